@@ -1,0 +1,3 @@
+//! A RocketMQ name server, broker and client in one small binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Apache RocketMQ's remoting protocol as sans-IO state machines.

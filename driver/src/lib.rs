@@ -1,0 +1,1 @@
+//! Runs Ogive's state machines on any async runtime.

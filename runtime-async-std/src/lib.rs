@@ -1,0 +1,1 @@
+//! Apache RocketMQ client and embeddable broker for async-std.

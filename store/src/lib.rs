@@ -1,0 +1,1 @@
+//! Apache RocketMQ's on-disk format, for Ogive's broker.

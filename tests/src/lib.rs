@@ -1,0 +1,1 @@
+//! Ogive's simulator, its scenarios for every runtime, and interop with Apache's programs.
