@@ -1,0 +1,210 @@
+//! The questions: batches of requests.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+use core::ops::RangeInclusive;
+
+use bytes::{Bytes, BytesMut};
+
+use super::{Error, Reply};
+
+/// Requests on their way to a store, and then their replies on the way back.
+///
+/// [`reset`](Self::reset) a batch that has come back and fill it again: appends then allocate nothing.
+#[derive(Debug)]
+pub struct Batch {
+    id: u64,
+    needs_sync: bool,
+    /// The records of all appends, back to back. A store stamps them in place and writes them from here.
+    pub(super) records: BytesMut,
+    pub(super) steps: Vec<Step>,
+    pub(super) replies: Vec<Result<Reply, Error>>,
+}
+
+/// What a store tells the broker.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Completion {
+    /// A batch has run and holds its replies.
+    Executed(Batch),
+    /// The outcome for every batch up to `through` that no earlier `Synced` covered.
+    Synced {
+        /// The id of the newest batch covered. It has already come back in [`Completion::Executed`].
+        through: u64,
+        /// An error means that these batches may not survive a power loss.
+        result: Result<(), Error>,
+    },
+    /// Retention has removed old records: the queues that lost some, each with its new first offset.
+    Trimmed(Vec<(QueueName, u64)>),
+}
+
+/// Anything that a store does other than [appending](Batch::append).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Request {
+    /// Reads from a queue. Gives [`Reply::Page`].
+    Read(Read),
+    /// Fetches the record that starts at this offset of the log. Any number is safe to ask for. Gives
+    /// [`Reply::Record`].
+    Record(u64),
+    /// Asks when one record of a queue was stored. Gives [`Reply::StoreTime`].
+    StoreTime {
+        /// The record's queue.
+        queue: QueueName,
+        /// Its position there.
+        offset: u64,
+    },
+    /// Finds where a time falls in a queue. Gives [`Reply::Position`].
+    Search {
+        /// The queue to search.
+        queue: QueueName,
+        /// A store time, in Unix milliseconds.
+        time: i64,
+    },
+    /// Finds records by key, newest first. Gives [`Reply::Records`].
+    FindKey(KeyQuery),
+    /// Forgets a topic's queues, so that they start again at 0. Needs a sync. Gives [`Reply::Done`].
+    DeleteTopic(Arc<str>),
+    /// Replaces a document, which comes back in [`Recovered`](super::Recovered) at the next start. Needs a sync.
+    /// Gives [`Reply::Done`].
+    Save {
+        /// Its file name in Apache's `config` folder, such as `topics.json`. It must end in `.json`.
+        name: &'static str,
+        /// Its whole content.
+        content: Bytes,
+    },
+    /// Asks how full the store is. Gives [`Reply::Status`].
+    Status,
+}
+
+/// One queue of a topic.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueName {
+    /// The topic.
+    pub topic: Arc<str>,
+    /// The queue's number within it.
+    pub id: u32,
+}
+
+/// A read from one queue. It stops at whichever cap it meets first.
+#[derive(Clone, Debug)]
+pub struct Read {
+    /// The queue to read.
+    pub queue: QueueName,
+    /// The first position to look at. Outside the queue's [`Bounds`](super::Bounds), the page is empty.
+    pub offset: u64,
+    /// The most records to return.
+    pub max_count: usize,
+    /// The most bytes to return. The first record is returned whatever its size.
+    pub max_bytes: usize,
+    /// The most positions to look at, matching or not.
+    pub max_scan: usize,
+    /// If set, only records with one of these [tag codes](super::Entry::tag_code) are returned.
+    pub tag_codes: Option<Arc<[i64]>>,
+}
+
+/// A search for the records whose `UNIQ_KEY`, or one of whose `KEYS`, is `key`.
+#[derive(Clone, Debug)]
+pub struct KeyQuery {
+    /// The topic that the records were stored in.
+    pub topic: Arc<str>,
+    /// The key.
+    pub key: Arc<str>,
+    /// The store times to consider, in Unix milliseconds.
+    pub times: RangeInclusive<i64>,
+    /// The most records to return.
+    pub max_count: usize,
+    /// The most bytes to return. The first record is returned whatever its size.
+    pub max_bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) enum Step {
+    /// Appends the next so many bytes of the batch's records.
+    Append(usize),
+    /// Boxed so that the far more common append stays small.
+    Other(Box<Request>),
+}
+
+impl Batch {
+    /// An empty batch. Ids must rise in the order in which batches are submitted.
+    pub fn new(id: u64) -> Self {
+        Self { id, needs_sync: false, records: BytesMut::new(), steps: Vec::new(), replies: Vec::new() }
+    }
+
+    /// Empties the batch and gives it a new id, keeping its buffers.
+    pub fn reset(&mut self, id: u64) {
+        self.id = id;
+        self.needs_sync = false;
+        self.records.clear();
+        self.steps.clear();
+        self.replies.clear();
+    }
+
+    /// Appends the records that `encode` adds to the buffer: one, or several for the same queue, which then get
+    /// consecutive offsets or fail together. Gives [`Reply::Appended`].
+    ///
+    /// The store fills in each record's queue offset and log offset, and raises a store time that lies before the
+    /// newest in the log.
+    pub fn append(&mut self, encode: impl FnOnce(&mut BytesMut)) {
+        let start = self.records.len();
+        encode(&mut self.records);
+        self.steps.push(Step::Append(self.records.len() - start));
+    }
+
+    /// Adds any other request.
+    pub fn push(&mut self, request: Request) {
+        self.needs_sync |= matches!(request, Request::DeleteTopic(_) | Request::Save { .. });
+        self.steps.push(Step::Other(request.into()));
+    }
+
+    /// Asks for a [`Completion::Synced`] that covers this batch and all before it.
+    pub fn request_sync(&mut self) {
+        self.needs_sync = true;
+    }
+
+    /// The id that the batch was given.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Whether a [`Completion::Synced`] will cover this batch.
+    pub fn needs_sync(&self) -> bool {
+        self.needs_sync
+    }
+
+    /// How many requests wait to be run, appends included.
+    pub fn len(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Whether there is nothing to run and no sync to ask for.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && !self.needs_sync
+    }
+
+    /// How many bytes of records wait to be appended.
+    pub fn record_bytes(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Takes the replies of a batch that has run: one per request, in order.
+    pub fn replies(&mut self) -> impl ExactSizeIterator<Item = Result<Reply, Error>> {
+        self.replies.drain(..)
+    }
+}
+
+impl QueueName {
+    /// Queue `id` of `topic`.
+    pub fn new(topic: impl Into<Arc<str>>, id: u32) -> Self {
+        Self { topic: topic.into(), id }
+    }
+}
+
+impl fmt::Display for QueueName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "queue {} of topic {:?}", self.id, self.topic)
+    }
+}

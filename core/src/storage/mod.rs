@@ -1,0 +1,29 @@
+//! What the broker asks of a store, and a store that lives in memory.
+//!
+//! The broker never calls a store. It fills a numbered [`Batch`] with [`Request`]s, hands it out, and later takes
+//! [`Completion`]s. Every store keeps these promises:
+//!
+//! - Batches run in the order they were submitted, and the requests of a batch in the order they were added. A
+//!   request sees the effects of all earlier ones.
+//! - Each batch comes back once, in [`Completion::Executed`], with one reply per request. By then its records can be
+//!   read, and they survive the death of the process.
+//! - A batch that [needs a sync](Batch::needs_sync) is later covered by a [`Completion::Synced`]. Only then does it
+//!   survive a power loss. One sync covers many batches, and no read waits for it.
+//! - A saved document never reaches the disk before the records appended ahead of it, so a saved cursor never gets
+//!   ahead of the work that it stands for.
+//!
+//! A store implements [`Backend`]; what a request means is decided once, here, for all of them.
+
+mod backend;
+mod batch;
+mod error;
+mod memory;
+mod reply;
+mod stored;
+
+pub use backend::Backend;
+pub use batch::{Batch, Completion, KeyQuery, QueueName, Read, Request};
+pub use error::{Error, ErrorKind};
+pub use memory::MemoryStore;
+pub use reply::{Appended, Bounds, Entry, Page, Recovered, Reply, Status, TimePosition};
+pub use stored::{Damage, Lookups, Stamp, StoredRecord, StoredRecords};

@@ -1,0 +1,142 @@
+//! The answers.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+
+use super::{Error, QueueName, StoredRecord, StoredRecords};
+
+/// What a store holds when it opens.
+#[derive(Clone, Debug, Default)]
+pub struct Recovered {
+    /// Every queue that was ever written and not deleted. From here on, [`Appended`] moves its end and
+    /// [`Completion::Trimmed`](super::Completion::Trimmed) its start.
+    pub queues: Vec<(QueueName, Bounds)>,
+    /// The saved documents, by name.
+    pub documents: BTreeMap<String, Bytes>,
+}
+
+/// The answer to one request. Each [`Request`](super::Request) says which it gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reply {
+    /// The records of an append, as stored.
+    Appended(Appended),
+    /// Part of a queue.
+    Page(Page),
+    /// One record, or `None` if no queue holds one at that offset.
+    Record(Option<Bytes>),
+    /// Records back to back, possibly none.
+    Records(Bytes),
+    /// A store time in Unix milliseconds, or `None` if the offset is outside the queue.
+    StoreTime(Option<i64>),
+    /// Where a time falls in a queue.
+    Position(TimePosition),
+    /// How full the store is.
+    Status(Status),
+    /// The request has taken effect.
+    Done,
+}
+
+/// The records of one append, with their offsets filled in.
+///
+/// It shares its batch's buffer, which is reused only once every `Appended` is dropped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Appended(pub(super) Bytes);
+
+/// The positions that a queue holds: `min..max`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    /// The oldest position that retention has left.
+    pub min: u64,
+    /// The position that the next record will get.
+    pub max: u64,
+}
+
+/// What a queue knows of a record without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// Where the record starts in the log.
+    pub log_offset: u64,
+    /// The record's size in bytes.
+    pub size: u32,
+    /// The Java hash of its `TAGS`, or 0 without any. In `SCHEDULE_TOPIC_XXXX`, its due time in Unix milliseconds.
+    pub tag_code: i64,
+}
+
+/// The result of a [`Read`](super::Read).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Page {
+    /// The matching records, back to back.
+    pub records: Bytes,
+    /// One entry for each of them.
+    pub entries: Vec<Entry>,
+    /// The first position that was neither returned nor passed over.
+    pub next_offset: u64,
+    /// The queue's bounds at the time of the read.
+    pub bounds: Bounds,
+}
+
+/// Where a time falls in a queue. Times are Unix milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimePosition {
+    /// The first position stored at or after the time, or the queue's end if there is none.
+    pub offset: u64,
+    /// When the record at `offset` was stored, if there is one.
+    pub at: Option<i64>,
+    /// When the record before it was stored, if there is one.
+    pub before: Option<i64>,
+}
+
+/// How full a store is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The offset of the oldest byte that retention has left in the log.
+    pub log_start: u64,
+    /// The offset just past the newest record.
+    pub log_end: u64,
+    /// When the oldest record was stored, in Unix milliseconds.
+    pub earliest_time: Option<i64>,
+    /// Bytes in use: on the whole partition, for a store on disk.
+    pub used_bytes: u64,
+    /// Bytes in use plus bytes free.
+    pub capacity_bytes: u64,
+    /// Why appends are refused at present, if they are.
+    pub refusal: Option<Error>,
+}
+
+impl Appended {
+    /// The first record, whose offsets the answer to a send carries.
+    pub fn first(&self) -> StoredRecord<'_> {
+        self.records().next().expect("an append without a record is refused")
+    }
+
+    /// All the records, in order.
+    pub fn records(&self) -> StoredRecords<'_> {
+        StoredRecords::new(&self.0)
+    }
+
+    /// The queue's [`Bounds::max`] after the append.
+    pub fn queue_end(&self) -> u64 {
+        self.records().last().map_or(0, |last| last.queue_offset() + 1)
+    }
+
+    /// The log's end after the append.
+    pub fn log_end(&self) -> u64 {
+        self.first().log_offset() + self.0.len() as u64
+    }
+
+    /// The records, back to back.
+    pub fn into_bytes(self) -> Bytes {
+        self.0
+    }
+}
+
+impl Bounds {
+    /// Whether the queue holds a record at `offset`.
+    pub fn contains(self, offset: u64) -> bool {
+        (self.min..self.max).contains(&offset)
+    }
+}

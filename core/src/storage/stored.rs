@@ -1,0 +1,314 @@
+//! A borrowed view of a stored record, for the few fields that a store reads and writes.
+
+use alloc::string::String;
+use core::time::Duration;
+
+use super::Entry;
+
+const MAGIC: u32 = 0xDAA3_20A7;
+/// Apache 5's format for topics over 127 bytes, whose length then takes two bytes.
+const MAGIC_LONG_TOPIC: u32 = 0xDAA3_20AB;
+const MIN_SIZE: usize = 92;
+
+const MAGIC_AT: usize = 4;
+const CRC_AT: usize = 8;
+const QUEUE_ID_AT: usize = 12;
+const QUEUE_OFFSET_AT: usize = 20;
+const LOG_OFFSET_AT: usize = 28;
+const SYS_FLAG_AT: usize = 36;
+/// These two lie further on when a host before them is IPv6.
+const STORE_TIME_AT: usize = 56;
+const BODY_LENGTH_AT: usize = 84;
+
+const PREPARED: u32 = 0x4;
+const BORN_HOST_V6: u32 = 0x10;
+const STORE_HOST_V6: u32 = 0x20;
+
+const SCHEDULE_TOPIC: &[u8] = b"SCHEDULE_TOPIC_XXXX";
+/// The least that a disk writes, or fails to write, at once.
+const SECTOR_SIZE: usize = 512;
+
+/// One record of the log, whose lengths are known to add up. Making one copies and allocates nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct StoredRecord<'a> {
+    bytes: &'a [u8],
+    body: &'a [u8],
+    topic: &'a [u8],
+    properties: &'a [u8],
+}
+
+/// The records that lie back to back in some bytes, up to the first that is malformed.
+#[derive(Clone, Debug)]
+pub struct StoredRecords<'a>(&'a [u8]);
+
+/// Why some bytes are not a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Damage {
+    /// The magic number is wrong.
+    #[error("no record starts there")]
+    Magic,
+    /// The size is out of range, or not the sum of the parts.
+    #[error("the record's lengths do not add up")]
+    Lengths,
+    /// The record was written for another place in the log.
+    #[error("the record names another log offset")]
+    Offset,
+    /// The body has changed.
+    #[error("the body does not match its checksum")]
+    Checksum,
+    /// The topic could not name a folder, or the queue id is negative.
+    #[error("the topic or queue id is not a legal one")]
+    Queue,
+    /// The properties [look torn](StoredRecord::may_be_torn).
+    #[error("the properties were only partly written")]
+    Torn,
+}
+
+/// The place that a store gives to the first record of an append. The others follow it.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    /// Its place in the log.
+    pub log_offset: u64,
+    /// Its place in its queue.
+    pub queue_offset: u64,
+    /// The newest store time in the log. Searching by time relies on times that never fall.
+    pub not_before: i64,
+}
+
+/// The properties by which a record is found again.
+#[derive(Clone, Copy, Debug)]
+pub struct Lookups<'a> {
+    record: StoredRecord<'a>,
+    tags: &'a [u8],
+    keys: &'a [u8],
+    unique_key: &'a [u8],
+    delay_level: &'a [u8],
+}
+
+impl<'a> StoredRecord<'a> {
+    /// How much of a record's start tells its size and store time. No record is shorter.
+    pub const PREFIX_SIZE: usize = STORE_TIME_AT + 12 + 8;
+
+    /// Reads the record that `bytes` start with, checking only its shape.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Damage> {
+        let size = checked_size(bytes.first_chunk().ok_or(Damage::Lengths)?)?;
+        bytes.get(..size).and_then(Self::split).ok_or(Damage::Lengths)
+    }
+
+    /// Reads the record that `bytes` start with, checking also its checksum and that it belongs at `log_offset`.
+    pub fn verify(bytes: &'a [u8], log_offset: u64) -> Result<Self, Damage> {
+        let record = Self::parse(bytes)?;
+        if record.log_offset() != log_offset {
+            return Err(Damage::Offset);
+        }
+        if crc32fast::hash(record.body) & 0x7FFF_FFFF != u32_at(bytes, CRC_AT) {
+            return Err(Damage::Checksum);
+        }
+        Ok(record)
+    }
+
+    /// The size of the record that starts with `prefix`, if one that belongs at `log_offset` does.
+    pub fn announced_size(prefix: &[u8; StoredRecord::PREFIX_SIZE], log_offset: u64) -> Result<usize, Damage> {
+        let size = checked_size(prefix)?;
+        (u64_at(prefix, LOG_OFFSET_AT) == log_offset).then_some(size).ok_or(Damage::Offset)
+    }
+
+    /// The store time of the record that starts with `prefix`.
+    pub fn announced_store_time(prefix: &[u8; StoredRecord::PREFIX_SIZE]) -> i64 {
+        u64_at(prefix, store_time_at(prefix)).cast_signed()
+    }
+
+    /// The whole record.
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Its body, as the producer compressed it.
+    pub fn body(&self) -> &'a [u8] {
+        self.body
+    }
+
+    /// Its topic.
+    pub fn topic(&self) -> &'a [u8] {
+        self.topic
+    }
+
+    /// Its topic, if that and the queue id are safe to use as the names of folders.
+    pub fn topic_name(&self) -> Result<&'a str, Damage> {
+        let safe = matches!(self.topic.len(), 1..=255)
+            && !self.topic.starts_with(b".")
+            && self.topic.iter().all(|byte| byte.is_ascii_graphic() && !b"/\\:".contains(byte))
+            && self.queue_id().cast_signed() >= 0;
+        str::from_utf8(self.topic).ok().filter(|_| safe).ok_or(Damage::Queue)
+    }
+
+    /// Its queue within the topic.
+    pub fn queue_id(&self) -> u32 {
+        u32_at(self.bytes, QUEUE_ID_AT)
+    }
+
+    /// Its position in that queue.
+    pub fn queue_offset(&self) -> u64 {
+        u64_at(self.bytes, QUEUE_OFFSET_AT)
+    }
+
+    /// Where it starts in the log.
+    pub fn log_offset(&self) -> u64 {
+        u64_at(self.bytes, LOG_OFFSET_AT)
+    }
+
+    /// When it was stored, in Unix milliseconds.
+    pub fn store_time(&self) -> i64 {
+        u64_at(self.bytes, store_time_at(self.bytes)).cast_signed()
+    }
+
+    /// Whether it gets a queue entry. A record marked prepared or rolled back gets none.
+    pub fn is_queued(&self) -> bool {
+        u32_at(self.bytes, SYS_FLAG_AT) & PREPARED == 0
+    }
+
+    /// Whether a lost sector could have left these properties, which no checksum covers. Such a sector reads as
+    /// zeros: it either covers the record's end, or lies wholly inside it.
+    pub fn may_be_torn(&self) -> bool {
+        self.properties.ends_with(&[0])
+            || self.properties.len() > SECTOR_SIZE
+                && self.properties.split(|&byte| byte != 0).any(|zeros| zeros.len() >= SECTOR_SIZE)
+    }
+
+    /// Finds its tags, keys and delay level, in one pass over the properties.
+    pub fn lookups(&self) -> Lookups<'a> {
+        let mut found = Lookups { record: *self, tags: &[], keys: &[], unique_key: &[], delay_level: &[] };
+        let mut start = 0;
+        for end in memchr::memchr_iter(2, self.properties).chain([self.properties.len()]) {
+            match &self.properties[start..end] {
+                [.., 1] => {}
+                [b'T', b'A', b'G', b'S', 1, value @ ..] => found.tags = value,
+                [b'K', b'E', b'Y', b'S', 1, value @ ..] => found.keys = value,
+                [b'D', b'E', b'L', b'A', b'Y', 1, value @ ..] => found.delay_level = value,
+                pair => found.unique_key = pair.strip_prefix(b"UNIQ_KEY\x01").unwrap_or(found.unique_key),
+            }
+            start = end + 1;
+        }
+        found
+    }
+
+    fn split(bytes: &'a [u8]) -> Option<Self> {
+        let hosts = ipv6_growth(bytes, BORN_HOST_V6) + ipv6_growth(bytes, STORE_HOST_V6);
+        let (body, rest) = length_prefixed(bytes.get(BODY_LENGTH_AT + hosts..)?, 4)?;
+        let (topic, rest) = length_prefixed(rest, if u32_at(bytes, MAGIC_AT) == MAGIC { 1 } else { 2 })?;
+        let (properties, rest) = length_prefixed(rest, 2)?;
+        rest.is_empty().then_some(Self { bytes, body, topic, properties })
+    }
+}
+
+impl<'a> StoredRecords<'a> {
+    /// The records in `bytes`.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+}
+
+impl<'a> Iterator for StoredRecords<'a> {
+    type Item = StoredRecord<'a>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let record = StoredRecord::parse(self.0).ok()?;
+        self.0 = &self.0[record.size()..];
+        Some(record)
+    }
+}
+
+impl Stamp {
+    /// Writes the offsets and store time into each of `records`, and shows it to `stamped`.
+    pub fn apply(mut self, mut records: &mut [u8], mut stamped: impl FnMut(StoredRecord<'_>)) {
+        while let Some(prefix) = records.first_chunk_mut::<{ StoredRecord::PREFIX_SIZE }>() {
+            self.not_before = self.not_before.max(StoredRecord::announced_store_time(prefix));
+            let time_at = store_time_at(prefix);
+            prefix[time_at..][..8].copy_from_slice(&self.not_before.to_be_bytes());
+            prefix[QUEUE_OFFSET_AT..][..8].copy_from_slice(&self.queue_offset.to_be_bytes());
+            prefix[LOG_OFFSET_AT..][..8].copy_from_slice(&self.log_offset.to_be_bytes());
+
+            let Ok(record) = StoredRecord::parse(records) else { return };
+            let size = record.size();
+            stamped(record);
+            self.queue_offset += 1;
+            self.log_offset += size as u64;
+            records = &mut records[size..];
+        }
+    }
+}
+
+impl<'a> Lookups<'a> {
+    /// The record's queue entry. `delay_levels` give a delayed record its due time.
+    pub fn entry(&self, delay_levels: &[Duration]) -> Entry {
+        let tag_code = self.due_time(delay_levels).unwrap_or_else(|| java_hash(0, self.tags).into());
+        Entry { log_offset: self.record.log_offset(), size: self.record.size() as u32, tag_code }
+    }
+
+    /// The record's `UNIQ_KEY`, then each word of its `KEYS`.
+    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        [self.unique_key].into_iter().chain(self.keys.split(|&byte| byte == b' ')).filter(|key| !key.is_empty())
+    }
+
+    /// The numbers under which Apache's index files hold these keys.
+    pub fn key_hashes(&self) -> impl Iterator<Item = u32> + use<'a> {
+        let topic = self.record.topic;
+        self.keys().map(move |key| key_hash(topic, key))
+    }
+
+    fn due_time(&self, delay_levels: &[Duration]) -> Option<i64> {
+        if self.record.topic != SCHEDULE_TOPIC {
+            return None;
+        }
+        let level: usize = str::from_utf8(self.delay_level).ok()?.parse().ok()?;
+        let delay = delay_levels.get(level.checked_sub(1)?).or(delay_levels.last())?;
+        Some(self.record.store_time().saturating_add(delay.as_millis().try_into().ok()?))
+    }
+}
+
+pub(super) fn key_hash(topic: &[u8], key: &[u8]) -> u32 {
+    java_hash(java_hash(java_hash(0, topic), b"#"), key).checked_abs().unwrap_or(0).cast_unsigned()
+}
+
+/// Continues Java's string hash over more text.
+fn java_hash(start: i32, text: &[u8]) -> i32 {
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    if text.is_ascii() {
+        return text.iter().map(|&byte| byte.into()).fold(start, step);
+    }
+    String::from_utf8_lossy(text).encode_utf16().fold(start, step)
+}
+
+fn checked_size(prefix: &[u8; StoredRecord::PREFIX_SIZE]) -> Result<usize, Damage> {
+    if !matches!(u32_at(prefix, MAGIC_AT), MAGIC | MAGIC_LONG_TOPIC) {
+        return Err(Damage::Magic);
+    }
+    usize::try_from(u32_at(prefix, 0).cast_signed()).ok().filter(|&size| size >= MIN_SIZE).ok_or(Damage::Lengths)
+}
+
+fn store_time_at(record: &[u8]) -> usize {
+    STORE_TIME_AT + ipv6_growth(record, BORN_HOST_V6)
+}
+
+fn ipv6_growth(record: &[u8], flag: u32) -> usize {
+    if u32_at(record, SYS_FLAG_AT) & flag == 0 { 0 } else { 12 }
+}
+
+fn length_prefixed(bytes: &[u8], width: usize) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.split_at_checked(width)?;
+    rest.split_at_checked(length.iter().fold(0, |length, &byte| length << 8 | usize::from(byte)))
+}
+
+fn u32_at(bytes: &[u8], at: usize) -> u32 {
+    bytes::Buf::get_u32(&mut &bytes[at..])
+}
+
+fn u64_at(bytes: &[u8], at: usize) -> u64 {
+    bytes::Buf::get_u64(&mut &bytes[at..])
+}
