@@ -1,1 +1,3 @@
 //! Ogive's simulator, its scenarios for every runtime, and interop with Apache's programs.
+
+pub mod apache;

@@ -1,0 +1,103 @@
+package ogive;
+
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.apache.rocketmq.client.ClientConfig;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
+import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
+
+/** Makes Apache's clients for one name server, each with connections of its own, and shuts them down at the end. */
+final class Clients implements AutoCloseable {
+    /** Apache's 3 s are too few for a cold broker on a busy machine. */
+    static final int TIMEOUT_MILLIS = 30_000;
+
+    private static final int NO_SUCH_TOPIC = 17;
+    private static final AtomicInteger INSTANCES = new AtomicInteger();
+
+    private final String namesrv;
+    private final Deque<Runnable> shutdowns = new ArrayDeque<>();
+    private DefaultMQAdminExt admin;
+
+    Clients(String namesrv) {
+        this.namesrv = namesrv;
+    }
+
+    /** Points a client that has not started at the name server. */
+    <T extends ClientConfig> T adopt(T client, Runnable shutdown) {
+        client.setNamesrvAddr(namesrv);
+        client.setInstanceName(ProcessHandle.current().pid() + "-" + INSTANCES.incrementAndGet());
+        client.setMqClientApiTimeout(TIMEOUT_MILLIS);
+        // The client skips a heartbeat that meets another, and would then go unknown for 30 s.
+        client.setHeartbeatBrokerInterval(3_000);
+        shutdowns.push(shutdown);
+        return client;
+    }
+
+    <T extends DefaultMQProducer> T start(T producer) throws MQClientException {
+        adopt(producer, producer::shutdown).setSendMsgTimeout(TIMEOUT_MILLIS);
+        // A retry would hide the broker's first answer.
+        producer.setRetryTimesWhenSendFailed(0);
+        producer.setRetryTimesWhenSendAsyncFailed(0);
+        producer.start();
+        return producer;
+    }
+
+    DefaultMQProducer producer() throws MQClientException {
+        return start(new DefaultMQProducer("java-producer"));
+    }
+
+    /** A consumer that begins at the first message, once it has a subscription and a listener and is started. */
+    DefaultMQPushConsumer consumer(String group) {
+        var consumer = new DefaultMQPushConsumer(group);
+        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        return adopt(consumer, consumer::shutdown);
+    }
+
+    DefaultMQAdminExt admin() throws MQClientException {
+        if (admin == null) {
+            admin = new DefaultMQAdminExt(TIMEOUT_MILLIS);
+            adopt(admin, admin::shutdown).start();
+        }
+        return admin;
+    }
+
+    /** Creates a topic on every master, waits for its route, and returns its name. */
+    String createTopic(String topic, int queues) throws Exception {
+        List<String> masters = admin().examineBrokerClusterInfo().getBrokerAddrTable().values().stream()
+                .map(broker -> broker.getBrokerAddrs().get(0L))
+                .toList();
+        for (String master : masters) {
+            var config = new TopicConfig(topic);
+            config.setReadQueueNums(queues);
+            config.setWriteQueueNums(queues);
+            admin.createAndUpdateTopicConfig(master, config);
+        }
+        Check.eventually("a route for " + topic, () -> readableQueues(topic) == queues * masters.size());
+        return topic;
+    }
+
+    /** How many queues the route of a topic offers to consumers: none if there is no route. */
+    int readableQueues(String topic) throws Exception {
+        try {
+            return admin().examineTopicRouteInfo(topic).getQueueDatas().stream()
+                    .mapToInt(queues -> queues.getReadQueueNums())
+                    .sum();
+        } catch (MQClientException error) {
+            if (error.getResponseCode() == NO_SUCH_TOPIC) {
+                return 0;
+            }
+            throw error;
+        }
+    }
+
+    @Override
+    public void close() {
+        shutdowns.forEach(Runnable::run);
+    }
+}

@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside it. Each part is installed on first use, and its function prints its directory.
+
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+home=${OGIVE_APACHE_HOME:-$here/../../target/apache}
+mkdir -p "$home"
+home=$(cd "$home" && pwd)
+
+# The 4.9.8 broker and name server could not be had from Maven, so those two are the release before.
+declare -A releases=([4-client]=4.9.8 [4-server]=4.9.7 [5-client]=5.3.3 [5-server]=5.3.3)
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# need PROGRAM WHAT_TO_INSTALL
+need() {
+    command -v "$1" >/dev/null || fail "$1 is not on PATH: install $2"
+}
+
+# fingerprint FILE...: part of a directory's name, so that a changed source is built anew.
+fingerprint() {
+    cat "$@" | cksum | cut -d ' ' -f 1
+}
+
+# once NAME COMMAND...: runs COMMAND with a directory to fill as its last argument, unless it has succeeded before.
+once() {
+    local directory=$home/$1
+    shift
+    (
+        flock 9
+        [[ -e $directory/.complete ]] && exit
+        rm -rf "$directory"
+        mkdir "$directory"
+        "$@" "$directory" >&2 9>&-
+        touch "$directory/.complete"
+    ) 9>"$directory.lock"
+    echo "$directory"
+}
+
+# jars 4|5 client|server
+jars() {
+    local release=${releases[$1-$2]:-}
+    [[ $release ]] || fail "the version is 4 or 5, not '$1'"
+    need java "a JDK, 17 or later"
+    once "$2-$release-$(fingerprint "$here/pom.xml")" download_jars "$2" "$release"
+}
+
+download_jars() {
+    need mvn Maven
+    # Two runs of Maven must not write to its local repository at once.
+    MAVEN_OPTS="-XX:TieredStopAtLevel=1 ${MAVEN_OPTS:-}" flock "$home/maven.lock" \
+        mvn --batch-mode --quiet --file "$here/pom.xml" --activate-profiles "$1" -Drocketmq.version="$2" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
+        -DincludeScope=runtime -DoutputDirectory="$3"
+}
+
+# classes 4|5: our Java tools, compiled against that client.
+classes() {
+    local libraries
+    libraries=$(jars "$1" client)
+    once "classes-${libraries##*/}-$(fingerprint "$here"/java/*.java)" compile_classes "$libraries"
+}
+
+compile_classes() {
+    need javac "a JDK, 17 or later"
+    javac -J-XX:TieredStopAtLevel=1 --release 17 -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror \
+        -cp "$1/*" -d "$2" "$here"/java/*.java
+}

@@ -1,0 +1,3 @@
+//! Tests with Apache's own programs. They are one binary, so that they share JVMs.
+
+mod harness;

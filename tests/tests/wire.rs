@@ -1,0 +1,55 @@
+//! The load tool `wire`, and the child processes that the harness starts.
+
+use std::net::TcpStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use ogive_tests::apache::{Port, Process, scratch_dir};
+
+fn wire(arguments: &[&str]) -> Process {
+    Process::spawn("wire", Command::new(env!("CARGO_BIN_EXE_wire")).args(arguments))
+}
+
+#[test]
+fn the_sink_acknowledges_and_logs_what_is_blasted() {
+    let (port, log) = (Port::reserve(), scratch_dir().join("requests"));
+    let mut sink = wire(&["sink", &port.number().to_string(), log.to_str().unwrap()]);
+    sink.wait_for_output("listening");
+
+    let mut blast = wire(&["blast", &port.address(), "orders", "1", "1024", "0", "1"]);
+    assert!(blast.wait().success());
+    let output = blast.output();
+    let (ok, _) = output.strip_prefix("counting\nok=").and_then(|rest| rest.split_once(" failed=0 ")).unwrap();
+    let logged = String::from_utf8_lossy(&fs::read(log).unwrap()).matches(r#""b":"orders""#).count();
+    assert!(logged > 0);
+    assert_eq!(ok.parse(), Ok(logged));
+}
+
+#[test]
+fn a_child_does_not_outlive_a_killed_test() {
+    const PORT: &str = "OGIVE_TEST_SINK_PORT";
+    if let Ok(port) = env::var(PORT) {
+        let mut sink = wire(&["sink", &port]);
+        sink.wait_for_output("listening");
+        println!("started");
+        sink.wait();
+        return;
+    }
+
+    let port = Port::reserve();
+    let mut this_test = Command::new(env::current_exe().unwrap());
+    this_test.args(["--nocapture", "a_child_does_not_outlive"]).env(PORT, port.number().to_string());
+    let mut test = Process::spawn("the inner test", &this_test);
+    test.wait_for_output("started");
+    TcpStream::connect(port.address()).unwrap();
+
+    test.kill();
+    assert_eq!(test.wait().signal(), Some(9));
+    let start = Instant::now();
+    while TcpStream::connect(port.address()).is_ok() {
+        assert!(start.elapsed() < Duration::from_secs(60), "the sink is still listening");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
