@@ -1,0 +1,172 @@
+//! Compressed bodies.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+use zlib_rs::{DeflateConfig, Inflate, InflateFlush, ReturnCode, Status};
+
+use super::SysFlag;
+
+const LZ4: SysFlag = SysFlag(0x100);
+const ZSTD: SysFlag = SysFlag(0x200);
+const ZLIB: SysFlag = SysFlag(0x300);
+
+/// How to compress a body. Every client reads zlib; Apache's Go client and Java before 4.9.4 read nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// zlib.
+    Zlib {
+        /// From 1, the fastest, to 9, the smallest.
+        level: u8,
+    },
+    /// The LZ4 frame format, which has no levels in Java either.
+    #[cfg(feature = "lz4")]
+    Lz4,
+    /// Zstandard.
+    #[cfg(feature = "zstd")]
+    Zstd {
+        /// From 1, the fastest, to 22, the smallest.
+        level: u8,
+    },
+}
+
+impl Default for Compression {
+    /// zlib at level 5, as in Java.
+    fn default() -> Self {
+        Self::Zlib { level: 5 }
+    }
+}
+
+impl Compression {
+    /// The compressed body with the bits that announce it, or `None` if that would not be smaller.
+    pub fn compress(self, body: &[u8]) -> Option<(Bytes, SysFlag)> {
+        let (mut compressed, codec) = match self {
+            Self::Zlib { level } => (deflate(body, level)?, ZLIB),
+            #[cfg(feature = "lz4")]
+            Self::Lz4 => {
+                let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+                std::io::Write::write_all(&mut encoder, body).ok()?;
+                (encoder.finish().ok()?, LZ4)
+            }
+            #[cfg(feature = "zstd")]
+            Self::Zstd { level } => (zstd::bulk::compress(body, level.into()).ok()?, ZSTD),
+        };
+        compressed.shrink_to_fit();
+        (compressed.len() < body.len()).then(|| (compressed.into(), codec | SysFlag::COMPRESSED))
+    }
+}
+
+/// The body as the application wrote it. `limit_bytes` bounds the result and the memory used on the way.
+pub fn decompress(body: Bytes, sys_flag: SysFlag, limit_bytes: usize) -> Result<Bytes, DecompressError> {
+    if !sys_flag.contains(SysFlag::COMPRESSED) {
+        return Ok(body);
+    }
+    // One byte more than the limit shows that there is more.
+    let most = limit_bytes.saturating_add(1);
+    let plain = match SysFlag(sys_flag.0 & SysFlag::CODEC.0) {
+        SysFlag(0) | ZLIB => inflate(&body, most),
+        #[cfg(feature = "lz4")]
+        LZ4 => read_at_most(lz4_flex::frame::FrameDecoder::new(&body[..]), most),
+        #[cfg(not(feature = "lz4"))]
+        LZ4 => return Err(DecompressError::FeatureOff("lz4")),
+        #[cfg(feature = "zstd")]
+        ZSTD => zstd::Decoder::with_buffer(&body[..]).ok().and_then(|decoder| read_at_most(decoder, most)),
+        #[cfg(not(feature = "zstd"))]
+        ZSTD => return Err(DecompressError::FeatureOff("zstd")),
+        SysFlag(bits) => return Err(DecompressError::UnknownCodec(bits >> 8)),
+    };
+    let plain = plain.ok_or(DecompressError::Corrupt)?;
+    if plain.len() > limit_bytes { Err(DecompressError::TooLarge { limit_bytes }) } else { Ok(plain.into()) }
+}
+
+/// Why a compressed body cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DecompressError {
+    /// It is not what its flag says.
+    #[error("the compressed body is damaged")]
+    Corrupt,
+    /// It would grow past the limit.
+    #[error("the body decompresses to more than the limit of {limit_bytes} bytes")]
+    TooLarge {
+        /// The limit.
+        limit_bytes: usize,
+    },
+    /// Its format is behind a Cargo feature that is off.
+    #[error("the body is compressed with {0}; turn on the Cargo feature `{0}` to read it")]
+    FeatureOff(&'static str),
+    /// Its flag names no format.
+    #[error("the body is compressed with the unknown format {0}")]
+    UnknownCodec(i32),
+}
+
+/// Gives up as soon as the output is as long as the input.
+fn deflate(body: &[u8], level: u8) -> Option<Vec<u8>> {
+    let mut out = vec![0; body.len()];
+    let (written, code) = zlib_rs::compress_slice(&mut out, body, DeflateConfig::new(level.min(9).into()));
+    let length = written.len();
+    out.truncate(length);
+    (code == ReturnCode::Ok).then_some(out)
+}
+
+fn inflate(body: &[u8], most: usize) -> Option<Vec<u8>> {
+    let mut inflater = Inflate::new(true, 15);
+    let mut out = Vec::new();
+    loop {
+        let (read, written) = (inflater.total_in() as usize, out.len());
+        out.resize((2 * written).max(4 * body.len()).max(64).min(most), 0);
+        let status = inflater.decompress(&body[read..], &mut out[written..], InflateFlush::NoFlush).ok()?;
+        let has_room = (inflater.total_out() as usize) < out.len();
+        out.truncate(inflater.total_out() as usize);
+        if status == Status::StreamEnd || out.len() == most {
+            return Some(out);
+        }
+        if has_room {
+            return None;
+        }
+    }
+}
+
+#[cfg(any(feature = "lz4", feature = "zstd"))]
+fn read_at_most(decoder: impl std::io::Read, most: usize) -> Option<Vec<u8>> {
+    let mut out = Vec::new();
+    std::io::Read::read_to_end(&mut decoder.take(most as u64), &mut out).ok().map(|_| out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMATS: &[Compression] = &[
+        Compression::Zlib { level: 5 },
+        #[cfg(feature = "lz4")]
+        Compression::Lz4,
+        #[cfg(feature = "zstd")]
+        Compression::Zstd { level: 5 },
+    ];
+
+    #[test]
+    fn a_body_comes_back_whole_and_only_within_the_limit() {
+        let body = b"0123456789 line of a log\n".repeat(4_000);
+        for format in FORMATS {
+            let (compressed, flag) = format.compress(&body).unwrap();
+            assert_eq!(decompress(compressed.clone(), flag, body.len()).unwrap(), body);
+            let limit_bytes = body.len() - 1;
+            assert_eq!(
+                decompress(compressed.clone(), flag, limit_bytes),
+                Err(DecompressError::TooLarge { limit_bytes })
+            );
+            let cut = compressed.slice(..compressed.len() / 2);
+            assert_eq!(decompress(cut, flag, body.len()), Err(DecompressError::Corrupt), "{format:?}");
+        }
+    }
+
+    #[test]
+    fn a_body_that_would_not_shrink_is_left_alone() {
+        let mut noise = [0; 8192];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        assert!(FORMATS.iter().all(|format| format.compress(&noise).is_none()));
+    }
+}

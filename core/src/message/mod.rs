@@ -1,0 +1,42 @@
+//! Messages: as an application writes them, as a batch carries them, and as a broker stores them.
+
+mod batch;
+mod compression;
+mod id;
+pub mod name;
+mod outgoing;
+mod properties;
+pub mod property;
+mod record;
+
+pub use batch::{BatchEntry, BatchError};
+pub use compression::{Compression, DecompressError, decompress};
+pub use id::{OffsetId, ParseIdError, UniqueKey, UniqueKeys};
+pub use outgoing::{InvalidMessage, Message};
+pub use properties::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf};
+pub use record::{Record, RecordError};
+
+pub use crate::wire::{Queue, SysFlag, TransactionState};
+
+/// Java's `String.hashCode`, by which Apache's programs filter tags, index keys and choose a key's queue.
+pub fn java_hash(text: &str) -> i32 {
+    extend_java_hash(0, text)
+}
+
+/// The [`java_hash`] of `text` appended to a string whose hash is `hash`.
+pub fn extend_java_hash(hash: i32, text: &str) -> i32 {
+    text.encode_utf16().fold(hash, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hashes_agree_with_java() {
+        assert_eq!(java_hash(""), 0);
+        assert_eq!(java_hash("hello"), 99_162_322);
+        assert_eq!(java_hash("polygenelubricants"), i32::MIN);
+        assert_eq!(java_hash("😀"), 0xD83D * 31 + 0xDE00);
+    }
+}

@@ -1,0 +1,172 @@
+//! A message's properties, kept as the one string in which they travel.
+//!
+//! 0x01 parts a name from its value and 0x02 parts the pairs. There is no escaping.
+
+use alloc::string::String;
+use core::{fmt, str};
+
+/// The most bytes that a message's properties may take, separators included.
+pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
+
+const NAME_END: u8 = 0x01;
+const PAIR_END: u8 = 0x02;
+
+/// A view of encoded properties.
+///
+/// It reads as Java does: a pair with an empty name or value does not count, and of two with one name the last does.
+/// A pair that is not UTF-8 is passed over too, but stays in [`as_bytes`](Self::as_bytes).
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Properties<'a>(&'a [u8]);
+
+impl<'a> Properties<'a> {
+    /// Views `encoded`, which may or may not end in a separator.
+    pub fn new(encoded: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self(encoded.as_ref())
+    }
+
+    /// The value of `name`.
+    pub fn get(self, name: &str) -> Option<&'a str> {
+        let value_of = |pair: &'a [u8]| match pair.strip_prefix(name.as_bytes())? {
+            [NAME_END, value @ ..] if !value.is_empty() => str::from_utf8(value).ok(),
+            _ => None,
+        };
+        self.pairs().filter_map(value_of).last()
+    }
+
+    /// Each name with its value, in the order written. A name may come more than once.
+    pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let pairs = self.pairs().filter_map(|pair| str::from_utf8(pair).ok()?.split_once(char::from(NAME_END)));
+        pairs.filter(|(name, value)| !name.is_empty() && !value.is_empty())
+    }
+
+    /// The encoded form.
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    fn pairs(self) -> impl Iterator<Item = &'a [u8]> {
+        let mut start = 0;
+        memchr::memchr_iter(PAIR_END, self.0).chain([self.0.len()]).map(move |end| {
+            let pair = &self.0[start..end];
+            start = end + 1;
+            pair
+        })
+    }
+}
+
+impl fmt::Debug for Properties<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+/// Encoded properties that can be changed. Names and values must be [`encodable`](Self::encodable).
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct PropertiesBuf(String);
+
+impl PropertiesBuf {
+    /// Whether `text` can be a name or a value: it holds no separator, and no NUL, which is how a lost write reads.
+    pub fn encodable(text: &str) -> bool {
+        memchr::memchr3(0, NAME_END, PAIR_END, text.as_bytes()).is_none()
+    }
+
+    /// Sets `name`, in place of any value that it had.
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.remove(name);
+        self.push(name, value);
+    }
+
+    /// Appends a pair without looking for an older one, which it then hides.
+    pub fn push(&mut self, name: &str, value: &str) {
+        self.0.reserve(name.len() + value.len() + 2);
+        if !self.0.is_empty() {
+            self.0.push(PAIR_END.into());
+        }
+        self.0.push_str(name);
+        self.0.push(NAME_END.into());
+        self.0.push_str(value);
+    }
+
+    /// Removes `name`.
+    pub fn remove(&mut self, name: &str) {
+        if self.view().get(name).is_some() {
+            *self = self.view().iter().filter(|&(other, _)| other != name).collect();
+        }
+    }
+
+    /// Removes every pair, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// The properties, for reading.
+    pub fn view(&self) -> Properties<'_> {
+        Properties::new(&self.0)
+    }
+
+    /// The encoded form, with no separator at its end.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<'a> Extend<(&'a str, &'a str)> for PropertiesBuf {
+    fn extend<I: IntoIterator<Item = (&'a str, &'a str)>>(&mut self, pairs: I) {
+        for (name, value) in pairs {
+            self.push(name, value);
+        }
+    }
+}
+
+impl<'a> FromIterator<(&'a str, &'a str)> for PropertiesBuf {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
+        let mut properties = Self::default();
+        properties.extend(pairs);
+        properties
+    }
+}
+
+impl From<Properties<'_>> for PropertiesBuf {
+    fn from(properties: Properties<'_>) -> Self {
+        properties.iter().collect()
+    }
+}
+
+impl fmt::Debug for PropertiesBuf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::collections::BTreeMap;
+    use alloc::vec::Vec;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn odd_pairs_are_read_as_java_reads_them() {
+        let properties = Properties::new("a\x011\x02\x02b\x01\x02\x01c\x02d\x02e\x01x\x01y\x02a\x012\x02a\x01\x02");
+        assert_eq!(properties.iter().collect::<Vec<_>>(), [("a", "1"), ("e", "x\x01y"), ("a", "2")]);
+        assert_eq!([properties.get("a"), properties.get("b"), properties.get("d")], [Some("2"), None, None]);
+    }
+
+    proptest! {
+        #[test]
+        fn edits_agree_with_a_map(edits in prop::collection::vec(("[ab城]{1,2}", prop::option::of("[^\0-\x02]{1,4}")), 0..12)) {
+            let (mut properties, mut model) = (PropertiesBuf::default(), BTreeMap::new());
+            for (name, value) in &edits {
+                match value {
+                    Some(value) => (properties.set(name, value), model.insert(name.as_str(), value.as_str())),
+                    None => (properties.remove(name), model.remove(name.as_str())),
+                };
+                prop_assert_eq!(properties.view().get(name), value.as_deref());
+            }
+            prop_assert_eq!(properties.view().iter().count(), model.len());
+            prop_assert_eq!(properties.view().iter().collect::<BTreeMap<_, _>>(), model);
+        }
+    }
+}

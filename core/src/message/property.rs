@@ -1,0 +1,113 @@
+//! The names of the properties that RocketMQ itself reads or writes.
+
+/// The one tag by which consumers filter.
+pub const TAGS: &str = "TAGS";
+/// The keys by which a message can be looked up, joined by spaces.
+pub const KEYS: &str = "KEYS";
+/// `false` asks the broker to answer without waiting for its disk or slaves.
+pub const WAIT: &str = "WAIT";
+/// A delay level, from 1.
+pub const DELAY: &str = "DELAY";
+/// The id that the producer gave the message.
+pub const UNIQUE_KEY: &str = "UNIQ_KEY";
+/// The producer's namespace.
+pub const NAMESPACE: &str = "INSTANCE_ID";
+/// The cluster that stored the message.
+pub const CLUSTER: &str = "CLUSTER";
+/// The broker's region.
+pub const REGION: &str = "MSG_REGION";
+/// Whether the broker wants trace records.
+pub const TRACE_ON: &str = "TRACE_ON";
+/// `true` on a half message, and on its committed copy.
+pub const TRANSACTIONAL: &str = "TRAN_MSG";
+/// The group that answers check-backs.
+pub const PRODUCER_GROUP: &str = "PGROUP";
+/// How often the broker has asked about a transaction.
+pub const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
+/// The queue offset of a half message's first copy.
+pub const FIRST_HALF_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";
+/// Where a parked message is bound.
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+/// The queue for which a parked message is bound.
+pub const REAL_QUEUE_ID: &str = "REAL_QID";
+/// The topic that a retried message came from.
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+/// The offset id of a retried message's first copy.
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+/// How often a message was retried.
+pub const RECONSUME_TIMES: &str = "RECONSUME_TIME";
+/// How often a message may be retried.
+pub const MAX_RECONSUME_TIMES: &str = "MAX_RECONSUME_TIMES";
+/// Added by Java consumers: the queue's first offset.
+pub const MIN_OFFSET: &str = "MIN_OFFSET";
+/// Added by Java consumers: the queue's end.
+pub const MAX_OFFSET: &str = "MAX_OFFSET";
+/// Added by Java consumers: when the listener was called.
+pub const CONSUME_START_TIME: &str = "CONSUME_START_TIME";
+/// Ties a reply to its request.
+pub const CORRELATION_ID: &str = "CORRELATION_ID";
+/// The client id of the requester.
+pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
+/// How many milliseconds the requester waits.
+pub const TTL: &str = "TTL";
+/// `reply` on a reply.
+pub const MESSAGE_TYPE: &str = "MSG_TYPE";
+/// When the broker passed a reply on.
+pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
+/// When a reply arrived.
+pub const ARRIVE_TIME: &str = "ARRIVE_TIME";
+/// A 5.x timer: deliver after this many seconds.
+pub const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
+/// A 5.x timer: deliver after this many milliseconds.
+pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
+/// A 5.x timer: deliver at this Unix time.
+pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
+/// When a parked timer message is due.
+pub const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
+/// Seconds before the first check-back. Applications set it as a property of their own.
+pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+
+/// Whether an application may not set `name` as a property of its own.
+pub fn is_reserved(name: &str) -> bool {
+    RESERVED.contains(&name)
+}
+
+const RESERVED: &[&str] = &[
+    TAGS,
+    KEYS,
+    WAIT,
+    DELAY,
+    UNIQUE_KEY,
+    NAMESPACE,
+    CLUSTER,
+    REGION,
+    TRACE_ON,
+    TRANSACTIONAL,
+    PRODUCER_GROUP,
+    CHECK_TIMES,
+    FIRST_HALF_OFFSET,
+    REAL_TOPIC,
+    REAL_QUEUE_ID,
+    RETRY_TOPIC,
+    ORIGIN_MESSAGE_ID,
+    RECONSUME_TIMES,
+    MAX_RECONSUME_TIMES,
+    MIN_OFFSET,
+    MAX_OFFSET,
+    CONSUME_START_TIME,
+    CORRELATION_ID,
+    REPLY_TO_CLIENT,
+    TTL,
+    MESSAGE_TYPE,
+    PUSH_REPLY_TIME,
+    ARRIVE_TIME,
+    TIMER_DELAY_SECONDS,
+    TIMER_DELAY_MS,
+    TIMER_DELIVER_MS,
+    TIMER_OUT_MS,
+    "BUYER_ID",
+    "TRANSFER_FLAG",
+    "CORRECTION_FLAG",
+    "MQ2_FLAG",
+    "INNER_MULTI_QUEUE_OFFSET",
+];

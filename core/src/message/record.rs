@@ -1,0 +1,249 @@
+//! A message as a broker stores it, and as a pull returns it.
+
+use core::net::{IpAddr, SocketAddr};
+use core::{iter, str};
+
+use bytes::BufMut;
+use nom::combinator::all_consuming;
+use nom::multi::length_data;
+use nom::number::complete::{be_i32, be_i64, be_u8, be_u16, be_u32, be_u64, be_u128};
+use nom::{IResult, Parser};
+
+use super::{OffsetId, Properties, SysFlag};
+
+/// One stored record, as a view of its bytes. `Bytes::slice_ref` turns the body into an owned one without a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// The topic under which it is stored.
+    pub topic: &'a str,
+    /// Its queue.
+    pub queue_id: u32,
+    /// Its position in that queue.
+    pub queue_offset: u64,
+    /// Its position in the commit log.
+    pub log_offset: u64,
+    /// The application's own flag.
+    pub flag: i32,
+    /// Compression and transaction state. The IPv6 bits are written from the hosts.
+    pub sys_flag: SysFlag,
+    /// When the producer sent it, in Unix milliseconds.
+    pub born_ms: i64,
+    /// The producer's end of the connection.
+    pub born_host: SocketAddr,
+    /// When the broker stored it, in Unix milliseconds.
+    pub store_ms: i64,
+    /// The broker's advertised address.
+    pub store_host: SocketAddr,
+    /// How often consumers have sent it back.
+    pub reconsume_times: i32,
+    /// For a committed transaction, the half message's position in the log; otherwise 0.
+    pub half_log_offset: u64,
+    /// The body, still compressed if it was sent so.
+    pub body: &'a [u8],
+    /// At most [`MAX_PROPERTIES_BYTES`](super::MAX_PROPERTIES_BYTES) of them.
+    pub properties: Properties<'a>,
+}
+
+impl<'a> Record<'a> {
+    /// Follows the size of every record that 4.x can read.
+    pub const MAGIC: u32 = 0xDAA3_20A7;
+    /// Follows the size of a 5.x record whose topic is longer than 127 bytes.
+    pub const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
+    /// The size of a record with IPv4 hosts and no topic, body or properties.
+    pub const MIN_BYTES: usize = 91;
+
+    /// Reads the record at the start of `input` and checks its body's CRC. Returns it with the bytes that follow.
+    pub fn parse(input: &'a [u8]) -> Result<(Self, &'a [u8]), RecordError> {
+        let (record, crc, rest) = Self::parse_with_crc(input)?;
+        if crc == body_crc(record.body) { Ok((record, rest)) } else { Err(RecordError::Checksum) }
+    }
+
+    /// Like [`parse`](Self::parse), but does not check the CRC, so its cost does not grow with the body.
+    pub fn parse_unchecked(input: &'a [u8]) -> Result<(Self, &'a [u8]), RecordError> {
+        Self::parse_with_crc(input).map(|(record, _, rest)| (record, rest))
+    }
+
+    /// Reads a run of records, such as the body of a pull's response. An error ends the run.
+    pub fn parse_all(mut input: &'a [u8]) -> impl Iterator<Item = Result<Self, RecordError>> {
+        iter::from_fn(move || {
+            let parsed = (!input.is_empty()).then(|| Self::parse(input))?;
+            input = parsed.map_or(&[], |(_, rest)| rest);
+            Some(parsed.map(|(record, _)| record))
+        })
+    }
+
+    /// The id that names this copy of the message.
+    pub fn offset_id(&self) -> OffsetId {
+        OffsetId { host: self.store_host, log_offset: self.log_offset }
+    }
+
+    /// How many bytes [`encode`](Self::encode) writes.
+    pub fn encoded_len(&self) -> usize {
+        let hosts = 12 * (usize::from(self.born_host.is_ipv6()) + usize::from(self.store_host.is_ipv6()));
+        let topic = self.topic.len() + usize::from(self.has_long_topic());
+        Self::MIN_BYTES + hosts + self.body.len() + topic + self.properties.as_bytes().len()
+    }
+
+    /// Appends the record to `out`.
+    pub fn encode(&self, out: &mut impl BufMut) {
+        let sys_flag = self.sys_flag.with(SysFlag::BORN_HOST_V6, self.born_host.is_ipv6());
+        out.put_u32(self.encoded_len() as u32);
+        out.put_u32(if self.has_long_topic() { Self::LONG_TOPIC_MAGIC } else { Self::MAGIC });
+        out.put_u32(body_crc(self.body));
+        out.put_u32(self.queue_id);
+        out.put_i32(self.flag);
+        out.put_u64(self.queue_offset);
+        out.put_u64(self.log_offset);
+        out.put_i32(sys_flag.with(SysFlag::STORE_HOST_V6, self.store_host.is_ipv6()).0);
+        out.put_i64(self.born_ms);
+        put_host(self.born_host, out);
+        out.put_i64(self.store_ms);
+        put_host(self.store_host, out);
+        out.put_i32(self.reconsume_times);
+        out.put_u64(self.half_log_offset);
+        out.put_u32(self.body.len() as u32);
+        out.put_slice(self.body);
+        if self.has_long_topic() {
+            out.put_u16(self.topic.len() as u16);
+        } else {
+            out.put_u8(self.topic.len() as u8);
+        }
+        out.put_slice(self.topic.as_bytes());
+        out.put_u16(self.properties.as_bytes().len() as u16);
+        out.put_slice(self.properties.as_bytes());
+    }
+
+    fn has_long_topic(&self) -> bool {
+        self.topic.len() > i8::MAX as usize
+    }
+
+    fn parse_with_crc(input: &'a [u8]) -> Result<(Self, u32, &'a [u8]), RecordError> {
+        let start: IResult<_, _, ()> = (be_u32, be_u32, be_u32).parse_complete(input);
+        let (_, (size, magic, crc)) = start.map_err(|_| RecordError::Truncated)?;
+        if ![Self::MAGIC, Self::LONG_TOPIC_MAGIC].contains(&magic) {
+            return Err(RecordError::Magic(magic));
+        }
+        let (bytes, rest) = input.split_at_checked(size as usize).ok_or(RecordError::Truncated)?;
+        let after_crc = bytes.get(12..).ok_or(RecordError::Malformed)?;
+        let (_, record) = all_consuming(|input| Self::fields(input, magic))
+            .parse_complete(after_crc)
+            .map_err(|_| RecordError::Malformed)?;
+        Ok((record, crc, rest))
+    }
+
+    fn fields(input: &'a [u8], magic: u32) -> IResult<&'a [u8], Self, ()> {
+        let (input, (queue_id, flag, queue_offset, log_offset, sys_flag, born_ms)) =
+            (be_u32, be_i32, be_u64, be_u64, be_i32.map(SysFlag), be_i64).parse_complete(input)?;
+        let born_host = |input| host(input, sys_flag.contains(SysFlag::BORN_HOST_V6));
+        let store_host = |input| host(input, sys_flag.contains(SysFlag::STORE_HOST_V6));
+        let (input, (born_host, store_ms, store_host, reconsume_times, half_log_offset)) =
+            (born_host, be_i64, store_host, be_i32, be_u64).parse_complete(input)?;
+        let topic_length = |input| if magic == Self::MAGIC { be_u8.map(u16::from).parse(input) } else { be_u16(input) };
+        let topic = length_data(topic_length).map_res(str::from_utf8);
+        let (input, (body, topic, properties)) =
+            (length_data(be_u32), topic, length_data(be_u16).map(Properties::new)).parse_complete(input)?;
+        let record = Self {
+            topic,
+            queue_id,
+            queue_offset,
+            log_offset,
+            flag,
+            sys_flag,
+            born_ms,
+            born_host,
+            store_ms,
+            store_host,
+            reconsume_times,
+            half_log_offset,
+            body,
+            properties,
+        };
+        Ok((input, record))
+    }
+}
+
+/// Why bytes are not a [`Record`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecordError {
+    /// The input ends before the record does.
+    #[error("the record is cut short")]
+    Truncated,
+    /// The second word is not one of the two magic numbers.
+    #[error("a record cannot have the magic number {0:#010X}")]
+    Magic(u32),
+    /// The lengths do not add up to the size, or the topic or a port is impossible.
+    #[error("the record's fields do not fit its size")]
+    Malformed,
+    /// The body is not the one that was stored.
+    #[error("the record's body does not match its checksum")]
+    Checksum,
+}
+
+fn body_crc(body: &[u8]) -> u32 {
+    crc32fast::hash(body) & 0x7FFF_FFFF
+}
+
+fn host(input: &[u8], is_ipv6: bool) -> IResult<&[u8], SocketAddr, ()> {
+    let (input, ip): (_, IpAddr) = if is_ipv6 {
+        be_u128.map(|bits| bits.to_be_bytes().into()).parse_complete(input)?
+    } else {
+        be_u32.map(|bits| bits.to_be_bytes().into()).parse_complete(input)?
+    };
+    be_u32.map_res(u16::try_from).map(|port| SocketAddr::new(ip, port)).parse_complete(input)
+}
+
+fn put_host(host: SocketAddr, out: &mut impl BufMut) {
+    match host.ip() {
+        IpAddr::V4(ip) => out.put_slice(&ip.octets()),
+        IpAddr::V6(ip) => out.put_slice(&ip.octets()),
+    }
+    out.put_u32(host.port().into());
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec::Vec;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_record_survives_encoding_and_its_damage_is_seen(
+            topic in "[a-z%]{1,255}",
+            body in prop::collection::vec(any::<u8>(), 1..64),
+            properties in any::<Vec<u8>>(),
+            (born_ip, store_ip, port) in any::<(IpAddr, IpAddr, u16)>(),
+            (offset, time, flag) in any::<(u64, i64, i32)>(),
+        ) {
+            let sys_flag = SysFlag::COMPRESSED.with(SysFlag::BORN_HOST_V6, born_ip.is_ipv6());
+            let record = Record {
+                topic: &topic,
+                queue_id: port.into(),
+                queue_offset: offset / 2,
+                log_offset: offset,
+                flag,
+                sys_flag: sys_flag.with(SysFlag::STORE_HOST_V6, store_ip.is_ipv6()),
+                born_ms: time,
+                born_host: SocketAddr::new(born_ip, port),
+                store_ms: !time,
+                store_host: SocketAddr::new(store_ip, !port),
+                reconsume_times: !flag,
+                half_log_offset: offset / 3,
+                body: &body,
+                properties: Properties::new(&properties),
+            };
+            let mut bytes = Vec::new();
+            record.encode(&mut bytes);
+            prop_assert_eq!(bytes.len(), record.encoded_len());
+            prop_assert_eq!(Record::parse(&bytes), Ok((record, &[][..])));
+            prop_assert_eq!(Record::parse(&bytes[..bytes.len() - 1]), Err(RecordError::Truncated));
+
+            let body_end = bytes.len() - properties.len() - 2 - topic.len() - 1 - usize::from(topic.len() > 127);
+            bytes[body_end - 1] ^= 1;
+            prop_assert_eq!(Record::parse(&bytes), Err(RecordError::Checksum));
+        }
+    }
+}

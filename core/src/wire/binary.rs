@@ -1,0 +1,46 @@
+//! The binary header, which Apache calls `ROCKETMQ`.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use nom::combinator::{all_consuming, verify};
+use nom::multi::{length_data, many0_count};
+use nom::number::complete::{be_i16, be_i32, be_u8, be_u16, be_u32};
+use nom::{IResult, Parser};
+
+use super::{Encoding, FieldWriter, Fields, Frame, Head, Language, WriteFields};
+
+/// Reads a header into a frame that has no body yet. Java ignores bytes after the fields, and so do we.
+pub(super) fn read(header: &[u8], frame: &Bytes) -> Option<Frame> {
+    let entries =
+        verify(length_data(be_u32), |entries: &[u8]| all_consuming(many0_count(entry)).parse(entries).is_ok());
+    let parsed: IResult<_, _, ()> =
+        (be_i16, be_u8, be_i16, be_i32, be_i32, length_data(be_u32), entries).parse_complete(header);
+    let (_, (code, language, version, opaque, flag, remark, entries)) = parsed.ok()?;
+    let (code, language, version) = (code.into(), Language(language), version.into());
+    Some(Frame {
+        head: Head { encoding: Encoding::Binary, code, language, version, opaque, flag },
+        remark: frame.slice_ref(remark),
+        fields: Fields(frame.slice_ref(entries)),
+        body: Bytes::new(),
+    })
+}
+
+/// One key with its value.
+#[inline]
+pub(super) fn entry(input: &[u8]) -> IResult<&[u8], (&[u8], &[u8]), ()> {
+    (length_data(be_u16), length_data(be_u32)).parse_complete(input)
+}
+
+pub(super) fn write(head: Head, remark: &str, fields: &dyn WriteFields, out: &mut BytesMut) {
+    out.put_i16(head.code as i16);
+    out.put_u8(head.language.0);
+    out.put_i16(head.version as i16);
+    out.put_i32(head.opaque);
+    out.put_i32(head.flag);
+    out.put_u32(remark.len() as u32);
+    out.extend_from_slice(remark.as_bytes());
+    let start = out.len();
+    out.put_u32(0);
+    fields.write_fields(&mut FieldWriter::new(Encoding::Binary, out));
+    let length = out.len() - start - 4;
+    (&mut out[start..]).put_u32(length as u32);
+}

@@ -1,0 +1,146 @@
+//! Cuts a byte stream into frames.
+
+use alloc::vec::Vec;
+use core::mem;
+
+use bytes::{Buf, Bytes, BytesMut};
+use nom::multi::length_data;
+use nom::number::complete::{be_u8, be_u24, be_u32};
+use nom::{IResult, Parser};
+
+use super::{Frame, MAX_FRAME_BYTES, binary, json};
+
+const LENGTH_BYTES: usize = 4;
+
+/// Decodes the frames of one connection, however its bytes are split.
+///
+/// A frame that arrives in one piece is not copied: it is a view of that input, and keeps it alive. Only a frame that
+/// straddles inputs is gathered here, in a buffer that grows with the bytes that came and not with those announced.
+///
+/// ```
+/// use ogive_core::wire::{Decoder, Encoding, Frame, Head, RequestCode};
+///
+/// let head = Head::request(Encoding::Binary, RequestCode::GET_ROUTEINFO_BY_TOPIC, 1);
+/// let mut first = Frame::new(head, &[("topic", "orders")]).encode();
+/// let mut second = first.split_off(10);
+///
+/// let mut decoder = Decoder::default();
+/// assert_eq!(decoder.decode(&mut first)?, None);
+/// let frame = decoder.decode(&mut second)?.expect("the frame is whole now");
+/// assert_eq!(frame.fields.get("topic"), Some("orders"));
+/// # Ok::<(), ogive_core::wire::DecodeError>(())
+/// ```
+#[derive(Debug)]
+pub struct Decoder {
+    max_frame_bytes: usize,
+    partial: Vec<u8>,
+    /// Holds the unescaped fields of JSON headers, for many frames at a time.
+    arena: BytesMut,
+}
+
+impl Decoder {
+    /// A decoder that refuses frames longer than `max_frame_bytes`, their length field included.
+    pub fn new(max_frame_bytes: usize) -> Self {
+        Self { max_frame_bytes, partial: Vec::new(), arena: BytesMut::new() }
+    }
+
+    /// Takes the next frame from the front of `input`, or else takes all of `input` and waits for more.
+    ///
+    /// After an error the stream has no known frame boundary, and must be closed.
+    pub fn decode(&mut self, input: &mut Bytes) -> Result<Option<Frame>, DecodeError> {
+        if self.partial.is_empty()
+            && let Some(length) = self.frame_length(input)?
+            && length <= input.len()
+        {
+            return self.parse(input.split_to(length)).map(Some);
+        }
+        self.gather(input, LENGTH_BYTES);
+        let Some(length) = self.frame_length(&self.partial)? else { return Ok(None) };
+        self.gather(input, length);
+        if self.partial.len() < length {
+            return Ok(None);
+        }
+        let frame = mem::take(&mut self.partial);
+        self.parse(frame.into()).map(Some)
+    }
+
+    /// How many bytes of an unfinished frame are held.
+    pub fn buffered_bytes(&self) -> usize {
+        self.partial.len()
+    }
+
+    fn frame_length(&self, start: &[u8]) -> Result<Option<usize>, DecodeError> {
+        let Ok((_, announced)) = be_u32::<_, ()>(start) else { return Ok(None) };
+        let length = u64::from(announced) + LENGTH_BYTES as u64;
+        match usize::try_from(length) {
+            Ok(..8) => Err(DecodeError::TooShort { length }),
+            Ok(length) if length <= self.max_frame_bytes => Ok(Some(length)),
+            _ => Err(DecodeError::TooLong { length, limit: self.max_frame_bytes }),
+        }
+    }
+
+    /// Moves input to the unfinished frame, until that has `target` bytes.
+    fn gather(&mut self, input: &mut Bytes, target: usize) {
+        let held = self.partial.len();
+        let count = target.saturating_sub(held).min(input.len());
+        if self.partial.capacity() < held + count {
+            self.partial.reserve_exact(target.min(2 * (held + count)) - held);
+        }
+        self.partial.extend_from_slice(&input[..count]);
+        input.advance(count);
+    }
+
+    fn parse(&mut self, mut bytes: Bytes) -> Result<Frame, DecodeError> {
+        let parts: IResult<_, _, ()> = (be_u8, length_data(be_u24)).parse_complete(&bytes[LENGTH_BYTES..]);
+        let (body, (encoding, header)) = parts.map_err(|_| DecodeError::HeaderTooLong)?;
+        let mut frame = match encoding {
+            0 => json::header::read(header, &mut self.arena).ok_or(DecodeError::BadJsonHeader)?,
+            1 => binary::read(header, &bytes).ok_or(DecodeError::BadBinaryHeader)?,
+            _ => return Err(DecodeError::UnknownEncoding(encoding)),
+        };
+        if !body.is_empty() {
+            bytes.advance(bytes.len() - body.len());
+            frame.body = bytes;
+        }
+        Ok(frame)
+    }
+}
+
+impl Default for Decoder {
+    /// A decoder with Apache's limit, [`MAX_FRAME_BYTES`].
+    fn default() -> Self {
+        Self::new(MAX_FRAME_BYTES)
+    }
+}
+
+/// Why a stream is not a run of frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DecodeError {
+    /// A frame is longer than the limit. Other protocols, such as TLS and HTTP, look like this too.
+    #[error("a frame of {length} bytes is over the limit of {limit}")]
+    TooLong {
+        /// The announced length, with the length field.
+        length: u64,
+        /// The longest frame allowed.
+        limit: usize,
+    },
+    /// A frame has no room for its header's length.
+    #[error("a frame of {length} bytes is too short to hold a header")]
+    TooShort {
+        /// The announced length, with the length field.
+        length: u64,
+    },
+    /// The header's length reaches past the frame's end.
+    #[error("a header is longer than its frame")]
+    HeaderTooLong,
+    /// The encoding byte is neither 0 nor 1.
+    #[error("header encoding {0} is neither JSON (0) nor binary (1)")]
+    UnknownEncoding(u8),
+    /// A JSON header cannot be parsed.
+    #[error("a JSON header is malformed")]
+    BadJsonHeader,
+    /// The lengths within a binary header do not add up.
+    #[error("a binary header is malformed")]
+    BadBinaryHeader,
+}

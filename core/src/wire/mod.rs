@@ -1,0 +1,33 @@
+//! Frames, their two header encodings, and the commands that they carry.
+//!
+//! A frame is a 4-byte length, 1 byte that names the header's encoding, 3 bytes of header length, the header and the
+//! body. [`Decoder`] cuts a byte stream into [`Frame`]s whose bodies are views of the input.
+
+mod binary;
+mod code;
+pub mod commands;
+mod decoder;
+mod fields;
+mod frame;
+mod header;
+pub mod json;
+mod queue;
+mod sys_flag;
+
+pub use code::{Language, RequestCode, ResponseCode};
+pub use decoder::{DecodeError, Decoder};
+pub use fields::{FieldError, FieldValue, FieldWriter, Fields, ReadFields, ShortKeys, WriteFields};
+pub use frame::{Encoding, Frame, Head};
+pub(crate) use header::header;
+pub use queue::{Permissions, Queue};
+pub use sys_flag::{SysFlag, TransactionState};
+
+/// The protocol version that we announce: that of Apache RocketMQ 4.9.8. It gets routes as standard JSON and promises
+/// nothing that came with 5.x.
+pub const VERSION: i32 = 409;
+
+/// The longest frame that Apache's programs accept, its length field included.
+pub const MAX_FRAME_BYTES: usize = 16 * 1024 * 1024;
+
+#[cfg(test)]
+mod tests;
