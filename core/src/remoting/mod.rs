@@ -1,1 +1,165 @@
-//! x
+//! Connections, and the requests and responses on them: what every machine stands on.
+//!
+//! An [`Endpoint`] knows nothing of what a request means. Its owner hands it the socket's inputs, takes what came of
+//! them from [`poll_incoming`](Endpoint::poll_incoming), and answers or asks in turn. Either end of a connection may
+//! send requests.
+
+mod connection;
+mod endpoint;
+mod exchange;
+mod outbox;
+
+use alloc::sync::Arc;
+use core::time::Duration;
+
+pub use endpoint::Endpoint;
+pub use exchange::{Encoded, IncomingRequest, Request, RequestId, RequestWriter, Responder, Response};
+
+use crate::ConnectionId;
+use crate::wire::{DecodeError, Encoding, Frame, MAX_FRAME_BYTES};
+
+/// The limits and habits of an [`Endpoint`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EndpointConfig {
+    /// The header encoding of our requests. JSON by default.
+    pub encoding: Encoding,
+    /// The longest frame that is read or written. 16 MiB by default.
+    pub max_frame_bytes: usize,
+    /// How long connecting may take. 3 s by default.
+    pub connect_timeout: Duration,
+    /// A connection with no traffic either way for this long is closed. 120 s by default.
+    pub idle_timeout: Duration,
+    /// An accepted connection is not read while this many bytes wait to be written to it. 4 MiB by default.
+    pub pause_at_unwritten_bytes: usize,
+    /// A connection is closed when this many bytes wait to be written to it. 256 MiB by default.
+    pub max_unwritten_bytes: usize,
+    /// Which timeouts close a connection that we opened.
+    pub close_on_timeout: CloseOnTimeout,
+}
+
+impl Default for EndpointConfig {
+    fn default() -> Self {
+        Self {
+            encoding: Encoding::default(),
+            max_frame_bytes: MAX_FRAME_BYTES,
+            connect_timeout: Duration::from_secs(3),
+            idle_timeout: Duration::from_secs(120),
+            pause_at_unwritten_bytes: 4 << 20,
+            max_unwritten_bytes: 256 << 20,
+            close_on_timeout: CloseOnTimeout::default(),
+        }
+    }
+}
+
+/// When a request that timed out takes its connection with it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CloseOnTimeout {
+    /// If nothing at all arrived since it was sent. Otherwise the connection works, and its other requests go on.
+    #[default]
+    WhenSilent,
+    /// Always, as Java does.
+    Always,
+}
+
+/// What came of an [`Endpoint`]'s inputs. Each request's token comes back exactly once, unless it is cancelled.
+#[derive(Debug)]
+pub enum Incoming<T> {
+    /// A connection was accepted, or has connected.
+    Opened(ConnectionId),
+    /// A connection is gone, or could not be opened. The failures of its requests follow.
+    Closed(Closed),
+    /// The peer asks for something.
+    Request(IncomingRequest),
+    /// The peer answered a request of ours.
+    Response {
+        /// The request's token.
+        token: T,
+        /// The answer, whatever its code.
+        frame: Frame,
+    },
+    /// The socket has taken all of a oneway request.
+    Written(T),
+    /// A request of ours will get no answer.
+    Failed {
+        /// The request's token.
+        token: T,
+        /// Why not.
+        failure: Failure,
+    },
+}
+
+/// The end of a connection.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{address}: {cause}")]
+#[non_exhaustive]
+pub struct Closed {
+    /// The connection.
+    pub connection: ConnectionId,
+    /// The address that we dialled, or else the peer's.
+    pub address: Arc<str>,
+    /// Why it ended.
+    pub cause: CloseCause,
+}
+
+/// Why a connection ended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CloseCause {
+    /// It could not be opened, for the reason that the event loop gave.
+    #[error("cannot connect: {0}")]
+    Unreachable(Arc<str>),
+    /// It was not open within the time allowed.
+    #[error("cannot connect within {0:?}")]
+    ConnectTimeout(Duration),
+    /// The peer or the network ended it, for the reason that the event loop gave.
+    #[error("the connection was lost: {0}")]
+    Lost(Arc<str>),
+    /// The peer sent something that is not a frame.
+    #[error("the connection was closed because {0}")]
+    Malformed(DecodeError),
+    /// It had no traffic for this long.
+    #[error("the connection was closed after {0:?} without traffic")]
+    Idle(Duration),
+    /// A request timed out, as [`CloseOnTimeout`] describes.
+    #[error("the connection was closed because the peer stopped answering")]
+    Silent,
+    /// The peer left more than this many bytes unread.
+    #[error("the connection was closed because the peer left over {0} bytes unread")]
+    Unread(usize),
+    /// Our side had no more use for it.
+    #[error("the connection was closed by this side")]
+    Local,
+}
+
+/// Why a request got no answer, and whether the peer may have seen it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failure {
+    /// What went wrong.
+    pub cause: FailureCause,
+    /// If false, no byte of the request left, and none will.
+    pub sent: bool,
+}
+
+/// What kept a request from being answered.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FailureCause {
+    /// Its deadline passed.
+    #[error("no answer in time")]
+    TimedOut,
+    /// Its deadline passed while its connection was still being opened.
+    #[error("cannot connect in time")]
+    StillConnecting,
+    /// Its connection ended.
+    #[error(transparent)]
+    Closed(CloseCause),
+    /// Its frame would be longer than this limit.
+    #[error("the request is over the frame limit of {0} bytes")]
+    TooLarge(usize),
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,83 @@
+//! The state of one connection.
+
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+
+use super::outbox::Outbox;
+use super::{CloseCause, EndpointConfig, RequestId};
+use crate::wire::Decoder;
+use crate::{Action, Addresses, ConnectionId, Instant};
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    pub(super) id: ConnectionId,
+    /// The address that we dialled, or else the peer's.
+    pub(super) address: Arc<str>,
+    pub(super) dialled: bool,
+    /// Known once it is open.
+    pub(super) addresses: Option<Addresses>,
+    pub(super) decoder: Decoder,
+    pub(super) outbox: Outbox,
+    /// Requests that are not encoded yet. Some may have ended meanwhile.
+    pub(super) queued: VecDeque<RequestId>,
+    /// Encoded oneway requests, each with the stream position at which it ends.
+    pub(super) oneways: VecDeque<(u64, RequestId)>,
+    /// Counts the reads, to tell whether there was one since a request left.
+    pub(super) read_count: u64,
+    pub(super) last_traffic: Instant,
+    /// The event loop was told to transmit, and has not come up empty since.
+    pub(super) transmitting: bool,
+    paused: bool,
+}
+
+impl Connection {
+    pub(super) fn new(
+        now: Instant,
+        id: ConnectionId,
+        address: Arc<str>,
+        addresses: Option<Addresses>,
+        config: &EndpointConfig,
+    ) -> Self {
+        Self {
+            id,
+            address,
+            dialled: addresses.is_none(),
+            addresses,
+            decoder: Decoder::new(config.max_frame_bytes),
+            outbox: Outbox::new(config.max_frame_bytes),
+            queued: VecDeque::new(),
+            oneways: VecDeque::new(),
+            read_count: 0,
+            last_traffic: now,
+            transmitting: false,
+            paused: false,
+        }
+    }
+
+    /// When the connection is to be closed if nothing happens on it, and for what.
+    pub(super) fn expiry(&self, config: &EndpointConfig) -> (Instant, CloseCause) {
+        match self.addresses {
+            None => (self.last_traffic + config.connect_timeout, CloseCause::ConnectTimeout(config.connect_timeout)),
+            Some(_) => (self.last_traffic + config.idle_timeout, CloseCause::Idle(config.idle_timeout)),
+        }
+    }
+
+    pub(super) fn has_output(&self) -> bool {
+        !self.queued.is_empty() || self.outbox.unwritten_bytes() > 0
+    }
+
+    pub(super) fn start_transmitting(&mut self) -> Option<Action> {
+        let start = !self.transmitting && self.addresses.is_some() && self.has_output();
+        self.transmitting |= start;
+        start.then_some(Action::Transmit(self.id))
+    }
+
+    /// Only the accepting side pauses. If both did, each could wait for the other for ever.
+    pub(super) fn regulate_reading(&mut self, config: &EndpointConfig) -> Option<Action> {
+        let limit = if self.paused { config.pause_at_unwritten_bytes / 2 } else { config.pause_at_unwritten_bytes };
+        let pause = !self.dialled && self.outbox.unwritten_bytes() > limit;
+        let changed = pause != self.paused;
+        self.paused = pause;
+        changed.then_some(if pause { Action::PauseReading(self.id) } else { Action::ResumeReading(self.id) })
+    }
+}

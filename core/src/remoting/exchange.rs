@@ -1,0 +1,138 @@
+//! The two halves of an exchange, as an endpoint's owner sees them.
+
+use core::fmt;
+use core::net::SocketAddr;
+
+use bytes::Bytes;
+
+use super::outbox::Outbox;
+use crate::ConnectionId;
+use crate::wire::{Fields, Frame, Head, RequestCode, ResponseCode, WriteFields};
+
+/// A request of ours.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(super) code: RequestCode,
+    pub(super) fields: Fields,
+    pub(super) body: Bytes,
+    pub(super) oneway: bool,
+}
+
+impl Request {
+    /// A request with no body, which expects a response.
+    pub fn new(code: RequestCode, fields: &dyn WriteFields) -> Self {
+        Self { code, fields: Fields::new(fields), body: Bytes::new(), oneway: false }
+    }
+
+    /// Sets the body.
+    pub fn with_body(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    /// Expects no response: the request ends when it is written.
+    pub fn oneway(self) -> Self {
+        Self { oneway: true, ..self }
+    }
+}
+
+/// Names a request of ours until it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub(super) i32);
+
+/// Writes a deferred request straight into its connection's buffer.
+#[derive(Debug)]
+pub struct RequestWriter<'a> {
+    pub(super) head: Head,
+    pub(super) outbox: &'a mut Outbox,
+}
+
+impl RequestWriter<'_> {
+    /// Writes the request.
+    pub fn write(self, code: RequestCode, fields: &dyn WriteFields, body: &Bytes) -> Encoded {
+        Encoded { fits: self.outbox.push(Head { code: code.0, ..self.head }, "", fields, body) }
+    }
+}
+
+/// Shows that a [`RequestWriter`] was used.
+#[derive(Debug)]
+pub struct Encoded {
+    pub(super) fits: bool,
+}
+
+/// A request from a peer.
+#[derive(Clone, Debug)]
+pub struct IncomingRequest {
+    /// The connection that it came on.
+    pub connection: ConnectionId,
+    /// The peer's end of that connection.
+    pub peer: SocketAddr,
+    /// The request. It keeps the buffer that it was read into alive, so copy what is kept for long.
+    pub frame: Frame,
+}
+
+impl IncomingRequest {
+    /// What it takes to answer, now or later.
+    pub fn responder(&self) -> Responder {
+        Responder { connection: self.connection, request: self.frame.head }
+    }
+}
+
+/// Where a [`Response`] goes. Answering a oneway request, or on a connection that has closed, does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Responder {
+    pub(super) connection: ConnectionId,
+    pub(super) request: Head,
+}
+
+impl Responder {
+    /// The connection that the request came on.
+    pub fn connection(self) -> ConnectionId {
+        self.connection
+    }
+
+    /// The request's code, language and version.
+    pub fn request(self) -> Head {
+        self.request
+    }
+}
+
+/// A response of ours. It borrows its parts, because it is encoded at once.
+#[derive(Clone)]
+pub struct Response<'a> {
+    /// How the request ended.
+    pub code: ResponseCode,
+    /// Free text; for a failure, why.
+    pub remark: &'a str,
+    /// The header's fields.
+    pub fields: &'a dyn WriteFields,
+    /// The body.
+    pub body: Bytes,
+}
+
+impl<'a> Response<'a> {
+    /// A response with a code and a remark, which may be empty.
+    pub fn new(code: ResponseCode, remark: &'a str) -> Self {
+        Self { code, remark, fields: &(), body: Bytes::new() }
+    }
+
+    /// A response with code 0.
+    pub fn success() -> Self {
+        Self::new(ResponseCode::SUCCESS, "")
+    }
+
+    /// Sets the header's fields.
+    pub fn with_fields(self, fields: &'a dyn WriteFields) -> Self {
+        Self { fields, ..self }
+    }
+
+    /// Sets the body.
+    pub fn with_body(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+}
+
+impl fmt::Debug for Response<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Response").field("code", &self.code).field("remark", &self.remark).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,244 @@
+use alloc::vec;
+use alloc::vec::Vec;
+use core::iter;
+use core::time::Duration;
+
+use bytes::Bytes;
+
+use super::*;
+use crate::wire::{Decoder, Head, RequestCode, ResponseCode};
+use crate::{Action, Addresses, Now};
+
+const CODE: RequestCode = RequestCode::HEART_BEAT;
+
+/// An endpoint whose peers the test plays.
+struct Rig {
+    endpoint: Endpoint<u32>,
+    now: Now,
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self { endpoint: Endpoint::new(EndpointConfig::default()), now: Now::new(Duration::ZERO, Duration::ZERO) }
+    }
+
+    fn addresses() -> Addresses {
+        Addresses { local: ([127, 0, 0, 1], 1).into(), peer: ([127, 0, 0, 1], 2).into() }
+    }
+
+    fn dial(&mut self, address: &str) -> ConnectionId {
+        let connection = self.endpoint.connect(self.now, address);
+        self.endpoint.handle_connected(self.now, connection, Self::addresses());
+        self.settled(connection)
+    }
+
+    fn accept(&mut self) -> ConnectionId {
+        let connection = self.endpoint.handle_accepted(self.now, Self::addresses());
+        self.settled(connection)
+    }
+
+    fn settled(&mut self, connection: ConnectionId) -> ConnectionId {
+        self.actions();
+        assert!(matches!(self.incoming()[..], [Incoming::Opened(opened)] if opened == connection));
+        connection
+    }
+
+    fn ask(&mut self, connection: ConnectionId, token: u32, body_bytes: usize) {
+        let request = Request::new(CODE, &()).with_body(vec![7; body_bytes]);
+        self.endpoint.request(connection, request, self.now.monotonic + Duration::from_secs(1), token);
+    }
+
+    fn asked(&mut self, connection: ConnectionId, head: Head) -> Responder {
+        self.receive(connection, head);
+        match self.endpoint.poll_incoming() {
+            Some(Incoming::Request(request)) => request.responder(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn receive(&mut self, connection: ConnectionId, head: Head) {
+        self.endpoint.handle_bytes(self.now, connection, Frame::new(head, &()).encode());
+    }
+
+    fn chunks(&mut self, connection: ConnectionId) -> Vec<Bytes> {
+        let mut chunks = Vec::new();
+        self.endpoint.poll_transmit(self.now, connection, &mut chunks);
+        chunks
+    }
+
+    fn frames(&mut self, connection: ConnectionId) -> Vec<Frame> {
+        let (mut bytes, mut decoder) = (Bytes::from(self.chunks(connection).concat()), Decoder::default());
+        iter::from_fn(|| decoder.decode(&mut bytes).unwrap()).collect()
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+        self.endpoint.handle_timeout(self.now);
+    }
+
+    fn actions(&mut self) -> Vec<Action> {
+        iter::from_fn(|| self.endpoint.poll_action()).collect()
+    }
+
+    fn incoming(&mut self) -> Vec<Incoming<u32>> {
+        iter::from_fn(|| self.endpoint.poll_incoming()).collect()
+    }
+
+    /// Each failed request's token, and whether it was sent.
+    fn failures(&mut self) -> Vec<(u32, bool)> {
+        let failure = |incoming| match incoming {
+            Incoming::Failed { token, failure } => Some((token, failure.sent)),
+            _ => None,
+        };
+        self.incoming().into_iter().filter_map(failure).collect()
+    }
+}
+
+#[test]
+fn responses_find_their_requests_in_any_order_and_only_on_their_connection() {
+    let mut rig = Rig::new();
+    let (first, second) = (rig.dial("a:1"), rig.dial("b:1"));
+    rig.ask(first, 10, 0);
+    rig.ask(first, 11, 0);
+    assert_eq!(rig.actions(), [Action::Transmit(first)]);
+    let answers: Vec<_> = rig.frames(first).iter().map(|frame| frame.head.response(ResponseCode::SUCCESS)).collect();
+
+    rig.receive(second, answers[0]);
+    for answer in [answers[1], answers[1], answers[0]] {
+        rig.receive(first, answer);
+    }
+    assert!(matches!(rig.incoming()[..], [Incoming::Response { token: 11, .. }, Incoming::Response { token: 10, .. }]));
+    assert_eq!(rig.endpoint.request_count(), 0);
+}
+
+#[test]
+fn small_frames_share_a_chunk_and_a_large_body_is_not_copied() {
+    let mut rig = Rig::new();
+    let connection = rig.dial("a:1");
+    let body = Bytes::from(vec![1; 100_000]);
+    rig.ask(connection, 1, 100);
+    rig.endpoint.request(
+        connection,
+        Request::new(CODE, &()).with_body(body.clone()),
+        rig.now.monotonic + Duration::MAX,
+        2,
+    );
+    let chunks = rig.chunks(connection);
+    assert_eq!((chunks.len(), chunks[1].as_ptr()), (2, body.as_ptr()));
+}
+
+#[test]
+fn a_request_behind_a_full_socket_fails_unsent_and_never_leaves() {
+    let mut rig = Rig::new();
+    let connection = rig.dial("a:1");
+    rig.ask(connection, 1, 1 << 20);
+    rig.ask(connection, 2, 1);
+    assert_eq!(rig.frames(connection).len(), 1);
+    rig.now += Duration::from_secs(1);
+    assert_eq!(rig.frames(connection), []);
+    assert_eq!(rig.failures(), [(2, false)]);
+}
+
+#[test]
+fn a_timeout_closes_the_connection_only_if_it_was_silent() {
+    let mut rig = Rig::new();
+    let (silent, slow) = (rig.dial("a:1"), rig.dial("b:1"));
+    for (connection, token) in [(silent, 1), (slow, 2), (slow, 3)] {
+        rig.ask(connection, token, 0);
+    }
+    rig.frames(silent);
+    let answer = rig.frames(slow)[1].head.response(ResponseCode::SUCCESS);
+    rig.receive(slow, answer);
+    rig.actions();
+    rig.wait(1);
+    assert_eq!(rig.failures(), [(1, true), (2, true)]);
+    assert_eq!(rig.actions(), [Action::Close(silent)]);
+}
+
+#[test]
+fn a_lost_connection_fails_its_requests_in_order_and_is_dialled_anew() {
+    let mut rig = Rig::new();
+    let connection = rig.dial("a:1");
+    rig.ask(connection, 0, 0);
+    rig.frames(connection);
+    (1..50).for_each(|token| rig.ask(connection, token, 0));
+    rig.endpoint.handle_closed(connection, "reset");
+    rig.ask(connection, 50, 0);
+    assert_eq!(rig.failures(), (0..=50).map(|token| (token, token == 0)).collect::<Vec<_>>());
+    assert_ne!(rig.endpoint.connect(rig.now, "a:1"), connection);
+}
+
+#[test]
+fn a_oneway_request_ends_with_its_last_byte() {
+    let mut rig = Rig::new();
+    let connection = rig.dial("a:1");
+    rig.endpoint.request(connection, Request::new(CODE, &()).oneway(), rig.now.monotonic + Duration::MAX, 1);
+    let length = rig.chunks(connection).concat().len();
+    rig.endpoint.handle_written(rig.now, connection, length - 1);
+    assert!(rig.incoming().is_empty() && !rig.endpoint.is_flushed());
+    rig.endpoint.handle_written(rig.now, connection, 1);
+    assert!(matches!(rig.incoming()[..], [Incoming::Written(1)]) && rig.endpoint.is_flushed());
+}
+
+#[test]
+fn a_response_has_its_requests_encoding_and_a_oneway_request_gets_none() {
+    let mut rig = Rig::new();
+    let connection = rig.accept();
+    for head in [Head::request(Encoding::Binary, CODE, 5), Head::request(Encoding::Json, CODE, 6).oneway()] {
+        let responder = rig.asked(connection, head);
+        rig.endpoint.respond_unsupported(responder);
+    }
+    let [response] = &rig.frames(connection)[..] else { panic!("one response") };
+    assert_eq!((response.head.encoding, response.head.opaque, response.head.code), (Encoding::Binary, 5, 3));
+}
+
+#[test]
+fn a_frame_over_the_limit_is_not_sent_and_the_connection_lives() {
+    let mut rig = Rig::new();
+    let connection = rig.accept();
+    let responder = rig.asked(connection, Head::request(Encoding::Json, CODE, 1));
+    rig.endpoint.respond(responder, Response::success().with_body(vec![0; MAX_FRAME_BYTES]));
+    rig.ask(connection, 1, MAX_FRAME_BYTES);
+    let [response] = &rig.frames(connection)[..] else { panic!("one response") };
+    assert_eq!(response.remark(), "the response is over the frame limit of 16777216 bytes");
+    assert_eq!(rig.failures(), [(1, false)]);
+}
+
+#[test]
+fn a_malformed_frame_closes_only_its_connection() {
+    let lengths_0_to_3 = (0..4).map(|length| vec![0, 0, 0, length]);
+    for bad in lengths_0_to_3.chain([vec![0, 0, 0, 4, 7, 0, 0, 0], vec![1, 0, 0, 0], b"GET / HTTP/1.1".to_vec()]) {
+        let mut rig = Rig::new();
+        let (broken, healthy) = (rig.accept(), rig.accept());
+        rig.endpoint.handle_bytes(rig.now, broken, bad.into());
+        assert_eq!(rig.actions(), [Action::Close(broken)]);
+        assert!(matches!(rig.incoming()[..], [Incoming::Closed(Closed { cause: CloseCause::Malformed(_), .. })]));
+        rig.asked(healthy, Head::request(Encoding::Json, CODE, 1));
+    }
+}
+
+#[test]
+fn a_peer_that_does_not_read_is_not_read_either() {
+    let mut rig = Rig::new();
+    let connection = rig.accept();
+    let responder = rig.asked(connection, Head::request(Encoding::Json, CODE, 1));
+    rig.endpoint.respond(responder, Response::success().with_body(vec![0; 5 << 20]));
+    assert_eq!(rig.actions(), [Action::Transmit(connection), Action::PauseReading(connection)]);
+    rig.chunks(connection);
+    rig.endpoint.handle_written(rig.now, connection, 4 << 20);
+    assert_eq!(rig.actions(), [Action::ResumeReading(connection)]);
+}
+
+#[test]
+fn connecting_and_idling_both_have_a_limit() {
+    let mut rig = Rig::new();
+    let (idle, busy) = (rig.accept(), rig.accept());
+    let opening = rig.endpoint.connect(rig.now, "a:1");
+    rig.actions();
+    rig.wait(3);
+    assert_eq!(rig.actions(), [Action::Close(opening)]);
+    rig.receive(busy, Head::request(Encoding::Json, CODE, 1));
+    rig.wait(117);
+    assert_eq!(rig.actions(), [Action::Close(idle)]);
+    assert_eq!(rig.endpoint.poll_timeout(), Some(rig.now.monotonic + Duration::from_secs(3)));
+}
