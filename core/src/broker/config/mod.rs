@@ -1,0 +1,354 @@
+//! A broker's settings, from Rust or from the keys of Apache's `broker.conf`.
+
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use alloc::{borrow::ToOwned, format, string::String, vec::Vec};
+use core::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use syntax::{
+    Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, QueueFileSize, Syntax,
+    Time, settings,
+};
+
+const KIB: u32 = 1024;
+const MIB: u32 = 1024 * KIB;
+/// Apache keeps most numbers in a Java `int`.
+const INT: u32 = i32::MAX.unsigned_abs();
+
+settings! {
+    /// A broker's settings. The defaults are Apache 4.9's, except that every address is loopback.
+    ///
+    /// ```
+    /// use ogive_core::broker::BrokerConfig;
+    ///
+    /// let in_rust = BrokerConfig::default().with_name("broker-b").with_port(10_921);
+    /// let (from_file, ignored) = BrokerConfig::from_pairs([("brokerName", "broker-b"), ("listenPort", "10921")])?;
+    /// assert_eq!(in_rust, from_file);
+    /// assert!(ignored.is_empty());
+    /// # Ok::<(), ogive_core::broker::ConfigError>(())
+    /// ```
+    pub struct BrokerConfig { pub(crate) store: StoreConfig }
+
+    /// The cluster that the broker joins.
+    pub(crate) cluster_name, with_cluster_name(impl Into<String>): String = "DefaultCluster".into(),
+        "brokerClusterName" as NAME;
+    /// The broker's name, unique in its cluster. Apache's default is the host name; this one is `broker-a`.
+    pub(crate) name, with_name(impl Into<String>): String = "broker-a".into(), "brokerName" as NAME;
+    /// The name servers to register with, as `host:port`.
+    pub(crate) name_servers, with_name_servers(Vec<String>): Vec<String> = Vec::new(), "namesrvAddr" as Addresses;
+    /// The IP address or host name that routes give to clients.
+    pub(crate) advertised_host, with_advertised_host(impl Into<String>): String = "127.0.0.1".into(),
+        "brokerIP1" as HOST;
+    /// The address to listen on. See [`listen_address`](Self::listen_address) for the default.
+    pub(crate) bind_ip, with_bind_ip(IpAddr): Option<IpAddr> = None, "bindAddress" as Optional(Ip);
+    /// The main port. With 0 the driver picks a free one.
+    pub(crate) port, with_port(u16): u16 = 10_911, "listenPort" as Number(0, u16::MAX);
+    /// What routes allow clients to do: 4 read, 2 write, 6 both.
+    pub(crate) permission, with_permission(u32): u32 = 6, "brokerPermission" as Number(0, 7);
+    /// The region named in send responses and trace records.
+    pub(crate) region, with_region(impl Into<String>): String = "DefaultRegion".into(), "regionId" as NAME;
+    /// How often the broker registers with its name servers.
+    pub(crate) register_interval, with_register_interval(Duration): Duration = Duration::from_secs(30),
+        "registerNameServerPeriod" as Time::millis(1);
+    /// How long a name server has to answer a registration.
+    pub(crate) register_timeout, with_register_timeout(Duration): Duration = Duration::from_secs(6),
+        "registerBrokerTimeoutMills" as Time::millis(1);
+    /// How long a connection may stay silent before it is closed.
+    pub(crate) idle_timeout, with_idle_timeout(Duration): Duration = Duration::from_secs(120),
+        "serverChannelMaxIdleTimeSeconds" as Time::seconds(1);
+
+    /// Whether a send to an unknown topic creates it.
+    pub(crate) auto_create_topics, with_auto_create_topics(bool): bool = true, "autoCreateTopicEnable" as Flag;
+    /// The most queues that a topic created by a send gets.
+    pub(crate) default_queue_count, with_default_queue_count(u32): u32 = 8, "defaultTopicQueueNums" as Number(1, 1024);
+    /// Whether a consumer of an unknown group creates it.
+    pub(crate) auto_create_groups, with_auto_create_groups(bool): bool = true, "autoCreateSubscriptionGroup" as Flag;
+    /// Whether the topic named after the cluster can be read and written.
+    pub(crate) cluster_topic, with_cluster_topic(bool): bool = true, "clusterTopicEnable" as Flag;
+    /// Whether the topic named after the broker can be read and written.
+    pub(crate) broker_topic, with_broker_topic(bool): bool = true, "brokerTopicEnable" as Flag;
+    /// Whether the broker hosts the trace topic.
+    pub(crate) trace_topic, with_trace_topic(bool): bool = false, "traceTopicEnable" as Flag;
+    /// The name of the trace topic.
+    pub(crate) trace_topic_name, with_trace_topic_name(impl Into<String>): String = "RMQ_SYS_TRACE_TOPIC".into(),
+        "msgTraceTopicName" as NAME;
+    /// Whether send responses tell clients to trace.
+    pub(crate) trace_on, with_trace_on(bool): bool = true, "traceOn" as Flag;
+
+    /// The largest body, in bytes as sent. A frame holds at most 16 MiB, headers included.
+    pub(crate) max_message_size, with_max_message_size(u32): u32 = 4 * MIB, "maxMessageSize" as Number(1, INT);
+    /// How many sends may wait for storage before the broker answers "busy".
+    pub(crate) send_queue_capacity, with_send_queue_capacity(u32): u32 = 10_000,
+        "sendThreadPoolQueueCapacity" as Number(1, INT);
+    /// The Unix time in milliseconds before which sends are refused.
+    pub(crate) accept_sends_from_ms, with_accept_sends_from_ms(i64): i64 = 0,
+        "startAcceptSendRequestTimeStamp" as Number(0, i64::MAX);
+    /// Whether replies are stored as well as pushed to the requester.
+    pub(crate) store_replies, with_store_replies(bool): bool = true, "storeReplyMessageEnable" as Flag;
+
+    /// The delay of each level, from level 1 on.
+    pub(crate) delay_levels, with_delay_levels(Vec<Duration>): Vec<Duration> =
+        [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200]
+            .map(Duration::from_secs).into(),
+        "messageDelayLevel" as DelayLevels;
+    /// How often the progress of delayed deliveries is saved.
+    pub(crate) delay_offset_save_interval, with_delay_offset_save_interval(Duration): Duration =
+        Duration::from_secs(10), "flushDelayOffsetInterval" as Time::millis(1);
+    /// Whether the timer properties of Apache 5.x are accepted.
+    pub(crate) timers, with_timers(bool): bool = true, "timerWheelEnable" as Flag;
+    /// The longest delay that a timer may ask for.
+    pub(crate) max_timer_delay, with_max_timer_delay(Duration): Duration = Duration::from_secs(3 * 24 * 3600),
+        "timerMaxDelaySec" as Time::seconds(1);
+
+    /// Whether transactional messages are refused.
+    pub(crate) reject_transactions, with_reject_transactions(bool): bool = false, "rejectTransactionMessage" as Flag;
+    /// How old an open transaction must be before its producer is asked about it.
+    pub(crate) transaction_timeout, with_transaction_timeout(Duration): Duration = Duration::from_secs(6),
+        "transactionTimeOut" as Time::millis(0);
+    /// How often open transactions are checked.
+    pub(crate) transaction_check_interval, with_transaction_check_interval(Duration): Duration =
+        Duration::from_secs(60), "transactionCheckInterval" as Time::millis(1);
+    /// How many checks an open transaction gets before it is given up.
+    pub(crate) max_transaction_checks, with_max_transaction_checks(u32): u32 = 15,
+        "transactionCheckMax" as Number(0, INT);
+
+    /// Whether consumers may filter with SQL92.
+    pub(crate) sql_filters, with_sql_filters(bool): bool = false, "enablePropertyFilter" as Flag;
+    /// Whether a pull that finds nothing waits as long as the consumer asks.
+    pub(crate) long_polling, with_long_polling(bool): bool = true, "longPollingEnable" as Flag;
+    /// How long such a pull waits without long polling.
+    pub(crate) short_poll_time, with_short_poll_time(Duration): Duration = Duration::from_secs(1),
+        "shortPollingTimeMills" as Time::millis(0);
+    /// The most messages in one pull response.
+    pub(crate) max_pull_count, with_max_pull_count(u32): u32 = 32,
+        "maxTransferCountOnMessageInMemory" as Number(1, INT);
+    /// The most bytes in one pull response. Its first message goes out whatever its size.
+    pub(crate) max_pull_size, with_max_pull_size(u32): u32 = 256 * KIB,
+        "maxTransferBytesOnMessageInMemory" as Number(1, INT);
+    /// Whether a group's members are told when one joins or leaves.
+    pub(crate) notify_member_changes, with_notify_member_changes(bool): bool = true,
+        "notifyConsumerIdsChangedEnable" as Flag;
+    /// How often consumer offsets are saved.
+    pub(crate) consumer_offset_save_interval, with_consumer_offset_save_interval(Duration): Duration =
+        Duration::from_secs(5), "flushConsumerOffsetInterval" as Time::millis(1);
+}
+
+settings! {
+    /// The settings of the file store, as plain values for the driver to hand on. The defaults are Apache's.
+    #[non_exhaustive]
+    pub struct StoreConfig {}
+
+    /// The data directory.
+    pub root_dir, with_root_dir(String): Option<String> = None, "storePathRootDir" as Optional(PATH);
+    /// The commit log's directory, if it is not `commitlog` in the data directory.
+    pub log_dir, with_log_dir(String): Option<String> = None, "storePathCommitLog" as Optional(LOG_PATH);
+    /// The size of a commit log file, in bytes. It must match the files that are already there.
+    pub log_file_size, with_log_file_size(u32): u32 = 1024 * MIB, "mappedFileSizeCommitLog" as Number(4 * KIB, INT);
+    /// The size of a queue file, in bytes: a multiple of 20. It must match the files that are already there.
+    pub queue_file_size, with_queue_file_size(u32): u32 = 6_000_000, "mappedFileSizeConsumeQueue" as QueueFileSize;
+    /// Whether messages are indexed by key.
+    pub index, with_index(bool): bool = true, "messageIndexEnable" as Flag;
+    /// The hash slots of an index file.
+    pub index_slots, with_index_slots(u32): u32 = 5_000_000, "maxHashSlotNum" as Number(1, 100_000_000);
+    /// The entries of an index file.
+    pub index_entries, with_index_entries(u32): u32 = 20_000_000, "maxIndexNum" as Number(2, 80_000_000);
+    /// Whether a send is acknowledged before or after it is on disk.
+    pub flush, with_flush(FlushMode): FlushMode = FlushMode::Async, "flushDiskType" as Flush;
+    /// How often the commit log is synced under [`FlushMode::Async`].
+    pub flush_interval, with_flush_interval(Duration): Duration = Duration::from_millis(500),
+        "flushIntervalCommitLog" as Time::millis(1);
+    /// How long a send waits for the disk under [`FlushMode::Sync`].
+    pub sync_timeout, with_sync_timeout(Duration): Duration = Duration::from_secs(5),
+        "syncFlushTimeout" as Time::millis(1);
+    /// How long commit log files are kept.
+    pub retention, with_retention(Duration): Duration = Duration::from_secs(72 * 3600),
+        "fileReservedTime" as Time::hours(0);
+    /// The hours of the day at which expired files are deleted.
+    pub delete_hours, with_delete_hours(Vec<u8>): Vec<u8> = [4].into(), "deleteWhen" as HoursOfDay;
+    /// The disk use, in percent, above which expired files are deleted at any hour.
+    pub disk_clean_percent, with_disk_clean_percent(u8): u8 = 75, "diskMaxUsedSpaceRatio" as Number(0, 100);
+    /// Whether files that have not expired are deleted when the disk is nearly full.
+    pub force_clean, with_force_clean(bool): bool = true, "cleanFileForciblyEnable" as Flag;
+    /// The disk use, in percent, above which that happens.
+    pub disk_force_clean_percent, with_disk_force_clean_percent(u8): u8 = 85,
+        "diskSpaceCleanForciblyRatio" as Number(0, 100);
+    /// The disk use, in percent, above which sends are refused.
+    pub disk_full_percent, with_disk_full_percent(u8): u8 = 90, "diskSpaceWarningLevelRatio" as Number(0, 100);
+}
+
+/// When a send is acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FlushMode {
+    /// Once the operating system has the message. It survives a crash of the broker, but not a power loss.
+    Async,
+    /// Once the message is on disk.
+    Sync,
+}
+
+/// A setting that stops the broker from starting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{key} = {value:?}: {reason}")]
+pub struct ConfigError {
+    kind: ConfigErrorKind,
+    key: &'static str,
+    value: String,
+    reason: String,
+}
+
+/// Why a setting was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfigErrorKind {
+    /// The value cannot be read, or is out of range.
+    Invalid,
+    /// The setting promises safety that this broker does not give.
+    Unsupported,
+}
+
+/// Settings that would be unsafe to ignore: the key, its harmless values (the default first) and what it asks for.
+const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
+    ("aclEnable", &["false"], "access control"),
+    ("authenticationEnabled", &["false"], "access control"),
+    ("authorizationEnabled", &["false"], "access control"),
+    ("tls.enable", &["false"], "TLS"),
+    ("tls.server.mode", &["disabled", "permissive"], "TLS"),
+    ("tls.server.authClient", &["false"], "TLS"),
+    ("tls.server.need.client.auth", &["none", "optional"], "TLS"),
+    ("brokerRole", &["ASYNC_MASTER"], "replication"),
+    ("totalReplicas", &["1"], "replication"),
+    ("inSyncReplicas", &["1"], "replication"),
+    ("minInSyncReplicas", &["1"], "replication"),
+    ("allAckInSyncStateSet", &["false"], "replication"),
+    ("duplicationEnable", &["false"], "replication"),
+    ("enableDLegerCommitLog", &["false"], "DLedger"),
+    ("enableControllerMode", &["false"], "controller mode"),
+    ("enabledAppendPropCRC", &["false"], "a checksum of properties"),
+    ("forceVerifyPropCRC", &["false"], "a checksum of properties"),
+    ("storeType", &["default"], "another kind of store"),
+    ("messageStorePlugIn", &[""], "a store plug-in"),
+    ("readOnlyCommitLogStorePaths", &[""], "a commit log in several directories"),
+];
+
+impl BrokerConfig {
+    /// Reads the key-value pairs of an Apache `broker.conf`, and returns with the settings the keys that have no
+    /// effect, for the caller to warn about.
+    ///
+    /// Spaces around keys and values do not matter, nor does the letter case of keys, booleans and names such as
+    /// `SYNC_FLUSH`. Of a repeated key, the last value holds.
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<(Self, Vec<String>), ConfigError> {
+        let mut config = Self::default();
+        let mut ignored = Vec::new();
+        for (key, value) in pairs {
+            let (key, value) = (key.as_ref().trim_start_matches('\u{feff}').trim(), value.as_ref().trim());
+            // A master's id is 0 whatever the file says, on Apache too.
+            let master_id = key.eq_ignore_ascii_case("brokerId") && value == "0";
+            if !(config.set(key, value)? || config.store.set(key, value)? || is_harmless(key, value)? || master_id) {
+                ignored.push(key.to_owned());
+            }
+        }
+        Ok((config, ignored))
+    }
+
+    /// Every setting under Apache's key, sorted. This is what `mqadmin getBrokerConfig` shows.
+    pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
+        let fixed = UNSUPPORTED.iter().map(|&(key, harmless, _)| (key, harmless[0])).chain([("brokerId", "0")]);
+        let mut pairs = [self.pairs(), self.store.pairs()].concat();
+        pairs.extend(fixed.map(|(key, value)| (key, value.to_owned())));
+        pairs.sort_unstable();
+        pairs
+    }
+
+    /// Holds values set in Rust to the limits that apply to a file.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        Self::from_pairs(self.to_pairs()).map(drop)
+    }
+
+    /// The file store's settings.
+    #[must_use]
+    pub fn with_store(self, store: StoreConfig) -> Self {
+        Self { store, ..self }
+    }
+
+    /// The file store's settings.
+    pub fn store(&self) -> &StoreConfig {
+        &self.store
+    }
+
+    /// The broker's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The cluster's name.
+    pub fn cluster_name(&self) -> &str {
+        &self.cluster_name
+    }
+
+    /// The name servers to register with.
+    pub fn name_servers(&self) -> &[String] {
+        &self.name_servers
+    }
+
+    /// The address to listen on.
+    ///
+    /// Unless one was set, it is loopback. A broker that advertises another host listens on every interface, as
+    /// Apache's does: behind a NAT or in a container, the advertised address is not its own.
+    pub fn listen_address(&self) -> SocketAddr {
+        let ip = self.bind_ip.unwrap_or_else(|| match self.advertised_ip() {
+            Some(ip) if ip.is_loopback() => ip,
+            Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
+            _ => Ipv4Addr::UNSPECIFIED.into(),
+        });
+        SocketAddr::new(ip, self.port)
+    }
+
+    /// The `host:port` that routes give to clients.
+    pub fn advertised_address(&self) -> String {
+        match self.advertised_host.parse::<Ipv6Addr>() {
+            Ok(ip) => format!("[{ip}]:{}", self.port),
+            Err(_) => format!("{}:{}", self.advertised_host, self.port),
+        }
+    }
+
+    /// The advertised host as an IP address, which records and offset ids need. `None` for a name to be resolved.
+    pub fn advertised_ip(&self) -> Option<IpAddr> {
+        let localhost = self.advertised_host.eq_ignore_ascii_case("localhost").then_some(Ipv4Addr::LOCALHOST.into());
+        self.advertised_host.parse().ok().or(localhost)
+    }
+}
+
+impl ConfigError {
+    /// Why the setting was refused.
+    pub fn kind(&self) -> ConfigErrorKind {
+        self.kind
+    }
+
+    /// The setting's key in `broker.conf`.
+    pub fn key(&self) -> &str {
+        self.key
+    }
+
+    fn invalid(key: &'static str, value: &str, expected: &str) -> Self {
+        Self { kind: ConfigErrorKind::Invalid, key, value: value.to_owned(), reason: format!("expected {expected}") }
+    }
+}
+
+/// Whether `key` is an unsupported setting that is switched off. It is an error if it is switched on.
+fn is_harmless(key: &str, value: &str) -> Result<bool, ConfigError> {
+    let Some(&(key, harmless, feature)) = UNSUPPORTED.iter().find(|(known, ..)| known.eq_ignore_ascii_case(key)) else {
+        return Ok(false);
+    };
+    if harmless.iter().any(|harmless| harmless.eq_ignore_ascii_case(value)) {
+        return Ok(true);
+    }
+    let reason = format!("{feature} is not supported; to run without it, remove the key or set it to {:?}", harmless[0]);
+    Err(ConfigError { kind: ConfigErrorKind::Unsupported, key, value: value.to_owned(), reason })
+}

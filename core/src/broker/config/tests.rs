@@ -1,0 +1,118 @@
+use alloc::{string::ToString, vec};
+
+use super::*;
+
+fn read(pairs: &[(&str, &str)]) -> Result<(BrokerConfig, Vec<String>), ConfigError> {
+    BrokerConfig::from_pairs(pairs.iter().copied())
+}
+
+#[test]
+fn apaches_sample_file_is_read_without_a_warning() {
+    let (config, ignored) = read(&[
+        ("brokerClusterName", "DefaultCluster"),
+        ("brokerName", "broker-a"),
+        ("brokerId", "0"),
+        ("deleteWhen", "04"),
+        ("fileReservedTime", "48"),
+        ("brokerRole", "ASYNC_MASTER"),
+        ("flushDiskType", "ASYNC_FLUSH"),
+    ])
+    .unwrap();
+    let store = StoreConfig::default().with_retention(Duration::from_secs(48 * 3600));
+    assert_eq!((config, ignored), (BrokerConfig::default().with_store(store), vec![]));
+}
+
+#[test]
+fn spaces_letter_case_and_a_byte_order_mark_make_no_difference() {
+    let clean = [("autoCreateTopicEnable", "false"), ("flushDiskType", "SYNC_FLUSH"), ("namesrvAddr", "a:1;[::1]:2")];
+    let untidy =
+        [("\u{feff}AutoCreateTopicEnable", "FALSE \r"), ("flushdisktype ", " Sync_Flush"), ("namesrvAddr", "a:1; [::1]:2;")];
+    let (config, _) = read(&clean).unwrap();
+    assert!(!config.auto_create_topics && config.store.flush == FlushMode::Sync);
+    assert_eq!(config.name_servers(), ["a:1", "[::1]:2"]);
+    assert_eq!(read(&untidy), Ok((config, vec![])));
+}
+
+#[test]
+fn keys_without_an_effect_are_reported() {
+    let (_, ignored) = read(&[("sendMessageThreadPoolNums", "8"), ("listenPort", "1"), ("brokerId", "2")]).unwrap();
+    assert_eq!(ignored, ["sendMessageThreadPoolNums", "brokerId"]);
+}
+
+#[test]
+fn a_bad_value_names_its_key() {
+    for (key, value) in [
+        ("listenPort", "65536"),
+        ("autoCreateTopicEnable", "yes"),
+        ("flushDiskType", "SYNC"),
+        ("messageDelayLevel", "1s 5"),
+        ("messageDelayLevel", ""),
+        ("namesrvAddr", "a:1,b:2"),
+        ("brokerIP1", "10.0.0.1:10911"),
+        ("brokerName", "../up"),
+        ("deleteWhen", "24"),
+        ("fileReservedTime", "48 # two days"),
+        ("storePathCommitLog", "/a,/b"),
+        ("transactionCheckInterval", "0"),
+    ] {
+        let error = read(&[(key, value)]).unwrap_err();
+        assert_eq!((error.kind(), error.key()), (ConfigErrorKind::Invalid, key));
+    }
+    let error = read(&[("listenPort", "\x1b")]).unwrap_err();
+    assert_eq!(error.to_string(), r#"listenPort = "\u{1b}": expected a whole number from 0 to 65535"#);
+}
+
+#[test]
+fn a_promise_of_safety_that_is_not_kept_is_an_error() {
+    for (key, value) in [
+        ("aclEnable", "True "),
+        ("authenticationEnabled", "true"),
+        ("tls.server.mode", "enforcing"),
+        ("brokerRole", "sync_master"),
+        ("brokerRole", "SLAVE"),
+        ("inSyncReplicas", "2"),
+        ("enableDLegerCommitLog", "true"),
+        ("enableControllerMode", "true"),
+    ] {
+        let error = read(&[(key, value)]).unwrap_err();
+        assert_eq!((error.kind(), error.key()), (ConfigErrorKind::Unsupported, key));
+    }
+}
+
+#[test]
+fn the_listing_reads_back_as_the_same_settings() {
+    let config = BrokerConfig::default()
+        .with_bind_ip(Ipv6Addr::LOCALHOST.into())
+        .with_delay_levels([1500, 60_000, 86_400_000].map(Duration::from_millis).into())
+        .with_store(StoreConfig::default().with_root_dir("/data".into()).with_delete_hours(vec![4, 16]));
+    assert!(config.to_pairs().contains(&("messageDelayLevel", "1500ms 1m 1d".into())));
+    assert_eq!(BrokerConfig::from_pairs(config.to_pairs()), Ok((config, vec![])));
+}
+
+#[test]
+fn values_set_in_rust_have_the_same_limits() {
+    assert_eq!(BrokerConfig::default().validate(), Ok(()));
+    let error = BrokerConfig::default().with_register_interval(Duration::ZERO).validate().unwrap_err();
+    assert_eq!(error.key(), "registerNameServerPeriod");
+}
+
+#[test]
+fn queue_files_hold_whole_entries() {
+    assert_eq!(read(&[("mappedFileSizeConsumeQueue", "1001")]).unwrap().0.store.queue_file_size, 1020);
+}
+
+#[test]
+fn the_broker_listens_on_loopback_unless_it_advertises_another_host() {
+    for (host, listens, advertises) in [
+        ("127.0.0.1", "127.0.0.1:10911", "127.0.0.1:10911"),
+        ("localhost", "127.0.0.1:10911", "localhost:10911"),
+        ("::1", "[::1]:10911", "[::1]:10911"),
+        ("192.0.2.1", "0.0.0.0:10911", "192.0.2.1:10911"),
+        ("broker.example", "0.0.0.0:10911", "broker.example:10911"),
+    ] {
+        let config = BrokerConfig::default().with_advertised_host(host);
+        assert_eq!((&*config.listen_address().to_string(), &*config.advertised_address()), (listens, advertises));
+    }
+    let (config, _) = read(&[("brokerIP1", "192.0.2.1"), ("bindAddress", "127.0.0.1")]).unwrap();
+    assert!(config.listen_address().ip().is_loopback());
+}
