@@ -7,6 +7,8 @@ extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+pub mod broker;
+pub mod filter;
 mod machine;
 pub mod message;
 pub mod remoting;

@@ -2,9 +2,14 @@
 
 mod sql;
 
-use alloc::{borrow::ToOwned, collections::BTreeSet, string::String, sync::Arc, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeSet;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use crate::message::java_hash;
+use crate::message::property::TAGS;
 
 /// The longest expression, in bytes.
 const MAX_LENGTH: usize = 64 * 1024;
@@ -54,7 +59,10 @@ pub enum FilterError {
 enum Kind {
     #[default]
     All,
-    Tags { names: Arc<BTreeSet<String>>, codes: Arc<[i64]> },
+    Tags {
+        names: Arc<BTreeSet<String>>,
+        codes: Arc<[i64]>,
+    },
     Sql(Arc<sql::Expression>),
 }
 
@@ -96,7 +104,7 @@ impl Filter {
     pub fn matches<'p>(&self, property: impl Fn(&str) -> Option<&'p str>) -> bool {
         match &self.0 {
             Kind::All => true,
-            Kind::Tags { names, .. } => property("TAGS").is_some_and(|tag| names.contains(tag)),
+            Kind::Tags { names, .. } => property(TAGS).is_some_and(|tag| names.contains(tag)),
             Kind::Sql(condition) => condition.matches(&property),
         }
     }

@@ -4,15 +4,16 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-use alloc::{borrow::ToOwned, format, string::String, vec::Vec};
-use core::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
-};
+use alloc::borrow::ToOwned;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use core::time::Duration;
 
 use syntax::{
-    Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, QueueFileSize, Syntax,
-    Time, settings,
+    Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, QueueFileSize,
+    Syntax, Time, settings,
 };
 
 const KIB: u32 = 1024;
@@ -349,6 +350,7 @@ fn is_harmless(key: &str, value: &str) -> Result<bool, ConfigError> {
     if harmless.iter().any(|harmless| harmless.eq_ignore_ascii_case(value)) {
         return Ok(true);
     }
-    let reason = format!("{feature} is not supported; to run without it, remove the key or set it to {:?}", harmless[0]);
+    let reason =
+        format!("{feature} is not supported; to run without it, remove the key or set it to {:?}", harmless[0]);
     Err(ConfigError { kind: ConfigErrorKind::Unsupported, key, value: value.to_owned(), reason })
 }

@@ -1,12 +1,13 @@
 //! How each kind of value is written in `broker.conf`.
 
-use alloc::{
-    borrow::ToOwned,
-    format,
-    string::{String, ToString},
-    vec::Vec,
-};
-use core::{fmt::Display, net::IpAddr, str::FromStr, time::Duration};
+use alloc::borrow::ToOwned;
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::fmt::Display;
+use core::net::IpAddr;
+use core::str::FromStr;
+use core::time::Duration;
 
 use super::{FlushMode, INT};
 

@@ -1,4 +1,5 @@
-use alloc::{string::ToString, vec};
+use alloc::string::ToString;
+use alloc::vec;
 
 use super::*;
 
@@ -25,8 +26,11 @@ fn apaches_sample_file_is_read_without_a_warning() {
 #[test]
 fn spaces_letter_case_and_a_byte_order_mark_make_no_difference() {
     let clean = [("autoCreateTopicEnable", "false"), ("flushDiskType", "SYNC_FLUSH"), ("namesrvAddr", "a:1;[::1]:2")];
-    let untidy =
-        [("\u{feff}AutoCreateTopicEnable", "FALSE \r"), ("flushdisktype ", " Sync_Flush"), ("namesrvAddr", "a:1; [::1]:2;")];
+    let untidy = [
+        ("\u{feff}AutoCreateTopicEnable", "FALSE \r"),
+        ("flushdisktype ", " Sync_Flush"),
+        ("namesrvAddr", "a:1; [::1]:2;"),
+    ];
     let (config, _) = read(&clean).unwrap();
     assert!(!config.auto_create_topics && config.store.flush == FlushMode::Sync);
     assert_eq!(config.name_servers(), ["a:1", "[::1]:2"]);

@@ -8,7 +8,10 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
-use alloc::{boxed::Box, collections::BTreeSet, string::String, vec::Vec};
+use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::cmp::Ordering;
 
 pub(super) use parse::parse;
@@ -29,7 +32,12 @@ pub(super) enum Expression {
     Between(Box<[Self; 3]>),
     In(String, BTreeSet<String>),
     /// Unlike `NOT (...)`, a negated search is false when the property is missing.
-    Search { kind: Search, negated: bool, subject: Box<Self>, pattern: String },
+    Search {
+        kind: Search,
+        negated: bool,
+        subject: Box<Self>,
+        pattern: String,
+    },
 }
 
 /// An order that must hold, or with `false`, must not.
@@ -86,7 +94,10 @@ impl Expression {
             Self::Between(operands) => {
                 let value = operands[0].value(property)?;
                 let bounds = [(Ordering::Less, &operands[1]), (Ordering::Greater, &operands[2])].into_iter();
-                combine(false, bounds.map(|(outside, bound)| value.relates((outside, false), || bound.value(property))))?
+                combine(
+                    false,
+                    bounds.map(|(outside, bound)| value.relates((outside, false), || bound.value(property))),
+                )?
             }
             Self::In(name, list) => property(name).map(|text| list.contains(text)),
             Self::Search { pattern, .. } if pattern.is_empty() => Some(false),

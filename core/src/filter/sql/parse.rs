@@ -1,18 +1,20 @@
 //! The grammar, from the loosest operator to the tightest: OR, AND, equality, comparison, then `NOT` and signs.
 
-use alloc::{borrow::ToOwned, boxed::Box, string::String, vec, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec;
+use alloc::vec::Vec;
 use core::cmp::Ordering;
 
-use nom::{
-    Parser,
-    branch::alt,
-    bytes::complete::{is_not, tag, take_till, take_until, take_while, take_while1},
-    character::complete::{char, digit0, digit1, one_of, satisfy},
-    combinator::{not, opt, recognize, value, verify},
-    error::{ErrorKind, ParseError},
-    multi::{many0_count, separated_list1},
-    sequence::{delimited, preceded},
-};
+use nom::Parser;
+use nom::branch::alt;
+use nom::bytes::complete::{is_not, tag, take_till, take_until, take_while, take_while1};
+use nom::character::complete::{char, digit0, digit1, one_of, satisfy};
+use nom::combinator::{not, opt, recognize, value, verify};
+use nom::error::{ErrorKind, ParseError};
+use nom::multi::{many0_count, separated_list1};
+use nom::sequence::{delimited, preceded};
 
 use super::{Expression, Search, Value};
 use crate::filter::FilterError;
@@ -223,7 +225,10 @@ fn negate_if(negated: bool, expression: Expression) -> Expression {
 }
 
 fn is_number(expression: &Expression) -> bool {
-    matches!(expression, Expression::Negate(_) | Expression::Constant(Value::Int(_) | Value::Long(_) | Value::Double(_)))
+    matches!(
+        expression,
+        Expression::Negate(_) | Expression::Constant(Value::Int(_) | Value::Long(_) | Value::Double(_))
+    )
 }
 
 /// Checks that `expression`, which starts at `at`, can be true or false.

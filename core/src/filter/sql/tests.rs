@@ -1,4 +1,5 @@
-use alloc::{format, string::ToString};
+use alloc::format;
+use alloc::string::ToString;
 
 use proptest::prelude::*;
 
