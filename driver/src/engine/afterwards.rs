@@ -1,0 +1,35 @@
+//! Work that waits until the engine's mutex is free.
+
+use std::task::Waker;
+
+#[derive(Default)]
+pub(crate) struct Afterwards {
+    /// Most inputs wake one task at most, and that should take no allocation.
+    last_waker: Option<Waker>,
+    earlier_wakers: Vec<Waker>,
+    jobs: Vec<Box<dyn FnOnce()>>,
+}
+
+impl Afterwards {
+    pub(crate) fn wake(&mut self, waker: Waker) {
+        if !self.last_waker.as_ref().is_some_and(|last| last.will_wake(&waker)) {
+            self.earlier_wakers.extend(self.last_waker.replace(waker));
+        }
+    }
+
+    /// Runs `job` on this thread, before any task is woken. Logging goes here: a subscriber is user code.
+    pub(crate) fn call(&mut self, job: impl FnOnce() + 'static) {
+        self.jobs.push(Box::new(job));
+    }
+
+    pub(super) fn run(self) {
+        self.jobs.into_iter().for_each(|job| job());
+        self.earlier_wakers.into_iter().chain(self.last_waker).for_each(Waker::wake);
+    }
+}
+
+impl Extend<Waker> for Afterwards {
+    fn extend<I: IntoIterator<Item = Waker>>(&mut self, wakers: I) {
+        wakers.into_iter().for_each(|waker| self.wake(waker));
+    }
+}

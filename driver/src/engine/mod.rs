@@ -1,0 +1,223 @@
+//! Runs one [`Machine`]: one mutex around it, one task for its timer, and one task for each of its sockets.
+//!
+//! No system call and no user code runs under the mutex. What must follow from a change, such as waking a task, is
+//! noted in [`Afterwards`] and done once the mutex is free.
+
+mod afterwards;
+mod listener;
+mod options;
+mod socket;
+mod timer;
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::{Duration, SystemTime};
+
+pub(crate) use afterwards::Afterwards;
+use ogive_core::{Action, ConnectionId, Instant, Machine, Now};
+pub use options::SocketOptions;
+
+use crate::Runtime;
+
+/// A machine, together with whatever its handles wait on.
+pub(crate) trait Hosted: Send + 'static {
+    type Machine: Machine;
+
+    fn machine(&mut self) -> &mut Self::Machine;
+
+    /// Drains the machine's events. It runs under the mutex after every input.
+    fn dispatch(&mut self, now: Now, afterwards: &mut Afterwards);
+
+    /// Once this is true, the engine stops.
+    fn is_finished(&self) -> bool;
+
+    /// No more input will come, perhaps because the runtime is gone. Whoever still waits must be told.
+    fn handle_stopped(&mut self, afterwards: &mut Afterwards);
+}
+
+/// A shared, running machine. Dropping every clone does not stop it, since its own tasks hold some.
+pub(crate) struct Engine<H>(Arc<Shared<H>>);
+
+struct Shared<H> {
+    started: std::time::Instant,
+    options: SocketOptions,
+    inner: Mutex<Inner<H>>,
+}
+
+struct Inner<H> {
+    hosted: H,
+    /// Threads read the clock before they get the mutex, so their readings can arrive out of order.
+    latest: Instant,
+    sockets: BTreeMap<ConnectionId, socket::Orders>,
+    timer: timer::Orders,
+    stopped: bool,
+    task_count: usize,
+    /// Woken when the engine stops, and again when its last task has ended.
+    stop_watchers: Vec<Waker>,
+}
+
+impl<H: Hosted> Engine<H> {
+    /// Starts the machine that `build` makes from the time and a random seed.
+    pub(crate) fn start<R: Runtime, E>(
+        options: SocketOptions,
+        build: impl FnOnce(Now, u64) -> Result<H, E>,
+    ) -> Result<Self, E> {
+        let started = std::time::Instant::now();
+        let inner = Inner {
+            hosted: build(read_clock(started), random_seed())?,
+            latest: Instant::START,
+            sockets: BTreeMap::new(),
+            timer: timer::Orders::default(),
+            stopped: false,
+            task_count: 0,
+            stop_watchers: Vec::new(),
+        };
+        let engine = Self(Arc::new(Shared { started, options, inner: Mutex::new(inner) }));
+        R::spawn(timer::run::<R, H>(engine.task(), StopOnDrop(engine.clone())));
+        engine.update(|_, _, _| ());
+        Ok(engine)
+    }
+
+    /// Gives the machine an input, and acts on all that follows from it.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut H, Now, &mut Afterwards) -> T) -> T {
+        self.update_inner(|inner, now, afterwards| change(&mut inner.hosted, now, afterwards))
+    }
+
+    /// Looks at the state, or leaves a waker in it. This is cheaper than [`update`](Self::update), but must give the
+    /// machine no input.
+    pub(crate) fn inspect<T>(&self, look: impl FnOnce(&mut H) -> T) -> T {
+        look(&mut self.lock().hosted)
+    }
+
+    /// Ends every task, which closes the sockets without a goodbye.
+    pub(crate) fn stop(&self) {
+        self.update_inner(|inner, _, afterwards| inner.stop(afterwards));
+    }
+
+    /// Waits until the engine has stopped and all of its sockets are closed.
+    pub(crate) async fn stopped(&self) {
+        self.watch(|inner| inner.stopped && inner.task_count == 0).await;
+    }
+
+    async fn watch(&self, condition: impl Fn(&Inner<H>) -> bool) {
+        poll_fn(|context| {
+            let mut inner = self.lock();
+            if condition(&inner) {
+                return Poll::Ready(());
+            }
+            if !inner.stop_watchers.iter().any(|waker| waker.will_wake(context.waker())) {
+                inner.stop_watchers.push(context.waker().clone());
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+
+    fn update_inner<T>(&self, change: impl FnOnce(&mut Inner<H>, Now, &mut Afterwards) -> T) -> T {
+        let mut now = self.now();
+        let mut afterwards = Afterwards::default();
+        let mut inner = self.lock();
+        inner.latest = inner.latest.max(now.monotonic);
+        now.monotonic = inner.latest;
+        let result = change(&mut inner, now, &mut afterwards);
+        inner.settle(now, &mut afterwards);
+        drop(inner);
+        afterwards.run();
+        result
+    }
+
+    fn now(&self) -> Now {
+        read_clock(self.0.started)
+    }
+
+    /// A panic under the mutex ends its own task. The other connections are better served than abandoned.
+    fn lock(&self) -> MutexGuard<'_, Inner<H>> {
+        self.0.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn task(&self) -> Task<H> {
+        self.lock().task_count += 1;
+        Task { engine: self.clone() }
+    }
+}
+
+impl<H> Clone for Engine<H> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<H: Hosted> Inner<H> {
+    fn settle(&mut self, now: Now, afterwards: &mut Afterwards) {
+        if self.stopped {
+            return;
+        }
+        self.hosted.dispatch(now, afterwards);
+        while let Some(action) = self.hosted.machine().poll_action() {
+            match action {
+                Action::Connect { connection, address } => {
+                    self.sockets.insert(connection, socket::Orders::default());
+                    self.timer.dial(connection, address, afterwards);
+                }
+                Action::Transmit(id) => self.order(id, afterwards, |orders| orders.transmit = true),
+                Action::PauseReading(id) => self.order(id, afterwards, |orders| orders.paused = true),
+                Action::ResumeReading(id) => self.order(id, afterwards, |orders| orders.paused = false),
+                Action::Close(id) => afterwards.extend(self.sockets.remove(&id).and_then(|orders| orders.waker)),
+            }
+        }
+        self.timer.wake_by(self.hosted.machine().poll_timeout(), afterwards);
+        if self.hosted.is_finished() {
+            self.stop(afterwards);
+        }
+    }
+
+    fn order(&mut self, id: ConnectionId, afterwards: &mut Afterwards, give: impl FnOnce(&mut socket::Orders)) {
+        if let Some(orders) = self.sockets.get_mut(&id) {
+            give(orders);
+            afterwards.extend(orders.waker.take());
+        }
+    }
+
+    fn stop(&mut self, afterwards: &mut Afterwards) {
+        if !std::mem::replace(&mut self.stopped, true) {
+            afterwards.extend(std::mem::take(&mut self.sockets).into_values().filter_map(|orders| orders.waker));
+            afterwards.extend(self.stop_watchers.drain(..).chain(self.timer.waker.take()));
+            self.hosted.handle_stopped(afterwards);
+        }
+    }
+}
+
+/// Counts a task as running until it is dropped, which a runtime may do without having run it.
+struct Task<H: Hosted> {
+    engine: Engine<H>,
+}
+
+impl<H: Hosted> Drop for Task<H> {
+    fn drop(&mut self) {
+        let mut inner = self.engine.lock();
+        inner.task_count -= 1;
+        let watchers = if inner.task_count == 0 { std::mem::take(&mut inner.stop_watchers) } else { Vec::new() };
+        drop(inner);
+        watchers.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Stops an engine when its owner goes away.
+pub(crate) struct StopOnDrop<H: Hosted>(pub(crate) Engine<H>);
+
+impl<H: Hosted> Drop for StopOnDrop<H> {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+/// A seed that differs between calls and between processes.
+pub(crate) fn random_seed() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
+fn read_clock(started: std::time::Instant) -> Now {
+    Now::new(started.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO))
+}

@@ -1,0 +1,54 @@
+//! How sockets are set up.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+
+use ogive_core::Addresses;
+use socket2::{Domain, SockRef, Socket, Type};
+
+const BACKLOG: i32 = 1024;
+
+/// Settings for TCP connections. `TCP_NODELAY` is always on: Ogive merges small writes itself.
+///
+/// By default the system sizes the buffers, and on Linux it grows them with the traffic. A set size turns that off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SocketOptions {
+    send_buffer_bytes: Option<usize>,
+    receive_buffer_bytes: Option<usize>,
+}
+
+impl SocketOptions {
+    /// Sets `SO_SNDBUF`.
+    pub fn with_send_buffer_bytes(self, bytes: usize) -> Self {
+        Self { send_buffer_bytes: Some(bytes), ..self }
+    }
+
+    /// Sets `SO_RCVBUF`.
+    pub fn with_receive_buffer_bytes(self, bytes: usize) -> Self {
+        Self { receive_buffer_bytes: Some(bytes), ..self }
+    }
+
+    pub(crate) fn bind(self, address: SocketAddr) -> io::Result<TcpListener> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        // On Windows this option would let a second server take the port.
+        socket.set_reuse_address(cfg!(unix))?;
+        self.configure(&socket)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        Ok(socket.into())
+    }
+
+    pub(super) fn prepare(self, stream: &TcpStream) -> io::Result<Addresses> {
+        stream.set_nodelay(true)?;
+        self.configure(&SockRef::from(stream))?;
+        // A listener on `::` sees IPv4 peers as mapped addresses, which would lengthen their records and ids.
+        let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+        Ok(Addresses { local: plain(stream.local_addr()?), peer: plain(stream.peer_addr()?) })
+    }
+
+    fn configure(self, socket: &Socket) -> io::Result<()> {
+        socket.set_nonblocking(true)?;
+        self.send_buffer_bytes.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
+        self.receive_buffer_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))
+    }
+}
