@@ -11,6 +11,7 @@ pub mod broker;
 pub mod filter;
 mod machine;
 pub mod message;
+pub mod namesrv;
 pub mod remoting;
 pub mod storage;
 mod time;

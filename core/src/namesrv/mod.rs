@@ -1,0 +1,168 @@
+//! The name server: brokers register with it, and clients ask it where a topic lives.
+//!
+//! Routes are held in memory only, since every broker registers again within its interval. The key-value store is the
+//! one thing worth saving; see [`Event::KeyValuesChanged`].
+
+mod deflated;
+mod key_values;
+mod registry;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::convert::Infallible;
+use core::time::Duration;
+
+use bytes::Bytes;
+
+use crate::machine::delegate_to_endpoint;
+use crate::remoting::{Closed, Endpoint, EndpointConfig, Incoming};
+use crate::wire::commands::TopicRoute;
+use crate::wire::json::JsonError;
+use crate::{ConnectionId, Instant, Machine, Now};
+use key_values::{KeyValueStore, ORDERED_TOPICS};
+use registry::Registry;
+
+/// A name server, as a [`Machine`] that only accepts connections.
+///
+/// It holds at most 4,096 broker processes, 1,000,000 pairs of topic and broker, and 8 MiB of keys and values. A request
+/// that would pass a limit is refused.
+#[derive(Debug)]
+pub struct NameServer {
+    config: NameServerConfig,
+    endpoint: Endpoint<Infallible>,
+    registry: Registry,
+    key_values: KeyValueStore,
+}
+
+/// A name server's settings. The defaults are Apache's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NameServerConfig {
+    broker_timeout: Duration,
+    ordered_routes: bool,
+}
+
+/// What a [`NameServer`] reports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A broker process is in the routes from now on.
+    BrokerJoined(BrokerProcess),
+    /// A broker process is no longer in the routes.
+    BrokerLeft(BrokerProcess, Departure),
+    /// The key-value store has changed. This is all of it, as Apache's `kvConfig.json`, to be saved for
+    /// [`NameServer::load_key_values`]. The answer to the change does not wait for that.
+    KeyValuesChanged(Bytes),
+    /// A connection has ended.
+    Closed(Closed),
+}
+
+/// A master or a slave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BrokerProcess {
+    /// The name that a master and its slaves share.
+    pub name: String,
+    /// 0 for the master.
+    pub id: i64,
+    /// The `host:port` that it advertises.
+    pub address: String,
+}
+
+/// Why a broker process left the routes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Departure {
+    /// It said so.
+    Unregistered,
+    /// The connection that it last registered on has ended.
+    Disconnected,
+    /// It stayed silent for too long.
+    Expired,
+    /// Another address registered under its name and id, or its address under another id.
+    Replaced,
+}
+
+impl NameServer {
+    /// A name server that knows no broker yet.
+    pub fn new(config: NameServerConfig) -> Self {
+        let mut endpoint = EndpointConfig::default();
+        endpoint.idle_timeout = endpoint.idle_timeout.max(config.broker_timeout);
+        Self {
+            config,
+            endpoint: Endpoint::new(endpoint),
+            registry: Registry::default(),
+            key_values: KeyValueStore::default(),
+        }
+    }
+
+    /// Replaces the key-value store with a saved one: ours, or Apache's `kvConfig.json`.
+    pub fn load_key_values(&mut self, saved: &[u8]) -> Result<(), JsonError> {
+        self.key_values = KeyValueStore::load(saved)?;
+        Ok(())
+    }
+
+    /// The route that a client would be given for `topic`.
+    pub fn route(&self, topic: &str) -> Option<TopicRoute> {
+        let order = self.key_values.get(ORDERED_TOPICS, topic).filter(|_| self.config.ordered_routes);
+        Some(TopicRoute { order: order.map(String::from), ..self.registry.route(topic)? })
+    }
+
+    fn advance(&mut self, now: Now) {
+        while let Some(incoming) = self.endpoint.poll_incoming() {
+            match incoming {
+                Incoming::Opened(_) => {}
+                Incoming::Closed(closed) => self.registry.disconnect(closed),
+                Incoming::Request(request) => self.answer(now, &request),
+            }
+        }
+    }
+}
+
+impl Machine for NameServer {
+    type Event = Event;
+
+    delegate_to_endpoint!();
+
+    fn handle_timeout(&mut self, now: Now) {
+        self.registry.expire(now.monotonic);
+        self.endpoint.handle_timeout(now);
+        self.advance(now);
+    }
+
+    fn poll_transmit(&mut self, now: Now, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
+        self.endpoint.poll_transmit(now, connection, chunks);
+        self.advance(now);
+    }
+
+    fn poll_event(&mut self) -> Option<Event> {
+        self.registry.poll_event().or_else(|| self.key_values.take_unsaved().map(Event::KeyValuesChanged))
+    }
+
+    fn poll_timeout(&self) -> Option<Instant> {
+        self.endpoint.poll_timeout().into_iter().chain(self.registry.next_expiry()).min()
+    }
+}
+
+impl NameServerConfig {
+    /// How long a broker may stay silent before it leaves the routes, unless it asks for another time. 120 s by default.
+    #[must_use]
+    pub fn with_broker_timeout(self, broker_timeout: Duration) -> Self {
+        Self { broker_timeout, ..self }
+    }
+
+    /// Whether routes carry the fixed queue list that `mqadmin updateTopic --order true` stores for a topic, so that
+    /// a key keeps its queue while a broker is down. Off by default, as Apache's `orderMessageEnable` is.
+    #[must_use]
+    pub fn with_ordered_routes(self, ordered_routes: bool) -> Self {
+        Self { ordered_routes, ..self }
+    }
+}
+
+impl Default for NameServerConfig {
+    fn default() -> Self {
+        Self { broker_timeout: Duration::from_secs(120), ordered_routes: false }
+    }
+}
