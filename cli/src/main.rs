@@ -1,3 +1,69 @@
-//! A RocketMQ name server, broker and client in one small binary.
+//! The `ogive` command.
 
-fn main() {}
+mod decode;
+mod input;
+mod name_servers;
+mod output;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+/// A RocketMQ name server, broker and client in one small binary.
+///
+/// Data goes to standard output, logs to standard error. The exit status is 0 for success, 1 if the operation failed
+/// and 2 for wrong usage.
+#[derive(Debug, Parser)]
+#[command(name = "ogive", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How much to log: off, error, warn, info, debug or trace [default: info for servers, otherwise error]
+    #[arg(long, global = true, env = "OGIVE_LOG", value_name = "LEVEL")]
+    log: Option<LevelFilter>,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Print recorded frames, one per line
+    Decode(decode::Args),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let Cli { command, log } = Cli::parse();
+    let level = log.unwrap_or(command.default_log_level());
+    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).with_target(false).init();
+    match command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has all that it wanted.
+        Err(error) if error.downcast_ref::<output::Closed>().is_some() => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", output::Text(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Command {
+    fn default_log_level(&self) -> LevelFilter {
+        LevelFilter::ERROR
+    }
+
+    /// One thread is enough: a machine takes one input at a time, and the store has threads of its own.
+    #[tokio::main(flavor = "current_thread")]
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Decode(args) => decode::run(args),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "ogive", &mut script);
+                output::line(String::from_utf8(script)?.trim_end())
+            }
+        }
+    }
+}
