@@ -5,6 +5,7 @@ use std::{fs, iter};
 
 use bytes::Bytes;
 use ogive_core::message::{BatchEntry, Record, SysFlag, decompress};
+use ogive_core::remoting::Credentials;
 use ogive_core::wire::commands::*;
 use ogive_core::wire::json::{self, BareKeyMap};
 use ogive_core::wire::{Decoder, Encoding, Fields, Frame, Queue, ShortKeys};
@@ -93,6 +94,13 @@ fn javas_zlib_body_is_read_and_its_mislabelled_ones_are_errors() {
     });
     let body = Bytes::from(b"0123456789 line of a log\n".repeat(400));
     assert_eq!(compressed.collect::<Vec<_>>(), [(0x101, None), (0x201, None), (0x301, Some(body))]);
+}
+
+#[test]
+fn javas_signatures_are_accepted() {
+    for frame in matching(|frame, _| Credentials::claimed_by(&frame.fields) == Some("example-key")) {
+        assert!(Credentials::new("example-key", "example-secret").has_signed(&frame.fields, &frame.body));
+    }
 }
 
 #[test]

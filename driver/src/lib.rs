@@ -5,15 +5,20 @@
 
 mod engine;
 mod runtime;
+#[cfg(feature = "tls")]
+pub mod tls;
 
 pub use engine::SocketOptions;
 pub use ogive_core::message::{self, Message};
+pub use ogive_core::remoting::Credentials;
 pub use runtime::Runtime;
 
 /// Declares everything that an adapter crate offers its users, with each handle bound to `$runtime`.
 #[macro_export]
 macro_rules! export {
     ($runtime:ty) => {
-        pub use $crate::{Message, SocketOptions, message};
+        #[cfg(feature = "tls")]
+        pub use $crate::tls;
+        pub use $crate::{Credentials, Message, SocketOptions, message};
     };
 }

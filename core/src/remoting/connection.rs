@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 
 use super::outbox::Outbox;
-use super::{CloseCause, EndpointConfig, RequestId};
+use super::{CloseCause, EndpointConfig, Limits, RequestId};
 use crate::wire::Decoder;
 use crate::{Action, Addresses, ConnectionId, Instant};
 
@@ -25,6 +25,12 @@ pub(super) struct Connection {
     /// Counts the reads, to tell whether there was one since a request left.
     pub(super) read_count: u64,
     pub(super) last_traffic: Instant,
+    /// When the frame that is partly here began to arrive.
+    pub(super) frame_started: Option<Instant>,
+    /// When the endpoint will next look at this connection's [`expiry`](Self::expiry).
+    pub(super) check_at: Instant,
+    /// This connection's part of the endpoint's total, as last counted.
+    pub(super) buffered_bytes: usize,
     /// The event loop was told to transmit, and has not come up empty since.
     pub(super) transmitting: bool,
     paused: bool,
@@ -43,12 +49,15 @@ impl Connection {
             address,
             dialled: addresses.is_none(),
             addresses,
-            decoder: Decoder::new(config.max_frame_bytes),
-            outbox: Outbox::new(config.max_frame_bytes),
+            decoder: Decoder::new(config.limits.max_frame_bytes, config.limits.max_header_bytes),
+            outbox: Outbox::new(config.limits.max_frame_bytes),
             queued: VecDeque::new(),
             oneways: VecDeque::new(),
             read_count: 0,
             last_traffic: now,
+            frame_started: None,
+            check_at: now + if addresses.is_some() { config.idle_timeout } else { config.connect_timeout },
+            buffered_bytes: 0,
             transmitting: false,
             paused: false,
         }
@@ -56,9 +65,14 @@ impl Connection {
 
     /// When the connection is to be closed if nothing happens on it, and for what.
     pub(super) fn expiry(&self, config: &EndpointConfig) -> (Instant, CloseCause) {
-        match self.addresses {
-            None => (self.last_traffic + config.connect_timeout, CloseCause::ConnectTimeout(config.connect_timeout)),
-            Some(_) => (self.last_traffic + config.idle_timeout, CloseCause::Idle(config.idle_timeout)),
+        let EndpointConfig { connect_timeout, idle_timeout, limits: Limits { frame_timeout, .. }, .. } = *config;
+        let idle_at = self.last_traffic + idle_timeout;
+        match self.frame_started.filter(|_| !self.paused).map(|started| started + frame_timeout) {
+            _ if self.addresses.is_none() => {
+                (self.last_traffic + connect_timeout, CloseCause::ConnectTimeout(connect_timeout))
+            }
+            Some(due) if due < idle_at => (due, CloseCause::SlowFrame(frame_timeout)),
+            _ => (idle_at, CloseCause::Idle(idle_timeout)),
         }
     }
 
@@ -73,11 +87,15 @@ impl Connection {
     }
 
     /// Only the accepting side pauses. If both did, each could wait for the other for ever.
-    pub(super) fn regulate_reading(&mut self, config: &EndpointConfig) -> Option<Action> {
-        let limit = if self.paused { config.pause_at_unwritten_bytes / 2 } else { config.pause_at_unwritten_bytes };
+    pub(super) fn regulate_reading(&mut self, limits: &Limits) -> Option<Action> {
+        let limit = if self.paused { limits.pause_at_unwritten_bytes / 2 } else { limits.pause_at_unwritten_bytes };
         let pause = !self.dialled && self.outbox.unwritten_bytes() > limit;
         let changed = pause != self.paused;
         self.paused = pause;
+        if changed {
+            // The time in which we did not read is not the peer's fault.
+            self.frame_started = self.frame_started.and(Some(self.last_traffic));
+        }
         changed.then_some(if pause { Action::PauseReading(self.id) } else { Action::ResumeReading(self.id) })
     }
 }

@@ -5,6 +5,7 @@ use core::net::SocketAddr;
 
 use bytes::Bytes;
 
+use super::Credentials;
 use super::outbox::Outbox;
 use crate::ConnectionId;
 use crate::wire::{Fields, Frame, Head, RequestCode, ResponseCode, WriteFields};
@@ -44,12 +45,16 @@ pub struct RequestId(pub(super) i32);
 pub struct RequestWriter<'a> {
     pub(super) head: Head,
     pub(super) outbox: &'a mut Outbox,
+    pub(super) credentials: Option<&'a Credentials>,
 }
 
 impl RequestWriter<'_> {
-    /// Writes the request.
+    /// Writes the request, signed if the endpoint has credentials.
     pub fn write(self, code: RequestCode, fields: &dyn WriteFields, body: &Bytes) -> Encoded {
-        Encoded { fits: self.outbox.push(Head { code: code.0, ..self.head }, "", fields, body) }
+        let mut head = Head { code: code.0, ..self.head };
+        let signed = self.credentials.map(|credentials| credentials.sign(&mut head, fields, body));
+        let fields = signed.as_ref().map_or(fields, |signed| signed);
+        Encoded { fits: self.outbox.push(head, "", fields, body) }
     }
 }
 

@@ -5,6 +5,7 @@
 //! send requests.
 
 mod connection;
+mod credentials;
 mod endpoint;
 mod exchange;
 mod outbox;
@@ -12,11 +13,12 @@ mod outbox;
 use alloc::sync::Arc;
 use core::time::Duration;
 
+pub use credentials::Credentials;
 pub use endpoint::Endpoint;
 pub use exchange::{Encoded, IncomingRequest, Request, RequestId, RequestWriter, Responder, Response};
 
 use crate::ConnectionId;
-use crate::wire::{DecodeError, Encoding, Frame, MAX_FRAME_BYTES};
+use crate::wire::{DecodeError, Encoding, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};
 
 /// The limits and habits of an [`Endpoint`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,16 +26,14 @@ use crate::wire::{DecodeError, Encoding, Frame, MAX_FRAME_BYTES};
 pub struct EndpointConfig {
     /// The header encoding of our requests. JSON by default.
     pub encoding: Encoding,
-    /// The longest frame that is read or written. 16 MiB by default.
-    pub max_frame_bytes: usize,
+    /// The account that signs our requests. None by default.
+    pub credentials: Option<Credentials>,
     /// How long connecting may take. 3 s by default.
     pub connect_timeout: Duration,
     /// A connection with no traffic either way for this long is closed. 120 s by default.
     pub idle_timeout: Duration,
-    /// An accepted connection is not read while this many bytes wait to be written to it. 4 MiB by default.
-    pub pause_at_unwritten_bytes: usize,
-    /// A connection is closed when this many bytes wait to be written to it. 256 MiB by default.
-    pub max_unwritten_bytes: usize,
+    /// What peers may cost.
+    pub limits: Limits,
     /// Which timeouts close a connection that we opened.
     pub close_on_timeout: CloseOnTimeout,
 }
@@ -42,12 +42,45 @@ impl Default for EndpointConfig {
     fn default() -> Self {
         Self {
             encoding: Encoding::default(),
-            max_frame_bytes: MAX_FRAME_BYTES,
+            credentials: None,
             connect_timeout: Duration::from_secs(3),
             idle_timeout: Duration::from_secs(120),
-            pause_at_unwritten_bytes: 4 << 20,
-            max_unwritten_bytes: 256 << 20,
+            limits: Limits::default(),
             close_on_timeout: CloseOnTimeout::default(),
+        }
+    }
+}
+
+/// What peers may cost an [`Endpoint`]. A connection that passes a limit is closed, and the [`CloseCause`] names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The longest frame that is read or written. 16 MiB by default.
+    pub max_frame_bytes: usize,
+    /// The longest header that is read. 1 MiB by default.
+    pub max_header_bytes: usize,
+    /// How long a frame may take from its first byte to its last. 60 s by default.
+    pub frame_timeout: Duration,
+    /// With this many connections, a further one is closed as it is accepted. 10,000 by default.
+    pub max_connections: usize,
+    /// An accepted connection is not read while this many bytes wait to be written to it. 4 MiB by default.
+    pub pause_at_unwritten_bytes: usize,
+    /// The most bytes of unfinished frames and unwritten responses on one connection. 256 MiB by default.
+    pub max_buffered_bytes: usize,
+    /// The most such bytes on all connections. Past it, the one that holds the most is closed. 1 GiB by default.
+    pub max_total_buffered_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_frame_bytes: MAX_FRAME_BYTES,
+            max_header_bytes: MAX_HEADER_BYTES,
+            frame_timeout: Duration::from_secs(60),
+            max_connections: 10_000,
+            pause_at_unwritten_bytes: 4 << 20,
+            max_buffered_bytes: 256 << 20,
+            max_total_buffered_bytes: 1 << 30,
         }
     }
 }
@@ -125,9 +158,18 @@ pub enum CloseCause {
     /// A request timed out, as [`CloseOnTimeout`] describes.
     #[error("the connection was closed because the peer stopped answering")]
     Silent,
-    /// The peer left more than this many bytes unread.
-    #[error("the connection was closed because the peer left over {0} bytes unread")]
-    Unread(usize),
+    /// A frame was not finished within [`Limits::frame_timeout`].
+    #[error("the connection was closed because a frame took over the limit of {0:?} to arrive")]
+    SlowFrame(Duration),
+    /// It came when there were [`Limits::max_connections`] already.
+    #[error("the connection was refused at the limit of {0} connections")]
+    TooManyConnections(usize),
+    /// It passed [`Limits::max_buffered_bytes`].
+    #[error("the connection was closed because it held over the limit of {0} buffered bytes")]
+    BufferFull(usize),
+    /// It held the most when [`Limits::max_total_buffered_bytes`] was passed.
+    #[error("the connection was closed because all connections held over the limit of {0} buffered bytes")]
+    AllBuffersFull(usize),
     /// Our side had no more use for it.
     #[error("the connection was closed by this side")]
     Local,

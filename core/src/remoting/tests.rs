@@ -242,3 +242,78 @@ fn connecting_and_idling_both_have_a_limit() {
     assert_eq!(rig.actions(), [Action::Close(idle)]);
     assert_eq!(rig.endpoint.poll_timeout(), Some(rig.now.monotonic + Duration::from_secs(3)));
 }
+
+fn rig_with(change: impl FnOnce(&mut Limits)) -> Rig {
+    let mut config = EndpointConfig::default();
+    change(&mut config.limits);
+    Rig { endpoint: Endpoint::new(config), ..Rig::new() }
+}
+
+fn close_causes(rig: &mut Rig) -> Vec<(ConnectionId, CloseCause)> {
+    let closed = |incoming| match incoming {
+        Incoming::Closed(Closed { connection, cause, .. }) => Some((connection, cause)),
+        _ => None,
+    };
+    rig.incoming().into_iter().filter_map(closed).collect()
+}
+
+fn long_frame() -> Bytes {
+    Frame::new(Head::request(Encoding::Json, CODE, 1), &()).with_body(vec![0; 1000]).encode()
+}
+
+#[test]
+fn a_dripping_frame_runs_out_of_time_but_a_steady_stream_does_not() {
+    let mut rig = Rig::new();
+    let (dripping, steady) = (rig.accept(), rig.accept());
+    let frame = long_frame();
+    rig.endpoint.handle_bytes(rig.now, steady, frame.slice(..9));
+    for index in 0..6 {
+        rig.endpoint.handle_bytes(rig.now, dripping, frame.slice(index..=index));
+        rig.endpoint.handle_bytes(rig.now, steady, [&frame[9..], &frame[..9]].concat().into());
+        rig.wait(10);
+    }
+    assert_eq!(close_causes(&mut rig), [(dripping, CloseCause::SlowFrame(Duration::from_secs(60)))]);
+}
+
+#[test]
+fn a_connection_past_the_limit_is_refused() {
+    let mut rig = rig_with(|limits| limits.max_connections = 1);
+    rig.accept();
+    let refused = rig.endpoint.handle_accepted(rig.now, Rig::addresses());
+    assert_eq!(close_causes(&mut rig), [(refused, CloseCause::TooManyConnections(1))]);
+}
+
+#[test]
+fn when_buffers_are_full_the_connection_that_holds_most_goes() {
+    let mut rig = rig_with(|limits| (limits.max_buffered_bytes, limits.max_total_buffered_bytes) = (800, 1000));
+    let [alone, large, small, later] = [(); 4].map(|()| rig.accept());
+    for (connection, bytes) in [(alone, 801), (large, 700), (small, 301), (later, 699)] {
+        rig.endpoint.handle_bytes(rig.now, connection, long_frame().slice(..bytes));
+    }
+    assert_eq!(
+        close_causes(&mut rig),
+        [(alone, CloseCause::BufferFull(800)), (large, CloseCause::AllBuffersFull(1000))]
+    );
+}
+
+#[test]
+fn a_long_header_is_refused_before_it_arrives() {
+    let mut rig = rig_with(|limits| limits.max_header_bytes = 10);
+    let connection = rig.accept();
+    rig.endpoint.handle_bytes(rig.now, connection, long_frame().slice(..8));
+    assert_eq!(
+        close_causes(&mut rig),
+        [(connection, CloseCause::Malformed(DecodeError::HeaderOverLimit { limit: 10 }))]
+    );
+}
+
+#[test]
+fn a_queued_request_is_signed_with_the_credentials_of_the_moment_it_leaves() {
+    let mut rig = Rig::new();
+    let connection = rig.dial("a:1");
+    rig.ask(connection, 1, 10);
+    let credentials = Credentials::new("rotated", "secret");
+    rig.endpoint.set_credentials(Some(credentials.clone()));
+    let frame = rig.frames(connection).remove(0);
+    assert!(credentials.has_signed(&frame.fields, &frame.body));
+}

@@ -8,9 +8,11 @@ use nom::multi::length_data;
 use nom::number::complete::{be_u8, be_u24, be_u32};
 use nom::{IResult, Parser};
 
-use super::{Frame, MAX_FRAME_BYTES, binary, json};
+use super::{Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES, binary, json};
 
 const LENGTH_BYTES: usize = 4;
+/// The frame's length, the header's encoding and the header's length.
+const PREFIX_BYTES: usize = 8;
 
 /// Decodes the frames of one connection, however its bytes are split.
 ///
@@ -33,15 +35,17 @@ const LENGTH_BYTES: usize = 4;
 #[derive(Debug)]
 pub struct Decoder {
     max_frame_bytes: usize,
+    max_header_bytes: usize,
     partial: Vec<u8>,
     /// Holds the unescaped fields of JSON headers, for many frames at a time.
     arena: BytesMut,
 }
 
 impl Decoder {
-    /// A decoder that refuses frames longer than `max_frame_bytes`, their length field included.
-    pub fn new(max_frame_bytes: usize) -> Self {
-        Self { max_frame_bytes, partial: Vec::new(), arena: BytesMut::new() }
+    /// A decoder that refuses frames longer than `max_frame_bytes`, their length field included, and headers longer
+    /// than `max_header_bytes`.
+    pub fn new(max_frame_bytes: usize, max_header_bytes: usize) -> Self {
+        Self { max_frame_bytes, max_header_bytes, partial: Vec::new(), arena: BytesMut::new() }
     }
 
     /// Takes the next frame from the front of `input`, or else takes all of `input` and waits for more.
@@ -54,7 +58,7 @@ impl Decoder {
         {
             return self.parse(input.split_to(length)).map(Some);
         }
-        self.gather(input, LENGTH_BYTES);
+        self.gather(input, PREFIX_BYTES);
         let Some(length) = self.frame_length(&self.partial)? else { return Ok(None) };
         self.gather(input, length);
         if self.partial.len() < length {
@@ -70,13 +74,19 @@ impl Decoder {
     }
 
     fn frame_length(&self, start: &[u8]) -> Result<Option<usize>, DecodeError> {
-        let Ok((_, announced)) = be_u32::<_, ()>(start) else { return Ok(None) };
+        let Ok((rest, announced)) = be_u32::<_, ()>(start) else { return Ok(None) };
         let length = u64::from(announced) + LENGTH_BYTES as u64;
-        match usize::try_from(length) {
-            Ok(..8) => Err(DecodeError::TooShort { length }),
-            Ok(length) if length <= self.max_frame_bytes => Ok(Some(length)),
-            _ => Err(DecodeError::TooLong { length, limit: self.max_frame_bytes }),
+        if length < PREFIX_BYTES as u64 {
+            return Err(DecodeError::TooShort { length });
         }
+        if length > self.max_frame_bytes as u64 {
+            return Err(DecodeError::TooLong { length, limit: self.max_frame_bytes });
+        }
+        let Ok((_, (_, header_length))) = (be_u8::<_, ()>, be_u24).parse_complete(rest) else { return Ok(None) };
+        if header_length as usize > self.max_header_bytes {
+            return Err(DecodeError::HeaderOverLimit { limit: self.max_header_bytes });
+        }
+        Ok(Some(length as usize))
     }
 
     /// Moves input to the unfinished frame, until that has `target` bytes.
@@ -107,9 +117,9 @@ impl Decoder {
 }
 
 impl Default for Decoder {
-    /// A decoder with Apache's limit, [`MAX_FRAME_BYTES`].
+    /// A decoder with the limits [`MAX_FRAME_BYTES`] and [`MAX_HEADER_BYTES`].
     fn default() -> Self {
-        Self::new(MAX_FRAME_BYTES)
+        Self::new(MAX_FRAME_BYTES, MAX_HEADER_BYTES)
     }
 }
 
@@ -130,6 +140,12 @@ pub enum DecodeError {
     TooShort {
         /// The announced length, with the length field.
         length: u64,
+    },
+    /// A header is longer than the limit.
+    #[error("a header is over the limit of {limit} bytes")]
+    HeaderOverLimit {
+        /// The longest header allowed.
+        limit: usize,
     },
     /// The header's length reaches past the frame's end.
     #[error("a header is longer than its frame")]

@@ -29,5 +29,8 @@ pub const VERSION: i32 = 409;
 /// The longest frame that Apache's programs accept, its length field included.
 pub const MAX_FRAME_BYTES: usize = 16 * 1024 * 1024;
 
+/// The longest header that we accept by default. The largest properties take 192 KiB if every byte is escaped.
+pub const MAX_HEADER_BYTES: usize = 1024 * 1024;
+
 #[cfg(test)]
 mod tests;

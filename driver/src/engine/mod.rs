@@ -4,7 +4,7 @@
 //! noted in [`Afterwards`] and done once the mutex is free.
 
 mod afterwards;
-mod listener;
+mod establish;
 mod options;
 mod socket;
 mod timer;

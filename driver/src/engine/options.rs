@@ -11,10 +11,14 @@ const BACKLOG: i32 = 1024;
 /// Settings for TCP connections. `TCP_NODELAY` is always on: Ogive merges small writes itself.
 ///
 /// By default the system sizes the buffers, and on Linux it grows them with the traffic. A set size turns that off.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct SocketOptions {
     send_buffer_bytes: Option<usize>,
     receive_buffer_bytes: Option<usize>,
+    #[cfg(feature = "tls")]
+    pub(super) tls_client: Option<crate::tls::TlsClient>,
+    #[cfg(feature = "tls")]
+    pub(super) tls_server: Option<crate::tls::TlsServer>,
 }
 
 impl SocketOptions {
@@ -28,7 +32,19 @@ impl SocketOptions {
         Self { receive_buffer_bytes: Some(bytes), ..self }
     }
 
-    pub(crate) fn bind(self, address: SocketAddr) -> io::Result<TcpListener> {
+    /// Uses TLS on every connection that this side opens, to name servers too.
+    #[cfg(feature = "tls")]
+    pub fn with_tls_client(self, tls: crate::tls::TlsClient) -> Self {
+        Self { tls_client: Some(tls), ..self }
+    }
+
+    /// Offers TLS on the connections that a server accepts.
+    #[cfg(feature = "tls")]
+    pub fn with_tls_server(self, tls: crate::tls::TlsServer) -> Self {
+        Self { tls_server: Some(tls), ..self }
+    }
+
+    pub(crate) fn bind(&self, address: SocketAddr) -> io::Result<TcpListener> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         // On Windows this option would let a second server take the port.
         socket.set_reuse_address(cfg!(unix))?;
@@ -38,7 +54,7 @@ impl SocketOptions {
         Ok(socket.into())
     }
 
-    pub(super) fn prepare(self, stream: &TcpStream) -> io::Result<Addresses> {
+    pub(super) fn prepare(&self, stream: &TcpStream) -> io::Result<Addresses> {
         stream.set_nodelay(true)?;
         self.configure(&SockRef::from(stream))?;
         // A listener on `::` sees IPv4 peers as mapped addresses, which would lengthen their records and ids.
@@ -46,7 +62,7 @@ impl SocketOptions {
         Ok(Addresses { local: plain(stream.local_addr()?), peer: plain(stream.peer_addr()?) })
     }
 
-    fn configure(self, socket: &Socket) -> io::Result<()> {
+    fn configure(&self, socket: &Socket) -> io::Result<()> {
         socket.set_nonblocking(true)?;
         self.send_buffer_bytes.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
         self.receive_buffer_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))

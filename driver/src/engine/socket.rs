@@ -5,16 +5,15 @@ use std::io::{self, IoSlice};
 use std::mem;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_io::{AsyncRead, AsyncWrite};
-use futures_lite::future::or;
+use futures_lite::AsyncWriteExt;
+use futures_lite::future::poll_once;
 use ogive_core::{ConnectionId, Machine};
 
-use super::{Engine, Hosted, Task};
-use crate::Runtime;
+use super::{Engine, Hosted};
 
 /// A quiet connection holds the least; each read that fills the buffer doubles it, up to the most.
 const MIN_READ_BYTES: usize = 4 * 1024;
@@ -29,50 +28,32 @@ pub(super) struct Orders {
     pub(super) waker: Option<Waker>,
 }
 
-pub(super) async fn dial<R: Runtime, H: Hosted>(task: Task<H>, connection: ConnectionId, address: Arc<str>) {
-    let engine = &task.engine;
-    let connect = async {
-        let stream = R::connect(&address).await?;
-        Ok::<_, io::Error>((engine.0.options.prepare(&stream)?, R::watch_stream(stream)?))
-    };
-    let called_off = poll_fn(|context| match engine.orders(connection, context, |_| ()) {
-        Some(()) => Poll::Pending,
-        None => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
-    });
-    match or(connect, called_off).await {
-        Ok((addresses, stream)) => {
-            tracing::debug!(?address, "connected");
-            engine.update(|hosted, now, _| hosted.machine().handle_connected(now, connection, addresses));
-            serve(task, connection, addresses.peer, stream).await;
-        }
-        Err(error) => {
-            tracing::debug!(?address, %error, "cannot connect");
-            engine.report_closed(connection, &error);
-        }
-    }
-}
-
 pub(super) async fn serve<H: Hosted, S: AsyncRead + AsyncWrite + Unpin>(
-    task: Task<H>,
+    engine: &Engine<H>,
     connection: ConnectionId,
     peer: SocketAddr,
     stream: S,
 ) {
     let mut socket = Socket {
-        engine: &task.engine,
+        engine,
         connection,
         stream,
         buffer: BytesMut::new(),
         buffer_bytes: MIN_READ_BYTES,
         chunks: Vec::new(),
+        unflushed_bytes: 0,
         transmit: false,
         yielded: false,
     };
     match poll_fn(|context| socket.poll(context)).await {
-        Ok(()) => tracing::debug!(%peer, "closed a connection"),
+        Ok(()) => {
+            // TLS has a goodbye to say, but the peer is not waited for.
+            let _ = poll_once(socket.stream.close()).await;
+            tracing::debug!(%peer, "closed a connection");
+        }
         Err(error) => {
             tracing::debug!(%peer, %error, "lost a connection");
-            task.engine.report_closed(connection, &error);
+            engine.report_closed(connection, &error);
         }
     }
 }
@@ -86,6 +67,8 @@ struct Socket<'a, H, S> {
     buffer_bytes: usize,
     /// Taken from the machine, and not yet by the socket.
     chunks: Vec<Bytes>,
+    /// Taken by the stream, but perhaps still in a TLS buffer.
+    unflushed_bytes: usize,
     transmit: bool,
     yielded: bool,
 }
@@ -115,12 +98,26 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
     }
 
     fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { engine, connection, chunks, .. } = self;
-        if mem::take(&mut self.transmit) && chunks.is_empty() {
-            engine.update(|hosted, now, _| hosted.machine().poll_transmit(now, *connection, chunks));
+        if self.unflushed_bytes == 0 {
+            if mem::take(&mut self.transmit) && self.chunks.is_empty() {
+                self.engine
+                    .update(|hosted, now, _| hosted.machine().poll_transmit(now, self.connection, &mut self.chunks));
+            }
+            self.unflushed_bytes = ready!(self.poll_write_chunks(context))?;
         }
+        ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+        self.engine.update(|hosted, now, _| {
+            hosted.machine().handle_written(now, self.connection, mem::take(&mut self.unflushed_bytes));
+            if self.chunks.is_empty() {
+                hosted.machine().poll_transmit(now, self.connection, &mut self.chunks);
+            }
+        });
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_write_chunks(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let stream = Pin::new(&mut self.stream);
-        let written = ready!(match &chunks[..] {
+        let written = ready!(match &self.chunks[..] {
             [] => return Poll::Pending,
             [chunk] => stream.poll_write(context, chunk),
             many => {
@@ -129,23 +126,14 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
                 stream.poll_write_vectored(context, &slices[..many.len().min(MAX_CHUNKS_PER_WRITE)])
             }
         })?;
-        if written == 0 {
-            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-        }
         let mut left = written;
-        chunks.retain_mut(|chunk| {
+        self.chunks.retain_mut(|chunk| {
             let count = left.min(chunk.len());
             chunk.advance(count);
             left -= count;
             !chunk.is_empty()
         });
-        engine.update(|hosted, now, _| {
-            hosted.machine().handle_written(now, *connection, written);
-            if chunks.is_empty() {
-                hosted.machine().poll_transmit(now, *connection, chunks);
-            }
-        });
-        Poll::Ready(Ok(()))
+        Poll::Ready(if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) })
     }
 
     fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -168,14 +156,19 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
 
 impl<H: Hosted> Engine<H> {
     /// Reads a socket's orders, and has its task woken by the next.
-    fn orders<T>(&self, id: ConnectionId, context: &Context<'_>, read: impl FnOnce(&mut Orders) -> T) -> Option<T> {
+    pub(super) fn orders<T>(
+        &self,
+        id: ConnectionId,
+        context: &Context<'_>,
+        read: impl FnOnce(&mut Orders) -> T,
+    ) -> Option<T> {
         let mut inner = self.lock();
         let orders = inner.sockets.get_mut(&id)?;
         orders.waker.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
         Some(read(orders))
     }
 
-    fn report_closed(&self, connection: ConnectionId, error: &io::Error) {
+    pub(super) fn report_closed(&self, connection: ConnectionId, error: &io::Error) {
         let reason = error.to_string();
         self.update_inner(|inner, now, _| {
             inner.sockets.remove(&connection);

@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use futures_lite::future::or;
 use ogive_core::{ConnectionId, Instant, Machine};
 
-use super::{Afterwards, Hosted, StopOnDrop, Task, socket};
+use super::{Afterwards, Hosted, StopOnDrop, Task, establish};
 use crate::Runtime;
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub(super) async fn run<R: Runtime, H: Hosted>(task: Task<H>, _stop: StopOnDrop<
             inner => (inner.timer.alarm, mem::take(&mut inner.timer.dials)),
         };
         for (connection, address) in dials {
-            R::spawn(socket::dial::<R, H>(engine.task(), connection, address));
+            R::spawn(establish::dial::<R, H>(engine.task(), connection, address));
         }
         let new_orders = poll_fn(|context| {
             let inner = &mut *engine.lock();

@@ -1,0 +1,114 @@
+//! The side that dials.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_io::{AsyncRead, AsyncWrite};
+use futures_rustls::TlsConnector;
+use futures_rustls::client::TlsStream;
+use futures_rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use futures_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use futures_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use futures_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+
+use super::{Identity, Roots, TlsError, handshake_failed, provider};
+
+/// How a client sets up TLS. The handshake counts towards its connect timeout.
+#[derive(Clone, Debug)]
+pub struct TlsClient {
+    config: Arc<ClientConfig>,
+    server_name: Option<ServerName<'static>>,
+}
+
+/// Which servers a client accepts.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum Trust {
+    /// Those with a certificate for the address dialled, from an authority that the operating system trusts.
+    #[default]
+    System,
+    /// The same, from one of these authorities.
+    Roots(Roots),
+    /// Any server at all, so that anyone on the path can read and change the traffic. It is meant for Apache's test
+    /// mode, in which a server makes up its own certificate.
+    DangerouslyAnyServer,
+}
+
+impl TlsClient {
+    /// A client that accepts servers by `trust`, and shows `identity` to one that asks for a certificate.
+    pub fn new(trust: Trust, identity: Option<Identity>) -> Result<Self, TlsError> {
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = builder.expect("ring supports the default versions");
+        let builder = match trust {
+            Trust::System => builder.with_root_certificates(Roots::system()?.0),
+            Trust::Roots(roots) => builder.with_root_certificates(roots.0),
+            Trust::DangerouslyAnyServer => {
+                let verifier = AnyServer(provider().signature_verification_algorithms);
+                builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+            }
+        };
+        let config = match identity {
+            Some(Identity { chain, key }) => {
+                builder.with_client_auth_cert(chain, key).map_err(TlsError::about("the certificate with this key"))?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        Ok(Self { config: config.into(), server_name: None })
+    }
+
+    /// Expects every server's certificate to be for `name`, not for the address dialled. Routes usually hold IP
+    /// addresses, which certificates usually do not.
+    pub fn with_server_name(self, name: &str) -> Result<Self, TlsError> {
+        let name = ServerName::try_from(name.to_owned()).map_err(TlsError::about("the server name"))?;
+        Ok(Self { server_name: Some(name), ..self })
+    }
+
+    pub(crate) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        address: &str,
+        stream: S,
+    ) -> io::Result<TlsStream<S>> {
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let name = self.server_name.clone().map_or_else(|| host.to_owned().try_into(), Ok).map_err(handshake_failed)?;
+        TlsConnector::from(self.config.clone()).connect(name, stream).await.map_err(handshake_failed)
+    }
+}
+
+/// Checks that the server holds its certificate's key, but not whose the certificate is.
+#[derive(Debug)]
+struct AnyServer(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

@@ -1,0 +1,100 @@
+//! The side that accepts.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::AsyncReadExt;
+use futures_lite::future::or;
+use futures_rustls::TlsAcceptor;
+use futures_rustls::rustls::ServerConfig;
+use futures_rustls::rustls::server::WebPkiClientVerifier;
+use futures_rustls::server::TlsStream;
+
+use super::{Identity, Roots, TlsError, handshake_failed, provider};
+use crate::Runtime;
+
+/// Starts a TLS handshake. As the first byte of a frame it would announce 369 MB, so it cannot be one.
+const HANDSHAKE: u8 = 0x16;
+
+/// How a server sets up TLS. It refuses plain connections unless [told otherwise](Self::also_plain).
+#[derive(Clone, Debug)]
+pub struct TlsServer {
+    config: Arc<ServerConfig>,
+    also_plain: bool,
+    handshake_timeout: Duration,
+}
+
+/// Whether a server asks clients for a certificate.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum ClientCertificates {
+    /// It does not.
+    #[default]
+    Ignored,
+    /// A client may go without, but one that it shows must come from these authorities.
+    Optional(Roots),
+    /// Every TLS client must show one from these authorities.
+    Required(Roots),
+}
+
+pub(crate) enum Accepted<S> {
+    Tls(Box<TlsStream<S>>),
+    Plain { first_byte: u8, stream: S },
+}
+
+impl TlsServer {
+    /// A server that shows `identity`.
+    pub fn new(identity: Identity, clients: ClientCertificates) -> Result<Self, TlsError> {
+        let verifier = |roots: Roots| WebPkiClientVerifier::builder_with_provider(roots.0, provider());
+        let verifier = match clients {
+            ClientCertificates::Ignored => Ok(WebPkiClientVerifier::no_client_auth()),
+            ClientCertificates::Optional(roots) => verifier(roots).allow_unauthenticated().build(),
+            ClientCertificates::Required(roots) => verifier(roots).build(),
+        };
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default versions")
+            .with_client_cert_verifier(verifier.map_err(TlsError::about("the clients' root certificates"))?)
+            .with_single_cert(identity.chain, identity.key)
+            .map_err(TlsError::about("the certificate with this key"))?;
+        Ok(Self { config: config.into(), also_plain: false, handshake_timeout: Duration::from_secs(10) })
+    }
+
+    /// Serves plain connections on the same port too, as Apache's `permissive` mode does. Those show no certificate.
+    pub fn also_plain(self) -> Self {
+        Self { also_plain: true, ..self }
+    }
+
+    /// How long a client has to finish the handshake. 10 s by default.
+    pub fn with_handshake_timeout(self, handshake_timeout: Duration) -> Self {
+        Self { handshake_timeout, ..self }
+    }
+
+    pub(crate) async fn accept<R: Runtime>(&self, mut stream: R::Stream) -> io::Result<Accepted<R::Stream>> {
+        // A plain client may connect long before it has a request, so only the idle timeout limits this wait.
+        let mut first = [0];
+        if self.also_plain {
+            stream.read_exact(&mut first).await?;
+            if first != [HANDSHAKE] {
+                return Ok(Accepted::Plain { first_byte: first[0], stream });
+            }
+        }
+        let handshake = async {
+            if !self.also_plain {
+                stream.read_exact(&mut first).await?;
+            }
+            if first != [HANDSHAKE] {
+                return Err(io::Error::other("the client does not use TLS, which this server enforces"));
+            }
+            // One byte always fits, and the handshake would fail without it.
+            let acceptor = TlsAcceptor::from(self.config.clone());
+            acceptor.accept_with(stream, |session| drop(session.read_tls(&mut &first[..]))).await
+        };
+        let too_slow = async {
+            R::sleep(self.handshake_timeout).await;
+            Err(io::Error::other(format!("it took over the limit of {:?}", self.handshake_timeout)))
+        };
+        or(handshake, too_slow).await.map(|stream| Accepted::Tls(stream.into())).map_err(handshake_failed)
+    }
+}
