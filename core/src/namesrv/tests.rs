@@ -296,9 +296,9 @@ fn ordered_topics_reach_brokers_always_and_routes_on_request() {
 #[test]
 fn every_table_has_a_ceiling() {
     let mut fixture = Fixture::new();
-    let value = "v".repeat(5 << 20);
-    for (key, code) in [("first", 0), ("first", 0), ("second", 1)] {
-        let entry = KeyValueRequest { namespace: "n", key, value: Some(&value) };
+    let value = "v".repeat(1_000_000);
+    for (key, code) in (0..8).map(|key| (key, 0)).chain([(0, 0), (8, 1)]) {
+        let entry = KeyValueRequest { namespace: "n", key: &key.to_string(), value: Some(&value) };
         assert_eq!(fixture.ask(RequestCode::PUT_KV_CONFIG, &entry).head.code, code);
     }
     assert!(fixture.register(A, 1, &[(&"T".repeat(513), 1)]).remark().contains("512 bytes"));
