@@ -101,25 +101,25 @@ struct Staged {
 }
 
 fn check_append(records: &[u8]) -> Result<(), Error> {
-    let illegal = |reason: &dyn core::fmt::Display| Error::new(ErrorKind::Illegal, format!("not stored: {reason}"));
-    let first = StoredRecord::parse(records).map_err(|damage| illegal(&damage))?;
+    let illegal = |reason| Error::new(ErrorKind::Illegal, format!("not stored: {reason}"));
+    let first = StoredRecord::parse(records)?;
     let mut record = first;
     let mut rest = records;
     loop {
         if (record.topic(), record.queue_id()) != (first.topic(), first.queue_id()) {
-            return Err(illegal(&"the records of one append must share a queue"));
+            return Err(illegal("the records of one append must share a queue"));
         }
         if !record.is_queued() {
-            return Err(illegal(&"sysFlag marks the message as prepared or rolled back, so nobody could consume it"));
+            return Err(illegal("sysFlag marks the message as prepared or rolled back, so nobody could consume it"));
         }
         if record.may_be_torn() {
-            return Err(illegal(&"the properties end in NUL or hold 512 in a row, which reads as a torn write"));
+            return Err(illegal("the properties end in NUL or hold 512 in a row, which reads as a torn write"));
         }
         rest = &rest[record.size()..];
         if rest.is_empty() {
             return Ok(());
         }
-        record = StoredRecord::parse(rest).map_err(|damage| illegal(&damage))?;
+        record = StoredRecord::parse(rest)?;
     }
 }
 
@@ -269,7 +269,7 @@ fn search(store: &mut impl Backend, queue: &QueueName, time: i64) -> Result<Time
 }
 
 fn find_key(store: &mut impl Backend, query: &KeyQuery) -> Result<Vec<u8>, Error> {
-    let hash = super::stored::key_hash(query.topic.as_bytes(), query.key.as_bytes());
+    let hash = super::stored::key_hash(&query.topic, &query.key);
     let mut candidates = store.key_candidates(hash, &query.times, MAX_KEY_CANDIDATES)?;
     candidates.dedup();
     let (mut records, mut count) = (Vec::new(), 0);
@@ -281,7 +281,7 @@ fn find_key(store: &mut impl Backend, query: &KeyQuery) -> Result<Vec<u8>, Error
         let matches = StoredRecord::parse(&bytes).is_ok_and(|record| {
             record.topic() == query.topic.as_bytes()
                 && query.times.contains(&record.store_time())
-                && record.lookups().keys().any(|key| key == query.key.as_bytes())
+                && record.lookups().keys().any(|key| key == &*query.key)
         });
         if matches {
             if count > 0 && records.len() + bytes.len() > query.max_bytes {

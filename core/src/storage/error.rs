@@ -2,6 +2,8 @@ use alloc::string::ToString;
 use alloc::sync::Arc;
 use core::fmt::Display;
 
+use super::Damage;
+
 /// Why a store could not do what it was asked. Cheap to clone, because one failed write fails many appends.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -24,6 +26,12 @@ pub enum ErrorKind {
     Uncertain,
     /// A read failed, or found damaged data.
     Unreadable,
+}
+
+impl From<Damage> for Error {
+    fn from(damage: Damage) -> Self {
+        Self::new(ErrorKind::Illegal, format_args!("not stored: {damage}"))
+    }
 }
 
 impl Error {

@@ -116,9 +116,8 @@ impl MemoryStore {
 
 impl Backend for MemoryStore {
     fn stage(&mut self, records: &mut [u8]) -> Result<(), Error> {
-        let illegal = |damage| Error::new(ErrorKind::Illegal, format!("not stored: {damage}"));
-        let first = StoredRecord::parse(records).map_err(illegal)?;
-        let topic = first.topic_name().map_err(illegal)?;
+        let first = StoredRecord::parse(records)?;
+        let topic = first.topic_name()?;
         self.expire(first.store_time());
         if self.used_bytes + records.len() as u64 > self.capacity_bytes {
             let message = format!(

@@ -1,14 +1,10 @@
 //! A borrowed view of a stored record, for the few fields that a store reads and writes.
 
-use alloc::string::String;
 use core::time::Duration;
 
 use super::Entry;
-
-const MAGIC: u32 = 0xDAA3_20A7;
-/// Apache 5's format for topics over 127 bytes, whose length then takes two bytes.
-const MAGIC_LONG_TOPIC: u32 = 0xDAA3_20AB;
-const MIN_SIZE: usize = 92;
+use crate::message::name::SCHEDULE_TOPIC;
+use crate::message::{Properties, Record, SysFlag, extend_java_hash, java_hash, property};
 
 const MAGIC_AT: usize = 4;
 const CRC_AT: usize = 8;
@@ -20,11 +16,8 @@ const SYS_FLAG_AT: usize = 36;
 const STORE_TIME_AT: usize = 56;
 const BODY_LENGTH_AT: usize = 84;
 
-const PREPARED: u32 = 0x4;
-const BORN_HOST_V6: u32 = 0x10;
-const STORE_HOST_V6: u32 = 0x20;
-
-const SCHEDULE_TOPIC: &[u8] = b"SCHEDULE_TOPIC_XXXX";
+/// Set for a transaction that is prepared, and for one that is rolled back.
+const UNCOMMITTED: u32 = 0x4;
 /// The least that a disk writes, or fails to write, at once.
 const SECTOR_SIZE: usize = 512;
 
@@ -80,10 +73,10 @@ pub struct Stamp {
 #[derive(Clone, Copy, Debug)]
 pub struct Lookups<'a> {
     record: StoredRecord<'a>,
-    tags: &'a [u8],
-    keys: &'a [u8],
-    unique_key: &'a [u8],
-    delay_level: &'a [u8],
+    tags: &'a str,
+    keys: &'a str,
+    unique_key: &'a str,
+    delay_level: &'a str,
 }
 
 impl<'a> StoredRecord<'a> {
@@ -170,7 +163,7 @@ impl<'a> StoredRecord<'a> {
 
     /// Whether it gets a queue entry. A record marked prepared or rolled back gets none.
     pub fn is_queued(&self) -> bool {
-        u32_at(self.bytes, SYS_FLAG_AT) & PREPARED == 0
+        u32_at(self.bytes, SYS_FLAG_AT) & UNCOMMITTED == 0
     }
 
     /// Whether a lost sector could have left these properties, which no checksum covers. Such a sector reads as
@@ -183,25 +176,23 @@ impl<'a> StoredRecord<'a> {
 
     /// Finds its tags, keys and delay level, in one pass over the properties.
     pub fn lookups(&self) -> Lookups<'a> {
-        let mut found = Lookups { record: *self, tags: &[], keys: &[], unique_key: &[], delay_level: &[] };
-        let mut start = 0;
-        for end in memchr::memchr_iter(2, self.properties).chain([self.properties.len()]) {
-            match &self.properties[start..end] {
-                [.., 1] => {}
-                [b'T', b'A', b'G', b'S', 1, value @ ..] => found.tags = value,
-                [b'K', b'E', b'Y', b'S', 1, value @ ..] => found.keys = value,
-                [b'D', b'E', b'L', b'A', b'Y', 1, value @ ..] => found.delay_level = value,
-                pair => found.unique_key = pair.strip_prefix(b"UNIQ_KEY\x01").unwrap_or(found.unique_key),
+        let mut found = Lookups { record: *self, tags: "", keys: "", unique_key: "", delay_level: "" };
+        for (name, value) in Properties::new(self.properties).iter() {
+            match name {
+                property::TAGS => found.tags = value,
+                property::KEYS => found.keys = value,
+                property::UNIQUE_KEY => found.unique_key = value,
+                property::DELAY => found.delay_level = value,
+                _ => {}
             }
-            start = end + 1;
         }
         found
     }
 
     fn split(bytes: &'a [u8]) -> Option<Self> {
-        let hosts = ipv6_growth(bytes, BORN_HOST_V6) + ipv6_growth(bytes, STORE_HOST_V6);
+        let hosts = ipv6_growth(bytes, SysFlag::BORN_HOST_V6) + ipv6_growth(bytes, SysFlag::STORE_HOST_V6);
         let (body, rest) = length_prefixed(bytes.get(BODY_LENGTH_AT + hosts..)?, 4)?;
-        let (topic, rest) = length_prefixed(rest, if u32_at(bytes, MAGIC_AT) == MAGIC { 1 } else { 2 })?;
+        let (topic, rest) = length_prefixed(rest, if u32_at(bytes, MAGIC_AT) == Record::MAGIC { 1 } else { 2 })?;
         let (properties, rest) = length_prefixed(rest, 2)?;
         rest.is_empty().then_some(Self { bytes, body, topic, properties })
     }
@@ -247,57 +238,51 @@ impl Stamp {
 impl<'a> Lookups<'a> {
     /// The record's queue entry. `delay_levels` give a delayed record its due time.
     pub fn entry(&self, delay_levels: &[Duration]) -> Entry {
-        let tag_code = self.due_time(delay_levels).unwrap_or_else(|| java_hash(0, self.tags).into());
+        let tag_code = self.due_time(delay_levels).unwrap_or_else(|| java_hash(self.tags).into());
         Entry { log_offset: self.record.log_offset(), size: self.record.size() as u32, tag_code }
     }
 
     /// The record's `UNIQ_KEY`, then each word of its `KEYS`.
-    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        [self.unique_key].into_iter().chain(self.keys.split(|&byte| byte == b' ')).filter(|key| !key.is_empty())
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        [self.unique_key].into_iter().chain(self.keys.split(' ')).filter(|key| !key.is_empty())
     }
 
     /// The numbers under which Apache's index files hold these keys.
     pub fn key_hashes(&self) -> impl Iterator<Item = u32> + use<'a> {
-        let topic = self.record.topic;
+        let topic = str::from_utf8(self.record.topic).unwrap_or_default();
         self.keys().map(move |key| key_hash(topic, key))
     }
 
     fn due_time(&self, delay_levels: &[Duration]) -> Option<i64> {
-        if self.record.topic != SCHEDULE_TOPIC {
+        if self.record.topic != SCHEDULE_TOPIC.as_bytes() {
             return None;
         }
-        let level: usize = str::from_utf8(self.delay_level).ok()?.parse().ok()?;
+        let level: usize = self.delay_level.parse().ok()?;
         let delay = delay_levels.get(level.checked_sub(1)?).or(delay_levels.last())?;
         Some(self.record.store_time().saturating_add(delay.as_millis().try_into().ok()?))
     }
 }
 
-pub(super) fn key_hash(topic: &[u8], key: &[u8]) -> u32 {
-    java_hash(java_hash(java_hash(0, topic), b"#"), key).checked_abs().unwrap_or(0).cast_unsigned()
-}
-
-/// Continues Java's string hash over more text.
-fn java_hash(start: i32, text: &[u8]) -> i32 {
-    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
-    if text.is_ascii() {
-        return text.iter().map(|&byte| byte.into()).fold(start, step);
-    }
-    String::from_utf8_lossy(text).encode_utf16().fold(start, step)
+pub(super) fn key_hash(topic: &str, key: &str) -> u32 {
+    [topic, "#", key].into_iter().fold(0, extend_java_hash).checked_abs().unwrap_or(0).cast_unsigned()
 }
 
 fn checked_size(prefix: &[u8; StoredRecord::PREFIX_SIZE]) -> Result<usize, Damage> {
-    if !matches!(u32_at(prefix, MAGIC_AT), MAGIC | MAGIC_LONG_TOPIC) {
+    if !matches!(u32_at(prefix, MAGIC_AT), Record::MAGIC | Record::LONG_TOPIC_MAGIC) {
         return Err(Damage::Magic);
     }
-    usize::try_from(u32_at(prefix, 0).cast_signed()).ok().filter(|&size| size >= MIN_SIZE).ok_or(Damage::Lengths)
+    usize::try_from(u32_at(prefix, 0).cast_signed())
+        .ok()
+        .filter(|&size| size > Record::MIN_BYTES)
+        .ok_or(Damage::Lengths)
 }
 
 fn store_time_at(record: &[u8]) -> usize {
-    STORE_TIME_AT + ipv6_growth(record, BORN_HOST_V6)
+    STORE_TIME_AT + ipv6_growth(record, SysFlag::BORN_HOST_V6)
 }
 
-fn ipv6_growth(record: &[u8], flag: u32) -> usize {
-    if u32_at(record, SYS_FLAG_AT) & flag == 0 { 0 } else { 12 }
+fn ipv6_growth(record: &[u8], flag: SysFlag) -> usize {
+    if SysFlag(u32_at(record, SYS_FLAG_AT).cast_signed()).contains(flag) { 12 } else { 0 }
 }
 
 fn length_prefixed(bytes: &[u8], width: usize) -> Option<(&[u8], &[u8])> {

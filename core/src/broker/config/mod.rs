@@ -93,7 +93,7 @@ settings! {
     pub(crate) store_replies, with_store_replies(bool): bool = true, "storeReplyMessageEnable" as Flag;
 
     /// The delay of each level, from level 1 on.
-    pub(crate) delay_levels, with_delay_levels(Vec<Duration>): Vec<Duration> =
+    pub delay_levels, with_delay_levels(Vec<Duration>): Vec<Duration> =
         [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200]
             .map(Duration::from_secs).into(),
         "messageDelayLevel" as DelayLevels;
@@ -169,7 +169,7 @@ settings! {
     /// How long commit log files are kept.
     pub retention, with_retention(Duration): Duration = Duration::from_secs(72 * 3600),
         "fileReservedTime" as Time::hours(0);
-    /// The hours of the day at which expired files are deleted.
+    /// The hours of the day, in UTC, at which expired files are deleted.
     pub delete_hours, with_delete_hours(Vec<u8>): Vec<u8> = [4].into(), "deleteWhen" as HoursOfDay;
     /// The disk use, in percent, above which expired files are deleted at any hour.
     pub disk_clean_percent, with_disk_clean_percent(u8): u8 = 75, "diskMaxUsedSpaceRatio" as Number(0, 100);

@@ -1,0 +1,209 @@
+//! What a store holds, as requests see it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ogive_core::storage::{self, Backend, Bounds, Entry, ErrorKind, Stamp, Status, StoredRecord};
+
+use crate::checkpoint::Checkpoint;
+use crate::directory::Directory;
+use crate::disk::Usage;
+use crate::documents::Deletions;
+use crate::index::{Index, IndexFile};
+use crate::job::TablesWrite;
+use crate::log::Log;
+use crate::queues::Queues;
+
+/// A checkpoint starts once this many queue and index entries wait in memory.
+const CHECKPOINT_ENTRIES: usize = 1 << 18;
+/// Appends are refused while this many wait, which is about 150 MB.
+const MAX_PENDING_ENTRIES: usize = 1 << 23;
+
+#[derive(Debug)]
+pub(crate) struct Contents {
+    pub(crate) directory: Directory,
+    pub(crate) log: Log,
+    pub(crate) queues: Queues,
+    pub(crate) index: Index,
+    pub(crate) newest_time: i64,
+    /// About how many queue entries are only in memory. Those of deleted topics and failed writes still count.
+    pub(crate) pending_entries: usize,
+    pub(crate) deletions: Deletions,
+    /// Deleted topics whose folders are still to be removed.
+    pub(crate) doomed_topics: BTreeSet<Arc<str>>,
+    pub(crate) deletions_unsaved: bool,
+    pub(crate) unsaved_documents: BTreeMap<&'static str, Bytes>,
+    pub(crate) usage: Usage,
+    /// Set from a failed write or sync until the log's tail is mended.
+    pub(crate) fault: Option<storage::Error>,
+}
+
+impl Contents {
+    /// The contents as `checkpoint` has them, before the log's newer records are added.
+    pub(crate) fn new(directory: &Directory, checkpoint: &Checkpoint, index: Index, deletions: Deletions) -> Self {
+        Self {
+            directory: directory.clone(),
+            log: Log::new(directory, checkpoint.log_start..checkpoint.synced),
+            queues: Queues::new(directory, &checkpoint.queues),
+            index,
+            newest_time: checkpoint.newest_time,
+            pending_entries: 0,
+            deletions,
+            doomed_topics: BTreeSet::new(),
+            deletions_unsaved: false,
+            unsaved_documents: BTreeMap::new(),
+            usage: Usage::default(),
+            fault: None,
+        }
+    }
+
+    pub(crate) fn has_many_pending(&self) -> bool {
+        self.pending_entries + self.index.pending() >= CHECKPOINT_ENTRIES
+    }
+
+    /// Everything that the queue and index files lack.
+    pub(crate) fn freeze(&mut self) -> TablesWrite {
+        TablesWrite {
+            doomed_topics: std::mem::take(&mut self.doomed_topics),
+            queues: self.queues.freeze(),
+            index: self.index.freeze(),
+        }
+    }
+
+    /// Notes that what was frozen, `entries` of the pending ones, is on disk.
+    pub(crate) fn release(&mut self, entries: usize, index_files: Vec<IndexFile>) {
+        self.pending_entries -= entries;
+        self.queues.release();
+        self.index.release(index_files);
+    }
+
+    /// The checkpoint that holds once the log is synced and everything now pending is on disk.
+    pub(crate) fn checkpoint(&self) -> Checkpoint {
+        let (options, end) = (self.directory.options(), self.log.end());
+        Checkpoint {
+            log_file_size: options.log_file_size,
+            queue_file_size: options.queue_file_size,
+            log_start: self.log.start(),
+            synced: end,
+            queued: end,
+            indexed: end,
+            last_indexed: self.index.last_offset(),
+            newest_time: self.newest_time,
+            queues: self.queues.positions(),
+        }
+    }
+
+    /// Refuses appends until the log is mended, and gives the error for the data that `cause` put in doubt.
+    pub(crate) fn fail(&mut self, cause: &crate::Error) -> storage::Error {
+        if self.fault.is_none() {
+            tracing::error!(%cause, "refusing messages until the disk takes writes again");
+        }
+        self.fault = Some(storage::Error::new(ErrorKind::Unavailable, format!("the disk takes no writes: {cause}")));
+        storage::Error::new(ErrorKind::Uncertain, cause)
+    }
+
+    fn refusal(&self) -> Option<storage::Error> {
+        let limit = self.directory.options().config.disk_full_percent;
+        if self.fault.is_some() {
+            self.fault.clone()
+        } else if self.usage.is_above(limit) {
+            let message = format!("the broker's disk is over {limit}% full; free some space");
+            Some(storage::Error::new(ErrorKind::Unavailable, message))
+        } else if self.pending_entries + self.index.pending() >= MAX_PENDING_ENTRIES {
+            let message = format!("the broker's disk is {MAX_PENDING_ENTRIES} queue and index entries behind");
+            Some(storage::Error::new(ErrorKind::Busy, message))
+        } else {
+            None
+        }
+    }
+}
+
+impl Backend for Contents {
+    fn stage(&mut self, records: &mut [u8]) -> Result<(), storage::Error> {
+        if let Some(refusal) = self.refusal() {
+            return Err(refusal);
+        }
+        let (size, limit) = (records.len() as u64, self.log.max_append());
+        if size > limit {
+            let message = format!("not stored: {size} bytes exceed the {limit} that mappedFileSizeCommitLog allows");
+            return Err(storage::Error::new(ErrorKind::Illegal, message));
+        }
+        let first = StoredRecord::parse(records)?;
+        let (topic, id) = (first.topic_name()?, first.queue_id());
+        let queue = match self.queues.get_mut(topic, id) {
+            Some(queue) => queue,
+            None => self.queues.create(topic, id),
+        };
+        let (log_offset, queue_offset) = (self.log.stage(size), queue.bounds().max);
+        Stamp { log_offset, queue_offset, not_before: self.newest_time }.apply(records, |record| {
+            let lookups = record.lookups();
+            queue.push(lookups.entry(&self.directory.options().delay_levels));
+            self.pending_entries += 1;
+            self.newest_time = record.store_time();
+            self.index.push(&lookups, record.log_offset(), self.newest_time);
+        });
+        Ok(())
+    }
+
+    fn write_staged(&mut self, records: &[u8]) -> Result<(), storage::Error> {
+        self.log.write_staged(records).map_err(|cause| {
+            self.queues.retract(self.log.end());
+            self.index.retract(self.log.end());
+            self.fail(&cause)
+        })
+    }
+
+    fn bounds(&self, topic: &str, queue_id: u32) -> Bounds {
+        self.queues.get(topic, queue_id).map(|queue| queue.bounds()).unwrap_or_default()
+    }
+
+    fn entries(&mut self, topic: &str, queue_id: u32, offsets: Range<u64>) -> Result<Vec<Entry>, storage::Error> {
+        let mut entries = self.queues.entries(topic, queue_id, offsets).map_err(unreadable)?;
+        // A damaged size must fail the read of its record, not an allocation.
+        entries.iter_mut().filter(|it| u64::from(it.size) > self.log.max_append()).for_each(|it| it.size = 0);
+        Ok(entries)
+    }
+
+    fn read_log(&mut self, offset: u64, buffer: &mut [u8]) -> Result<bool, storage::Error> {
+        self.log.read(offset, buffer).map_err(unreadable)
+    }
+
+    fn key_candidates(
+        &mut self,
+        hash: u32,
+        times: &RangeInclusive<i64>,
+        limit: usize,
+    ) -> Result<Vec<u64>, storage::Error> {
+        self.index.candidates(hash, times, limit).map_err(unreadable)
+    }
+
+    fn delete_topic(&mut self, topic: &Arc<str>) {
+        // Only the name of a topic that has queues is known to be safe in a path.
+        if self.queues.remove(topic) {
+            self.deletions.insert(topic.clone(), self.log.end());
+            self.deletions_unsaved = true;
+            self.doomed_topics.insert(topic.clone());
+        }
+    }
+
+    fn save(&mut self, name: &'static str, content: Bytes) {
+        self.unsaved_documents.insert(name, content);
+    }
+
+    fn status(&mut self) -> Result<Status, storage::Error> {
+        Ok(Status {
+            log_start: self.log.start(),
+            log_end: self.log.end(),
+            earliest_time: self.log.first_time(self.log.start()).map_err(unreadable)?,
+            used_bytes: self.usage.used_bytes,
+            capacity_bytes: self.usage.capacity_bytes,
+            refusal: self.refusal(),
+        })
+    }
+}
+
+fn unreadable(cause: crate::Error) -> storage::Error {
+    storage::Error::new(ErrorKind::Unreadable, cause)
+}

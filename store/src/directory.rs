@@ -1,0 +1,205 @@
+//! The data directory: where each thing lies, and file operations whose errors name their path.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::Options;
+use crate::disk::{File, Usage};
+use crate::error::{Error, ErrorKind, Result};
+use crate::segments::Segments;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Directory(Arc<Options>);
+
+#[derive(Debug)]
+pub(crate) struct OpenFile {
+    file: Box<dyn File>,
+    path: PathBuf,
+}
+
+/// Files and folders that were changed and are still to be synced.
+#[derive(Debug, Default)]
+pub(crate) struct Unsynced(BTreeSet<PathBuf>);
+
+impl Directory {
+    pub(crate) fn new(options: Options) -> Result<Self> {
+        options.check()?;
+        Ok(Self(Arc::new(options)))
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.0
+    }
+
+    pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.0.root.join(relative)
+    }
+
+    /// A file of Ogive's own, in a folder that Apache's broker ignores.
+    pub(crate) fn own(&self, name: &str) -> PathBuf {
+        self.path("ogive").join(name)
+    }
+
+    pub(crate) fn topics(&self) -> PathBuf {
+        self.path("consumequeue")
+    }
+
+    pub(crate) fn log(&self) -> Segments {
+        Segments::new(self.clone(), self.0.log_directory.clone(), self.0.log_file_size)
+    }
+
+    pub(crate) fn queue(&self, topic: &str, id: u32) -> Segments {
+        Segments::new(self.clone(), self.topics().join(topic).join(id.to_string()), self.0.queue_file_size)
+    }
+
+    pub(crate) fn lock(&self) -> Result<OpenFile> {
+        let path = self.path("lock");
+        match self.0.disk.lock(&path) {
+            Ok(file) => Ok(OpenFile { file, path }),
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                let message = format!("another server, Ogive's or Apache's, is using {:?}: stop it first", self.0.root);
+                Err(Error::new(ErrorKind::Locked, message))
+            }
+            Err(cause) => Err(Error::io("lock", &path, &cause)),
+        }
+    }
+
+    pub(crate) fn open(&self, path: PathBuf) -> Result<OpenFile> {
+        let file = self.0.disk.open(&path).map_err(|cause| Error::io("open", &path, &cause))?;
+        Ok(OpenFile { file, path })
+    }
+
+    /// Opens a file for writing, making it if it is missing, and gives it this size.
+    pub(crate) fn create(&self, path: PathBuf, size: u64) -> Result<OpenFile> {
+        let file = self.0.disk.create(&path).map_err(|cause| Error::io("create", &path, &cause))?;
+        let file = OpenFile { file, path };
+        if file.size()? != size {
+            file.set_size(size)?;
+        }
+        Ok(file)
+    }
+
+    /// Makes a folder and any missing parents.
+    pub(crate) fn create_folder(&self, path: &Path, unsynced: &mut Unsynced) -> Result<()> {
+        let mut created = self.0.disk.create_folder(path);
+        if let (Err(cause), Some(parent)) = (&created, path.parent())
+            && cause.kind() == io::ErrorKind::NotFound
+        {
+            self.create_folder(parent, unsynced)?;
+            created = self.0.disk.create_folder(path);
+        }
+        match created {
+            Ok(()) => unsynced.name(path),
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(cause) => return Err(Error::io("create", path, &cause)),
+        }
+        Ok(())
+    }
+
+    /// The sorted names in a folder; none if it is missing.
+    pub(crate) fn list(&self, path: &Path) -> Result<Vec<String>> {
+        let mut names = found(self.0.disk.list(path).map_err(|cause| Error::io("list", path, &cause)))?;
+        names.iter_mut().for_each(|names| names.sort_unstable());
+        Ok(names.unwrap_or_default())
+    }
+
+    /// A small file's whole content, if it exists.
+    pub(crate) fn read(&self, path: PathBuf) -> Result<Option<Vec<u8>>> {
+        const MAX_SIZE: u64 = 1 << 30;
+        let Some(file) = found(self.open(path))? else { return Ok(None) };
+        let size = file.size()?;
+        if size > MAX_SIZE {
+            return Err(Error::new(ErrorKind::Damaged, format!("{:?} is larger than {MAX_SIZE} bytes", file.path)));
+        }
+        let mut content = vec![0; size as usize];
+        file.read(0, &mut content)?;
+        Ok(Some(content))
+    }
+
+    /// Replaces a small file so that a power loss leaves the old content or the new, and afterwards only the new.
+    pub(crate) fn replace(&self, path: &Path, content: &[u8]) -> Result<()> {
+        let draft = path.with_extension("tmp");
+        self.create(draft.clone(), content.len() as u64)?.write(0, content)?;
+        self.sync(std::slice::from_ref(&draft))?;
+        self.0.disk.rename(&draft, path).map_err(|cause| Error::io("replace", path, &cause))?;
+        self.sync_name(path)
+    }
+
+    /// Removes a file or a whole folder, if it exists.
+    pub(crate) fn remove(&self, path: &Path) -> Result<()> {
+        found(self.0.disk.remove(path).map_err(|cause| Error::io("remove", path, &cause))).map(drop)
+    }
+
+    pub(crate) fn sync(&self, paths: &[PathBuf]) -> Result<()> {
+        let [first, others @ ..] = paths else { return Ok(()) };
+        let action = if others.is_empty() { "sync" } else { "sync several paths, starting with" };
+        self.0.disk.sync(paths).map_err(|cause| Error::io(action, first, &cause))
+    }
+
+    /// Makes the creation or removal of `path` survive a power loss.
+    pub(crate) fn sync_name(&self, path: &Path) -> Result<()> {
+        self.sync(&[folder_of(path)])
+    }
+
+    pub(crate) fn usage(&self) -> Result<Usage> {
+        let path = &self.0.log_directory;
+        self.0.disk.usage(path).map_err(|cause| Error::io("measure the space in", path, &cause))
+    }
+}
+
+impl OpenFile {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.file.read(offset, buffer).map_err(|cause| Error::io("read", &self.path, &cause))
+    }
+
+    pub(crate) fn read_array<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read(offset, &mut bytes).map(|()| bytes)
+    }
+
+    pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write(offset, bytes).map_err(|cause| Error::io("write", &self.path, &cause))
+    }
+
+    pub(crate) fn size(&self) -> Result<u64> {
+        self.file.size().map_err(|cause| Error::io("measure", &self.path, &cause))
+    }
+
+    pub(crate) fn set_size(&self, size: u64) -> Result<()> {
+        self.file.set_size(size).map_err(|cause| Error::io("resize", &self.path, &cause))
+    }
+}
+
+impl Unsynced {
+    /// The content of this file or folder has changed.
+    pub(crate) fn content(&mut self, path: PathBuf) {
+        self.0.insert(path);
+    }
+
+    /// This path was made or removed.
+    pub(crate) fn name(&mut self, path: &Path) {
+        self.0.insert(folder_of(path));
+    }
+
+    pub(crate) fn sync(self, directory: &Directory) -> Result<()> {
+        directory.sync(&Vec::from_iter(self.0))
+    }
+}
+
+/// Turns the error for a missing path into `None`.
+pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn folder_of(path: &Path) -> PathBuf {
+    path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")).into()
+}

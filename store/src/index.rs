@@ -1,0 +1,350 @@
+//! The key index: hash tables on disk, chained from newest entry to oldest.
+//!
+//! New keys wait in memory for a checkpoint, which writes their entries, then the slots, then the header, and syncs
+//! after each. So a slot never points at a lost entry, and a header never counts a key that cannot be found. If the
+//! header's turn never comes, the same keys come again from the log and make the same entries.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use bytes::{Buf, BufMut};
+use ogive_core::storage::Lookups;
+
+use crate::directory::{Directory, OpenFile};
+use crate::error::{Error, Result};
+use crate::pending::Pending;
+
+const HEADER_SIZE: u64 = 40;
+const SLOT_SIZE: u64 = 4;
+const ENTRY_SIZE: u64 = 20;
+const PAGE_SIZE: u64 = 4096;
+/// An entry's time is rounded down to seconds twice: for memory, and from the start of its file.
+const TIME_SLACK_MS: i64 = 2000;
+/// The most entries that one search reads, since it holds up appends meanwhile.
+const MAX_STEPS: usize = 65_536;
+
+#[derive(Debug)]
+pub(crate) struct Index {
+    directory: Directory,
+    /// Oldest first.
+    files: Vec<IndexFile>,
+    pending: Pending<Key>,
+}
+
+/// Keys for a checkpoint to add to the files.
+#[derive(Debug)]
+pub(crate) struct IndexWrite {
+    files: Vec<IndexFile>,
+    keys: Option<Arc<Vec<Key>>>,
+}
+
+/// An index file and its header.
+#[derive(Clone, Debug)]
+pub(crate) struct IndexFile {
+    name: u64,
+    first_time: i64,
+    pub(crate) last_time: i64,
+    first_offset: u64,
+    pub(crate) last_offset: u64,
+    used_slots: u32,
+    /// Entries count from 1, so that 0 can end a chain.
+    next_entry: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Key {
+    log_offset: u64,
+    hash: u32,
+    unix_seconds: u32,
+}
+
+struct IndexEntry {
+    hash: u32,
+    log_offset: u64,
+    seconds: i32,
+    previous: u32,
+}
+
+impl Index {
+    /// Loads the headers. Files that were only begun are removed, and so is the first that `trusted` rejects, with
+    /// all after it.
+    pub(crate) fn open(directory: &Directory, trusted: impl Fn(&IndexFile) -> bool) -> Result<Self> {
+        let mut files = Vec::new();
+        for name in directory
+            .list(&directory.path("index"))?
+            .iter()
+            .filter(|name| name.len() == 17)
+            .filter_map(|it| it.parse().ok())
+        {
+            let file = directory.open(path(directory, name))?;
+            let header = IndexFile::decode(name, file.read_array(0)?);
+            let (size, expected) = (file.size()?, file_size(directory));
+            if header.next_entry > 1 && size != expected {
+                return Err(Error::wrong_size(file.path(), size, expected, "maxHashSlotNum and maxIndexNum"));
+            }
+            files.push(header);
+        }
+        // Names are local times, whose order a change of time zone can upset.
+        files.sort_by_key(|file| (file.next_entry <= 1, file.first_offset));
+        let kept = files.iter().take_while(|file| file.next_entry > 1 && trusted(file)).count();
+        for file in files.split_off(kept).iter().rev() {
+            directory.remove(&path(directory, file.name))?;
+            directory.sync_name(&path(directory, file.name))?;
+        }
+        Ok(Self { directory: directory.clone(), files, pending: Pending::default() })
+    }
+
+    /// The newest record that the files know.
+    pub(crate) fn last_offset(&self) -> Option<u64> {
+        self.files.last().map(|file| file.last_offset)
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.files.iter().map(|file| path(&self.directory, file.name))
+    }
+
+    pub(crate) fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub(crate) fn push(&mut self, lookups: &Lookups<'_>, log_offset: u64, store_time: i64) {
+        if !self.directory.options().config.index {
+            return;
+        }
+        let unix_seconds = (store_time / 1000).clamp(0, u32::MAX.into()) as u32;
+        lookups.key_hashes().for_each(|hash| self.pending.push(Key { log_offset, hash, unix_seconds }));
+    }
+
+    /// Takes back the keys of records at `log_end` or later, whose write failed.
+    pub(crate) fn retract(&mut self, log_end: u64) {
+        self.pending.retract(|key| key.log_offset >= log_end);
+    }
+
+    pub(crate) fn candidates(&self, hash: u32, times: &RangeInclusive<i64>, limit: usize) -> Result<Vec<u64>> {
+        let times = times.start().saturating_sub(TIME_SLACK_MS)..=*times.end();
+        let pending = self.pending.iter().rev().filter(|key| key.hash == hash && times.contains(&key.time()));
+        let mut offsets: Vec<_> = pending.map(|key| key.log_offset).take(limit).collect();
+        let mut steps = 0..MAX_STEPS;
+        let overlaps = |file: &&IndexFile| file.last_time >= *times.start() && file.first_time <= *times.end();
+        for header in self.files.iter().rev().filter(overlaps) {
+            let file = self.directory.open(path(&self.directory, header.name))?;
+            let mut number = u32::from_be_bytes(file.read_array(slot_position(&self.directory, hash))?);
+            while number != 0 && offsets.len() < limit && steps.next().is_some() {
+                let entry = IndexEntry::read(&self.directory, &file, number)?;
+                let time = header.first_time.saturating_add(i64::from(entry.seconds) * 1000);
+                if time < *times.start() {
+                    break;
+                }
+                // Entries beyond the header's count are a running checkpoint's, and still pending too.
+                if entry.hash == hash && time <= *times.end() && number < header.next_entry {
+                    offsets.push(entry.log_offset);
+                }
+                number = entry.previous;
+            }
+        }
+        Ok(offsets)
+    }
+
+    pub(crate) fn freeze(&mut self) -> IndexWrite {
+        IndexWrite { files: self.files.clone(), keys: self.pending.freeze() }
+    }
+
+    /// Notes that what was frozen is in `files`.
+    pub(crate) fn release(&mut self, files: Vec<IndexFile>) {
+        self.files = files;
+        self.pending.release();
+    }
+
+    /// Forgets the files that lie wholly before `log_start`, and gives their paths.
+    pub(crate) fn trim(&mut self, log_start: u64) -> Vec<PathBuf> {
+        let expired = self.files.extract_if(.., |file| file.last_offset < log_start);
+        expired.map(|file| path(&self.directory, file.name)).collect()
+    }
+}
+
+impl IndexWrite {
+    /// Writes and syncs the keys, and gives the files as they then are.
+    pub(crate) fn run(self, directory: &Directory) -> Result<Vec<IndexFile>> {
+        let Self { mut files, keys } = self;
+        let mut keys = keys.as_deref().map_or(&[][..], Vec::as_slice);
+        while let Some(first) = keys.first() {
+            let room =
+                |file: &IndexFile| directory.options().config.index_entries.saturating_sub(file.next_entry) as usize;
+            let mut header = files.pop_if(|file| whole_records(keys, room(file)) > 0).unwrap_or_else(|| {
+                let after_newest = files.iter().map(|file| file.name + 1).max().unwrap_or(0);
+                IndexFile::starting_with(first, after_newest)
+            });
+            // A record with more keys than a whole file holds is the only one to be split.
+            let count = Some(whole_records(keys, room(&header))).filter(|&count| count > 0).unwrap_or(room(&header));
+            header.add(directory, &keys[..count])?;
+            files.push(header);
+            keys = &keys[count..];
+        }
+        Ok(files)
+    }
+}
+
+impl IndexFile {
+    fn starting_with(key: &Key, least_name: u64) -> Self {
+        let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_secs(key.unix_seconds.into()));
+        let digits = time.to_string().replace(|character: char| !character.is_ascii_digit(), "");
+        Self {
+            name: digits.parse().unwrap_or(0).max(least_name),
+            first_time: key.time(),
+            last_time: key.time(),
+            first_offset: key.log_offset,
+            last_offset: key.log_offset,
+            used_slots: 0,
+            next_entry: 1,
+        }
+    }
+
+    fn add(&mut self, directory: &Directory, keys: &[Key]) -> Result<()> {
+        let Some(last) = keys.last() else { return Ok(()) };
+        let file = directory.create(path(directory, self.name), file_size(directory))?;
+        let sync = || directory.sync(&[file.path().into()]);
+        // Sorted by slot, so that the table streams through one page of memory.
+        let slots = directory.options().config.index_slots;
+        let mut by_slot: Vec<_> = keys.iter().zip(self.next_entry..).map(|(key, it)| (key.hash % slots, it)).collect();
+        by_slot.sort_unstable();
+
+        let previous = self.link(directory, &file, &by_slot)?;
+        self.write_entries(directory, &file, keys, &previous)?;
+        sync()?;
+        for_each_page(directory, &file, &by_slot, |start, page, slots| {
+            for (slot, number) in slots {
+                (&mut page[(slot_position(directory, *slot) - start) as usize..]).put_u32(*number);
+            }
+            file.write(start, page)
+        })?;
+        sync()?;
+        directory.sync_name(file.path())?;
+
+        self.used_slots = self.used_slots.saturating_add(previous.iter().filter(|&&it| it == 0).count() as u32);
+        self.next_entry += keys.len() as u32;
+        (self.last_offset, self.last_time) = (last.log_offset, last.time() + 999);
+        file.write(0, &self.encode())?;
+        sync()
+    }
+
+    /// The entry that each new one follows in its slot.
+    fn link(&self, directory: &Directory, file: &OpenFile, by_slot: &[(u32, u32)]) -> Result<Vec<u32>> {
+        let mut previous = vec![0; by_slot.len()];
+        for_each_page(directory, file, by_slot, |start, page, slots| {
+            for chain in slots.chunk_by(|one, other| one.0 == other.0) {
+                let mut newest = (&page[(slot_position(directory, chain[0].0) - start) as usize..]).get_u32();
+                while newest >= self.next_entry {
+                    newest = IndexEntry::read(directory, file, newest)?.previous;
+                }
+                for &(_, number) in chain {
+                    previous[(number - self.next_entry) as usize] = std::mem::replace(&mut newest, number);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(previous)
+    }
+
+    fn write_entries(&self, directory: &Directory, file: &OpenFile, keys: &[Key], previous: &[u32]) -> Result<()> {
+        const ENTRIES_PER_WRITE: usize = 8192;
+        let mut position = entry_position(directory, self.next_entry);
+        let mut bytes = Vec::new();
+        for (keys, previous) in keys.chunks(ENTRIES_PER_WRITE).zip(previous.chunks(ENTRIES_PER_WRITE)) {
+            bytes.clear();
+            for (key, &previous) in keys.iter().zip(previous) {
+                bytes.put_u32(key.hash);
+                bytes.put_u64(key.log_offset);
+                bytes.put_i32((key.time().saturating_sub(self.first_time) / 1000).clamp(0, i32::MAX.into()) as i32);
+                bytes.put_u32(previous);
+            }
+            file.write(position, &bytes)?;
+            position += bytes.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn decode(name: u64, header: [u8; HEADER_SIZE as usize]) -> Self {
+        let mut fields = &header[..];
+        Self {
+            name,
+            first_time: fields.get_i64(),
+            last_time: fields.get_i64(),
+            first_offset: fields.get_u64(),
+            last_offset: fields.get_u64(),
+            used_slots: fields.get_u32(),
+            next_entry: fields.get_u32(),
+        }
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut header = Vec::new();
+        header.put_i64(self.first_time);
+        header.put_i64(self.last_time);
+        header.put_u64(self.first_offset);
+        header.put_u64(self.last_offset);
+        header.put_u32(self.used_slots);
+        header.put_u32(self.next_entry);
+        header
+    }
+}
+
+impl Key {
+    fn time(&self) -> i64 {
+        i64::from(self.unix_seconds) * 1000
+    }
+}
+
+impl IndexEntry {
+    fn read(directory: &Directory, file: &OpenFile, number: u32) -> Result<Self> {
+        let raw: [u8; ENTRY_SIZE as usize] = file.read_array(entry_position(directory, number))?;
+        let mut fields = &raw[..];
+        Ok(Self {
+            hash: fields.get_u32(),
+            log_offset: fields.get_u64(),
+            seconds: fields.get_i32(),
+            // A chain only runs backwards, so a damaged one cannot loop.
+            previous: Some(fields.get_u32()).filter(|&previous| previous < number).unwrap_or(0),
+        })
+    }
+}
+
+/// How many of `keys` fit in `room` without splitting a record, whose offset is all that a header can remember.
+fn whole_records(keys: &[Key], room: usize) -> usize {
+    keys.get(room).map_or(keys.len(), |beyond| keys.partition_point(|key| key.log_offset < beyond.log_offset))
+}
+
+/// Shows `visit` each page that `by_slot` touches: its position, its bytes, and its part of `by_slot`.
+fn for_each_page(
+    directory: &Directory,
+    file: &OpenFile,
+    by_slot: &[(u32, u32)],
+    mut visit: impl FnMut(u64, &mut [u8], &[(u32, u32)]) -> Result<()>,
+) -> Result<()> {
+    let page_start = |&(slot, _): &(u32, u32)| slot_position(directory, slot) / PAGE_SIZE * PAGE_SIZE;
+    let mut page = [0; PAGE_SIZE as usize];
+    for slots in by_slot.chunk_by(|one, other| page_start(one) == page_start(other)) {
+        let start = page_start(&slots[0]);
+        let page = &mut page[..PAGE_SIZE.min(entry_position(directory, 0) - start) as usize];
+        file.read(start, page)?;
+        visit(start, page, slots)?;
+    }
+    Ok(())
+}
+
+fn path(directory: &Directory, name: u64) -> PathBuf {
+    directory.path("index").join(format!("{name:017}"))
+}
+
+fn slot_position(directory: &Directory, hash: u32) -> u64 {
+    HEADER_SIZE + u64::from(hash % directory.options().config.index_slots) * SLOT_SIZE
+}
+
+fn entry_position(directory: &Directory, number: u32) -> u64 {
+    HEADER_SIZE + u64::from(directory.options().config.index_slots) * SLOT_SIZE + u64::from(number) * ENTRY_SIZE
+}
+
+fn file_size(directory: &Directory) -> u64 {
+    entry_position(directory, directory.options().config.index_entries)
+}

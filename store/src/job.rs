@@ -1,0 +1,179 @@
+//! Work that waits for the disk. It shares nothing with the store but files, so any thread can run it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ogive_core::storage::{Bounds, QueueName};
+
+use crate::checkpoint::{self, ApacheCheckpoint, Checkpoint};
+use crate::directory::{Directory, Unsynced};
+use crate::documents::{self, Deletions};
+use crate::error::Result;
+use crate::index::{IndexFile, IndexWrite};
+use crate::log;
+use crate::queues::{QueueFiles, QueueWrite};
+
+/// Work from [`Store::poll_job`](crate::Store::poll_job). At most two are out at a time: a sync of the log, and one
+/// other. They may run side by side, or in either order.
+#[derive(Debug)]
+#[must_use]
+pub struct Job {
+    pub(crate) directory: Directory,
+    pub(crate) work: Work,
+}
+
+/// The outcome of a [`Job`], for [`Store::handle_finished`](crate::Store::handle_finished).
+#[derive(Debug)]
+#[must_use]
+pub struct Finished(pub(crate) Outcome);
+
+#[derive(Debug)]
+pub(crate) enum Work {
+    Sync(LogSync),
+    Checkpoint(CheckpointWrite),
+    /// Finds where these queues start once the log starts at this offset.
+    Trim(u64, Vec<(QueueName, Bounds)>),
+    Remove(Vec<PathBuf>),
+}
+
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    Sync { sync: LogSync, log: Result<()>, documents: Result<()>, writable: bool },
+    Checkpoint { log_end: u64, entries: usize, doomed_topics: BTreeSet<Arc<str>>, index: Result<Vec<IndexFile>> },
+    Trim(Result<Trim>),
+    Remove(Result<()>),
+}
+
+/// Syncs the log, and only then saves the documents that may refer to it.
+#[derive(Debug)]
+pub(crate) struct LogSync {
+    pub(crate) unsynced: Range<u64>,
+    /// Whether a write or sync has failed. The store appends nothing meanwhile.
+    pub(crate) mend: bool,
+    pub(crate) documents: BTreeMap<&'static str, Bytes>,
+    pub(crate) deletions: Option<Deletions>,
+    /// The newest batch that waits for this sync.
+    pub(crate) through: Option<u64>,
+    /// A checkpoint that can go ahead once this sync has succeeded.
+    pub(crate) checkpoint: Option<Box<CheckpointWrite>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct CheckpointWrite {
+    pub(crate) tables: TablesWrite,
+    pub(crate) entries: usize,
+    pub(crate) checkpoint: Checkpoint,
+}
+
+/// Brings the queue and index files up to date with synced records.
+#[derive(Debug)]
+pub(crate) struct TablesWrite {
+    pub(crate) doomed_topics: BTreeSet<Arc<str>>,
+    pub(crate) queues: Vec<QueueWrite>,
+    pub(crate) index: IndexWrite,
+}
+
+#[derive(Debug)]
+pub(crate) struct Trim {
+    pub(crate) log_start: u64,
+    pub(crate) queues: Vec<(QueueName, u64)>,
+    pub(crate) expired_files: Vec<PathBuf>,
+}
+
+impl Job {
+    /// Whether it syncs the log. Senders may be waiting for such a job, so it should not queue behind another.
+    pub fn is_sync(&self) -> bool {
+        matches!(self.work, Work::Sync(_))
+    }
+
+    /// Does the work, blocking for as long as the disk takes.
+    pub fn run(self) -> Finished {
+        let directory = &self.directory;
+        Finished(match self.work {
+            Work::Sync(sync) => {
+                let writable = sync.mend && log::probe(directory, sync.unsynced.end).is_ok();
+                let log = sync.sync_log(directory);
+                let documents = if log.is_ok() { sync.save_documents(directory) } else { Ok(()) };
+                Outcome::Sync { sync, log, documents, writable }
+            }
+            Work::Checkpoint(write) => Outcome::Checkpoint {
+                log_end: write.checkpoint.synced,
+                entries: write.entries,
+                doomed_topics: write.tables.doomed_topics.clone(),
+                index: write.run(directory),
+            },
+            Work::Trim(log_start, queues) => Outcome::Trim(trim(directory, log_start, queues)),
+            Work::Remove(paths) => Outcome::Remove(remove(directory, &paths)),
+        })
+    }
+}
+
+impl LogSync {
+    fn sync_log(&self, directory: &Directory) -> Result<()> {
+        if self.mend {
+            log::mend(directory, self.unsynced.clone())?;
+        } else if self.unsynced.is_empty() {
+            return Ok(());
+        } else {
+            let mut unsynced = Unsynced::default();
+            directory.log().note_written(self.unsynced.clone(), &mut unsynced);
+            unsynced.sync(directory)?;
+        }
+        // The data is safe without the note, which only lets recovery tell damage from a torn tail.
+        drop(checkpoint::note_synced(directory, self.unsynced.end));
+        Ok(())
+    }
+
+    fn save_documents(&self, directory: &Directory) -> Result<()> {
+        if let Some(deletions) = &self.deletions {
+            documents::save_deletions(directory, deletions)?;
+        }
+        self.documents.iter().try_for_each(|(name, content)| documents::save(directory, name, content))
+    }
+}
+
+impl CheckpointWrite {
+    fn run(mut self, directory: &Directory) -> Result<Vec<IndexFile>> {
+        let index = self.tables.run(directory)?;
+        self.checkpoint.last_indexed = index.last().map(|file| file.last_offset);
+        self.checkpoint.save(directory)?;
+        let time = self.checkpoint.newest_time;
+        let index_time = index.last().map_or(0, |file| file.last_time);
+        ApacheCheckpoint { log_time: time, queue_time: time, index_time }.save(directory)?;
+        Ok(index)
+    }
+}
+
+impl TablesWrite {
+    pub(crate) fn run(self, directory: &Directory) -> Result<Vec<IndexFile>> {
+        if !self.doomed_topics.is_empty() {
+            self.doomed_topics.iter().try_for_each(|topic| directory.remove(&directory.topics().join(&**topic)))?;
+            directory.sync(&[directory.topics()])?;
+        }
+        let mut unsynced = Unsynced::default();
+        self.queues.iter().try_for_each(|write| write.run(directory, &mut unsynced))?;
+        unsynced.sync(directory)?;
+        self.index.run(directory)
+    }
+}
+
+pub(crate) fn trim(directory: &Directory, log_start: u64, queues: Vec<(QueueName, Bounds)>) -> Result<Trim> {
+    let mut trim = Trim { log_start, queues: Vec::new(), expired_files: directory.log().paths_before(log_start)? };
+    for (name, on_disk) in queues {
+        let mut files = QueueFiles::new(directory, &name.topic, name.id);
+        let min = files.find_min(on_disk, log_start)?;
+        if min > on_disk.min {
+            trim.expired_files.extend(files.expired(min)?);
+            trim.queues.push((name, min));
+        }
+    }
+    Ok(trim)
+}
+
+/// One at a time and in order, so that a power loss leaves no gap in the log, and no record without its entry.
+pub(crate) fn remove(directory: &Directory, paths: &[PathBuf]) -> Result<()> {
+    paths.iter().try_for_each(|path| directory.remove(path).and_then(|()| directory.sync_name(path)))
+}

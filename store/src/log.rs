@@ -1,0 +1,218 @@
+//! The commit log: appending to it, walking it, and making its tail sound again.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use ogive_core::storage::{Damage, StoredRecord};
+
+use crate::directory::{Directory, Unsynced, found};
+use crate::error::{Error, ErrorKind, Result};
+use crate::segments::Segments;
+
+/// A file ends in a marker: the space left, then this number. A record always leaves room for it.
+const END_MAGIC: u32 = 0xCBD4_3194;
+const MARKER_SIZE: u64 = 8;
+const CHUNK_SIZE: u64 = 256 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Log {
+    files: Segments,
+    start: u64,
+    end: u64,
+    staged_end: u64,
+    /// Where the staged records leave a file for the next.
+    staged_markers: Vec<u64>,
+}
+
+/// Where a [`scan`] met something that is not a record. At the log's end that is zeros.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stop {
+    pub(crate) offset: u64,
+    pub(crate) damage: Damage,
+}
+
+impl Log {
+    pub(crate) fn new(directory: &Directory, extent: Range<u64>) -> Self {
+        let Range { start, end } = extent;
+        Self { files: directory.log(), start, end, staged_end: end, staged_markers: Vec::new() }
+    }
+
+    pub(crate) fn start(&self) -> u64 {
+        self.start
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        self.end
+    }
+
+    pub(crate) fn trim(&mut self, start: u64) {
+        self.start = start;
+        self.close_files();
+    }
+
+    pub(crate) fn close_files(&mut self) {
+        self.files.close();
+    }
+
+    /// The most bytes that one append can hold.
+    pub(crate) fn max_append(&self) -> u64 {
+        self.files.file_end(0) - MARKER_SIZE
+    }
+
+    /// Reserves `size` bytes within one file, and gives their offset.
+    pub(crate) fn stage(&mut self, size: u64) -> u64 {
+        let file_end = self.files.file_end(self.staged_end);
+        if self.staged_end + size + MARKER_SIZE > file_end {
+            self.staged_markers.push(self.staged_end);
+            self.staged_end = file_end;
+        }
+        self.staged_end += size;
+        self.staged_end - size
+    }
+
+    /// Writes what was staged. After an error the log ends where it did, and needs [`mend`] before the next write.
+    pub(crate) fn write_staged(&mut self, records: &[u8]) -> Result<()> {
+        let written = self.write(records);
+        if written.is_ok() {
+            self.end = self.staged_end;
+        }
+        self.staged_end = self.end;
+        self.staged_markers.clear();
+        written
+    }
+
+    /// Fills `buffer`, if it lies within the log and within one file.
+    pub(crate) fn read(&mut self, offset: u64, buffer: &mut [u8]) -> Result<bool> {
+        let within = (self.start..self.end).contains(&offset)
+            && offset + buffer.len() as u64 <= self.end.min(self.files.file_end(offset));
+        if within {
+            self.files.read(offset, buffer)?;
+        }
+        Ok(within)
+    }
+
+    /// When the first record of the file at `start` was stored, if it has one.
+    pub(crate) fn first_time(&mut self, start: u64) -> Result<Option<i64>> {
+        let mut prefix = [0; StoredRecord::PREFIX_SIZE];
+        let has_record = self.read(start, &mut prefix)? && StoredRecord::announced_size(&prefix, start).is_ok();
+        Ok(has_record.then(|| StoredRecord::announced_store_time(&prefix)))
+    }
+
+    fn write(&mut self, mut records: &[u8]) -> Result<()> {
+        let mut offset = self.end;
+        for &marker in &self.staged_markers {
+            let (before, after) = records.split_at((marker - offset) as usize);
+            let file_end = self.files.file_end(marker);
+            self.files.write(offset, before)?;
+            self.files.write(marker, &end_marker(file_end - marker))?;
+            (offset, records) = (file_end, after);
+        }
+        self.files.write(offset, records)
+    }
+}
+
+/// Shows each sound record from `from` on to `visit`. Records that start at `unsynced` or later may have been torn by
+/// a power loss, and are checked for that too.
+pub(crate) fn scan(
+    directory: &Directory,
+    from: u64,
+    unsynced: u64,
+    mut visit: impl FnMut(StoredRecord<'_>) -> Result<()>,
+) -> Result<Stop> {
+    let mut reader = ReadAhead { files: directory.log(), start: from, bytes: Vec::new() };
+    let mut offset = from;
+    loop {
+        let room = reader.files.file_end(offset) - offset;
+        let prefix = reader.get(offset, room.min(StoredRecord::PREFIX_SIZE as u64))?;
+        if prefix.starts_with(&end_marker(room)) {
+            offset += room;
+            continue;
+        }
+        let announced =
+            prefix.first_chunk().ok_or(Damage::Magic).and_then(|it| StoredRecord::announced_size(it, offset));
+        let record = match announced {
+            Ok(size) if size as u64 + MARKER_SIZE > room => Err(Damage::Lengths),
+            Ok(size) => StoredRecord::verify(reader.get(offset, size as u64)?, offset),
+            Err(damage) => Err(damage),
+        };
+        match record.and_then(|record| record.topic_name().map(|_| record)) {
+            Ok(record) if offset >= unsynced && record.may_be_torn() => {
+                return Ok(Stop { offset, damage: Damage::Torn });
+            }
+            Ok(record) => {
+                offset += record.size() as u64;
+                visit(record)?;
+            }
+            Err(damage) => return Ok(Stop { offset, damage }),
+        }
+    }
+}
+
+/// Makes `unsynced`, the log's tail, survive a power loss, and erases all that follows it.
+///
+/// The tail is written again first. After a failed sync the kernel goes on serving the lost pages, but counts them as
+/// clean: syncing again would succeed and leave a hole.
+pub(crate) fn mend(directory: &Directory, unsynced: Range<u64>) -> Result<()> {
+    let mut files = directory.log();
+    let mut changed = Unsynced::default();
+    files.cut(unsynced.end, &mut changed)?;
+
+    let mut chunk = Vec::new();
+    for offset in unsynced.clone().step_by(CHUNK_SIZE as usize) {
+        chunk.resize(CHUNK_SIZE.min(unsynced.end - offset) as usize, 0);
+        files.read(offset, &mut chunk)?;
+        // Zeros are on disk already, and writing those after an end marker would take space.
+        if chunk.iter().any(|&byte| byte != 0) {
+            files.write(offset, &chunk)?;
+        }
+    }
+    let stop = scan(directory, unsynced.start, u64::MAX, |_| Ok(()))?;
+    if stop.offset < unsynced.end {
+        let message =
+            format!("a failed sync lost data: {}; restart to recover", place(directory, stop.offset, stop.damage));
+        return Err(Error::new(ErrorKind::Damaged, message));
+    }
+    files.note_written(unsynced, &mut changed);
+    changed.sync(directory)
+}
+
+/// Tries whether the disk takes writes again, with zeros at the log's end.
+pub(crate) fn probe(directory: &Directory, end: u64) -> Result<()> {
+    directory.log().write(end, &vec![0; CHUNK_SIZE.min(directory.options().log_file_size) as usize])
+}
+
+/// The error for data that had reached the disk and is no longer sound.
+pub(crate) fn damaged(directory: &Directory, stop: Stop) -> Error {
+    let place = place(directory, stop.offset, stop.damage);
+    let message = format!("synced data is damaged: {place}; restore the file, or see `ogive store repair`");
+    Error::new(ErrorKind::Damaged, message)
+}
+
+pub(crate) fn place(directory: &Directory, offset: u64, problem: impl Display) -> String {
+    let files = directory.log();
+    format!("{:?}, byte {} (log offset {offset}): {problem}", files.path(offset), offset - files.file_start(offset))
+}
+
+fn end_marker(room: u64) -> [u8; MARKER_SIZE as usize] {
+    (room << 32 | u64::from(END_MAGIC)).to_be_bytes()
+}
+
+struct ReadAhead {
+    files: Segments,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl ReadAhead {
+    /// `size` bytes within one file. A missing file reads as zeros.
+    fn get(&mut self, offset: u64, size: u64) -> Result<&[u8]> {
+        if offset + size > self.start + self.bytes.len() as u64 {
+            self.start = offset;
+            self.bytes.resize(size.max(CHUNK_SIZE).min(self.files.file_end(offset) - offset) as usize, 0);
+            if found(self.files.read(offset, &mut self.bytes))?.is_none() {
+                self.bytes.fill(0);
+            }
+        }
+        Ok(&self.bytes[(offset - self.start) as usize..][..size as usize])
+    }
+}

@@ -1,0 +1,55 @@
+use std::mem;
+use std::sync::Arc;
+
+/// Queue or index entries that are only in memory so far. A checkpoint writes the frozen ones on another thread,
+/// without a copy, while reads still see them and new ones arrive.
+#[derive(Debug)]
+pub(crate) struct Pending<T> {
+    frozen: Option<Arc<Vec<T>>>,
+    fresh: Vec<T>,
+}
+
+impl<T: Clone> Pending<T> {
+    pub(crate) fn len(&self) -> usize {
+        self.frozen().len() + self.fresh.len()
+    }
+
+    /// Oldest first.
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
+        self.frozen().iter().chain(&self.fresh)
+    }
+
+    pub(crate) fn push(&mut self, item: T) {
+        self.fresh.push(item);
+    }
+
+    /// Drops the newest items while they are `unwanted`, and counts them. They must not be frozen.
+    pub(crate) fn retract(&mut self, mut unwanted: impl FnMut(&T) -> bool) -> usize {
+        std::iter::from_fn(|| self.fresh.pop_if(|item| unwanted(item))).count()
+    }
+
+    /// Freezes everything, with whatever a failed checkpoint left frozen.
+    pub(crate) fn freeze(&mut self) -> Option<Arc<Vec<T>>> {
+        match &mut self.frozen {
+            Some(frozen) => Arc::make_mut(frozen).append(&mut self.fresh),
+            None if self.fresh.is_empty() => {}
+            None => self.frozen = Some(Arc::new(mem::take(&mut self.fresh))),
+        }
+        self.frozen.clone()
+    }
+
+    /// Drops the frozen items, which are now on disk, and counts them.
+    pub(crate) fn release(&mut self) -> usize {
+        self.frozen.take().map_or(0, |frozen| frozen.len())
+    }
+
+    fn frozen(&self) -> &[T] {
+        self.frozen.as_deref().map_or(&[], Vec::as_slice)
+    }
+}
+
+impl<T> Default for Pending<T> {
+    fn default() -> Self {
+        Self { frozen: None, fresh: Vec::new() }
+    }
+}

@@ -1,0 +1,245 @@
+//! The consume queues. New entries wait in memory for a checkpoint, so the files only ever point at synced records.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+use ogive_core::storage::{Bounds, Entry, QueueName};
+
+use crate::directory::{Directory, Unsynced};
+use crate::error::Result;
+use crate::pending::Pending;
+use crate::segments::Segments;
+
+pub(crate) const ENTRY_SIZE: u64 = 20;
+/// Fills the file of a queue that does not start at its first byte.
+const PADDING: Entry = Entry { log_offset: 0, size: i32::MAX as u32, tag_code: 0 };
+
+type RawEntry = [u8; ENTRY_SIZE as usize];
+/// The `min` and `max` of each queue, by topic and id.
+pub(crate) type Positions = BTreeMap<Arc<str>, BTreeMap<u32, (u64, u64)>>;
+
+#[derive(Debug)]
+pub(crate) struct Queues {
+    directory: Directory,
+    topics: BTreeMap<Arc<str>, BTreeMap<u32, Queue>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    min: u64,
+    /// Entries before this one are in the files.
+    written: u64,
+    pending: Pending<RawEntry>,
+}
+
+/// Entries for a checkpoint to add to one queue's files.
+#[derive(Debug)]
+pub(crate) struct QueueWrite {
+    name: QueueName,
+    on_disk: Bounds,
+    entries: Arc<Vec<RawEntry>>,
+}
+
+/// The files of one queue.
+#[derive(Debug)]
+pub(crate) struct QueueFiles {
+    directory: Directory,
+    files: Segments,
+}
+
+impl Queues {
+    pub(crate) fn new(directory: &Directory, positions: &Positions) -> Self {
+        let queue = |(&id, &(min, max))| (id, Queue { min, written: max, pending: Pending::default() });
+        let topics = positions.iter().map(|(topic, queues)| (topic.clone(), queues.iter().map(queue).collect()));
+        Self { directory: directory.clone(), topics: topics.collect() }
+    }
+
+    pub(crate) fn get(&self, topic: &str, id: u32) -> Option<&Queue> {
+        self.topics.get(topic)?.get(&id)
+    }
+
+    pub(crate) fn get_mut(&mut self, topic: &str, id: u32) -> Option<&mut Queue> {
+        self.topics.get_mut(topic)?.get_mut(&id)
+    }
+
+    pub(crate) fn create(&mut self, topic: &str, id: u32) -> &mut Queue {
+        self.topics.entry(topic.into()).or_default().entry(id).or_default()
+    }
+
+    /// Forgets a topic, and tells whether it had queues.
+    pub(crate) fn remove(&mut self, topic: &str) -> bool {
+        self.topics.remove(topic).is_some()
+    }
+
+    /// Every queue that was ever written.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (QueueName, &Queue)> {
+        let all = self
+            .topics
+            .iter()
+            .flat_map(|(topic, queues)| queues.iter().map(|(&id, queue)| (QueueName::new(topic.clone(), id), queue)));
+        all.filter(|(_, queue)| queue.bounds().max > 0)
+    }
+
+    pub(crate) fn positions(&self) -> Positions {
+        let mut positions = Positions::new();
+        for (name, queue) in self.iter() {
+            positions.entry(name.topic).or_default().insert(name.id, (queue.min, queue.bounds().max));
+        }
+        positions
+    }
+
+    pub(crate) fn entries(&self, topic: &str, id: u32, offsets: Range<u64>) -> Result<Vec<Entry>> {
+        let Some(queue) = self.get(topic, id) else { return Ok(Vec::new()) };
+        let split = queue.written.clamp(offsets.start, offsets.end);
+        let mut entries = Vec::new();
+        if offsets.start < split {
+            entries = QueueFiles::new(&self.directory, topic, id).read(offsets.start..split)?;
+        }
+        let pending = queue.pending.iter().skip(split.saturating_sub(queue.written) as usize);
+        entries.extend(pending.take((offsets.end - split) as usize).map(decode));
+        Ok(entries)
+    }
+
+    /// Takes back the entries for records at `log_end` or later, whose write failed.
+    pub(crate) fn retract(&mut self, log_end: u64) {
+        for queue in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
+            queue.pending.retract(|entry| decode(entry).log_offset >= log_end);
+        }
+    }
+
+    pub(crate) fn freeze(&mut self) -> Vec<QueueWrite> {
+        let mut writes = Vec::new();
+        for (topic, queues) in &mut self.topics {
+            writes.extend(queues.iter_mut().filter_map(|(&id, queue)| {
+                let entries = queue.pending.freeze()?;
+                Some(QueueWrite { name: QueueName::new(topic.clone(), id), on_disk: queue.on_disk(), entries })
+            }));
+        }
+        writes
+    }
+
+    /// Notes that what was frozen is on disk.
+    pub(crate) fn release(&mut self) {
+        for queue in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
+            queue.written += queue.pending.release() as u64;
+        }
+    }
+}
+
+impl Queue {
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds { min: self.min, max: self.written + self.pending.len() as u64 }
+    }
+
+    pub(crate) fn on_disk(&self) -> Bounds {
+        Bounds { min: self.min, max: self.written }
+    }
+
+    pub(crate) fn push(&mut self, entry: Entry) {
+        self.pending.push(encode(entry));
+    }
+
+    pub(crate) fn trim(&mut self, min: u64) {
+        self.min = min;
+    }
+
+    /// Makes `offset` the next position: drops the entries from there on, or moves an empty queue forward.
+    pub(crate) fn continue_at(&mut self, offset: u64) {
+        let Bounds { min, max } = self.bounds();
+        let mut surplus = offset..max;
+        self.pending.retract(|_| surplus.next().is_some());
+        self.written = offset - self.pending.len() as u64;
+        self.min = if min == max { offset } else { min.min(offset) };
+    }
+}
+
+impl QueueWrite {
+    pub(crate) fn run(&self, directory: &Directory, unsynced: &mut Unsynced) -> Result<()> {
+        let mut queue = QueueFiles::new(directory, &self.name.topic, self.name.id);
+        if self.on_disk.min == self.on_disk.max {
+            queue.start_at(self.on_disk.max, unsynced)?;
+        }
+        let (start, bytes) = (self.on_disk.max * ENTRY_SIZE, self.entries.as_flattened());
+        queue.files.note_written(start..start + bytes.len() as u64, unsynced);
+        queue.files.write(start, bytes)
+    }
+}
+
+impl QueueFiles {
+    pub(crate) fn new(directory: &Directory, topic: &str, id: u32) -> Self {
+        Self { directory: directory.clone(), files: directory.queue(topic, id) }
+    }
+
+    pub(crate) fn read(&mut self, offsets: Range<u64>) -> Result<Vec<Entry>> {
+        let mut bytes = vec![0; ((offsets.end - offsets.start) * ENTRY_SIZE) as usize];
+        self.files.read(offsets.start * ENTRY_SIZE, &mut bytes)?;
+        Ok(bytes.as_chunks().0.iter().map(decode).collect())
+    }
+
+    /// The positions whose records start within `log`, going by the files alone.
+    pub(crate) fn find_bounds(&mut self, log: Range<u64>) -> Result<Bounds> {
+        let starts = self.files.list()?;
+        let (Some(first), Some(&last)) = (starts.first(), starts.last()) else { return Ok(Bounds::default()) };
+        let all = first / ENTRY_SIZE..self.files.file_end(last) / ENTRY_SIZE;
+        let max = self.first_at_or_after(all.clone(), log.end)?;
+        Ok(Bounds { min: self.first_at_or_after(all.start..max, log.start)?, max })
+    }
+
+    /// The queue's first position once the log starts at `log_start`.
+    pub(crate) fn find_min(&mut self, on_disk: Bounds, log_start: u64) -> Result<u64> {
+        let first_file = self.files.list()?.first().map_or(0, |start| start / ENTRY_SIZE);
+        self.first_at_or_after(first_file.clamp(on_disk.min, on_disk.max)..on_disk.max, log_start)
+    }
+
+    /// The files that lie wholly before `min`, oldest first. The last stays, as Apache's only record of the position.
+    pub(crate) fn expired(&self, min: u64) -> Result<Vec<PathBuf>> {
+        let last = self.files.list()?.pop().unwrap_or(0);
+        self.files.paths_before(last.min(min * ENTRY_SIZE))
+    }
+
+    pub(crate) fn cut(&mut self, offset: u64, unsynced: &mut Unsynced) -> Result<()> {
+        self.files.cut(offset * ENTRY_SIZE, unsynced)
+    }
+
+    /// Leaves the files of an empty queue whose next position is `offset`.
+    pub(crate) fn start_at(&mut self, offset: u64, unsynced: &mut Unsynced) -> Result<()> {
+        self.directory.create_folder(self.files.folder(), unsynced)?;
+        // A crash may have left the folders made and not synced.
+        self.files.folder().ancestors().take(2).for_each(|folder| unsynced.name(folder));
+        let file_start = self.files.file_start(offset * ENTRY_SIZE);
+        self.files.write(file_start, &encode(PADDING).repeat((offset - file_start / ENTRY_SIZE) as usize))?;
+        self.cut(offset, unsynced)?;
+        self.expired(offset)?.iter().try_for_each(|path| self.directory.remove(path))
+    }
+
+    /// The first of `offsets` that is unused or points at `log_offset` or later.
+    fn first_at_or_after(&mut self, mut offsets: Range<u64>, log_offset: u64) -> Result<u64> {
+        while !offsets.is_empty() {
+            let middle = offsets.start.midpoint(offsets.end);
+            let entry = decode(&self.files.read_array(middle * ENTRY_SIZE)?);
+            if entry == PADDING || (entry.size.cast_signed() > 0 && entry.log_offset < log_offset) {
+                offsets.start = middle + 1;
+            } else {
+                offsets.end = middle;
+            }
+        }
+        Ok(offsets.start)
+    }
+}
+
+fn encode(entry: Entry) -> RawEntry {
+    let mut raw = RawEntry::default();
+    let mut fields = &mut raw[..];
+    fields.put_u64(entry.log_offset);
+    fields.put_u32(entry.size);
+    fields.put_i64(entry.tag_code);
+    raw
+}
+
+fn decode(raw: &RawEntry) -> Entry {
+    let mut fields = &raw[..];
+    Entry { log_offset: fields.get_u64(), size: fields.get_u32(), tag_code: fields.get_i64() }
+}

@@ -1,0 +1,191 @@
+//! Opening a directory. There is one path, whether it was closed cleanly or not: find the log's end, mend the tail,
+//! and replay the log from the checkpoint.
+
+use ogive_core::storage::{Damage, StoredRecord};
+
+use crate::checkpoint::{ApacheCheckpoint, Checkpoint, MAX_OFFSET};
+use crate::contents::Contents;
+use crate::directory::{Directory, OpenFile, Unsynced};
+use crate::error::Result;
+use crate::index::Index;
+use crate::log::{self, Stop};
+use crate::queues::QueueFiles;
+use crate::{documents, job, takeover};
+
+pub(crate) fn lock(directory: &Directory) -> Result<OpenFile> {
+    let mut unsynced = Unsynced::default();
+    directory.create_folder(&directory.options().root, &mut unsynced)?;
+    unsynced.sync(directory)?;
+    let lock = directory.lock()?;
+    create_folders(directory).map(|()| lock)
+}
+
+pub(crate) fn create_folders(directory: &Directory) -> Result<()> {
+    let mut unsynced = Unsynced::default();
+    for folder in ["config", "consumequeue", "index", "ogive"] {
+        directory.create_folder(&directory.path(folder), &mut unsynced)?;
+    }
+    directory.create_folder(directory.log().folder(), &mut unsynced)?;
+    unsynced.sync(directory)
+}
+
+/// Gives the contents, and the log offset up to which a checkpoint covers them.
+pub(crate) fn recover(directory: &Directory, lock: &OpenFile) -> Result<(Contents, u64)> {
+    let mut checkpoint = match Checkpoint::load(directory, lock)? {
+        Some(checkpoint) => checkpoint,
+        None => takeover::adopt(directory, lock)?,
+    };
+    mark_running(directory)?;
+    // Retention may have been stopped between giving files up and removing them.
+    job::remove(directory, &directory.log().paths_before(checkpoint.log_start)?)?;
+    let log_start = check_log_files(directory, checkpoint.synced)?;
+
+    let deletions = documents::load_deletions(directory)?;
+    let deleted_since = |topic: &str| deletions.get(topic).is_some_and(|&offset| offset >= checkpoint.queued);
+    let doomed_topics = directory.list(&directory.topics())?.into_iter().filter(|it| deleted_since(it)).map(Into::into);
+    let doomed_topics = doomed_topics.collect();
+    checkpoint.queues.retain(|topic, _| !deleted_since(topic));
+
+    let end = log::scan(directory, checkpoint.synced, checkpoint.synced, |_| Ok(()))?;
+    if end.damage != Damage::Magic {
+        tracing::warn!("cutting an unsynced tail: {}", log::place(directory, end.offset, end.damage));
+    }
+    log::mend(directory, checkpoint.synced..end.offset)?;
+    checkpoint.synced = end.offset;
+
+    let index = Index::open(directory, |file| file.last_offset < end.offset)?;
+    rewind_for_lost_files(directory, &mut checkpoint, &index, log_start)?;
+    let mut contents = Contents::new(directory, &checkpoint, index, deletions);
+    contents.doomed_topics = doomed_topics;
+    contents.usage = directory.usage()?;
+    if log_start > checkpoint.log_start {
+        catch_up_with_retention(&mut contents, log_start)?;
+    }
+    replay(&mut contents, &checkpoint)?;
+    Ok((contents, checkpoint.queued.min(checkpoint.indexed)))
+}
+
+/// Leaves the `abort` file by which Apache's broker knows that it must recover.
+pub(crate) fn mark_running(directory: &Directory) -> Result<()> {
+    let abort = directory.create(directory.path("abort"), 0)?;
+    directory.sync_name(abort.path())
+}
+
+/// Makes `checkpoint` say that no queue holds anything, though each keeps its place.
+pub(crate) fn rewind_queues(directory: &Directory, checkpoint: &mut Checkpoint) -> Result<()> {
+    checkpoint.queued = 0;
+    checkpoint.queues.values_mut().flat_map(|queues| queues.values_mut()).for_each(|(min, max)| *max = *min);
+    // Apache's broker would otherwise trust half-built queues after a crash.
+    ApacheCheckpoint::default().save(directory)?;
+    directory.sync(&[directory.path("checkpoint")])
+}
+
+/// Checks that no file is missing before `synced`, and gives the log's start.
+fn check_log_files(directory: &Directory, synced: u64) -> Result<u64> {
+    let log = directory.log();
+    let starts = log.list()?;
+    let start = starts.first().map_or(0, |&first| first.min(log.file_start(synced)));
+    let mut expected = (start..synced).step_by(directory.options().log_file_size as usize);
+    if let Some(offset) = expected.find(|start| starts.binary_search(start).is_err()) {
+        return Err(log::damaged(directory, Stop { offset, damage: Damage::Magic }));
+    }
+    if synced > log.file_start(synced) {
+        let offset = log.file_start(synced) + directory.open(log.path(synced))?.size()?;
+        if offset < synced {
+            return Err(log::damaged(directory, Stop { offset, damage: Damage::Lengths }));
+        }
+    }
+    Ok(start)
+}
+
+/// Queues and the index are rebuilt if their files were removed. The checkpoint says so first, in case of a crash.
+fn rewind_for_lost_files(directory: &Directory, checkpoint: &mut Checkpoint, index: &Index, start: u64) -> Result<()> {
+    let on_disk = directory.list(&directory.topics())?;
+    let has_folder = |topic: &str| on_disk.binary_search_by(|name| name.as_str().cmp(topic)).is_ok();
+    let queues_lost = !checkpoint.queues.keys().all(|topic| has_folder(topic));
+    let index_lost = checkpoint.last_indexed.filter(|&offset| offset >= start) > index.last_offset();
+    if queues_lost {
+        tracing::warn!("queue files are missing; rebuilding them from the log");
+        rewind_queues(directory, checkpoint)?;
+    }
+    if index_lost {
+        tracing::warn!("index files are missing; rebuilding them from the log");
+        checkpoint.last_indexed = index.last_offset();
+        checkpoint.indexed = index.last_offset().unwrap_or(0);
+    }
+    if queues_lost || index_lost { checkpoint.save(directory) } else { Ok(()) }
+}
+
+/// Retention does not wait for a checkpoint, so that it works on a full disk.
+fn catch_up_with_retention(contents: &mut Contents, log_start: u64) -> Result<()> {
+    let queues = contents.queues.iter().map(|(name, queue)| (name, queue.on_disk())).collect();
+    for (name, min) in job::trim(&contents.directory, log_start, queues)?.queues {
+        contents.queues.create(&name.topic, name.id).trim(min);
+    }
+    contents.log.trim(log_start);
+    Ok(())
+}
+
+fn replay(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()> {
+    let directory = contents.directory.clone();
+    let from = checkpoint.queued.min(checkpoint.indexed).max(contents.log.start());
+    let first_unindexed = contents.index.last_offset().map_or(0, |last| last + 1).max(checkpoint.indexed);
+    let stop = log::scan(&directory, from, u64::MAX, |record| {
+        contents.newest_time = contents.newest_time.max(record.store_time());
+        if record.log_offset() >= checkpoint.queued {
+            requeue(contents, record)?;
+        }
+        if record.log_offset() >= first_unindexed {
+            contents.index.push(&record.lookups(), record.log_offset(), record.store_time());
+        }
+        if contents.has_many_pending() { write_tables(contents) } else { Ok(()) }
+    })?;
+    if stop.offset < checkpoint.synced {
+        return Err(log::damaged(&directory, stop));
+    }
+
+    if checkpoint.queued == 0 {
+        // No record tells where a wholly expired queue stands, and Apache's broker reads that from its files.
+        let mut unsynced = Unsynced::default();
+        for (name, queue) in contents.queues.iter().filter(|(_, queue)| queue.bounds().min == queue.bounds().max) {
+            QueueFiles::new(&directory, &name.topic, name.id).start_at(queue.bounds().max, &mut unsynced)?;
+        }
+        unsynced.sync(&directory)?;
+    }
+    Ok(())
+}
+
+fn requeue(contents: &mut Contents, record: StoredRecord<'_>) -> Result<()> {
+    let (Ok(topic), id, offset) = (record.topic_name(), record.queue_id(), record.queue_offset()) else {
+        return Ok(());
+    };
+    let deleted = contents.deletions.get(topic).is_some_and(|&deleted_at| record.log_offset() < deleted_at);
+    if deleted || !record.is_queued() {
+        return Ok(());
+    }
+    let queue = match contents.queues.get_mut(topic, id) {
+        Some(queue) => queue,
+        None => contents.queues.create(topic, id),
+    };
+    let (bounds, on_disk) = (queue.bounds(), queue.on_disk());
+    if offset < bounds.max || (bounds.min == bounds.max && offset <= MAX_OFFSET) {
+        // The queue's older records have expired, or its topic was deleted and made again with no note of that.
+        queue.continue_at(offset);
+        if offset < on_disk.max && on_disk.min < on_disk.max {
+            let mut unsynced = Unsynced::default();
+            QueueFiles::new(&contents.directory, topic, id).cut(offset, &mut unsynced)?;
+            unsynced.sync(&contents.directory)?;
+        }
+    } else if offset > bounds.max {
+        tracing::warn!(topic, id, offset, "a record skips ahead of its queue, and is put at {}", bounds.max);
+    }
+    queue.push(record.lookups().entry(&contents.directory.options().delay_levels));
+    contents.pending_entries += 1;
+    Ok(())
+}
+
+fn write_tables(contents: &mut Contents) -> Result<()> {
+    let index_files = contents.freeze().run(&contents.directory)?;
+    contents.release(contents.pending_entries, index_files);
+    Ok(())
+}

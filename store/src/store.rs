@@ -1,0 +1,319 @@
+//! The store as a state machine: when to sync, checkpoint and trim, and what follows from each.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::time::Duration;
+
+use ogive_core::storage::{self, Batch, Completion, Recovered};
+
+use crate::contents::Contents;
+use crate::directory::{Directory, OpenFile};
+use crate::error::{Error, Result};
+use crate::job::{CheckpointWrite, Finished, Job, LogSync, Outcome, Trim, Work};
+use crate::{Options, documents, recovery};
+
+/// A checkpoint starts once the log has grown by this much, which bounds what a restart reads again.
+const CHECKPOINT_BYTES: u64 = 256 << 20;
+/// Or after this long, if anything has changed.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A data directory, opened and locked.
+///
+/// It writes and reads through the page cache on the caller's thread, and hands out every sync as a [`Job`]. After
+/// any call, drain [`poll_job`](Self::poll_job) and [`poll_completion`](Self::poll_completion).
+///
+/// Dropping it without [`close`](Self::close) is like a crash of the process: the next open recovers.
+#[derive(Debug)]
+pub struct Store {
+    contents: Contents,
+    completions: VecDeque<Completion>,
+    synced: u64,
+    /// The newest batch that asked for a sync since the last one started.
+    awaiting_sync: Option<u64>,
+    sync_due: bool,
+    syncing: bool,
+    checkpointed: u64,
+    checkpoint: CheckpointState,
+    since_checkpoint: Duration,
+    /// Where retention wants the log to start.
+    wanted_start: u64,
+    removing: bool,
+    upkeep: Upkeep,
+    _lock: OpenFile,
+}
+
+#[derive(Debug)]
+enum CheckpointState {
+    /// Starts when enough has piled up.
+    Waiting,
+    Due,
+    /// Is tried again when its time next comes.
+    Failed(Error),
+}
+
+/// Checkpoints and retention take turns, since both change the queue and index files.
+#[derive(Debug)]
+enum Upkeep {
+    Idle,
+    Ready(Box<Work>),
+    Busy,
+}
+
+impl Store {
+    /// Opens a data directory, making it if need be, and recovers it if it was not closed.
+    ///
+    /// # Errors
+    ///
+    /// If another server has it, if the options do not fit its files, or if data that was synced is damaged.
+    pub fn open(options: Options) -> Result<(Self, Recovered)> {
+        let directory = Directory::new(options)?;
+        let lock = recovery::lock(&directory)?;
+        Self::open_locked(&directory, lock)
+    }
+
+    /// Runs a batch. It writes and reads, but never waits for a sync.
+    pub fn submit(&mut self, mut batch: Batch) {
+        batch.execute(&mut self.contents);
+        if batch.needs_sync() {
+            self.awaiting_sync = Some(batch.id());
+        }
+        self.completions.push_back(Completion::Executed(batch));
+    }
+
+    /// How often to call [`tick`](Self::tick).
+    pub fn tick_interval(&self) -> Duration {
+        self.contents.directory.options().config.flush_interval
+    }
+
+    /// Starts whatever is periodic: the flush, checkpoints, retention, and trying a failed disk again. `unix_ms`
+    /// is the time on the clock that stamps the records.
+    pub fn tick(&mut self, unix_ms: i64) {
+        let contents = &self.contents;
+        self.sync_due |= contents.log.end() > self.synced
+            || contents.fault.is_some()
+            || contents.deletions_unsaved
+            || !contents.unsaved_documents.is_empty();
+
+        let changed = contents.log.end() > self.checkpointed || !contents.doomed_topics.is_empty();
+        self.since_checkpoint += self.tick_interval();
+        if changed && self.since_checkpoint >= CHECKPOINT_INTERVAL {
+            self.checkpoint = CheckpointState::Due;
+        }
+        if let Err(cause) = self.apply_retention(unix_ms) {
+            tracing::warn!(%cause, "cannot apply retention");
+        }
+    }
+
+    /// The next work to run. Its outcome must come back through [`handle_finished`](Self::handle_finished).
+    pub fn poll_job(&mut self) -> Option<Job> {
+        let work = self.next_upkeep().or_else(|| self.next_sync())?;
+        Some(Job { directory: self.contents.directory.clone(), work })
+    }
+
+    /// Takes the outcome of a job.
+    pub fn handle_finished(&mut self, finished: Finished) {
+        if !matches!(finished.0, Outcome::Sync { .. }) {
+            (self.upkeep, self.removing) = (Upkeep::Idle, false);
+        }
+        match finished.0 {
+            Outcome::Sync { sync, log, documents, writable } => self.finish_sync(sync, log, documents, writable),
+            Outcome::Checkpoint { log_end, entries, index: Ok(index_files), .. } => {
+                self.contents.release(entries, index_files);
+                self.checkpointed = log_end;
+            }
+            Outcome::Checkpoint { doomed_topics, index: Err(cause), .. } => {
+                tracing::error!(%cause, "cannot write a checkpoint; will try again");
+                self.contents.doomed_topics.extend(doomed_topics);
+                self.checkpoint = CheckpointState::Failed(cause);
+            }
+            Outcome::Trim(Ok(trim)) => self.finish_trim(trim),
+            Outcome::Trim(Err(cause)) | Outcome::Remove(Err(cause)) => {
+                tracing::warn!(%cause, "cannot remove old files");
+            }
+            Outcome::Remove(Ok(())) => {}
+        }
+    }
+
+    /// The next thing to tell the broker.
+    pub fn poll_completion(&mut self) -> Option<Completion> {
+        self.completions.pop_front()
+    }
+
+    /// Runs jobs on this thread until none is left.
+    pub fn run_jobs(&mut self) {
+        while let Some(job) = self.poll_job() {
+            self.handle_finished(job.run());
+        }
+    }
+
+    /// Syncs everything and marks the directory as cleanly closed, ready for Apache's broker too.
+    ///
+    /// # Panics
+    ///
+    /// If a job is still out.
+    pub fn close(mut self) -> Result<()> {
+        assert!(!self.syncing && !matches!(self.upkeep, Upkeep::Busy), "a store was closed with a job still out");
+        self.run_jobs();
+        self.checkpoint = CheckpointState::Due;
+        self.run_jobs();
+        if let CheckpointState::Failed(cause) = self.checkpoint {
+            return Err(cause);
+        }
+        let directory = &self.contents.directory;
+        directory.remove(&directory.path("abort"))?;
+        directory.sync_name(&directory.path("abort"))
+    }
+
+    pub(crate) fn open_locked(directory: &Directory, lock: OpenFile) -> Result<(Self, Recovered)> {
+        let (contents, checkpointed) = recovery::recover(directory, &lock)?;
+        let queues = contents.queues.iter().map(|(name, queue)| (name, queue.bounds())).collect();
+        let store = Self {
+            completions: VecDeque::new(),
+            synced: contents.log.end(),
+            awaiting_sync: None,
+            sync_due: false,
+            syncing: false,
+            checkpointed,
+            checkpoint: CheckpointState::Waiting,
+            since_checkpoint: Duration::ZERO,
+            wanted_start: 0,
+            removing: false,
+            upkeep: Upkeep::Idle,
+            contents,
+            _lock: lock,
+        };
+        Ok((store, Recovered { queues, documents: documents::load(directory)? }))
+    }
+
+    fn next_sync(&mut self) -> Option<Work> {
+        let checkpoint_due = matches!(self.upkeep, Upkeep::Idle)
+            && match self.checkpoint {
+                CheckpointState::Waiting => {
+                    self.contents.has_many_pending() || self.contents.log.end() - self.checkpointed >= CHECKPOINT_BYTES
+                }
+                CheckpointState::Due => true,
+                CheckpointState::Failed(_) => false,
+            };
+        if self.syncing || !(self.sync_due || self.awaiting_sync.is_some() || checkpoint_due) {
+            return None;
+        }
+        (self.syncing, self.sync_due) = (true, false);
+        let checkpoint = checkpoint_due.then(|| self.start_checkpoint());
+        let contents = &mut self.contents;
+        Some(Work::Sync(LogSync {
+            unsynced: self.synced..contents.log.end(),
+            mend: contents.fault.is_some(),
+            documents: mem::take(&mut contents.unsaved_documents),
+            deletions: mem::take(&mut contents.deletions_unsaved).then(|| contents.deletions.clone()),
+            through: self.awaiting_sync.take(),
+            checkpoint,
+        }))
+    }
+
+    fn start_checkpoint(&mut self) -> Box<CheckpointWrite> {
+        self.upkeep = Upkeep::Busy;
+        (self.checkpoint, self.since_checkpoint) = (CheckpointState::Waiting, Duration::ZERO);
+        let contents = &mut self.contents;
+        Box::new(CheckpointWrite {
+            entries: contents.pending_entries,
+            checkpoint: contents.checkpoint(),
+            tables: contents.freeze(),
+        })
+    }
+
+    fn finish_sync(&mut self, mut sync: LogSync, log: Result<()>, documents: Result<()>, writable: bool) {
+        self.syncing = false;
+        let contents = &mut self.contents;
+        match &log {
+            Ok(()) => self.synced = sync.unsynced.end,
+            Err(cause) => drop(contents.fail(cause)),
+        }
+        if log.is_ok() && writable {
+            tracing::info!("the disk takes writes again");
+            contents.fault = None;
+            // Mending may have replaced the file that is open for writing.
+            contents.log.close_files();
+        }
+        if let Err(cause) = &documents {
+            tracing::error!(%cause, "cannot save the broker's settings; will try again");
+        }
+
+        let result = log.and(documents);
+        if let Some(through) = sync.through {
+            let result = result.as_ref().copied().map_err(|it| storage::Error::new(storage::ErrorKind::Uncertain, it));
+            self.completions.push_back(Completion::Synced { through, result });
+        }
+        if result.is_err() {
+            sync.documents.append(&mut contents.unsaved_documents);
+            contents.unsaved_documents = sync.documents;
+            contents.deletions_unsaved |= sync.deletions.is_some();
+        }
+        match (sync.checkpoint, result) {
+            (Some(write), Ok(())) => self.upkeep = Upkeep::Ready(Box::new(Work::Checkpoint(*write))),
+            (Some(write), Err(cause)) => {
+                contents.doomed_topics.extend(write.tables.doomed_topics);
+                (self.upkeep, self.checkpoint) = (Upkeep::Idle, CheckpointState::Failed(cause));
+            }
+            (None, _) => {}
+        }
+    }
+
+    fn next_upkeep(&mut self) -> Option<Work> {
+        match mem::replace(&mut self.upkeep, Upkeep::Busy) {
+            Upkeep::Ready(work) => Some(*work),
+            Upkeep::Idle if self.wanted_start > self.contents.log.start() => {
+                let queues = self.contents.queues.iter().map(|(name, queue)| (name, queue.on_disk()));
+                let queues = queues.filter(|(_, on_disk)| on_disk.min < on_disk.max).collect();
+                Some(Work::Trim(mem::take(&mut self.wanted_start), queues))
+            }
+            other => {
+                self.upkeep = other;
+                None
+            }
+        }
+    }
+
+    fn apply_retention(&mut self, unix_ms: i64) -> Result<()> {
+        const HOUR_MS: i64 = 3_600_000;
+        let Contents { directory, log, usage, .. } = &mut self.contents;
+        let (config, file_size) = (&directory.options().config, directory.options().log_file_size);
+        *usage = directory.usage()?;
+        let removable = |start| start + file_size < self.checkpointed;
+        let mut start = log.start();
+
+        let hour = (unix_ms / HOUR_MS).rem_euclid(24) as u8;
+        if config.delete_hours.contains(&hour) || usage.is_above(config.disk_clean_percent) {
+            let cutoff = unix_ms.saturating_sub(config.retention.as_millis().try_into().unwrap_or(i64::MAX));
+            // A file was finished when the next got its first record. That time, unlike an mtime, survives a copy.
+            while removable(start) && log.first_time(start + file_size)?.is_some_and(|time| time < cutoff) {
+                start += file_size;
+            }
+        }
+        // While files are being removed the usage is stale, and acting on it would evict more than is needed.
+        let limit = config.disk_force_clean_percent;
+        if config.force_clean && usage.is_above(limit) && start == log.start() && !self.removing && removable(start) {
+            let file = directory.log().path(start);
+            tracing::warn!(?file, "the disk is over {limit}% full, so messages are removed before they expire");
+            start += file_size;
+        }
+        self.wanted_start = start;
+        Ok(())
+    }
+
+    fn finish_trim(&mut self, trim: Trim) {
+        let Trim { log_start, mut queues, mut expired_files } = trim;
+        let contents = &mut self.contents;
+        // A topic deleted meanwhile may have new queues of the same name.
+        queues.retain(|(name, _)| !contents.doomed_topics.contains(&name.topic));
+        for (name, min) in &queues {
+            if let Some(queue) = contents.queues.get_mut(&name.topic, name.id) {
+                queue.trim(*min);
+            }
+        }
+        contents.log.trim(log_start);
+        contents.deletions.retain(|topic, offset| *offset >= log_start || contents.doomed_topics.contains(topic));
+        expired_files.extend(contents.index.trim(log_start));
+        (self.upkeep, self.removing) = (Upkeep::Ready(Box::new(Work::Remove(expired_files))), true);
+        self.completions.push_back(Completion::Trimmed(queues));
+    }
+}

@@ -1,0 +1,110 @@
+//! A store on threads of its own.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Instant, SystemTime};
+use std::{io, panic};
+
+use ogive_core::storage::{Batch, Completion};
+
+use crate::error::Result;
+use crate::{Finished, Job, Store};
+
+/// Runs a [`Store`] on three threads: one for batches, one for syncs of the log, and one for checkpoints and
+/// retention. Batches that arrive during a sync share the next one.
+///
+/// Dropping it closes the store and waits for that, as [`close`](Self::close) does.
+#[derive(Debug)]
+pub struct StoreThread {
+    inbox: Sender<Message>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+enum Message {
+    Batch(Batch),
+    Finished(Finished),
+    Close,
+}
+
+impl StoreThread {
+    /// Starts the threads. `complete` is called on one of them, in order, and holds up the store while it runs.
+    pub fn spawn(store: Store, complete: impl FnMut(Completion) + Send + 'static) -> io::Result<Self> {
+        let (inbox, messages) = mpsc::channel();
+        let (syncs, upkeep) = (spawn_worker("ogive-sync", &inbox)?, spawn_worker("ogive-upkeep", &inbox)?);
+        let thread = thread::Builder::new().name("ogive-store".into());
+        let thread = thread.spawn(move || run(store, &messages, &syncs, &upkeep, complete))?;
+        Ok(Self { inbox, thread: Some(thread) })
+    }
+
+    /// Queues a batch, and never blocks. The broker limits how many it has out.
+    pub fn submit(&self, batch: Batch) {
+        // Only a panic ends the thread early, and `close` passes that on.
+        drop(self.inbox.send(Message::Batch(batch)));
+    }
+
+    /// Completes the batches submitted so far, then [closes](Store::close) the store. It blocks meanwhile.
+    pub fn close(mut self) -> Result<()> {
+        self.stop().unwrap_or_else(|panic| panic::resume_unwind(panic))
+    }
+
+    fn stop(&mut self) -> thread::Result<Result<()>> {
+        drop(self.inbox.send(Message::Close));
+        match self.thread.take() {
+            // `complete` may own the last reference to this handle, and a thread cannot wait for itself.
+            Some(thread) if thread.thread().id() != thread::current().id() => thread.join(),
+            _ => Ok(Ok(())),
+        }
+    }
+}
+
+impl Drop for StoreThread {
+    fn drop(&mut self) {
+        if let Ok(Err(cause)) = self.stop() {
+            tracing::error!(%cause, "the store was not closed cleanly");
+        }
+    }
+}
+
+fn spawn_worker(name: &str, inbox: &Sender<Message>) -> io::Result<Sender<Job>> {
+    let (sender, jobs) = mpsc::channel::<Job>();
+    let inbox = inbox.clone();
+    let work = move || jobs.iter().for_each(|job| drop(inbox.send(Message::Finished(job.run()))));
+    thread::Builder::new().name(name.into()).spawn(work).map(|_| sender)
+}
+
+fn run(
+    mut store: Store,
+    messages: &Receiver<Message>,
+    syncs: &Sender<Job>,
+    upkeep: &Sender<Job>,
+    mut complete: impl FnMut(Completion),
+) -> Result<()> {
+    let mut next_tick = Instant::now() + store.tick_interval();
+    let (mut jobs_out, mut closing) = (0, false);
+    while !closing || jobs_out > 0 {
+        match messages.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
+            Ok(Message::Batch(batch)) => store.submit(batch),
+            Ok(Message::Finished(finished)) => {
+                jobs_out -= 1;
+                store.handle_finished(finished);
+            }
+            Ok(Message::Close) | Err(RecvTimeoutError::Disconnected) => closing = true,
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+        let now = Instant::now();
+        if now >= next_tick {
+            next_tick = now + store.tick_interval();
+            if !closing {
+                store.tick(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64));
+            }
+        }
+        while let Some(job) = store.poll_job() {
+            jobs_out += 1;
+            (if job.is_sync() { syncs } else { upkeep }).send(job).expect("a worker ends only with the store");
+        }
+        while let Some(completion) = store.poll_completion() {
+            complete(completion);
+        }
+    }
+    store.close()
+}

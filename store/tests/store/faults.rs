@@ -1,0 +1,136 @@
+//! Failed writes and syncs, and what waits for a sync.
+
+use ogive_core::storage::{Completion, ErrorKind, Request};
+use ogive_store::Store;
+use ogive_store::disk::FakeDisk;
+
+use crate::support::*;
+
+fn append_error(store: &mut Store) -> ErrorKind {
+    store.try_append(&[message("orders", 0, &numbered(999)); 3]).unwrap_err().kind()
+}
+
+#[test]
+fn a_failed_write_is_uncertain_and_later_appends_are_refused_until_the_disk_is_back() {
+    for seed in 0..20 {
+        let disk = FakeDisk::new(seed);
+        let mut store = open(&disk);
+        store.fill(0..2);
+        disk.fail_next_write();
+        assert_eq!(append_error(&mut store), ErrorKind::Uncertain);
+        assert_eq!(append_error(&mut store), ErrorKind::Unavailable);
+        store.assert_filled(0..2);
+
+        store.tick(START_MS);
+        store.run_jobs();
+        store.fill(2..3);
+        drop(store);
+        open(&disk).assert_filled(0..3);
+    }
+}
+
+#[test]
+fn a_full_disk_serves_reads_and_takes_appends_again_when_space_returns() {
+    let disk = FakeDisk::new(0);
+    let config = small_files().with_disk_full_percent(100).with_force_clean(false);
+    let mut store = Store::open(options_with(&disk, config)).unwrap().0;
+    store.fill(0..10);
+    disk.set_capacity(0);
+    assert_eq!(append_error(&mut store), ErrorKind::Uncertain);
+    idle(&mut store, START_MS);
+    assert_eq!(append_error(&mut store), ErrorKind::Unavailable);
+    assert!(store.status().refusal.unwrap().to_string().contains("no storage space"));
+    store.assert_filled(0..10);
+
+    disk.set_capacity(1 << 30);
+    idle(&mut store, START_MS);
+    store.fill(10..20);
+    store.close().unwrap();
+    open(&disk).assert_filled(0..20);
+}
+
+#[test]
+fn a_failed_sync_leaves_no_hole_before_later_acknowledged_records() {
+    for restart in [false, true] {
+        let disk = FakeDisk::new(0);
+        let mut store = open(&disk);
+        store.fill(0..1);
+        store.sync().unwrap();
+        store.fill(1..4);
+        disk.fail_next_sync();
+        assert_eq!(store.sync().unwrap_err().kind(), ErrorKind::Uncertain);
+        assert_eq!(append_error(&mut store), ErrorKind::Unavailable);
+
+        if restart {
+            drop(store);
+            store = open(&disk);
+        }
+        store.tick(START_MS);
+        store.run_jobs();
+        store.fill(4..5);
+        store.sync().unwrap();
+        disk.lose_power();
+        open(&disk).assert_filled(0..5);
+    }
+}
+
+#[test]
+fn a_document_that_could_not_be_saved_is_saved_later() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    let mut batch = new_batch();
+    batch.push(Request::Save { name: "topics.json", content: "new".into() });
+    disk.fail_next_write();
+    assert!(matches!(store.run(batch)[1], Completion::Synced { result: Err(_), .. }));
+    store.tick(START_MS);
+    store.run_jobs();
+    assert_eq!(read_file(&disk, "config/topics.json"), b"new");
+}
+
+#[test]
+fn a_close_that_cannot_write_says_so_and_leaves_the_directory_to_recovery() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    store.fill(0..3);
+    disk.set_capacity(0);
+    assert_eq!(store.close().unwrap_err().kind(), ogive_store::ErrorKind::Io(std::io::ErrorKind::StorageFull));
+    assert!(list(&disk, "").contains(&"abort".into()));
+    open(&disk).assert_filled(0..3);
+}
+
+#[test]
+fn batches_run_during_a_sync_and_share_the_next() {
+    let mut store = open(&FakeDisk::new(0));
+    let submit = |store: &mut Store| {
+        let mut batch = new_batch();
+        batch.append(|buffer| message("t", 0, "x").encode(buffer));
+        batch.request_sync();
+        let id = batch.id();
+        store.submit(batch);
+        assert!(matches!(store.poll_completion(), Some(Completion::Executed(_))));
+        id
+    };
+    let first = submit(&mut store);
+    let sync = store.poll_job().unwrap();
+    let [_, last] = [submit(&mut store), submit(&mut store)];
+    assert_eq!(store.bodies("t", 0).len(), 3);
+
+    store.handle_finished(sync.run());
+    store.run_jobs();
+    let synced = std::iter::from_fn(|| store.poll_completion()).map(|completion| match completion {
+        Completion::Synced { through, result: Ok(()) } => through,
+        other => panic!("unexpected {other:?}"),
+    });
+    assert_eq!(Vec::from_iter(synced), [first, last]);
+}
+
+#[test]
+fn an_idle_store_has_no_work() {
+    let mut store = open(&FakeDisk::new(0));
+    store.fill(0..3);
+    idle(&mut store, START_MS);
+    for _ in 0..50 {
+        store.tick(START_MS);
+        assert!(store.poll_job().is_none());
+    }
+}

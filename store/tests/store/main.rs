@@ -1,0 +1,11 @@
+//! The file store and the in-memory store, through their public API.
+
+mod check;
+mod conformance;
+mod faults;
+mod format;
+mod power_loss;
+mod recovery;
+mod retention;
+mod support;
+mod threads;

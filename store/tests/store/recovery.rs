@@ -1,0 +1,184 @@
+//! Opening a directory that was not closed, was damaged, or was last used by Apache's broker.
+
+use ogive_core::message::Record;
+use ogive_core::storage::Request;
+use ogive_store::disk::FakeDisk;
+use ogive_store::{ErrorKind, Store};
+
+use crate::support::*;
+
+/// A closed store with `count` messages, and their log offsets.
+fn filled(count: u64) -> (FakeDisk, Vec<u64>) {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    let offsets = store.fill(0..count);
+    store.close().unwrap();
+    (disk, offsets)
+}
+
+#[test]
+fn everything_written_survives_the_death_of_the_process() {
+    let (disk, _) = filled(10);
+    open(&disk).fill(10..30);
+    open(&disk).fill(30..31);
+    open(&disk).assert_filled(0..31);
+}
+
+#[test]
+fn a_restart_reads_no_more_of_a_long_log_than_of_a_short_one() {
+    let read_at_restart = |count| {
+        let (disk, _) = filled(count);
+        open(&disk).fill(count..count + 3);
+        let before = disk.bytes_read();
+        drop(open(&disk));
+        disk.bytes_read() - before
+    };
+    // All that grows is one header for each index file.
+    assert!(read_at_restart(300) < read_at_restart(30) + 1000);
+}
+
+#[test]
+fn an_unsynced_tail_is_cut_at_its_first_bad_record_for_good() {
+    let (disk, _) = filled(2);
+    let offsets = open(&disk).fill(2..20);
+    overwrite(&disk, &log_file(offsets[1]), offsets[1] + 100, b"?");
+    let mut store = open(&disk);
+    store.assert_filled(0..3);
+    // The new record ends just where a stale one began.
+    store.fill(3..4);
+    drop(store);
+    open(&disk).assert_filled(0..4);
+}
+
+#[test]
+fn a_lost_write_in_the_properties_is_caught() {
+    let (disk, _) = filled(2);
+    let end = open(&disk).append(with_properties(message("orders", 0, "x"), "KEYS\x01key2")).log_end();
+    overwrite(&disk, &log_file(end), end - 2, &[0; 2]);
+    open(&disk).assert_filled(0..2);
+}
+
+#[test]
+fn damage_to_synced_data_stops_the_start_and_says_where() {
+    let (disk, _) = filled(2);
+    let mut store = open(&disk);
+    let offset = store.fill(2..20)[5];
+    store.sync().unwrap();
+    drop(store);
+    overwrite(&disk, &log_file(offset), offset % LOG_FILE_SIZE + 100, b"?");
+
+    let error = Store::open(options(&disk)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Damaged);
+    let place = format!("00000000000000004096\", byte {} (log offset {offset}): the body", offset - 4096);
+    assert!(error.to_string().contains(&place), "{error}");
+    assert_eq!(list(&disk, "commitlog").len(), 4);
+}
+
+#[test]
+fn a_missing_log_file_stops_the_start() {
+    for missing in [4096, 3 * 4096] {
+        let (disk, _) = filled(20);
+        remove(&disk, &log_file(missing));
+        assert_eq!(Store::open(options(&disk)).unwrap_err().kind(), ErrorKind::Damaged);
+    }
+}
+
+#[test]
+fn a_record_damaged_before_the_checkpoint_is_reported_and_not_served() {
+    let (disk, offsets) = filled(5);
+    overwrite(&disk, &log_file(0), offsets[2] + 100, b"?");
+    let mut store = open(&disk);
+    assert_eq!(store.read(read_from("orders", 0, 0)).next_offset, 2);
+    let error = store.ask(Request::Read(read_from("orders", 0, 2))).unwrap_err();
+    assert!(error.to_string().contains("checksum"), "{error}");
+    assert_eq!(store.read(read_from("orders", 0, 3)).next_offset, 5);
+}
+
+#[test]
+fn removed_queues_and_index_are_rebuilt_without_a_deleted_topic() {
+    for folders in [&["consumequeue"][..], &["index"], &["consumequeue", "index"]] {
+        let (disk, _) = filled(30);
+        let mut store = open(&disk);
+        store.append(message("gone", 0, "x"));
+        store.ask(Request::DeleteTopic("gone".into())).unwrap();
+        store.close().unwrap();
+        folders.iter().for_each(|folder| remove(&disk, folder));
+
+        open(&disk).close().unwrap();
+        open(&disk).assert_filled(0..30);
+        assert_eq!(list(&disk, "consumequeue"), ["orders"]);
+    }
+}
+
+#[test]
+fn a_second_store_on_the_directory_is_refused() {
+    let disk = FakeDisk::new(0);
+    let _first = open(&disk);
+    assert_eq!(Store::open(options(&disk)).unwrap_err().kind(), ErrorKind::Locked);
+}
+
+#[test]
+fn a_file_size_that_does_not_match_names_its_setting() {
+    for (config, key) in [
+        (small_files().with_log_file_size(8192), "mappedFileSizeCommitLog"),
+        (small_files().with_log_file_size(0), "mappedFileSizeCommitLog"),
+        (small_files().with_queue_file_size(200), "mappedFileSizeConsumeQueue"),
+        (small_files().with_index_slots(8), "maxHashSlotNum"),
+    ] {
+        let (disk, _) = filled(2);
+        for _ in ["Ogive's", "Apache's"] {
+            let error = Store::open(options_with(&disk, config.clone())).unwrap_err();
+            assert!(error.kind() == ErrorKind::Options && error.to_string().contains(key), "{error}");
+            pretend_apache_ran(&disk);
+        }
+    }
+}
+
+#[test]
+fn apaches_directory_is_adopted_whether_it_stopped_cleanly_or_not() {
+    for lost in [&[][..], &["ogive"], &["checkpoint"], &["consumequeue"], &["index"]] {
+        for crashed in [false, true] {
+            let (disk, _) = filled(30);
+            let mut store = open(&disk);
+            store.fill(30..40);
+            if crashed {
+                drop(store);
+            } else {
+                store.close().unwrap();
+            }
+            pretend_apache_ran(&disk);
+            lost.iter().for_each(|path| remove(&disk, path));
+
+            let mut store = open(&disk);
+            store.fill(40..45);
+            store.close().unwrap();
+            open(&disk).assert_filled(0..45);
+        }
+    }
+}
+
+#[test]
+fn damage_before_apaches_checkpoint_stops_the_start() {
+    let (disk, offsets) = filled(30);
+    overwrite(&disk, &log_file(offsets[10]), offsets[10] % LOG_FILE_SIZE + 100, b"?");
+    remove(&disk, "consumequeue");
+    pretend_apache_ran(&disk);
+    assert_eq!(Store::open(options(&disk)).unwrap_err().kind(), ErrorKind::Damaged);
+}
+
+#[test]
+fn a_topic_that_apache_deleted_and_made_again_keeps_only_its_second_life() {
+    let (disk, _) = filled(12);
+    let mut store = open(&disk);
+    store.ask(Request::DeleteTopic("orders".into())).unwrap();
+    store.append(Record { store_ms: START_MS + 20_000, ..message("orders", 0, "new") });
+    store.close().unwrap();
+    pretend_apache_ran(&disk);
+    remove(&disk, "ogive");
+    assert!(ogive_store::verify(options(&disk)).unwrap().is_sound());
+
+    remove(&disk, "consumequeue");
+    open(&disk).close().unwrap();
+    assert_eq!(open(&disk).bodies("orders", 0), ["new"]);
+    assert_eq!(list(&disk, "consumequeue/orders/0").len(), 1);
+}

@@ -1,0 +1,109 @@
+//! Removing old files. Six of `fill`'s messages fit one log file.
+
+use std::time::Duration;
+
+use ogive_core::storage::{Completion, ErrorKind, QueueName};
+use ogive_store::Store;
+use ogive_store::disk::{Disk, FakeDisk};
+
+use crate::support::*;
+
+const HOUR_MS: i64 = 3_600_000;
+/// Just after message 24, the first of the fifth file, has expired.
+const EXPIRY_MS: i64 = START_MS + 72 * HOUR_MS + 24_001;
+
+fn set_usage(disk: &FakeDisk, percent: u64) {
+    disk.set_capacity(disk.usage("/".as_ref()).unwrap().used_bytes * 100 / percent);
+}
+
+fn filled(disk: &FakeDisk) -> Store {
+    let mut store = open(disk);
+    store.fill(0..40);
+    idle(&mut store, START_MS);
+    store
+}
+
+#[test]
+fn expired_files_go_with_their_queue_and_index_files() {
+    let disk = FakeDisk::new(0);
+    let mut store = filled(&disk);
+    idle(&mut store, EXPIRY_MS);
+
+    let Some(Completion::Trimmed(trimmed)) = store.poll_completion() else { panic!("expected a trim") };
+    assert_eq!(trimmed, [(QueueName::new("orders", 0), 24)]);
+    store.assert_filled(24..40);
+    assert_eq!(store.status().earliest_time, Some(START_MS + 24_000));
+    assert_eq!(["commitlog", "consumequeue/orders/0", "index"].map(|folder| list(&disk, folder).len()), [3, 4, 2]);
+
+    drop(store);
+    disk.lose_power();
+    open(&disk).assert_filled(24..40);
+}
+
+#[test]
+fn outside_the_deletion_hour_expired_files_go_only_from_a_filling_disk() {
+    let disk = FakeDisk::new(0);
+    let mut store = Store::open(options_with(&disk, small_files().with_retention(Duration::ZERO))).unwrap().0;
+    store.fill(0..40);
+    idle(&mut store, START_MS + HOUR_MS);
+    assert_eq!(list(&disk, "commitlog").len(), 7);
+    set_usage(&disk, 80);
+    idle(&mut store, START_MS + HOUR_MS);
+    assert_eq!(list(&disk, "commitlog").len(), 1);
+}
+
+#[test]
+fn a_nearly_full_disk_loses_only_as_many_young_files_as_it_must() {
+    let disk = FakeDisk::new(0);
+    let mut store = filled(&disk);
+    set_usage(&disk, 88);
+    idle(&mut store, START_MS);
+    assert_eq!(list(&disk, "commitlog").len(), 6);
+}
+
+#[test]
+fn without_forced_cleaning_a_full_disk_refuses_appends_until_space_returns() {
+    let disk = FakeDisk::new(0);
+    let mut store = Store::open(options_with(&disk, small_files().with_force_clean(false))).unwrap().0;
+    store.fill(0..40);
+    idle(&mut store, START_MS);
+    set_usage(&disk, 91);
+    idle(&mut store, START_MS);
+    assert_eq!(store.try_append(&[message("orders", 0, "x")]).unwrap_err().kind(), ErrorKind::Unavailable);
+    store.assert_filled(0..40);
+
+    set_usage(&disk, 80);
+    store.tick(START_MS);
+    store.fill(40..41);
+}
+
+#[test]
+fn retention_frees_a_disk_on_which_nothing_can_be_written() {
+    let disk = FakeDisk::new(0);
+    let mut store = filled(&disk);
+    set_usage(&disk, 100);
+    assert!(store.try_append(&[message("orders", 0, &numbered(0))]).is_err());
+    idle(&mut store, EXPIRY_MS);
+    while store.poll_completion().is_some() {}
+    assert_eq!(store.append(message("orders", 0, "x")).first().queue_offset(), 40);
+}
+
+#[test]
+fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    store.try_append(&[message("quiet", 0, "x"); 7]).unwrap();
+    store.fill(0..40);
+    idle(&mut store, EXPIRY_MS);
+    store.close().unwrap();
+
+    remove(&disk, "consumequeue");
+    open(&disk).close().unwrap();
+    let padding = [0, 0, 0, 0, 0, 0, 0, 0, 0x7F, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0, 0, 0, 0, 0];
+    assert_eq!(
+        read_file(&disk, "consumequeue/quiet/0/00000000000000000100"),
+        [padding.repeat(2), vec![0; 60]].concat()
+    );
+    pretend_apache_ran(&disk);
+    assert_eq!(open(&disk).append(message("quiet", 0, "x")).first().queue_offset(), 7);
+}

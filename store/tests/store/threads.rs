@@ -1,0 +1,83 @@
+//! The store on real files and its own threads.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use ogive_core::broker::BrokerConfig;
+use ogive_core::storage::Completion;
+use ogive_store::{ErrorKind, Options, Store, StoreThread};
+
+use crate::support::*;
+
+fn real_options(directory: &tempfile::TempDir) -> Options {
+    let config = small_files().with_log_file_size(1 << 16).with_disk_full_percent(100).with_force_clean(false);
+    Options::new(directory.path().join("new/data"), &BrokerConfig::default().with_store(config))
+}
+
+#[test]
+fn closing_completes_every_batch_in_order() {
+    let directory = tempfile::tempdir().unwrap();
+    let (sender, completions) = mpsc::channel();
+    let store = Store::open(real_options(&directory)).unwrap().0;
+    let store = StoreThread::spawn(store, move |completion| sender.send(completion).unwrap()).unwrap();
+    let submit = |number| {
+        let mut batch = new_batch();
+        batch.append(|buffer| message("t", 0, &numbered(number)).encode(buffer));
+        batch.request_sync();
+        let id = batch.id();
+        store.submit(batch);
+        id
+    };
+    let ids = Vec::from_iter((0..300).map(submit));
+    store.close().unwrap();
+
+    let (mut executed, mut synced) = (Vec::new(), 0);
+    for completion in completions {
+        match completion {
+            Completion::Executed(batch) => executed.push(batch.id()),
+            Completion::Synced { through, result: Ok(()) } if executed.contains(&through) => synced = through,
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+    assert_eq!((&executed, synced), (&ids, ids[299]));
+    assert!(Store::open(real_options(&directory)).unwrap().0.bodies("t", 0).into_iter().eq((0..300).map(numbered)));
+}
+
+#[test]
+fn the_log_is_flushed_without_being_asked() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = StoreThread::spawn(Store::open(real_options(&directory)).unwrap().0, drop).unwrap();
+    let mut batch = new_batch();
+    batch.append(|buffer| message("t", 0, "x").encode(buffer));
+    store.submit(batch);
+    let note = directory.path().join("new/data/ogive/synced");
+    let flushed = (0..6000).any(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        std::fs::read(&note).is_ok_and(|note| note.starts_with(&93u64.to_be_bytes()))
+    });
+    assert!(flushed);
+}
+
+#[test]
+fn a_second_store_in_the_same_process_is_refused_until_the_first_is_gone() {
+    let directory = tempfile::tempdir().unwrap();
+    let first = Store::open(real_options(&directory)).unwrap();
+    assert_eq!(Store::open(real_options(&directory)).unwrap_err().kind(), ErrorKind::Locked);
+    assert_eq!(ogive_store::repair(real_options(&directory), None).unwrap_err().kind(), ErrorKind::Locked);
+    drop(first);
+    Store::open(real_options(&directory)).unwrap();
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn open_files_do_not_grow_with_the_queues() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut store = Store::open(real_options(&directory)).unwrap().0;
+    (0..1000).for_each(|id| drop(store.append(message("t", id, "x"))));
+    idle(&mut store, START_MS);
+    assert!((0..1000).all(|id| store.bodies("t", id) == ["x"]));
+
+    let targets = std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
+    let root = directory.path().canonicalize().unwrap();
+    assert_eq!(targets.filter(|target| target.starts_with(&root)).count(), 4);
+}
