@@ -7,7 +7,7 @@ mkdir -p "$home"
 home=$(cd "$home" && pwd)
 
 # The 4.9.8 broker and name server could not be had from Maven, so those two are the release before.
-declare -A releases=([4-client]=4.9.8 [4-server]=4.9.7 [5-client]=5.3.3 [5-server]=5.3.3)
+declare -A releases=([client4]=4.9.8 [server4]=4.9.7 [client5]=5.3.3 [server5]=5.3.3)
 
 fail() {
     echo "$0: $*" >&2
@@ -41,19 +41,22 @@ once() {
 
 # jars 4|5 client|server
 jars() {
-    local release=${releases[$1-$2]:-}
+    local release=${releases[$2$1]:-}
     [[ $release ]] || fail "the version is 4 or 5, not '$1'"
     need java "a JDK, 17 or later"
     once "$2-$release-$(fingerprint "$here/pom.xml")" download_jars "$2" "$release"
 }
 
 download_jars() {
+    maven --activate-profiles "$1" -Drocketmq.version="$2" -DincludeScope=runtime -DoutputDirectory="$3" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+}
+
+# Two runs of Maven must not write to its local repository at once.
+maven() {
     need mvn Maven
-    # Two runs of Maven must not write to its local repository at once.
     MAVEN_OPTS="-XX:TieredStopAtLevel=1 ${MAVEN_OPTS:-}" flock "$home/maven.lock" \
-        mvn --batch-mode --quiet --file "$here/pom.xml" --activate-profiles "$1" -Drocketmq.version="$2" \
-        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
-        -DincludeScope=runtime -DoutputDirectory="$3"
+        mvn --batch-mode --quiet --file "$here/pom.xml" -Dogive.output="$home/maven" "$@"
 }
 
 # classes 4|5: our Java tools, compiled against that client.
@@ -67,4 +70,24 @@ compile_classes() {
     need javac "a JDK, 17 or later"
     javac -J-XX:TieredStopAtLevel=1 --release 17 -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror \
         -cp "$1/*" -d "$2" "$here"/java/*.java
+}
+
+go_client() {
+    once "go-$(fingerprint "$here"/go/*)" build_go_client
+}
+
+build_go_client() {
+    need go "Go, 1.22 or later"
+    go build -C "$here/go" -buildvcs=false -o "$1/interop"
+}
+
+# python_packages REQUIREMENTS: a virtual environment with them.
+python_packages() {
+    once "python-$(fingerprint "$1")" install_python_packages "$1"
+}
+
+install_python_packages() {
+    need python3 "Python, 3.10 or later"
+    python3 -m venv "$2"
+    "$2/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
 }

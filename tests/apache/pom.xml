@@ -1,11 +1,20 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Lists the jars that `install` downloads. Nothing is built with Maven. -->
+<!-- Lists the jars that `install` downloads, and the sources that `lint` checks. Nothing is built with Maven. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>ogive</groupId>
   <artifactId>apache-rocketmq</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
+
+  <properties>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+  </properties>
+
+  <build>
+    <sourceDirectory>java</sourceDirectory>
+    <directory>${ogive.output}</directory>
+  </build>
 
   <profiles>
     <profile>

@@ -18,7 +18,7 @@ final class Check {
     }
 
     static void equal(String what, Object expected, Object actual) {
-        if (!Objects.deepEquals(expected, actual)) {
+        if (!Objects.equals(expected, actual)) {
             throw new AssertionError(what + ": expected " + expected + ", got " + actual);
         }
     }

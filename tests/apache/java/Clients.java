@@ -5,14 +5,17 @@ import java.util.Deque;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.rocketmq.client.ClientConfig;
+import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.MixAll;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /** Makes Apache's clients for one name server, each with connections of its own, and shuts them down at the end. */
+@SuppressWarnings("deprecation")
 final class Clients implements AutoCloseable {
     /** Apache's 3 s are too few for a cold broker on a busy machine. */
     static final int TIMEOUT_MILLIS = 30_000;
@@ -22,6 +25,7 @@ final class Clients implements AutoCloseable {
 
     private final String namesrv;
     private final Deque<Runnable> shutdowns = new ArrayDeque<>();
+    private DefaultMQPullConsumer puller;
     private DefaultMQAdminExt admin;
 
     Clients(String namesrv) {
@@ -33,8 +37,6 @@ final class Clients implements AutoCloseable {
         client.setNamesrvAddr(namesrv);
         client.setInstanceName(ProcessHandle.current().pid() + "-" + INSTANCES.incrementAndGet());
         client.setMqClientApiTimeout(TIMEOUT_MILLIS);
-        // The client skips a heartbeat that meets another, and would then go unknown for 30 s.
-        client.setHeartbeatBrokerInterval(3_000);
         shutdowns.push(shutdown);
         return client;
     }
@@ -44,6 +46,8 @@ final class Clients implements AutoCloseable {
         // A retry would hide the broker's first answer.
         producer.setRetryTimesWhenSendFailed(0);
         producer.setRetryTimesWhenSendAsyncFailed(0);
+        // Check-backs and replies need a heartbeat, and the first may go out before any broker is known.
+        producer.setHeartbeatBrokerInterval(2_000);
         producer.start();
         return producer;
     }
@@ -54,9 +58,21 @@ final class Clients implements AutoCloseable {
 
     /** A consumer that begins at the first message, once it has a subscription and a listener and is started. */
     DefaultMQPushConsumer consumer(String group) {
-        var consumer = new DefaultMQPushConsumer(group);
+        return consumer(new DefaultMQPushConsumer(group));
+    }
+
+    DefaultMQPushConsumer consumer(DefaultMQPushConsumer consumer) {
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        consumer.setAwaitTerminationMillisWhenShutdown(TIMEOUT_MILLIS);
         return adopt(consumer, consumer::shutdown);
+    }
+
+    DefaultMQPullConsumer puller() throws MQClientException {
+        if (puller == null) {
+            puller = new DefaultMQPullConsumer("java-reader");
+            adopt(puller, puller::shutdown).start();
+        }
+        return puller;
     }
 
     DefaultMQAdminExt admin() throws MQClientException {
@@ -94,6 +110,15 @@ final class Clients implements AutoCloseable {
             }
             throw error;
         }
+    }
+
+    /** The sum of the offsets in a topic that the broker holds for a group. */
+    long committed(String group, String topic) throws Exception {
+        // The admin client finds a group's brokers through its retry topic, which a heartbeat creates.
+        Check.eventually("a retry topic for " + group, () -> readableQueues(MixAll.getRetryTopic(group)) > 0);
+        return admin.examineConsumeStats(group, topic).getOffsetTable().values().stream()
+                .mapToLong(offsets -> offsets.getConsumerOffset())
+                .sum();
     }
 
     @Override

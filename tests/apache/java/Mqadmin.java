@@ -5,6 +5,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.io.ByteArrayOutputStream;
 import java.io.OutputStream;
 import java.io.PrintStream;
+import java.lang.reflect.Field;
+import java.util.List;
 import java.util.Map;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 
@@ -13,7 +15,8 @@ final class Mqadmin {
     private Mqadmin() {}
 
     /** Returns what the command printed. It has no other way to tell of a failure. */
-    static synchronized Map<String, String> run(String[] arguments) {
+    static synchronized Map<String, String> run(String[] arguments) throws IllegalAccessException {
+        forgetCommands();
         var output = new Capture(System.out);
         var errors = new Capture(System.err);
         System.setOut(new PrintStream(output, true, UTF_8));
@@ -25,6 +28,15 @@ final class Mqadmin {
             System.setErr(errors.original);
         }
         return Map.of("stdout", output.kept.toString(UTF_8), "stderr", errors.kept.toString(UTF_8));
+    }
+
+    /** Some command objects work only once. The list that keeps them has another name in each version. */
+    private static void forgetCommands() throws IllegalAccessException {
+        for (Field field : MQAdminStartup.class.getDeclaredFields()) {
+            if (field.getType() == List.class && field.trySetAccessible()) {
+                ((List<?>) field.get(null)).clear();
+            }
+        }
     }
 
     /** Passes everything on, and keeps a copy of what the thread that made it prints. */

@@ -13,15 +13,16 @@ import org.apache.rocketmq.common.message.MessageQueue;
 /** Reads a whole topic with plain pulls, which need no more of a broker than that and commit nothing. */
 @SuppressWarnings("deprecation")
 final class Reader {
-    private final DefaultMQPullConsumer consumer = new DefaultMQPullConsumer("java-reader");
+    private final DefaultMQPullConsumer consumer;
     private final Map<MessageQueue, List<MessageExt>> queues = new TreeMap<>();
 
-    private Reader() {}
+    private Reader(DefaultMQPullConsumer consumer) {
+        this.consumer = consumer;
+    }
 
     /** Waits for at least {@code count} messages, and returns all there are, by queue and offset. */
     static List<MessageExt> read(Clients clients, String topic, int count) throws Exception {
-        var reader = new Reader();
-        clients.adopt(reader.consumer, reader.consumer::shutdown).start();
+        var reader = new Reader(clients.puller());
         Check.eventually(() -> count + " messages in " + topic + "; there are " + reader.messages().size(), () -> {
             if (clients.readableQueues(topic) > 0) {
                 for (MessageQueue queue : reader.consumer.fetchSubscribeMessageQueues(topic)) {

@@ -52,8 +52,8 @@ final class Sender {
         return results.stream().map(CompletableFuture::join).toList();
     }
 
-    /** Returns the body of the reply. */
-    static byte[] request(Clients clients, Message message) throws Exception {
+    /** Returns the reply. */
+    static Message request(Clients clients, Message message) throws Exception {
         var reply = new CompletableFuture<Message>();
         var callback = new RequestCallback() {
             @Override
@@ -68,7 +68,7 @@ final class Sender {
         };
         // The blocking forms of 5.3.3 give up as soon as the request is stored, without waiting for the reply.
         clients.producer().request(message, BY_HASH, 0, callback, Clients.TIMEOUT_MILLIS);
-        return reply.get(Clients.TIMEOUT_MILLIS, TimeUnit.MILLISECONDS).getBody();
+        return reply.get(Clients.TIMEOUT_MILLIS, TimeUnit.MILLISECONDS);
     }
 
     /** Creates a topic, and answers each request on it with "re: " and the request's text. */
@@ -86,7 +86,6 @@ final class Sender {
             }
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
-        consumer.setAwaitTerminationMillisWhenShutdown(Clients.TIMEOUT_MILLIS);
         consumer.start();
         return topic;
     }

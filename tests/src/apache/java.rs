@@ -16,7 +16,7 @@ use super::{Failure, Message, Port, Process, Sent, Stored, Version};
 /// new Java clients, which know no routes yet and never retry.
 #[derive(Clone, Debug)]
 pub struct Java {
-    version: Version,
+    pub(super) version: Version,
     encoding: Encoding,
     namesrv: String,
 }
@@ -119,17 +119,17 @@ impl Java {
         if stderr.is_empty() { Ok(stdout) } else { Err(stdout + &stderr) }
     }
 
-    fn call<T: DeserializeOwned>(&self, call: Value) -> T {
+    pub(super) fn call<T: DeserializeOwned>(&self, call: Value) -> T {
         self.open(call).0
     }
 
-    fn open<T: DeserializeOwned>(&self, call: Value) -> (T, TcpStream) {
+    pub(super) fn open<T: DeserializeOwned>(&self, call: Value) -> (T, TcpStream) {
         let tool = call["tool"].clone();
         self.try_open(call).unwrap_or_else(|error| panic!("{tool} failed on {self:?}: {error}"))
     }
 
     /// Makes a call of `Tools.java`. The Java clients that it started run until the stream is dropped.
-    fn try_open<T: DeserializeOwned>(&self, mut call: Value) -> Result<(T, TcpStream), String> {
+    pub(super) fn try_open<T: DeserializeOwned>(&self, mut call: Value) -> Result<(T, TcpStream), String> {
         call["namesrv"] = self.namesrv.as_str().into();
         let mut stream = TcpStream::connect(self.jvm_address()).expect("connect to the JVM");
         stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");

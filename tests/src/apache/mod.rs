@@ -12,8 +12,11 @@
 //! assert_eq!(java.read(&topic, 1)[0].body, b"hello");
 //! ```
 
+mod applications;
 mod java;
 mod message;
+mod mqadmin;
+mod native;
 mod port;
 mod probe;
 mod process;
@@ -22,8 +25,11 @@ mod server;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use applications::{check_applications, check_applications_except};
 pub use java::{Encoding, Java, Mode, Responder};
 pub use message::{Failure, Message, Receipt, Sent, Stored};
+pub use mqadmin::check_mqadmin;
+pub use native::{check_cpp_client, check_go_client};
 pub use port::Port;
 pub use process::{Process, scratch_dir};
 pub use server::{Broker, BrokerConfig, Cluster, NameServer};

@@ -1,3 +1,4 @@
 //! Tests with Apache's own programs. They are one binary, so that they share JVMs.
 
 mod harness;
+mod stock_clients;

@@ -1,0 +1,134 @@
+//! An operator's day with `mqadmin`.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use serde_json::json;
+
+use super::{Java, Message, Mode, Sent, Version, unique_name};
+
+/// Runs the `mqadmin` commands for topics, groups, brokers, queries and offsets, and panics at a wrong output.
+///
+/// The cluster must have one broker with the settings of [`super::BrokerConfig::new`].
+pub fn check_mqadmin(java: &Java) {
+    let operator = Operator { java, name: unique_name("admin") };
+    let broker = operator.creates_a_topic_and_a_group();
+    operator.looks_at_the_cluster(&broker);
+
+    let messages = ["a", "b", "c"].map(|key| Message::new(&operator.name, key).tag("tag").keys(&[key]).order_key(1));
+    let sent = java.send(Mode::Sync, &messages);
+    let (client, consumer) = java.open::<String>(json!({ "tool": "consume", "topic": operator.name, "count": 3 }));
+    operator.watches_a_consumer(&client);
+    operator.finds_a_message(&sent[1], &client);
+    drop(consumer);
+
+    operator.rewinds_a_stopped_group();
+    operator.deletes_the_topic();
+}
+
+struct Operator<'a> {
+    java: &'a Java,
+    /// Of the topic, and of the group. In commands and outputs it is written `$name`.
+    name: String,
+}
+
+impl Operator<'_> {
+    /// Returns the address of the broker.
+    fn creates_a_topic_and_a_group(&self) -> String {
+        let created = self.change("updateTopic -c DefaultCluster -t $name -r 2 -w 2", "success.");
+        let broker = word_after(&created, "create topic to");
+        let route = [broker, r#""readQueueNums":2"#, r#""writeQueueNums":2"#, r#""perm":6"#];
+        self.expect("topicRoute -t $name", &route);
+        self.expect("topicList", &["\n$name\n", "\nTBW102\n"]);
+
+        self.change("updateTopic -c DefaultCluster -t $name-ordered -r 3 -w 3 -o true", "orderConf=[broker-a:3]");
+        self.expect("updateOrderConf -m get -t $name-ordered", &["orderConf=[broker-a:3]"]);
+
+        self.change("updateSubGroup -c DefaultCluster -g $name -r 5", &format!("group to {broker} success."));
+        broker.to_owned()
+    }
+
+    fn looks_at_the_cluster(&self, broker: &str) {
+        let status = self.expect("brokerStatus -c DefaultCluster", &[&format!("{broker} brokerVersionDesc : V")]);
+        let version = word_after(&status, "brokerVersionDesc :");
+        self.expect("clusterList", &[&format!("DefaultCluster broker-a 0 {broker} {version} ")]);
+        self.expect("clusterList -m", &["DefaultCluster broker-a 0 0 "]);
+    }
+
+    fn watches_a_consumer(&self, client: &str) {
+        let version = ["V4_9_8", "V5_3_3"][self.java.version as usize];
+        let (host, _) = client.split_once('@').expect("a client id starts with its host");
+        self.expect("topicStatus -t $name", &["broker-a 0 0 0\n", "broker-a 1 0 3 2"]);
+        self.expect("topicList -c", &["DefaultCluster $name $name\n"]);
+        self.expect("consumerConnection -g $name", &[client, &format!("JAVA {version}"), "\n$name *\n"]);
+        self.expect("consumerProgress", &[&format!("\n$name 1 {version} PUSH CLUSTERING")]);
+        self.expect("consumerProgress -g $name", &["$name broker-a 0 0 0 0", "$name broker-a 1 3 3 0", "Total: 0"]);
+        self.expect("consumerProgress -g $name -s true", &[&format!("$name broker-a 1 3 3 {host} 0")]);
+    }
+
+    fn finds_a_message(&self, message: &Sent, client: &str) {
+        let (id, offset_id) = (&message.id, &message.receipt.as_ref().expect("a sync send").offset_id);
+        self.expect("queryMsgByKey -t $name -k b", &[&format!("\n{id} 1 1\n")]);
+
+        let topic = if self.java.version == Version::V5 { "-t $name" } else { "" };
+        for query in [format!("queryMsgById {topic} -i {offset_id}"), format!("queryMsgByUniqueKey -t $name -i {id}")] {
+            let track = "consumerGroup=$name, trackType=CONSUMED,";
+            let found = self.expect(&query, &["Topic: $name", "Tags: [tag]", "Queue Offset: 1", id, track]);
+            let body = word_after(&found, "Message Body Path:");
+            assert_eq!(fs::read(body).expect("read the saved body"), b"b");
+            fs::remove_file(body).expect("delete the saved body");
+        }
+
+        // Given a unique key, this form would read it as an offset id and dial whatever address it seems to hold.
+        self.change(&format!("queryMsgByUniqueKey -t $name -i {offset_id} -g $name -d {client}"), "CR_SUCCESS");
+    }
+
+    fn rewinds_a_stopped_group(&self) {
+        self.expect("consumerProgress", &["\n$name 0 OFFLINE"]);
+        self.change("resetOffsetByTime -g $name -t $name -s 1", "\nbroker-a 1 ");
+        self.expect("consumerProgress -g $name", &["$name broker-a 1 3 0 3", "Diff Total: 3"]);
+    }
+
+    fn deletes_the_topic(&self) {
+        self.change("deleteTopic -c DefaultCluster -t $name", "from NameServer success.");
+        let refusal = self.run("topicRoute -t $name").expect_err("the topic has no route");
+        assert!(refusal.contains("CODE: 17"), "{refusal}");
+    }
+
+    /// Runs a command once. It must succeed and print `piece`.
+    fn change(&self, command: &str, piece: &str) -> String {
+        self.attempt(command, &[piece]).unwrap_or_else(|complaint| panic!("{complaint}"))
+    }
+
+    /// Repeats a command that changes nothing until it succeeds and prints all the `pieces`.
+    fn expect(&self, command: &str, pieces: &[&str]) -> String {
+        let start = Instant::now();
+        loop {
+            match self.attempt(command, pieces) {
+                Ok(output) => return output,
+                Err(complaint) => assert!(start.elapsed() < Duration::from_secs(60), "{complaint}"),
+            }
+            thread::sleep(Duration::from_millis(200));
+        }
+    }
+
+    fn attempt(&self, command: &str, pieces: &[&str]) -> Result<String, String> {
+        let output = self.run(command).map_err(|printed| format!("mqadmin {command} failed:\n{printed}"))?;
+        match pieces.iter().find(|piece| !output.contains(&piece.replace("$name", &self.name))) {
+            Some(piece) => Err(format!("mqadmin {command} did not print {piece:?} for {}:{output}", self.name)),
+            None => Ok(output),
+        }
+    }
+
+    /// The output has single spaces between words, and a newline on both sides of each line.
+    fn run(&self, command: &str) -> Result<String, String> {
+        let output = self.java.try_mqadmin(&command.replace("$name", &self.name))?;
+        let lines: Vec<_> = output.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        Ok(format!("\n{}\n", lines.join("\n")))
+    }
+}
+
+fn word_after<'a>(text: &'a str, label: &str) -> &'a str {
+    let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
+    word.unwrap_or_else(|| panic!("no {label:?} in {text}"))
+}
