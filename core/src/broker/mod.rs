@@ -1,5 +1,321 @@
-//! The broker.
+//! The broker: it takes sends, serves pulls, and delivers delayed and transactional messages.
+//!
+//! A [`Broker`] is a [`Machine`] with one more input and one more output: it hands out [`Batch`]es for a store to
+//! run, and takes their [`Completion`]s.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use ogive_core::broker::{Broker, BrokerConfig, Event};
+//! use ogive_core::storage::MemoryStore;
+//! use ogive_core::{Machine, Now};
+//!
+//! let now = Now::new(Duration::ZERO, Duration::from_secs(1_700_000_000));
+//! let mut store = MemoryStore::new(64 << 20, &[]);
+//! let mut broker = Broker::new(now, BrokerConfig::default(), store.recovered(), 7)?;
+//!
+//! broker.close(now);
+//! // An event loop does this after every round of inputs.
+//! while let Some(batch) = broker.poll_storage() {
+//!     for completion in store.submit(batch) {
+//!         broker.handle_storage(now, completion);
+//!     }
+//! }
+//! assert!(std::iter::from_fn(|| broker.poll_event()).any(|event| matches!(event, Event::Closed)));
+//! assert!(store.recovered().documents.contains_key("topics.json"));
+//! # Ok::<(), ogive_core::broker::StartError>(())
+//! ```
 
 mod config;
+mod delay;
+mod dispatch;
+mod documents;
+mod event;
+mod groups;
+mod journal;
+mod locks;
+mod lookup;
+mod members;
+mod offsets;
+mod pull;
+mod queues;
+mod refusal;
+mod registration;
+mod reply;
+mod retry;
+mod send;
+mod stats;
+mod topics;
+mod transaction;
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::fmt;
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
+use core::time::Duration;
+
+use bytes::Bytes;
 
 pub use config::{BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, StoreConfig};
+pub use dispatch::{Context, Hook, Processor, Verdict};
+pub use event::{Event, StartError};
+pub use refusal::Refusal;
+pub use stats::{Progress, Stats};
+
+use crate::machine::delegate_to_endpoint;
+use crate::remoting::{Endpoint, EndpointConfig, Incoming};
+use crate::storage::{Batch, Completion, Recovered};
+use crate::{ConnectionId, Instant, Machine, Now};
+
+/// How often silent members and expired locks are dropped.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a closing broker waits for its peers. It waits for its store however long that takes.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// One broker.
+pub struct Broker {
+    config: BrokerConfig,
+    /// The time of the input that is being handled.
+    now: Now,
+    random: fastrand::Rng,
+    /// The address in records and offset ids.
+    store_host: SocketAddr,
+    phase: Phase,
+    next_sweep: Instant,
+    events: VecDeque<Event>,
+    stats: Stats,
+
+    endpoint: Endpoint<Option<dispatch::OnAnswer>>,
+    dispatch: dispatch::Dispatch,
+    registrar: registration::Registrar,
+    journal: journal::Journal,
+    documents: documents::Documents,
+    scratch: send::Scratch,
+
+    topics: topics::Topics,
+    queues: queues::Queues,
+    groups: groups::Groups,
+    members: members::Members,
+    offsets: offsets::Offsets,
+    locks: locks::Locks,
+    parked: pull::Parked,
+    lanes: delay::Lanes,
+    transactions: transaction::Transactions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Serving,
+    /// Requests are refused while those in hand finish.
+    Draining {
+        deadline: Instant,
+    },
+    /// The last documents are on their way to the store.
+    Saving {
+        deadline: Instant,
+    },
+    Closed,
+}
+
+impl Broker {
+    /// A broker over what a store has `recovered`. It starts to register with its name servers at once, so the
+    /// port in `config` must be the one that is already listened on.
+    pub fn new(now: Now, config: BrokerConfig, recovered: Recovered, seed: u64) -> Result<Self, StartError> {
+        config.validate()?;
+        let saved = documents::Saved::load(&recovered.documents)?;
+        let queues = queues::Queues::new(recovered.queues);
+        let ip = config.advertised_ip().unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let mut broker = Self {
+            now,
+            random: fastrand::Rng::with_seed(seed),
+            store_host: SocketAddr::new(ip, config.port),
+            phase: Phase::Serving,
+            next_sweep: now.monotonic + SWEEP_INTERVAL,
+            events: VecDeque::new(),
+            stats: Stats::default(),
+            endpoint: Endpoint::new(EndpointConfig { idle_timeout: config.idle_timeout, ..EndpointConfig::default() }),
+            dispatch: dispatch::Dispatch::new(),
+            registrar: registration::Registrar::new(&config),
+            journal: journal::Journal::new(),
+            documents: documents::Documents::new(now, &config),
+            scratch: send::Scratch::default(),
+            topics: topics::Topics::new(now, &config, saved.topics),
+            groups: groups::Groups::new(saved.groups),
+            members: members::Members::default(),
+            locks: locks::Locks::default(),
+            parked: pull::Parked::default(),
+            lanes: delay::Lanes::new(&config, &queues, &saved.delay_offsets, &saved.offsets),
+            offsets: saved.offsets,
+            transactions: transaction::Transactions::default(),
+            queues,
+            config,
+        };
+        broker.load_transactions();
+        broker.handle_timeout(now);
+        Ok(broker)
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> &BrokerConfig {
+        &self.config
+    }
+
+    /// Sets the address that goes into records and offset ids, for an advertised host that is a name to be resolved.
+    pub fn set_advertised_ip(&mut self, ip: IpAddr) {
+        self.store_host.set_ip(ip);
+    }
+
+    /// The next batch for the store. Call it after a round of inputs, not after each: all that has gathered since
+    /// the last call shares one write and one sync.
+    pub fn poll_storage(&mut self) -> Option<Batch> {
+        self.save_changed_documents();
+        self.journal.take_batch()
+    }
+
+    /// The store has news. Completions must come in the order in which the store gave them.
+    pub fn handle_storage(&mut self, now: Now, completion: Completion) {
+        self.now = now;
+        match completion {
+            Completion::Executed(batch) => self.executed(batch),
+            Completion::Synced { through, result } => self.synced(through, &result),
+            Completion::Trimmed(starts) => self.queues.trim(starts),
+        }
+        self.advance(now);
+    }
+
+    /// Stops cleanly: refuses new requests, leaves the name servers, finishes what is in hand, saves its documents
+    /// and closes every connection. Keep driving it until [`Event::Closed`].
+    pub fn close(&mut self, now: Now) {
+        self.now = now;
+        if self.phase == Phase::Serving {
+            self.phase = Phase::Draining { deadline: now.monotonic + CLOSE_TIMEOUT };
+            self.unregister();
+            self.expire_pulls(Instant::START + Duration::MAX);
+        }
+        self.advance(now);
+    }
+
+    fn is_serving(&self) -> bool {
+        self.phase == Phase::Serving
+    }
+
+    fn advance(&mut self, now: Now) {
+        self.now = now;
+        while let Some(incoming) = self.endpoint.poll_incoming() {
+            match incoming {
+                Incoming::Request(request) => self.receive(&request),
+                Incoming::Response { token: Some(then), frame } => then(self, Ok(frame)),
+                Incoming::Failed { token: Some(then), failure } => then(self, Err(failure)),
+                Incoming::Opened(connection) => self.report(Event::Connected(connection)),
+                Incoming::Closed(closed) => {
+                    self.parked.remove_connection(closed.connection);
+                    self.remove_member(closed.connection);
+                    self.registrar.connection_closed(now, &closed.address);
+                    self.report(Event::Disconnected(closed));
+                }
+                Incoming::Response { .. } | Incoming::Failed { .. } | Incoming::Written(_) => {}
+            }
+        }
+        match self.phase {
+            Phase::Serving => self.register_where_due(),
+            Phase::Draining { deadline } if self.journal.is_idle() => {
+                self.phase = Phase::Saving { deadline };
+                self.save_everything();
+            }
+            Phase::Saving { deadline } if self.journal.is_idle() => self.finish_closing(deadline),
+            _ => {}
+        }
+    }
+
+    fn finish_closing(&mut self, deadline: Instant) {
+        if deadline <= self.now.monotonic || self.endpoint.request_count() == 0 && self.endpoint.is_flushed() {
+            self.phase = Phase::Closed;
+            self.endpoint.close_all();
+            self.advance(self.now);
+            self.report(Event::Closed);
+        }
+    }
+}
+
+impl Machine for Broker {
+    type Event = Event;
+
+    delegate_to_endpoint!();
+
+    /// Delays, timers and check-backs go by the Unix clock, so a test can move that one alone.
+    fn handle_timeout(&mut self, now: Now) {
+        self.now = now;
+        self.endpoint.handle_timeout(now);
+        self.expire_pulls(now.monotonic);
+        self.expire_unsynced_sends();
+        self.release_routable();
+        if self.is_serving() {
+            self.wake_lanes();
+            self.check_transactions_if_due();
+            self.save_progress_if_due();
+            if self.next_sweep <= now.monotonic {
+                self.next_sweep = now.monotonic + SWEEP_INTERVAL;
+                self.locks.expire(now.monotonic);
+                self.expire_members();
+            }
+        }
+        self.advance(now);
+    }
+
+    fn poll_transmit(&mut self, now: Now, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
+        self.endpoint.poll_transmit(now, connection, chunks);
+        self.advance(now);
+    }
+
+    fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    fn poll_timeout(&self) -> Option<Instant> {
+        let always = [self.endpoint.poll_timeout(), self.journal.next_deadline()];
+        let by_phase = match self.phase {
+            Phase::Serving => {
+                let deadlines = [
+                    Some(self.next_sweep.min(self.documents.next_deadline())),
+                    self.registrar.next_deadline(),
+                    self.parked.next_deadline(),
+                    self.lanes.next_deadline(),
+                    self.transactions.next_deadline(),
+                ];
+                deadlines.into_iter().flatten().min()
+            }
+            Phase::Saving { deadline } if self.journal.is_idle() => Some(deadline),
+            _ => None,
+        };
+        always.into_iter().flatten().chain(by_phase).min()
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").field("name", &self.config.name).field("phase", &self.phase).finish_non_exhaustive()
+    }
+}
+
+/// A moment on the Unix clock, with the monotonic instant at which it was expected to come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Alarm {
+    unix_ms: i64,
+    expected: Instant,
+}
+
+impl Alarm {
+    fn new(now: Now, unix_ms: i64) -> Self {
+        let wait = Duration::from_millis(unix_ms.saturating_sub(now.unix_ms).try_into().unwrap_or(0));
+        Self { unix_ms, expected: now.monotonic + wait }
+    }
+
+    /// Whether either clock has got there. They disagree once the Unix clock has jumped.
+    fn has_rung(self, now: Now) -> bool {
+        self.unix_ms <= now.unix_ms || self.expected <= now.monotonic
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}

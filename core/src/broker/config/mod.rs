@@ -69,6 +69,10 @@ settings! {
     pub(crate) default_queue_count, with_default_queue_count(u32): u32 = 8, "defaultTopicQueueNums" as Number(1, 1024);
     /// Whether a consumer of an unknown group creates it.
     pub(crate) auto_create_groups, with_auto_create_groups(bool): bool = true, "autoCreateSubscriptionGroup" as Flag;
+    /// The most topics, retry and dead-letter topics included. A registration lists them all in one frame.
+    pub(crate) max_topics, with_max_topics(u32): u32 = 30_000, "maxTopicNums" as Number(1, INT);
+    /// The most consumer groups.
+    pub(crate) max_groups, with_max_groups(u32): u32 = 10_000, "maxGroupNums" as Number(1, INT);
     /// Whether the topic named after the cluster can be read and written.
     pub(crate) cluster_topic, with_cluster_topic(bool): bool = true, "clusterTopicEnable" as Flag;
     /// Whether the topic named after the broker can be read and written.
@@ -309,6 +313,13 @@ impl BrokerConfig {
             _ => Ipv4Addr::UNSPECIFIED.into(),
         });
         SocketAddr::new(ip, self.port)
+    }
+
+    /// The second address to listen on: Java clients with `vipChannelEnabled` dial two ports below the main one.
+    /// Connections there are served like any other.
+    pub fn vip_address(&self) -> Option<SocketAddr> {
+        let port = self.port.checked_sub(2).filter(|&port| port > 0)?;
+        Some(SocketAddr::new(self.listen_address().ip(), port))
     }
 
     /// The `host:port` that routes give to clients.

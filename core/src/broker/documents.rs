@@ -1,0 +1,160 @@
+//! The tables that outlive the process, as the JSON files of Apache's `config` folder.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::mem;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::delay::LevelOffsets;
+use super::offsets::Offsets;
+use super::{Broker, BrokerConfig, Refusal, StartError};
+use crate::remoting::{Responder, Response};
+use crate::storage::Request;
+use crate::wire::commands::{GroupTable, TopicTable};
+use crate::wire::json;
+use crate::{Instant, Now};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Document {
+    Topics,
+    Groups,
+    Offsets,
+    DelayOffsets,
+}
+
+impl Document {
+    const ALL: [Self; 4] = [Self::Topics, Self::Groups, Self::Offsets, Self::DelayOffsets];
+
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::Topics => "topics.json",
+            Self::Groups => "subscriptionGroup.json",
+            Self::Offsets => "consumerOffset.json",
+            Self::DelayOffsets => "delayOffset.json",
+        }
+    }
+
+    fn load<T: DeserializeOwned + Default>(self, files: &BTreeMap<String, Bytes>) -> Result<T, StartError> {
+        let name = self.file_name();
+        let Some(content) = files.get(name) else { return Ok(T::default()) };
+        let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+        json::from_slice(content).map_err(|error| StartError::Document { name, error })
+    }
+}
+
+/// What the last run left.
+pub(super) struct Saved {
+    pub(super) topics: TopicTable,
+    pub(super) groups: GroupTable,
+    pub(super) offsets: Offsets,
+    pub(super) delay_offsets: LevelOffsets,
+}
+
+impl Saved {
+    pub(super) fn load(files: &BTreeMap<String, Bytes>) -> Result<Self, StartError> {
+        let mut offsets: Offsets = Document::Offsets.load(files)?;
+        offsets.recount();
+        Ok(Self {
+            topics: Document::Topics.load(files)?,
+            groups: Document::Groups.load(files)?,
+            offsets,
+            delay_offsets: Document::DelayOffsets.load(files)?,
+        })
+    }
+}
+
+/// Which documents are behind their tables.
+pub(super) struct Documents {
+    /// These go out with the next batch, once each, however many changes it saw.
+    due: BTreeSet<Document>,
+    /// These change too often for that, or failed to be saved, and wait for their timer.
+    stale: BTreeSet<Document>,
+    next_offset_save: Instant,
+    next_delay_save: Instant,
+}
+
+impl Documents {
+    pub(super) fn new(now: Now, config: &BrokerConfig) -> Self {
+        Self {
+            due: BTreeSet::new(),
+            stale: BTreeSet::new(),
+            next_offset_save: now.monotonic + config.consumer_offset_save_interval,
+            next_delay_save: now.monotonic + config.delay_offset_save_interval,
+        }
+    }
+
+    /// Saves `document` with the batch that is being filled, so that `Journal::after_sync` covers it.
+    pub(super) fn save_now(&mut self, document: Document) {
+        self.due.insert(document);
+    }
+
+    pub(super) fn save_later(&mut self, document: Document) {
+        self.stale.insert(document);
+    }
+
+    pub(super) fn next_deadline(&self) -> Instant {
+        self.next_offset_save.min(self.next_delay_save)
+    }
+}
+
+impl Broker {
+    /// A document as it would be saved now.
+    pub(super) fn render(&self, document: Document) -> Vec<u8> {
+        match document {
+            Document::Topics => json::to_vec(self.topics.table()),
+            Document::Groups => json::to_vec(self.groups.table()),
+            Document::Offsets => json::to_vec(&self.offsets),
+            Document::DelayOffsets => json::to_vec(&self.lanes.level_offsets()),
+        }
+    }
+
+    /// Answers with code 0 once every change so far is on disk and known to the name servers.
+    pub(super) fn answer_when_saved(&mut self, to: Responder) {
+        self.save_if_stale(&[Document::Topics, Document::Groups]);
+        self.journal.after_sync(move |broker, saved| match saved {
+            Ok(()) => broker.when_routable(move |broker| broker.answer(to, Response::success())),
+            Err(error) => broker.refuse(to, Refusal::error(error)),
+        });
+    }
+
+    pub(super) fn save_progress_if_due(&mut self) {
+        let now = self.now.monotonic;
+        if self.documents.next_offset_save <= now {
+            self.documents.next_offset_save = now + self.config.consumer_offset_save_interval;
+            self.commit_transaction_cursors();
+            self.save_if_stale(&[Document::Topics, Document::Groups, Document::Offsets]);
+        }
+        if self.documents.next_delay_save <= now {
+            self.documents.next_delay_save = now + self.config.delay_offset_save_interval;
+            self.save_if_stale(&[Document::DelayOffsets]);
+        }
+    }
+
+    pub(super) fn save_everything(&mut self) {
+        self.commit_transaction_cursors();
+        self.documents.due.extend(Document::ALL);
+        self.save_changed_documents();
+    }
+
+    pub(super) fn save_changed_documents(&mut self) {
+        for document in mem::take(&mut self.documents.due) {
+            self.documents.stale.remove(&document);
+            let content = self.render(document).into();
+            self.journal.push(Request::Save { name: document.file_name(), content }, |_| {});
+            let topics_version = self.topics.table().version;
+            self.journal.after_sync(move |broker, saved| match saved {
+                Ok(()) if document == Document::Topics => broker.topics.mark_saved(topics_version),
+                Ok(()) => {}
+                Err(_) => broker.documents.save_later(document),
+            });
+        }
+    }
+
+    fn save_if_stale(&mut self, documents: &[Document]) {
+        let Documents { due, stale, .. } = &mut self.documents;
+        due.extend(documents.iter().filter(|document| stale.contains(document)));
+    }
+}

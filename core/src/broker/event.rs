@@ -1,0 +1,72 @@
+//! What a broker tells its owner.
+
+use alloc::string::String;
+use alloc::sync::Arc;
+
+use super::{Broker, ConfigError};
+use crate::remoting::Closed;
+use crate::wire::json::JsonError;
+use crate::{ConnectionId, storage};
+
+/// An owner that takes no events loses the oldest beyond this many.
+const MAX_EVENTS: usize = 4096;
+
+/// Something to log or to wait for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A connection is open.
+    Connected(ConnectionId),
+    /// A connection is gone, or could not be opened.
+    Disconnected(Closed),
+    /// A name server routes to this broker, for the first time or again after a failure.
+    Registered {
+        /// Its address.
+        name_server: Arc<str>,
+    },
+    /// A name server could not be told about this broker. The broker keeps trying, and reports no repeats.
+    RegistrationFailed {
+        /// Its address.
+        name_server: Arc<str>,
+        /// What went wrong.
+        reason: String,
+    },
+    /// The store failed a request. The same error is not reported twice in a row.
+    StorageFailed(storage::Error),
+    /// A delayed or transactional message will never reach its topic.
+    Undeliverable {
+        /// Its position in the log.
+        log_offset: u64,
+        /// Why not.
+        reason: String,
+    },
+    /// [`Broker::close`] has finished. Nothing more will be asked of the store.
+    Closed,
+}
+
+/// Why a broker cannot start.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A setting is out of range.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A saved document cannot be read. Starting without it would lose topics or progress.
+    #[error("config/{name} in the data directory cannot be read ({error}); mend it or restore it from {name}.bak")]
+    #[non_exhaustive]
+    Document {
+        /// Its file name.
+        name: &'static str,
+        /// What is wrong with it.
+        error: JsonError,
+    },
+}
+
+impl Broker {
+    pub(super) fn report(&mut self, event: Event) {
+        if self.events.len() == MAX_EVENTS {
+            self.events.pop_front();
+        }
+        self.events.push_back(event);
+    }
+}

@@ -1,0 +1,98 @@
+//! Finding messages by position, time, key and id.
+
+use bytes::Bytes;
+
+use super::{Broker, Refusal};
+use crate::message::name;
+use crate::remoting::{IncomingRequest, Responder, Response};
+use crate::storage::{KeyQuery, QueueName, Request, StoredRecords, TimePosition};
+use crate::wire::commands::{
+    OffsetResponse, QueryMessageRequest, QueryMessageResponse, QueueRequest, SearchOffsetRequest, StoreTimeResponse,
+    ViewMessageRequest,
+};
+use crate::wire::{MAX_FRAME_BYTES, ResponseCode};
+
+/// The most messages that a search by key returns.
+const MAX_KEY_MATCHES: i32 = 64;
+/// How many a search by unique key returns, whatever it asks for.
+const UNIQUE_KEY_MATCHES: i32 = 32;
+
+impl Broker {
+    pub(super) fn min_offset(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
+        let QueueRequest { topic, queue_id, .. } = request.frame.fields.parse()?;
+        self.answer_offset(request.responder(), self.queues.bounds(topic, queue_id).min)
+    }
+
+    pub(super) fn max_offset(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
+        let QueueRequest { topic, queue_id, .. } = request.frame.fields.parse()?;
+        self.answer_offset(request.responder(), self.queues.bounds(topic, queue_id).max)
+    }
+
+    pub(super) fn search_offset(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
+        let SearchOffsetRequest { topic, queue_id, time_ms, boundary, .. } = request.frame.fields.parse()?;
+        name::check_topic(topic)?;
+        let to = request.responder();
+        // The last message at or before a time is the one before the first that is after it.
+        let wants_last = boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
+        let time = time_ms.saturating_add(wants_last.into());
+        let search = Request::Search { queue: QueueName::new(topic, queue_id), time };
+        self.fetch_for(to, search, move |broker, TimePosition { offset, before, .. }| {
+            broker.answer_offset(to, offset - u64::from(wants_last && before.is_some()))
+        })
+    }
+
+    pub(super) fn earliest_store_time(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
+        let QueueRequest { topic, queue_id, .. } = request.frame.fields.parse()?;
+        name::check_topic(topic)?;
+        let (to, offset) = (request.responder(), self.queues.bounds(topic, queue_id).min);
+        let first = Request::StoreTime { queue: QueueName::new(topic, queue_id), offset };
+        self.fetch_for(to, first, move |broker, time_ms: Option<i64>| {
+            broker.answer(to, Response::success().with_fields(&StoreTimeResponse { time_ms: time_ms.unwrap_or(-1) }));
+            Ok(())
+        })
+    }
+
+    pub(super) fn query_message(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
+        let QueryMessageRequest { topic, key, max_count, begin_ms, end_ms, by_unique_key } =
+            request.frame.fields.parse()?;
+        name::check_topic(topic)?;
+        let to = request.responder();
+        let max_count = if by_unique_key == Some(true) { UNIQUE_KEY_MATCHES } else { max_count };
+        let query = KeyQuery {
+            topic: topic.into(),
+            key: key.into(),
+            times: begin_ms..=end_ms,
+            max_count: max_count.clamp(0, MAX_KEY_MATCHES) as usize,
+            max_bytes: MAX_FRAME_BYTES / 2,
+        };
+        self.fetch_for(to, Request::FindKey(query), move |broker, records: Bytes| {
+            let newest = StoredRecords::new(&records).next();
+            let newest =
+                newest.ok_or_else(|| Refusal::new(ResponseCode::QUERY_NOT_FOUND, "no message has that key"))?;
+            // The index never lags, so it reaches to the present.
+            let fields =
+                QueryMessageResponse { indexed_ms: broker.now.unix_ms, indexed_log_offset: newest.log_offset() };
+            broker.answer(to, Response::success().with_fields(&fields).with_body(records));
+            Ok(())
+        })
+    }
+
+    pub(super) fn view_message(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
+        let ViewMessageRequest { log_offset, .. } = request.frame.fields.parse()?;
+        let to = request.responder();
+        self.fetch_for(to, Request::Record(log_offset), move |broker, record: Option<Bytes>| {
+            broker.answer(to, Response::success().with_body(record.ok_or_else(|| no_message_at(log_offset))?));
+            Ok(())
+        })
+    }
+
+    /// Returns what a processor does, so that it can end one.
+    pub(super) fn answer_offset(&mut self, to: Responder, offset: u64) -> Result<(), Refusal> {
+        self.answer(to, Response::success().with_fields(&OffsetResponse { offset: offset.cast_signed() }));
+        Ok(())
+    }
+}
+
+pub(super) fn no_message_at(log_offset: u64) -> Refusal {
+    Refusal::error(format_args!("no message starts at offset {log_offset} of the log; it may have expired"))
+}

@@ -1,0 +1,324 @@
+//! Sends: the checks, the record or records that a send becomes, and its acknowledgement.
+//!
+//! This is the hot path. A plain send is encoded straight into the store's batch, and allocates nothing.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt::Write;
+use core::mem;
+use core::net::SocketAddr;
+
+use super::delay::{TIMER_TOPIC, Wait};
+use super::{Broker, FlushMode, Refusal, transaction};
+use crate::message::name::{self, HALF_TOPIC};
+use crate::message::{BatchEntry, MAX_PROPERTIES_BYTES, OffsetId, Properties, PropertiesBuf, Record, property};
+use crate::remoting::{IncomingRequest, Responder, Response};
+use crate::storage::Appended;
+use crate::wire::commands::{SendRequest, SendResponse, Tagging};
+use crate::wire::{Permissions, ResponseCode, SysFlag, TransactionState};
+
+/// The most messages in a batch. Their ids must fit in the response, and their records in memory.
+const MAX_BATCH_COUNT: usize = 65_536;
+/// The most that a batch may grow to as records, each of which repeats the topic and the batch's properties.
+const MAX_BATCH_RECORD_BYTES: usize = 32 << 20;
+
+/// Buffers that every send uses and leaves for the next.
+#[derive(Default)]
+pub(super) struct Scratch {
+    properties: PropertiesBuf,
+    offset_ids: String,
+}
+
+/// What it takes to answer a send once it is stored.
+#[derive(Clone, Copy)]
+pub(super) struct Ack {
+    pub(super) to: Responder,
+    /// Whether the answer waits for the disk.
+    pub(super) durable: bool,
+    /// The queue that the producer is told, also for a message that is parked elsewhere first.
+    queue_id: u32,
+    /// Whether this send created its topic.
+    created_topic: bool,
+}
+
+/// Where an accepted send goes.
+pub(super) struct Destination {
+    pub(super) queue_id: u32,
+    multi_tag: bool,
+    created_topic: bool,
+}
+
+/// The properties by which a producer steers its message.
+#[derive(Default)]
+pub(super) struct Directions<'a> {
+    skip_disk: bool,
+    transactional: bool,
+    pub(super) delay_level: Option<&'a str>,
+    pub(super) timer_seconds: Option<&'a str>,
+    pub(super) timer_ms: Option<&'a str>,
+    pub(super) timer_at_ms: Option<&'a str>,
+    pub(super) cancels_timer: bool,
+}
+
+impl<'a> Directions<'a> {
+    /// Finds them, and copies to `stored` what the record keeps, in one pass.
+    fn read(properties: Properties<'a>, stored: &mut PropertiesBuf) -> Self {
+        let mut found = Self::default();
+        for (name, value) in properties.iter() {
+            match name {
+                property::WAIT => {
+                    found.skip_disk = !value.eq_ignore_ascii_case("true");
+                    continue;
+                }
+                property::CLUSTER => continue,
+                property::TRANSACTIONAL => found.transactional = value.eq_ignore_ascii_case("true"),
+                property::DELAY => found.delay_level = Some(value),
+                property::TIMER_DELAY_SECONDS => found.timer_seconds = Some(value),
+                property::TIMER_DELAY_MS => found.timer_ms = Some(value),
+                property::TIMER_DELIVER_MS => found.timer_at_ms = Some(value),
+                "TIMER_DEL_UNIQKEY" => found.cancels_timer = true,
+                _ => {}
+            }
+            stored.push(name, value);
+        }
+        found
+    }
+}
+
+impl Broker {
+    pub(super) fn send(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
+        let header: SendRequest<'_> = request.frame.fields.parse()?;
+        let destination = self.accept_send(&header, &request.frame.body)?;
+
+        let mut properties = mem::take(&mut self.scratch.properties);
+        properties.clear();
+        let directions = Directions::read(Properties::new(header.properties.unwrap_or_default()), &mut properties);
+        properties.push(property::CLUSTER, &self.config.cluster_name);
+
+        // An acknowledged message must not lie in a topic that a crash would forget.
+        let durable =
+            self.config.store.flush == FlushMode::Sync && !directions.skip_disk || !self.topics.is_saved(header.topic);
+        let Destination { queue_id, created_topic, .. } = destination;
+        let ack = Ack { to: request.responder(), durable, queue_id, created_topic };
+        let record = self.record_of(request, &header, &destination);
+        let result = if header.batch == Some(true) {
+            self.store_batch(ack, &header, record, &directions, &properties)
+        } else {
+            self.store_single(ack, &header, record, &directions, &mut properties)
+        };
+        self.scratch.properties = properties;
+        result
+    }
+
+    /// The checks that sends and replies share. The topic is created if it may be.
+    pub(super) fn accept_send(&mut self, header: &SendRequest<'_>, body: &[u8]) -> Result<Destination, Refusal> {
+        self.check_room_to_append()?;
+        let &SendRequest { topic, queue_id, .. } = header;
+        if self.now.unix_ms < self.config.accept_sends_from_ms {
+            return Err(Refusal::error("the broker takes no sends before its startAcceptSendRequestTimeStamp"));
+        }
+        name::check_topic(topic)?;
+        if name::is_forbidden_topic(topic) || topic == TIMER_TOPIC {
+            return Err(Refusal::forbidden(format_args!("only the broker itself writes to the topic {topic:?}")));
+        }
+        let limit = self.config.max_message_size;
+        if body.len() > limit as usize {
+            let size = body.len();
+            return Err(Refusal::illegal(format_args!("the body has {size} bytes; maxMessageSize is {limit}")));
+        }
+
+        let (config, created_topic) = match self.topics.get(topic) {
+            Some(config) => (config, false),
+            None => {
+                self.create_for_send(topic, header.template_topic, header.template_queue_count)?;
+                (self.topics.require(topic)?, true)
+            }
+        };
+        // Other topics rely on their routes alone, so that producers can drain off a broker without errors.
+        if config.ordered && !self.allows(Permissions::WRITE) {
+            return Err(Refusal::forbidden("the broker is read-only (brokerPermission)"));
+        }
+        let queue_count = config.read_count.max(config.write_count);
+        let queue_id = match u32::try_from(queue_id) {
+            Ok(id) if queue_id < queue_count => id,
+            Err(_) if config.write_count > 0 => self.random.u32(config.write_queues()),
+            _ => return Err(no_such_queue(topic, queue_id.into(), queue_count)),
+        };
+        Ok(Destination { queue_id, multi_tag: config.tagging == Tagging::Multiple, created_topic })
+    }
+
+    /// The record that a send asks for, with its properties as sent.
+    pub(super) fn record_of<'a>(
+        &self,
+        request: &'a IncomingRequest,
+        header: &SendRequest<'a>,
+        destination: &Destination,
+    ) -> Record<'a> {
+        Record {
+            topic: header.topic,
+            queue_id: destination.queue_id,
+            queue_offset: 0,
+            log_offset: 0,
+            flag: header.flag,
+            sys_flag: if destination.multi_tag { header.sys_flag | SysFlag::MULTI_TAG } else { header.sys_flag },
+            born_ms: header.born_ms,
+            // A socket that listens on both families shows an IPv4 peer as IPv6.
+            born_host: SocketAddr::new(request.peer.ip().to_canonical(), request.peer.port()),
+            store_ms: self.now.unix_ms,
+            store_host: self.store_host,
+            reconsume_times: header.reconsume_times.unwrap_or(0),
+            half_log_offset: 0,
+            body: &request.frame.body,
+            properties: Properties::new(header.properties.unwrap_or_default()),
+        }
+    }
+
+    pub(super) fn allows(&self, wanted: Permissions) -> bool {
+        Permissions(self.config.permission.cast_signed()).contains(wanted)
+    }
+
+    /// Answers a send that is stored.
+    pub(super) fn acknowledge(&mut self, ack: Ack, appended: Appended, code: ResponseCode) {
+        if ack.created_topic {
+            let ack = Ack { created_topic: false, ..ack };
+            return self.when_routable(move |broker| broker.acknowledge(ack, appended, code));
+        }
+        let mut offset_ids = mem::take(&mut self.scratch.offset_ids);
+        offset_ids.clear();
+        for record in appended.records() {
+            self.stats.messages_in += 1;
+            self.stats.bytes_in += record.size() as u64;
+            // Writing to a `String` cannot fail.
+            let _ = write!(offset_ids, "{},", OffsetId { host: self.store_host, log_offset: record.log_offset() });
+            for hook in &mut self.dispatch.hooks {
+                if let Ok((record, _)) = Record::parse_unchecked(record.as_bytes()) {
+                    hook.after_send(&record);
+                }
+            }
+        }
+        offset_ids.pop();
+        self.answer_send(ack.to, code, &offset_ids, ack.queue_id, appended.first().queue_offset());
+        self.scratch.offset_ids = offset_ids;
+    }
+
+    pub(super) fn answer_send(&mut self, to: Responder, code: ResponseCode, ids: &str, queue_id: u32, offset: u64) {
+        let fields = SendResponse {
+            offset_ids: ids,
+            queue_id: queue_id.cast_signed(),
+            queue_offset: offset.cast_signed(),
+            region: Some(&self.config.region),
+            trace_on: Some(self.config.trace_on),
+            ..SendResponse::default()
+        };
+        let response = Response::new(code, "").with_fields(&fields);
+        self.dispatch.context(self.now, &mut self.endpoint).respond(to, response);
+    }
+
+    fn store_single(
+        &mut self,
+        mut ack: Ack,
+        header: &SendRequest<'_>,
+        record: Record<'_>,
+        directions: &Directions<'_>,
+        properties: &mut PropertiesBuf,
+    ) -> Result<(), Refusal> {
+        let mut wait = self.wait_of(directions)?;
+        // A consumer that cannot send a message back sends it to its retry topic, properties and all.
+        let is_half = directions.transactional && !(record.reconsume_times > 0 && matches!(wait, Some(Wait::Level(_))));
+        let dead_letter_topic = self.dead_letter_topic_for(header)?;
+        let mut record = Record { topic: dead_letter_topic.as_deref().unwrap_or(record.topic), ..record };
+        if let Some(topic) = &dead_letter_topic {
+            (record.queue_id, wait) = (0, None);
+            ack.durable |= !self.topics.is_saved(topic);
+            properties.remove(property::DELAY);
+        }
+        for hook in &mut self.dispatch.hooks {
+            hook.before_send(header, record.body, properties)?;
+        }
+
+        let mut reserved_bytes = 0;
+        if directions.transactional {
+            record.sys_flag = record.sys_flag.with_transaction(TransactionState::None);
+        }
+        if is_half && dead_letter_topic.is_none() {
+            self.accept_half(wait.is_some(), properties)?;
+            park(&mut record, properties, HALF_TOPIC, 0);
+            reserved_bytes = transaction::CHECK_PROPERTIES_BYTES;
+        } else if let Some(wait) = wait {
+            self.delay(wait, &mut record, properties);
+        }
+        check_properties(properties, reserved_bytes)?;
+        self.journal.append_send(ack, |out| Record { properties: properties.view(), ..record }.encode(out));
+        Ok(())
+    }
+
+    fn store_batch(
+        &mut self,
+        ack: Ack,
+        header: &SendRequest<'_>,
+        batch: Record<'_>,
+        directions: &Directions<'_>,
+        shared: &PropertiesBuf,
+    ) -> Result<(), Refusal> {
+        let in_transaction = directions.transactional || batch.sys_flag.transaction() != TransactionState::None;
+        if in_transaction || self.wait_of(directions)?.is_some() {
+            return Err(Refusal::illegal("a batch cannot be delayed or transactional"));
+        }
+        // Any entry may be refused, so none goes to the journal before all are encoded.
+        let mut records = Vec::with_capacity(2 * batch.body.len());
+        let mut properties = PropertiesBuf::default();
+        for (index, entry) in BatchEntry::parse_all(batch.body).enumerate() {
+            let BatchEntry { flag, body, properties: own } = entry?;
+            if index == MAX_BATCH_COUNT || records.len() > MAX_BATCH_RECORD_BYTES {
+                let limits = format_args!("{MAX_BATCH_COUNT} messages and {MAX_BATCH_RECORD_BYTES} bytes as stored");
+                return Err(Refusal::illegal(format_args!("a batch is limited to {limits}")));
+            }
+            str::from_utf8(own.as_bytes()).map_err(|_| Refusal::illegal("a message's properties are not UTF-8"))?;
+            // A 5.x client gives the batch a unique key of its own, which must not hide those of its messages.
+            properties.clear();
+            properties.extend(own.iter().filter(|&(name, _)| name != property::CLUSTER));
+            properties
+                .extend(shared.view().iter().filter(|&(name, _)| name == property::CLUSTER || own.get(name).is_none()));
+            for hook in &mut self.dispatch.hooks {
+                hook.before_send(header, body, &mut properties)?;
+            }
+            check_properties(&properties, 0)?;
+            Record { flag, body, properties: properties.view(), ..batch }.encode(&mut records);
+        }
+        if records.is_empty() {
+            return Err(Refusal::illegal("the batch is empty"));
+        }
+        self.journal.append_send(ack, |out| out.extend_from_slice(&records));
+        Ok(())
+    }
+}
+
+/// Diverts a record to a system queue, and notes in its properties where it was bound.
+pub(super) fn park(record: &mut Record<'_>, properties: &mut PropertiesBuf, topic: &'static str, queue_id: u32) {
+    properties.set(property::REAL_TOPIC, record.topic);
+    properties.set(property::REAL_QUEUE_ID, itoa::Buffer::new().format(record.queue_id));
+    (record.topic, record.queue_id) = (topic, queue_id);
+}
+
+/// A parked record, addressed to where it was bound.
+pub(super) fn unpark(record: Record<'_>) -> Result<Record<'_>, &'static str> {
+    let is_open = |topic: &&str| name::check_topic(topic).is_ok() && !name::is_forbidden_topic(topic);
+    let topic = record.properties.get(property::REAL_TOPIC).filter(is_open);
+    let queue_id = record.properties.get(property::REAL_QUEUE_ID).and_then(|id| id.parse().ok());
+    let (topic, queue_id) = topic.zip(queue_id).ok_or("it names no queue that it may be delivered to")?;
+    Ok(Record { topic, queue_id, ..record })
+}
+
+pub(super) fn no_such_queue(topic: &str, id: i64, queue_count: i32) -> Refusal {
+    Refusal::error(format_args!("the topic {topic:?} has {queue_count} queues on this broker, so none with id {id}"))
+}
+
+fn check_properties(properties: &PropertiesBuf, reserved_bytes: usize) -> Result<(), Refusal> {
+    let size = properties.as_str().len() + reserved_bytes;
+    if size > MAX_PROPERTIES_BYTES {
+        let remark =
+            format_args!("the properties take {size} bytes with the broker's; the limit is {MAX_PROPERTIES_BYTES}");
+        return Err(Refusal::illegal(remark));
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Figures for metrics and for tests.
+
+use super::Broker;
+use crate::storage::Bounds;
+
+/// What a broker has done since it started, and what it has in hand.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Requests received.
+    pub requests: u64,
+    /// Requests turned down.
+    pub refusals: u64,
+    /// Those among them that were turned down as busy.
+    pub busy_refusals: u64,
+    /// Messages stored for producers.
+    pub messages_in: u64,
+    /// The size of their records.
+    pub bytes_in: u64,
+    /// Messages handed to consumers.
+    pub messages_out: u64,
+    /// The size of their records.
+    pub bytes_out: u64,
+    /// Messages sent back to come again.
+    pub retries: u64,
+    /// Messages put in a dead-letter topic.
+    pub dead_letters: u64,
+    /// Delayed messages moved on: to their topic or, for a timer, to a shorter wait.
+    pub delayed_copies: u64,
+    /// Transactions committed.
+    pub commits: u64,
+    /// Transactions rolled back.
+    pub rollbacks: u64,
+    /// Transactions that ended without a decision.
+    pub undecided_transactions: u64,
+    /// Check-backs sent.
+    pub check_backs: u64,
+    /// Requests and syncs that the store failed.
+    pub storage_failures: u64,
+    /// Connections that are open now, those to name servers included.
+    pub connections: usize,
+    /// Appends that wait for the store now.
+    pub pending_appends: usize,
+    /// Reads that wait for the store now.
+    pub pending_reads: usize,
+    /// Pulls that wait for a message now.
+    pub parked_pulls: usize,
+    /// Transactions that are open now.
+    pub open_transactions: usize,
+}
+
+/// How far one group has come in one queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The group.
+    pub group: &'a str,
+    /// The queue's topic.
+    pub topic: &'a str,
+    /// The queue's number.
+    pub queue_id: u32,
+    /// The offset that the group has committed.
+    pub offset: u64,
+    /// How many messages the queue holds from there on.
+    pub lag: u64,
+}
+
+impl Broker {
+    /// Its figures at this moment.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            connections: self.endpoint.connections().len(),
+            pending_appends: self.journal.pending_appends(),
+            pending_reads: self.journal.pending_reads(),
+            parked_pulls: self.parked.len(),
+            open_transactions: self.transactions.open_count(),
+            ..self.stats.clone()
+        }
+    }
+
+    /// The topic, number and positions of every queue that was ever written.
+    pub fn queues(&self) -> impl Iterator<Item = (&str, u32, Bounds)> {
+        self.queues.iter()
+    }
+
+    /// Every committed offset.
+    pub fn progress(&self) -> impl Iterator<Item = Progress<'_>> {
+        self.offsets.iter().map(|(group, topic, queue_id, offset)| {
+            let bounds = self.queues.bounds(topic, queue_id);
+            Progress { group, topic, queue_id, offset, lag: bounds.max.saturating_sub(offset.max(bounds.min)) }
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! Asking producers about the transactions that they have left open.
+
+use alloc::string::ToString;
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+
+use super::Decision;
+use crate::broker::send::unpark;
+use crate::broker::{Alarm, Broker, millis};
+use crate::message::name::HALF_TOPIC;
+use crate::message::{PropertiesBuf, Record, property};
+use crate::storage::{self, Error, Page, QueueName, Read};
+use crate::wire::RequestCode;
+use crate::wire::commands::CheckTransactionRequest;
+
+/// How many halves a round has in the store's hands at a time.
+const MAX_RUNNING_CHECKS: usize = 32;
+
+/// One pass over the open transactions.
+#[derive(Default)]
+pub(super) struct Round {
+    /// The transactions that it has yet to look at.
+    left: core::ops::Range<u64>,
+    running: usize,
+}
+
+impl Broker {
+    pub(in crate::broker) fn check_transactions_if_due(&mut self) {
+        self.resume_loading();
+        let transactions = &mut self.transactions;
+        if transactions.next_round.take_if(|alarm| alarm.has_rung(self.now)).is_none() {
+            return;
+        }
+        let Some((&last, _)) = transactions.open.last_key_value() else { return };
+        let next_ms = self.now.unix_ms.saturating_add(millis(self.config.transaction_check_interval));
+        transactions.next_round = Some(Alarm::new(self.now, next_ms));
+        if transactions.loading.is_none() && transactions.round.left.is_empty() {
+            transactions.round.left = 0..last.saturating_add(1);
+            self.continue_round();
+        }
+    }
+
+    fn continue_round(&mut self) {
+        while self.is_serving() && self.transactions.round.running < MAX_RUNNING_CHECKS {
+            let round = &mut self.transactions.round;
+            let mut left = self.transactions.open.range_mut(round.left.clone());
+            let due = left
+                .find(|(_, open)| !open.busy && (open.decision.is_some() || open.check_from_ms <= self.now.unix_ms));
+            let Some((&id, open)) = due else {
+                round.left = 0..0;
+                return;
+            };
+            (round.left.start, round.running, open.busy) = (id + 1, round.running + 1, true);
+            let queue = QueueName::new(HALF_TOPIC, 0);
+            let read = Read { queue, offset: open.newest, max_count: 1, max_bytes: 0, max_scan: 1, tag_codes: None };
+            self.fetch(storage::Request::Read(read), move |broker, page: Result<Page, Error>| {
+                broker.check(id, page.map(|page| page.records));
+            });
+        }
+    }
+
+    /// Appends a copy that counts the check, unless the transaction is past asking.
+    fn check(&mut self, id: u64, half: Result<Bytes, Error>) {
+        let (Ok(bytes), Some(open)) = (&half, self.transactions.open.get_mut(&id)) else {
+            return self.finish_check(id, half);
+        };
+        let Ok((record, _)) = Record::parse_unchecked(bytes) else {
+            // Retention has taken it.
+            self.transactions.open.remove(&id);
+            self.transactions.deciders.remove(&id);
+            self.stats.undecided_transactions += 1;
+            return self.finish_check(id, half);
+        };
+        let check_count =
+            record.properties.get(property::CHECK_TIMES).and_then(|count| count.parse().ok()).unwrap_or(0);
+        if check_count >= self.config.max_transaction_checks {
+            open.decision.get_or_insert(Decision::GiveUp);
+        }
+        if open.decision.is_some() {
+            return self.finish_check(id, half);
+        }
+        let mut properties = PropertiesBuf::from(record.properties);
+        properties.set(property::CHECK_TIMES, &(check_count + 1).to_string());
+        properties.set(property::FIRST_HALF_OFFSET, &id.to_string());
+        self.append(Record { properties: properties.view(), ..record }, move |broker, copy| {
+            broker.finish_check(id, copy.map(storage::Appended::into_bytes));
+        });
+    }
+
+    fn finish_check(&mut self, id: u64, half: Result<Bytes, Error>) {
+        if let Some(open) = self.transactions.open.get_mut(&id) {
+            open.busy = false;
+            match half {
+                Ok(half) if open.decision.is_some() => self.settle(id, half),
+                Ok(half) => _ = self.ask_producer(&half),
+                Err(error) => self.settle_later(id, &error),
+            }
+        }
+        self.transactions.round.running -= 1;
+        self.continue_round();
+    }
+
+    /// With no producer of the group connected, the check is used up all the same, so that every transaction ends.
+    fn ask_producer(&mut self, half: &[u8]) -> Option<()> {
+        let (half, _) = Record::parse_unchecked(half).ok()?;
+        let producers = self.members.producers(half.properties.get(property::PRODUCER_GROUP)?)?;
+        let producer = self.random.choice(producers.keys().copied())?;
+
+        let mut body = Vec::new();
+        unpark(half).ok()?.encode(&mut body);
+        let unique_key = half.properties.get(property::UNIQUE_KEY);
+        let header = CheckTransactionRequest {
+            queue_offset: half.queue_offset,
+            log_offset: half.log_offset,
+            unique_key,
+            transaction_id: unique_key,
+            offset_id: Some(&half.offset_id().to_string()),
+            broker_name: Some(&self.config.name),
+            topic: None,
+        };
+        let request = crate::remoting::Request::new(RequestCode::CHECK_TRANSACTION_STATE, &header).with_body(body);
+        self.tell(producer, request);
+        self.stats.check_backs += 1;
+        Some(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Transactions: a half message is delivered, or dropped, by the first final decision about it.
+//!
+//! The store holds what Apache's would: halves in one queue, and in another an *op* for each half that is decided.
+//! A check-back appends a new copy of its half, so that the two saved cursors can move on. Every copy names the queue
+//! offset of the first, which is the transaction's identity. In memory is a table of the open ones, rebuilt at start
+//! from the cursors on; a decision about any other comes too late.
+
+mod check;
+mod load;
+mod settle;
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use core::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Alarm, Broker, Refusal, millis};
+use crate::Instant;
+use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC};
+use crate::message::{PropertiesBuf, Record, TransactionState, property};
+use crate::remoting::{IncomingRequest, Responder, Response};
+use crate::storage::Request;
+use crate::wire::commands::EndTransactionRequest;
+
+/// What a half's properties must leave free for the two that a check-back adds.
+pub(super) const CHECK_PROPERTIES_BYTES: usize = 96;
+const MAX_OPEN: usize = 1_000_000;
+/// A half that is left alone for longer could expire from the log before its first check.
+const MAX_IMMUNITY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Default)]
+pub(super) struct Transactions {
+    /// By the queue offset of the first copy.
+    open: BTreeMap<u64, Open>,
+    /// The producers that wait to hear that their decision is stored.
+    deciders: BTreeMap<u64, Responder>,
+    loading: Option<load::Loading>,
+    next_round: Option<Alarm>,
+    round: check::Round,
+}
+
+struct Open {
+    /// The queue offset of the newest copy.
+    newest: u64,
+    /// No op for this transaction lies before this position.
+    op_floor: u64,
+    check_from_ms: i64,
+    decision: Option<Decision>,
+    /// Whether the store is working on a check or on the decision.
+    busy: bool,
+    /// Whether a crash or a failed write may have come between its delivery and its op.
+    maybe_delivered: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Decision {
+    Commit,
+    Rollback,
+    /// The checks are used up.
+    GiveUp,
+}
+
+/// A producer's decision, before it is matched with its half.
+struct End {
+    to: Responder,
+    producer_group: String,
+    queue_offset: u64,
+    log_offset: u64,
+    decision: Decision,
+}
+
+impl Transactions {
+    pub(super) fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.next_round.map(|alarm| alarm.expected)
+    }
+}
+
+impl Broker {
+    /// Checks a send that is to be a half, and takes from its properties what only the broker may say.
+    pub(super) fn accept_half(&self, is_delayed: bool, properties: &mut PropertiesBuf) -> Result<(), Refusal> {
+        if self.config.reject_transactions {
+            return Err(Refusal::forbidden("the broker takes no transactional messages (rejectTransactionMessage)"));
+        }
+        if is_delayed {
+            return Err(Refusal::illegal("a transactional message cannot be delayed"));
+        }
+        if properties.view().get(property::PRODUCER_GROUP).is_none() {
+            return Err(Refusal::illegal("a transactional message needs the property PGROUP, or nobody can end it"));
+        }
+        if self.transactions.open.len() >= MAX_OPEN {
+            return Err(Refusal::busy(format_args!("{MAX_OPEN} transactions are open")));
+        }
+        properties.remove(property::FIRST_HALF_OFFSET);
+        properties.remove(property::CHECK_TIMES);
+        Ok(())
+    }
+
+    /// A half, or a new copy of one, has been appended.
+    pub(super) fn half_stored(&mut self, half: &[u8]) {
+        if let Ok((half, _)) = Record::parse_unchecked(half) {
+            self.track(&half, self.queues.bounds(HALF_OP_TOPIC, 0).max);
+        }
+    }
+
+    pub(super) fn end_transaction(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
+        let EndTransactionRequest { producer_group, queue_offset, log_offset, decision, .. } =
+            request.frame.fields.parse()?;
+        let to = request.responder();
+        let decision = match decision {
+            TransactionState::Commit => Decision::Commit,
+            TransactionState::Rollback => Decision::Rollback,
+            TransactionState::None | TransactionState::Prepared => {
+                self.answer(to, Response::success());
+                return Ok(());
+            }
+        };
+        super::members::check_length("producer group", producer_group)?;
+        let end = End { to, producer_group: producer_group.into(), queue_offset, log_offset, decision };
+        match &mut self.transactions.loading {
+            Some(loading) => loading.hold(end),
+            None => self.find_half(end),
+        }
+    }
+
+    /// Reads come back in order, so of two decisions the one that arrived first is taken.
+    fn find_half(&mut self, end: End) -> Result<(), Refusal> {
+        self.fetch_for(end.to, Request::Record(end.log_offset), move |broker, half: Option<Bytes>| {
+            let bytes = half.ok_or_else(|| super::lookup::no_message_at(end.log_offset))?;
+            let (half, _) = Record::parse_unchecked(&bytes)?;
+            if (half.topic, half.queue_offset) != (HALF_TOPIC, end.queue_offset) {
+                return Err(Refusal::error("commitLogOffset and tranStateTableOffset do not name one half message"));
+            }
+            if half.properties.get(property::PRODUCER_GROUP) != Some(&end.producer_group) {
+                return Err(Refusal::error("the half message belongs to another producer group"));
+            }
+            let id = identity(&half);
+            let open = broker.transactions.open.get_mut(&id).filter(|open| open.decision.is_none());
+            let open = open.ok_or_else(|| Refusal::error("the transaction is decided; its first decision holds"))?;
+            open.decision = Some(end.decision);
+            let busy = open.busy;
+            broker.transactions.deciders.insert(id, end.to);
+            // Otherwise a check is under way, and finds the decision when it is done.
+            if !busy {
+                broker.settle(id, bytes);
+            }
+            Ok(())
+        })
+    }
+
+    /// Opens a transaction, or notes its newest copy.
+    fn track(&mut self, half: &Record<'_>, op_floor: u64) -> &mut Open {
+        let Transactions { open, next_round, .. } = &mut self.transactions;
+        let interval_ms = millis(self.config.transaction_check_interval);
+        next_round.get_or_insert_with(|| Alarm::new(self.now, self.now.unix_ms.saturating_add(interval_ms)));
+
+        let id = identity(half);
+        let open = open.entry(id).or_insert_with(|| {
+            let immunity = half.properties.get(property::CHECK_IMMUNITY_SECONDS).and_then(|text| text.parse().ok());
+            let immunity = immunity.map(|seconds| Duration::from_secs(seconds).min(MAX_IMMUNITY));
+            // The producer's clock may be wrong, so it counts only for a copy, whose own time says nothing.
+            let begun_ms = if id == half.queue_offset { half.store_ms } else { half.born_ms.min(half.store_ms) };
+            let check_from_ms = begun_ms.saturating_add(millis(immunity.unwrap_or(self.config.transaction_timeout)));
+            Open { newest: id, op_floor, check_from_ms, decision: None, busy: false, maybe_delivered: false }
+        });
+        (open.newest, open.op_floor) = (half.queue_offset, op_floor);
+        open
+    }
+}
+
+fn identity(half: &Record<'_>) -> u64 {
+    half.properties.get(property::FIRST_HALF_OFFSET).and_then(|first| first.parse().ok()).unwrap_or(half.queue_offset)
+}

@@ -1,0 +1,124 @@
+//! Carrying out a decision: first the delivery, if there is one, then the op that closes the transaction.
+
+use alloc::string::{String, ToString};
+
+use bytes::Bytes;
+
+use super::Decision;
+use crate::broker::send::unpark;
+use crate::broker::{Broker, Event, Refusal};
+use crate::message::name::{HALF_OP_TOPIC, UNDECIDED_TOPIC};
+use crate::message::{Properties, Record, SysFlag, TransactionState, property};
+use crate::remoting::Response;
+use crate::storage::{Error, ErrorKind, KeyQuery, Request};
+
+/// The tag by which Apache knows an op.
+const OP_PROPERTIES: &str = "TAGS\u{1}d";
+
+impl Broker {
+    /// Carries out the decision of transaction `id`, of which `half` is any copy.
+    pub(super) fn settle(&mut self, id: u64, half: Bytes) {
+        let Some(open) = self.transactions.open.get_mut(&id) else { return };
+        open.busy = true;
+        let (decision, maybe_delivered) = (open.decision, open.maybe_delivered);
+        let Ok((record, _)) = Record::parse_unchecked(&half) else { return self.close_transaction(id) };
+        let copy = match decision {
+            Some(Decision::Commit) => unpark(record).map(|bound| Record {
+                sys_flag: bound.sys_flag.with_transaction(TransactionState::Commit),
+                half_log_offset: record.log_offset,
+                ..bound
+            }),
+            Some(Decision::GiveUp) => match self.ensure_topic(UNDECIDED_TOPIC, 1) {
+                Ok(_) => Ok(Record { topic: UNDECIDED_TOPIC, queue_id: 0, ..record }),
+                Err(_) => Err("no check-back decided it, and there is no room for a topic to keep it in"),
+            },
+            Some(Decision::Rollback) | None => return self.close_transaction(id),
+        };
+        match (copy, record.properties.get(property::UNIQUE_KEY)) {
+            (Ok(copy), Some(key)) if maybe_delivered => self.settle_unless_delivered(id, half.clone(), &copy, key),
+            (Ok(copy), _) => {
+                let log_offset = record.log_offset;
+                self.append(copy, move |broker, delivered| match delivered {
+                    Ok(_) => broker.close_transaction(id),
+                    Err(error) if error.kind() == ErrorKind::Illegal => {
+                        broker.abandon(id, log_offset, error.to_string())
+                    }
+                    Err(error) => broker.settle_later(id, &error),
+                });
+            }
+            (Err(reason), _) => self.abandon(id, record.log_offset, reason.into()),
+        }
+    }
+
+    /// Looks for an earlier delivery in the key index, so that there is at most one.
+    fn settle_unless_delivered(&mut self, id: u64, half: Bytes, copy: &Record<'_>, key: &str) {
+        let birth = (copy.born_ms, copy.born_host, copy.sys_flag.transaction());
+        let (topic, key) = (copy.topic.into(), key.into());
+        let query = KeyQuery { topic, key, times: 0..=i64::MAX, max_count: 32, max_bytes: 4 << 20 };
+        self.fetch(Request::FindKey(query), move |broker, found: Result<Bytes, Error>| {
+            let is_delivery =
+                |found: Record<'_>| (found.born_ms, found.born_host, found.sys_flag.transaction()) == birth;
+            match found.map(|found| Record::parse_all(&found).flatten().any(is_delivery)) {
+                Ok(true) => broker.close_transaction(id),
+                Ok(false) => {
+                    broker.transactions.open.entry(id).and_modify(|open| open.maybe_delivered = false);
+                    broker.settle(id, half);
+                }
+                Err(error) => broker.settle_later(id, &error),
+            }
+        });
+    }
+
+    fn abandon(&mut self, id: u64, log_offset: u64, reason: String) {
+        self.report(Event::Undeliverable { log_offset, reason });
+        self.close_transaction(id);
+    }
+
+    fn close_transaction(&mut self, id: u64) {
+        let Some(newest) = self.transactions.open.get(&id).map(|open| open.newest) else { return };
+        // Apache's broker, should it take over the directory, looks for an op on the very copy.
+        if newest != id {
+            self.append(self.op(&newest.to_string()), |_, _| {});
+        }
+        self.append(self.op(&id.to_string()), move |broker, closed| {
+            if let Err(error) = closed {
+                return broker.settle_later(id, &error);
+            }
+            match broker.transactions.open.remove(&id).and_then(|open| open.decision) {
+                Some(Decision::Commit) => broker.stats.commits += 1,
+                Some(Decision::Rollback) => broker.stats.rollbacks += 1,
+                Some(Decision::GiveUp) | None => broker.stats.undecided_transactions += 1,
+            }
+            if let Some(to) = broker.transactions.deciders.remove(&id) {
+                broker.answer(to, Response::success());
+            }
+        });
+    }
+
+    /// The decision stands, and the next round of checks tries it again.
+    pub(super) fn settle_later(&mut self, id: u64, error: &Error) {
+        self.transactions.open.entry(id).and_modify(|open| (open.busy, open.maybe_delivered) = (false, true));
+        if let Some(to) = self.transactions.deciders.remove(&id) {
+            self.refuse(to, Refusal::error(error));
+        }
+    }
+
+    fn op<'a>(&self, half_offset: &'a str) -> Record<'a> {
+        Record {
+            topic: HALF_OP_TOPIC,
+            queue_id: 0,
+            queue_offset: 0,
+            log_offset: 0,
+            flag: 0,
+            sys_flag: SysFlag::default(),
+            born_ms: self.now.unix_ms,
+            born_host: self.store_host,
+            store_ms: self.now.unix_ms,
+            store_host: self.store_host,
+            reconsume_times: 0,
+            half_log_offset: 0,
+            body: half_offset.as_bytes(),
+            properties: Properties::new(OP_PROPERTIES),
+        }
+    }
+}
