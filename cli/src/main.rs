@@ -1,9 +1,12 @@
 //! The `ogive` command.
 
+mod broker_conf;
 mod decode;
 mod input;
 mod name_servers;
 mod output;
+mod serve;
+mod signals;
 
 use std::io;
 use std::process::ExitCode;
@@ -28,6 +31,10 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Run a name server and a broker
+    Serve(serve::Args),
+    /// Run a name server alone
+    Namesrv(serve::NameServerArgs),
     /// Print recorded frames, one per line
     Decode(decode::Args),
     /// Print a script that completes these commands in a shell
@@ -51,13 +58,15 @@ fn main() -> ExitCode {
 
 impl Command {
     fn default_log_level(&self) -> LevelFilter {
-        LevelFilter::ERROR
+        if matches!(self, Self::Serve(_) | Self::Namesrv(_)) { LevelFilter::INFO } else { LevelFilter::ERROR }
     }
 
     /// One thread is enough: a machine takes one input at a time, and the store has threads of its own.
     #[tokio::main(flavor = "current_thread")]
     async fn run(self) -> Result<()> {
         match self {
+            Self::Serve(args) => serve::run(args).await,
+            Self::Namesrv(args) => serve::run_name_server(args).await,
             Self::Decode(args) => decode::run(args),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -3,8 +3,11 @@
 //! Applications do not depend on this crate, but on `ogive-tokio`, `ogive-async-std` or `ogive-smol`. To support
 //! another runtime, implement [`Runtime`] and call [`export!`].
 
+mod blocking;
 mod engine;
 mod runtime;
+pub mod server;
+pub mod testing;
 #[cfg(feature = "tls")]
 pub mod tls;
 
@@ -13,12 +16,36 @@ pub use ogive_core::message::{self, Message};
 pub use ogive_core::remoting::Credentials;
 pub use runtime::Runtime;
 
-/// Declares everything that an adapter crate offers its users, with each handle bound to `$runtime`.
+/// Declares everything that an adapter crate offers its users, with each handle bound to `$runtime`, which is a
+/// path from the crate's root.
 #[macro_export]
 macro_rules! export {
     ($runtime:ty) => {
         #[cfg(feature = "tls")]
         pub use $crate::tls;
         pub use $crate::{Credentials, Message, SocketOptions, message};
+
+        pub use self::server::{NameServer, Server, ServerConfig};
+        pub use self::testing::TestCluster;
+
+        /// A name server and a broker inside this process.
+        pub mod server {
+            pub use $crate::server::*;
+
+            /// A broker, and unless told otherwise a name server, that stock RocketMQ clients can use.
+            pub type Server = $crate::server::Server<$runtime>;
+            /// A name server on its own.
+            pub type NameServer = $crate::server::NameServer<$runtime>;
+        }
+
+        /// A cluster for tests: in memory, on free ports, with faults and a clock that the test controls.
+        pub mod testing {
+            pub use $crate::testing::*;
+
+            /// A name server and brokers inside a test.
+            pub type TestCluster = $crate::testing::TestCluster<$runtime>;
+            /// One broker of a [`TestCluster`].
+            pub type TestBroker = $crate::testing::TestBroker<$runtime>;
+        }
     };
 }

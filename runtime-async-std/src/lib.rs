@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_std::net::{TcpListener, TcpStream};
 
-ogive_driver::export!(AsyncStd);
+ogive_driver::export!(crate::AsyncStd);
 
 /// The runtime that this crate's handles run on.
 #[derive(Clone, Copy, Debug)]

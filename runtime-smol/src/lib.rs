@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use smol::{Async, Timer};
 
-ogive_driver::export!(Smol);
+ogive_driver::export!(crate::Smol);
 
 /// The runtime that this crate's handles run on.
 #[derive(Clone, Copy, Debug)]

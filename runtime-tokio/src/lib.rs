@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 
-ogive_driver::export!(Tokio);
+ogive_driver::export!(crate::Tokio);
 
 /// The runtime that this crate's handles run on.
 #[derive(Clone, Copy, Debug)]

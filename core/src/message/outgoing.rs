@@ -125,6 +125,13 @@ impl Message {
         }
     }
 
+    /// A message that came from a broker, whose properties are taken as they are.
+    pub(crate) fn received(topic: &str, body: Bytes, flag: i32, properties: Properties<'_>) -> Self {
+        let unique_key = properties.get(property::UNIQUE_KEY).and_then(|key| key.parse().ok());
+        let others = properties.iter().filter(|&(name, _)| unique_key.is_none() || name != property::UNIQUE_KEY);
+        Self { flag, properties: others.collect(), unique_key, ..Self::new(topic, body) }
+    }
+
     /// Sets any property, reserved or not, from the application's text.
     pub(crate) fn with_checked(mut self, name: &str, value: &str) -> Self {
         if name.trim().is_empty() || value.trim().is_empty() {

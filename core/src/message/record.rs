@@ -3,13 +3,13 @@
 use core::net::{IpAddr, SocketAddr};
 use core::{iter, str};
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 use nom::combinator::all_consuming;
 use nom::multi::length_data;
 use nom::number::complete::{be_i32, be_i64, be_u8, be_u16, be_u32, be_u64, be_u128};
 use nom::{IResult, Parser};
 
-use super::{OffsetId, Properties, SysFlag};
+use super::{DecompressError, Message, OffsetId, Properties, SysFlag, decompress};
 
 /// One stored record, as a view of its bytes. `Bytes::slice_ref` turns the body into an owned one without a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +75,12 @@ impl<'a> Record<'a> {
     /// The id that names this copy of the message.
     pub fn offset_id(&self) -> OffsetId {
         OffsetId { host: self.store_host, log_offset: self.log_offset }
+    }
+
+    /// A copy as a [`Message`], with a body that is decompressed to at most `limit_bytes`.
+    pub fn to_message(&self, limit_bytes: usize) -> Result<Message, DecompressError> {
+        let body = decompress(Bytes::copy_from_slice(self.body), self.sys_flag, limit_bytes)?;
+        Ok(Message::received(self.topic, body, self.flag, self.properties))
     }
 
     /// How many bytes [`encode`](Self::encode) writes.

@@ -82,6 +82,13 @@ impl MemoryStore {
         [Some(Completion::Executed(batch)), synced, trimmed].into_iter().flatten()
     }
 
+    /// Every record of `topic`, in the order in which they were stored.
+    pub fn records(&self, topic: &str) -> Vec<Bytes> {
+        let is_in_topic =
+            |bytes: &&Bytes| StoredRecord::parse(bytes).is_ok_and(|record| record.topic() == topic.as_bytes());
+        self.log.values().filter(is_in_topic).cloned().collect()
+    }
+
     fn queue(&self, topic: &str, id: u32) -> Option<&Queue> {
         self.topics.get(topic)?.get(&id)
     }

@@ -124,6 +124,20 @@ codes! {
     }
 }
 
+impl RequestCode {
+    /// Whether the request carries a producer's message, batch or reply.
+    pub fn is_send(self) -> bool {
+        matches!(
+            self,
+            Self::SEND_MESSAGE
+                | Self::SEND_MESSAGE_V2
+                | Self::SEND_BATCH_MESSAGE
+                | Self::SEND_REPLY_MESSAGE
+                | Self::SEND_REPLY_MESSAGE_V2
+        )
+    }
+}
+
 codes! {
     /// How a request ended.
     ResponseCode(i32) {

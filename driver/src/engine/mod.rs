@@ -16,6 +16,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 pub(crate) use afterwards::Afterwards;
+use ogive_core::remoting::{CloseCause, Closed};
 use ogive_core::{Action, ConnectionId, Instant, Machine, Now};
 pub use options::SocketOptions;
 
@@ -50,6 +51,8 @@ struct Inner<H> {
     hosted: H,
     /// Threads read the clock before they get the mutex, so their readings can arrive out of order.
     latest: Instant,
+    /// How far a test has moved the Unix clock.
+    calendar_lead: Duration,
     sockets: BTreeMap<ConnectionId, socket::Orders>,
     timer: timer::Orders,
     stopped: bool,
@@ -68,6 +71,7 @@ impl<H: Hosted> Engine<H> {
         let inner = Inner {
             hosted: build(read_clock(started), random_seed())?,
             latest: Instant::START,
+            calendar_lead: Duration::ZERO,
             sockets: BTreeMap::new(),
             timer: timer::Orders::default(),
             stopped: false,
@@ -89,6 +93,16 @@ impl<H: Hosted> Engine<H> {
     /// machine no input.
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&mut H) -> T) -> T {
         look(&mut self.lock().hosted)
+    }
+
+    /// Moves the Unix clock that the machine sees, and leaves the monotonic one alone.
+    pub(crate) fn advance_calendar(&self, duration: Duration) {
+        self.lock().calendar_lead += duration;
+        self.update(|hosted, now, _| hosted.machine().handle_timeout(now));
+    }
+
+    pub(crate) fn calendar_lead(&self) -> Duration {
+        self.lock().calendar_lead
     }
 
     /// Ends every task, which closes the sockets without a goodbye.
@@ -120,7 +134,7 @@ impl<H: Hosted> Engine<H> {
         let mut afterwards = Afterwards::default();
         let mut inner = self.lock();
         inner.latest = inner.latest.max(now.monotonic);
-        now.monotonic = inner.latest;
+        now = Now { monotonic: inner.latest, ..now + inner.calendar_lead };
         let result = change(&mut inner, now, &mut afterwards);
         inner.settle(now, &mut afterwards);
         drop(inner);
@@ -210,6 +224,16 @@ pub(crate) struct StopOnDrop<H: Hosted>(pub(crate) Engine<H>);
 impl<H: Hosted> Drop for StopOnDrop<H> {
     fn drop(&mut self) {
         self.0.stop();
+    }
+}
+
+/// Connections come and go all the time. Only one that broke a rule or a limit is worth a warning.
+pub(crate) fn log_closed(Closed { address, cause, .. }: &Closed) {
+    match cause {
+        CloseCause::Local | CloseCause::Idle(_) | CloseCause::Lost(_) => {
+            tracing::debug!(?address, %cause, "disconnected")
+        }
+        _ => tracing::warn!(?address, %cause, "disconnected"),
     }
 }
 

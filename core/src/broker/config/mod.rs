@@ -11,6 +11,7 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use core::time::Duration;
 
+use crate::storage::MemoryStore;
 use syntax::{
     Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, QueueFileSize,
     Syntax, Time, settings,
@@ -285,6 +286,11 @@ impl BrokerConfig {
     /// The file store's settings.
     pub fn store(&self) -> &StoreConfig {
         &self.store
+    }
+
+    /// An empty in-memory store for a broker with these settings.
+    pub fn memory_store(&self, capacity_bytes: u64) -> MemoryStore {
+        MemoryStore::new(capacity_bytes, &self.delay_levels).retention(self.store.retention)
     }
 
     /// The broker's name.

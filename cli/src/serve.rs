@@ -1,0 +1,129 @@
+//! `ogive serve` and `ogive namesrv`.
+
+use std::env;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use ogive_tokio::server::{BrokerConfig, NameServerConfig};
+use ogive_tokio::{NameServer, Server, ServerConfig, SocketOptions};
+
+use crate::{broker_conf, signals};
+
+const NAME_SERVER_PORT: u16 = 9876;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Apache's broker.conf; the flags below take precedence
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The data directory [default: ./ogive-data; with --config, its storePathRootDir or else ~/store, as on Apache]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Keep up to 1 GiB of messages in memory, and nothing on disk
+    #[arg(long, conflicts_with = "data")]
+    memory: bool,
+    /// The broker's port, or 0 for a free one; it also listens two below [default: 10911]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The name server's port, or 0 for a free one
+    #[arg(long, value_name = "PORT", default_value_t = NAME_SERVER_PORT)]
+    namesrv_port: u16,
+    /// Run no name server, and register with these instead: host:port;host:port
+    #[arg(short, long, value_name = "ADDRS", conflicts_with = "namesrv_port")]
+    namesrv: Option<String>,
+    /// The host that clients are told to connect to; any but loopback listens on every interface [default: 127.0.0.1]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// Give routes the fixed queue lists of ordered topics, like Apache's orderMessageEnable
+    #[arg(long, conflicts_with = "namesrv")]
+    ordered_routes: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct NameServerArgs {
+    /// The port, or 0 for a free one
+    #[arg(long, default_value_t = NAME_SERVER_PORT)]
+    port: u16,
+    /// The address to listen on
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    bind: IpAddr,
+    /// Where to keep keys and values, as Apache's kvConfig.json [default: in memory]
+    #[arg(long, value_name = "FILE")]
+    kv_file: Option<PathBuf>,
+    /// Give routes the fixed queue lists of ordered topics, like Apache's orderMessageEnable
+    #[arg(long)]
+    ordered_routes: bool,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let stop = signals::stop_requested()?;
+    let broker = args.broker()?;
+    let directory = args.directory(&broker)?;
+    let config = ServerConfig::default().with_broker(broker);
+    let config = match &directory {
+        Some(directory) => config.with_data_directory(directory),
+        None => config,
+    };
+    let config = match args.namesrv {
+        Some(_) => config.without_name_server(),
+        None => config
+            .with_name_server_port(args.namesrv_port)
+            .with_name_server(NameServerConfig::default().with_ordered_routes(args.ordered_routes)),
+    };
+
+    let server = Server::start(config).await?;
+    tracing::info!(
+        namesrv = %server.name_servers(),
+        listening = %server.listen_address(),
+        advertised = %server.broker_address(),
+        data = ?directory.unwrap_or_else(|| "in memory".into()),
+        "ready",
+    );
+    stop.await;
+    server.shutdown().await?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+pub(crate) async fn run_name_server(args: NameServerArgs) -> Result<()> {
+    let stop = signals::stop_requested()?;
+    let config = NameServerConfig::default().with_ordered_routes(args.ordered_routes);
+    let address = SocketAddr::new(args.bind, args.port);
+    let name_server = NameServer::start(address, config, SocketOptions::default(), args.kv_file).await?;
+    tracing::info!(namesrv = %name_server.address(), "ready");
+    stop.await;
+    name_server.shutdown().await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+impl Args {
+    fn broker(&self) -> Result<BrokerConfig> {
+        let mut broker = self.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
+        if let Some(port) = self.port {
+            broker = broker.with_port(port);
+        }
+        if let Some(host) = &self.advertise {
+            broker = broker.with_advertised_host(host);
+        }
+        if let Some(addresses) = &self.namesrv {
+            let (parsed, _) = BrokerConfig::from_pairs([("namesrvAddr", addresses)]).context("--namesrv")?;
+            anyhow::ensure!(!parsed.name_servers().is_empty(), "--namesrv needs at least one host:port");
+            broker = broker.with_name_servers(parsed.name_servers().to_vec());
+        }
+        Ok(broker)
+    }
+
+    fn directory(&self, broker: &BrokerConfig) -> Result<Option<PathBuf>> {
+        if self.memory {
+            return Ok(None);
+        }
+        Ok(Some(match (self.data.clone(), &broker.store().root_dir, &self.config) {
+            (Some(directory), ..) => directory,
+            (None, Some(directory), _) => directory.into(),
+            (None, None, Some(_)) => env::home_dir().context("there is no home directory; give --data")?.join("store"),
+            (None, None, None) => "ogive-data".into(),
+        }))
+    }
+}

@@ -1,0 +1,188 @@
+//! The broker's machine, with its store and its ports.
+
+use std::net::{IpAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use ogive_core::broker::{Broker, BrokerConfig, Event};
+use ogive_core::storage::MemoryStore;
+use ogive_core::{Machine, Now};
+
+use super::ServerError;
+use crate::blocking::unblock;
+use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop, log_closed};
+use crate::{Runtime, SocketOptions};
+
+/// How often to try for a free port whose VIP port is free too.
+const PORT_ATTEMPTS: usize = 100;
+
+pub(crate) type Setup = Box<dyn FnOnce(&mut Broker) + Send + Sync>;
+
+pub(crate) enum Storage {
+    Memory(MemoryStore),
+    #[cfg(feature = "store")]
+    Disk(super::disk::Disk),
+}
+
+pub(crate) struct RunningBroker {
+    pub(crate) engine: Engine<HostedBroker>,
+    settings: BrokerConfig,
+    /// Gives the result of closing the store, if that is on disk.
+    store_closed: Option<async_channel::Receiver<Result<(), ServerError>>>,
+    _stop: StopOnDrop<HostedBroker>,
+}
+
+impl RunningBroker {
+    pub(crate) async fn start<R: Runtime>(
+        settings: BrokerConfig,
+        storage: Storage,
+        sockets: SocketOptions,
+        setups: Vec<Setup>,
+    ) -> Result<Self, ServerError> {
+        let advertised_ip = advertised_ip(&settings).await?;
+        let cannot_listen = ServerError::listen("broker", settings.listen_address());
+        let (settings, listeners) = bind(&sockets, &settings).map_err(&cannot_listen)?;
+        #[cfg(feature = "store")]
+        let mut disk = None;
+        let (recovered, memory) = match storage {
+            Storage::Memory(store) => (store.recovered(), Some(store)),
+            #[cfg(feature = "store")]
+            Storage::Disk(opened) => (std::mem::take(&mut disk.insert(opened).recovered), None),
+        };
+        let engine = Engine::start::<R, ServerError>(sockets, |now, seed| {
+            let mut broker = Broker::new(now, settings.clone(), recovered, seed).map_err(ServerError::storage)?;
+            broker.set_advertised_ip(advertised_ip);
+            setups.into_iter().for_each(|setup| setup(&mut broker));
+            Ok(HostedBroker { broker, memory, store_waker: None, heard_from: Vec::new(), starter: None, closed: false })
+        })?;
+        #[cfg(feature = "store")]
+        let store_closed = disk.map(|disk| disk.serve::<R>(engine.clone()));
+        #[cfg(not(feature = "store"))]
+        let store_closed = None;
+        let running = Self { _stop: StopOnDrop(engine.clone()), engine, settings, store_closed };
+        listeners.into_iter().try_for_each(|listener| running.engine.listen::<R>(listener)).map_err(cannot_listen)?;
+        Ok(running)
+    }
+
+    /// The settings, with the port that was picked.
+    pub(crate) fn settings(&self) -> &BrokerConfig {
+        &self.settings
+    }
+
+    /// Waits until each of `name_servers` has taken a registration or failed to.
+    pub(crate) async fn registered(&self, name_servers: &[String]) {
+        std::future::poll_fn(|context| {
+            self.engine.inspect(|hosted| {
+                hosted.starter = Some(context.waker().clone());
+                let heard = |address: &String| hosted.heard_from.iter().any(|heard| **heard == **address);
+                if hosted.closed || name_servers.iter().all(heard) { Poll::Ready(()) } else { Poll::Pending }
+            })
+        })
+        .await;
+    }
+
+    pub(crate) async fn close(&self) -> Result<(), ServerError> {
+        self.engine.update(|hosted, now, _| hosted.broker.close(now));
+        self.engine.stopped().await;
+        let Some(store_closed) = &self.store_closed else { return Ok(()) };
+        store_closed.recv().await.unwrap_or_else(|_| Err(ServerError::storage("the store failed while it was closing")))
+    }
+}
+
+pub(crate) struct HostedBroker {
+    pub(crate) broker: Broker,
+    /// An in-memory store only copies bytes, so it runs under the mutex. One on disk has a task, woken through
+    /// `store_waker`.
+    pub(crate) memory: Option<MemoryStore>,
+    pub(super) store_waker: Option<Waker>,
+    heard_from: Vec<Arc<str>>,
+    starter: Option<Waker>,
+    pub(super) closed: bool,
+}
+
+impl Hosted for HostedBroker {
+    type Machine = Broker;
+
+    fn machine(&mut self) -> &mut Broker {
+        &mut self.broker
+    }
+
+    fn dispatch(&mut self, now: Now, afterwards: &mut Afterwards) {
+        while let Some(store) = &mut self.memory
+            && let Some(batch) = self.broker.poll_storage()
+        {
+            store.submit(batch).for_each(|completion| self.broker.handle_storage(now, completion));
+        }
+        afterwards.extend(self.store_waker.take());
+        while let Some(event) = self.broker.poll_event() {
+            match &event {
+                Event::Registered { name_server } | Event::RegistrationFailed { name_server, .. } => {
+                    if !self.heard_from.contains(name_server) {
+                        self.heard_from.push(name_server.clone());
+                    }
+                    afterwards.extend(self.starter.take());
+                }
+                Event::Closed => self.closed = true,
+                _ => {}
+            }
+            afterwards.call(move || log(&event));
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        self.closed
+    }
+
+    fn handle_stopped(&mut self, afterwards: &mut Afterwards) {
+        self.closed = true;
+        afterwards.extend([self.store_waker.take(), self.starter.take()].into_iter().flatten());
+    }
+}
+
+fn log(event: &Event) {
+    match event {
+        Event::Disconnected(closed) => log_closed(closed),
+        Event::Registered { name_server } => tracing::info!(?name_server, "registered with a name server"),
+        Event::RegistrationFailed { name_server, reason } => {
+            tracing::warn!(?name_server, ?reason, "cannot register with a name server; trying again");
+        }
+        Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
+        Event::Undeliverable { log_offset, reason } => {
+            tracing::error!(log_offset, ?reason, "a parked message cannot be delivered");
+        }
+        _ => {}
+    }
+}
+
+/// Records and offset ids hold an IP address, so an advertised name is resolved, once.
+async fn advertised_ip(settings: &BrokerConfig) -> Result<IpAddr, ServerError> {
+    if let Some(ip) = settings.advertised_ip() {
+        return Ok(ip);
+    }
+    let address = settings.advertised_address();
+    unblock(move || {
+        let first = address.to_socket_addrs().ok().and_then(|mut found| found.next());
+        let unresolved =
+            || ServerError::config(format_args!("brokerIP1: cannot resolve the advertised address {address:?}"));
+        first.map(|found| found.ip()).ok_or_else(unresolved)
+    })
+    .await
+}
+
+/// Binds the main port and the VIP port. Returns the settings with the port that was picked.
+fn bind(sockets: &SocketOptions, settings: &BrokerConfig) -> std::io::Result<(BrokerConfig, Vec<TcpListener>)> {
+    let mut attempts_left = if settings.listen_address().port() == 0 { PORT_ATTEMPTS } else { 1 };
+    loop {
+        let main = sockets.bind(settings.listen_address())?;
+        let bound = settings.clone().with_port(main.local_addr()?.port());
+        attempts_left -= 1;
+        match bound.vip_address().map(|address| sockets.bind(address)).transpose() {
+            Ok(vip) => return Ok((bound, [main].into_iter().chain(vip).collect())),
+            Err(_) if attempts_left > 0 => {}
+            Err(error) => {
+                tracing::warn!(%error, "cannot listen two ports below the main one, so clients with vipChannelEnabled will fail");
+                return Ok((bound, vec![main]));
+            }
+        }
+    }
+}

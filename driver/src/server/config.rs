@@ -1,0 +1,119 @@
+//! What a [`Server`](super::Server) is made of.
+
+use std::fmt;
+use std::path::Path;
+
+use ogive_core::broker::{Broker, BrokerConfig};
+use ogive_core::namesrv::NameServerConfig;
+
+use super::ServerError;
+use super::broker::{Setup, Storage};
+use crate::SocketOptions;
+
+/// The default size of the in-memory store. Memory is taken as messages come.
+pub(crate) const MEMORY_BYTES: u64 = 1 << 30;
+
+/// A [`Server`](super::Server)'s settings. By default it has its own name server, listens on free loopback ports and
+/// keeps up to 1 GiB of messages in memory.
+#[must_use]
+pub struct ServerConfig {
+    pub(super) broker: BrokerConfig,
+    pub(super) storage: StorageConfig,
+    pub(super) name_server: NameServerConfig,
+    pub(super) name_server_port: Option<u16>,
+    pub(super) sockets: SocketOptions,
+    pub(super) setups: Vec<Setup>,
+}
+
+impl ServerConfig {
+    /// Sets the broker's settings, its port included: that is 10911 by default there, and 0 picks a free one.
+    pub fn with_broker(self, broker: BrokerConfig) -> Self {
+        Self { broker, ..self }
+    }
+
+    /// Keeps everything in `directory`, in Apache's format.
+    #[cfg(feature = "store")]
+    pub fn with_data_directory(self, directory: impl Into<std::path::PathBuf>) -> Self {
+        Self { storage: StorageConfig::Directory(directory.into()), ..self }
+    }
+
+    /// Keeps messages in memory, and refuses sends while they take `capacity_bytes`.
+    pub fn with_memory(self, capacity_bytes: u64) -> Self {
+        Self { storage: StorageConfig::Memory { capacity_bytes }, ..self }
+    }
+
+    /// Sets the name server's port; 0 picks a free one. It listens on the broker's IP address.
+    pub fn with_name_server_port(self, port: u16) -> Self {
+        Self { name_server_port: Some(port), ..self }
+    }
+
+    /// Sets the name server's other settings.
+    pub fn with_name_server(self, name_server: NameServerConfig) -> Self {
+        Self { name_server, ..self }
+    }
+
+    /// Runs the broker alone. It registers with the name servers in its own settings.
+    pub fn without_name_server(self) -> Self {
+        Self { name_server_port: None, ..self }
+    }
+
+    /// Sets buffer sizes and TLS, for the broker and the name server.
+    pub fn with_sockets(self, sockets: SocketOptions) -> Self {
+        Self { sockets, ..self }
+    }
+
+    /// Calls `setup` on the broker's state machine before its first connection, to add hooks and processors.
+    pub fn with_setup(mut self, setup: impl FnOnce(&mut Broker) + Send + Sync + 'static) -> Self {
+        self.setups.push(Box::new(setup));
+        self
+    }
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            broker: BrokerConfig::default().with_port(0),
+            storage: StorageConfig::Memory { capacity_bytes: MEMORY_BYTES },
+            name_server: NameServerConfig::default(),
+            name_server_port: Some(0),
+            sockets: SocketOptions::default(),
+            setups: Vec::new(),
+        }
+    }
+}
+
+impl fmt::Debug for ServerConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerConfig")
+            .field("broker", &self.broker)
+            .field("storage", &self.storage)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum StorageConfig {
+    Memory {
+        capacity_bytes: u64,
+    },
+    #[cfg(feature = "store")]
+    Directory(std::path::PathBuf),
+}
+
+impl StorageConfig {
+    pub(super) async fn open(&self, settings: &BrokerConfig) -> Result<Storage, ServerError> {
+        match self {
+            Self::Memory { capacity_bytes } => Ok(Storage::Memory(settings.memory_store(*capacity_bytes))),
+            #[cfg(feature = "store")]
+            Self::Directory(directory) => super::disk::Disk::open(directory, settings).await.map(Storage::Disk),
+        }
+    }
+
+    pub(super) fn directory(&self) -> Option<&Path> {
+        match self {
+            Self::Memory { .. } => None,
+            #[cfg(feature = "store")]
+            Self::Directory(directory) => Some(directory),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The task between a broker and its store on disk.
+
+use std::future::poll_fn;
+use std::path::Path;
+use std::task::Poll;
+
+use async_channel::Receiver;
+use futures_lite::future::or;
+use ogive_core::broker::BrokerConfig;
+use ogive_core::storage::{Completion, Recovered};
+use ogive_store::{Options, Store, StoreThread};
+
+use super::ServerError;
+use super::broker::HostedBroker;
+use crate::Runtime;
+use crate::blocking::unblock;
+use crate::engine::Engine;
+
+pub(crate) struct Disk {
+    pub(super) recovered: Recovered,
+    store: StoreThread,
+    /// The broker limits the batches that it has out, and so this queue. Going through it keeps the store's thread
+    /// from ever waiting for the broker's mutex.
+    completions: Receiver<Completion>,
+}
+
+impl Disk {
+    pub(super) async fn open(directory: &Path, settings: &BrokerConfig) -> Result<Self, ServerError> {
+        let options = Options::new(directory, settings);
+        let (store, recovered) = unblock(|| Store::open(options)).await.map_err(ServerError::storage)?;
+        let (sender, completions) = async_channel::unbounded();
+        let store = StoreThread::spawn(store, move |completion| drop(sender.try_send(completion)));
+        Ok(Self { recovered, store: store.map_err(ServerError::storage)?, completions })
+    }
+
+    /// Serves the broker until it stops, then closes the store and tells how that went.
+    pub(super) fn serve<R: Runtime>(self, engine: Engine<HostedBroker>) -> Receiver<Result<(), ServerError>> {
+        let (sender, closed) = async_channel::bounded(1);
+        R::spawn(async move {
+            or(self.submit_batches(&engine), self.deliver_completions(&engine)).await;
+            // If it is the store that has ended, the broker must not go on as if it could keep anything.
+            engine.stop();
+            drop(sender.try_send(unblock(|| self.store.close()).await.map_err(ServerError::storage)));
+        });
+        closed
+    }
+
+    /// Runs as a task of its own, so that all the sockets that were ready have added to a batch before it goes.
+    async fn submit_batches(&self, engine: &Engine<HostedBroker>) {
+        poll_fn(|context| {
+            let (batch, closed) = engine.inspect(|hosted| {
+                hosted.store_waker = Some(context.waker().clone());
+                (hosted.broker.poll_storage(), hosted.closed)
+            });
+            batch.into_iter().for_each(|batch| self.store.submit(batch));
+            if closed { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    async fn deliver_completions(&self, engine: &Engine<HostedBroker>) {
+        while let Ok(completion) = self.completions.recv().await {
+            engine.update(|hosted, now, _| hosted.broker.handle_storage(now, completion));
+        }
+    }
+}

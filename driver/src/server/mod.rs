@@ -1,0 +1,107 @@
+//! A name server and a broker inside this process.
+
+pub(crate) mod broker;
+mod config;
+#[cfg(feature = "store")]
+mod disk;
+mod error;
+mod key_values;
+mod name_server;
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+pub(crate) use config::MEMORY_BYTES;
+pub use config::ServerConfig;
+pub use error::{ServerError, ServerErrorKind};
+pub use name_server::NameServer;
+use ogive_core::Now;
+pub use ogive_core::broker::{BrokerConfig, FlushMode, Progress, Stats, StoreConfig};
+pub use ogive_core::namesrv::NameServerConfig;
+
+use crate::Runtime;
+use broker::RunningBroker;
+
+/// A broker, and unless told otherwise a name server, that stock RocketMQ clients can use.
+///
+/// Dropping it stops it as a crash would: no acknowledged message is lost, but the latest consumer offsets may be.
+/// [`shutdown`](Self::shutdown) saves everything.
+pub struct Server<R> {
+    broker: RunningBroker,
+    name_server: Option<NameServer<R>>,
+    name_servers: String,
+}
+
+impl<R: Runtime> Server<R> {
+    /// Starts it, and waits until its topics have routes. With only other name servers, it waits until each has
+    /// answered or failed once. Dropping the future stops what it has started.
+    pub async fn start(config: ServerConfig) -> Result<Self, ServerError> {
+        let mut settings = config.broker.clone();
+        settings.validate().map_err(ServerError::config)?;
+        // This comes first because it takes the directory's lock, which a second server must not get past.
+        let storage = config.storage.open(&settings).await?;
+
+        let mut awaited = settings.name_servers().to_vec();
+        let mut name_server = None;
+        if let Some(port) = config.name_server_port {
+            let address = SocketAddr::new(settings.listen_address().ip(), port);
+            let file = config.storage.directory().map(|directory| directory.join("namesrv/kvConfig.json"));
+            let started = NameServer::start(address, config.name_server, config.sockets.clone(), file).await?;
+            let own = dialable(started.address()).to_string();
+            let others = awaited.into_iter().filter(|other| *other != own);
+            settings = settings.with_name_servers([own.clone()].into_iter().chain(others).collect());
+            (awaited, name_server) = (vec![own], Some(started));
+        }
+
+        let name_servers = awaited.join(";");
+        let broker = RunningBroker::start::<R>(settings, storage, config.sockets, config.setups).await?;
+        broker.registered(&awaited).await;
+        Ok(Self { broker, name_server, name_servers })
+    }
+
+    /// What to give clients as their name servers: its own, or else those that it registers with.
+    pub fn name_servers(&self) -> &str {
+        &self.name_servers
+    }
+
+    /// The `host:port` that routes give for the broker.
+    pub fn broker_address(&self) -> String {
+        self.broker.settings().advertised_address()
+    }
+
+    /// The address that the broker listens on.
+    pub fn listen_address(&self) -> SocketAddr {
+        self.broker.settings().listen_address()
+    }
+
+    /// Gives `action` the broker's state machine, to read its figures or to answer a request that a processor has
+    /// kept. The broker stands still meanwhile, so `action` must not block.
+    pub fn with_broker<T>(&self, action: impl FnOnce(&mut ogive_core::broker::Broker, Now) -> T) -> T {
+        self.broker.engine.update(|hosted, now, _| action(&mut hosted.broker, now))
+    }
+
+    /// Leaves the name servers, finishes the requests in hand, saves everything and frees the ports and the data
+    /// directory. Dropping the future is like dropping the server.
+    pub async fn shutdown(self) -> Result<(), ServerError> {
+        let closed = self.broker.close().await;
+        if let Some(name_server) = self.name_server {
+            name_server.shutdown().await;
+        }
+        closed
+    }
+}
+
+impl<R> fmt::Debug for Server<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("name_servers", &self.name_servers).finish_non_exhaustive()
+    }
+}
+
+/// Where this machine reaches a listener.
+fn dialable(listener: SocketAddr) -> SocketAddr {
+    match listener.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listener.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, listener.port()).into(),
+        _ => listener,
+    }
+}

@@ -1,0 +1,178 @@
+//! A cluster for tests: in memory, on free ports, with faults and a clock that the test controls.
+
+mod fault;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+pub use fault::Fault;
+use fault::Faults;
+use ogive_core::broker::BrokerConfig;
+use ogive_core::message::{Message, Queue, Record};
+use ogive_core::namesrv::NameServerConfig;
+use ogive_core::wire::MAX_FRAME_BYTES;
+
+use crate::server::broker::{RunningBroker, Setup, Storage};
+use crate::server::{MEMORY_BYTES, NameServer};
+use crate::{Runtime, SocketOptions};
+
+/// A name server and brokers inside a test. Dropping it stops them. Its methods panic instead of returning errors.
+pub struct TestCluster<R> {
+    address: String,
+    brokers: Vec<TestBroker<R>>,
+    _name_server: NameServer<R>,
+}
+
+impl<R: Runtime> TestCluster<R> {
+    /// Starts one broker, `broker-a`, with SQL92 filters and the trace topic on.
+    pub async fn start() -> Self {
+        Self::with_brokers([BrokerConfig::default().with_sql_filters(true).with_trace_topic(true)]).await
+    }
+
+    /// Starts a broker for each of these settings, which need different names. Their ports and name servers are
+    /// replaced.
+    pub async fn with_brokers(brokers: impl IntoIterator<Item = BrokerConfig>) -> Self {
+        let settings: Vec<_> = brokers.into_iter().collect();
+        let any_port = (Ipv4Addr::LOCALHOST, 0).into();
+        let name_server =
+            NameServer::start(any_port, NameServerConfig::default(), SocketOptions::default(), None).await;
+        let name_server = name_server.unwrap_or_else(|error| panic!("{error}"));
+        let address = name_server.address().to_string();
+        let mut brokers = Vec::<TestBroker<R>>::new();
+        for settings in settings {
+            assert!(
+                brokers.iter().all(|other| other.name() != settings.name()),
+                "two brokers are called {}",
+                settings.name()
+            );
+            let settings = settings.with_port(0).with_name_servers(vec![address.clone()]);
+            let (store, faults) = (settings.memory_store(MEMORY_BYTES), Faults::default());
+            let running = TestBroker::<R>::run(settings, Storage::Memory(store), &faults, Duration::ZERO).await;
+            brokers.push(TestBroker { running, faults, runtime: PhantomData });
+        }
+        Self { address, brokers, _name_server: name_server }
+    }
+
+    /// The name server's address, for clients in any language.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// One of the brokers, in the order in which they were given.
+    pub fn broker(&mut self, index: usize) -> &mut TestBroker<R> {
+        &mut self.brokers[index]
+    }
+
+    /// What is stored in `topic`, broker by broker. A delayed or transactional message is there once it is due.
+    pub fn messages(&self, topic: &str) -> Vec<StoredMessage> {
+        self.brokers.iter().flat_map(|broker| broker.messages(topic)).collect()
+    }
+
+    /// Moves every broker's calendar forward, so that delays, timers and check-backs come due at once. Connections and
+    /// clients keep real time.
+    pub fn advance_clock(&self, duration: Duration) {
+        self.brokers.iter().for_each(|broker| broker.running.engine.advance_calendar(duration));
+    }
+}
+
+impl<R> fmt::Debug for TestCluster<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestCluster").field("address", &self.address).field("brokers", &self.brokers).finish()
+    }
+}
+
+/// One broker of a [`TestCluster`].
+pub struct TestBroker<R> {
+    running: RunningBroker,
+    faults: Faults,
+    runtime: PhantomData<R>,
+}
+
+impl<R: Runtime> TestBroker<R> {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.running.settings().name()
+    }
+
+    /// Its `host:port`.
+    pub fn address(&self) -> String {
+        self.running.settings().advertised_address()
+    }
+
+    /// What it has stored in `topic`, oldest first.
+    pub fn messages(&self, topic: &str) -> Vec<StoredMessage> {
+        let records = self.running.engine.inspect(|hosted| hosted.memory.as_ref().map(|store| store.records(topic)));
+        let read = |record: Record<'_>| StoredMessage {
+            message: record.to_message(MAX_FRAME_BYTES).unwrap_or_else(|error| panic!("{error}")),
+            queue: Queue::new(topic, self.name(), record.queue_id),
+            queue_offset: record.queue_offset,
+        };
+        let records = records.expect("a test broker's store is in memory");
+        records.iter().map(|bytes| read(Record::parse(bytes).expect("the store holds records").0)).collect()
+    }
+
+    /// Treats requests as `fault` says, in place of any earlier fault.
+    pub fn inject(&self, fault: Fault) {
+        self.faults.set(Some(fault));
+    }
+
+    /// Ends the fault.
+    pub fn heal(&self) {
+        self.faults.set(None);
+    }
+
+    /// How many requests have met a fault so far.
+    pub fn fault_count(&self) -> u64 {
+        self.faults.count()
+    }
+
+    /// Stops it as a crash would. It keeps its messages, but not the consumer offsets of its last seconds.
+    pub async fn kill(&mut self) {
+        self.running.engine.stop();
+        self.running.engine.stopped().await;
+    }
+
+    /// Stops it cleanly.
+    pub async fn stop(&mut self) {
+        self.running.close().await.unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    /// Starts it again with the same port, store and clock, after a clean stop if it is still running.
+    pub async fn restart(&mut self) {
+        self.stop().await;
+        let store =
+            self.running.engine.inspect(|hosted| hosted.memory.take()).expect("a test broker's store is in memory");
+        let (settings, lead) = (self.running.settings().clone(), self.running.engine.calendar_lead());
+        self.running = Self::run(settings, Storage::Memory(store), &self.faults, lead).await;
+    }
+
+    async fn run(settings: BrokerConfig, storage: Storage, faults: &Faults, calendar_lead: Duration) -> RunningBroker {
+        let faults = faults.clone();
+        let setup: Setup = Box::new(|broker| broker.add_hook(faults));
+        let running = RunningBroker::start::<R>(settings, storage, SocketOptions::default(), vec![setup]).await;
+        let running = running.unwrap_or_else(|error| panic!("{error}"));
+        running.engine.advance_calendar(calendar_lead);
+        running.registered(running.settings().name_servers()).await;
+        running
+    }
+}
+
+impl<R> fmt::Debug for TestBroker<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestBroker").field("name", &self.running.settings().name()).finish_non_exhaustive()
+    }
+}
+
+/// A message as a [`TestBroker`] holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoredMessage {
+    /// The message, decompressed, with the properties that the producer and the broker added.
+    pub message: Message,
+    /// Its queue.
+    pub queue: Queue,
+    /// Its position there.
+    pub queue_offset: u64,
+}
