@@ -196,7 +196,11 @@ enum Entry {
 
 impl Dispatch {
     pub(super) fn new() -> Self {
-        let table = HANDLERS.iter().map(|&(code, handler)| (code, Entry::BuiltIn(handler))).collect();
+        let table = HANDLERS
+            .iter()
+            .chain(super::admin::HANDLERS)
+            .map(|&(code, handler)| (code, Entry::BuiltIn(handler)))
+            .collect();
         Self { table, default: Entry::BuiltIn(Broker::unsupported), hooks: Vec::new() }
     }
 

@@ -28,6 +28,12 @@ impl Groups {
     pub(super) fn get(&self, group: &str) -> Option<&GroupConfig> {
         self.0.groups.get(group)
     }
+
+    /// The group, or code 26.
+    pub(super) fn require(&self, group: &str) -> Result<&GroupConfig, Refusal> {
+        name::check_group(group)?;
+        self.get(group).ok_or_else(|| missing(group, "create it with `mqadmin updateSubGroup`"))
+    }
 }
 
 impl Broker {
@@ -43,7 +49,6 @@ impl Broker {
         Ok(())
     }
 
-    #[expect(dead_code, reason = "for the admin requests")]
     pub(super) fn remove_group(&mut self, group: &str) {
         self.groups.0.groups.remove(group);
         self.groups_changed();

@@ -214,7 +214,6 @@ impl Broker {
     }
 
     /// Like [`fetch_for`](Self::fetch_for), for any number of requests whose replies are small.
-    #[expect(dead_code, reason = "for the admin requests")]
     pub(super) fn fetch_all_for<T: FromReply>(
         &mut self,
         to: Responder,

@@ -42,7 +42,6 @@ pub(super) type Roster = BTreeMap<ConnectionId, Member>;
 pub(super) struct Member {
     pub(super) client_id: String,
     /// The head of its last heartbeat, which tells its language and version.
-    #[expect(dead_code, reason = "for the admin requests")]
     pub(super) head: Head,
     heard: Instant,
 }
@@ -56,6 +55,8 @@ pub(super) struct Consumers {
     pub(super) consume_from_where: ConsumeFrom,
     /// By topic.
     pub(super) subscriptions: BTreeMap<String, Subscribed>,
+    /// The offsets to which the next pull of a queue is sent after a reset, by topic and queue.
+    pub(super) resets: BTreeMap<String, BTreeMap<u32, u64>>,
 }
 
 pub(super) struct Subscribed {
@@ -77,6 +78,15 @@ impl Members {
 
     pub(super) fn consumers(&self, group: &str) -> Option<&Consumers> {
         self.consumers.get(group)
+    }
+
+    pub(super) fn consumers_mut(&mut self, group: &str) -> Option<&mut Consumers> {
+        self.consumers.get_mut(group)
+    }
+
+    /// The groups whose members subscribe to `topic`.
+    pub(super) fn subscribers(&self, topic: &str) -> impl Iterator<Item = &str> {
+        self.consumers.iter().filter(move |(_, it)| it.subscriptions.contains_key(topic)).map(|(group, _)| &**group)
     }
 
     /// The newest connection on which a producer has given this id.

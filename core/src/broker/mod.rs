@@ -26,6 +26,7 @@
 //! # Ok::<(), ogive_core::broker::StartError>(())
 //! ```
 
+mod admin;
 mod config;
 mod delay;
 mod dispatch;
@@ -67,7 +68,7 @@ use crate::remoting::{Endpoint, EndpointConfig, Incoming};
 use crate::storage::{Batch, Completion, Recovered};
 use crate::{ConnectionId, Instant, Machine, Now};
 
-/// How often silent members and expired locks are dropped.
+/// How often silent members and expired locks are dropped, and rates are sampled.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a closing broker waits for its peers. It waits for its store however long that takes.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -84,6 +85,7 @@ pub struct Broker {
     next_sweep: Instant,
     events: VecDeque<Event>,
     stats: Stats,
+    meter: admin::Meter,
 
     endpoint: Endpoint<Option<dispatch::OnAnswer>>,
     dispatch: dispatch::Dispatch,
@@ -133,6 +135,7 @@ impl Broker {
             next_sweep: now.monotonic + SWEEP_INTERVAL,
             events: VecDeque::new(),
             stats: Stats::default(),
+            meter: admin::Meter::new(now),
             endpoint: Endpoint::new(EndpointConfig { idle_timeout: config.idle_timeout, ..EndpointConfig::default() }),
             dispatch: dispatch::Dispatch::new(),
             registrar: registration::Registrar::new(&config),
@@ -257,6 +260,7 @@ impl Machine for Broker {
                 self.next_sweep = now.monotonic + SWEEP_INTERVAL;
                 self.locks.expire(now.monotonic);
                 self.expire_members();
+                self.meter.sample(now, &self.stats);
             }
         }
         self.advance(now);

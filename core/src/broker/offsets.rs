@@ -109,6 +109,9 @@ impl Broker {
         let offset = offset.cast_signed();
         let before = self.offsets.table.entry(key(group, topic)).or_default().insert(queue_id.into(), offset);
         self.offsets.count += usize::from(before.is_none());
+        if let Some(before) = before.filter(|&before| before < offset) {
+            self.meter.note_commit(group, offset.abs_diff(before));
+        }
         if before != Some(offset) {
             self.documents.save_later(Document::Offsets);
         }

@@ -131,6 +131,14 @@ impl Broker {
         };
         self.check_filter(&filter)?;
 
+        if let Some(offset) =
+            self.members.consumers_mut(group).and_then(|it| it.resets.get_mut(topic)?.remove(&queue_id))
+        {
+            self.set_offset(group, topic, queue_id, offset);
+            let moved = Response::new(ResponseCode::PULL_OFFSET_MOVED, "OFFSET_RESET");
+            self.answer_pull(request.responder(), moved, offset, self.queues.bounds(topic, queue_id));
+            return Ok(());
+        }
         if flags.contains(PullFlags::COMMIT)
             && let Ok(offset) = header.commit_offset.try_into()
         {

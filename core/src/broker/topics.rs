@@ -76,7 +76,6 @@ impl Broker {
     }
 
     /// Deletes a topic with its messages and its offsets, which would be wrong for a new topic of the same name.
-    #[expect(dead_code, reason = "for the admin requests")]
     pub(super) fn remove_topic(&mut self, topic: &str) {
         self.topics.table.topics.remove(topic);
         self.topics_changed();
