@@ -12,9 +12,13 @@ pub mod filter;
 mod machine;
 pub mod message;
 pub mod namesrv;
+pub mod producer;
 pub mod remoting;
+pub mod route;
+pub mod send;
 pub mod storage;
 mod time;
+pub mod trace;
 pub mod wire;
 
 pub use machine::{Action, Addresses, ConnectionId, Machine};

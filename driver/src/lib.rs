@@ -4,7 +4,9 @@
 //! another runtime, implement [`Runtime`] and call [`export!`].
 
 mod blocking;
+mod directory;
 mod engine;
+pub mod producer;
 mod runtime;
 pub mod server;
 pub mod testing;
@@ -25,6 +27,7 @@ macro_rules! export {
         pub use $crate::tls;
         pub use $crate::{Credentials, Message, SocketOptions, message};
 
+        pub use self::producer::{Decision, Producer, ProducerConfig, Receipt, SendError};
         pub use self::server::{NameServer, Server, ServerConfig};
         pub use self::testing::TestCluster;
 
@@ -46,6 +49,16 @@ macro_rules! export {
             pub type TestCluster = $crate::testing::TestCluster<$runtime>;
             /// One broker of a [`TestCluster`].
             pub type TestBroker = $crate::testing::TestBroker<$runtime>;
+        }
+
+        /// Sending messages: the producer, its settings, results and hooks.
+        pub mod producer {
+            pub use $crate::producer::*;
+
+            /// Sends messages. Clones are cheap and share one set of connections.
+            pub type Producer = $crate::producer::Producer<$runtime>;
+            /// Adds hooks and a transaction checker to a [`Producer`].
+            pub type ProducerBuilder = $crate::producer::ProducerBuilder<$runtime>;
         }
     };
 }

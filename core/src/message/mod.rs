@@ -2,6 +2,7 @@
 
 mod batch;
 mod compression;
+mod delivery;
 mod id;
 pub mod name;
 mod outgoing;

@@ -83,6 +83,11 @@ impl Message {
         &self.body
     }
 
+    /// Takes the body.
+    pub fn into_body(self) -> Bytes {
+        self.body
+    }
+
     /// The tag.
     pub fn tag(&self) -> Option<&str> {
         self.properties().get(property::TAGS)
@@ -189,6 +194,18 @@ pub enum InvalidMessage {
     /// This key would not be found again.
     #[error("the key {0:?} is empty or holds a space, which is what separates keys")]
     Key(String),
+    /// Brokers cannot take this message as part of a batch.
+    #[error("a batch cannot hold {0}")]
+    NotBatchable(&'static str),
+    /// The half message of a transaction has a delay or a timer.
+    #[error("a transactional message cannot have a delay or a timer")]
+    DelayedTransaction,
+    /// The chosen queue belongs to this other topic.
+    #[error("the queue belongs to the topic {0:?}, not to the message's")]
+    ForeignQueue(String),
+    /// A reply was made to a message that lacks this property of a request.
+    #[error("the message replied to is not a request: it has no property {0}")]
+    NotARequest(&'static str),
 }
 
 #[cfg(test)]

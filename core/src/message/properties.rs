@@ -99,6 +99,11 @@ impl PropertiesBuf {
         self.0.clear();
     }
 
+    /// Becomes a copy of `source` in the memory that it has.
+    pub(crate) fn copy_from(&mut self, source: &Self) {
+        self.0.clone_from(&source.0);
+    }
+
     /// The properties, for reading.
     pub fn view(&self) -> Properties<'_> {
         Properties::new(&self.0)

@@ -52,6 +52,8 @@ pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
 pub const TTL: &str = "TTL";
 /// `reply` on a reply.
 pub const MESSAGE_TYPE: &str = "MSG_TYPE";
+/// The value of [`MESSAGE_TYPE`] on a reply.
+pub const REPLY: &str = "reply";
 /// When the broker passed a reply on.
 pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
 /// When a reply arrived.

@@ -13,9 +13,9 @@ use crate::wire::{Fields, Frame, Head, RequestCode, ResponseCode, WriteFields};
 /// A request of ours.
 #[derive(Clone, Debug)]
 pub struct Request {
-    pub(super) code: RequestCode,
-    pub(super) fields: Fields,
-    pub(super) body: Bytes,
+    pub(crate) code: RequestCode,
+    pub(crate) fields: Fields,
+    pub(crate) body: Bytes,
     pub(super) oneway: bool,
 }
 

@@ -2,12 +2,16 @@
 
 use std::task::Waker;
 
+use bytes::Bytes;
+
 #[derive(Default)]
 pub(crate) struct Afterwards {
     /// Most inputs wake one task at most, and that should take no allocation.
     last_waker: Option<Waker>,
     earlier_wakers: Vec<Waker>,
     jobs: Vec<Box<dyn FnOnce()>>,
+    last_body: Option<Bytes>,
+    earlier_bodies: Vec<Bytes>,
 }
 
 impl Afterwards {
@@ -20,6 +24,11 @@ impl Afterwards {
     /// Runs `job` on this thread, before any task is woken. Logging goes here: a subscriber is user code.
     pub(crate) fn call(&mut self, job: impl FnOnce() + 'static) {
         self.jobs.push(Box::new(job));
+    }
+
+    /// Drops `body` later. Freeing a large one is a system call, and its owner may be a type of the user's.
+    pub(crate) fn discard(&mut self, body: Bytes) {
+        self.earlier_bodies.extend(self.last_body.replace(body));
     }
 
     pub(super) fn run(self) {

@@ -1,0 +1,223 @@
+//! The work on a message that needs none of the producer's state: checking and compressing it.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use bytes::Bytes;
+
+use super::error::Cause;
+use super::{ProducerConfig, SendError, encode};
+use crate::message::{InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, SysFlag, name, property};
+use crate::send::{Mode, OrderKey};
+
+/// Where one send goes and how long it may take. By default, to the next queue in turn, within the producer's timeout.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SendOptions {
+    pub(super) order: Option<Order>,
+    pub(super) timeout: Option<Duration>,
+}
+
+/// What ordered sends have in common: one of them is in flight at a time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Order {
+    Key(OrderKey),
+    Queue(Queue),
+}
+
+impl SendOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sends to the queue of this key, in order with the other sends that have it.
+    pub fn key(self, key: impl Into<OrderKey>) -> Self {
+        Self { order: Some(Order::Key(key.into())), ..self }
+    }
+
+    /// Sends to this queue, in order with the other sends that name it.
+    pub fn queue(self, queue: Queue) -> Self {
+        Self { order: Some(Order::Queue(queue)), ..self }
+    }
+
+    /// Sets how long the send may take, in place of the producer's timeout.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+}
+
+/// Checks and compresses messages for [`Producer::send`](super::Producer::send). It is cheap to clone and needs no
+/// access to the producer, so that work can be done on any thread.
+#[derive(Clone, Debug)]
+pub struct Preparer(pub(super) Arc<ProducerConfig>);
+
+/// A message, or a batch of them, that is ready to send.
+#[derive(Debug)]
+pub struct Outgoing {
+    pub(super) content: Content,
+    pub(super) options: SendOptions,
+    pub(super) mode: Mode,
+}
+
+#[derive(Debug)]
+pub(super) enum Content {
+    Single(Single),
+    /// Never empty.
+    Batch(Vec<Message>),
+}
+
+#[derive(Debug)]
+pub(super) struct Single {
+    pub(super) message: Message,
+    pub(super) compressed: Option<(Bytes, SysFlag)>,
+    pub(super) role: Role,
+    pub(super) traits: Traits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Plain,
+    Half,
+    Request,
+    /// The producer's own message with this many trace records.
+    Trace(u64),
+}
+
+/// What a message's properties ask of the producer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Traits {
+    pub(super) has_delay_level: bool,
+    pub(super) has_timer: bool,
+    pub(super) is_reply: bool,
+    pub(super) skips_store_wait: bool,
+}
+
+impl Preparer {
+    /// Prepares an ordinary send. It ends as [`Stored`](super::Outcome::Stored), or in the oneway mode as
+    /// [`Written`](super::Outcome::Written).
+    pub fn message(&self, message: Message, mode: Mode, options: SendOptions) -> Result<Outgoing, SendError> {
+        self.single(message, Role::Plain, mode, options)
+    }
+
+    /// Prepares the half message of a transaction. It ends as [`Prepared`](super::Outcome::Prepared).
+    pub fn half_message(&self, message: Message, options: SendOptions) -> Result<Outgoing, SendError> {
+        self.single(message, Role::Half, Mode::Awaited, options)
+    }
+
+    /// Prepares a request, whose timeout covers the wait for its reply. It ends as
+    /// [`Replied`](super::Outcome::Replied).
+    pub fn request(&self, message: Message, options: SendOptions) -> Result<Outgoing, SendError> {
+        self.single(message, Role::Request, Mode::Pipelined, options)
+    }
+
+    /// Prepares messages of one topic, to go in as few requests as the size limit allows. Each ends on its own, as
+    /// [`Stored`](super::Outcome::Stored).
+    ///
+    /// If one breaks a rule, each comes back in an error with that rule. An empty batch gives an empty list of errors.
+    pub fn batch(&self, messages: Vec<Message>, options: SendOptions) -> Result<Outgoing, Vec<SendError>> {
+        let first = messages.first().ok_or_else(Vec::new)?;
+        let skips_store_wait = Traits::of(first).skips_store_wait;
+        let checked = messages.iter().try_for_each(|message| {
+            let traits = self.check(message, Role::Plain, &options)?;
+            let (bytes, limit) = (encode::entry_bytes(&self.0, message), self.0.max_message_bytes);
+            match traits.bar_to_batching(message) {
+                Some(bar) => Err(InvalidMessage::NotBatchable(bar)),
+                None if message.topic != first.topic => Err(InvalidMessage::NotBatchable("more than one topic")),
+                None if traits.skips_store_wait != skips_store_wait => {
+                    Err(InvalidMessage::NotBatchable("both messages that wait for the store and ones that do not"))
+                }
+                None if bytes > limit => Err(InvalidMessage::BodyTooLarge { bytes, limit }),
+                None => Ok(()),
+            }
+        });
+        match checked {
+            Ok(()) => Ok(Outgoing { content: Content::Batch(messages), options, mode: Mode::Awaited }),
+            Err(rule) => {
+                Err(messages.into_iter().map(|one| SendError::unsent(Cause::Invalid(rule.clone()), one)).collect())
+            }
+        }
+    }
+
+    /// How long a send with these options may take.
+    pub fn timeout(&self, options: &SendOptions) -> Duration {
+        options.timeout.unwrap_or(self.0.send_timeout)
+    }
+
+    fn single(&self, message: Message, role: Role, mode: Mode, options: SendOptions) -> Result<Outgoing, SendError> {
+        let traits = match self.check(&message, role, &options) {
+            Ok(traits) => traits,
+            Err(rule) => return Err(SendError::unsent(Cause::Invalid(rule), message)),
+        };
+        let compression = self.0.compression.filter(|_| message.body.len() >= self.0.compress_from_bytes);
+        let compressed = compression.and_then(|compression| compression.compress(&message.body));
+        Ok(Outgoing { content: Content::Single(Single { message, compressed, role, traits }), options, mode })
+    }
+
+    fn check(&self, message: &Message, role: Role, options: &SendOptions) -> Result<Traits, InvalidMessage> {
+        let config = &self.0;
+        message.check(config.max_message_bytes)?;
+        let namespace = &config.client.namespace;
+        if namespace.len() + 1 + message.topic.len() > name::MAX_TOPIC_BYTES {
+            name::check_topic(&name::with_namespace(namespace, &message.topic))?;
+        }
+        let bytes = encode::properties_bytes(config, message, role);
+        if bytes > MAX_PROPERTIES_BYTES {
+            return Err(InvalidMessage::PropertiesTooLarge { bytes });
+        }
+        if let Some(Order::Queue(queue)) = &options.order
+            && name::without_namespace(namespace, &queue.topic) != name::without_namespace(namespace, &message.topic)
+        {
+            return Err(InvalidMessage::ForeignQueue((*queue.topic).into()));
+        }
+        let traits = Traits::of(message);
+        if role == Role::Half && traits.is_delayed() {
+            return Err(InvalidMessage::DelayedTransaction);
+        }
+        Ok(traits)
+    }
+}
+
+impl Outgoing {
+    /// How many messages and bytes it adds to those in flight.
+    pub(super) fn weight(&self) -> (usize, usize) {
+        match &self.content {
+            Content::Single(single) => (1, weight(&single.message)),
+            Content::Batch(messages) => (messages.len(), messages.iter().map(weight).sum()),
+        }
+    }
+}
+
+pub(super) fn weight(message: &Message) -> usize {
+    message.body.len() + message.properties.as_str().len()
+}
+
+impl Traits {
+    pub(super) fn of(message: &Message) -> Self {
+        let mut traits = Self::default();
+        for pair in message.properties().iter() {
+            match pair {
+                (property::DELAY, _) => traits.has_delay_level = true,
+                (property::TIMER_DELAY_MS | property::TIMER_DELIVER_MS, _) => traits.has_timer = true,
+                (property::MESSAGE_TYPE, property::REPLY) => traits.is_reply = true,
+                (property::WAIT, "false") => traits.skips_store_wait = true,
+                _ => {}
+            }
+        }
+        traits
+    }
+
+    pub(super) fn is_delayed(self) -> bool {
+        self.has_delay_level || self.has_timer
+    }
+
+    /// What keeps `message` out of any batch.
+    pub(super) fn bar_to_batching(self, message: &Message) -> Option<&'static str> {
+        let bars = [
+            (self.is_delayed(), "a message with a delay or a timer"),
+            (self.is_reply, "a reply"),
+            (message.topic.starts_with(name::RETRY_PREFIX), "a message for a retry topic"),
+        ];
+        bars.into_iter().find_map(|(applies, bar)| applies.then_some(bar))
+    }
+}

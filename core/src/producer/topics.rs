@@ -1,0 +1,202 @@
+//! The topics in use, and what follows when a route arrives.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::{Index, IndexMut};
+use core::time::Duration;
+
+use slab::Slab;
+
+use super::error::Cause;
+use super::flight::Wait;
+use super::{Event, Producer, Ticket};
+use crate::message::{Queue, name};
+use crate::route::{RouteError, RouteErrorKind, RouteUpdate};
+use crate::send::WritableQueues;
+use crate::{HashMap, Instant, Now};
+
+/// At this many topics, those with nothing in flight are forgotten.
+const MAX_TOPICS: usize = 16_384;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TopicId(usize);
+
+#[derive(Debug, Default)]
+pub(super) struct Topic {
+    /// As the application knows it.
+    pub(super) name: Arc<str>,
+    /// With the namespace.
+    pub(super) wire_name: Arc<str>,
+    pub(super) queues: WritableQueues,
+    /// Also those that take no sends: they may still hold half messages.
+    masters: Vec<Arc<str>>,
+    listing: Option<Arc<[Queue]>>,
+    /// Its flights and listers, and one more if it is declared.
+    users: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Topics {
+    slots: Slab<Topic>,
+    /// By both of each topic's names.
+    ids: HashMap<Arc<str>, TopicId>,
+    /// Who waits for a list of queues, by deadline.
+    listers: BTreeMap<(Instant, Ticket), TopicId>,
+}
+
+impl Producer {
+    /// Asks for the queues of `topic` that take sends, which [`Event::Queues`] gives within `timeout`. For a topic
+    /// that does not exist yet, they are those that the first send would create.
+    pub fn list_queues(&mut self, now: Now, topic: &str, timeout: Duration) -> Ticket {
+        let ticket = self.ticket();
+        let is_valid = name::check_topic(&name::with_namespace(&self.config.client.namespace, topic)).is_ok();
+        if !is_valid || !self.is_open() {
+            let kind = if is_valid { RouteErrorKind::Closed } else { RouteErrorKind::InvalidTopic };
+            let result = Err(RouteError::new(kind, topic.into(), Vec::new()));
+            self.events.push_back(Event::Queues { ticket, result });
+            return ticket;
+        }
+        let id = self.use_topic(topic);
+        let deadline = now.monotonic + timeout;
+        self.topics.listers.insert((deadline, ticket), id);
+        if self.topics[id].queues.is_empty() {
+            self.router.look_up(now.monotonic, &self.topics[id].wire_name, deadline);
+            self.advance(now);
+        } else {
+            self.answer_listers(id, None);
+        }
+        ticket
+    }
+
+    /// Keeps a topic's route, and its brokers' heartbeats, for good.
+    pub(super) fn declare_topic(&mut self, now: Now, topic: &str) {
+        let id = self.use_topic(topic);
+        self.router.look_up(now.monotonic, &self.topics[id].wire_name, now.monotonic + Duration::MAX);
+    }
+
+    /// The topic's entry, which stays until [`Topics::release`].
+    pub(super) fn use_topic(&mut self, topic: &str) -> TopicId {
+        let id = self.topics.ids.get(topic).copied().unwrap_or_else(|| self.add_topic(topic));
+        self.topics[id].users += 1;
+        id
+    }
+
+    pub(super) fn handle_route_update(&mut self, now: Now, update: RouteUpdate) {
+        let Some(&id) = self.topics.ids.get(&update.topic) else { return };
+        if let (Ok(route), true) = (&update.result, update.changed) {
+            let topic = &mut self.topics[id];
+            topic.queues = WritableQueues::new(route, self.config.vip_channel, self.random.u32(..));
+            topic.masters = route.brokers.iter().filter_map(|broker| broker.master()).map(Arc::from).collect();
+            topic.listing = None;
+            self.stats.route_changes += 1;
+            self.events.push_back(Event::RouteChanged { topic: topic.name.clone(), queue_count: topic.queues.len() });
+            for master in topic.masters.clone() {
+                self.greet(now, &master);
+            }
+        }
+
+        let error = update.result.err().or_else(|| {
+            let asked = alloc::vec![(update.name_server, "lists no queue that is writable and has a master".into())];
+            self.topics[id].queues.is_empty().then(|| RouteError::new(RouteErrorKind::NotWritable, update.topic, asked))
+        });
+        self.answer_listers(id, error.as_ref());
+        for flight in self.flights.wake_all(&Wait::Route(id), None) {
+            match &error {
+                Some(error) => self.abandon(now, flight, Cause::NoRoute(error.clone())),
+                None => self.dispatch(now, flight),
+            }
+        }
+        if let Some(error) = error {
+            self.events.push_back(Event::RouteFailed(error));
+            // A misspelt topic is not asked for ever after.
+            if self.topics[id].users == 0 && self.topics[id].masters.is_empty() {
+                self.forget_topic(id);
+            }
+        }
+    }
+
+    /// Fails the listings that are due by `until`.
+    pub(super) fn fail_listers(&mut self, until: Instant) {
+        while let Some(lister) = self.topics.listers.first_entry().filter(|lister| lister.key().0 <= until) {
+            let ((_, ticket), id) = lister.remove_entry();
+            let topic = &self.topics[id].wire_name;
+            let closed = || RouteError::new(RouteErrorKind::Closed, topic.clone(), Vec::new());
+            let result = Err(if self.is_stopped() { closed() } else { self.router.unanswered(topic) });
+            self.topics.release(id);
+            self.events.push_back(Event::Queues { ticket, result });
+        }
+    }
+
+    fn answer_listers(&mut self, id: TopicId, error: Option<&RouteError>) {
+        let topic = &mut self.topics.slots[id.0];
+        self.topics.listers.retain(|&(_, ticket), wanted| {
+            if *wanted == id {
+                let queue = |(broker, id): (&Arc<str>, u32)| Queue::new(topic.name.clone(), broker.clone(), id);
+                let result = match error {
+                    Some(error) => Err(error.clone()),
+                    None => Ok(topic.listing.get_or_insert_with(|| topic.queues.iter().map(queue).collect()).clone()),
+                };
+                topic.users -= 1;
+                self.events.push_back(Event::Queues { ticket, result });
+            }
+            *wanted != id
+        });
+    }
+
+    fn add_topic(&mut self, topic: &str) -> TopicId {
+        if self.topics.slots.len() >= MAX_TOPICS {
+            self.topics.unused().into_iter().for_each(|id| self.forget_topic(id));
+        }
+        let namespace = &self.config.client.namespace;
+        let wire_name = name::with_namespace(namespace, topic);
+        let bare = name::without_namespace(namespace, &wire_name);
+        // A name such as `ns%ns%T` has no shorter form that leads back to it.
+        let name = if name::with_namespace(namespace, &bare) == wire_name { &bare } else { &wire_name };
+        let topic = Topic { name: (**name).into(), wire_name: (*wire_name).into(), ..Topic::default() };
+        let id = TopicId(self.topics.slots.vacant_key());
+        self.topics.ids.extend([(topic.name.clone(), id), (topic.wire_name.clone(), id)]);
+        self.topics.slots.insert(topic);
+        id
+    }
+
+    fn forget_topic(&mut self, id: TopicId) {
+        let topic = self.topics.slots.remove(id.0);
+        self.topics.ids.remove(&topic.name);
+        self.topics.ids.remove(&topic.wire_name);
+        self.router.forget(&topic.wire_name);
+    }
+}
+
+impl Topics {
+    pub(super) fn release(&mut self, id: TopicId) {
+        self[id].users -= 1;
+    }
+
+    /// The address of every master in any route.
+    pub(super) fn masters(&self) -> BTreeSet<Arc<str>> {
+        self.slots.iter().flat_map(|(_, topic)| topic.masters.iter().cloned()).collect()
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.listers.first_key_value().map(|(&(deadline, _), _)| deadline)
+    }
+
+    fn unused(&self) -> Vec<TopicId> {
+        self.slots.iter().filter(|(_, topic)| topic.users == 0).map(|(slot, _)| TopicId(slot)).collect()
+    }
+}
+
+impl Index<TopicId> for Topics {
+    type Output = Topic;
+
+    fn index(&self, id: TopicId) -> &Topic {
+        &self.slots[id.0]
+    }
+}
+
+impl IndexMut<TopicId> for Topics {
+    fn index_mut(&mut self, id: TopicId) -> &mut Topic {
+        &mut self.slots[id.0]
+    }
+}

@@ -1,0 +1,16 @@
+//! Finding the brokers of a topic: name servers and failover between them, shared lookups, and their refresh.
+
+mod error;
+mod name_servers;
+mod router;
+mod settings;
+
+pub use error::{ConfigError, RouteError, RouteErrorKind};
+pub use name_servers::NameServerUrl;
+pub(crate) use router::{LookupId, RouteUpdate, Router, Template};
+pub(crate) use settings::{ClientSettings, client_settings};
+
+/// As much of a peer's remark as an error should keep.
+pub(crate) fn excerpt(remark: &[u8]) -> alloc::string::String {
+    alloc::string::String::from_utf8_lossy(&remark[..remark.len().min(512)]).into()
+}

@@ -1,0 +1,178 @@
+//! The retry machine against a model that keeps the whole history and reads each decision off it.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use proptest_state_machine::{ReferenceStateMachine, StateMachineTest, prop_state_machine};
+
+use super::{Delivery, Input, Mode, Retry, RetryPolicy, Step};
+use crate::time::Instant;
+
+const CODES: [i32; 12] = [0, 1, 2, 10, 11, 12, 13, 14, 16, 17, 204, -1];
+
+prop_state_machine! {
+    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+    #[test]
+    fn every_step_agrees_with_the_model(sequential 1..40 => Subject);
+}
+
+#[test]
+fn defaults_allow_three_attempts_and_retry_busy() {
+    let policy = RetryPolicy::default();
+    for mode in [Mode::Awaited, Mode::Pipelined] {
+        let mut retry = Retry::new(mode, at(3000));
+        let steps = [(); 3].map(|()| {
+            retry.step(&policy, Input::Ready { brokers: 1 }, at(0));
+            retry.step(&policy, Input::Answered(2), at(0))
+        });
+        assert_eq!(steps, [Step::Retry, Step::Retry, Step::Fail(Delivery::Refused)]);
+    }
+}
+
+fn at(millis: u64) -> Instant {
+    Instant::START + Duration::from_millis(millis)
+}
+
+#[derive(Clone, Debug)]
+struct Model {
+    mode: Mode,
+    retries: u32,
+    codes: Vec<i32>,
+    retry_when_not_durable: bool,
+    share_timeout: bool,
+    timeout_ms: u64,
+    now_ms: u64,
+    deadline_ms: u64,
+    /// The inputs of the current send. A new send begins when one has ended.
+    history: Vec<Input>,
+    expected: Step,
+}
+
+impl Model {
+    fn has_ended(&self) -> bool {
+        matches!(self.expected, Step::Succeed | Step::Fail(_))
+    }
+
+    fn decide(&self) -> Step {
+        let begun = self.history.iter().filter(|input| matches!(input, Input::Ready { .. })).count() as u32;
+        let in_time = self.now_ms < self.deadline_ms;
+        let retryable = match *self.history.last().unwrap() {
+            Input::Ready { brokers } if in_time => {
+                let ways = if self.share_timeout { brokers.min(self.retries + 2 - begun) } else { 1 };
+                let share = Duration::from_millis(self.deadline_ms - self.now_ms) / ways;
+                return Step::Attempt { deadline: at(self.now_ms) + share };
+            }
+            Input::NotSent => true,
+            _ if self.mode == Mode::Oneway => false,
+            Input::Unanswered => true,
+            Input::Answered(0) => false,
+            Input::Answered(10..=12) => self.retry_when_not_durable,
+            Input::Answered(code) => self.codes.contains(&code),
+            _ => false,
+        };
+        let saw = |wanted: fn(&Input) -> bool| self.history.iter().any(wanted);
+        if retryable && in_time && begun <= self.retries {
+            Step::Retry
+        } else if saw(|input| matches!(input, Input::Written | Input::Answered(0 | 10..=12))) {
+            Step::Succeed
+        } else if saw(|input| matches!(input, Input::Unanswered | Input::Answered(1))) {
+            Step::Fail(Delivery::Unknown)
+        } else if saw(|input| matches!(input, Input::Answered(_))) {
+            Step::Fail(Delivery::Refused)
+        } else {
+            Step::Fail(Delivery::NotSent)
+        }
+    }
+}
+
+impl ReferenceStateMachine for Model {
+    type State = Self;
+    /// Milliseconds that pass, then an input.
+    type Transition = (u64, Input);
+
+    fn init_state() -> BoxedStrategy<Self> {
+        let mode = prop_oneof![Just(Mode::Awaited), Just(Mode::Pipelined), Just(Mode::Oneway)];
+        let codes = proptest::sample::subsequence(&CODES[..], 0..=CODES.len());
+        (mode, 0..5_u32, codes, any::<[bool; 2]>(), 0..30_u64)
+            .prop_map(|(mode, retries, codes, [retry_when_not_durable, share_timeout], timeout_ms)| Self {
+                mode,
+                retries,
+                codes,
+                retry_when_not_durable,
+                share_timeout,
+                timeout_ms,
+                now_ms: 0,
+                deadline_ms: timeout_ms,
+                history: Vec::new(),
+                expected: Step::Retry,
+            })
+            .boxed()
+    }
+
+    fn transitions(model: &Self) -> BoxedStrategy<(u64, Input)> {
+        let answer = proptest::sample::select(&CODES[..]).prop_map(Input::Answered);
+        let input = match (model.expected, model.mode) {
+            (Step::Attempt { .. }, Mode::Oneway) => {
+                prop_oneof![Just(Input::NotSent), Just(Input::Unanswered), Just(Input::Written)].boxed()
+            }
+            (Step::Attempt { .. }, _) => {
+                prop_oneof![1 => Just(Input::NotSent), 1 => Just(Input::Unanswered), 3 => answer].boxed()
+            }
+            _ => prop_oneof![9 => (1..5_u32).prop_map(|brokers| Input::Ready { brokers }), 1 => Just(Input::Abandoned)]
+                .boxed(),
+        };
+        (0..5_u64, input).boxed()
+    }
+
+    fn preconditions(model: &Self, (_, input): &(u64, Input)) -> bool {
+        matches!(model.expected, Step::Attempt { .. }) != matches!(input, Input::Ready { .. } | Input::Abandoned)
+    }
+
+    fn apply(mut model: Self, &(pause_ms, input): &(u64, Input)) -> Self {
+        if model.has_ended() {
+            model.history.clear();
+            model.deadline_ms = model.now_ms + model.timeout_ms;
+        }
+        model.now_ms += pause_ms;
+        model.history.push(input);
+        model.expected = model.decide();
+        model
+    }
+}
+
+struct Subject {
+    policy: RetryPolicy,
+    retry: Retry,
+    attempts: u32,
+}
+
+impl StateMachineTest for Subject {
+    type SystemUnderTest = Self;
+    type Reference = Model;
+
+    fn init_test(model: &Model) -> Self {
+        let policy = RetryPolicy::default()
+            .retries(9)
+            .retries_for(model.mode, model.retries)
+            .codes(model.codes.iter().copied())
+            .retry_when_not_durable(model.retry_when_not_durable)
+            .share_timeout(model.share_timeout);
+        Self { policy, retry: Retry::new(model.mode, at(model.deadline_ms)), attempts: 0 }
+    }
+
+    fn apply(mut subject: Self, model: &Model, (_, input): (u64, Input)) -> Self {
+        if model.history.len() == 1 {
+            subject = Self::init_test(model);
+        }
+        let step = subject.retry.step(&subject.policy, input, at(model.now_ms));
+        assert_eq!(step, model.expected);
+        if let Step::Attempt { deadline } = step {
+            subject.attempts += 1;
+            assert!(subject.attempts <= model.retries + 1, "attempts above the limit");
+            assert!(at(model.now_ms) < deadline && deadline <= at(model.deadline_ms), "attempt past the deadline");
+        }
+        subject
+    }
+}

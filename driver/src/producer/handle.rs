@@ -1,0 +1,290 @@
+//! The handle through which an application sends.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ogive_core::message::{Message, Queue};
+use ogive_core::producer::{
+    Outcome, Outgoing, Preparer, ProducerConfig, ProducerStats, Receipt, SendError, SendOptions,
+};
+use ogive_core::route::{ConfigError, RouteError};
+use ogive_core::send::{Mode, OrderKey};
+
+use super::hook::Hooks;
+use super::pending::{Completion, admit};
+use super::state::{Done, State};
+use super::{BatchError, PendingSend, ProducerBuilder, Transaction};
+use crate::engine::Engine;
+use crate::{Credentials, Runtime};
+
+/// Sends messages. Clones are cheap and share one set of connections.
+///
+/// A send has two steps. It first waits for room among the messages in flight; if its future is dropped then, nothing
+/// is sent. Once accepted, it ends within its timeout whether or not anybody waits for it.
+///
+/// When the last clone is dropped, the producer closes in the background. A program that is about to exit should await
+/// [`close`](Self::close).
+pub struct Producer<R> {
+    shared: Arc<Shared>,
+    options: SendOptions,
+    selector: Option<Arc<Selector>>,
+    runtime: PhantomData<fn() -> R>,
+}
+
+type Selector = dyn Fn(&Message, &[Queue]) -> usize + Send + Sync;
+
+pub(super) struct Shared {
+    pub(super) engine: Engine<State>,
+    pub(super) preparer: Preparer,
+    pub(super) hooks: Arc<Hooks>,
+    pub(super) has_checker: bool,
+}
+
+/// Starting and stopping.
+impl<R: Runtime> Producer<R> {
+    /// Starts a producer with no hooks and no checker. It connects when it first needs to.
+    pub async fn start(config: ProducerConfig) -> Result<Self, ConfigError> {
+        Self::builder(config).start().await
+    }
+
+    /// Begins a producer with hooks or a transaction checker.
+    pub fn builder(config: ProducerConfig) -> ProducerBuilder<R> {
+        ProducerBuilder::new(config)
+    }
+
+    /// Waits until every send accepted so far has ended, in success or not. Automatic batches go at once.
+    ///
+    /// Dropping this future changes nothing else.
+    pub async fn flush(&self) {
+        Completion::of(&self.shared.engine, |machine, now| machine.flush(now)).await;
+    }
+
+    /// Refuses further sends through any clone, waits for those in flight, and closes the connections. Sends that
+    /// outlast the close timeout fail.
+    ///
+    /// Once polled, dropping this future does not stop the closing.
+    pub async fn close(&self) {
+        self.shared.begin_closing();
+        self.shared.engine.stopped().await;
+    }
+
+    pub(super) fn new(shared: Shared) -> Self {
+        Self { shared: Arc::new(shared), options: SendOptions::new(), selector: None, runtime: PhantomData }
+    }
+}
+
+/// Sending.
+impl<R: Runtime> Producer<R> {
+    /// Sends a message and waits for the broker's acknowledgement.
+    ///
+    /// If this future is dropped, the message may still be stored.
+    pub async fn send(&self, message: Message) -> Result<Receipt, SendError> {
+        let prepare = |preparer: &Preparer, message, options| preparer.message(message, Mode::Awaited, options);
+        PendingSend(self.submit(message, prepare).await?).await
+    }
+
+    /// Waits only for room, and returns the acknowledgement to be awaited later. Many sends then travel together.
+    ///
+    /// If this future is dropped, nothing is sent.
+    pub async fn enqueue(&self, message: Message) -> Result<PendingSend, SendError> {
+        let prepare = |preparer: &Preparer, message, options| preparer.message(message, Mode::Pipelined, options);
+        self.submit(message, prepare).await.map(PendingSend)
+    }
+
+    /// Sends a message that the broker does not acknowledge, and waits until the socket has taken it.
+    ///
+    /// If this future is dropped, the message may still be stored.
+    pub async fn send_oneway(&self, message: Message) -> Result<(), SendError> {
+        let prepare = |preparer: &Preparer, message, options| preparer.message(message, Mode::Oneway, options);
+        match self.submit(message, prepare).await?.await {
+            Done::Sent(Err(error)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends messages of one topic in as few requests as the size limit allows, and gives a receipt for each. If one
+    /// is invalid or forbidden, none is sent. Batches are not compressed and cannot hold delayed messages.
+    ///
+    /// If this future is dropped, the messages may still be stored.
+    pub async fn send_batch(&self, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Receipt>, BatchError> {
+        let Shared { engine, hooks, .. } = &*self.shared;
+        let messages: Vec<_> = messages.into_iter().map(|message| hooks.before_send(message)).collect();
+        let count = messages.len();
+        let mut results = Vec::with_capacity(count);
+        match self.prepare_batch(messages).await {
+            Ok(outgoing) => {
+                let first = admit(engine, outgoing, count).await;
+                let sends: Vec<_> =
+                    (0..count).map(|index| PendingSend(Completion::new(engine, first.nth(index)))).collect();
+                for send in sends {
+                    results.push(send.await);
+                }
+            }
+            Err(errors) => results.extend(errors.into_iter().map(|error| Err(hooks.refused(error)))),
+        }
+        BatchError::unless_all_stored(results)
+    }
+
+    /// Stores the half message of a transaction. Run the local transaction next, and then commit or roll back. The
+    /// producer needs a [`checker`](ProducerBuilder::checker).
+    ///
+    /// If this future is dropped, the half message may still be stored, and the broker then checks back.
+    pub async fn begin_transaction(&self, message: Message) -> Result<Transaction, SendError> {
+        let prepare = |preparer: &Preparer, message, options| match self.shared.has_checker {
+            true => preparer.half_message(message, options),
+            false => Err(SendError::forbidden(message, "a producer needs a checker to begin transactions")),
+        };
+        match self.submit(message, prepare).await?.await {
+            Done::Sent(Ok(Outcome::Prepared(receipt, half))) => {
+                Ok(Transaction { producer: self.shared.clone(), half, receipt })
+            }
+            Done::Sent(Err(error)) => Err(error),
+            _ => unreachable!("a half message ends as prepared, or fails"),
+        }
+    }
+
+    /// Sends a request and waits for the reply that a consumer makes with [`Message::reply_to`]. The timeout covers
+    /// both.
+    ///
+    /// If this future is dropped, the request may still be stored, and its reply is discarded.
+    pub async fn request(&self, message: Message) -> Result<Message, SendError> {
+        match self.submit(message, Preparer::request).await?.await {
+            Done::Replied(exchange) => {
+                let (request, reply) = *exchange;
+                reply.unpack().map_err(|error| SendError::unreadable_reply(request, error))
+            }
+            Done::Sent(Err(error)) => Err(error),
+            _ => unreachable!("a request ends with a reply, or fails"),
+        }
+    }
+
+    async fn submit(
+        &self,
+        message: Message,
+        prepare: impl FnOnce(&Preparer, Message, SendOptions) -> Result<Outgoing, SendError>,
+    ) -> Result<Completion, SendError> {
+        let Shared { engine, preparer, hooks, .. } = &*self.shared;
+        let message = hooks.before_send(message);
+        let prepared = match hooks.allow_send(&message) {
+            Err(reason) => Err(SendError::forbidden(message, reason)),
+            Ok(()) => match self.options_for(&message).await {
+                Ok(options) => prepare(preparer, message, options),
+                Err(error) => Err(SendError::unrouted(message, error)),
+            },
+        };
+        let outgoing = prepared.map_err(|error| hooks.refused(error))?;
+        Ok(Completion::new(engine, admit(engine, outgoing, 1).await))
+    }
+
+    async fn prepare_batch(&self, messages: Vec<Message>) -> Result<Outgoing, Vec<SendError>> {
+        if let Err(reason) = messages.iter().try_for_each(|message| self.shared.hooks.allow_send(message)) {
+            return Err(messages.into_iter().map(|message| SendError::forbidden(message, &reason)).collect());
+        }
+        match self.options_for(messages.first().ok_or_else(Vec::new)?).await {
+            Ok(options) => self.shared.preparer.batch(messages, options),
+            Err(error) => {
+                Err(messages.into_iter().map(|message| SendError::unrouted(message, error.clone())).collect())
+            }
+        }
+    }
+
+    async fn options_for(&self, message: &Message) -> Result<SendOptions, RouteError> {
+        let options = self.options.clone();
+        let Some(select) = &self.selector else { return Ok(options) };
+        let (started, timeout) = (Instant::now(), self.shared.preparer.timeout(&options));
+        let queues = self.queues(message.topic()).await?;
+        let queue = queues[select(message, &queues) % queues.len()].clone();
+        Ok(options.queue(queue).timeout(timeout.saturating_sub(started.elapsed())))
+    }
+}
+
+/// Handles that send differently. Each shares this producer and is as cheap as a clone.
+///
+/// Sends with one key, or to one queue, are stored in the order in which they were accepted. They go one at a time, a
+/// retry stays on its queue, and when one fails, those waiting behind it fail unsent.
+impl<R: Runtime> Producer<R> {
+    /// Sends to the queue of `key`, which is the one that Java's hash selector picks.
+    pub fn ordered_by(&self, key: impl Into<OrderKey>) -> Self {
+        Self { options: self.options.clone().key(key), selector: None, ..self.clone() }
+    }
+
+    /// Sends to `queue`, which is one of [`queues`](Self::queues).
+    pub fn to_queue(&self, queue: Queue) -> Self {
+        Self { options: self.options.clone().queue(queue), selector: None, ..self.clone() }
+    }
+
+    /// Sends to the queue at the index that `select` returns, modulo their number. It runs in the task that sends, and
+    /// sees the first message of a batch.
+    pub fn with_selector(&self, select: impl Fn(&Message, &[Queue]) -> usize + Send + Sync + 'static) -> Self {
+        Self { selector: Some(Arc::new(select)), ..self.clone() }
+    }
+
+    /// Gives each send `timeout`, in place of the producer's own.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { options: self.options.clone().timeout(timeout), ..self.clone() }
+    }
+}
+
+/// Looking and adjusting.
+impl<R: Runtime> Producer<R> {
+    /// The queues of `topic` that take sends, in Java's order. For a topic that does not exist yet, they are those
+    /// that the first send would create.
+    ///
+    /// Dropping this future changes nothing else.
+    pub async fn queues(&self, topic: &str) -> Result<Arc<[Queue]>, RouteError> {
+        let timeout = self.shared.preparer.timeout(&self.options);
+        match Completion::of(&self.shared.engine, |machine, now| machine.list_queues(now, topic, timeout)).await {
+            Done::Queues(result) => result,
+            _ => unreachable!("a listing has its own kind of result"),
+        }
+    }
+
+    /// Replaces the list of name servers, given as `host:port;host:port`.
+    pub fn set_name_servers(&self, list: &str) -> Result<(), ConfigError> {
+        self.shared.engine.update(|state, _, _| state.machine.set_name_servers(list))
+    }
+
+    /// Signs every request from now on with `credentials`, as when a security token is renewed.
+    pub fn set_credentials(&self, credentials: Credentials) {
+        self.shared.engine.inspect(|state| state.machine.set_credentials(credentials));
+    }
+
+    /// The counters as they stand.
+    pub fn stats(&self) -> ProducerStats {
+        self.shared.engine.inspect(|state| state.machine.stats())
+    }
+}
+
+impl<R> Clone for Producer<R> {
+    fn clone(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            options: self.options.clone(),
+            selector: self.selector.clone(),
+            runtime: PhantomData,
+        }
+    }
+}
+
+impl<R> fmt::Debug for Producer<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    fn begin_closing(&self) {
+        self.engine.update(|state, now, afterwards| {
+            state.machine.close(now);
+            state.wake_line(afterwards);
+        });
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.begin_closing();
+    }
+}

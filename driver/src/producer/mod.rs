@@ -1,0 +1,25 @@
+//! Sending messages: the producer, its settings, results and hooks.
+
+mod batch;
+mod builder;
+mod handle;
+mod hook;
+mod pending;
+mod state;
+mod transaction;
+
+pub use batch::BatchError;
+pub use builder::ProducerBuilder;
+pub use handle::Producer;
+pub use hook::{RequestHook, SendHook};
+pub use ogive_core::producer::{
+    Attempt, Decision, HalfMessage, InterceptedRequest, ProducerConfig, ProducerStats, Receipt, SendError,
+    SendErrorKind, SendStatus,
+};
+pub use ogive_core::remoting::{CloseOnTimeout, Failure};
+pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};
+pub use ogive_core::send::{Delivery, FaultTolerance, Mode, OrderKey, RetryPolicy};
+pub use ogive_core::trace::TraceTopic;
+pub use ogive_core::wire::{Encoding, Frame, RequestCode};
+pub use pending::PendingSend;
+pub use transaction::Transaction;
