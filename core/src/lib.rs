@@ -8,6 +8,7 @@ extern crate alloc;
 extern crate std;
 
 pub mod broker;
+pub mod consumer;
 pub mod filter;
 mod machine;
 pub mod message;

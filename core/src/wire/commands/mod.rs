@@ -11,6 +11,7 @@ mod registration;
 mod route;
 mod send;
 mod settings;
+mod status;
 mod transaction;
 
 pub use admin::*;
@@ -24,4 +25,5 @@ pub use registration::*;
 pub use route::*;
 pub use send::*;
 pub use settings::*;
+pub use status::*;
 pub use transaction::*;

@@ -1,0 +1,267 @@
+//! What a consumer reads, how it shares it, and its limits.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use crate::message::{Queue, name};
+use crate::route::{ClientSettings, ConfigError, client_settings};
+use crate::trace::TraceTopic;
+
+/// The settings of a consumer. They are checked when it starts.
+///
+/// ```
+/// use ogive_core::consumer::{ConsumerConfig, Position};
+///
+/// let config = ConsumerConfig::new("billing")
+///     .name_servers("127.0.0.1:9876")
+///     .subscribe_tags("orders", "paid || refunded")
+///     .start_at(Position::First);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConsumerConfig {
+    pub(super) client: ClientSettings,
+    pub(super) group: String,
+    pub(super) subscriptions: Vec<Wanted>,
+    pub(super) sharing: Sharing,
+    pub(super) orderly: bool,
+    pub(super) start: Position,
+    pub(super) resume: BTreeMap<Queue, u64>,
+    pub(super) auto_commit: bool,
+    pub(super) commit_interval: Duration,
+    pub(super) rebalance_interval: Duration,
+    pub(super) max_retries: Option<u32>,
+    pub(super) first_retry_level: u8,
+    pub(super) redelivery_delay: Duration,
+    pub(super) pull_messages: usize,
+    pub(super) max_held_per_queue: usize,
+    pub(super) max_held_bytes: usize,
+    pub(super) max_body_bytes: usize,
+    pub(super) drain_timeout: Duration,
+    pub(super) trace: Option<TraceTopic>,
+}
+
+/// How the members of a group divide its topics' queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sharing {
+    /// Each queue goes to one member, by the same rule as in Apache's clients. Brokers keep the offsets.
+    #[default]
+    Clustering,
+    /// Each member reads every queue. Brokers keep no offsets; see [`ConsumerConfig::resume`].
+    Broadcasting,
+    /// The application assigns the queues. Brokers keep the offsets, but do not count the consumer as a member.
+    Manual,
+}
+
+/// A place in a queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Position {
+    /// The oldest message that the broker still has.
+    First,
+    /// The end: only messages that arrive from now on.
+    #[default]
+    Last,
+    /// The first message that was stored at or after this many milliseconds since 1970, by the broker's clock.
+    Time(i64),
+    /// This offset.
+    Offset(u64),
+}
+
+/// A subscription as the application gave it.
+#[derive(Clone, Debug)]
+pub(super) struct Wanted {
+    pub(super) topic: String,
+    pub(super) expression_type: &'static str,
+    pub(super) expression: String,
+}
+
+impl Wanted {
+    pub(super) fn tags(topic: String, expression: String) -> Self {
+        Self { topic, expression_type: "TAG", expression }
+    }
+}
+
+impl ConsumerConfig {
+    /// The defaults, for a member of `group`. It still needs name servers and a subscription.
+    pub fn new(group: impl Into<String>) -> Self {
+        Self {
+            client: ClientSettings::default(),
+            group: group.into(),
+            subscriptions: Vec::new(),
+            sharing: Sharing::default(),
+            orderly: false,
+            start: Position::default(),
+            resume: BTreeMap::new(),
+            auto_commit: true,
+            commit_interval: Duration::from_secs(1),
+            rebalance_interval: Duration::from_secs(20),
+            max_retries: None,
+            first_retry_level: 3,
+            redelivery_delay: Duration::from_secs(1),
+            pull_messages: 256,
+            max_held_per_queue: 2_000,
+            max_held_bytes: 64 << 20,
+            max_body_bytes: 16 << 20,
+            drain_timeout: Duration::from_secs(10),
+            trace: None,
+        }
+    }
+
+    /// Reads every message of `topic`. All members of a group must subscribe to the same topics and filters.
+    pub fn subscribe(self, topic: impl Into<String>) -> Self {
+        self.subscribe_tags(topic, "*")
+    }
+
+    /// Reads the messages of `topic` that have one of `tags`, written as `paid || refunded`.
+    pub fn subscribe_tags(mut self, topic: impl Into<String>, tags: impl Into<String>) -> Self {
+        self.subscriptions.push(Wanted::tags(topic.into(), tags.into()));
+        self
+    }
+
+    /// Reads the messages of `topic` whose properties meet an SQL92 `condition`, such as `amount > 100`. The broker
+    /// needs `enablePropertyFilter`.
+    pub fn subscribe_sql(mut self, topic: impl Into<String>, condition: impl Into<String>) -> Self {
+        self.subscriptions.push(Wanted { topic: topic.into(), expression_type: "SQL92", expression: condition.into() });
+        self
+    }
+
+    /// Sets how the group divides the queues. The default is [`Sharing::Clustering`].
+    pub fn sharing(self, sharing: Sharing) -> Self {
+        Self { sharing, ..self }
+    }
+
+    /// Hands out one message of a queue at a time, and retries it in place. In a cluster, a member reads a queue only
+    /// while it holds the broker's lock on it. Off by default.
+    pub fn orderly(self, orderly: bool) -> Self {
+        Self { orderly, ..self }
+    }
+
+    /// Sets where to start in a queue for which the group has no offset. The default is [`Position::Last`].
+    ///
+    /// Apache 4.x reports the offset 0 instead of none while a queue's first message is recent, so reading starts there.
+    pub fn start_at(self, start: Position) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Starts these queues at these offsets, whatever the broker has. This is how a broadcasting consumer, or one that
+    /// stores offsets beside its own data, goes on where it stopped. Not for [`Sharing::Clustering`].
+    pub fn resume(mut self, offsets: impl IntoIterator<Item = (Queue, u64)>) -> Self {
+        self.resume.extend(offsets);
+        self
+    }
+
+    /// Commits at intervals, on giving up a queue and on closing. If off, only `commit` does. On by default.
+    pub fn auto_commit(self, auto_commit: bool) -> Self {
+        Self { auto_commit, ..self }
+    }
+
+    /// Sets how often offsets that have moved are committed. The default is 1 s.
+    pub fn commit_interval(self, commit_interval: Duration) -> Self {
+        Self { commit_interval, ..self }
+    }
+
+    /// Sets how often the queues are divided again without a broker's prompt. The default is 20 s.
+    pub fn rebalance_interval(self, rebalance_interval: Duration) -> Self {
+        Self { rebalance_interval, ..self }
+    }
+
+    /// Sets how often a message is retried before it goes to the group's dead-letter topic. The default is 16, and no
+    /// limit for an orderly consumer.
+    pub fn max_retries(self, count: u32) -> Self {
+        Self { max_retries: Some(count), ..self }
+    }
+
+    /// Sets the broker's delay level for a first retry; each further one waits a level longer. The default is 3, which
+    /// gives 10 s, 30 s, 1 min and so on up to 2 h.
+    pub fn first_retry_level(self, first_retry_level: u8) -> Self {
+        Self { first_retry_level, ..self }
+    }
+
+    /// Sets how long a message waits when the consumer itself delivers it again. The wait doubles each time, up to 32
+    /// times this. The default is 1 s.
+    pub fn redelivery_delay(self, redelivery_delay: Duration) -> Self {
+        Self { redelivery_delay, ..self }
+    }
+
+    /// Sets how many messages one pull asks for. The default is 256; Apache's brokers give at most 32 unless told to.
+    pub fn pull_messages(self, pull_messages: usize) -> Self {
+        Self { pull_messages, ..self }
+    }
+
+    /// Sets how many messages of one queue are held, counted from its oldest unfinished one. The default is 2,000.
+    pub fn max_held_per_queue(self, max_held_per_queue: usize) -> Self {
+        Self { max_held_per_queue, ..self }
+    }
+
+    /// Sets how many bytes of messages are held, in equal shares for the queues. A queue's last pull may take it past
+    /// its share. The default is 64 MiB.
+    pub fn max_held_bytes(self, max_held_bytes: usize) -> Self {
+        Self { max_held_bytes, ..self }
+    }
+
+    /// Sets how large a body may grow when it is decompressed. The default is 16 MiB.
+    pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
+        Self { max_body_bytes, ..self }
+    }
+
+    /// Sets how long closing waits for the messages that the application still has. The default is 10 s.
+    pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
+        Self { drain_timeout, ..self }
+    }
+
+    /// Writes a trace record before and after each message, in Apache's format. Off by default.
+    pub fn trace(self, topic: TraceTopic) -> Self {
+        Self { trace: Some(topic), ..self }
+    }
+
+    client_settings!();
+
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        self.client.check()?;
+        name::check_group(&self.group)?;
+        for (index, wanted) in self.subscriptions.iter().enumerate() {
+            name::check_topic(&wanted.topic)?;
+            name::check_topic(&name::with_namespace(&self.client.namespace, &wanted.topic))?;
+            let is_new = self.subscriptions[..index].iter().all(|earlier| earlier.topic != wanted.topic);
+            ConfigError::unless(is_new, "subscribe", "used once for each topic")?;
+        }
+        if let Some(TraceTopic::Custom(topic)) = &self.trace {
+            name::check_topic(topic)?;
+        }
+        let fits = name::RETRY_PREFIX.len() + self.wire_group().len() <= name::MAX_TOPIC_BYTES;
+        ConfigError::unless(fits, "group", "at most 120 bytes with its namespace, to fit in its retry topic's name")?;
+        ConfigError::unless(!self.subscriptions.is_empty(), "subscribe", "used at least once")?;
+        let may_resume = self.resume.is_empty() || self.sharing != Sharing::Clustering;
+        ConfigError::unless(may_resume, "resume", "used with broadcasting or manual sharing")?;
+        for (setting, is_zero) in [
+            ("commit_interval", self.commit_interval.is_zero()),
+            ("rebalance_interval", self.rebalance_interval.is_zero()),
+            ("redelivery_delay", self.redelivery_delay.is_zero()),
+            ("first_retry_level", self.first_retry_level == 0),
+            ("pull_messages", self.pull_messages == 0),
+            ("max_held_per_queue", self.max_held_per_queue == 0),
+            ("max_held_bytes", self.max_held_bytes == 0),
+            ("max_body_bytes", self.max_body_bytes == 0),
+        ] {
+            ConfigError::unless(!is_zero, setting, "more than zero")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn wire_group(&self) -> String {
+        name::with_namespace(&self.client.namespace, &self.group).into()
+    }
+
+    pub(super) fn retry_limit(&self) -> u32 {
+        self.max_retries.unwrap_or(if self.orderly { u32::MAX } else { 16 })
+    }
+
+    /// Only a cluster reads a retry topic, and a detour through it would break the order.
+    pub(super) fn retries_through_broker(&self) -> bool {
+        self.sharing == Sharing::Clustering && !self.orderly
+    }
+}

@@ -1,0 +1,236 @@
+//! A message on its way to the application: first as stored, then decoded.
+
+use alloc::borrow::Cow;
+use alloc::sync::Arc;
+use core::fmt;
+use core::net::SocketAddr;
+
+use bytes::Bytes;
+
+use super::lane::LaneId;
+use crate::message::{DecompressError, OffsetId, Properties, Queue, Record, RecordError, decompress, name, property};
+
+/// A message as it was pulled. [`decode`](Self::decode) is a step of its own because it takes time in proportion to
+/// the body, which an owner that keeps the machine behind a lock will want to spend outside it.
+#[derive(Debug)]
+pub struct Pulled {
+    pub(super) id: DeliveryId,
+    pub(super) source: Arc<Source>,
+    pub(super) offset: u64,
+    pub(super) record: Bytes,
+    pub(super) failures: u32,
+}
+
+impl Pulled {
+    /// What to [`settle`](super::Consumer::settle) the message by.
+    pub fn id(&self) -> DeliveryId {
+        self.id
+    }
+
+    /// Checks the body's checksum and decompresses it. A body that was not compressed is not copied.
+    pub fn decode(self) -> Result<ReceivedMessage, Undecodable> {
+        let Self { source, offset, record, failures, .. } = self;
+        let body = Record::parse(&record).map_err(UndecodableCause::from).and_then(|(parsed, _)| {
+            Ok(decompress(record.slice_ref(parsed.body), parsed.sys_flag, source.max_body_bytes)?)
+        });
+        match body {
+            Ok(body) => Ok(ReceivedMessage { source, record, body, failures }),
+            Err(cause) => Err(Undecodable { source, offset, record, cause }),
+        }
+    }
+}
+
+/// Names a message that was handed out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeliveryId {
+    /// `None` for a message that an operator pushed to this consumer.
+    pub(super) lane: Option<LaneId>,
+    pub(super) sequence: u64,
+}
+
+/// A message that a consumer received.
+///
+/// It is a view of the pull that brought it and keeps that whole buffer alive, so copy what you keep for long.
+#[derive(Clone)]
+pub struct ReceivedMessage {
+    source: Arc<Source>,
+    record: Bytes,
+    body: Bytes,
+    failures: u32,
+}
+
+impl ReceivedMessage {
+    /// The body, decompressed.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The topic that it was sent to, without any namespace. A retry shows that topic too.
+    pub fn topic(&self) -> &str {
+        let original = self.source.is_retry.then(|| self.property(property::RETRY_TOPIC)).flatten();
+        original.map_or(&self.source.shown.topic, |topic| {
+            match name::without_namespace(&self.source.namespace, topic) {
+                Cow::Borrowed(bare) => bare,
+                Cow::Owned(_) => topic,
+            }
+        })
+    }
+
+    /// The tag.
+    pub fn tag(&self) -> Option<&str> {
+        self.property(property::TAGS)
+    }
+
+    /// The lookup keys.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.property(property::KEYS).unwrap_or_default().split(' ').filter(|key| !key.is_empty())
+    }
+
+    /// The value of a property.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.properties().get(name)
+    }
+
+    /// Every property, RocketMQ's own included.
+    pub fn properties(&self) -> Properties<'_> {
+        self.record().properties
+    }
+
+    /// The application's flag.
+    pub fn flag(&self) -> i32 {
+        self.record().flag
+    }
+
+    /// The id that the producer gave it. Every duplicate and retry has the same, so this is what to deduplicate by.
+    pub fn unique_key(&self) -> Option<&str> {
+        self.property(property::UNIQUE_KEY)
+    }
+
+    /// Where this copy is stored.
+    pub fn offset_id(&self) -> OffsetId {
+        self.record().offset_id()
+    }
+
+    /// The queue that it was read from. For a retry that is a queue of the group's retry topic.
+    pub fn queue(&self) -> &Queue {
+        &self.source.shown
+    }
+
+    /// Its position in that queue.
+    pub fn queue_offset(&self) -> u64 {
+        self.record().queue_offset
+    }
+
+    /// How often it has come before, by a retry or because it was dropped. Duplicates after a rebalance do not count.
+    pub fn retries(&self) -> u32 {
+        retries(&self.record(), self.failures)
+    }
+
+    /// When the producer sent it, in Unix milliseconds.
+    pub fn born_ms(&self) -> i64 {
+        self.record().born_ms
+    }
+
+    /// The producer's address, as the broker saw it.
+    pub fn born_host(&self) -> SocketAddr {
+        self.record().born_host
+    }
+
+    /// When the broker stored it, in Unix milliseconds.
+    pub fn store_ms(&self) -> i64 {
+        self.record().store_ms
+    }
+
+    fn record(&self) -> Record<'_> {
+        Record::parse_unchecked(&self.record).expect("it was parsed when it was decoded").0
+    }
+}
+
+/// Leaves out the body, which does not belong in a log.
+impl fmt::Debug for ReceivedMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReceivedMessage")
+            .field("queue", self.queue())
+            .field("queue_offset", &self.queue_offset())
+            .field("unique_key", &self.unique_key())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A message that cannot be read.
+#[derive(Clone)]
+pub struct Undecodable {
+    source: Arc<Source>,
+    offset: u64,
+    record: Bytes,
+    cause: UndecodableCause,
+}
+
+impl Undecodable {
+    /// What is wrong with it.
+    pub fn cause(&self) -> UndecodableCause {
+        self.cause
+    }
+
+    /// The queue that it was read from.
+    pub fn queue(&self) -> &Queue {
+        &self.source.shown
+    }
+
+    /// Its position in that queue.
+    pub fn queue_offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The stored record, as it arrived.
+    pub fn record(&self) -> &Bytes {
+        &self.record
+    }
+}
+
+impl fmt::Display for Undecodable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot read the message at offset {} of {}: {}", self.offset, self.queue(), self.cause)
+    }
+}
+
+impl fmt::Debug for Undecodable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Undecodable")
+            .field("queue", self.queue())
+            .field("queue_offset", &self.offset)
+            .field("cause", &self.cause)
+            .finish_non_exhaustive()
+    }
+}
+
+impl core::error::Error for Undecodable {}
+
+/// Why a message is [`Undecodable`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum UndecodableCause {
+    /// The stored record is damaged.
+    #[error(transparent)]
+    Record(#[from] RecordError),
+    /// The body cannot be decompressed.
+    #[error(transparent)]
+    Body(#[from] DecompressError),
+}
+
+/// What the messages of one queue have in common.
+#[derive(Debug)]
+pub(super) struct Source {
+    /// As brokers name it.
+    pub(super) on_wire: Queue,
+    /// As the application names it.
+    pub(super) shown: Queue,
+    pub(super) namespace: Arc<str>,
+    pub(super) is_retry: bool,
+    pub(super) max_body_bytes: usize,
+}
+
+/// The retries through the broker and those within this consumer.
+pub(super) fn retries(record: &Record<'_>, failures: u32) -> u32 {
+    u32::try_from(record.reconsume_times).unwrap_or(0).saturating_add(failures)
+}

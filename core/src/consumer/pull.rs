@@ -1,0 +1,221 @@
+//! Finding a lane's place in its queue, and pulling from there.
+
+use core::time::Duration;
+
+use bytes::Bytes;
+
+use super::call::{Answer, Purpose, Server};
+use super::lane::{Lane, LaneId, Step};
+use super::{Consumer, ConsumerError, Event, FAILURE_PAUSE, Position, Timer};
+use crate::Now;
+use crate::filter::Filter;
+use crate::message::Record;
+use crate::remoting::Request;
+use crate::wire::commands::{
+    BrokerData, OffsetResponse, PullFlags, PullRequest, PullResponse, QueryOffsetRequest, QueueRequest,
+    SearchOffsetRequest,
+};
+use crate::wire::{RequestCode, ResponseCode};
+
+/// How long a broker may hold a pull for which it has nothing.
+const WAIT: Duration = Duration::from_secs(15);
+/// Apache looks at held pulls only every few seconds, and a full answer takes time to arrive.
+const WAIT_WITH_SLACK: Duration = Duration::from_secs(27);
+/// The least time between two pulls of one offset, for brokers that do not hold them or that throttle.
+const REPEAT_PAUSE: Duration = Duration::from_millis(100);
+
+impl Consumer {
+    /// Sends a lane's next request, if it is free to.
+    pub(super) fn read(&mut self, now: Now, id: LaneId) {
+        let lane = &self.lanes[&id];
+        let reader = &lane.reader;
+        // A position that was sought is still found, so that it can be committed.
+        let has_left = lane.leaving.is_some() && !matches!(reader.step, Step::Find(_));
+        if reader.is_asking || has_left || now.monotonic < reader.not_before || !lane.may_read(now.monotonic) {
+            return;
+        }
+        let (request, wait) = match reader.step {
+            Step::Resume => (Some(self.offset_query(lane)), Duration::ZERO),
+            Step::Find(position) => (Some(position_query(lane, position)), Duration::ZERO),
+            Step::Pull => (self.pull_request(lane), WAIT_WITH_SLACK),
+        };
+        let Some(request) = request else { return };
+        let (server, purpose) = (Server::Preferably(reader.broker_id), Purpose::Step { lane: id, epoch: reader.epoch });
+        let request = self.ask_about(now, id, server, request, wait, purpose);
+        if let Some(Lane { reader, .. }) = self.lanes.get_mut(&id) {
+            (reader.is_asking, reader.request, reader.not_before) = (true, request, now.monotonic + REPEAT_PAUSE);
+        }
+    }
+
+    pub(super) fn handle_step(&mut self, now: Now, id: LaneId, epoch: u64, answer: &Answer) {
+        let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.reader.epoch == epoch) else { return };
+        (lane.reader.is_asking, lane.reader.request) = (false, None);
+        let before = (lane.reader.step, lane.window.next_offset, lane.reader.isolates);
+        let result = match lane.reader.step {
+            Step::Pull => self.handle_pull(id, answer),
+            _ => lane.handle_offset(self.config.start, answer),
+        };
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        let was_stalled = core::mem::replace(&mut lane.reader.is_stalled, result.is_err());
+        match result {
+            Ok(()) if before != (lane.reader.step, lane.window.next_offset, lane.reader.isolates) => {
+                lane.reader.not_before = now.monotonic;
+                // Were a new group's first place not stored at once, the next member would start at a later end.
+                lane.commits.is_wanted |= before.0 != Step::Pull && self.config.auto_commit;
+            }
+            Ok(()) | Err(ConsumerError::Refused { code: ResponseCode::FLOW_CONTROL, .. }) => {
+                self.timers.insert(lane.reader.not_before, Timer::Lane(id));
+            }
+            Err(error) => {
+                (lane.reader.not_before, lane.reader.broker_id) =
+                    (now.monotonic + FAILURE_PAUSE, BrokerData::MASTER_ID);
+                // A broker that restarts may come back with an older offset.
+                lane.commits.stored.take_if(|_| self.config.auto_commit);
+                self.timers.insert(lane.reader.not_before, Timer::Lane(id));
+                self.router.refresh(now.monotonic, &lane.source.on_wire.topic);
+                self.report_failure(error, was_stalled);
+            }
+        }
+        self.drive(now, id);
+    }
+
+    fn offset_query(&self, lane: &Lane) -> Request {
+        let queue = &lane.source.on_wire;
+        // A broker calls a young queue's missing offset 0. That is right for a queue that was added after the start,
+        // whose end would skip messages, and otherwise overrules the application.
+        let zero_if_missing = self.config.start == Position::Last && self.topics[lane.topic].is_late(queue);
+        let header = QueryOffsetRequest {
+            group: &self.group,
+            topic: &queue.topic,
+            queue_id: queue.id,
+            zero_if_missing: Some(zero_if_missing),
+            broker_name: Some(&queue.broker),
+        };
+        Request::new(RequestCode::QUERY_CONSUMER_OFFSET, &header)
+    }
+
+    /// `None` while flow control holds the lane back.
+    fn pull_request(&self, lane: &Lane) -> Option<Request> {
+        let room = self.config.max_held_per_queue.saturating_sub(lane.window.len());
+        // Waiting for some room keeps a slow application from causing one pull per message.
+        if room < self.config.pull_messages.min(self.config.max_held_per_queue.div_ceil(2)) {
+            return None;
+        }
+        let share_bytes = self.config.max_held_bytes.div_ceil(self.lanes.len());
+        let room_bytes = share_bytes.saturating_sub(lane.window.bytes());
+        if room_bytes < share_bytes.div_ceil(4) {
+            return None;
+        }
+        let count = if lane.reader.isolates { 1 } else { room.min(self.config.pull_messages) };
+        let (queue, subscription) = (&lane.source.on_wire, &self.topics[lane.topic].subscription);
+        let header = PullRequest {
+            group: &self.group,
+            topic: &queue.topic,
+            queue_id: queue.id,
+            queue_offset: lane.window.next_offset.try_into().unwrap_or(i64::MAX),
+            max_count: count.min(i16::MAX as usize) as i32,
+            max_bytes: Some(room_bytes.try_into().unwrap_or(i32::MAX)),
+            // With its own filter, a pull does not depend on whose heartbeat the broker saw last.
+            flags: PullFlags::WAIT | PullFlags::EXPRESSION,
+            commit_offset: 0,
+            wait_ms: WAIT.as_millis() as i64,
+            expression: Some(&subscription.expression),
+            expression_type: subscription.expression_type.as_deref(),
+            subscription_version: subscription.version,
+            broker_name: Some(&queue.broker),
+        };
+        Some(Request::new(RequestCode::PULL_MESSAGE, &header))
+    }
+
+    fn handle_pull(&mut self, id: LaneId, answer: &Answer) -> Result<(), ConsumerError> {
+        const EMPTY: [ResponseCode; 3] =
+            [ResponseCode::PULL_NOT_FOUND, ResponseCode::PULL_RETRY_IMMEDIATELY, ResponseCode::PULL_OFFSET_MOVED];
+
+        let Some(lane) = self.lanes.get_mut(&id) else { return Ok(()) };
+        let from = lane.window.next_offset;
+        let (code, header, body) = answer.read(format_args!("pull from {}", lane.source.shown), &EMPTY, |frame| {
+            let (code, header) = (frame.response_code(), frame.fields.parse::<PullResponse>()?);
+            if code == ResponseCode::SUCCESS && header.next_offset <= from {
+                return Err("it brings messages, but the next offset does not advance".into());
+            }
+            Ok((code, header, frame.body.clone()))
+        })?;
+        let to = header.next_offset;
+        (lane.reader.broker_id, lane.reader.queue_end) = (header.suggested_broker_id, Some(header.max_offset));
+        if code == ResponseCode::SUCCESS {
+            let before = lane.window.len();
+            lane.accept(&body, to, &self.topics[lane.topic].filter);
+            self.stats.pulled += (lane.window.len() - before) as u64;
+            return Ok(());
+        }
+        if to < from || (to > from && code == ResponseCode::PULL_OFFSET_MOVED) {
+            self.events.push_back(Event::OffsetMoved { queue: lane.source.shown.clone(), from, to });
+        }
+        if to < from {
+            self.restart_lane(id, Some(Position::Offset(to)));
+        } else {
+            lane.window.next_offset = to;
+        }
+        Ok(())
+    }
+}
+
+impl Lane {
+    fn handle_offset(&mut self, start: Position, answer: &Answer) -> Result<(), ConsumerError> {
+        let missing: &[_] = if self.reader.step == Step::Resume { &[ResponseCode::QUERY_NOT_FOUND] } else { &[] };
+        let offset = answer.read(format_args!("find the offset of {}", self.source.shown), missing, |frame| {
+            let found =
+                (frame.response_code() == ResponseCode::SUCCESS).then(|| frame.fields.parse::<OffsetResponse>());
+            Ok(found.transpose()?.map(|found| found.offset.max(0).cast_unsigned()))
+        })?;
+        match self.reader.step {
+            Step::Resume => self.commits.stored = offset,
+            Step::Find(Position::Time(time_ms)) => self.reader.skips_before_ms = Some(time_ms),
+            _ => {}
+        }
+        // Whatever is in the retry topic, this group put there.
+        let start = if self.source.is_retry { Position::First } else { start };
+        self.go_to(offset.map_or(start, Position::Offset));
+        Ok(())
+    }
+
+    /// Holds the records of a pull that reached up to `end`.
+    fn accept(&mut self, body: &Bytes, end: u64, filter: &Filter) {
+        let was_isolating = core::mem::take(&mut self.reader.isolates);
+        let mut rest = &body[..];
+        while !rest.is_empty() {
+            let Ok((record, after)) = Record::parse_unchecked(rest) else {
+                if !was_isolating {
+                    self.reader.isolates = true;
+                    return;
+                }
+                self.window.push(self.window.next_offset.min(end - 1), body.slice_ref(rest));
+                break;
+            };
+            let offset = record.queue_offset.max(self.window.next_offset).min(end - 1);
+            self.reader.skips_before_ms.take_if(|time_ms| record.store_ms >= *time_ms);
+            // Brokers compare only the hashes of tags.
+            let is_wanted = filter.is_sql() || filter.matches(|name| record.properties.get(name));
+            if is_wanted && self.reader.skips_before_ms.is_none() {
+                self.window.push(offset, body.slice_ref(&rest[..rest.len() - after.len()]));
+            }
+            (self.window.next_offset, rest) = (offset + 1, after);
+        }
+        self.window.next_offset = end;
+    }
+}
+
+fn position_query(lane: &Lane, position: Position) -> Request {
+    let queue = &lane.source.on_wire;
+    let (topic, queue_id, broker_name) = (&*queue.topic, queue.id, Some(&*queue.broker));
+    match position {
+        Position::Time(time_ms) => {
+            // Of several messages with the very time asked for, Apache 4.x finds any one.
+            let time_ms = time_ms.saturating_sub(1).max(0);
+            let header = SearchOffsetRequest { topic, queue_id, time_ms, boundary: None, broker_name };
+            Request::new(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, &header)
+        }
+        Position::Last => Request::new(RequestCode::GET_MAX_OFFSET, &QueueRequest { topic, queue_id, broker_name }),
+        _ => Request::new(RequestCode::GET_MIN_OFFSET, &QueueRequest { topic, queue_id, broker_name }),
+    }
+}

@@ -1,0 +1,147 @@
+//! What a consumer tells its owner: events, errors and counters.
+
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::filter::FilterError;
+use crate::message::Queue;
+use crate::route::{ConfigError, RouteError};
+use crate::wire::ResponseCode;
+
+/// What a [`Consumer`](super::Consumer) reports. Messages come from [`poll_message`](super::Consumer::poll_message).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The consumer knows its queues and its place in them, or why it cannot. This comes once, unless it is closed
+    /// first. After an error it keeps trying. A topic that does not exist yet is no error: the consumer waits for it.
+    Started(Result<(), ConsumerError>),
+    /// A topic's brokers or queues have changed.
+    #[non_exhaustive]
+    RouteChanged {
+        /// The topic.
+        topic: Arc<str>,
+        /// How many queues can be read.
+        queue_count: usize,
+    },
+    /// This member's share of a topic has changed.
+    #[non_exhaustive]
+    Rebalanced {
+        /// The topic.
+        topic: Arc<str>,
+        /// The new share.
+        queues: Vec<Queue>,
+    },
+    /// Reading goes on elsewhere, because messages have expired or someone reset the group's offsets.
+    #[non_exhaustive]
+    OffsetMoved {
+        /// The queue.
+        queue: Queue,
+        /// Where the next pull would have started.
+        from: u64,
+        /// Where it starts now.
+        to: u64,
+    },
+    /// Something failed that the consumer will try again. A run of like failures is reported once.
+    Problem(ConsumerError),
+    /// A [`commit`](super::Consumer::commit) has ended.
+    Committed(CommitId, Result<(), ConsumerError>),
+    /// The consumer has closed, and this is its last event. An error means that some messages will come again.
+    Closed(Result<(), ConsumerError>),
+}
+
+/// Names one call of [`commit`](super::Consumer::commit).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CommitId(pub(super) u64);
+
+/// Why a consumer could not do something.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConsumerError {
+    /// A setting is not valid.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A subscription's filter is not valid.
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    /// A topic has no route.
+    #[error(transparent)]
+    Route(#[from] RouteError),
+    /// A broker gave no answer that can be used.
+    #[error("cannot {task} at broker {broker:?}: {reason}. Check that it runs and that this address can be reached")]
+    #[non_exhaustive]
+    Unreachable {
+        /// What the consumer tried.
+        task: String,
+        /// The broker's address, or its name if it has none.
+        broker: Arc<str>,
+        /// What happened instead.
+        reason: String,
+    },
+    /// A broker said no.
+    #[error("cannot {task}: broker {broker:?} answered {code} {remark:?}")]
+    #[non_exhaustive]
+    Refused {
+        /// What the consumer tried.
+        task: String,
+        /// The broker's address.
+        broker: Arc<str>,
+        /// Its code.
+        code: ResponseCode,
+        /// Its reason.
+        remark: String,
+    },
+    /// The queue is not among this consumer's.
+    #[error("the queue {0} is not assigned to this consumer")]
+    NotAssigned(Queue),
+    /// The queue is not in the route of a subscribed topic.
+    #[error("no subscribed topic has the queue {0}")]
+    UnknownQueue(Queue),
+    /// The consumer is closed or closing.
+    #[error("the consumer is closed")]
+    Closed,
+}
+
+/// What a consumer has done since it started, and what it holds now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConsumerStats {
+    /// Messages that arrived from brokers.
+    pub pulled: u64,
+    /// Messages handed out, each repeat included.
+    pub delivered: u64,
+    /// Messages acknowledged.
+    pub acknowledged: u64,
+    /// Retries that the application asked for.
+    pub retried: u64,
+    /// Messages that a broker took for the dead-letter topic.
+    pub dead_lettered: u64,
+    /// Messages that the application let go without an outcome.
+    pub abandoned: u64,
+    /// Messages that could not be decoded.
+    pub undecodable: u64,
+    /// Changes of this member's share of a topic.
+    pub rebalances: u64,
+    /// Requests to brokers and name servers that failed.
+    pub failures: u64,
+    /// Trace records that were lost.
+    pub lost_traces: u64,
+    /// Messages held now, from each queue's oldest unfinished one on.
+    pub held_messages: usize,
+    /// Their size as stored.
+    pub held_bytes: usize,
+}
+
+/// How far a consumer has come in one of its queues.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// The queue.
+    pub queue: Queue,
+    /// Every message before this offset is finished. `None` until the consumer has found its place.
+    pub position: Option<u64>,
+    /// The offset that the broker is known to have.
+    pub committed: Option<u64>,
+    /// The end of the queue at the last pull.
+    pub end: Option<u64>,
+}
