@@ -4,6 +4,7 @@
 //! another runtime, implement [`Runtime`] and call [`export!`].
 
 mod blocking;
+pub mod consumer;
 mod directory;
 mod engine;
 pub mod producer;
@@ -27,6 +28,7 @@ macro_rules! export {
         pub use $crate::tls;
         pub use $crate::{Credentials, Message, SocketOptions, message};
 
+        pub use self::consumer::{Consumer, ConsumerConfig, Position};
         pub use self::producer::{Decision, Producer, ProducerConfig, Receipt, SendError};
         pub use self::server::{NameServer, Server, ServerConfig};
         pub use self::testing::TestCluster;
@@ -49,6 +51,14 @@ macro_rules! export {
             pub type TestCluster = $crate::testing::TestCluster<$runtime>;
             /// One broker of a [`TestCluster`].
             pub type TestBroker = $crate::testing::TestBroker<$runtime>;
+        }
+
+        /// Receiving messages: the consumer, its settings and what it hands out.
+        pub mod consumer {
+            pub use $crate::consumer::*;
+
+            /// One member of a consumer group, and a stream of its messages.
+            pub type Consumer = $crate::consumer::Consumer<$runtime>;
         }
 
         /// Sending messages: the producer, its settings, results and hooks.

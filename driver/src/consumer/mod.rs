@@ -1,0 +1,15 @@
+//! Receiving messages: the consumer, its settings and what it hands out.
+
+mod handle;
+mod handler;
+mod pending;
+mod state;
+
+pub use handle::Consumer;
+pub use ogive_core::consumer::{
+    ConsumerConfig, ConsumerError, ConsumerStats, Position, QueueStatus, ReceivedMessage, Sharing, Undecodable,
+    UndecodableCause,
+};
+pub use ogive_core::filter::FilterError;
+pub use ogive_core::trace::TraceTopic;
+pub use pending::PendingMessage;
