@@ -1,10 +1,13 @@
 //! The `ogive` command.
 
+mod bench;
 mod broker_conf;
 mod decode;
 mod input;
+mod metrics;
 mod name_servers;
 mod output;
+mod send;
 mod serve;
 mod signals;
 
@@ -35,6 +38,10 @@ enum Command {
     Serve(serve::Args),
     /// Run a name server alone
     Namesrv(serve::NameServerArgs),
+    /// Send a message, or one for each line of a file
+    Send(send::Args),
+    /// Measure how fast messages can be sent
+    Bench(bench::Args),
     /// Print recorded frames, one per line
     Decode(decode::Args),
     /// Print a script that completes these commands in a shell
@@ -67,6 +74,8 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(args).await,
             Self::Namesrv(args) => serve::run_name_server(args).await,
+            Self::Send(args) => send::run(args).await,
+            Self::Bench(args) => bench::run(args).await,
             Self::Decode(args) => decode::run(args),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use ogive_tokio::server::{BrokerConfig, NameServerConfig};
 use ogive_tokio::{NameServer, Server, ServerConfig, SocketOptions};
+use tokio::net::TcpListener;
 
-use crate::{broker_conf, signals};
+use crate::{broker_conf, metrics, signals};
 
 const NAME_SERVER_PORT: u16 = 9876;
 
@@ -35,6 +36,9 @@ pub(crate) struct Args {
     /// The host that clients are told to connect to; any but loopback listens on every interface [default: 127.0.0.1]
     #[arg(long, value_name = "HOST")]
     advertise: Option<String>,
+    /// Serve Prometheus metrics at /metrics and a health check at /health, over HTTP on this ip:port
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
     /// Give routes the fixed queue lists of ordered topics, like Apache's orderMessageEnable
     #[arg(long, conflicts_with = "namesrv")]
     ordered_routes: bool,
@@ -72,6 +76,14 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             .with_name_server(NameServerConfig::default().with_ordered_routes(args.ordered_routes)),
     };
 
+    let mut metrics = None;
+    if let Some(address) = &args.metrics {
+        let listener =
+            TcpListener::bind(address).await.with_context(|| format!("cannot serve metrics on {address}"))?;
+        tracing::info!(metrics = %listener.local_addr()?, "serving /metrics and /health");
+        metrics = Some(listener);
+    }
+
     let server = Server::start(config).await?;
     tracing::info!(
         namesrv = %server.name_servers(),
@@ -80,7 +92,13 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         data = ?directory.unwrap_or_else(|| "in memory".into()),
         "ready",
     );
-    stop.await;
+    match metrics {
+        Some(listener) => tokio::select! {
+            () = stop => {}
+            never = metrics::serve(listener, &server) => match never {},
+        },
+        None => stop.await,
+    }
     server.shutdown().await?;
     tracing::info!("stopped");
     Ok(())

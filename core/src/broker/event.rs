@@ -33,6 +33,8 @@ pub enum Event {
     },
     /// The store failed a request. The same error is not reported twice in a row.
     StorageFailed(storage::Error),
+    /// The answer to [`Broker::request_store_status`].
+    StoreStatus(Result<storage::Status, storage::Error>),
     /// A delayed or transactional message will never reach its topic.
     Undeliverable {
         /// Its position in the log.

@@ -61,7 +61,7 @@ pub use config::{BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, StoreCon
 pub use dispatch::{Context, Hook, Processor, Verdict};
 pub use event::{Event, StartError};
 pub use refusal::Refusal;
-pub use stats::{Progress, Stats};
+pub use stats::{Latencies, Progress, Stats};
 
 use crate::machine::delegate_to_endpoint;
 use crate::remoting::{Endpoint, EndpointConfig, Incoming};

@@ -10,6 +10,7 @@ use core::net::SocketAddr;
 
 use super::delay::{TIMER_TOPIC, Wait};
 use super::{Broker, FlushMode, Refusal, transaction};
+use crate::Instant;
 use crate::message::name::{self, HALF_TOPIC};
 use crate::message::{BatchEntry, MAX_PROPERTIES_BYTES, OffsetId, Properties, PropertiesBuf, Record, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
@@ -39,6 +40,7 @@ pub(super) struct Ack {
     queue_id: u32,
     /// Whether this send created its topic.
     created_topic: bool,
+    arrived: Instant,
 }
 
 /// Where an accepted send goes.
@@ -99,7 +101,7 @@ impl Broker {
         let durable =
             self.config.store.flush == FlushMode::Sync && !directions.skip_disk || !self.topics.is_saved(header.topic);
         let Destination { queue_id, created_topic, .. } = destination;
-        let ack = Ack { to: request.responder(), durable, queue_id, created_topic };
+        let ack = Ack { to: request.responder(), durable, queue_id, created_topic, arrived: self.now.monotonic };
         let record = self.record_of(request, &header, &destination);
         let result = if header.batch == Some(true) {
             self.store_batch(ack, &header, record, &directions, &properties)
@@ -183,6 +185,7 @@ impl Broker {
             let ack = Ack { created_topic: false, ..ack };
             return self.when_routable(move |broker| broker.acknowledge(ack, appended, code));
         }
+        self.stats.send_latencies.record(self.now.monotonic.duration_since(ack.arrived));
         let mut offset_ids = mem::take(&mut self.scratch.offset_ids);
         offset_ids.clear();
         for record in appended.records() {

@@ -1,7 +1,9 @@
 //! Figures for metrics and for tests.
 
-use super::Broker;
-use crate::storage::Bounds;
+use core::time::Duration;
+
+use super::{Broker, Event};
+use crate::storage::{Bounds, Request};
 
 /// What a broker has done since it started, and what it has in hand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub struct Stats {
     pub messages_in: u64,
     /// The size of their records.
     pub bytes_in: u64,
+    /// How long their sends took, from arrival to answer.
+    pub send_latencies: Latencies,
     /// Messages handed to consumers.
     pub messages_out: u64,
     /// The size of their records.
@@ -49,6 +53,41 @@ pub struct Stats {
     pub open_transactions: usize,
 }
 
+/// A histogram whose buckets end at 16 µs and then at each fourfold, up to 17 s.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Latencies {
+    counts: [u64; Self::BOUND_COUNT + 1],
+    sum: Duration,
+}
+
+impl Latencies {
+    const BOUND_COUNT: usize = 11;
+
+    /// Each bucket's upper bound, which the last lacks, and how many fell in it and in no earlier one.
+    pub fn buckets(&self) -> impl Iterator<Item = (Option<Duration>, u64)> {
+        Self::bounds().map(Some).chain([None]).zip(self.counts)
+    }
+
+    /// How many there were.
+    pub fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    /// Their total.
+    pub fn sum(&self) -> Duration {
+        self.sum
+    }
+
+    pub(super) fn record(&mut self, latency: Duration) {
+        self.counts[Self::bounds().take_while(|&bound| bound < latency).count()] += 1;
+        self.sum = self.sum.saturating_add(latency);
+    }
+
+    fn bounds() -> impl Iterator<Item = Duration> {
+        (0..Self::BOUND_COUNT).map(|index| Duration::from_micros(16 << (2 * index)))
+    }
+}
+
 /// How far one group has come in one queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -76,6 +115,11 @@ impl Broker {
             open_transactions: self.transactions.open_count(),
             ..self.stats.clone()
         }
+    }
+
+    /// Asks the store how full it is. The answer comes as [`Event::StoreStatus`].
+    pub fn request_store_status(&mut self) {
+        self.fetch(Request::Status, |broker, status| broker.report(Event::StoreStatus(status)));
     }
 
     /// The topic, number and positions of every queue that was ever written.

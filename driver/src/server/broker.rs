@@ -1,11 +1,12 @@
 //! The broker's machine, with its store and its ports.
 
+use std::collections::VecDeque;
 use std::net::{IpAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use ogive_core::broker::{Broker, BrokerConfig, Event};
-use ogive_core::storage::MemoryStore;
+use ogive_core::storage::{MemoryStore, Status};
 use ogive_core::{Machine, Now};
 
 use super::ServerError;
@@ -53,7 +54,15 @@ impl RunningBroker {
             let mut broker = Broker::new(now, settings.clone(), recovered, seed).map_err(ServerError::storage)?;
             broker.set_advertised_ip(advertised_ip);
             setups.into_iter().for_each(|setup| setup(&mut broker));
-            Ok(HostedBroker { broker, memory, store_waker: None, heard_from: Vec::new(), starter: None, closed: false })
+            Ok(HostedBroker {
+                broker,
+                memory,
+                store_waker: None,
+                heard_from: Vec::new(),
+                starter: None,
+                status_waiters: VecDeque::new(),
+                closed: false,
+            })
         })?;
         #[cfg(feature = "store")]
         let store_closed = disk.map(|disk| disk.serve::<R>(engine.clone()));
@@ -81,6 +90,17 @@ impl RunningBroker {
         .await;
     }
 
+    pub(super) async fn store_status(&self) -> Result<Status, ServerError> {
+        let (sender, status) = async_channel::bounded(1);
+        self.engine.update(|hosted, _, _| {
+            if !hosted.closed {
+                hosted.status_waiters.push_back(sender);
+                hosted.broker.request_store_status();
+            }
+        });
+        status.recv().await.unwrap_or_else(|_| Err(ServerError::storage("the broker has stopped")))
+    }
+
     pub(crate) async fn close(&self) -> Result<(), ServerError> {
         self.engine.update(|hosted, now, _| hosted.broker.close(now));
         self.engine.stopped().await;
@@ -97,6 +117,7 @@ pub(crate) struct HostedBroker {
     pub(super) store_waker: Option<Waker>,
     heard_from: Vec<Arc<str>>,
     starter: Option<Waker>,
+    status_waiters: VecDeque<async_channel::Sender<Result<Status, ServerError>>>,
     pub(super) closed: bool,
 }
 
@@ -122,6 +143,11 @@ impl Hosted for HostedBroker {
                     }
                     afterwards.extend(self.starter.take());
                 }
+                Event::StoreStatus(status) => {
+                    let (waiter, status) =
+                        (self.status_waiters.pop_front(), status.clone().map_err(ServerError::storage));
+                    afterwards.call(move || drop(waiter.map(|waiter| waiter.try_send(status))));
+                }
                 Event::Closed => self.closed = true,
                 _ => {}
             }
@@ -135,6 +161,8 @@ impl Hosted for HostedBroker {
 
     fn handle_stopped(&mut self, afterwards: &mut Afterwards) {
         self.closed = true;
+        let waiters = std::mem::take(&mut self.status_waiters);
+        afterwards.call(move || drop(waiters));
         afterwards.extend([self.store_waker.take(), self.starter.take()].into_iter().flatten());
     }
 }

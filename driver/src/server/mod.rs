@@ -16,8 +16,9 @@ pub use config::ServerConfig;
 pub use error::{ServerError, ServerErrorKind};
 pub use name_server::NameServer;
 use ogive_core::Now;
-pub use ogive_core::broker::{BrokerConfig, FlushMode, Progress, Stats, StoreConfig};
+pub use ogive_core::broker::{BrokerConfig, FlushMode, Latencies, Progress, Stats, StoreConfig};
 pub use ogive_core::namesrv::NameServerConfig;
+pub use ogive_core::storage::Status as StoreStatus;
 
 use crate::Runtime;
 use broker::RunningBroker;
@@ -78,6 +79,12 @@ impl<R: Runtime> Server<R> {
     /// kept. The broker stands still meanwhile, so `action` must not block.
     pub fn with_broker<T>(&self, action: impl FnOnce(&mut ogive_core::broker::Broker, Now) -> T) -> T {
         self.broker.engine.update(|hosted, now, _| action(&mut hosted.broker, now))
+    }
+
+    /// How full the store is, and whether it takes sends. The answer queues behind the store's other work, so it also
+    /// shows that the store is alive. Dropping the future changes nothing.
+    pub async fn store_status(&self) -> Result<StoreStatus, ServerError> {
+        self.broker.store_status().await
     }
 
     /// Leaves the name servers, finishes the requests in hand, saves everything and frees the ports and the data
