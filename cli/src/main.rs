@@ -10,6 +10,7 @@ mod output;
 mod send;
 mod serve;
 mod signals;
+mod store;
 
 use std::io;
 use std::process::ExitCode;
@@ -42,6 +43,9 @@ enum Command {
     Send(send::Args),
     /// Measure how fast messages can be sent
     Bench(bench::Args),
+    /// Check or repair a data directory while no server uses it
+    #[command(subcommand)]
+    Store(store::Command),
     /// Print recorded frames, one per line
     Decode(decode::Args),
     /// Print a script that completes these commands in a shell
@@ -76,6 +80,7 @@ impl Command {
             Self::Namesrv(args) => serve::run_name_server(args).await,
             Self::Send(args) => send::run(args).await,
             Self::Bench(args) => bench::run(args).await,
+            Self::Store(command) => store::run(command),
             Self::Decode(args) => decode::run(args),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -89,6 +89,7 @@ pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
     recovery::mark_running(&directory)?;
     recovery::rewind_queues(&directory, &mut checkpoint)?;
     (checkpoint.synced, checkpoint.indexed, checkpoint.last_indexed) = (checkpoint.synced.min(end), 0, None);
+    checkpoint.newest_time = 0;
     checkpoint.install(&directory, &lock)?;
     directory.remove(&directory.topics())?;
     directory.remove(&directory.path("index"))?;

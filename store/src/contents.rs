@@ -28,6 +28,8 @@ pub(crate) struct Contents {
     pub(crate) queues: Queues,
     pub(crate) index: Index,
     pub(crate) newest_time: i64,
+    /// The newest store time among the records that are staged and not yet written.
+    staged_time: i64,
     /// About how many queue entries are only in memory. Those of deleted topics and failed writes still count.
     pub(crate) pending_entries: usize,
     pub(crate) deletions: Deletions,
@@ -46,9 +48,10 @@ impl Contents {
         Self {
             directory: directory.clone(),
             log: Log::new(directory, checkpoint.log_start..checkpoint.synced),
-            queues: Queues::new(directory, &checkpoint.queues),
+            queues: Queues::new(directory, checkpoint),
             index,
             newest_time: checkpoint.newest_time,
+            staged_time: 0,
             pending_entries: 0,
             deletions,
             doomed_topics: BTreeSet::new(),
@@ -137,22 +140,28 @@ impl Backend for Contents {
             None => self.queues.create(topic, id),
         };
         let (log_offset, queue_offset) = (self.log.stage(size), queue.bounds().max);
-        Stamp { log_offset, queue_offset, not_before: self.newest_time }.apply(records, |record| {
-            let lookups = record.lookups();
-            queue.push(lookups.entry(&self.directory.options().delay_levels));
-            self.pending_entries += 1;
-            self.newest_time = record.store_time();
-            self.index.push(&lookups, record.log_offset(), self.newest_time);
-        });
+        Stamp { log_offset, queue_offset, not_before: self.newest_time.max(self.staged_time) }.apply(
+            records,
+            |record| {
+                let lookups = record.lookups();
+                queue.push(lookups.entry(&self.directory.options().delay_levels));
+                self.pending_entries += 1;
+                self.staged_time = record.store_time();
+                self.index.push(&lookups, record.log_offset(), record.store_time());
+            },
+        );
         Ok(())
     }
 
     fn write_staged(&mut self, records: &[u8]) -> Result<(), storage::Error> {
-        self.log.write_staged(records).map_err(|cause| {
+        let staged_time = std::mem::take(&mut self.staged_time);
+        if let Err(cause) = self.log.write_staged(records) {
             self.queues.retract(self.log.end());
             self.index.retract(self.log.end());
-            self.fail(&cause)
-        })
+            return Err(self.fail(&cause));
+        }
+        self.newest_time = staged_time;
+        Ok(())
     }
 
     fn bounds(&self, topic: &str, queue_id: u32) -> Bounds {

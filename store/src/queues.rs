@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use ogive_core::storage::{Bounds, Entry, QueueName};
 
+use crate::checkpoint::Checkpoint;
 use crate::directory::{Directory, Unsynced};
 use crate::error::Result;
 use crate::pending::Pending;
@@ -33,13 +34,16 @@ pub(crate) struct Queue {
     /// Entries before this one are in the files.
     written: u64,
     pending: Pending<RawEntry>,
+    /// False until files that end at `written` are known to exist.
+    has_files: bool,
 }
 
 /// Entries for a checkpoint to add to one queue's files.
 #[derive(Debug)]
 pub(crate) struct QueueWrite {
     name: QueueName,
-    on_disk: Bounds,
+    first: u64,
+    has_files: bool,
     entries: Arc<Vec<RawEntry>>,
 }
 
@@ -51,9 +55,11 @@ pub(crate) struct QueueFiles {
 }
 
 impl Queues {
-    pub(crate) fn new(directory: &Directory, positions: &Positions) -> Self {
-        let queue = |(&id, &(min, max))| (id, Queue { min, written: max, pending: Pending::default() });
-        let topics = positions.iter().map(|(topic, queues)| (topic.clone(), queues.iter().map(queue).collect()));
+    pub(crate) fn new(directory: &Directory, checkpoint: &Checkpoint) -> Self {
+        let has_files = checkpoint.queued > 0;
+        let queue = |(&id, &(min, max))| (id, Queue { min, written: max, pending: Pending::default(), has_files });
+        let topics =
+            checkpoint.queues.iter().map(|(topic, queues)| (topic.clone(), queues.iter().map(queue).collect()));
         Self { directory: directory.clone(), topics: topics.collect() }
     }
 
@@ -114,8 +120,11 @@ impl Queues {
         let mut writes = Vec::new();
         for (topic, queues) in &mut self.topics {
             writes.extend(queues.iter_mut().filter_map(|(&id, queue)| {
-                let entries = queue.pending.freeze()?;
-                Some(QueueWrite { name: QueueName::new(topic.clone(), id), on_disk: queue.on_disk(), entries })
+                // No record tells where a wholly expired queue stands, and Apache's broker reads that from its files.
+                let entries =
+                    queue.pending.freeze().or_else(|| (!queue.has_files && queue.written > 0).then(Arc::default))?;
+                let name = QueueName::new(topic.clone(), id);
+                Some(QueueWrite { name, first: queue.written, has_files: queue.has_files, entries })
             }));
         }
         writes
@@ -125,6 +134,7 @@ impl Queues {
     pub(crate) fn release(&mut self) {
         for queue in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
             queue.written += queue.pending.release() as u64;
+            queue.has_files |= queue.written > 0;
         }
     }
 }
@@ -153,16 +163,17 @@ impl Queue {
         self.pending.retract(|_| surplus.next().is_some());
         self.written = offset - self.pending.len() as u64;
         self.min = if min == max { offset } else { min.min(offset) };
+        self.has_files &= self.min < self.written;
     }
 }
 
 impl QueueWrite {
     pub(crate) fn run(&self, directory: &Directory, unsynced: &mut Unsynced) -> Result<()> {
         let mut queue = QueueFiles::new(directory, &self.name.topic, self.name.id);
-        if self.on_disk.min == self.on_disk.max {
-            queue.start_at(self.on_disk.max, unsynced)?;
+        if !self.has_files {
+            queue.start_at(self.first, unsynced)?;
         }
-        let (start, bytes) = (self.on_disk.max * ENTRY_SIZE, self.entries.as_flattened());
+        let (start, bytes) = (self.first * ENTRY_SIZE, self.entries.as_flattened());
         queue.files.note_written(start..start + bytes.len() as u64, unsynced);
         queue.files.write(start, bytes)
     }
@@ -205,7 +216,7 @@ impl QueueFiles {
     }
 
     /// Leaves the files of an empty queue whose next position is `offset`.
-    pub(crate) fn start_at(&mut self, offset: u64, unsynced: &mut Unsynced) -> Result<()> {
+    fn start_at(&mut self, offset: u64, unsynced: &mut Unsynced) -> Result<()> {
         self.directory.create_folder(self.files.folder(), unsynced)?;
         // A crash may have left the folders made and not synced.
         self.files.folder().ancestors().take(2).for_each(|folder| unsynced.name(folder));

@@ -143,15 +143,6 @@ fn replay(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()> {
     if stop.offset < checkpoint.synced {
         return Err(log::damaged(&directory, stop));
     }
-
-    if checkpoint.queued == 0 {
-        // No record tells where a wholly expired queue stands, and Apache's broker reads that from its files.
-        let mut unsynced = Unsynced::default();
-        for (name, queue) in contents.queues.iter().filter(|(_, queue)| queue.bounds().min == queue.bounds().max) {
-            QueueFiles::new(&directory, &name.topic, name.id).start_at(queue.bounds().max, &mut unsynced)?;
-        }
-        unsynced.sync(&directory)?;
-    }
     Ok(())
 }
 
@@ -168,7 +159,7 @@ fn requeue(contents: &mut Contents, record: StoredRecord<'_>) -> Result<()> {
         None => contents.queues.create(topic, id),
     };
     let (bounds, on_disk) = (queue.bounds(), queue.on_disk());
-    if offset < bounds.max || (bounds.min == bounds.max && offset <= MAX_OFFSET) {
+    if offset < bounds.max || (bounds.min == bounds.max && (bounds.max + 1..MAX_OFFSET).contains(&offset)) {
         // The queue's older records have expired, or its topic was deleted and made again with no note of that.
         queue.continue_at(offset);
         if offset < on_disk.max && on_disk.min < on_disk.max {

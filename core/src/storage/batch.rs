@@ -139,6 +139,8 @@ impl Batch {
         self.id = id;
         self.needs_sync = false;
         self.records.clear();
+        // Back to the start of the buffer, unless a reply still shares it.
+        let _ = self.records.try_reclaim(self.records.capacity() + 1);
         self.steps.clear();
         self.replies.clear();
     }

@@ -54,6 +54,7 @@ fn a_damaged_log_is_cut_only_at_the_offset_given_and_the_rest_is_kept() {
         assert_eq!(list(&disk, kept_in).len(), 4);
         assert_eq!(read_file(&disk, &format!("{kept_in}/00000000000000004096")), damaged_file);
 
+        pretend_apache_ran(&disk);
         assert!(verify(options(&disk)).unwrap().is_sound());
         open(&disk).fill(8..10);
         open(&disk).assert_filled(0..10);

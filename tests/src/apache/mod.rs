@@ -31,7 +31,7 @@ pub use message::{Failure, Message, Receipt, Sent, Stored};
 pub use mqadmin::check_mqadmin;
 pub use native::{check_cpp_client, check_go_client};
 pub use port::Port;
-pub use process::{Process, scratch_dir};
+pub use process::{Process, eventually, scratch_dir};
 pub use server::{Broker, BrokerConfig, Cluster, NameServer};
 
 /// A line of Apache RocketMQ.

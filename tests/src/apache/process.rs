@@ -129,7 +129,8 @@ pub fn scratch_dir() -> PathBuf {
 /// Long enough for a first use, which downloads and compiles.
 pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 
-pub(super) fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+/// Tries until `attempt` gives a value. Panics after five minutes.
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(value) = attempt() {

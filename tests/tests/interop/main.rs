@@ -1,4 +1,5 @@
 //! Tests with Apache's own programs. They are one binary, so that they share JVMs.
 
+mod handover;
 mod harness;
 mod stock_clients;

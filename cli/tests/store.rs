@@ -1,0 +1,217 @@
+//! The real binary on real files: killed under load, and checked and repaired offline.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::time::Duration;
+
+use ogive_core::message::Record;
+use ogive_core::wire::commands::{PullFlags, PullRequest};
+use ogive_core::wire::{RequestCode, ResponseCode};
+use ogive_tests::apache::{Port, Process, scratch_dir};
+use ogive_tokio::producer::{RetryPolicy, SendStatus};
+use ogive_tokio::{Message, Producer, ProducerConfig};
+
+const TOPIC: &str = "orders";
+const QUEUES: u32 = 4;
+const IN_FLIGHT: usize = 256;
+const LOG_FILE_SIZE: u64 = 1 << 16;
+
+/// Each message's number, by its queue and offset.
+type Places = BTreeMap<(u32, u64), u64>;
+
+#[tokio::test]
+async fn a_kill_under_load_loses_nothing_acknowledged_with_async_flush() {
+    survives_kills("ASYNC_FLUSH").await;
+}
+
+#[tokio::test]
+async fn a_kill_under_load_loses_nothing_acknowledged_with_sync_flush() {
+    survives_kills("SYNC_FLUSH").await;
+}
+
+#[tokio::test]
+async fn damage_is_named_and_cut_only_when_told() {
+    let mut site = Site::new("ASYNC_FLUSH");
+    site.load_until_killed(300).await;
+    let mut server = site.serve();
+    assert_fails(&site.store(&["verify"]), "another server");
+    assert!(server.stop().success());
+
+    let file = site.data.join(format!("commitlog/{LOG_FILE_SIZE:020}"));
+    fs::File::options().write(true).open(&file).unwrap().write_all_at(b"?", 90).unwrap();
+    let verified = site.store(&["verify", "--json"]);
+    assert_fails(&verified, "--cut-at 65536");
+    let report: serde_json::Value = serde_json::from_slice(&verified.stdout).unwrap();
+    let reason = "the body does not match its checksum";
+    assert_eq!(report["log_damage"], serde_json::json!({ "file": file, "position": 0, "reason": reason }));
+
+    assert_fails(&site.store(&["repair"]), "nothing was changed");
+    let damaged = fs::read(&file).unwrap();
+    assert!(site.store(&["repair", "--cut-at", "65536"]).status.success());
+    assert_eq!(fs::read(site.data.join("ogive/cut-1-at-65536").join(file.file_name().unwrap())).unwrap(), damaged);
+    assert!(site.store(&["verify"]).status.success());
+    let _server = site.serve();
+    assert_eq!(site.pull_all().len(), report["records"]);
+}
+
+#[test]
+fn a_second_server_on_the_directory_refuses_to_start() {
+    let site = Site::new("ASYNC_FLUSH");
+    let _first = site.serve();
+    let mut second = Process::spawn(
+        "second",
+        site.command(&["serve", "--port", "0", "--namesrv-port", "0"]).arg("--data").arg(&site.data),
+    );
+    assert_eq!(second.wait().code(), Some(1));
+    assert!(second.output().contains("another server"), "{}", second.output());
+}
+
+async fn survives_kills(flush_mode: &str) {
+    let mut site = Site::new(flush_mode);
+    let mut acknowledged = Places::new();
+    for round in 0..6 {
+        for (place, number) in site.load_until_killed(fastrand::usize(500..2000)).await {
+            assert_eq!(acknowledged.insert(place, number), None, "{place:?} was given out twice");
+        }
+        // So that later kills find a checkpoint, and entries both in files and in memory.
+        if round == 2 {
+            assert!(site.serve().stop().success());
+        }
+    }
+    assert!(fs::read_dir(site.data.join("commitlog")).unwrap().count() > 20);
+
+    let mut server = site.serve();
+    let stored = site.pull_all();
+    for (place, number) in &acknowledged {
+        assert_eq!(stored.get(place), Some(number), "at {place:?}");
+    }
+    for queue in 0..QUEUES {
+        let numbers = stored.range((queue, 0)..(queue + 1, 0)).map(|(_, number)| number);
+        assert!(numbers.is_sorted_by(|one, next| one < next), "queue {queue} is out of order");
+    }
+    let mut numbers = Vec::from_iter(stored.values());
+    numbers.sort_unstable();
+    assert!(numbers.is_sorted_by(|one, next| one < next), "a message is stored twice");
+
+    assert!(server.stop().success());
+    let verified = site.store(&["verify"]);
+    assert!(verified.status.success(), "{verified:?}");
+    assert!(verified.stdout.starts_with(format!("{} sound records", stored.len()).as_bytes()), "{verified:?}");
+}
+
+/// A data directory with small files, and the ports for its server.
+struct Site {
+    data: PathBuf,
+    config: PathBuf,
+    broker: Port,
+    name_server: Port,
+    next_number: u64,
+}
+
+impl Site {
+    fn new(flush_mode: &str) -> Self {
+        let config = scratch_dir().join("broker.conf");
+        let settings = [
+            format!("flushDiskType={flush_mode}\nsyncFlushTimeout=60000\nmappedFileSizeCommitLog={LOG_FILE_SIZE}"),
+            "mappedFileSizeConsumeQueue=2000\nmaxHashSlotNum=100\nmaxIndexNum=2000".into(),
+            "cleanFileForciblyEnable=false\ndiskSpaceWarningLevelRatio=100".into(),
+        ];
+        fs::write(&config, settings.join("\n")).unwrap();
+        Self { data: scratch_dir(), config, broker: Port::reserve(), name_server: Port::reserve(), next_number: 0 }
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ogive"));
+        command.args(arguments).arg("--config").arg(&self.config);
+        command
+    }
+
+    fn serve(&self) -> Process {
+        let (port, name_server_port) = (self.broker.number().to_string(), self.name_server.number().to_string());
+        let mut command = self.command(&["serve", "--port", &port, "--namesrv-port", &name_server_port]);
+        let mut server = Process::spawn("ogive serve", command.arg("--data").arg(&self.data));
+        server.wait_for_output("ready");
+        server
+    }
+
+    fn store(&self, arguments: &[&str]) -> Output {
+        self.command(&[&["store"], arguments].concat()).arg(&self.data).output().unwrap()
+    }
+
+    /// Starts a server and keeps sends in flight. Kills it once `count` are acknowledged, and gives all that were.
+    async fn load_until_killed(&mut self, count: usize) -> Vec<((u32, u64), u64)> {
+        let mut server = self.serve();
+        let config = ProducerConfig::new("load").name_servers(self.name_server.address());
+        let config = config.retry(RetryPolicy::default().retries(0)).send_timeout(Duration::from_secs(60));
+        let producer = Producer::start(config.close_timeout(Duration::ZERO)).await.unwrap();
+        let (mut in_flight, mut acknowledged) = (VecDeque::new(), Vec::new());
+        loop {
+            while acknowledged.len() < count && in_flight.len() < IN_FLIGHT {
+                self.next_number += 1;
+                let send = producer.enqueue(Message::new(TOPIC, body(self.next_number))).await.unwrap();
+                in_flight.push_back((self.next_number, send));
+            }
+            let Some((number, send)) = in_flight.pop_front() else { break };
+            match send.await {
+                Ok(receipt) => {
+                    assert_eq!(receipt.status(), SendStatus::Ok);
+                    acknowledged.push(((receipt.queue().id, receipt.queue_offset()), number));
+                    if acknowledged.len() == count {
+                        server.kill();
+                    }
+                }
+                Err(error) => assert!(acknowledged.len() >= count, "{error}"),
+            }
+        }
+        producer.close().await;
+        acknowledged
+    }
+
+    fn pull_all(&self) -> Places {
+        let mut places = Places::new();
+        for queue_id in 0..QUEUES {
+            let mut offset = 0;
+            while let Some(records) = self.pull(queue_id, offset) {
+                for record in Record::parse_all(&records).map(Result::unwrap) {
+                    let number = u64::from_be_bytes(*record.body.first_chunk().unwrap());
+                    assert_eq!((record.queue_offset, record.body), (offset, &body(number)[..]));
+                    places.insert((queue_id, offset), number);
+                    offset += 1;
+                }
+            }
+        }
+        places
+    }
+
+    fn pull(&self, queue_id: u32, offset: u64) -> Option<bytes::Bytes> {
+        let pull = PullRequest {
+            group: "reader",
+            topic: TOPIC,
+            queue_id,
+            queue_offset: offset as i64,
+            max_count: 32,
+            flags: PullFlags::EXPRESSION,
+            expression: Some("*"),
+            ..PullRequest::default()
+        };
+        let response = ogive_tests::call(&self.broker.address(), RequestCode::PULL_MESSAGE, &pull);
+        match response.response_code() {
+            ResponseCode::SUCCESS => Some(response.body),
+            ResponseCode::PULL_NOT_FOUND => None,
+            _ => panic!("a pull gave {response:?}"),
+        }
+    }
+}
+
+/// Sizes differ, so that files end at every kind of place.
+fn body(number: u64) -> Vec<u8> {
+    number.to_be_bytes().repeat(1 + (number * 37 % 200) as usize)
+}
+
+#[track_caller]
+fn assert_fails(output: &Output, hint: &str) {
+    assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains(hint), "{output:?}");
+}

@@ -1,0 +1,126 @@
+//! Whatever has happened to a data directory, opening it gives an error or a store that serves only sound records,
+//! and a repair gives a store that takes appends.
+//!
+//! The input is one byte of flags, then edits of six bytes each: a file, a position, and what to do there.
+
+#![no_main]
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use libfuzzer_sys::fuzz_target;
+use ogive_core::broker::{BrokerConfig, StoreConfig};
+use ogive_core::message::{Properties, Record, SysFlag};
+use ogive_core::storage::{Batch, Completion, Error, KeyQuery, Read, Reply, Request};
+use ogive_store::disk::{Disk, FakeDisk};
+use ogive_store::{Options, Store};
+
+const TOPICS: [&str; 2] = ["a", "SCHEDULE_TOPIC_XXXX"];
+
+fuzz_target!(|input: &[u8]| {
+    let [flags, edits @ ..] = input else { return };
+    let disk = FakeDisk::new(0);
+    let sizes = StoreConfig::default().with_log_file_size(4096).with_queue_file_size(100);
+    let config = BrokerConfig::default().with_store(sizes.with_index_slots(3).with_index_entries(8));
+    let options = Options::new("/data", &config).with_disk(disk.clone());
+    write_history(&options, *flags);
+    if flags & 4 != 0 {
+        // As Apache's broker does when it starts.
+        disk.create("/data/lock".as_ref()).unwrap().write(0, b"lock").unwrap();
+    }
+    let files = files_in(&disk, "/data".as_ref());
+    edits.as_chunks().0.iter().take(16).for_each(|edit| apply(&disk, &files, *edit));
+
+    if flags & 8 != 0 {
+        let Ok(report) = ogive_store::verify(options.clone()) else { return };
+        let cut_at = report.log_damage.map(|_| report.log_end);
+        if ogive_store::repair(options.clone(), cut_at).is_ok() {
+            assert!(ogive_store::verify(options.clone()).unwrap().log_damage.is_none());
+        }
+    }
+    let Ok((mut store, recovered)) = Store::open(options) else { return };
+    for (queue, bounds) in recovered.queues {
+        let (topic, times) = (queue.topic.clone(), 0..=i64::MAX);
+        let mut batch = Batch::new(0);
+        batch.push(Request::Search { queue: queue.clone(), time: 9000 });
+        batch.push(Request::FindKey(KeyQuery { topic, key: "k".into(), times, max_count: 9, max_bytes: 9000 }));
+        let read = Read { queue, offset: bounds.min, max_count: 99, max_bytes: 9000, max_scan: 99, tag_codes: None };
+        batch.push(Request::Read(read));
+        for reply in run(&mut store, batch).into_iter().flatten() {
+            let records = match reply {
+                Reply::Page(page) => page.records,
+                Reply::Records(records) => records,
+                _ => continue,
+            };
+            assert!(Record::parse_all(&records).all(|record| record.is_ok()));
+        }
+    }
+    append(&mut store, 99).unwrap();
+    drop(store.close());
+});
+
+/// A part that a checkpoint covers, then a part that may be synced and may be closed.
+fn write_history(options: &Options, flags: u8) {
+    let mut store = Store::open(options.clone()).unwrap().0;
+    (0..14).for_each(|number| drop(append(&mut store, number).unwrap()));
+    store.close().unwrap();
+    let mut store = Store::open(options.clone()).unwrap().0;
+    (14..24).for_each(|number| drop(append(&mut store, number).unwrap()));
+    if flags & 1 != 0 {
+        let mut batch = Batch::new(0);
+        batch.push(Request::DeleteTopic(TOPICS[1].into()));
+        run(&mut store, batch);
+    }
+    if flags & 2 != 0 {
+        store.close().unwrap();
+    }
+}
+
+fn apply(disk: &FakeDisk, files: &[PathBuf], [file, high, low, action, first, second]: [u8; 6]) {
+    let path = &files[usize::from(file) % files.len()];
+    let file = disk.create(path).unwrap();
+    let position = u64::from(u16::from_be_bytes([high, low])) % (file.size().unwrap() + 1);
+    match action % 8 {
+        0 => disk.remove(path),
+        1 => file.set_size(position),
+        2 => file.write(position, &vec![second; usize::from(first).min((file.size().unwrap() - position) as usize)]),
+        3 => file.write(position, &[first, second]),
+        _ => file.write(position, &[first]),
+    }
+    .unwrap();
+}
+
+fn files_in(disk: &FakeDisk, folder: &Path) -> Vec<PathBuf> {
+    let paths = disk.list(folder).unwrap().into_iter().map(|name| folder.join(name));
+    paths.flat_map(|path| if disk.open(&path).is_ok() { vec![path] } else { files_in(disk, &path) }).collect()
+}
+
+fn append(store: &mut Store, number: u8) -> Result<Reply, Error> {
+    let host = SocketAddr::from(([127, 0, 0, 1], 10911));
+    let record = Record {
+        topic: TOPICS[usize::from(number.is_multiple_of(3))],
+        queue_id: 0,
+        queue_offset: 0,
+        log_offset: 0,
+        flag: 0,
+        sys_flag: SysFlag(0),
+        born_ms: 0,
+        born_host: host,
+        store_ms: i64::from(number) * 1000,
+        store_host: host,
+        reconsume_times: 0,
+        half_log_offset: 0,
+        body: &[number; 300],
+        properties: Properties::new("KEYS\x01k\x02DELAY\x011"),
+    };
+    let mut batch = Batch::new(0);
+    batch.append(|buffer| record.encode(buffer));
+    run(store, batch).remove(0)
+}
+
+fn run(store: &mut Store, batch: Batch) -> Vec<Result<Reply, Error>> {
+    store.submit(batch);
+    store.run_jobs();
+    let Some(Completion::Executed(mut batch)) = store.poll_completion() else { panic!("the batch comes back first") };
+    batch.replies().collect()
+}
