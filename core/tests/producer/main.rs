@@ -1,0 +1,11 @@
+//! The producer machine against scripted servers, on a clock that jumps.
+
+mod batches;
+mod closing;
+mod exchanges;
+mod input;
+mod net;
+mod order;
+mod promises;
+mod retries;
+mod routes;

@@ -1,0 +1,349 @@
+//! One producer, joined in memory to name servers and brokers that do as a test says.
+//!
+//! A server is named by its host. Those whose name begins with `ns` are name servers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use ogive_core::message::{BatchEntry, Message, OffsetId, Properties};
+use ogive_core::producer::{
+    Event, Outcome, Outgoing, Producer, ProducerConfig, Receipt, SendError, SendOptions, Sent, Ticket,
+};
+use ogive_core::send::Mode;
+use ogive_core::wire::commands::{SendRequest, SendResponse};
+use ogive_core::wire::{Decoder, Frame, Language, MAX_FRAME_BYTES, RequestCode, ResponseCode};
+use ogive_core::{Action, Addresses, ConnectionId, Instant, Machine, Now};
+
+/// How a server treats connections and its main request: a send or a route lookup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Conduct {
+    #[default]
+    Healthy,
+    /// Handles each request this many milliseconds after it came.
+    Slow(u64),
+    /// Answers this code. With 10 to 12 it has stored the message, and with 1 too.
+    Answer(i32),
+    /// Stores what it gets, and answers nothing at all.
+    Silent,
+    /// Stores the message and closes the connection.
+    Hangup,
+    /// Refuses connections.
+    Down,
+    /// Lets connecting go on for ever.
+    BlackHole,
+    /// Takes no bytes.
+    Clogged,
+}
+
+/// A frame that reached a server.
+#[derive(Debug)]
+pub(crate) struct Seen {
+    pub(crate) host: String,
+    pub(crate) connection: ConnectionId,
+    /// When the producer encoded it.
+    pub(crate) at: Instant,
+    pub(crate) frame: Frame,
+}
+
+pub(crate) struct Net {
+    pub(crate) producer: Producer,
+    pub(crate) now: Now,
+    pub(crate) routes: BTreeMap<String, String>,
+    /// The language and version in the brokers' answers.
+    pub(crate) software: (Language, i32),
+    pub(crate) seen: Vec<Seen>,
+    /// The unique keys of what the brokers have stored, in that order.
+    pub(crate) stored: Vec<String>,
+    pub(crate) results: BTreeMap<Ticket, (Instant, Result<Sent, SendError>)>,
+    /// Every event but the results.
+    pub(crate) events: Vec<Event>,
+    pub(crate) dialled: Vec<String>,
+    conduct: BTreeMap<String, Conduct>,
+    links: BTreeMap<ConnectionId, Link>,
+    /// Positions in `seen`, by when a slow server gets to them.
+    delayed: BTreeSet<(Instant, usize)>,
+}
+
+struct Link {
+    host: String,
+    decoder: Decoder,
+    unwritten: Vec<Bytes>,
+    encoded_at: Instant,
+}
+
+pub(crate) fn config() -> ProducerConfig {
+    ProducerConfig::new("G").name_servers("ns:9876")
+}
+
+pub(crate) fn message() -> Message {
+    Message::new("T", "body")
+}
+
+pub(crate) fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A route as Apache 4.9 writes it, in which each of these brokers has so many queues.
+pub(crate) fn route(brokers: &[(&str, u32)]) -> String {
+    let (masters, queues): (Vec<_>, Vec<_>) = brokers
+        .iter()
+        .map(|(name, count)| {
+            let master = format!(r#"{{"brokerAddrs":{{0:"{name}:10911"}},"brokerName":"{name}"}}"#);
+            (master, format!(r#"{{"brokerName":"{name}","perm":6,"readQueueNums":{count},"writeQueueNums":{count}}}"#))
+        })
+        .unzip();
+    format!(r#"{{"brokerDatas":[{}],"queueDatas":[{}]}}"#, masters.join(","), queues.join(","))
+}
+
+impl Net {
+    /// The topic `T` is on `brokers`.
+    pub(crate) fn new(config: ProducerConfig, brokers: &[(&str, u32)]) -> Self {
+        Self::seeded(config, brokers, 1)
+    }
+
+    pub(crate) fn seeded(config: ProducerConfig, brokers: &[(&str, u32)], seed: u64) -> Self {
+        let now = Now::new(Duration::ZERO, Duration::from_secs(1_700_000_000));
+        Self {
+            producer: Producer::new(config, now, seed).unwrap(),
+            now,
+            routes: [("T".to_owned(), route(brokers))].into(),
+            software: (Language::JAVA, 479),
+            seen: Vec::new(),
+            stored: Vec::new(),
+            results: BTreeMap::new(),
+            events: Vec::new(),
+            dialled: Vec::new(),
+            conduct: BTreeMap::new(),
+            links: BTreeMap::new(),
+            delayed: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn set(&mut self, host: &str, conduct: Conduct) {
+        self.conduct.insert(host.to_owned(), conduct);
+        for connection in self.connections_to(host) {
+            if conduct == Conduct::Down {
+                self.hang_up(connection);
+            } else {
+                self.transmit(connection);
+            }
+        }
+        self.settle();
+    }
+
+    pub(crate) fn start(&mut self, message: Message, mode: Mode, options: SendOptions) -> Ticket {
+        self.submit(self.producer.preparer().message(message, mode, options).unwrap())
+    }
+
+    pub(crate) fn submit(&mut self, outgoing: Outgoing) -> Ticket {
+        let ticket = self.producer.send(self.now, outgoing).unwrap();
+        self.settle();
+        ticket
+    }
+
+    /// Sends a message and waits for its result.
+    pub(crate) fn send(&mut self, message: Message) -> Result<Receipt, SendError> {
+        self.send_with(message, SendOptions::new())
+    }
+
+    pub(crate) fn send_with(&mut self, message: Message, options: SendOptions) -> Result<Receipt, SendError> {
+        let outgoing = self.producer.preparer().message(message, Mode::Awaited, options)?;
+        let ticket = self.submit(outgoing);
+        self.receipt(ticket)
+    }
+
+    pub(crate) fn receipt(&mut self, ticket: Ticket) -> Result<Receipt, SendError> {
+        self.outcome(ticket).map(|outcome| match outcome {
+            Outcome::Stored(receipt) => receipt,
+            other => panic!("no receipt in {other:?}"),
+        })
+    }
+
+    /// Lets time pass until a send has ended.
+    pub(crate) fn outcome(&mut self, ticket: Ticket) -> Result<Outcome, SendError> {
+        let limit = self.now.monotonic + Duration::from_secs(600);
+        self.settle();
+        while !self.results.contains_key(&ticket) {
+            assert!(self.step(limit), "the send never ended");
+        }
+        self.results.remove(&ticket).unwrap().1.map(|sent| sent.outcome)
+    }
+
+    pub(crate) fn pass(&mut self, time: Duration) {
+        let until = self.now.monotonic + time;
+        self.settle();
+        while self.step(until) {}
+        self.now += until.duration_since(self.now.monotonic);
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.now.monotonic.duration_since(Instant::START)
+    }
+
+    pub(crate) fn requests(&self, code: RequestCode) -> Vec<&Seen> {
+        self.seen.iter().filter(|seen| !seen.frame.head.is_response() && seen.frame.request_code() == code).collect()
+    }
+
+    pub(crate) fn sends(&self) -> Vec<&Seen> {
+        self.seen.iter().filter(|seen| seen.is_send()).collect()
+    }
+
+    /// Has a server send a frame on its connection.
+    pub(crate) fn push(&mut self, host: &str, frame: &Frame) {
+        self.producer.handle_bytes(self.now, self.connections_to(host)[0], frame.encode());
+        self.settle();
+    }
+
+    pub(crate) fn connections_to(&self, host: &str) -> Vec<ConnectionId> {
+        self.links.iter().filter(|(_, link)| link.host == host).map(|(&connection, _)| connection).collect()
+    }
+
+    /// Does all that takes no time.
+    pub(crate) fn settle(&mut self) {
+        while let Some(action) = self.producer.poll_action() {
+            match action {
+                Action::Connect { connection, address } => self.connect(connection, &address),
+                Action::Transmit(connection) => self.transmit(connection),
+                Action::Close(connection) => drop(self.links.remove(&connection)),
+                Action::PauseReading(_) | Action::ResumeReading(_) => panic!("a client always reads"),
+            }
+        }
+        while let Some(event) = self.producer.poll_event() {
+            if let Event::Sent { ticket, result } = event {
+                assert!(self.results.insert(ticket, (self.now.monotonic, result)).is_none(), "a second result");
+            } else {
+                self.events.push(event);
+            }
+        }
+    }
+
+    /// Jumps to the next moment at which something happens, unless that is after `limit`.
+    fn step(&mut self, limit: Instant) -> bool {
+        let delayed = self.delayed.first().map(|&(due, _)| due);
+        let Some(next) = delayed.into_iter().chain(self.producer.poll_timeout()).min().filter(|&next| next <= limit)
+        else {
+            return false;
+        };
+        self.now += next.duration_since(self.now.monotonic);
+        self.producer.handle_timeout(self.now);
+        if delayed == Some(next) {
+            let (_, index) = self.delayed.pop_first().unwrap();
+            self.serve(index, Conduct::Healthy);
+        }
+        self.settle();
+        true
+    }
+
+    fn conduct(&self, host: &str) -> Conduct {
+        self.conduct.get(host).copied().unwrap_or_default()
+    }
+
+    fn connect(&mut self, connection: ConnectionId, address: &str) {
+        self.dialled.push(address.to_owned());
+        let host = address.rsplit_once(':').unwrap().0.to_owned();
+        match self.conduct(&host) {
+            Conduct::Down => self.producer.handle_closed(self.now, connection, "connection refused"),
+            Conduct::BlackHole => {}
+            _ => {
+                let decoder = Decoder::new(MAX_FRAME_BYTES, MAX_FRAME_BYTES);
+                self.links
+                    .insert(connection, Link { host, decoder, unwritten: Vec::new(), encoded_at: Instant::START });
+                let addresses = Addresses { local: ([10, 0, 0, 7], 1).into(), peer: ([10, 0, 0, 1], 2).into() };
+                self.producer.handle_connected(self.now, connection, addresses);
+            }
+        }
+    }
+
+    fn transmit(&mut self, connection: ConnectionId) {
+        while let Some(link) = self.links.get_mut(&connection) {
+            if link.unwritten.is_empty() {
+                link.encoded_at = self.now.monotonic;
+                self.producer.poll_transmit(self.now, connection, &mut link.unwritten);
+            }
+            let conduct = self.conduct.get(&link.host).copied().unwrap_or_default();
+            if link.unwritten.is_empty() || conduct == Conduct::Clogged {
+                return;
+            }
+            let first = self.seen.len();
+            for mut chunk in link.unwritten.drain(..) {
+                self.producer.handle_written(self.now, connection, chunk.len());
+                while let Some(frame) = link.decoder.decode(&mut chunk).unwrap() {
+                    self.seen.push(Seen { host: link.host.clone(), connection, at: link.encoded_at, frame });
+                }
+            }
+            (first..self.seen.len()).for_each(|index| self.serve(index, conduct));
+        }
+    }
+
+    fn serve(&mut self, index: usize, conduct: Conduct) {
+        let seen = &self.seen[index];
+        let (connection, mut head) = (seen.connection, seen.frame.head.response(ResponseCode::SUCCESS));
+        (head.language, head.version) = self.software;
+        let is_main = seen.is_send() || seen.frame.request_code() == RequestCode::GET_ROUTEINFO_BY_TOPIC;
+        match conduct {
+            _ if seen.frame.head.is_response() => return,
+            Conduct::Slow(millis) => {
+                self.delayed.insert((self.now.monotonic + ms(millis), index));
+                return;
+            }
+            Conduct::Answer(code) if is_main => head.code = code,
+            _ => {}
+        }
+        let mut response = Frame::new(head, &()).with_remark("as scripted");
+        if seen.is_send() && matches!(head.code, 0 | 1 | 10..=12) {
+            let (first, keys) = (self.stored.len(), seen.unique_keys());
+            let id =
+                |index| OffsetId { host: ([10, 0, 0, 1], 10911).into(), log_offset: 100 * index as u64 }.to_string();
+            let offset_ids = &(first..first + keys.len()).map(id).collect::<Vec<_>>().join(",");
+            let (queue_id, queue_offset) = (seen.header().queue_id, first as i64);
+            response =
+                Frame::new(head, &SendResponse { offset_ids, queue_id, queue_offset, ..SendResponse::default() });
+            self.stored.extend(keys);
+        } else if is_main && head.code == 0 {
+            match self.routes.get(seen.frame.fields.get("topic").unwrap()) {
+                Some(route) => response.body = route.clone().into(),
+                None => response.head.code = 17,
+            }
+        }
+        if conduct == Conduct::Hangup && is_main {
+            self.hang_up(connection);
+        } else if conduct != Conduct::Silent && !seen.frame.head.is_oneway() {
+            self.producer.handle_bytes(self.now, connection, response.encode());
+        }
+    }
+
+    fn hang_up(&mut self, connection: ConnectionId) {
+        self.links.remove(&connection);
+        self.producer.handle_closed(self.now, connection, "reset");
+    }
+}
+
+impl Seen {
+    pub(crate) fn header(&self) -> SendRequest<'_> {
+        self.frame.fields.parse().unwrap()
+    }
+
+    pub(crate) fn property(&self, name: &str) -> Option<&str> {
+        Properties::new(self.header().properties?).get(name)
+    }
+
+    pub(crate) fn unique_keys(&self) -> Vec<String> {
+        if self.header().batch != Some(true) {
+            return vec![self.property("UNIQ_KEY").unwrap().to_owned()];
+        }
+        BatchEntry::parse_all(&self.frame.body)
+            .map(|entry| entry.unwrap().properties.get("UNIQ_KEY").unwrap().into())
+            .collect()
+    }
+
+    fn is_send(&self) -> bool {
+        !self.frame.head.is_response() && matches!(self.frame.head.code, 10 | 310 | 320 | 324 | 325)
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_says(error: &impl ToString, parts: &[&str]) {
+    let text = error.to_string();
+    assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
+}

@@ -1,0 +1,208 @@
+//! The producer's promises, for any sequence of sends and faults.
+//!
+//! The model is the test's own record of what was asked and what the servers saw. It shares no code with the machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ogive_core::Instant;
+use ogive_core::message::Message;
+use ogive_core::producer::{Event, Outcome, SendOptions, Ticket};
+use ogive_core::send::{Delivery, FaultTolerance, Mode, RetryPolicy};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::net::{Conduct, Net, Seen, config, ms};
+
+const BROKERS: [(&str, u32); 3] = [("a", 8), ("b", 2), ("c", 1)];
+const MAX_IN_FLIGHT: usize = 12;
+
+#[derive(Clone, Debug)]
+struct Setup {
+    seed: u64,
+    brokers: usize,
+    retries: u32,
+    tolerance: bool,
+    auto_batch: bool,
+    retry_when_not_durable: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Send { mode: Mode, key: Option<i32>, timeout_ms: Option<u64>, timer: bool },
+    Batch { count: usize, key: Option<i32> },
+    Set(&'static str, Conduct),
+    Pass(u64),
+    Flush,
+    Close,
+}
+
+/// A message that the producer accepted.
+struct Asked {
+    ticket: Ticket,
+    body: String,
+    mode: Mode,
+    key: Option<i32>,
+    deadline: Instant,
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #[test]
+    fn the_promises_hold_under_any_faults(setup in setup(), steps in prop::collection::vec(step(), 1..50)) {
+        let (net, asked) = run(&setup, steps);
+        assert_eq!(net.results.len(), asked.len(), "one result each");
+        let mut copies = BTreeMap::<_, Vec<_>>::new();
+        for send in net.sends() {
+            let count = BROKERS.iter().find(|(name, _)| *name == send.host).unwrap().1;
+            assert!((0..count as i32).contains(&send.header().queue_id), "a queue that its broker lacks");
+            assert_eq!(send.header().broker_name, Some(&*send.host));
+            send.unique_keys().into_iter().for_each(|key| copies.entry(key).or_default().push(send));
+        }
+        let mut last_stored = BTreeMap::new();
+        for asked in &asked {
+            let unique_key = check_send(&setup, &net, asked, &mut copies);
+            if let (Some(key), Ok(_), false) = (asked.key, &net.results[&asked.ticket].1, asked.mode == Mode::Oneway) {
+                let first_copy = net.stored.iter().position(|stored| *stored == unique_key);
+                assert!(last_stored.insert(key, first_copy).flatten() < first_copy, "out of order");
+            }
+        }
+        assert!(copies.is_empty(), "an attempt had another unique key");
+    }
+}
+
+/// Checks one message's result against its frames, which it takes out of `copies`. Returns its unique key.
+fn check_send(setup: &Setup, net: &Net, asked: &Asked, copies: &mut BTreeMap<String, Vec<&Seen>>) -> String {
+    let (ended, result) = &net.results[&asked.ticket];
+    let message = result.as_ref().map_or_else(|error| error.message(), |sent| &sent.message);
+    let unique_key = message.unique_key().unwrap().to_string();
+    let (frames, is_stored) = (copies.remove(&unique_key).unwrap_or_default(), net.stored.contains(&unique_key));
+    assert_eq!(message.body(), &asked.body);
+    assert!(*ended <= asked.deadline, "ended late");
+    assert!(frames.iter().all(|frame| frame.at <= *ended && frame.at < asked.deadline), "a frame was started late");
+    assert!(frames.iter().all(|frame| frame.frame.body == frames[0].frame.body), "the body changed");
+    let limit = if asked.mode == Mode::Oneway { 1 } else { setup.retries as usize + 1 };
+    assert!(frames.len() <= limit, "too many attempts left");
+    if asked.key.is_some() {
+        assert!(frames.iter().map(|frame| (&frame.host, frame.header().queue_id)).collect::<BTreeSet<_>>().len() <= 1);
+    }
+
+    match result {
+        Ok(sent) if asked.mode == Mode::Oneway => assert!(matches!(sent.outcome, Outcome::Written)),
+        Ok(_) => assert!(is_stored, "acknowledged but not stored"),
+        Err(error) => {
+            match error.delivery() {
+                Delivery::NotSent => assert!(frames.is_empty(), "{error}"),
+                Delivery::Refused => assert!(!frames.is_empty() && !is_stored, "{error}"),
+                Delivery::Unknown => assert!(!error.attempts().is_empty(), "{error}"),
+            }
+            assert!((frames.len()..=setup.retries as usize + 1).contains(&error.attempts().len()), "{error}");
+            let tried: Vec<_> = error.attempts().iter().map(|attempt| &attempt.queue().broker).collect();
+            if asked.key.is_none() && setup.brokers > 1 {
+                let first_round = &tried[..tried.len().min(setup.brokers)];
+                assert_eq!(BTreeSet::from_iter(first_round).len(), first_round.len(), "{error}");
+                assert!(tried.windows(2).all(|pair| pair[0] != pair[1]), "{error}");
+            }
+        }
+    }
+    unique_key
+}
+
+fn run(setup: &Setup, steps: Vec<Step>) -> (Net, Vec<Asked>) {
+    let policy = RetryPolicy::default().retries(setup.retries).retry_when_not_durable(setup.retry_when_not_durable);
+    let mut settings = config().name_servers("ns1:1;ns2:1").retry(policy).close_timeout(ms(1_000));
+    settings = settings.max_in_flight(MAX_IN_FLIGHT).max_message_bytes(200);
+    if setup.tolerance {
+        settings = settings.fault_tolerance(FaultTolerance::apache_5());
+    }
+    if setup.auto_batch {
+        settings = settings.auto_batch(200, ms(20));
+    }
+    let mut net = Net::seeded(settings, &BROKERS[..setup.brokers], setup.seed);
+    let (preparer, mut asked, mut flushes) = (net.producer.preparer(), Vec::new(), 0);
+    let options = |key: Option<i32>| key.into_iter().fold(SendOptions::new(), SendOptions::key);
+    let body = |index: usize| format!("message {index}");
+
+    for step in steps {
+        let (outgoing, count, mode, key, timeout_ms) = match step {
+            Step::Send { mode, key, timeout_ms, timer } => {
+                let message = Message::new("T", body(asked.len())).with_delay(ms(timer.into()));
+                let options = timeout_ms.map(ms).into_iter().fold(options(key), SendOptions::timeout);
+                (preparer.message(message, mode, options).unwrap(), 1, mode, key, timeout_ms)
+            }
+            Step::Batch { count, key } => {
+                let messages = (0..count).map(|index| Message::new("T", body(asked.len() + index))).collect();
+                (preparer.batch(messages, options(key)).unwrap(), count, Mode::Awaited, key, None)
+            }
+            Step::Set(host, conduct) => {
+                net.set(host, conduct);
+                continue;
+            }
+            Step::Pass(millis) => {
+                net.pass(ms(millis));
+                continue;
+            }
+            Step::Flush => {
+                net.producer.flush(net.now);
+                flushes += 1;
+                continue;
+            }
+            Step::Close => {
+                net.producer.close(net.now);
+                continue;
+            }
+        };
+        if let Ok(first) = net.producer.send(net.now, outgoing) {
+            let deadline = net.now.monotonic + ms(timeout_ms.unwrap_or(3_000));
+            for index in 0..count {
+                asked.push(Asked { ticket: first.nth(index), body: body(asked.len()), mode, key, deadline });
+            }
+        }
+        net.settle();
+        assert!(asked.len() - net.results.len() <= MAX_IN_FLIGHT, "over the limit");
+    }
+
+    // A late frame would show now.
+    net.pass(ms(3_000));
+    BROKERS.iter().for_each(|(host, _)| net.set(host, Conduct::Healthy));
+    net.pass(Duration::from_secs(10));
+    net.producer.close(net.now);
+    net.pass(ms(2_000));
+    assert!(net.producer.is_closed() && net.producer.is_idle(), "something is left in a table");
+    assert_eq!(net.events.iter().filter(|event| matches!(event, Event::Flushed(_))).count(), flushes);
+    (net, asked)
+}
+
+fn setup() -> impl Strategy<Value = Setup> {
+    (any::<u64>(), 1..=BROKERS.len(), 0..5_u32, any::<[bool; 3]>()).prop_map(
+        |(seed, brokers, retries, [tolerance, auto_batch, retry_when_not_durable])| Setup {
+            seed,
+            brokers,
+            retries,
+            tolerance,
+            auto_batch,
+            retry_when_not_durable,
+        },
+    )
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    use Conduct::*;
+    use prop::sample::select;
+    let key = || prop::option::of(0..3);
+    let mode = select(&[Mode::Awaited, Mode::Pipelined, Mode::Pipelined, Mode::Oneway][..]);
+    let conduct = prop_oneof![
+        4 => select(&[Healthy, Silent, Hangup, Down, BlackHole, Clogged][..]),
+        2 => select(&[1, 2, 11, 13, 14, 17][..]).prop_map(Answer),
+        2 => (1..2_000_u64).prop_map(Slow),
+    ];
+    let send = (mode, key(), prop::option::weighted(0.3, 0..3_000_u64), prop::bool::weighted(0.1));
+    prop_oneof![
+        40 => send.prop_map(|(mode, key, timeout_ms, timer)| Step::Send { mode, key, timeout_ms, timer }),
+        5 => (1..6_usize, key()).prop_map(|(count, key)| Step::Batch { count, key }),
+        30 => (select(&["a", "a", "b", "b", "c", "ns1", "ns2"][..]), conduct).prop_map(|(host, conduct)| Step::Set(host, conduct)),
+        20 => prop_oneof![0..50_u64, 0..2_000_u64].prop_map(Step::Pass),
+        3 => Just(Step::Flush),
+        1 => Just(Step::Close),
+    ]
+}
