@@ -4,3 +4,4 @@ pub mod apache;
 mod call;
 
 pub use call::call;
+pub mod runtimes;

@@ -2,4 +2,5 @@
 
 mod handover;
 mod harness;
+mod send;
 mod stock_clients;

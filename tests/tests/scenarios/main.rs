@@ -1,0 +1,14 @@
+//! The same scenarios on every runtime, over loopback.
+
+mod failover;
+mod sending;
+mod server;
+mod test_cluster;
+
+use ogive_driver::Runtime;
+use ogive_driver::producer::{Producer, ProducerConfig};
+
+/// A producer with default settings.
+async fn producer<R: Runtime>(name_servers: &str) -> Producer<R> {
+    Producer::start(ProducerConfig::new("scenario").name_servers(name_servers)).await.unwrap()
+}
