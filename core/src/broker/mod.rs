@@ -46,6 +46,8 @@ mod reply;
 mod retry;
 mod send;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod transaction;
 

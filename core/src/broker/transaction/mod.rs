@@ -140,7 +140,7 @@ impl Broker {
             }
             let id = identity(&half);
             let open = broker.transactions.open.get_mut(&id).filter(|open| open.decision.is_none());
-            let open = open.ok_or_else(|| Refusal::error("the transaction is decided; its first decision holds"))?;
+            let open = open.ok_or_else(already_decided)?;
             open.decision = Some(end.decision);
             let busy = open.busy;
             broker.transactions.deciders.insert(id, end.to);
@@ -170,6 +170,10 @@ impl Broker {
         (open.newest, open.op_floor) = (half.queue_offset, op_floor);
         open
     }
+}
+
+fn already_decided() -> Refusal {
+    Refusal::error("the transaction is decided; its first decision holds")
 }
 
 fn identity(half: &Record<'_>) -> u64 {

@@ -4,7 +4,7 @@ use alloc::string::{String, ToString};
 
 use bytes::Bytes;
 
-use super::Decision;
+use super::{Decision, already_decided};
 use crate::broker::send::unpark;
 use crate::broker::{Broker, Event, Refusal};
 use crate::message::name::{HALF_OP_TOPIC, UNDECIDED_TOPIC};
@@ -22,6 +22,10 @@ impl Broker {
         open.busy = true;
         let (decision, maybe_delivered) = (open.decision, open.maybe_delivered);
         let Ok((record, _)) = Record::parse_unchecked(&half) else { return self.close_transaction(id) };
+        if maybe_delivered && let (Ok(bound), Some(key)) = (unpark(record), record.properties.get(property::UNIQUE_KEY))
+        {
+            return self.settle_unless_delivered(id, half.clone(), &bound, key);
+        }
         let copy = match decision {
             Some(Decision::Commit) => unpark(record).map(|bound| Record {
                 sys_flag: bound.sys_flag.with_transaction(TransactionState::Commit),
@@ -34,34 +38,36 @@ impl Broker {
             },
             Some(Decision::Rollback) | None => return self.close_transaction(id),
         };
-        match (copy, record.properties.get(property::UNIQUE_KEY)) {
-            (Ok(copy), Some(key)) if maybe_delivered => self.settle_unless_delivered(id, half.clone(), &copy, key),
-            (Ok(copy), _) => {
-                let log_offset = record.log_offset;
-                self.append(copy, move |broker, delivered| match delivered {
-                    Ok(_) => broker.close_transaction(id),
-                    Err(error) if error.kind() == ErrorKind::Illegal => {
-                        broker.abandon(id, log_offset, error.to_string())
-                    }
-                    Err(error) => broker.settle_later(id, &error),
-                });
-            }
-            (Err(reason), _) => self.abandon(id, record.log_offset, reason.into()),
+        let log_offset = record.log_offset;
+        match copy {
+            Ok(copy) => self.append(copy, move |broker, delivered| match delivered {
+                Ok(_) => broker.close_transaction(id),
+                Err(error) if error.kind() == ErrorKind::Illegal => broker.abandon(id, log_offset, error.to_string()),
+                Err(error) => broker.settle_later(id, &error),
+            }),
+            Err(reason) => self.abandon(id, log_offset, reason.into()),
         }
     }
 
-    /// Looks for an earlier delivery in the key index, so that there is at most one.
-    fn settle_unless_delivered(&mut self, id: u64, half: Bytes, copy: &Record<'_>, key: &str) {
-        let birth = (copy.born_ms, copy.born_host, copy.sys_flag.transaction());
-        let (topic, key) = (copy.topic.into(), key.into());
+    /// Looks in the key index for a delivery that lacks its op. That commit was then the first decision.
+    fn settle_unless_delivered(&mut self, id: u64, half: Bytes, bound: &Record<'_>, key: &str) {
+        let delivery = (bound.born_ms, bound.born_host, TransactionState::Commit);
+        let (topic, key) = (bound.topic.into(), key.into());
         let query = KeyQuery { topic, key, times: 0..=i64::MAX, max_count: 32, max_bytes: 4 << 20 };
         self.fetch(Request::FindKey(query), move |broker, found: Result<Bytes, Error>| {
-            let is_delivery =
-                |found: Record<'_>| (found.born_ms, found.born_host, found.sys_flag.transaction()) == birth;
-            match found.map(|found| Record::parse_all(&found).flatten().any(is_delivery)) {
-                Ok(true) => broker.close_transaction(id),
+            let Some(open) = broker.transactions.open.get_mut(&id) else { return };
+            let is_it = |found: Record<'_>| (found.born_ms, found.born_host, found.sys_flag.transaction()) == delivery;
+            match found.map(|found| Record::parse_all(&found).flatten().any(is_it)) {
+                Ok(true) => {
+                    if open.decision.replace(Decision::Commit) == Some(Decision::Rollback)
+                        && let Some(to) = broker.transactions.deciders.remove(&id)
+                    {
+                        broker.refuse(to, already_decided());
+                    }
+                    broker.close_transaction(id);
+                }
                 Ok(false) => {
-                    broker.transactions.open.entry(id).and_modify(|open| open.maybe_delivered = false);
+                    open.maybe_delivered = false;
                     broker.settle(id, half);
                 }
                 Err(error) => broker.settle_later(id, &error),

@@ -1,0 +1,213 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+const RETRY_TOPIC: &str = "%RETRY%billing";
+const DEAD_LETTERS: &str = "%DLQ%billing";
+
+/// Saves progress rarely, so that days pass quickly.
+fn patient_rig() -> Rig {
+    Rig::with(BrokerConfig::default().with_consumer_offset_save_interval(HOUR).with_delay_offset_save_interval(HOUR))
+}
+
+fn send_back(rig: &mut Rig, log_offset: u64, delay_level: i32) -> Frame {
+    let header =
+        SendBackRequest { group: GROUP, log_offset, delay_level, max_reconsume_times: Some(2), ..Default::default() };
+    rig.ask(RequestCode::CONSUMER_SEND_MSG_BACK, &header, "")
+}
+
+#[test]
+fn each_level_delivers_at_its_time_and_not_before() {
+    let mut rig = Rig::new();
+    for level in ["99", "2", "1", "0"] {
+        assert_eq!(rig.send_with(&[("DELAY", level)], level).fields.get("queueId"), Some("0"));
+    }
+    for (wait, count) in [(SECOND, 2), (SECOND * 4, 3), (HOUR * 2 - SECOND * 5, 4)] {
+        rig.wait(wait - MILLISECOND);
+        assert_eq!(rig.delivered().len(), count - 1);
+        rig.wait(MILLISECOND);
+        assert_eq!(rig.delivered(), ["0", "1", "2", "99"][..count]);
+    }
+    let stored = rig.stored(TOPIC, 0);
+    let properties = records(&stored)[3].properties;
+    assert_eq!(["DELAY", "REAL_TOPIC", "REAL_QID"].map(|name| properties.get(name).unwrap()), ["18", TOPIC, "0"]);
+}
+
+#[test]
+fn waiting_messages_outlive_a_restart_and_delivered_ones_stay_delivered() {
+    let mut rig = Rig::new();
+    for (name, value) in [("DELAY", "1"), ("DELAY", "5"), ("TIMER_DELAY_MS", "1500"), ("TIMER_DELAY_SEC", "75")] {
+        rig.send_with(&[(name, value)], value);
+    }
+    rig.wait(SECOND * 2);
+    rig.restart();
+    assert_eq!(rig.store.recovered().documents["delayOffset.json"], r#"{"offsetTable":{1:1}}"#);
+    rig.wait(SECOND * 30);
+    rig.crash();
+    rig.wait(SECOND * 60);
+    assert_eq!(rig.delivered(), ["1", "1500", "5", "75"]);
+}
+
+#[test]
+fn a_level_that_the_settings_have_lost_is_still_drained() {
+    let mut rig = Rig::new();
+    rig.send_with(&[("DELAY", "18")], "x");
+    rig = Rig::over(rig.store, rig.now, BrokerConfig::default().with_delay_levels(vec![SECOND]));
+    rig.wait(SECOND);
+    assert_eq!(rig.delivered(), ["x"]);
+}
+
+#[test]
+fn a_backlog_is_delivered_in_order() {
+    let mut rig = Rig::new();
+    let expected: Vec<_> = (0..900).map(|number| format!("{number:01000}")).collect();
+    for body in &expected {
+        rig.send_with(&[("DELAY", "1")], body);
+    }
+    rig.wait(SECOND);
+    let pull = |queue_offset| bodies(&rig.pull(PullRequest { queue_offset, max_count: 30, ..PULL }).body);
+    assert!((0..900).step_by(30).flat_map(pull).eq(expected));
+}
+
+#[test]
+fn a_delivery_that_the_store_refuses_is_tried_again() {
+    let mut rig = Rig::new();
+    rig.send_with(&[("DELAY", "1")], "x");
+    rig.fill_store();
+    rig.wait(SECOND * 3);
+    assert!(rig.delivered().is_empty());
+    rig.make_room();
+    rig.wait(SECOND);
+    assert_eq!(rig.delivered(), ["x"]);
+}
+
+#[test]
+fn delays_follow_the_unix_clock_when_it_jumps() {
+    let mut rig = Rig::new();
+    rig.send_with(&[("DELAY", "18")], "level");
+    rig.send_with(&[("TIMER_DELAY_SEC", "7100")], "timer");
+    rig.now.unix_ms -= 3_600_000;
+    rig.wait(HOUR * 2);
+    assert!(rig.delivered().is_empty());
+    rig.now.unix_ms += 3_600_000;
+    rig.broker.handle_timeout(rig.now);
+    assert_eq!(rig.delivered(), ["timer", "level"]);
+}
+
+#[test]
+fn timer_properties_are_read_as_5_x_reads_them() {
+    let mut rig = Rig::new();
+    let past = (rig.now.unix_ms - 1).to_string();
+    rig.send_with(&[("TIMER_DELIVER_MS", &past)], "past");
+    rig.send_with(&[("TIMER_DELAY_SEC", "2"), ("TIMER_DELAY_MS", "1")], "seconds");
+    rig.send_with(&[("TIMER_DELAY_MS", "1"), ("DELAY", "1")], "level");
+    assert_eq!(rig.delivered(), ["past"]);
+    rig.wait(SECOND * 2);
+    assert_eq!(rig.delivered(), ["past", "level", "seconds"]);
+
+    let cases = [
+        ("TIMER_DELAY_SEC", "259201", "timerMaxDelaySec"),
+        ("TIMER_DELAY_MS", "1.5", "whole"),
+        ("TIMER_DEL_UNIQKEY", "a", "cancel"),
+    ];
+    for (name, value, cause) in cases {
+        assert_refused(&rig.send_with(&[(name, value)], "x"), ResponseCode::MESSAGE_ILLEGAL, cause);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(12))]
+
+    #[test]
+    fn timers_fire_once_and_within_a_tenth_of_a_second(
+        timers in prop::collection::vec((0..300_u32, prop_oneof![1..3000_i64, 1..100_000_i64, 1..20_000_000_i64]), 1..40),
+    ) {
+        let mut rig = patient_rig();
+        for &(pause_ms, delay_ms) in &timers {
+            rig.wait(MILLISECOND * pause_ms);
+            let due_ms = (rig.now.unix_ms + delay_ms).to_string();
+            rig.send_with(&[("TIMER_DELIVER_MS", &due_ms)], &due_ms);
+        }
+        rig.wait(HOUR * 3);
+        rig.restart();
+        rig.wait(HOUR * 3);
+        let stored = rig.stored(TOPIC, 0);
+        prop_assert_eq!(records(&stored).len(), timers.len());
+        for (record, due_ms) in records(&stored).iter().zip(bodies(&stored)) {
+            prop_assert!((0..=100).contains(&(record.store_ms - due_ms.parse::<i64>().unwrap())));
+        }
+    }
+}
+
+#[test]
+fn a_message_that_is_sent_back_comes_ever_later_and_then_is_a_dead_letter() {
+    let mut rig = Rig::new();
+    let acknowledgement = rig.send_with(&[("TAGS", "paid")], "x");
+    let mut failed = log_offset(&acknowledgement);
+    for (count, wait) in [(1, SECOND * 10), (2, SECOND * 30)] {
+        assert_eq!(send_back(&mut rig, failed, 0).head.code, 0);
+        rig.wait(wait - MILLISECOND);
+        assert_eq!(records(&rig.stored(RETRY_TOPIC, 0)).len(), count - 1);
+        rig.wait(MILLISECOND);
+        failed = records(&rig.stored(RETRY_TOPIC, 0))[count - 1].log_offset;
+    }
+    send_back(&mut rig, failed, 0);
+
+    let stored = rig.stored(DEAD_LETTERS, 0);
+    let dead = only(records(&stored));
+    assert_eq!((dead.reconsume_times, dead.body, dead.born_host), (3, &b"x"[..], PEER));
+    let expected = [Some(TOPIC), acknowledgement.fields.get("msgId"), Some("paid")];
+    assert_eq!(["RETRY_TOPIC", "ORIGIN_MESSAGE_ID", "TAGS"].map(|name| dead.properties.get(name)), expected);
+}
+
+#[test]
+fn a_consumer_can_choose_the_level_or_the_dead_letter_topic() {
+    let mut rig = Rig::new();
+    let failed = log_offset(&rig.send(SEND, "x"));
+    send_back(&mut rig, failed, 1);
+    send_back(&mut rig, failed, -1);
+    rig.wait(SECOND);
+    assert_eq!([RETRY_TOPIC, DEAD_LETTERS].map(|topic| records(&rig.stored(topic, 0)).len()), [1, 1]);
+}
+
+#[test]
+fn a_send_back_that_is_not_stored_is_not_acknowledged() {
+    let mut rig = Rig::new();
+    let crowded = log_offset(&rig.send_with(&[("a", &"x".repeat(32_700))], "x"));
+    let parked = log_offset(&rig.send_with(&[("DELAY", "9")], "x"));
+    let plain = log_offset(&rig.send(SEND, "x"));
+    rig.fill_store();
+    for (log_offset, cause) in [(1, "no message"), (crowded, "32767"), (parked, "not been delivered"), (plain, "full")]
+    {
+        assert_refused(&send_back(&mut rig, log_offset, 0), ResponseCode::SYSTEM_ERROR, cause);
+    }
+}
+
+#[test]
+fn under_sync_flush_a_send_back_waits_for_the_disk() {
+    let mut rig = Rig::with(sync_flush());
+    let log_offset = log_offset(&rig.send(SEND, "x"));
+    send_back(&mut rig, log_offset, 0);
+    rig.disk = Disk::Unsynced;
+    rig.post(
+        RequestCode::CONSUMER_SEND_MSG_BACK,
+        &SendBackRequest { group: GROUP, log_offset, ..Default::default() },
+        "",
+    );
+    assert_eq!(rig.responses(), []);
+    rig.end_syncs(Ok(()));
+    assert_eq!(codes(&rig.responses()), [0]);
+}
+
+#[test]
+fn a_send_to_a_retry_topic_is_diverted_once_its_tries_are_over() {
+    let mut rig = Rig::new();
+    let retry = SendRequest { topic: RETRY_TOPIC, properties: Some("DELAY\x011\x02TRAN_MSG\x01true"), ..SEND };
+    rig.send(SendRequest { reconsume_times: Some(15), ..retry }, "again");
+    rig.send(SendRequest { reconsume_times: Some(16), ..retry }, "group's limit");
+    rig.send(SendRequest { reconsume_times: Some(1), max_reconsume_times: Some(1), ..retry }, "own limit");
+    assert_eq!(bodies(&rig.stored(DEAD_LETTERS, 0)), ["group's limit", "own limit"]);
+    rig.wait(SECOND);
+    assert_eq!(bodies(&rig.stored(RETRY_TOPIC, 0)), ["again"]);
+}
