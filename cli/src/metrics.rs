@@ -141,7 +141,7 @@ impl Collector for Figures {
         }
 
         let latencies = &stats.send_latencies;
-        let seconds = |bound: Option<Duration>| bound.map_or(f64::MAX, |bound| bound.as_secs_f64());
+        let seconds = |bound: Option<Duration>| bound.map_or(f64::INFINITY, |bound| bound.as_secs_f64());
         let buckets: Vec<_> = latencies.buckets().map(|(bound, count)| (seconds(bound), count)).collect();
         encoder
             .encode_descriptor("send_seconds", "From a send's arrival to its answer.", None, MetricType::Histogram)?

@@ -2,6 +2,17 @@
 
 pub mod apache;
 mod call;
+pub mod runtimes;
 
 pub use call::call;
-pub mod runtimes;
+
+/// The code in the manual is compiled and run.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/server.md")]
+    struct Server;
+    #[doc = include_str!("../../docs/test-cluster.md")]
+    struct TestCluster;
+}

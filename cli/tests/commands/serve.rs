@@ -1,0 +1,89 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use ogive_tests::apache::{Port, Process};
+
+use crate::run;
+use crate::support::{Site, ogive};
+
+/// Sends to one fixed queue, and returns the offset.
+fn send(namesrv: &str, topic: &str) -> u64 {
+    let sent = run(&["send", "-n", namesrv, "-t", topic, "x", "--order-key", "k", "--json"], b"");
+    sent.json_lines()[0]["queue_offset"].as_u64().unwrap_or_else(|| panic!("{sent:?}"))
+}
+
+fn get(address: &str, path: &str) -> String {
+    let mut stream = TcpStream::connect(address).unwrap();
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+#[test]
+fn it_is_routable_when_ready_and_keeps_its_messages_over_sigterm() {
+    let site = Site::new();
+    for offset in 0..2 {
+        let mut server = site.serve(&[]);
+        assert_eq!(send(&site.namesrv(), "DefaultCluster"), offset);
+        assert!(server.stop().success(), "{}", server.output());
+    }
+}
+
+#[test]
+fn an_ignored_key_warns_and_a_bad_or_unsafe_one_stops_the_start() {
+    let mut site = Site::new();
+    site.config = site.config.set("noSuchKey", 1);
+    let output = site.serve(&[]).output();
+    assert!(output.lines().any(|line| line.contains("WARN") && line.contains("noSuchKey")), "{output}");
+
+    for (key, value) in [("flushDiskType", "SYNC"), ("maxMessageSize", "4M"), ("enableDLegerCommitLog", "true")] {
+        let mut site = Site::new();
+        site.config = site.config.set(key, value);
+        let mut server = Process::spawn("ogive serve", &site.command());
+        assert!(server.wait().code() == Some(1) && server.output().contains(&format!("{key} = \"{value}\"")));
+    }
+}
+
+#[test]
+fn a_broker_alone_registers_with_a_name_server_alone() {
+    let port = Port::reserve();
+    let mut name_server = Process::spawn("namesrv", ogive().args(["namesrv", "--port", &port.number().to_string()]));
+    name_server.wait_for_output("ready");
+    let mut broker =
+        Process::spawn("broker", ogive().args(["serve", "--memory", "--port", "0", "--namesrv", &port.address()]));
+    broker.wait_for_output("ready");
+    assert_eq!(send(&port.address(), "T"), 0);
+    assert!(broker.stop().success() && name_server.stop().success());
+}
+
+#[test]
+fn metrics_follow_the_traffic() {
+    let (site, metrics) = (Site::new(), Port::reserve());
+    let _server = site.serve(&["--metrics", &metrics.address()]);
+    let _idle = TcpStream::connect(metrics.address()).unwrap();
+    for _ in 0..3 {
+        send(&site.namesrv(), "T");
+    }
+    let page = get(&metrics.address(), "/metrics");
+    let expected = [
+        "\nogive_messages_in_total 3\n",
+        "\nogive_send_seconds_bucket{le=\"+Inf\"} 3\n",
+        "\nogive_queue_end_offset{topic=\"T\",queue=\"3\"} 3\n",
+        "\nogive_disk_used_bytes ",
+    ];
+    assert!(expected.iter().all(|line| page.contains(line)), "{page}");
+    assert!(get(&metrics.address(), "/health").starts_with("HTTP/1.1 200"));
+    assert!(get(&metrics.address(), "/other").starts_with("HTTP/1.1 404"));
+}
+
+#[test]
+fn a_store_that_refuses_sends_is_not_healthy() {
+    let (mut site, metrics) = (Site::new(), Port::reserve());
+    site.config = site.config.set("diskSpaceWarningLevelRatio", 0);
+    let _server = site.serve(&["--metrics", &metrics.address()]);
+    let health = || Some(get(&metrics.address(), "/health")).filter(|health| health.starts_with("HTTP/1.1 503"));
+    let health =
+        ogive_tests::runtimes::block_on_tokio(ogive_tests::runtimes::until::<ogive_tokio::Tokio, _>("a 503", health));
+    assert!(health.contains("disk"), "{health}");
+}
