@@ -1,5 +1,6 @@
 //! The `ogive` command.
 
+mod admin;
 mod bench;
 mod broker_conf;
 mod decode;
@@ -11,6 +12,7 @@ mod send;
 mod serve;
 mod signals;
 mod store;
+mod time;
 
 use std::io;
 use std::process::ExitCode;
@@ -46,6 +48,16 @@ enum Command {
     /// Check or repair a data directory while no server uses it
     #[command(subcommand)]
     Store(store::Command),
+    /// List, describe, create and delete topics
+    Topic(admin::topic::Args),
+    /// Manage consumer groups, show their lag and move their offsets
+    Group(admin::group::Args),
+    /// List the brokers and how they are doing
+    Cluster(admin::cluster::Args),
+    /// Find stored messages by id or by key
+    Message(admin::message::Args),
+    /// Find out why a client cannot reach a topic
+    Doctor(admin::doctor::Args),
     /// Print recorded frames, one per line
     Decode(decode::Args),
     /// Print a script that completes these commands in a shell
@@ -81,6 +93,11 @@ impl Command {
             Self::Send(args) => send::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Store(command) => store::run(command),
+            Self::Topic(args) => admin::topic::run(args).await,
+            Self::Group(args) => admin::group::run(args).await,
+            Self::Cluster(args) => admin::cluster::run(args).await,
+            Self::Message(args) => admin::message::run(args).await,
+            Self::Doctor(args) => admin::doctor::run(args).await,
             Self::Decode(args) => decode::run(args),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -5,5 +5,6 @@
 pub(crate) struct NameServers {
     /// The name servers, as host:port;host:port
     #[arg(short = 'n', long = "namesrv", env = "NAMESRV_ADDR", default_value = "127.0.0.1:9876", value_name = "ADDRS")]
+    #[arg(global = true)]
     pub(crate) addresses: String,
 }

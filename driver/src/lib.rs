@@ -3,6 +3,7 @@
 //! Applications do not depend on this crate, but on `ogive-tokio`, `ogive-async-std` or `ogive-smol`. To support
 //! another runtime, implement [`Runtime`] and call [`export!`].
 
+pub mod admin;
 mod blocking;
 pub mod consumer;
 mod directory;
@@ -28,10 +29,19 @@ macro_rules! export {
         pub use $crate::tls;
         pub use $crate::{Credentials, Message, SocketOptions, message};
 
+        pub use self::admin::{Admin, AdminConfig};
         pub use self::consumer::{Consumer, ConsumerConfig, Position};
         pub use self::producer::{Decision, Producer, ProducerConfig, Receipt, SendError};
         pub use self::server::{NameServer, Server, ServerConfig};
         pub use self::testing::TestCluster;
+
+        /// Administration: topics, groups, offsets, the cluster's state and single messages.
+        pub mod admin {
+            pub use $crate::admin::*;
+
+            /// An administration client. Clones are cheap and share one set of connections.
+            pub type Admin = $crate::admin::Admin<$runtime>;
+        }
 
         /// A name server and a broker inside this process.
         pub mod server {

@@ -1,5 +1,6 @@
 //! Ogive's simulator, its scenarios for every runtime, and interop with Apache's programs.
 
+pub mod admin;
 pub mod apache;
 mod call;
 pub mod runtimes;

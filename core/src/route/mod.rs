@@ -7,6 +7,7 @@ mod settings;
 
 pub use error::{ConfigError, RouteError, RouteErrorKind};
 pub use name_servers::NameServerUrl;
+pub(crate) use name_servers::parse_list;
 pub(crate) use router::{LookupId, RouteUpdate, Router, Template};
 pub(crate) use settings::{ClientSettings, client_settings};
 

@@ -65,7 +65,7 @@ impl NameServerUrl {
 }
 
 /// Reads `host:port;host:port` into a sorted list that is not empty.
-pub(super) fn parse_list(list: &str) -> Result<Vec<Arc<str>>, ConfigError> {
+pub(crate) fn parse_list(list: &str) -> Result<Vec<Arc<str>>, ConfigError> {
     let mut addresses = Vec::new();
     for entry in list.split(';').map(str::trim).filter(|entry| !entry.is_empty()) {
         // Cloud consoles hand addresses out with this prefix, and Java drops it too.

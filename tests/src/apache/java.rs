@@ -101,6 +101,12 @@ impl Java {
         Responder { _call: self.open::<IgnoredAny>(json!({ "tool": "respond", "topic": topic })).1 }
     }
 
+    /// Starts a push consumer in the group named after `topic`, and waits until it has committed `count` messages.
+    /// It runs until the result is dropped.
+    pub fn keep_consuming(&self, topic: &str, count: usize) -> impl Sized + use<> {
+        self.open::<IgnoredAny>(json!({ "tool": "consume", "topic": topic, "count": count })).1
+    }
+
     /// Runs an `mqadmin` command line, split at spaces and with `-n` added, and returns what it printed.
     pub fn mqadmin(&self, command: &str) -> String {
         self.try_mqadmin(command).unwrap_or_else(|printed| panic!("mqadmin {command} failed:\n{printed}"))

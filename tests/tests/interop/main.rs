@@ -1,5 +1,6 @@
 //! Tests with Apache's own programs. They are one binary, so that they share JVMs.
 
+mod admin;
 mod handover;
 mod harness;
 mod send;

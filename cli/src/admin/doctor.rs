@@ -1,0 +1,49 @@
+//! `ogive doctor`.
+
+use anyhow::{Result, bail};
+use ogive_tokio::admin::{Stage, Verdict};
+use serde_json::json;
+
+use super::Common;
+use crate::output::{self, Text};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The topic to check; without one, every broker is checked
+    #[arg(short, long)]
+    topic: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub(crate) async fn run(Args { topic, common }: Args) -> Result<()> {
+    let checks = common.connect()?.diagnose(topic.as_deref()).await?;
+    for check in &checks {
+        let (step, finding, advice) = (step(check.stage), &check.finding, &check.advice);
+        let verdict = match check.verdict {
+            Verdict::Pass => "ok",
+            Verdict::Warning => "warning",
+            Verdict::Failure => "failed",
+        };
+        if common.json {
+            output::json_line(&json!({ "step": step, "verdict": verdict, "finding": finding, "advice": advice }))?;
+        } else {
+            output::line(format_args!("{verdict:7}  {step:11}  {}", Text(finding)))?;
+            advice.iter().try_for_each(|advice| output::line(format_args!("{:22}{}", "", Text(advice))))?;
+        }
+    }
+    match checks.iter().find(|check| check.verdict == Verdict::Failure) {
+        Some(first) => bail!("the {} step failed", step(first.stage)),
+        None => Ok(()),
+    }
+}
+
+fn step(stage: Stage) -> &'static str {
+    match stage {
+        Stage::NameServer => "name server",
+        Stage::Route => "route",
+        Stage::Broker => "broker",
+        Stage::Permissions => "permissions",
+        _ => "other",
+    }
+}

@@ -1,0 +1,69 @@
+//! The commands that look at a cluster and change it.
+
+pub(crate) mod cluster;
+pub(crate) mod doctor;
+pub(crate) mod group;
+pub(crate) mod message;
+mod table;
+pub(crate) mod topic;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use ogive_tokio::Admin;
+use ogive_tokio::admin::{AdminConfig, AdminError, AdminErrorKind, Listed};
+use serde_json::json;
+
+use crate::name_servers::NameServers;
+use crate::output::{self, Text};
+
+/// The arguments that all of these commands have.
+#[derive(Debug, clap::Args)]
+struct Common {
+    #[command(flatten)]
+    name_servers: NameServers,
+    /// Reach the broker that advertises FROM at TO; both are host:port, or both are hosts
+    #[arg(long, global = true, value_name = "FROM=TO", value_parser = parse_rewrite)]
+    rewrite: Vec<(String, String)>,
+    /// How long each request may take
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = clap::value_parser!(u64).range(1..))]
+    timeout: u64,
+    /// Print one JSON object per line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Common {
+    fn connect(&self) -> Result<Admin> {
+        let config = AdminConfig::new(&self.name_servers.addresses).request_timeout(Duration::from_secs(self.timeout));
+        Ok(Admin::start(self.rewrite.iter().fold(config, |config, (from, to)| config.rewrite_address(from, to)))?)
+    }
+
+    /// Prints the names of topics or groups.
+    fn print_list(&self, what: &str, list: &[Listed], all: bool) -> Result<()> {
+        list.iter().filter(|item| all || !item.is_system).try_for_each(|item| match self.json {
+            true => output::json_line(&json!({ what: item.name, "system": item.is_system })),
+            false => output::line(Text(&item.name)),
+        })
+    }
+
+    /// Confirms a change to a topic or a group.
+    fn print_change(&self, what: &str, name: &str, outcome: &str, brokers: &[String]) -> Result<()> {
+        if self.json {
+            output::json_line(&json!({ what: name, "brokers": brokers }))
+        } else {
+            output::line(Text(&format!("{what} {name} {outcome} {}", brokers.join(", "))))
+        }
+    }
+}
+
+fn parse_rewrite(rule: &str) -> Result<(String, String), &'static str> {
+    rule.split_once('=').map(|(from, to)| (from.into(), to.into())).ok_or("expected FROM=TO")
+}
+
+fn suggest_replace(error: AdminError) -> anyhow::Error {
+    match error.kind() {
+        AdminErrorKind::AlreadyExists => anyhow!("{error}; add --replace to change it"),
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,128 @@
+//! The administration commands, run as a user runs them, on a cluster inside the test.
+
+use std::process::Command;
+
+use ogive_tokio::testing::Fault;
+use ogive_tokio::{Message, Producer, ProducerConfig, Receipt, TestCluster};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+struct Shell {
+    cluster: TestCluster,
+    runtime: Runtime,
+}
+
+impl Shell {
+    fn new() -> Self {
+        let runtime = Runtime::new().unwrap();
+        Self { cluster: runtime.block_on(TestCluster::start()), runtime }
+    }
+
+    /// The exit status, the output and the errors.
+    fn run(&self, line: &str) -> (i32, String, String) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ogive"));
+        let output = command.args(line.split(' ')).args(["-n", self.cluster.address()]).output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        (output.status.code().unwrap(), stdout, stderr)
+    }
+
+    #[track_caller]
+    fn output(&self, line: &str) -> String {
+        let (status, stdout, stderr) = self.run(line);
+        assert_eq!((status, &*stderr), (0, ""), "{line}");
+        stdout
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str) -> Vec<Value> {
+        self.output(&format!("{line} --json")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    fn assert_fails(&self, line: &str, expected_status: i32, cause: &str) {
+        let (status, _, stderr) = self.run(line);
+        assert!(status == expected_status && stderr.contains(cause), "{line}: {status} {stderr}");
+    }
+
+    fn send(&self, message: Message) -> Receipt {
+        self.runtime.block_on(async {
+            let producer = Producer::start(ProducerConfig::new("test").name_servers(self.cluster.address())).await;
+            producer.unwrap().send(message).await.unwrap()
+        })
+    }
+}
+
+#[test]
+fn a_topic_is_created_listed_described_and_deleted() {
+    let shell = Shell::new();
+    assert_eq!(shell.output("topic create orders -q 1"), "topic orders is on broker-a\n");
+    shell.assert_fails("topic create orders", 1, "add --replace");
+    assert_eq!(shell.output("topic list"), "orders\n");
+    assert!(shell.json("topic list --all").contains(&json!({ "topic": "TBW102", "system": true })));
+
+    shell.output("topic create orders -q 2 --no-write --replace");
+    let described = "TOPIC   orders\nGROUPS  -\n\n\
+        BROKER    READ QUEUES  WRITE QUEUES  READABLE  WRITABLE\n\
+        broker-a            2             2  yes       no\n\n\
+        BROKER    QUEUE  START  END  LAST STORED\n\
+        broker-a      0      0    0  -\n\
+        broker-a      1      0    0  -\n";
+    assert_eq!(shell.output("topic describe orders"), described);
+    let queue = json!({ "broker": "broker-a", "queue": 1, "start": 0, "end": 0, "last_stored_ms": null });
+    assert_eq!(shell.json("topic describe orders")[0]["queues"][1], queue);
+
+    assert_eq!(shell.json("topic delete orders"), [json!({ "topic": "orders", "brokers": ["broker-a"] })]);
+    shell.assert_fails("topic describe orders", 1, "knows no topic \"orders\"");
+}
+
+#[test]
+fn a_groups_lag_follows_its_resets() {
+    let shell = Shell::new();
+    shell.output("topic create orders -q 1");
+    shell.output("group create billing --max-retries 3");
+    shell.send(Message::new("orders", "body"));
+    assert_eq!(shell.output("group list"), "billing\n");
+    assert_eq!(shell.json("group describe billing")[0]["max_retries"], 3);
+    assert!(shell.output("group describe billing").ends_with("no consumer is connected\n"));
+
+    for (to, lag) in [("LAST", 0), ("first", 1), ("2999-01-01", 0), ("2001-01-01T00:00:00Z", 1)] {
+        assert_eq!(shell.json(&format!("group reset billing -t orders --to {to}"))[0]["after"], 1 - lag);
+        assert_eq!(shell.json("group lag billing")[0]["lag"], lag);
+    }
+    shell.assert_fails("group reset billing -t orders --to 1700000000", 2, "expected a time");
+    shell.output("group delete billing");
+    shell.assert_fails("group lag billing", 1, "no broker knows the group");
+}
+
+#[test]
+fn a_message_is_found_and_never_reaches_the_terminal_raw() {
+    let shell = Shell::new();
+    let text = shell.send(Message::new("T", "杭州\u{1b}[2J\n").with_key("k").with_property("p\u{7}", "\u{9b}"));
+    let binary = shell.send(Message::new("T", vec![0xFF, 0x1B]).with_key("k"));
+
+    for line in ["message -t T -k k", "message -t T -k k --json"] {
+        let output = shell.output(line);
+        assert!(output.contains("杭州") && output.contains("/xs="), "{output}");
+        assert!(!output.contains(|character: char| character.is_control() && character != '\n'), "{output:?}");
+    }
+    assert_eq!(shell.json(&format!("message {} -t T", text.unique_key()))[0]["body"], "杭州\u{1b}[2J\n");
+    assert_eq!(shell.json(&format!("message {}", binary.offset_id().unwrap()))[0]["body_base64"], "/xs=");
+    shell.assert_fails(&format!("message {}", text.unique_key()), 1, "topic");
+    shell.assert_fails("message -t T -k other", 1, "no such message");
+    shell.assert_fails("message -k k", 2, "--topic");
+}
+
+#[test]
+fn the_cluster_view_and_the_doctor_fail_with_a_broker() {
+    let mut shell = Shell::new();
+    shell.output("topic create orders");
+    assert_eq!(shell.json("cluster")[0]["version"], concat!("Ogive ", env!("CARGO_PKG_VERSION")));
+    let steps =
+        shell.json("doctor -t orders").into_iter().map(|check| format!("{} {}", check["step"], check["verdict"]));
+    assert!(steps.eq(["name server", "route", "broker", "permissions"].map(|step| format!("{step:?} \"ok\""))));
+
+    shell.cluster.broker(0).inject(Fault::disconnect().on_all_requests());
+    shell.assert_fails("cluster", 1, "not every broker answers");
+    shell.assert_fails("doctor -t orders", 1, "the broker step failed");
+    assert!(shell.run("doctor -t orders").1.contains("brokerIP1"));
+}

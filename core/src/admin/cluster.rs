@@ -1,0 +1,126 @@
+//! Which brokers there are, and how they are doing.
+
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::operation::{Peer, ask_name_server};
+use super::{AdminError, AdminErrorKind, Operation};
+use crate::remoting::Request;
+use crate::wire::RequestCode;
+use crate::wire::commands::{BrokerData, ClusterInfo, KeyValues};
+
+/// One broker process.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct BrokerStatus {
+    /// Its cluster.
+    pub cluster: String,
+    /// The name that a master and its slaves share.
+    pub name: String,
+    /// 0 for the master.
+    pub id: i64,
+    /// The `host:port` that it advertises.
+    pub address: String,
+    /// What it says of itself, or why it did not.
+    pub figures: Result<BrokerFigures, AdminError>,
+}
+
+/// What a broker says of itself. A figure that it does not give is `None`.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct BrokerFigures {
+    /// Its release, such as `V4_9_8` or `Ogive 0.1.0`.
+    pub version: Option<String>,
+    /// Messages stored per second, over about the last ten seconds.
+    pub stored_per_second: Option<f64>,
+    /// Messages handed to consumers per second, over the same time.
+    pub pulled_per_second: Option<f64>,
+    /// How full the commit log's disk is, from 0 to 1.
+    pub disk_use: Option<f64>,
+}
+
+/// A topic or a group in a list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listed {
+    /// Its name.
+    pub name: String,
+    /// Whether brokers made it for their own use.
+    pub is_system: bool,
+}
+
+impl Operation<Vec<BrokerStatus>> {
+    /// Lists every broker process, by cluster, name and id. One that does not answer is listed with its error.
+    pub fn list_brokers() -> Self {
+        cluster_info().then(|info| {
+            let mut brokers: Vec<_> = info.brokers.into_values().collect();
+            brokers.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+            let statuses = brokers.iter().flat_map(|broker| {
+                broker.addresses.iter().map(|(&id, address)| {
+                    let (cluster, name, address) = (broker.cluster.clone(), broker.name.clone(), address.clone());
+                    figures(&Peer::broker(&name, &address)).map(move |figures| BrokerStatus {
+                        cluster,
+                        name,
+                        id,
+                        address,
+                        figures,
+                    })
+                })
+            });
+            Ok(Operation::all(statuses))
+        })
+    }
+}
+
+pub(super) fn figures(broker: &Peer) -> Operation<Result<BrokerFigures, AdminError>> {
+    broker.ask(Request::new(RequestCode::GET_BROKER_RUNTIME_INFO, &())).map(|answer| {
+        let KeyValues { table } = answer.json()?;
+        // A rate is followed by its averages over longer times.
+        let number = |key: &str| table.get(key)?.split(' ').next()?.parse().ok().filter(|number: &f64| *number >= 0.0);
+        let ogive = table.get("ogiveVersion").map(|version| format!("Ogive {version}"));
+        Ok(BrokerFigures {
+            version: ogive.or_else(|| table.get("brokerVersionDesc").cloned()),
+            stored_per_second: number("putTps"),
+            pulled_per_second: number("getTransferredTps").or_else(|| number("getTransferedTps")),
+            disk_use: number("commitLogDiskRatio"),
+        })
+    })
+}
+
+pub(super) fn cluster_info() -> Operation<ClusterInfo> {
+    ask_name_server(Request::new(RequestCode::GET_BROKER_CLUSTER_INFO, &())).try_map(|answer| answer.json())
+}
+
+/// The cluster that a change applies to, and its masters. It need not be named if there is only one.
+pub(super) fn masters(cluster: Option<String>) -> Operation<(String, Vec<Peer>)> {
+    cluster_info().try_map(move |info| {
+        let known: BTreeSet<_> = info.brokers.values().map(|broker| &broker.cluster).collect();
+        let (kind, message) = match (cluster.as_ref().or(known.first().copied()), &cluster) {
+            (None, _) => (AdminErrorKind::NotFound, "no broker has registered with the name server".into()),
+            (_, None) if known.len() > 1 => {
+                (AdminErrorKind::InvalidInput, format!("name one of the clusters {known:?}"))
+            }
+            (Some(name), _) if !known.contains(name) => {
+                (AdminErrorKind::NotFound, format!("there is no cluster {name:?}; the name server knows {known:?}"))
+            }
+            (Some(name), _) => {
+                let masters = info.brokers.values().filter(|broker| broker.cluster == *name).map(master);
+                return Ok((name.clone(), masters.collect::<Result<_, _>>()?));
+            }
+        };
+        Err(AdminError::new(kind, message))
+    })
+}
+
+pub(super) fn master(broker: &BrokerData) -> Result<Peer, AdminError> {
+    let down = || format!("the master of the broker {:?} is down, and a slave cannot take a change", broker.name);
+    let address = broker.master().ok_or_else(|| AdminError::new(AdminErrorKind::Unreachable, down()))?;
+    Ok(Peer::broker(&broker.name, address))
+}
+
+/// For each broker, the process to read from: its master, or else its first slave.
+pub(super) fn readable<'b>(brokers: impl IntoIterator<Item = &'b BrokerData>) -> impl Iterator<Item = Peer> {
+    brokers.into_iter().filter_map(|broker| Some(Peer::broker(&broker.name, broker.addresses.values().next()?)))
+}

@@ -1,0 +1,235 @@
+//! Walks the way of a first send, and says where it would stop.
+
+use alloc::collections::BTreeSet;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use alloc::{format, vec};
+
+use super::cluster::{BrokerFigures, figures};
+use super::operation::{Answer, Peer, Target, ask};
+use super::topic::{on_broker, optional_route, read_route, route_request, topic_names};
+use super::{AdminError, Operation};
+use crate::message::name::{self, TEMPLATE_TOPIC};
+use crate::remoting::Request;
+use crate::wire::commands::{BrokerData, ClusterInfo, TopicRoute};
+use crate::wire::{RequestCode, ResponseCode};
+
+/// Above this share of the disk, brokers refuse sends by default.
+const FULL_DISK: f64 = 0.9;
+
+/// One finding of [`Operation::diagnose`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Check {
+    /// The step that was checked.
+    pub stage: Stage,
+    /// How it went.
+    pub verdict: Verdict,
+    /// What was seen.
+    pub finding: String,
+    /// What to change, unless it passed.
+    pub advice: Option<String>,
+}
+
+/// The steps from a client to a broker, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Each name server answers, and knows brokers.
+    NameServer,
+    /// Each of them has a route for the topic.
+    Route,
+    /// Each advertised address leads to its broker, which has room on its disk.
+    Broker,
+    /// The topic can be written and read.
+    Permissions,
+}
+
+/// How a check went, from good to bad.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// Nothing is wrong.
+    Pass,
+    /// Clients work, but something deserves a look.
+    Warning,
+    /// Sending or consuming fails here, always or at times.
+    Failure,
+}
+
+impl Operation<Vec<Check>> {
+    /// Checks the name servers, the route of `topic`, each advertised address and the topic's permissions. Without a
+    /// topic it checks every broker. It changes nothing, and ends at a step that leaves nothing more to check.
+    pub fn diagnose(topic: Option<&str>) -> Self {
+        Self::checked(|| {
+            topic.map(name::check_topic).transpose()?;
+            let routes = topic.map_or(Operation::done(Vec::new()), |it| ask(Target::EachNameServer, route_request(it)));
+            let topic = topic.map(String::from);
+            let clusters = ask(Target::EachNameServer, Request::new(RequestCode::GET_BROKER_CLUSTER_INFO, &()));
+            Ok(clusters.zip(routes).then(|(clusters, routes)| {
+                let (checks, brokers) = check_name_servers(&clusters);
+                Ok(after(
+                    checks,
+                    match topic {
+                        _ if brokers.is_empty() => Self::done(Vec::new()),
+                        Some(topic) => check_topic(topic, &routes),
+                        None => check_brokers(&brokers),
+                    },
+                ))
+            }))
+        })
+    }
+}
+
+impl Stage {
+    fn pass(self, finding: String) -> Check {
+        Check { stage: self, verdict: Verdict::Pass, finding, advice: None }
+    }
+
+    fn warn(self, finding: String, advice: impl Into<String>) -> Check {
+        Check { stage: self, verdict: Verdict::Warning, finding, advice: Some(advice.into()) }
+    }
+
+    fn fail(self, finding: String, advice: impl Into<String>) -> Check {
+        Check { verdict: Verdict::Failure, ..self.warn(finding, advice) }
+    }
+}
+
+fn after(earlier: Vec<Check>, later: Operation<Vec<Check>>) -> Operation<Vec<Check>> {
+    later.map(|later| [earlier, later].concat())
+}
+
+/// Also gives every broker that any of them knows.
+fn check_name_servers(answers: &[Answer]) -> (Vec<Check>, Vec<BrokerData>) {
+    const STAGE: Stage = Stage::NameServer;
+    let mut known = ClusterInfo::default();
+    let another_answers = answers.iter().any(Answer::succeeded);
+    let check = |answer: &Answer| match answer.json::<ClusterInfo>() {
+        Ok(info) if info.brokers.is_empty() => STAGE.fail(
+            format!("{} answers, but no broker has registered with it", answer.peer),
+            "Start a broker, and put this name server in its namesrvAddr.",
+        ),
+        Ok(info) => {
+            let finding = format!("{} knows the brokers {:?}", answer.peer, Vec::from_iter(info.brokers.keys()));
+            known.brokers.extend(info.brokers);
+            STAGE.pass(finding)
+        }
+        Err(error) if answer.code() == Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) => STAGE.fail(
+            error.to_string(),
+            "This looks like a broker's port. Give the name server's, which is 9876 by default.",
+        ),
+        Err(error) if another_answers && answer.outcome.is_err() => STAGE
+            .warn(error.to_string(), "Clients will use another name server. Start this one, or take it off the list."),
+        Err(error) => STAGE.fail(
+            error.to_string(),
+            "Check the address, that a name server runs there, and that no firewall or container hides its port.",
+        ),
+    };
+    (answers.iter().map(check).collect(), known.brokers.into_values().collect())
+}
+
+fn check_topic(topic: String, answers: &[Answer]) -> Operation<Vec<Check>> {
+    // A name server that gave no answer has been reported already.
+    let routes: Vec<_> = answers.iter().filter(|it| it.outcome.is_ok()).map(|it| (&it.peer, read_route(it))).collect();
+    let fullest = routes.iter().filter_map(|(_, route)| route.clone().ok()?).max_by_key(|route| route.brokers.len());
+    if routes.iter().all(|(_, route)| *route == Ok(None)) {
+        return check_missing_topic(topic);
+    }
+    let names = |route: &TopicRoute| route.brokers.iter().map(|broker| broker.name.clone()).collect::<Vec<_>>();
+    let differs = "Clients see different routes. Put every name server in every broker's namesrvAddr.";
+    let check = |(peer, route): &(&Peer, Result<Option<TopicRoute>, AdminError>)| match route {
+        Ok(Some(route)) => {
+            let finding = format!("{peer} has the topic {topic:?} on {:?}", names(route));
+            let complete = fullest.as_ref().map(names) == Some(names(route));
+            if complete { Stage::Route.pass(finding) } else { Stage::Route.warn(finding, differs) }
+        }
+        Ok(None) => Stage::Route.fail(format!("{peer} does not know the topic {topic:?}"), differs),
+        Err(error) => Stage::Route.fail(error.to_string(), "If the name server has just started, try again."),
+    };
+    let checks = routes.iter().map(check).collect();
+    after(checks, fullest.as_ref().map_or(Operation::done(Vec::new()), check_route))
+}
+
+fn check_missing_topic(topic: String) -> Operation<Vec<Check>> {
+    optional_route(TEMPLATE_TOPIC).zip(topic_names()).then(move |(template, topics)| {
+        let mut finding = format!("no broker has the topic {topic:?}");
+        if let Some(similar) = similar(&topic, &topics) {
+            finding = format!("{finding}, though there is {similar:?}");
+        }
+        let create = format!("Create it with `ogive topic create {topic}`");
+        Ok(match template {
+            Some(template) => {
+                let advice = format!("A first send will create it, and consumers find no route until then. {create}.");
+                after(vec![Stage::Route.warn(finding, advice)], check_route(&template))
+            }
+            None => {
+                let advice = format!("{create}, or set autoCreateTopicEnable=true on the broker.");
+                Operation::done(vec![Stage::Route.fail(format!("{finding}, and none creates topics"), advice)])
+            }
+        })
+    })
+}
+
+/// A topic that differs only in letter case or by a namespace.
+fn similar<'t>(topic: &str, topics: &'t BTreeSet<String>) -> Option<&'t String> {
+    let bare =
+        |name: &'t str| name.split_once('%').filter(|(namespace, _)| !namespace.is_empty()).map_or(name, |it| it.1);
+    topics.iter().find(|other| bare(other).eq_ignore_ascii_case(topic))
+}
+
+fn check_route(route: &TopicRoute) -> Operation<Vec<Check>> {
+    const ADVICE: &str =
+        "Check the topic's perm and queue counts, the broker's brokerPermission, and that a master is up.";
+    let has_master = |name: &str| route.brokers.iter().any(|broker| broker.name == name && broker.master().is_some());
+    let (mut writable, mut readable) = (0, 0);
+    for queues in route.queues.iter().map(on_broker) {
+        writable += u64::from(queues.write_queue_count) * u64::from(queues.writable && has_master(&queues.broker));
+        readable += u64::from(queues.read_queue_count) * u64::from(queues.readable);
+    }
+    let finding = format!("producers can write {writable} queues, and consumers can read {readable}");
+    let permissions = if writable == 0 || readable == 0 {
+        Stage::Permissions.fail(finding, ADVICE)
+    } else if route.queues.iter().any(|queues| queues.write_count > queues.read_count) {
+        Stage::Permissions.warn(finding, "Messages in the extra queues are never read. Raise readQueueNums.")
+    } else {
+        Stage::Permissions.pass(finding)
+    };
+    check_brokers(&route.brokers).map(|checks| [checks, vec![permissions]].concat())
+}
+
+fn check_brokers(brokers: &[BrokerData]) -> Operation<Vec<Check>> {
+    let processes =
+        brokers.iter().flat_map(|broker| broker.addresses.values().map(|it| Peer::broker(&broker.name, it)));
+    Operation::all(processes.map(|broker| {
+        let asked = broker.ask(Request::new(RequestCode::GET_BROKER_CONFIG, &())).zip(figures(&broker));
+        asked.map(move |(settings, figures)| check_broker(&broker, &settings, figures.ok()))
+    }))
+}
+
+fn check_broker(advertised: &Peer, settings: &Answer, figures: Option<BrokerFigures>) -> Check {
+    const STAGE: Stage = Stage::Broker;
+    let readdress = || {
+        format!(
+            "The broker advertises {}, which clients must be able to reach. In a container or behind a NAT, set \
+             brokerIP1 in its broker.conf to the host's address and publish the same port, or have clients rewrite \
+             the address.",
+            advertised.address.escape_debug()
+        )
+    };
+    let text = match settings.frame() {
+        Ok(frame) => String::from_utf8_lossy(&frame.body),
+        Err(error) if settings.outcome.is_err() => return STAGE.fail(error.to_string(), readdress()),
+        Err(error) => {
+            return STAGE.warn(error.to_string(), "It can be reached. If it has access control, clients need keys.");
+        }
+    };
+    let found = text.lines().find_map(|line| line.strip_prefix("brokerName=")).map(str::trim);
+    let disk_use = figures.and_then(|figures| figures.disk_use).unwrap_or(0.0);
+    match found.filter(|found| *found != advertised.name()) {
+        Some(other) => STAGE.fail(format!("{} is another broker, {other:?}", settings.peer), readdress()),
+        None if disk_use > FULL_DISK => STAGE.warn(
+            format!("{} answers, and its disk is {:.0}% full", settings.peer, disk_use * 100.0),
+            "By default a broker refuses sends above 90%. Free some space, or lower fileReservedTime.",
+        ),
+        None => STAGE.pass(format!("{} answers", settings.peer)),
+    }
+}

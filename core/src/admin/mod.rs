@@ -1,0 +1,235 @@
+//! Administration: topics, groups, offsets, the cluster's state and single messages, on Apache's brokers and ours.
+//!
+//! An [`Operation`] describes what to do, and an [`Admin`] machine carries it out. Nothing is cached: each operation
+//! asks the name servers anew, and then only brokers that they name.
+
+mod cluster;
+mod doctor;
+mod error;
+mod group;
+mod message;
+mod offsets;
+mod operation;
+mod topic;
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+use core::time::Duration;
+
+use bytes::Bytes;
+pub use cluster::{BrokerFigures, BrokerStatus, Listed};
+pub use doctor::{Check, Stage, Verdict};
+pub use error::{AdminError, AdminErrorKind};
+pub use group::{GroupDetails, Member, NewGroup};
+pub use message::FoundMessage;
+pub use offsets::{QueueLag, QueueReset, ResetTo};
+pub use operation::Operation;
+use operation::{Answer, Call, Continuation, Peer, Step, Target};
+pub use topic::{NewTopic, QueueState, TopicDetails, TopicOnBroker};
+
+use crate::machine::delegate_to_endpoint;
+use crate::remoting::{Credentials, Endpoint, Failure, Incoming};
+use crate::route::{ClientSettings, ConfigError, parse_list};
+use crate::wire::Frame;
+use crate::{ConnectionId, Instant, Machine, Now};
+
+const MAX_RUNNING: usize = 1024;
+
+/// Carries out [`Operation`]s that give a `T`, up to 1,024 at once. [`Operation::map`] brings them to one type.
+pub struct Admin<T> {
+    settings: ClientSettings,
+    name_servers: Vec<Arc<str>>,
+    endpoint: Endpoint<Token>,
+    /// By the number of the round of requests that each waits for.
+    running: BTreeMap<u64, Running<T>>,
+    last_number: u64,
+    finished: VecDeque<Finished<T>>,
+}
+
+/// An administration client's settings.
+#[derive(Clone, Debug)]
+pub struct AdminConfig {
+    client: ClientSettings,
+}
+
+/// Names an operation that an [`Admin`] has started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OperationId(u64);
+
+/// The end of an operation. Each has exactly one.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Finished<T> {
+    /// What [`Admin::start`] returned.
+    pub id: OperationId,
+    /// What came of it.
+    pub result: Result<T, AdminError>,
+}
+
+struct Running<T> {
+    id: OperationId,
+    calls: Vec<Progress>,
+    unsettled_count: usize,
+    next: Continuation<T>,
+}
+
+struct Progress {
+    answers: Vec<Answer>,
+    awaited_count: usize,
+    one_is_enough: bool,
+}
+
+#[derive(Debug)]
+struct Token {
+    round: u64,
+    call: usize,
+    peer: Peer,
+}
+
+impl<T> Admin<T> {
+    /// A client with no connection yet.
+    pub fn new(AdminConfig { client }: AdminConfig) -> Result<Self, ConfigError> {
+        client.check()?;
+        Ok(Self {
+            name_servers: parse_list(&client.name_servers)?,
+            endpoint: Endpoint::new(client.endpoint()),
+            settings: client,
+            running: BTreeMap::new(),
+            last_number: 0,
+            finished: VecDeque::new(),
+        })
+    }
+
+    /// Starts an operation. It ends with a [`Finished`] event.
+    pub fn start(&mut self, now: Now, operation: Operation<T>) -> OperationId {
+        self.last_number += 1;
+        let id = OperationId(self.last_number);
+        if self.running.len() < MAX_RUNNING {
+            self.run(now, id, operation);
+            self.advance(now);
+        } else {
+            let error = AdminError::new(AdminErrorKind::Busy, format!("{MAX_RUNNING} operations are running already"));
+            self.finished.push_back(Finished { id, result: Err(error) });
+        }
+        id
+    }
+
+    fn run(&mut self, now: Now, id: OperationId, operation: Operation<T>) {
+        match operation.0 {
+            Step::Done(result) => self.finished.push_back(Finished { id, result }),
+            Step::Ask(calls, next) => {
+                self.last_number += 1;
+                let calls: Vec<_> = calls.into_iter().enumerate().map(|(at, call)| self.send(now, at, call)).collect();
+                self.running.insert(self.last_number, Running { id, unsettled_count: calls.len(), calls, next });
+            }
+        }
+    }
+
+    fn send(&mut self, now: Now, call: usize, Call { target, request }: Call) -> Progress {
+        let one_is_enough = matches!(target, Target::AnyNameServer);
+        let peers = match target {
+            Target::AnyNameServer | Target::EachNameServer => {
+                self.name_servers.iter().map(|address| Peer { broker: None, address: address.clone() }).collect()
+            }
+            Target::Broker(peer) => alloc::vec![Peer { address: self.settings.rewrite(&peer.address).into(), ..peer }],
+        };
+        let awaited_count = peers.len();
+        for peer in peers {
+            let connection = self.endpoint.connect(now, &peer.address);
+            let token = Token { round: self.last_number, call, peer };
+            self.endpoint.request(connection, request.clone(), now.monotonic + self.settings.request_timeout, token);
+        }
+        Progress { answers: Vec::new(), awaited_count, one_is_enough }
+    }
+
+    fn advance(&mut self, now: Now) {
+        while let Some(incoming) = self.endpoint.poll_incoming() {
+            match incoming {
+                Incoming::Response { token, frame } => self.collect(now, token, Ok(frame)),
+                Incoming::Failed { token, failure } => self.collect(now, token, Err(failure)),
+                Incoming::Request(request) => self.endpoint.respond_unsupported(request.responder()),
+                Incoming::Opened(_) | Incoming::Closed(_) | Incoming::Written(_) => {}
+            }
+        }
+    }
+
+    fn collect(&mut self, now: Now, Token { round, call, peer }: Token, outcome: Result<Frame, Failure>) {
+        let Some(running) = self.running.get_mut(&round) else { return };
+        let Some(progress) = running.calls.get_mut(call).filter(|progress| progress.awaited_count > 0) else { return };
+        let answer = Answer { peer, outcome };
+        progress.awaited_count =
+            if progress.one_is_enough && answer.succeeded() { 0 } else { progress.awaited_count - 1 };
+        progress.answers.push(answer);
+        running.unsettled_count -= usize::from(progress.awaited_count == 0);
+        if running.unsettled_count == 0
+            && let Some(Running { id, calls, next, .. }) = self.running.remove(&round)
+        {
+            self.run(now, id, next(calls.into_iter().map(|progress| progress.answers).collect()));
+        }
+    }
+}
+
+impl<T> Machine for Admin<T> {
+    type Event = Finished<T>;
+
+    delegate_to_endpoint!();
+
+    fn handle_timeout(&mut self, now: Now) {
+        self.endpoint.handle_timeout(now);
+        self.advance(now);
+    }
+
+    fn poll_transmit(&mut self, now: Now, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
+        self.endpoint.poll_transmit(now, connection, chunks);
+        self.advance(now);
+    }
+
+    fn poll_event(&mut self) -> Option<Finished<T>> {
+        self.finished.pop_front()
+    }
+
+    fn poll_timeout(&self) -> Option<Instant> {
+        self.endpoint.poll_timeout()
+    }
+}
+
+impl<T> fmt::Debug for Admin<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").field("name_servers", &self.name_servers).finish_non_exhaustive()
+    }
+}
+
+impl AdminConfig {
+    /// Takes the name servers as `host:port;host:port`. A question goes to all of them, and the first success counts.
+    pub fn new(name_servers: impl Into<String>) -> Self {
+        // A broker answers a change only after it has told its name servers.
+        let request_timeout = Duration::from_secs(10);
+        Self { client: ClientSettings { name_servers: name_servers.into(), request_timeout, ..Default::default() } }
+    }
+
+    /// Reaches the broker that advertises `from` at `to` instead. Both are `host:port`, or both are hosts, which
+    /// keeps the port. Each call adds a rule.
+    #[must_use]
+    pub fn rewrite_address(mut self, from: &str, to: &str) -> Self {
+        self.client.rewrites.push((from.trim().into(), to.trim().into()));
+        self
+    }
+
+    /// Signs every request, for brokers that have access control.
+    #[must_use]
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.client.credentials = Some(credentials);
+        self
+    }
+
+    /// Sets how long each request may take, 10 s by default. Connecting gets at most 3 s of that.
+    #[must_use]
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.client.request_timeout = timeout;
+        self
+    }
+}

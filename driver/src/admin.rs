@@ -1,0 +1,210 @@
+//! Administration: topics, groups, offsets, the cluster's state and single messages.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+pub use ogive_core::admin::{
+    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, FoundMessage, GroupDetails, Listed,
+    Member, NewGroup, NewTopic, QueueLag, QueueReset, QueueState, ResetTo, Stage, TopicDetails, TopicOnBroker, Verdict,
+};
+use ogive_core::admin::{Finished, Operation, OperationId};
+use ogive_core::route::ConfigError;
+use ogive_core::{Machine, Now};
+
+use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop};
+use crate::{Runtime, SocketOptions};
+
+/// An administration client for Apache's brokers and Ogive's. Clones share their connections.
+///
+/// Dropping a method's future loses only its result: once polled, an operation runs to its end, for as long as a
+/// clone of this handle is left. Every change is safe to repeat.
+pub struct Admin<R> {
+    engine: Arc<StopOnDrop<Host>>,
+    runtime: PhantomData<fn() -> R>,
+}
+
+impl<R: Runtime> Admin<R> {
+    /// Starts a client. It connects when it is first used.
+    pub fn start(config: AdminConfig) -> Result<Self, ConfigError> {
+        Self::start_with(config, SocketOptions::default())
+    }
+
+    /// Like [`start`](Self::start), with other socket settings, such as TLS.
+    pub fn start_with(config: AdminConfig, options: SocketOptions) -> Result<Self, ConfigError> {
+        let machine = ogive_core::admin::Admin::new(config)?;
+        let engine = Engine::start::<R, ConfigError>(options, |_, _| {
+            Ok(Host { machine, waiting: BTreeMap::new(), stopped: false })
+        })?;
+        Ok(Self { engine: Arc::new(StopOnDrop(engine)), runtime: PhantomData })
+    }
+
+    /// Lists every broker process, by cluster, name and id. One that does not answer is listed with its error.
+    pub async fn list_brokers(&self) -> Result<Vec<BrokerStatus>, AdminError> {
+        self.run(Operation::list_brokers()).await
+    }
+
+    /// Lists the topics that have a route, by name.
+    pub async fn list_topics(&self) -> Result<Vec<Listed>, AdminError> {
+        self.run(Operation::list_topics()).await
+    }
+
+    /// Tells where a topic lives, what it holds, and who reads it.
+    pub async fn describe_topic(&self, topic: &str) -> Result<TopicDetails, AdminError> {
+        self.run(Operation::describe_topic(topic)).await
+    }
+
+    /// Creates a topic, and gives the names of its brokers. It is no error if it exists just so.
+    pub async fn create_topic(&self, topic: NewTopic) -> Result<Vec<String>, AdminError> {
+        self.run(Operation::create_topic(topic)).await
+    }
+
+    /// Deletes a topic and its messages, and gives the names of the brokers that had it. Name the cluster if there
+    /// are several.
+    pub async fn delete_topic(&self, topic: &str, cluster: Option<&str>) -> Result<Vec<String>, AdminError> {
+        self.run(Operation::delete_topic(topic, cluster)).await
+    }
+
+    /// Lists the consumer groups of every broker, by name.
+    pub async fn list_groups(&self) -> Result<Vec<Listed>, AdminError> {
+        self.run(Operation::list_groups()).await
+    }
+
+    /// Tells a group's settings, and who is in it.
+    pub async fn describe_group(&self, group: &str) -> Result<GroupDetails, AdminError> {
+        self.run(Operation::describe_group(group)).await
+    }
+
+    /// Creates a group, and gives the names of its brokers. It is no error if it exists just so.
+    pub async fn create_group(&self, group: NewGroup) -> Result<Vec<String>, AdminError> {
+        self.run(Operation::create_group(group)).await
+    }
+
+    /// Deletes a group with its offsets and its retry topic, and gives the names of the brokers that had it. Its
+    /// dead letters stay. Name the cluster if there are several.
+    pub async fn delete_group(&self, group: &str, cluster: Option<&str>) -> Result<Vec<String>, AdminError> {
+        self.run(Operation::delete_group(group, cluster)).await
+    }
+
+    /// Gives a group's lag in each queue: of one topic, or of all in which it has offsets.
+    pub async fn lag(&self, group: &str, topic: Option<&str>) -> Result<Vec<QueueLag>, AdminError> {
+        self.run(Operation::lag(group, topic)).await
+    }
+
+    /// Moves a group's offsets in every queue of a topic, forward or back, whether or not its consumers run.
+    pub async fn reset_offsets(&self, group: &str, topic: &str, to: ResetTo) -> Result<Vec<QueueReset>, AdminError> {
+        self.run(Operation::reset_offsets(group, topic, to)).await
+    }
+
+    /// Finds the messages that have `key` among their keys, oldest first: at most the newest 64 of each broker.
+    pub async fn find_by_key(&self, topic: &str, key: &str) -> Result<Vec<FoundMessage>, AdminError> {
+        self.run(Operation::find_by_key(topic, key)).await
+    }
+
+    /// Finds the copies of a message by its offset id or, given its topic, by its unique key too.
+    pub async fn find_by_id(&self, id: &str, topic: Option<&str>) -> Result<Vec<FoundMessage>, AdminError> {
+        self.run(Operation::find_by_id(id, topic)).await
+    }
+
+    /// Checks the name servers, the route of `topic`, each advertised address and the topic's permissions.
+    pub async fn diagnose(&self, topic: Option<&str>) -> Result<Vec<Check>, AdminError> {
+        self.run(Operation::diagnose(topic)).await
+    }
+
+    async fn run<T: Send + 'static>(&self, operation: Operation<T>) -> Result<T, AdminError> {
+        let engine = &self.engine.0;
+        let operation = operation.map(|value| Box::new(value) as Output);
+        let ticket = Ticket { engine, id: engine.update(|host, now, _| host.start(now, operation)) };
+        let output = poll_fn(|context| {
+            let waker = context.waker().clone();
+            engine.inspect(|host| host.poll(ticket.id, waker))
+        });
+        Ok(*output.await?.downcast().expect("the type that was boxed above"))
+    }
+}
+
+impl<R> Clone for Admin<R> {
+    fn clone(&self) -> Self {
+        Self { engine: self.engine.clone(), runtime: PhantomData }
+    }
+}
+
+impl<R> fmt::Debug for Admin<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").finish_non_exhaustive()
+    }
+}
+
+type Output = Box<dyn Any + Send>;
+
+struct Host {
+    machine: ogive_core::admin::Admin<Output>,
+    waiting: BTreeMap<OperationId, Waiter>,
+    stopped: bool,
+}
+
+#[derive(Default)]
+struct Waiter {
+    result: Option<Result<Output, AdminError>>,
+    waker: Option<Waker>,
+}
+
+/// Stops waiting for an operation when it is dropped.
+struct Ticket<'a> {
+    engine: &'a Engine<Host>,
+    id: OperationId,
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.engine.inspect(|host| host.waiting.remove(&self.id));
+    }
+}
+
+impl Host {
+    fn start(&mut self, now: Now, operation: Operation<Output>) -> OperationId {
+        let id = self.machine.start(now, operation);
+        self.waiting.insert(id, Waiter::default());
+        id
+    }
+
+    fn poll(&mut self, id: OperationId, waker: Waker) -> Poll<Result<Output, AdminError>> {
+        let waiter = self.waiting.entry(id).or_default();
+        waiter.waker = Some(waker);
+        waiter
+            .result
+            .take()
+            .or_else(|| self.stopped.then(|| Err(AdminError::stopped())))
+            .map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Hosted for Host {
+    type Machine = ogive_core::admin::Admin<Output>;
+
+    fn machine(&mut self) -> &mut Self::Machine {
+        &mut self.machine
+    }
+
+    fn dispatch(&mut self, _: Now, afterwards: &mut Afterwards) {
+        while let Some(Finished { id, result, .. }) = self.machine.poll_event() {
+            if let Some(waiter) = self.waiting.get_mut(&id) {
+                waiter.result = Some(result);
+                afterwards.extend(waiter.waker.take());
+            }
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        false
+    }
+
+    fn handle_stopped(&mut self, afterwards: &mut Afterwards) {
+        self.stopped = true;
+        afterwards.extend(self.waiting.values_mut().filter_map(|waiter| waiter.waker.take()));
+    }
+}

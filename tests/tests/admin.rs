@@ -1,0 +1,212 @@
+//! The admin client on Ogive's own servers.
+
+use std::net::TcpListener;
+use std::time::Duration;
+
+use futures_lite::future::block_on;
+use ogive_core::broker::BrokerConfig;
+use ogive_driver::Runtime;
+use ogive_smol::admin::{AdminErrorKind, Check, NewGroup, NewTopic, ResetTo, Stage, Verdict};
+use ogive_smol::testing::Fault;
+use ogive_smol::{Admin, AdminConfig, Message, Producer, ProducerConfig, Smol, TestCluster};
+use ogive_tests::admin::{check_admin, failure};
+
+fn admin(name_servers: &str) -> Admin {
+    Admin::start(AdminConfig::new(name_servers)).unwrap()
+}
+
+fn broker(cluster: &str, name: &str) -> BrokerConfig {
+    BrokerConfig::default().with_cluster_name(cluster).with_name(name)
+}
+
+/// The one check that did not pass.
+fn trouble(checks: Vec<Check>) -> (Stage, Verdict, String) {
+    let troubles: Vec<_> = checks.into_iter().filter(|check| check.verdict != Verdict::Pass).collect();
+    let [check] = &troubles[..] else { panic!("{troubles:#?}") };
+    (check.stage, check.verdict, format!("{} {}", check.finding, check.advice.as_ref().unwrap()))
+}
+
+#[test]
+fn every_operation_works_on_every_runtime() {
+    async fn check<R: Runtime>() {
+        check_admin::<R>(ogive_driver::testing::TestCluster::<R>::start().await.address()).await;
+    }
+    block_on(check::<Smol>());
+    block_on(check::<ogive_async_std::AsyncStd>());
+    tokio::runtime::Runtime::new().unwrap().block_on(check::<ogive_tokio::Tokio>());
+}
+
+#[test]
+fn a_change_goes_to_one_cluster_which_must_be_named_if_there_are_two() {
+    block_on(async {
+        let cluster = TestCluster::with_brokers([broker("east", "a"), broker("east", "b"), broker("west", "c")]).await;
+        let (admin, topic) = (admin(cluster.address()), || NewTopic::new("T").queue_count(1));
+        assert_eq!(failure(admin.create_topic(topic()).await), Some(AdminErrorKind::InvalidInput));
+        assert_eq!(failure(admin.create_topic(topic().cluster("north")).await), Some(AdminErrorKind::NotFound));
+        assert_eq!(
+            failure(admin.create_topic(topic().cluster("east").broker("c")).await),
+            Some(AdminErrorKind::NotFound)
+        );
+        assert_eq!(admin.create_topic(topic().cluster("east").broker("b")).await.unwrap(), ["b"]);
+        assert_eq!(admin.create_topic(topic().cluster("east")).await.unwrap(), ["a", "b"]);
+        assert_eq!(admin.create_topic(topic().cluster("west")).await.unwrap(), ["c"]);
+
+        admin.create_group(NewGroup::new("G").cluster("east")).await.unwrap();
+        assert_eq!(admin.lag("G", Some("T")).await.unwrap().len(), 3);
+        assert_eq!(admin.reset_offsets("G", "T", ResetTo::First).await.unwrap().len(), 2);
+
+        assert_eq!(failure(admin.delete_topic("T", None).await), Some(AdminErrorKind::InvalidInput));
+        assert_eq!(admin.delete_topic("T", Some("east")).await.unwrap(), ["a", "b"]);
+        assert_eq!(admin.describe_topic("T").await.unwrap().brokers[0].broker, "c");
+    });
+}
+
+#[test]
+fn changes_survive_a_crash_and_a_topic_created_again_is_empty() {
+    block_on(async {
+        let mut cluster = TestCluster::start().await;
+        let admin = admin(cluster.address());
+        let producer = Producer::start(ProducerConfig::new("P").name_servers(cluster.address())).await.unwrap();
+        admin.create_group(NewGroup::new("G").max_retries(2)).await.unwrap();
+        for topic in ["kept", "renewed"] {
+            admin.create_topic(NewTopic::new(topic).queue_count(1)).await.unwrap();
+            producer.send(Message::new(topic, "body")).await.unwrap();
+            admin.reset_offsets("G", topic, ResetTo::Last).await.unwrap();
+        }
+        admin.delete_topic("renewed", None).await.unwrap();
+        admin.create_topic(NewTopic::new("renewed").queue_count(1)).await.unwrap();
+
+        cluster.broker(0).kill().await;
+        cluster.broker(0).restart().await;
+        let admin = self::admin(cluster.address());
+        assert_eq!(admin.describe_group("G").await.unwrap().max_retries, 2);
+        for (topic, offset) in [("kept", 1), ("renewed", 0)] {
+            let lag = admin.lag("G", Some(topic)).await.unwrap().remove(0);
+            assert_eq!((lag.committed, lag.end), (offset, offset), "{topic}");
+        }
+    });
+}
+
+#[test]
+fn a_silent_name_server_does_not_hold_up_a_question() {
+    block_on(async {
+        let (cluster, silent) = (TestCluster::start().await, TcpListener::bind("127.0.0.1:0").unwrap());
+        let config = AdminConfig::new(format!("{};{}", silent.local_addr().unwrap(), cluster.address()));
+        let admin = Admin::start(config.request_timeout(Duration::MAX)).unwrap();
+        assert_eq!(admin.list_brokers().await.unwrap().len(), 1);
+    });
+}
+
+#[test]
+fn a_failing_broker_is_named_and_the_others_are_still_changed() {
+    block_on(async {
+        let mut cluster = TestCluster::with_brokers([broker("east", "a"), broker("east", "b")]).await;
+        let admin = admin(cluster.address());
+        cluster.broker(0).inject(Fault::answer(16).on_all_requests());
+        let error = admin.create_topic(NewTopic::new("T")).await.unwrap_err();
+        let expected = format!("broker a at {} answered 16 (NO_PERMISSION)", cluster.broker(0).address());
+        assert!(error.kind() == AdminErrorKind::Refused && error.to_string().starts_with(&expected), "{error}");
+        assert_eq!(admin.describe_topic("T").await.unwrap().brokers[0].broker, "b");
+
+        cluster.broker(0).inject(Fault::disconnect().on_all_requests());
+        let outcomes = admin.list_brokers().await.unwrap().into_iter().map(|broker| failure(broker.figures));
+        assert_eq!(Vec::from_iter(outcomes), [Some(AdminErrorKind::Unreachable), None]);
+        cluster.broker(0).heal();
+        assert_eq!(admin.create_topic(NewTopic::new("T")).await.unwrap(), ["a", "b"]);
+    });
+}
+
+#[test]
+fn an_id_leads_only_to_brokers_that_the_name_server_lists() {
+    block_on(async {
+        let (cluster, bystander) = (TestCluster::start().await, TcpListener::bind("127.0.0.1:0").unwrap());
+        let id = format!("7F000001{:08X}{:016X}", bystander.local_addr().unwrap().port(), 0);
+        assert_eq!(admin(cluster.address()).find_by_id(&id, None).await.unwrap(), []);
+        bystander.set_nonblocking(true).unwrap();
+        assert!(bystander.accept().is_err());
+    });
+}
+
+#[test]
+fn bad_arguments_are_refused_before_anything_is_asked() {
+    block_on(async {
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let admin = admin(&silent.local_addr().unwrap().to_string());
+        let failures = [
+            failure(admin.create_topic(NewTopic::new("a b")).await),
+            failure(admin.create_topic(NewTopic::new("T").queue_count(0)).await),
+            failure(admin.create_group(NewGroup::new("")).await),
+            failure(admin.find_by_id("not an id", None).await),
+            failure(admin.find_by_key("T", "").await),
+            failure(admin.diagnose(Some("../T")).await),
+        ];
+        assert_eq!(failures, [Some(AdminErrorKind::InvalidInput); 6]);
+    });
+}
+
+#[test]
+fn an_operation_ends_when_its_runtime_does() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let config = AdminConfig::new(silent.local_addr().unwrap().to_string());
+    let admin = runtime.block_on(async { ogive_tokio::Admin::start(config) }).unwrap();
+    let (result, ()) = block_on(futures_lite::future::zip(admin.list_topics(), async { drop(runtime) }));
+    assert_eq!(failure(result), Some(AdminErrorKind::Stopped));
+}
+
+#[test]
+fn the_doctor_tells_the_ways_in_which_a_name_server_can_be_wrong() {
+    block_on(async {
+        let (mut cluster, empty) = (TestCluster::start().await, TestCluster::with_brokers([]).await);
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        for (address, timeout_ms, advice) in [
+            (silent.local_addr().unwrap().to_string(), 50, "that a name server runs there"),
+            (cluster.broker(0).address(), 60_000, "looks like a broker's port"),
+            (empty.address().to_owned(), 60_000, "no broker has registered"),
+        ] {
+            let admin = Admin::start(AdminConfig::new(&address).request_timeout(Duration::from_millis(timeout_ms)));
+            let (stage, verdict, text) = trouble(admin.unwrap().diagnose(Some("T")).await.unwrap());
+            assert_eq!((stage, verdict), (Stage::NameServer, Verdict::Failure));
+            assert!(text.contains(&address) && text.contains(advice), "{text}");
+        }
+    });
+}
+
+#[test]
+fn the_doctor_finds_a_missing_topic_and_one_that_it_may_be_meant_for() {
+    block_on(async {
+        let cluster = TestCluster::with_brokers([BrokerConfig::default().with_auto_create_topics(false)]).await;
+        let admin = admin(cluster.address());
+        admin.create_topic(NewTopic::new("shop%Orders")).await.unwrap();
+        let (stage, verdict, text) = trouble(admin.diagnose(Some("orders")).await.unwrap());
+        assert_eq!((stage, verdict), (Stage::Route, Verdict::Failure));
+        assert!(text.contains("\"shop%Orders\"") && text.contains("ogive topic create orders"), "{text}");
+    });
+}
+
+#[test]
+fn the_doctor_finds_name_servers_that_disagree() {
+    block_on(async {
+        let (first, second) = (TestCluster::start().await, TestCluster::start().await);
+        admin(first.address()).create_topic(NewTopic::new("T")).await.unwrap();
+        let both = admin(&format!("{};{}", first.address(), second.address()));
+        let (stage, verdict, text) = trouble(both.diagnose(Some("T")).await.unwrap());
+        assert_eq!((stage, verdict), (Stage::Route, Verdict::Failure));
+        assert!(text.contains(second.address()) && text.contains("namesrvAddr"), "{text}");
+    });
+}
+
+#[test]
+fn the_doctor_finds_an_advertised_address_that_leads_nowhere_or_to_another_broker() {
+    block_on(async {
+        let mut cluster = TestCluster::with_brokers([broker("east", "a"), broker("east", "b")]).await;
+        let (a, b) = (cluster.broker(0).address(), cluster.broker(1).address());
+        let misled = Admin::start(AdminConfig::new(cluster.address()).rewrite_address(&a, &b)).unwrap();
+        cluster.broker(0).inject(Fault::disconnect().on_all_requests());
+        for (admin, finding) in [(admin(cluster.address()), "connection was lost"), (misled, "another broker, \"b\"")] {
+            let (stage, verdict, text) = trouble(admin.diagnose(None).await.unwrap());
+            assert_eq!((stage, verdict), (Stage::Broker, Verdict::Failure));
+            assert!([finding, &a, "brokerIP1"].iter().all(|piece| text.contains(piece)), "{text}");
+        }
+    });
+}

@@ -1,0 +1,54 @@
+//! Ogive's admin client on Apache's servers, and Apache's `mqadmin` and brokers on Ogive's.
+
+use futures_lite::future::block_on;
+use ogive_smol::admin::{NewTopic, ResetTo};
+use ogive_smol::{Admin, AdminConfig, Server, ServerConfig, Smol, TestCluster};
+use ogive_tests::admin::{check_admin, eventually};
+use ogive_tests::apache::{Broker, BrokerConfig, Cluster, Java, Message, Mode, Version, check_mqadmin, unique_name};
+
+#[test]
+fn the_admin_client_works_on_apache_4() {
+    block_on(check_admin::<Smol>(Cluster::shared(Version::V4).namesrv()));
+}
+
+#[test]
+fn the_admin_client_works_on_apache_5() {
+    block_on(check_admin::<Smol>(Cluster::shared(Version::V5).namesrv()));
+}
+
+#[test]
+fn mqadmin_of_both_versions_works_on_ogive() {
+    for version in Version::ALL {
+        check_mqadmin(&Java::new(version, block_on(TestCluster::start()).address()));
+    }
+}
+
+#[test]
+fn a_reset_on_ogive_rewinds_a_running_java_consumer() {
+    for version in Version::ALL {
+        let (server, topic) = (block_on(Server::start(ServerConfig::default())).unwrap(), unique_name("rewound"));
+        let admin = Admin::start(AdminConfig::new(server.name_servers())).unwrap();
+        block_on(admin.create_topic(NewTopic::new(&topic).queue_count(1))).unwrap();
+        let java = Java::new(version, server.name_servers());
+        java.send(Mode::Sync, &[Message::new(&topic, "a"), Message::new(&topic, "b")]);
+        let _consumer = java.keep_consuming(&topic, 2);
+
+        let pulled = || server.with_broker(|broker, _| broker.stats().messages_out);
+        let before = pulled();
+        block_on(admin.reset_offsets(&topic, &topic, ResetTo::First)).unwrap();
+        block_on(eventually::<Smol, _>("both messages again", async || (pulled() >= before + 2).then_some(())));
+    }
+}
+
+#[test]
+fn apaches_brokers_register_with_ogives_name_server_in_both_forms() {
+    for (version, compressed) in [(Version::V4, true), (Version::V5, true), (Version::V5, false)] {
+        let cluster = block_on(TestCluster::with_brokers([]));
+        let config = BrokerConfig::new().set("compressedRegister", compressed);
+        let mut broker = Broker::start(version, cluster.address(), config);
+        block_on(check_admin::<Smol>(cluster.address()));
+        broker.stop();
+        let admin = Admin::start(AdminConfig::new(cluster.address())).unwrap();
+        block_on(eventually::<Smol, _>("no route", async || admin.list_topics().await.ok().filter(Vec::is_empty)));
+    }
+}
