@@ -1,5 +1,6 @@
 //! A broker over the in-memory store, with a clock that the test moves.
 
+mod admin;
 mod consume;
 mod delay;
 mod extend;
