@@ -64,7 +64,7 @@ impl Operation<Vec<QueueLag>> {
         };
         let request = progress_request(group, topic);
         let lags =
-            brokers.then(move |brokers| Ok(Operation::all(brokers.into_iter().map(|it| lag_on(it, request.clone())))));
+            brokers.then(move |brokers| Ok(Self::all(brokers.into_iter().map(|it| lag_on(it, request.clone())))));
         lags.map(|lags| {
             let mut lags = lags.concat();
             lags.sort_by(|a, b| a.queue.cmp(&b.queue));
@@ -88,7 +88,7 @@ impl Operation<Vec<QueueReset>> {
             let reset =
                 |broker| Ok(Reset { broker: master(broker)?, group: group.clone(), topic: topic.clone(), to }.run());
             let resets: Result<Vec<_>, AdminError> = route.brokers.iter().map(reset).collect();
-            Ok(Operation::all(resets?).map(|resets| resets.concat()))
+            Ok(Self::all(resets?).map(|resets| resets.concat()))
         })
     }
 }
