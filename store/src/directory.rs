@@ -143,6 +143,20 @@ impl Directory {
         self.sync(&[folder_of(path)])
     }
 
+    /// Makes the way to the data survive a power loss. Whoever made those folders, be it an operator or a start that
+    /// was cut short, may not have synced them.
+    pub(crate) fn sync_ancestors(&self) -> Result<()> {
+        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+
+        let paths = self.0.root.ancestors().chain(self.0.log_directory.ancestors());
+        let folders: BTreeSet<_> = paths.filter(|path| path.file_name().is_some()).map(folder_of).collect();
+        folders.into_iter().try_for_each(|folder| match self.sync(&[folder]).map_err(|error| (error.kind(), error)) {
+            // Folders far above the data may be closed to this user, or on a file system that cannot change.
+            Ok(()) | Err((ErrorKind::Io(PermissionDenied | ReadOnlyFilesystem | InvalidInput), _)) => Ok(()),
+            Err((_, error)) => Err(error),
+        })
+    }
+
     pub(crate) fn usage(&self) -> Result<Usage> {
         let path = &self.0.log_directory;
         self.0.disk.usage(path).map_err(|cause| Error::io("measure the space in", path, &cause))

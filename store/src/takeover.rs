@@ -60,6 +60,7 @@ pub(crate) fn adopt(directory: &Directory, lock: &OpenFile) -> Result<Checkpoint
     if has_log && from == checkpoint.log_start {
         recovery::rewind_queues(directory, &mut checkpoint)?;
     }
+    directory.sync_ancestors()?;
     checkpoint.install(directory, lock)?;
     Ok(checkpoint)
 }

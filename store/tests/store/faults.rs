@@ -134,3 +134,17 @@ fn an_idle_store_has_no_work() {
         assert!(store.poll_job().is_none());
     }
 }
+
+#[test]
+fn a_directory_that_a_failed_first_start_left_unsynced_survives_a_power_loss() {
+    for seed in 0..20 {
+        let disk = FakeDisk::new(seed);
+        disk.fail_next_sync();
+        Store::open(options(&disk)).unwrap_err();
+        let mut store = open(&disk);
+        store.fill(0..2);
+        store.close().unwrap();
+        disk.lose_power();
+        open(&disk).assert_filled(0..2);
+    }
+}
