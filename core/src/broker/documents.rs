@@ -126,6 +126,10 @@ impl Broker {
             self.documents.next_offset_save = now + self.config.consumer_offset_save_interval;
             self.commit_transaction_cursors();
             self.save_if_stale(&[Document::Topics, Document::Groups, Document::Offsets]);
+            // After a failed sync, records stay hidden until another, which no send may come to ask for.
+            if self.queues.unsynced_count() > 0 {
+                self.journal.after_sync(|_, _| {});
+            }
         }
         if self.documents.next_delay_save <= now {
             self.documents.next_delay_save = now + self.config.delay_offset_save_interval;

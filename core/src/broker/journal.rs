@@ -81,7 +81,11 @@ impl Journal {
         }
     }
 
-    pub(super) fn take_batch(&mut self) -> Option<Batch> {
+    pub(super) fn take_batch(&mut self, flush: FlushMode) -> Option<Batch> {
+        // Consumers wait for this sync, even if no sender does.
+        if flush == FlushMode::Sync && self.batch.record_bytes() > 0 {
+            self.batch.request_sync();
+        }
         // Reads go last, so that they see every append of the batch.
         while self.running_reads < MAX_RUNNING_READS
             && let Some((request, then)) = self.waiting_reads.pop_front()
@@ -153,7 +157,7 @@ impl Broker {
     /// Refuses a request that would append while the store is too far behind.
     pub(super) fn check_room_to_append(&self) -> Result<(), Refusal> {
         let capacity = self.config.send_queue_capacity;
-        if self.journal.pending_appends() >= capacity as usize {
+        if self.journal.pending_appends().max(self.queues.unsynced_count()) >= capacity as usize {
             return Err(Refusal::busy(format_args!(
                 "{capacity} sends (sendThreadPoolQueueCapacity) wait for the disk"
             )));
@@ -262,7 +266,7 @@ impl Broker {
         let mut replies = batch.replies();
         for waiter in waiters.drain(..) {
             let mut next_reply =
-                |broker: &mut Self| broker.observe(replies.next().unwrap_or_else(|| Err(misbehaved())));
+                |broker: &mut Self| broker.observe(id, replies.next().unwrap_or_else(|| Err(misbehaved())));
             match waiter {
                 Waiter::Send(ack) => {
                     let reply = next_reply(self).and_then(typed);
@@ -293,8 +297,9 @@ impl Broker {
     }
 
     pub(super) fn synced(&mut self, through: u64, result: &Result<(), Error>) {
-        if let Err(error) = result {
-            self.note_failure(error);
+        match result {
+            Ok(()) => self.queues_synced(through),
+            Err(error) => self.note_failure(error),
         }
         while let Some(send) = self.journal.pop_unsynced_send(|send| send.batch <= through) {
             match result {
@@ -328,9 +333,9 @@ impl Broker {
         }
     }
 
-    fn observe(&mut self, reply: Result<Reply, Error>) -> Result<Reply, Error> {
+    fn observe(&mut self, batch: u64, reply: Result<Reply, Error>) -> Result<Reply, Error> {
         match &reply {
-            Ok(Reply::Appended(appended)) => self.queue_grew(appended),
+            Ok(Reply::Appended(appended)) => self.queue_grew(batch, appended),
             Err(error) if error.kind() != ErrorKind::Illegal => self.note_failure(error),
             _ => {}
         }

@@ -25,7 +25,7 @@ impl Broker {
 
     pub(super) fn max_offset(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
         let QueueRequest { topic, queue_id, .. } = request.frame.fields.parse()?;
-        self.answer_offset(request.responder(), self.queues.bounds(topic, queue_id).max)
+        self.answer_offset(request.responder(), self.queues.readable(topic, queue_id).max)
     }
 
     pub(super) fn search_offset(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {

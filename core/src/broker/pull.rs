@@ -220,10 +220,15 @@ impl Broker {
     }
 
     fn serve(&mut self, pull: Pull) {
-        let bounds = self.queues.bounds(&pull.queue.topic, pull.queue.id);
+        let QueueName { topic, id } = &pull.queue;
+        let mut bounds = self.queues.readable(topic, *id);
+        // A search or a reset may have put a consumer among the unsynced records. It waits where it is.
+        if let Some(offset) = pull.offset.filter(|&it| it > bounds.max && it <= self.queues.bounds(topic, *id).max) {
+            bounds.max = offset;
+        }
         let to = pull.to;
         let served = match pull.offset {
-            Some(offset) if bounds.contains(offset) => self.read_for(pull, offset),
+            Some(offset) if bounds.contains(offset) => self.read_for(pull, offset, bounds.max),
             Some(offset) if offset == bounds.max && pull.wait_until > self.now.monotonic && self.is_serving() => {
                 self.park_pull(pull)
             }
@@ -245,10 +250,11 @@ impl Broker {
         Ok(())
     }
 
-    fn read_for(&mut self, pull: Pull, offset: u64) -> Result<(), Refusal> {
+    fn read_for(&mut self, pull: Pull, offset: u64, end: u64) -> Result<(), Refusal> {
         let Pull { max_count, max_bytes, .. } = pull;
         let (queue, tag_codes) = (pull.queue.clone(), pull.filter.tag_codes().cloned());
-        let read = Read { queue, offset, max_count, max_bytes, max_scan: MAX_SCAN.max(max_count), tag_codes };
+        let max_scan = MAX_SCAN.max(max_count).min((end - offset).try_into().unwrap_or(usize::MAX));
+        let read = Read { queue, offset, max_count, max_bytes, max_scan, tag_codes };
         self.fetch_for(pull.to, Request::Read(read), move |broker, page| {
             broker.page_read(pull, offset, page);
             Ok(())

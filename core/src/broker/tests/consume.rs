@@ -54,6 +54,35 @@ fn a_pull_outside_the_queue_is_told_where_to_go_on() {
 }
 
 #[test]
+fn under_sync_flush_no_consumer_gets_past_a_position_that_a_power_loss_could_give_to_another_message() {
+    let mut rig = Rig::with(sync_flush());
+    rig.send_with(&[("TAGS", "other")], "synced");
+    rig.disk = Disk::Unsynced;
+    assert_eq!(rig.send_with(&[("WAIT", "false")], "unsynced").head.code, 0);
+    assert_eq!(bodies(&rig.pull(PULL).body), ["synced"]);
+    assert_eq!(outcome(&rig.pull(PullRequest { expression: Some("paid"), ..PULL })), (20, 1));
+    assert_eq!(outcome(&rig.pull(PullRequest { queue_offset: 2, ..PULL })), (19, 2));
+    assert_eq!(offset(&mut rig, RequestCode::GET_MAX_OFFSET, &QUEUE), Some(1));
+
+    rig.post(RequestCode::PULL_MESSAGE, &PullRequest { queue_offset: 1, ..WAITING }, "");
+    assert_eq!(rig.responses(), []);
+    rig.end_syncs(Ok(()));
+    assert_eq!(bodies(&only(rig.responses()).body), ["unsynced"]);
+}
+
+#[test]
+fn a_message_whose_sync_failed_is_served_after_the_next_one_without_a_further_send() {
+    let mut rig = Rig::with(sync_flush());
+    rig.send(SendRequest { queue_id: 1, ..SEND }, "creates the topic");
+    rig.disk = Disk::Unsynced;
+    rig.send_with(&[("WAIT", "false")], "acknowledged");
+    rig.end_syncs(Err(storage::Error::new(storage::ErrorKind::Uncertain, "the sync failed")));
+    assert_eq!(outcome(&rig.pull(PULL)), (19, 0));
+    rig.wait(SECOND * 5);
+    assert_eq!(bodies(&rig.pull(PULL).body), ["acknowledged"]);
+}
+
+#[test]
 fn each_bad_pull_gets_its_code() {
     let mut rig = Rig::new();
     rig.send(SEND, "x");

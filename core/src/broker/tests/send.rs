@@ -168,7 +168,6 @@ fn under_sync_flush_a_send_waits_for_the_disk_unless_it_says_not_to() {
     rig.disk = Disk::Unsynced;
     rig.post(RequestCode::SEND_MESSAGE, &SEND, "waits");
     assert_eq!(rig.send_with(&[("WAIT", "false")], "hurries").fields.get("queueOffset"), Some("2"));
-    assert_eq!(bodies(&rig.pull(PULL).body).len(), 3);
     rig.end_syncs(Ok(()));
     assert_eq!(only(rig.responses()).fields.get("queueOffset"), Some("1"));
 }
