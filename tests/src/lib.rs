@@ -4,6 +4,7 @@ pub mod admin;
 pub mod apache;
 mod call;
 pub mod runtimes;
+pub mod sim;
 
 pub use call::call;
 

@@ -1,0 +1,184 @@
+//! A copy of a broker's commit log, kept by reading its disk, with what has been promised about each record.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::path::PathBuf;
+
+use bytes::{Buf, Bytes};
+use ogive_store::disk::{Disk, FakeDisk};
+
+use super::Ledger;
+use super::format::{QueueName, Record};
+use super::transactions::Decision;
+use crate::sim::network::NodeId;
+
+const END_OF_FILE_MAGIC: u32 = 0xCBD4_3194;
+
+pub(in crate::sim) struct BrokerFacts {
+    pub(in crate::sim) files: LogFiles,
+    pub(in crate::sim) syncs_sends: bool,
+    /// Otherwise a crash may take a new topic, though not one with an acknowledged message.
+    pub(in crate::sim) has_every_topic: bool,
+}
+
+pub(in crate::sim) struct LogFiles {
+    pub(in crate::sim) disk: FakeDisk,
+    pub(in crate::sim) folder: PathBuf,
+    pub(in crate::sim) file_size: u64,
+}
+
+pub(super) struct Log {
+    pub(super) facts: BrokerFacts,
+    pub(super) records: Vec<Stored>,
+    /// The latest that the broker's Unix clock has shown.
+    pub(super) latest_ms: i64,
+    /// The first final decision that has reached each transaction.
+    pub(super) decisions: BTreeMap<u64, Decision>,
+    /// Positions whose record was served, and then lost in a power loss. A consumer may be past them.
+    pub(super) served_and_lost: BTreeSet<(QueueName, u64)>,
+    /// The messages that the broker has answered with code 0.
+    pub(super) acknowledged: BTreeSet<i32>,
+    has_lost_power: bool,
+}
+
+pub(super) struct Stored {
+    record: Record,
+    pub(super) promise: Promise,
+    pub(super) is_served: bool,
+    /// The group has acknowledged it, or the broker has taken it back.
+    pub(super) is_finished: bool,
+}
+
+/// What a record must survive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Promise {
+    Nothing,
+    Crash,
+    PowerLoss,
+}
+
+impl Ledger {
+    pub(in crate::sim) fn add_broker(&mut self, broker: NodeId, facts: BrokerFacts) {
+        let (records, decisions, served_and_lost, acknowledged) = Default::default();
+        let log = Log { facts, records, latest_ms: 0, decisions, served_and_lost, acknowledged, has_lost_power: false };
+        self.logs.insert(broker, log);
+    }
+
+    pub(in crate::sim) fn note_clock(&mut self, broker: NodeId, unix_ms: i64) {
+        let log = self.log_mut(broker);
+        log.latest_ms = log.latest_ms.max(unix_ms);
+    }
+
+    pub(in crate::sim) fn lost_power(&mut self, broker: NodeId) {
+        self.log_mut(broker).has_lost_power = true;
+    }
+
+    /// A store that has closed, or has opened, has synced all that it holds.
+    pub(in crate::sim) fn closed_cleanly(&mut self, broker: NodeId) {
+        self.read_log(broker);
+        self.log_mut(broker).records.iter_mut().for_each(|stored| stored.promise = Promise::PowerLoss);
+    }
+
+    /// Reads the whole log again.
+    pub(in crate::sim) fn recovered(&mut self, broker: NodeId, unix_ms: i64) {
+        self.note_clock(broker, unix_ms);
+        let Log { records, facts, .. } = &self.logs[&broker];
+        self.cut(broker, records.iter().take_while(|stored| facts.files.holds(stored)).count());
+        self.closed_cleanly(broker);
+        let log = self.log_mut(broker);
+        log.has_lost_power = false;
+        log.forget_unstored_decisions();
+    }
+
+    /// Catches up with the end of the log. A failed write may have left records there that are erased again.
+    pub(in crate::sim) fn read_log(&mut self, broker: NodeId) {
+        let Log { records, facts, .. } = &self.logs[&broker];
+        self.cut(broker, records.iter().rposition(|stored| facts.files.holds(stored)).map_or(0, |last| last + 1));
+        while let Log { records, facts, .. } = &self.logs[&broker]
+            && let Some(record) = facts.files.next_record(records.last().map_or(0, |last| last.end()))
+        {
+            self.notes.trace(format_args!("stores {record}"));
+            self.check_new_record(broker, &record);
+            let log = self.log_mut(broker);
+            let is_finished =
+                !log.facts.syncs_sends && log.served_and_lost.contains(&(record.queue.clone(), record.queue_offset));
+            log.records.push(Stored { record, promise: Promise::Nothing, is_served: false, is_finished });
+        }
+    }
+
+    pub(super) fn log_mut(&mut self, broker: NodeId) -> &mut Log {
+        self.logs.get_mut(&broker).expect("it is a broker")
+    }
+
+    fn cut(&mut self, broker: NodeId, count: usize) {
+        let log = self.logs.get_mut(&broker).expect("it is a broker");
+        for Stored { record, promise, is_served, .. } in log.records.split_off(count) {
+            self.notes.trace(format_args!("no longer has {record}"));
+            self.notes.count("store: records lost without a promise");
+            let allowed = if log.has_lost_power { Promise::Crash } else { Promise::Nothing };
+            assert!(promise <= allowed, "lost: {record} was to survive a {promise:?}");
+            if is_served {
+                log.served_and_lost.insert((record.queue, record.queue_offset));
+            }
+        }
+    }
+}
+
+impl Log {
+    pub(super) fn at(&self, log_offset: u64) -> Option<&Stored> {
+        self.records.get(self.records.binary_search_by_key(&log_offset, |stored| stored.log_offset).ok()?)
+    }
+
+    pub(super) fn at_mut(&mut self, log_offset: u64) -> Option<&mut Stored> {
+        let index = self.records.binary_search_by_key(&log_offset, |stored| stored.log_offset).ok()?;
+        self.records.get_mut(index)
+    }
+
+    pub(super) fn queue(&self, name: &QueueName) -> impl DoubleEndedIterator<Item = &Stored> {
+        self.records.iter().filter(move |stored| stored.queue == *name)
+    }
+
+    pub(super) fn copies(&self, number: i32) -> impl Iterator<Item = &Stored> {
+        self.records.iter().filter(move |stored| stored.entry.number == number)
+    }
+}
+
+impl Stored {
+    pub(super) fn promise(&mut self, promise: Promise) {
+        self.promise = self.promise.max(promise);
+    }
+}
+
+impl Deref for Stored {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.record
+    }
+}
+
+impl LogFiles {
+    fn holds(&self, record: &Record) -> bool {
+        self.read(record.log_offset, record.bytes.len() as u64).is_some_and(|bytes| bytes == record.bytes)
+    }
+
+    fn next_record(&self, offset: u64) -> Option<Record> {
+        let mut prefix = self.read(offset, 8)?;
+        match (u64::from(prefix.get_u32()), prefix.get_u32()) {
+            (size, END_OF_FILE_MAGIC) if size == self.room(offset) => self.next_record(offset + size),
+            (size, Record::MAGIC) => Record::take(&mut self.read(offset, size)?).filter(|it| it.log_offset == offset),
+            _ => None,
+        }
+    }
+
+    fn read(&self, offset: u64, size: u64) -> Option<Bytes> {
+        let within = offset % self.file_size;
+        let mut bytes = (size <= self.room(offset)).then(|| vec![0; size as usize])?;
+        self.disk.open(&self.folder.join(format!("{:020}", offset - within))).ok()?.read(within, &mut bytes).ok()?;
+        Some(bytes.into())
+    }
+
+    fn room(&self, offset: u64) -> u64 {
+        self.file_size - offset % self.file_size
+    }
+}

@@ -1,0 +1,97 @@
+//! The checkers. They use none of the machines' code, and believe only three things: the frames on the wire, the
+//! bytes of each commit log, and what the applications were told.
+
+mod consumers;
+mod format;
+mod log;
+mod sends;
+mod stored;
+mod transactions;
+
+use std::collections::BTreeMap;
+
+pub(super) use consumers::Delivered;
+pub(super) use format::Frame;
+pub(super) use log::{BrokerFacts, LogFiles};
+pub(super) use sends::{Intent, Kind, Limits, Verdict};
+
+use super::network::NodeId;
+use super::notes::Notes;
+
+/// The topics that the applications may use.
+pub(super) static TOPICS: [&str; 2] = ["orders", "refunds"];
+
+const PULL: i32 = 11;
+const COMMIT_OFFSET: i32 = 15;
+const SEND_BACK: i32 = 36;
+const END_TRANSACTION: i32 = 37;
+
+/// The way that a frame takes.
+#[derive(Clone, Copy)]
+pub(super) struct Hop {
+    pub(super) connection: usize,
+    pub(super) from: NodeId,
+    pub(super) to: NodeId,
+}
+
+/// All that has been seen, and promised.
+pub(super) struct Ledger {
+    notes: Notes,
+    /// The message with number 1 comes first.
+    sends: Vec<sends::Story>,
+    /// How often each producer's list of queues has changed, or it has restarted.
+    route_versions: BTreeMap<NodeId, u64>,
+    logs: BTreeMap<NodeId, log::Log>,
+    /// What brokers have been asked and have not answered, by connection and opaque.
+    requests: BTreeMap<(usize, i32), Frame>,
+}
+
+impl Ledger {
+    pub(super) fn new(notes: Notes) -> Self {
+        let (route_versions, logs, requests) = Default::default();
+        Self { notes, sends: Vec::new(), route_versions, logs, requests }
+    }
+
+    /// A machine has handed a frame to its event loop, and can no longer take it back.
+    pub(super) fn left(&mut self, hop: Hop, frame: &Frame) {
+        self.notes.trace(format_args!("c{} -> {}: {frame}", hop.connection, hop.to.0));
+        if let Some(send) = frame.as_send() {
+            self.attempt_left(hop, frame.opaque, send);
+        } else if !frame.is_response() && frame.code == COMMIT_OFFSET {
+            self.check_commit(hop.to, frame);
+        } else if frame.is_response()
+            && self.logs.contains_key(&hop.from)
+            && let Some(request) = self.requests.remove(&(hop.connection, frame.opaque))
+        {
+            match (request.as_send(), request.code, frame.code) {
+                (Some(send), ..) => self.attempt_answered(hop, &send, frame),
+                (_, PULL, 0) => self.check_pulled(hop.from, &request, frame),
+                (_, SEND_BACK, 0) => self.check_sent_back(hop.from, &request),
+                _ => {}
+            }
+        }
+    }
+
+    /// A machine is about to read the last byte of a frame, when its Unix clock says `unix_ms`.
+    pub(super) fn arrived(&mut self, hop: Hop, frame: Frame, unix_ms: i64) {
+        if frame.is_response() || !self.logs.contains_key(&hop.to) {
+            return;
+        }
+        self.notes
+            .trace(format_args!("c{} <- {}: request {} [{}]", hop.connection, hop.from.0, frame.code, frame.opaque));
+        if let Some(send) = frame.as_send() {
+            self.attempt_arrived(hop, frame.opaque, &send, unix_ms);
+        } else if frame.code == END_TRANSACTION {
+            self.decision_arrived(hop.to, &frame);
+        }
+        self.requests.insert((hop.connection, frame.opaque), frame);
+    }
+
+    /// Something that must still happen.
+    pub(super) fn debt(&self) -> Option<String> {
+        self.logs.iter().find_map(|(broker, log)| {
+            let debt = log.still_parked().or_else(|| log.still_undecided()).or_else(|| log.still_unconsumed())?;
+            Some(format!("{debt} on broker-{}", broker.0))
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! What a broker may put in its log: only what it was sent, whole, and no sooner than is due.
+
+use super::Ledger;
+use super::format::Record;
+use super::log::Log;
+use super::sends::Kind;
+use super::transactions::OP_TOPIC;
+use crate::sim::network::NodeId;
+
+pub(super) const LEVELS_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
+const TIMERS_TOPIC: &str = "rmq_sys_timer_lanes";
+/// The properties that a broker may drop or change.
+const DIRECTIONS: [&str; 2] = ["WAIT", "DELAY"];
+
+impl Ledger {
+    pub(super) fn check_new_record(&self, broker: NodeId, record: &Record) {
+        let log = &self.logs[&broker];
+        let next_offset = log.queue(&record.queue).next_back().map_or(0, |last| last.queue_offset + 1);
+        assert_eq!(record.queue_offset, next_offset, "{record} does not continue its queue");
+        if record.topic() == OP_TOPIC {
+            return log.check_op(record, &self.notes);
+        }
+
+        let (number, story) = (record.entry.number, self.story(record.entry.number));
+        self.check_accounted_for(broker, number, Some(record));
+        let sent = story.sent.as_ref().expect("it has been accounted for");
+        let mut properties = sent.properties().filter(|(name, _)| !DIRECTIONS.contains(name));
+        let is_whole = properties.all(|(name, value)| record.entry.property(name) == Some(value));
+        assert!(is_whole && sent.body == record.entry.body, "{record} is not what was sent");
+        if record.topic() != story.intent.topic {
+            return;
+        }
+
+        let attempts = story.attempts.iter().filter(|it| it.broker == broker && it.queue == record.queue);
+        let arrived_ms = attempts.filter_map(|attempt| attempt.arrived_ms).min();
+        let arrived_ms = arrived_ms.unwrap_or_else(|| panic!("{record} was not sent to that queue"));
+        match story.intent.kind {
+            Kind::Delayed(delay) => {
+                let early_ms = arrived_ms + delay.as_millis() as i64 - log.latest_ms;
+                assert!(early_ms <= 0, "never early: {record} comes {early_ms} ms before its time");
+                self.notes.count("delays: deliveries");
+            }
+            Kind::Transactional => log.check_delivery(record, &self.notes),
+            Kind::Plain | Kind::Oneway => {}
+        }
+    }
+
+    /// A broker has a message only if an attempt reached it and was not refused, and a plain one at most that often.
+    pub(super) fn check_accounted_for(&self, broker: NodeId, number: i32, new: Option<&Record>) {
+        let story = self.story(number);
+        let attempts = story.attempts.iter().filter(|it| it.broker == broker && it.may_be_stored()).count();
+        let copies = self.logs[&broker].copies(number).map(|stored| &**stored).chain(new);
+        let count = match story.intent.kind {
+            Kind::Plain | Kind::Oneway => copies.filter(|copy| copy.topic() == story.intent.topic).count(),
+            Kind::Delayed(_) | Kind::Transactional => copies.take(1).count(),
+        };
+        assert!(count <= attempts, "#{number} is stored {count} times, from {attempts} attempts that were not refused");
+    }
+}
+
+impl Log {
+    /// A delayed message or a retry that has yet to reach its topic.
+    pub(super) fn still_parked(&self) -> Option<String> {
+        let has_arrived = |parked: &Record| {
+            let mut later = self.copies(parked.entry.number).filter(|copy| copy.log_offset > parked.log_offset);
+            later
+                .any(|copy| Some(copy.topic()) == parked.entry.property("REAL_TOPIC") && copy.retries == parked.retries)
+        };
+        let mut parked = self.records.iter().filter(|stored| [LEVELS_TOPIC, TIMERS_TOPIC].contains(&stored.topic()));
+        parked.find(|parked| !has_arrived(parked)).map(|parked| format!("the delivery of {}", **parked))
+    }
+}

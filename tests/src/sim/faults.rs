@@ -1,0 +1,113 @@
+//! What goes wrong in a storm. Every fault that lasts heals by itself.
+
+use std::time::Duration;
+
+use super::host::{Node, World};
+use super::network::NodeId;
+use super::random::Random;
+
+/// The most by which a node's Unix clock is off.
+const MAX_CLOCK_ERROR_MS: i64 = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    /// The process is told to stop.
+    Restart,
+    Crash,
+    PowerLoss,
+    /// The process does not run, while its kernel still accepts connections and bytes.
+    Stall,
+    ClockJump,
+    Reset,
+    LostBytes,
+    Partition,
+    RefusedConnections,
+    FullDisk,
+    SlowDisk,
+    FailedWrite,
+    FailedSync,
+}
+
+impl Fault {
+    const ALL: [(Self, &'static str); 13] = [
+        (Self::Restart, "faults: restart"),
+        (Self::Crash, "faults: crash"),
+        (Self::PowerLoss, "faults: power loss"),
+        (Self::Stall, "faults: stall"),
+        (Self::ClockJump, "faults: clock jump"),
+        (Self::Reset, "faults: reset"),
+        (Self::LostBytes, "faults: lost bytes"),
+        (Self::Partition, "faults: partition"),
+        (Self::RefusedConnections, "faults: refused connections"),
+        (Self::FullDisk, "faults: full disk"),
+        (Self::SlowDisk, "faults: slow disk"),
+        (Self::FailedWrite, "faults: failed write"),
+        (Self::FailedSync, "faults: failed sync"),
+    ];
+}
+
+pub(super) struct Storm {
+    /// A run has only some kinds of fault. With all of them at once, too little would work for any to do harm.
+    kinds: Vec<(Fault, &'static str)>,
+    /// The chance of a fault is per turn and not per second, so that faults strike where things are happening.
+    one_turn_in: u32,
+    faults_left: u32,
+}
+
+impl Storm {
+    pub(super) fn new(random: &mut Random) -> Self {
+        let share = random.pick([15, 40, 100]);
+        Self {
+            kinds: Fault::ALL.into_iter().filter(|_| random.percent(share)).collect(),
+            one_turn_in: random.pick([15, 50, 150]),
+            faults_left: random.pick([3, 10, 40]),
+        }
+    }
+
+    /// May strike, most likely at the node that has just had its turn.
+    pub(super) fn after_turn(&mut self, world: &mut World, nodes: &mut [Box<dyn Node>], active: NodeId) {
+        let random = &mut world.random;
+        if self.faults_left == 0 || random.u32(..self.one_turn_in) != 0 {
+            return;
+        }
+        let Some(&(fault, name)) = random.choice(&self.kinds) else { return };
+        let victim = if random.percent(70) { active } else { NodeId(random.usize(..nodes.len())) };
+        let longest = if random.percent(2) { Duration::from_secs(150) } else { random.pick_millis([50, 1500, 6000]) };
+        let lasts = random.up_to(longest);
+
+        world.notes.set_scene(world.now, nodes[victim.0].name());
+        if strike(world, nodes, victim, fault, world.now + lasts) {
+            world.notes.trace(format_args!("!! {fault:?} ({lasts:?}, if it lasts)"));
+            world.notes.count(name);
+            world.healed_at = world.healed_at.max(world.now + lasts);
+            self.faults_left -= 1;
+        }
+    }
+}
+
+/// Whether there was anything to strike.
+fn strike(world: &mut World, nodes: &mut [Box<dyn Node>], victim: NodeId, fault: Fault, until: Duration) -> bool {
+    let World { now, network, random, .. } = world;
+    match fault {
+        Fault::Reset => network.any_socket(victim).map(|socket| network.reset(*now, socket)).is_some(),
+        Fault::LostBytes => network.any_socket(victim).map(|socket| network.deafen(socket)).is_some(),
+        Fault::RefusedConnections => {
+            network.refuse_connections(victim, until);
+            true
+        }
+        Fault::Partition => {
+            let (share, ways) = (random.pick([30, 100]), random.pick([0..1, 1..2, 0..2]));
+            for other in (0..nodes.len()).map(NodeId).filter(|_| random.percent(share)) {
+                for &(from, to) in &[(victim, other), (other, victim)][ways.clone()] {
+                    network.partition(from, to, until);
+                }
+            }
+            true
+        }
+        Fault::ClockJump => {
+            nodes[victim.0].set_clock_error(random.i64(-MAX_CLOCK_ERROR_MS..=MAX_CLOCK_ERROR_MS));
+            true
+        }
+        _ => nodes[victim.0].suffer(world, fault, until),
+    }
+}

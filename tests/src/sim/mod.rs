@@ -1,0 +1,82 @@
+//! A whole cluster in one thread, from one seed.
+//!
+//! The seed picks the topology, the settings, the workload and the faults. The real machines run over a simulated
+//! network, and the real store over a fake disk. A run has three parts:
+//!
+//! 1. A storm, in which the applications work while faults strike.
+//! 2. A calm, in which the cluster must finish all that it owes.
+//! 3. A clean stop of every process and a power loss, which must cost nothing.
+//!
+//! The checkers watch throughout, and fail by panicking.
+
+mod check;
+mod cluster;
+mod faults;
+mod host;
+mod network;
+mod notes;
+mod programs;
+mod random;
+
+use std::num::NonZero;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fmt, thread};
+
+use cluster::Cluster;
+use notes::Notes;
+pub use notes::Tally;
+
+/// Runs `seeds` on every core, and stops at the first that fails.
+pub fn run(seeds: Range<u64>) -> Result<Tally, Failure> {
+    let next = AtomicU64::new(seeds.start);
+    let take_seed =
+        || next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |it| (it < seeds.end).then(|| it + 1)).ok();
+    let work = || {
+        let runs = std::iter::from_fn(take_seed).map(|seed| run_one(seed, Notes::new(None)));
+        runs.sum::<Result<Tally, _>>().inspect_err(|_| next.store(seeds.end, Ordering::Relaxed))
+    };
+    thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().map(|worker| worker.join().expect("each run's panic is caught")).sum()
+    })
+}
+
+/// Runs one seed, and gives `trace` a line for each thing that happens.
+pub fn replay(seed: u64, trace: impl FnMut(fmt::Arguments<'_>) + 'static) -> Result<Tally, Failure> {
+    run_one(seed, Notes::new(Some(Box::new(trace))))
+}
+
+/// A seed on which a promise was broken, or the product panicked.
+pub struct Failure {
+    seed: u64,
+    reason: String,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, reason } = self;
+        write!(f, "seed {seed} failed: {reason}\nreplay it: cargo run -p ogive-tests --bin simulate -- replay {seed}")
+    }
+}
+
+/// As `Display`, since this is what a failed test prints.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+fn run_one(seed: u64, notes: Notes) -> Result<Tally, Failure> {
+    match panic::catch_unwind(AssertUnwindSafe(|| Cluster::new(seed, notes.clone()).run())) {
+        Ok(()) => Ok(notes.take_tally()),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Failure { seed, reason: text.unwrap_or("a panic").into() })
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What runs on the nodes: each of the product's machines, with random settings and an owner.
+
+mod broker;
+mod consumer;
+mod name_server;
+mod producer;
+
+use std::time::Duration;
+
+pub(super) use broker::BrokerProgram;
+pub(super) use consumer::ConsumerProgram;
+pub(super) use name_server::NameServerProgram;
+pub(super) use producer::ProducerProgram;
+
+use super::check::TOPICS;
+use super::network::NodeId;
+use super::random::Random;
+
+const NAME_SERVER_PORT: u16 = 9876;
+const DELAY_LEVELS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(5)];
+
+/// What the programs of a run agree on.
+#[derive(Clone, Debug)]
+pub(super) struct Setting {
+    pub(super) name_servers: Vec<NodeId>,
+    pub(super) brokers: Vec<NodeId>,
+    topics: &'static [&'static str],
+    queue_count: u16,
+    /// Otherwise the first send to each broker creates a topic there.
+    has_topics_at_start: bool,
+    is_orderly: bool,
+}
+
+impl Setting {
+    pub(super) fn new(random: &mut Random, name_servers: Vec<NodeId>, brokers: Vec<NodeId>) -> Self {
+        Self {
+            name_servers,
+            brokers,
+            topics: &TOPICS[..random.pick([1, 1, 2])],
+            queue_count: random.pick([1, 2, 3]),
+            has_topics_at_start: random.percent(75),
+            is_orderly: random.percent(35),
+        }
+    }
+
+    fn name_server_addresses(&self) -> Vec<String> {
+        self.name_servers.iter().map(|node| format!("{}:{NAME_SERVER_PORT}", node.ip())).collect()
+    }
+}
+
+fn broker_name(node: NodeId) -> String {
+    format!("broker-{}", node.0)
+}
+
+/// The body of message `number`. Some compress well, and some do not.
+fn body(number: i32, size: usize) -> Vec<u8> {
+    let mut body = vec![b'0' + (number % 10) as u8; size];
+    if number % 2 == 0 {
+        fastrand::Rng::with_seed(number as u64).fill(&mut body);
+    }
+    body
+}
+
+/// Sets what producers and consumers have in common.
+macro_rules! with_client_settings {
+    ($config:expr, $random:expr, $setting:expr) => {
+        $config
+            .name_servers($setting.name_server_addresses().join(";"))
+            .encoding($random.pick([ogive_core::wire::Encoding::Json, ogive_core::wire::Encoding::Binary]))
+            .route_interval($random.pick_millis([2_000, 30_000]))
+            .heartbeat_interval($random.pick_millis([3_000, 30_000]))
+            .connect_timeout($random.pick_millis([700, 3_000]))
+    };
+}
+use with_client_settings;
