@@ -51,8 +51,7 @@ struct Report {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let producer =
-        Producer::start(ProducerConfig::new("ogive-bench").name_servers(&args.name_servers.addresses)).await?;
+    let producer = args.name_servers.producer(ProducerConfig::new("ogive-bench")).await?;
     let mut body = vec![0; args.size as usize];
     fastrand::fill(&mut body);
     let load = Load { producer, topic: args.topic.into(), body: body.into(), in_flight: args.in_flight as usize };

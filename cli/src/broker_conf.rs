@@ -1,27 +1,53 @@
 //! Apache's `broker.conf`.
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use java_properties::PropertiesIter;
 use ogive_tokio::server::BrokerConfig;
 
+/// What a file sets.
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) broker: BrokerConfig,
+    /// The `tls.*` keys, which Apache takes as JVM properties.
+    pub(crate) tls: Vec<(String, String)>,
+}
+
 /// Reads the settings, and warns about each key that has no effect.
-pub(crate) fn read(path: &Path) -> Result<BrokerConfig> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (config, ignored) = parse(&bytes).with_context(|| path.display().to_string())?;
+pub(crate) fn read(path: &Path) -> Result<Settings> {
+    let is_tls = |(key, _): &(String, String)| key.to_ascii_lowercase().starts_with("tls.");
+    let (tls, others): (Vec<_>, _) = read_pairs(path)?.into_iter().partition(is_tls);
+    let (broker, ignored) = BrokerConfig::from_pairs(others).with_context(|| path.display().to_string())?;
     for key in ignored {
         tracing::warn!(?key, "ignoring a setting in {}", path.display());
     }
-    Ok(config)
+    Ok(Settings { broker, tls })
+}
+
+/// Reads a file of Java properties.
+pub(crate) fn read_pairs(path: &Path) -> Result<Vec<(String, String)>> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    parse(&bytes).with_context(|| path.display().to_string())
+}
+
+/// Where Apache looks for the rules of access control: in `$ROCKETMQ_HOME/conf`. Without that, beside the settings.
+pub(crate) fn access_rules(path: &Path) -> Result<Vec<PathBuf>> {
+    let home = env::var_os("ROCKETMQ_HOME").filter(|home| !home.is_empty());
+    let directory = home.map_or_else(|| path.with_file_name(""), |home| Path::new(&home).join("conf"));
+    let places = ["acl", "plain_acl.yml"].map(|name| directory.join(name));
+    let found: Vec<_> = places.iter().filter(|place| place.exists()).cloned().collect();
+    ensure!(!found.is_empty(), "aclEnable is true, but there is no {}; write it, or give --acl", places[1].display());
+    Ok(found)
 }
 
 /// The decoder honours a byte order mark, so UTF-16 from Notepad reads as well.
-fn parse(bytes: &[u8]) -> Result<(BrokerConfig, Vec<String>)> {
+fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>> {
     let mut pairs = Vec::new();
-    PropertiesIter::new_with_encoding(bytes, encoding_rs::UTF_8).read_into(|key, value| pairs.push((key, value)))?;
-    Ok(BrokerConfig::from_pairs(pairs)?)
+    PropertiesIter::new_with_encoding(bytes, encoding_rs::UTF_8)
+        .read_into(|key, value| pairs.push((key.trim_start_matches('\u{feff}').into(), value.trim().into())))?;
+    Ok(pairs)
 }
 
 #[cfg(test)]
@@ -30,6 +56,7 @@ mod tests {
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
+        let parse = |bytes: &[u8]| BrokerConfig::from_pairs(parse(bytes).unwrap());
         let clean = "# 配置\nbrokerName=broker-b\nstorePathRootDir=/数据/store\nflushDiskType=SYNC_FLUSH\nnoSuchKey=1";
         let expected = parse(clean.as_bytes()).unwrap();
         assert_eq!((expected.0.name(), expected.0.store().root_dir.as_deref()), ("broker-b", Some("/数据/store")));

@@ -1,10 +1,91 @@
-//! The argument that every client command has.
+//! The arguments that every client command has.
 
-/// Where a client finds the cluster.
-#[derive(Debug, clap::Args)]
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::builder::FalseyValueParser;
+use ogive_tokio::tls::{TlsClient, Trust};
+use ogive_tokio::{Credentials, Producer, ProducerConfig, SocketOptions};
+
+use crate::pem;
+
+const HEADING: &str = "Access control and TLS";
+
+/// Where a client finds the cluster, and how it gets in.
+#[derive(clap::Args)]
 pub(crate) struct NameServers {
     /// The name servers, as host:port;host:port
     #[arg(short = 'n', long = "namesrv", env = "NAMESRV_ADDR", default_value = "127.0.0.1:9876", value_name = "ADDRS")]
     #[arg(global = true)]
     pub(crate) addresses: String,
+
+    /// The account to sign requests as
+    #[arg(long, env = "OGIVE_ACCESS_KEY", value_name = "KEY", help_heading = HEADING)]
+    access_key: Option<String>,
+    /// Its secret; prefer the variable, since other users can see a command line
+    #[arg(long, env = "OGIVE_SECRET_KEY", value_name = "SECRET", help_heading = HEADING)]
+    #[arg(hide_env_values = true, allow_hyphen_values = true)]
+    secret_key: Option<String>,
+    /// The token of a temporary account
+    #[arg(long, env = "OGIVE_SECURITY_TOKEN", value_name = "TOKEN", help_heading = HEADING)]
+    #[arg(hide_env_values = true, allow_hyphen_values = true)]
+    security_token: Option<String>,
+
+    /// Connect with TLS; each flag below implies it
+    #[arg(long, env = "OGIVE_TLS", value_parser = FalseyValueParser::new(), help_heading = HEADING)]
+    tls: bool,
+    /// The authorities of the servers' certificates, as PEM [default: the system's]
+    #[arg(long, env = "OGIVE_TLS_CA", value_name = "FILE", help_heading = HEADING)]
+    tls_ca: Option<PathBuf>,
+    /// The name that every server's certificate must have [default: the address dialled]
+    #[arg(long, env = "OGIVE_TLS_SERVER_NAME", value_name = "NAME", help_heading = HEADING)]
+    tls_server_name: Option<String>,
+    /// A certificate chain to show to servers, as PEM
+    #[arg(long, env = "OGIVE_TLS_CERT", value_name = "FILE", help_heading = HEADING)]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, if that is in another file
+    #[arg(long, env = "OGIVE_TLS_KEY", value_name = "FILE", help_heading = HEADING)]
+    tls_key: Option<PathBuf>,
+    /// Verify no server, as Apache's test mode needs; anyone on the path can then read and change the traffic
+    #[arg(long, help_heading = HEADING)]
+    tls_dangerously_trust_any_server: bool,
+}
+
+impl NameServers {
+    pub(crate) async fn producer(&self, config: ProducerConfig) -> Result<Producer> {
+        let config = self.credentials()?.into_iter().fold(config, ProducerConfig::credentials);
+        Ok(Producer::builder(config.name_servers(&self.addresses)).socket_options(self.sockets()?).start().await?)
+    }
+
+    pub(crate) fn credentials(&self) -> Result<Option<Credentials>> {
+        // A script clears a variable by setting it to nothing.
+        let given = [&self.access_key, &self.secret_key, &self.security_token];
+        match given.map(|text| text.as_deref().filter(|text| !text.is_empty())) {
+            [None, None, None] => Ok(None),
+            [Some(access_key), Some(secret_key), token] => {
+                Ok(Some(Credentials::new(access_key, secret_key).with_security_token(token.unwrap_or_default())))
+            }
+            _ => bail!("signing takes both --access-key (OGIVE_ACCESS_KEY) and --secret-key (OGIVE_SECRET_KEY)"),
+        }
+    }
+
+    pub(crate) fn sockets(&self) -> Result<SocketOptions> {
+        let identity = pem::identity(self.tls_cert.as_deref(), self.tls_key.as_deref())?;
+        let trust = match &self.tls_ca {
+            _ if self.tls_dangerously_trust_any_server => Trust::DangerouslyAnyServer,
+            Some(path) => Trust::Roots(pem::roots(path)?),
+            None if self.tls || identity.is_some() || self.tls_server_name.is_some() => Trust::System,
+            None => return Ok(SocketOptions::default()),
+        };
+        let client = TlsClient::new(trust, identity)?;
+        let client = self.tls_server_name.iter().try_fold(client, |client, name| client.with_server_name(name))?;
+        Ok(SocketOptions::default().with_tls_client(client))
+    }
+}
+
+impl fmt::Debug for NameServers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NameServers").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
 }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ogive_tokio::server::{BrokerConfig, NameServerConfig};
-use ogive_tokio::{NameServer, Server, ServerConfig, SocketOptions};
+use ogive_tokio::{NameServer, Server, ServerConfig};
 use tokio::net::TcpListener;
 
+use crate::server_tls::ServerTls;
 use crate::{broker_conf, metrics, signals};
 
 const NAME_SERVER_PORT: u16 = 9876;
@@ -42,6 +43,11 @@ pub(crate) struct Args {
     /// Give routes the fixed queue lists of ordered topics, like Apache's orderMessageEnable
     #[arg(long, conflicts_with = "namesrv")]
     ordered_routes: bool,
+    /// Turn access control on, with this plain_acl.yml or directory of such files; changes apply within a second
+    #[arg(long, value_name = "PATH")]
+    acl: Vec<PathBuf>,
+    #[command(flatten)]
+    tls: ServerTls,
 }
 
 #[derive(Debug, clap::Args)]
@@ -58,13 +64,22 @@ pub(crate) struct NameServerArgs {
     /// Give routes the fixed queue lists of ordered topics, like Apache's orderMessageEnable
     #[arg(long)]
     ordered_routes: bool,
+    /// A broker.conf to take the tls.* keys and the limits on connections, frames and buffers from
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    tls: ServerTls,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let stop = signals::stop_requested()?;
-    let broker = args.broker()?;
+    let file = args.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
+    let broker = args.broker(file.broker)?;
     let directory = args.directory(&broker)?;
-    let config = ServerConfig::default().with_broker(broker);
+    let sockets = args.tls.sockets(&file.tls, !broker.name_servers().is_empty())?;
+    let (limits, rules) = (broker.limits(), args.access_rules(&broker)?);
+    let config = ServerConfig::default().with_broker(broker).with_sockets(sockets);
+    let config = rules.into_iter().fold(config, ServerConfig::with_access_rules);
     let config = match &directory {
         Some(directory) => config.with_data_directory(directory),
         None => config,
@@ -73,7 +88,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         Some(_) => config.without_name_server(),
         None => config
             .with_name_server_port(args.namesrv_port)
-            .with_name_server(NameServerConfig::default().with_ordered_routes(args.ordered_routes)),
+            .with_name_server(NameServerConfig::default().with_ordered_routes(args.ordered_routes).with_limits(limits)),
     };
 
     let mut metrics = None;
@@ -106,9 +121,10 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 
 pub(crate) async fn run_name_server(args: NameServerArgs) -> Result<()> {
     let stop = signals::stop_requested()?;
-    let config = NameServerConfig::default().with_ordered_routes(args.ordered_routes);
+    let file = args.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
+    let config = NameServerConfig::default().with_ordered_routes(args.ordered_routes).with_limits(file.broker.limits());
     let address = SocketAddr::new(args.bind, args.port);
-    let name_server = NameServer::start(address, config, SocketOptions::default(), args.kv_file).await?;
+    let name_server = NameServer::start(address, config, args.tls.sockets(&file.tls, false)?, args.kv_file).await?;
     tracing::info!(namesrv = %name_server.address(), "ready");
     stop.await;
     name_server.shutdown().await;
@@ -117,8 +133,7 @@ pub(crate) async fn run_name_server(args: NameServerArgs) -> Result<()> {
 }
 
 impl Args {
-    fn broker(&self) -> Result<BrokerConfig> {
-        let mut broker = self.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
+    fn broker(&self, mut broker: BrokerConfig) -> Result<BrokerConfig> {
         if let Some(port) = self.port {
             broker = broker.with_port(port);
         }
@@ -131,6 +146,13 @@ impl Args {
             broker = broker.with_name_servers(parsed.name_servers().to_vec());
         }
         Ok(broker)
+    }
+
+    fn access_rules(&self, broker: &BrokerConfig) -> Result<Vec<PathBuf>> {
+        match &self.config {
+            Some(file) if broker.access_control() && self.acl.is_empty() => broker_conf::access_rules(file),
+            _ => Ok(self.acl.clone()),
+        }
     }
 
     fn directory(&self, broker: &BrokerConfig) -> Result<Option<PathBuf>> {

@@ -78,7 +78,7 @@ fn repair(target: &Target, cut_at: Option<u64>) -> Result<()> {
 impl Target {
     fn options(&self) -> Result<Options> {
         let config = self.config.as_deref().map(broker_conf::read).transpose()?;
-        Ok(Options::new(&self.dir, &config.unwrap_or_default()))
+        Ok(Options::new(&self.dir, &config.unwrap_or_default().broker))
     }
 }
 

@@ -77,7 +77,7 @@ enum Started {
 pub(crate) async fn run(args: Args) -> Result<()> {
     // A wrong topic or property would otherwise fail once per line.
     args.message(Bytes::from_static(b"any")).check(MAX_BODY_BYTES)?;
-    let producer = Producer::start(ProducerConfig::new(&args.group).name_servers(&args.name_servers.addresses)).await?;
+    let producer = args.name_servers.producer(ProducerConfig::new(&args.group)).await?;
     let producer = args.order_key.as_deref().map_or_else(|| producer.clone(), |key| producer.ordered_by(key));
     let result = match &args.lines {
         Some(path) => args.send_lines(&producer, path).await,

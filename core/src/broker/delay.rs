@@ -23,7 +23,7 @@ use crate::storage::{Error, ErrorKind, Page, QueueName, Read, Request, StoredRec
 use crate::wire::json::BareKeyMap;
 
 /// Not the topic of Apache 5, which would fire all that it found there again.
-pub(super) const TIMER_TOPIC: &str = "rmq_sys_timer_lanes";
+pub(super) const TIMER_TOPIC: &str = crate::message::name::TIMER_TOPIC;
 /// The group whose offsets are the timer lanes' progress.
 const TIMER_GROUP: &str = "CID_RMQ_SYS_TIMER";
 /// The shortest timer lane, and the most by which a timer can be late for waiting behind another.

@@ -6,11 +6,13 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
 
+use serde::de::DeserializeOwned;
+
 use super::{Broker, Refusal};
 use crate::message::{PropertiesBuf, Record};
 use crate::remoting::{Endpoint, Failure, IncomingRequest, Request, Responder, Response};
 use crate::wire::commands::SendRequest;
-use crate::wire::{Frame, RequestCode, ResponseCode};
+use crate::wire::{Frame, RequestCode, ResponseCode, json};
 use crate::{ConnectionId, Now};
 
 /// Serves the requests of one code. It runs inside the machine, so it must not block.
@@ -42,7 +44,7 @@ where
     }
 }
 
-/// Watches or steers every request. Hooks run inside the machine, in the order in which they were added.
+/// Watches or steers every request that access control lets in. Hooks run inside the machine, in the order in which they were added.
 #[expect(unused_variables, reason = "the names document the arguments")]
 pub trait Hook: Send + 'static {
     /// A request has arrived. Any verdict but [`Verdict::Proceed`] hides it from later hooks.
@@ -212,6 +214,9 @@ impl Dispatch {
 impl Broker {
     pub(super) fn receive(&mut self, request: &IncomingRequest) {
         self.stats.requests += 1;
+        if let Err(refusal) = self.admit(request) {
+            return self.refuse(request.responder(), refusal);
+        }
         let mut verdicts = self.dispatch.hooks.iter_mut().map(|hook| hook.before(self.now, request));
         match verdicts.find(|verdict| *verdict != Verdict::Proceed).unwrap_or(Verdict::Proceed) {
             Verdict::Proceed => self.run_processor(request),
@@ -219,6 +224,11 @@ impl Broker {
             Verdict::Hold => {}
             Verdict::Disconnect => self.endpoint.close(request.connection),
         }
+    }
+
+    /// Reads a request's JSON body.
+    pub(super) fn body_of<T: DeserializeOwned>(&self, request: &IncomingRequest) -> Result<T, Refusal> {
+        Ok(json::from_slice_to_depth(&request.frame.body, self.config.max_json_depth as usize)?)
     }
 
     pub(super) fn answer(&mut self, to: Responder, response: Response<'_>) {

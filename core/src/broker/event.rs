@@ -2,9 +2,11 @@
 
 use alloc::string::String;
 use alloc::sync::Arc;
+use core::net::SocketAddr;
 
 use super::{Broker, ConfigError};
 use crate::remoting::Closed;
+use crate::wire::RequestCode;
 use crate::wire::json::JsonError;
 use crate::{ConnectionId, storage};
 
@@ -29,6 +31,16 @@ pub enum Event {
         /// Its address.
         name_server: Arc<str>,
         /// What went wrong.
+        reason: String,
+    },
+    /// Access control has turned a request away. At most one a second is reported.
+    #[non_exhaustive]
+    Denied {
+        /// Where it came from.
+        peer: SocketAddr,
+        /// What it asked for.
+        code: RequestCode,
+        /// What its sender was told.
         reason: String,
     },
     /// The store failed a request. The same error is not reported twice in a row.

@@ -55,7 +55,7 @@ impl Locks {
 
 impl Broker {
     pub(super) fn lock_queues(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let LockRequest { client_id, group, mut queues } = json::from_slice(&request.frame.body)?;
+        let LockRequest { client_id, group, mut queues } = self.body_of(request)?;
         name::check_group(&group)?;
         check_length("client id", &client_id)?;
         let (group, client) = (group.into(), client_id.into());
@@ -67,7 +67,7 @@ impl Broker {
     }
 
     pub(super) fn unlock_queues(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let LockRequest { client_id, group, queues } = json::from_slice(&request.frame.body)?;
+        let LockRequest { client_id, group, queues } = self.body_of(request)?;
         let group = group.into();
         for queue in &queues {
             self.locks.release(&key(&group, queue), &client_id);

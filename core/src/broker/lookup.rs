@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use super::{Broker, Refusal};
-use crate::message::name;
+use crate::acl::Use;
+use crate::message::{Record, name};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::{KeyQuery, QueueName, Request, StoredRecords, TimePosition};
 use crate::wire::commands::{
@@ -80,9 +81,24 @@ impl Broker {
     pub(super) fn view_message(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
         let ViewMessageRequest { log_offset, .. } = request.frame.fields.parse()?;
         let to = request.responder();
-        self.fetch_for(to, Request::Record(log_offset), move |broker, record: Option<Bytes>| {
-            broker.answer(to, Response::success().with_body(record.ok_or_else(|| no_message_at(log_offset))?));
+        self.fetch_message(request, log_offset, move |broker, record| {
+            broker.answer(to, Response::success().with_body(record));
             Ok(())
+        })
+    }
+
+    /// Reads the record at `log_offset` for a request, whose sender must have the right to consume it.
+    pub(super) fn fetch_message(
+        &mut self,
+        request: &IncomingRequest,
+        log_offset: u64,
+        then: impl FnOnce(&mut Self, Bytes) -> Result<(), Refusal> + Send + 'static,
+    ) -> Result<(), Refusal> {
+        let caller = self.caller(request)?;
+        self.fetch_for(request.responder(), Request::Record(log_offset), move |broker, record: Option<Bytes>| {
+            let record = record.ok_or_else(|| no_message_at(log_offset))?;
+            caller.check_record(Use::Subscribe, &Record::parse_unchecked(&record)?.0)?;
+            then(broker, record)
         })
     }
 

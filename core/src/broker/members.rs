@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use super::retry::retry_topic;
 use super::{Broker, Refusal};
+use crate::acl::Caller;
 use crate::filter::{Filter, FilterError};
 use crate::message::name;
 use crate::remoting::{IncomingRequest, Request, Response};
@@ -43,6 +44,7 @@ pub(super) struct Member {
     pub(super) client_id: String,
     /// The head of its last heartbeat, which tells its language and version.
     pub(super) head: Head,
+    pub(super) caller: Caller,
     heard: Instant,
 }
 
@@ -162,13 +164,14 @@ impl Consumers {
 
 impl Broker {
     pub(super) fn heartbeat(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let Heartbeat { client_id, consumers, producers } = json::from_slice(&request.frame.body)?;
+        let Heartbeat { client_id, consumers, producers } = self.body_of(request)?;
         check_length("client id", &client_id)?;
         // A held request can outlive its connection, and nothing would then take the member out again.
         if self.endpoint.addresses(request.connection).is_none() {
             return Ok(());
         }
-        let member = Member { client_id, head: request.frame.head, heard: self.now.monotonic };
+        let member =
+            Member { client_id, head: request.frame.head, caller: self.caller(request)?, heard: self.now.monotonic };
         let topics_version = self.topics.table().version;
         // One bad group must not cost the client's other groups their places.
         let mut result = Ok(());

@@ -26,6 +26,7 @@
 //! # Ok::<(), ogive_core::broker::StartError>(())
 //! ```
 
+mod access;
 mod admin;
 mod config;
 mod delay;
@@ -90,6 +91,7 @@ pub struct Broker {
     meter: admin::Meter,
 
     endpoint: Endpoint<Option<dispatch::OnAnswer>>,
+    access: access::Access,
     dispatch: dispatch::Dispatch,
     registrar: registration::Registrar,
     journal: journal::Journal,
@@ -138,7 +140,12 @@ impl Broker {
             events: VecDeque::new(),
             stats: Stats::default(),
             meter: admin::Meter::new(now),
-            endpoint: Endpoint::new(EndpointConfig { idle_timeout: config.idle_timeout, ..EndpointConfig::default() }),
+            endpoint: Endpoint::new(EndpointConfig {
+                idle_timeout: config.idle_timeout,
+                limits: config.limits(),
+                ..EndpointConfig::default()
+            }),
+            access: access::Access::new(),
             dispatch: dispatch::Dispatch::new(),
             registrar: registration::Registrar::new(&config),
             journal: journal::Journal::new(),

@@ -14,14 +14,13 @@ use crate::message::Record;
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::{Bounds, Page, QueueName, Read, Request, StoredRecords};
 use crate::wire::commands::{CheckSubscription, MessageModel, PullFlags, PullRequest, PullResponse};
-use crate::wire::{MAX_FRAME_BYTES, Permissions, ResponseCode, json};
+use crate::wire::{MAX_FRAME_BYTES, Permissions, ResponseCode};
 use crate::{ConnectionId, Instant};
 
 /// The most positions that a pull with a tag filter looks at, unless it asks for more messages than that.
 const MAX_SCAN: usize = 800;
 /// The longest that a pull is parked: well within the time after which a silent connection is closed.
 const MAX_WAIT: Duration = Duration::from_secs(60);
-const MAX_PARKED: usize = 100_000;
 
 /// The pulls that wait at the end of a queue.
 #[derive(Default)]
@@ -168,7 +167,7 @@ impl Broker {
     }
 
     pub(super) fn check_subscription(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let CheckSubscription { subscription, .. } = json::from_slice(&request.frame.body)?;
+        let CheckSubscription { subscription, .. } = self.body_of(request)?;
         self.check_filter(&super::members::filter_of(&subscription)?)?;
         self.answer(request.responder(), Response::success());
         Ok(())
@@ -177,6 +176,11 @@ impl Broker {
     fn check_filter(&self, filter: &Filter) -> Result<(), Refusal> {
         if filter.is_sql() && !self.config.sql_filters {
             return Err(Refusal::error("the broker does not filter by SQL92; set enablePropertyFilter"));
+        }
+        let limit = self.config.max_filter_depth;
+        if filter.depth() > limit as usize {
+            let remark = format_args!("the filter is nested more than {limit} levels deep (maxFilterDepth)");
+            return Err(Refusal::new(ResponseCode::SUBSCRIPTION_PARSE_FAILED, remark));
         }
         Ok(())
     }
@@ -240,8 +244,9 @@ impl Broker {
     }
 
     fn park_pull(&mut self, mut pull: Pull) -> Result<(), Refusal> {
-        if self.parked.len() >= MAX_PARKED {
-            return Err(Refusal::busy(format_args!("{MAX_PARKED} pulls are parked")));
+        let limit = self.config.max_parked_pulls;
+        if self.parked.len() >= limit as usize {
+            return Err(Refusal::busy(format_args!("{limit} pulls (maxParkedPulls) are parked")));
         }
         if pull.stage == Stage::New {
             pull.stage = Stage::Parked;

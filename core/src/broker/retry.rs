@@ -3,14 +3,11 @@
 use alloc::format;
 use alloc::string::{String, ToString};
 
-use bytes::Bytes;
-
 use super::delay::Wait;
 use super::{Broker, Refusal};
 use crate::message::name::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use crate::message::{PropertiesBuf, Record, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
-use crate::storage::Request;
 use crate::wire::Permissions;
 use crate::wire::commands::{SendBackRequest, SendRequest};
 
@@ -47,8 +44,7 @@ impl Broker {
         // The group's count may have risen since its topic was created, and nobody reads a queue beyond the topic's.
         let queue_count = queue_count.min(topic.read_count).max(1).cast_unsigned();
         let retry = Retry { group: group.into(), queue_id: self.random.u32(..queue_count), delay_level, max_retries };
-        self.fetch_for(to, Request::Record(log_offset), move |broker, record: Option<Bytes>| {
-            let record = record.ok_or_else(|| super::lookup::no_message_at(log_offset))?;
+        self.fetch_message(request, log_offset, move |broker, record| {
             broker.store_retry(to, &retry, Record::parse_unchecked(&record)?.0)
         })
     }

@@ -18,8 +18,6 @@ use crate::storage::Appended;
 use crate::wire::commands::{SendRequest, SendResponse, Tagging};
 use crate::wire::{Permissions, ResponseCode, SysFlag, TransactionState};
 
-/// The most messages in a batch. Their ids must fit in the response, and their records in memory.
-const MAX_BATCH_COUNT: usize = 65_536;
 /// The most that a batch may grow to as records, each of which repeats the topic and the batch's properties.
 const MAX_BATCH_RECORD_BYTES: usize = 32 << 20;
 
@@ -272,8 +270,10 @@ impl Broker {
         let mut properties = PropertiesBuf::default();
         for (index, entry) in BatchEntry::parse_all(batch.body).enumerate() {
             let BatchEntry { flag, body, properties: own } = entry?;
-            if index == MAX_BATCH_COUNT || records.len() > MAX_BATCH_RECORD_BYTES {
-                let limits = format_args!("{MAX_BATCH_COUNT} messages and {MAX_BATCH_RECORD_BYTES} bytes as stored");
+            let max_count = self.config.max_batch_count;
+            if index == max_count as usize || records.len() > MAX_BATCH_RECORD_BYTES {
+                let limits =
+                    format_args!("{max_count} messages (maxBatchCount) and {MAX_BATCH_RECORD_BYTES} bytes as stored");
                 return Err(Refusal::illegal(format_args!("a batch is limited to {limits}")));
             }
             str::from_utf8(own.as_bytes()).map_err(|_| Refusal::illegal("a message's properties are not UTF-8"))?;

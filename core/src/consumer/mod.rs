@@ -60,7 +60,7 @@ use topic::Topic;
 
 use crate::machine::delegate_to_endpoint;
 use crate::message::{Queue, name};
-use crate::remoting::{CloseCause, Endpoint, Failure, FailureCause, Incoming};
+use crate::remoting::{CloseCause, Credentials, Endpoint, Failure, FailureCause, Incoming};
 use crate::route::{ConfigError, Router};
 use crate::time::Deadlines;
 use crate::{ConnectionId, Instant, Machine, Now};
@@ -191,6 +191,11 @@ impl Consumer {
     /// Replaces the name servers, written as `host:port;host:port`.
     pub fn set_name_servers(&mut self, list: &str) -> Result<(), ConfigError> {
         self.router.set_name_servers(list)
+    }
+
+    /// Signs every request from now on with `credentials`.
+    pub fn set_credentials(&mut self, credentials: Credentials) {
+        self.endpoint.set_credentials(Some(credentials));
     }
 
     /// Every queue of the subscribed topics that can be read, whichever member has it.

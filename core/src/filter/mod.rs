@@ -114,6 +114,11 @@ impl Filter {
         matches!(self.0, Kind::Sql(_))
     }
 
+    /// How deeply an SQL92 condition is nested; 0 for tags.
+    pub(crate) fn depth(&self) -> usize {
+        if let Kind::Sql(condition) = &self.0 { condition.depth() } else { 0 }
+    }
+
     /// The tags that this filter names, sorted.
     pub fn tag_names(&self) -> impl Iterator<Item = &str> {
         let names = if let Kind::Tags { names, .. } = &self.0 { Some(names.iter()) } else { None };

@@ -22,6 +22,8 @@ pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// Holds delayed messages, in one queue per level.
 pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
+/// Holds messages that wait for a 5.x timer, on an Ogive broker.
+pub(crate) const TIMER_TOPIC: &str = "rmq_sys_timer_lanes";
 /// Holds half messages.
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 /// Notes which half messages are decided.

@@ -18,7 +18,7 @@ use core::time::Duration;
 use bytes::Bytes;
 
 use crate::machine::delegate_to_endpoint;
-use crate::remoting::{Closed, Endpoint, EndpointConfig, Incoming};
+use crate::remoting::{Closed, Endpoint, EndpointConfig, Incoming, Limits};
 use crate::wire::commands::TopicRoute;
 use crate::wire::json::JsonError;
 use crate::{ConnectionId, Instant, Machine, Now};
@@ -42,6 +42,7 @@ pub struct NameServer {
 pub struct NameServerConfig {
     broker_timeout: Duration,
     ordered_routes: bool,
+    limits: Limits,
 }
 
 /// What a [`NameServer`] reports.
@@ -88,7 +89,7 @@ pub enum Departure {
 impl NameServer {
     /// A name server that knows no broker yet.
     pub fn new(config: NameServerConfig) -> Self {
-        let mut endpoint = EndpointConfig::default();
+        let mut endpoint = EndpointConfig { limits: config.limits, ..EndpointConfig::default() };
         endpoint.idle_timeout = endpoint.idle_timeout.max(config.broker_timeout);
         Self {
             config,
@@ -159,10 +160,16 @@ impl NameServerConfig {
     pub fn with_ordered_routes(self, ordered_routes: bool) -> Self {
         Self { ordered_routes, ..self }
     }
+
+    /// Sets the limits on connections, frames and buffers.
+    #[must_use]
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
 }
 
 impl Default for NameServerConfig {
     fn default() -> Self {
-        Self { broker_timeout: Duration::from_secs(120), ordered_routes: false }
+        Self { broker_timeout: Duration::from_secs(120), ordered_routes: false, limits: Limits::default() }
     }
 }

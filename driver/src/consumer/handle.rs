@@ -15,7 +15,7 @@ use ogive_core::message::Queue;
 use super::PendingMessage;
 use super::state::{Ended, State};
 use crate::engine::Engine;
-use crate::{Runtime, SocketOptions, directory};
+use crate::{Credentials, Runtime, SocketOptions, directory};
 
 /// With a backlog, receiving is always ready, and would keep the socket's task from pulling and committing.
 const POLLS_PER_YIELD: u32 = 128;
@@ -152,6 +152,11 @@ impl<R: Runtime> Consumer<R> {
     /// This member's queues, sorted, and how far it has come in each. After closing, how they stood then.
     pub fn status(&self) -> Vec<QueueStatus> {
         self.shared.engine.inspect(|state| state.machine.status())
+    }
+
+    /// Signs every request from now on with `credentials`, as when a security token is renewed.
+    pub fn set_credentials(&self, credentials: Credentials) {
+        self.shared.engine.inspect(|state| state.machine.set_credentials(credentials));
     }
 
     /// The counters.

@@ -25,7 +25,7 @@ pub(super) async fn dial<R: Runtime, H: Hosted>(task: Task<H>, connection: Conne
     };
     let Some((addresses, stream)) = engine.attempt(connection, connect).await else { return };
     #[cfg(feature = "tls")]
-    if let Some(tls) = &engine.0.options.tls_client {
+    if let Some(tls) = engine.0.options.tls_client(&address) {
         let Some(stream) = engine.attempt(connection, tls.connect(&address, stream)).await else { return };
         return engine.serve_dialled(connection, addresses, stream).await;
     }
@@ -38,7 +38,13 @@ async fn greet<R: Runtime, H: Hosted>(task: Task<H>, connection: ConnectionId, p
     #[cfg(feature = "tls")]
     if let Some(tls) = &engine.0.options.tls_server {
         use crate::tls::Accepted;
-        return match engine.attempt(connection, tls.accept::<R>(stream)).await {
+        // A health check connects and leaves, which is worth no warning.
+        let warn = |error: &io::Error| {
+            if error.kind() == io::ErrorKind::Other {
+                tracing::warn!(%peer, %error, "refused a connection");
+            }
+        };
+        return match engine.attempt(connection, async { tls.accept::<R>(stream).await.inspect_err(warn) }).await {
             Some(Accepted::Tls(stream)) => socket::serve(engine, connection, peer, stream).await,
             Some(Accepted::Plain { first_byte, stream }) => {
                 engine.update(|hosted, now, _| hosted.machine().handle_bytes(now, connection, vec![first_byte].into()));

@@ -16,9 +16,12 @@ pub struct SocketOptions {
     send_buffer_bytes: Option<usize>,
     receive_buffer_bytes: Option<usize>,
     #[cfg(feature = "tls")]
-    pub(super) tls_client: Option<crate::tls::TlsClient>,
+    tls_client: Option<crate::tls::TlsClient>,
     #[cfg(feature = "tls")]
     pub(super) tls_server: Option<crate::tls::TlsServer>,
+    /// The address of a server in this process that has these same options.
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    own_server: Option<String>,
 }
 
 impl SocketOptions {
@@ -42,6 +45,27 @@ impl SocketOptions {
     #[cfg(feature = "tls")]
     pub fn with_tls_server(self, tls: crate::tls::TlsServer) -> Self {
         Self { tls_server: Some(tls), ..self }
+    }
+
+    pub(crate) fn with_own_server(self, address: &str) -> Self {
+        Self { own_server: Some(address.into()), ..self }
+    }
+
+    /// The TLS, if any, with which to dial `address`.
+    #[cfg(feature = "tls")]
+    pub(super) fn tls_client(&self, address: &str) -> Option<&crate::tls::TlsClient> {
+        match &self.own_server {
+            Some(own) if own == address => self.tls_server.as_ref().map(|server| &server.own_client),
+            _ => self.tls_client.as_ref(),
+        }
+    }
+
+    /// Whether only clients with a trusted certificate get in.
+    pub(crate) fn verifies_every_client(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.tls_server.as_ref().is_some_and(crate::tls::TlsServer::verifies_every_client);
+        #[cfg(not(feature = "tls"))]
+        false
     }
 
     pub(crate) fn bind(&self, address: SocketAddr) -> io::Result<TcpListener> {

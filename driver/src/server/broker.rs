@@ -50,10 +50,17 @@ impl RunningBroker {
             #[cfg(feature = "store")]
             Storage::Disk(opened) => (std::mem::take(&mut disk.insert(opened).recovered), None),
         };
+        let exposed = super::is_exposed(settings.listen_address(), &sockets);
         let engine = Engine::start::<R, ServerError>(sockets, |now, seed| {
             let mut broker = Broker::new(now, settings.clone(), recovered, seed).map_err(ServerError::storage)?;
             broker.set_advertised_ip(advertised_ip);
             setups.into_iter().for_each(|setup| setup(&mut broker));
+            if exposed && !broker.config().access_control() {
+                tracing::warn!(
+                    address = %settings.listen_address(),
+                    "the broker listens beyond loopback without access control: whoever reaches it can read, write and delete every topic",
+                );
+            }
             Ok(HostedBroker {
                 broker,
                 memory,
@@ -174,6 +181,7 @@ fn log(event: &Event) {
         Event::RegistrationFailed { name_server, reason } => {
             tracing::warn!(?name_server, ?reason, "cannot register with a name server; trying again");
         }
+        Event::Denied { peer, code, reason, .. } => tracing::warn!(%peer, %code, %reason, "denied a request"),
         Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
         Event::Undeliverable { log_offset, reason } => {
             tracing::error!(log_offset, ?reason, "a parked message cannot be delivered");

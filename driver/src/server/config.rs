@@ -23,6 +23,8 @@ pub struct ServerConfig {
     pub(super) name_server_port: Option<u16>,
     pub(super) sockets: SocketOptions,
     pub(super) setups: Vec<Setup>,
+    #[cfg(feature = "acl")]
+    pub(super) rule_files: Vec<std::path::PathBuf>,
 }
 
 impl ServerConfig {
@@ -62,6 +64,16 @@ impl ServerConfig {
         Self { sockets, ..self }
     }
 
+    /// Turns the broker's access control on, with the rules at `path`: a file in the form of Apache's
+    /// `plain_acl.yml`, or a directory of such files. Each call adds to the earlier ones.
+    ///
+    /// A change takes effect within a second. One that breaks a file is logged, and the old rules stay.
+    #[cfg(feature = "acl")]
+    pub fn with_access_rules(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+        self.rule_files.push(path.into());
+        self
+    }
+
     /// Calls `setup` on the broker's state machine before its first connection, to add hooks and processors.
     pub fn with_setup(mut self, setup: impl FnOnce(&mut Broker) + Send + Sync + 'static) -> Self {
         self.setups.push(Box::new(setup));
@@ -78,6 +90,8 @@ impl Default for ServerConfig {
             name_server_port: Some(0),
             sockets: SocketOptions::default(),
             setups: Vec::new(),
+            #[cfg(feature = "acl")]
+            rule_files: Vec::new(),
         }
     }
 }

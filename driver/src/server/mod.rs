@@ -1,5 +1,7 @@
 //! A name server and a broker inside this process.
 
+#[cfg(feature = "acl")]
+mod access;
 pub(crate) mod broker;
 mod config;
 #[cfg(feature = "store")]
@@ -18,9 +20,10 @@ pub use name_server::NameServer;
 use ogive_core::Now;
 pub use ogive_core::broker::{BrokerConfig, FlushMode, Latencies, Progress, Stats, StoreConfig};
 pub use ogive_core::namesrv::NameServerConfig;
+pub use ogive_core::remoting::Limits;
 pub use ogive_core::storage::Status as StoreStatus;
 
-use crate::Runtime;
+use crate::{Runtime, SocketOptions};
 use broker::RunningBroker;
 
 /// A broker, and unless told otherwise a name server, that stock RocketMQ clients can use.
@@ -31,12 +34,16 @@ pub struct Server<R> {
     broker: RunningBroker,
     name_server: Option<NameServer<R>>,
     name_servers: String,
+    #[cfg(feature = "acl")]
+    _watching_rules: Option<std::sync::mpsc::Sender<()>>,
 }
 
 impl<R: Runtime> Server<R> {
     /// Starts it, and waits until its topics have routes. With only other name servers, it waits until each has
     /// answered or failed once. Dropping the future stops what it has started.
-    pub async fn start(config: ServerConfig) -> Result<Self, ServerError> {
+    pub async fn start(mut config: ServerConfig) -> Result<Self, ServerError> {
+        #[cfg(feature = "acl")]
+        let rule_files = access::RuleFiles::load(&mut config).await?;
         let mut settings = config.broker.clone();
         settings.validate().map_err(ServerError::config)?;
         // This comes first because it takes the directory's lock, which a second server must not get past.
@@ -49,6 +56,7 @@ impl<R: Runtime> Server<R> {
             let file = config.storage.directory().map(|directory| directory.join("namesrv/kvConfig.json"));
             let started = NameServer::start(address, config.name_server, config.sockets.clone(), file).await?;
             let own = dialable(started.address()).to_string();
+            config.sockets = config.sockets.with_own_server(&own);
             let others = awaited.into_iter().filter(|other| *other != own);
             settings = settings.with_name_servers([own.clone()].into_iter().chain(others).collect());
             (awaited, name_server) = (vec![own], Some(started));
@@ -57,7 +65,13 @@ impl<R: Runtime> Server<R> {
         let name_servers = awaited.join(";");
         let broker = RunningBroker::start::<R>(settings, storage, config.sockets, config.setups).await?;
         broker.registered(&awaited).await;
-        Ok(Self { broker, name_server, name_servers })
+        Ok(Self {
+            #[cfg(feature = "acl")]
+            _watching_rules: rule_files.map(|files| files.watch(broker.engine.clone())),
+            broker,
+            name_server,
+            name_servers,
+        })
     }
 
     /// What to give clients as their name servers: its own, or else those that it registers with.
@@ -102,6 +116,11 @@ impl<R> fmt::Debug for Server<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("name_servers", &self.name_servers).finish_non_exhaustive()
     }
+}
+
+/// Whether strangers may get to a listener: it is not on loopback, and TLS does not ask every client who it is.
+fn is_exposed(listener: SocketAddr, sockets: &SocketOptions) -> bool {
+    !listener.ip().to_canonical().is_loopback() && !sockets.verifies_every_client()
 }
 
 /// Where this machine reaches a listener.

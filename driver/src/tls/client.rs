@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures_io::{AsyncRead, AsyncWrite};
 use futures_rustls::TlsConnector;
 use futures_rustls::client::TlsStream;
-use futures_rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use futures_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use futures_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use futures_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use futures_rustls::pki_types::{CertificateDer, ServerName};
+use futures_rustls::rustls::client::WantsClientCert;
+use futures_rustls::rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 
+use super::verify::KeyHolder;
 use super::{Identity, Roots, TlsError, handshake_failed, provider};
 
 /// How a client sets up TLS. The handshake counts towards its connect timeout.
@@ -37,16 +37,23 @@ pub enum Trust {
 impl TlsClient {
     /// A client that accepts servers by `trust`, and shows `identity` to one that asks for a certificate.
     pub fn new(trust: Trust, identity: Option<Identity>) -> Result<Self, TlsError> {
-        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let builder = builder.expect("ring supports the default versions");
         let builder = match trust {
-            Trust::System => builder.with_root_certificates(Roots::system()?.0),
-            Trust::Roots(roots) => builder.with_root_certificates(roots.0),
-            Trust::DangerouslyAnyServer => {
-                let verifier = AnyServer(provider().signature_verification_algorithms);
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
-            }
+            Trust::System => builder().with_root_certificates(Roots::system()?.0),
+            Trust::Roots(roots) => builder().with_root_certificates(roots.0),
+            Trust::DangerouslyAnyServer => builder().dangerous().with_custom_certificate_verifier(KeyHolder::of(None)),
         };
+        Self::build(builder, identity)
+    }
+
+    /// A client that accepts only the server with this very certificate.
+    pub(super) fn pinned(server: CertificateDer<'static>, identity: Identity) -> Result<Self, TlsError> {
+        Self::build(builder().dangerous().with_custom_certificate_verifier(KeyHolder::of(Some(server))), Some(identity))
+    }
+
+    fn build(
+        builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+        identity: Option<Identity>,
+    ) -> Result<Self, TlsError> {
         let config = match identity {
             Some(Identity { chain, key }) => {
                 builder.with_client_auth_cert(chain, key).map_err(TlsError::about("the certificate with this key"))?
@@ -74,41 +81,7 @@ impl TlsClient {
     }
 }
 
-/// Checks that the server holds its certificate's key, but not whose the certificate is.
-#[derive(Debug)]
-struct AnyServer(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
+fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    builder.expect("ring supports the default versions")
 }

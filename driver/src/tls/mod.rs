@@ -5,6 +5,7 @@
 
 mod client;
 mod server;
+mod verify;
 
 use std::io;
 use std::sync::Arc;
@@ -27,8 +28,16 @@ pub struct Identity {
 impl Identity {
     /// Reads the chain and the key, which may be one text.
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, TlsError> {
-        let key = PrivateKeyDer::from_pem_slice(without_mark(key)).map_err(TlsError::about("the private key"))?;
+        // The parser's own errors can quote a line of the key.
+        let key = PrivateKeyDer::from_pem_slice(without_mark(key)).map_err(|_| "expected an unencrypted key in PEM");
+        let key = key.map_err(TlsError::about("the private key"))?;
         Ok(Self { chain: certificates(chain)?, key })
+    }
+}
+
+impl Clone for Identity {
+    fn clone(&self) -> Self {
+        Self { chain: self.chain.clone(), key: self.key.clone_key() }
     }
 }
 
@@ -74,11 +83,9 @@ impl TlsError {
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    const SUBJECT: &str = "the certificates";
-    let found: Vec<_> = CertificateDer::pem_slice_iter(without_mark(pem))
-        .collect::<Result<_, _>>()
-        .map_err(TlsError::about(SUBJECT))?;
-    if found.is_empty() { Err(TlsError::about(SUBJECT)("there is no `BEGIN CERTIFICATE` section")) } else { Ok(found) }
+    let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(without_mark(pem)).map(Result::ok).collect();
+    let found = found.filter(|found| !found.is_empty());
+    found.ok_or("expected PEM with a `BEGIN CERTIFICATE` section").map_err(TlsError::about("the certificates"))
 }
 
 /// A byte order mark would hide a file's first section.

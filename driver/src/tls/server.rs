@@ -11,7 +11,8 @@ use futures_rustls::rustls::ServerConfig;
 use futures_rustls::rustls::server::WebPkiClientVerifier;
 use futures_rustls::server::TlsStream;
 
-use super::{Identity, Roots, TlsError, handshake_failed, provider};
+use super::verify::OwnOr;
+use super::{Identity, Roots, TlsClient, TlsError, handshake_failed, provider};
 use crate::Runtime;
 
 /// Starts a TLS handshake. As the first byte of a frame it would announce 369 MB, so it cannot be one.
@@ -21,6 +22,9 @@ const HANDSHAKE: u8 = 0x16;
 #[derive(Clone, Debug)]
 pub struct TlsServer {
     config: Arc<ServerConfig>,
+    /// How a broker dials the name server in its own process, whatever names and authorities are in play.
+    pub(crate) own_client: TlsClient,
+    requires_certificates: bool,
     also_plain: bool,
     handshake_timeout: Duration,
 }
@@ -52,13 +56,23 @@ impl TlsServer {
             ClientCertificates::Optional(roots) => verifier(roots).allow_unauthenticated().build(),
             ClientCertificates::Required(roots) => verifier(roots).build(),
         };
+        let others = verifier.map_err(TlsError::about("the clients' root certificates"))?;
+        let requires_certificates = others.client_auth_mandatory();
+        let own = identity.chain[0].clone();
+        let own_client = TlsClient::pinned(own.clone(), identity.clone())?;
         let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring supports the default versions")
-            .with_client_cert_verifier(verifier.map_err(TlsError::about("the clients' root certificates"))?)
+            .with_client_cert_verifier(Arc::new(OwnOr { own, others }))
             .with_single_cert(identity.chain, identity.key)
             .map_err(TlsError::about("the certificate with this key"))?;
-        Ok(Self { config: config.into(), also_plain: false, handshake_timeout: Duration::from_secs(10) })
+        Ok(Self {
+            config: config.into(),
+            own_client,
+            requires_certificates,
+            also_plain: false,
+            handshake_timeout: Duration::from_secs(10),
+        })
     }
 
     /// Serves plain connections on the same port too, as Apache's `permissive` mode does. Those show no certificate.
@@ -69,6 +83,10 @@ impl TlsServer {
     /// How long a client has to finish the handshake. 10 s by default.
     pub fn with_handshake_timeout(self, handshake_timeout: Duration) -> Self {
         Self { handshake_timeout, ..self }
+    }
+
+    pub(crate) fn verifies_every_client(&self) -> bool {
+        self.requires_certificates && !self.also_plain
     }
 
     pub(crate) async fn accept<R: Runtime>(&self, mut stream: R::Stream) -> io::Result<Accepted<R::Stream>> {
@@ -89,12 +107,15 @@ impl TlsServer {
             }
             // One byte always fits, and the handshake would fail without it.
             let acceptor = TlsAcceptor::from(self.config.clone());
-            acceptor.accept_with(stream, |session| drop(session.read_tls(&mut &first[..]))).await
+            acceptor
+                .accept_with(stream, |session| drop(session.read_tls(&mut &first[..])))
+                .await
+                .map_err(handshake_failed)
         };
         let too_slow = async {
             R::sleep(self.handshake_timeout).await;
-            Err(io::Error::other(format!("it took over the limit of {:?}", self.handshake_timeout)))
+            Err(handshake_failed(format_args!("it took over the limit of {:?}", self.handshake_timeout)))
         };
-        or(handshake, too_slow).await.map(|stream| Accepted::Tls(stream.into())).map_err(handshake_failed)
+        or(handshake, too_slow).await.map(|stream| Accepted::Tls(stream.into()))
     }
 }

@@ -3,15 +3,11 @@
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use bytes::Bytes;
-
 use crate::ConnectionId;
-use crate::broker::lookup::no_message_at;
 use crate::broker::members::Roster;
 use crate::broker::{Broker, Refusal};
 use crate::message::OffsetId;
 use crate::remoting::{FailureCause, IncomingRequest, Request, Responder, Response};
-use crate::storage;
 use crate::wire::commands::{Connection, Connections, ConsumersRequest, ProducersRequest, RelayRequest};
 use crate::wire::{RequestCode, ResponseCode};
 
@@ -50,8 +46,8 @@ impl Broker {
         let (to, consumer) = (request.responder(), self.find_consumer(&header)?);
         let OffsetId { log_offset, .. } = header.message_id.unwrap_or_default().parse().map_err(Refusal::error)?;
         let relayed = Request::new(RequestCode::CONSUME_MESSAGE_DIRECTLY, &header);
-        self.fetch_for(to, storage::Request::Record(log_offset), move |broker, record: Option<Bytes>| {
-            broker.relay(to, consumer, relayed.with_body(record.ok_or_else(|| no_message_at(log_offset))?))
+        self.fetch_message(request, log_offset, move |broker, record| {
+            broker.relay(to, consumer, relayed.with_body(record))
         })
     }
 

@@ -11,7 +11,6 @@ use crate::remoting::IncomingRequest;
 use crate::wire::commands::{
     ConsumeStats, ConsumersRequest, DeleteGroupRequest, GroupConfig, GroupRequest, QueueProgress, TopicList,
 };
-use crate::wire::json;
 
 impl Broker {
     pub(super) fn update_group(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
@@ -20,7 +19,7 @@ impl Broker {
         if request.frame.body.len() > MAX_BYTES {
             return Err(Refusal::error(format_args!("a group's settings are at most {MAX_BYTES} bytes")));
         }
-        let group: GroupConfig = json::from_slice(&request.frame.body)?;
+        let group: GroupConfig = self.body_of(request)?;
         if group.retry_queue_count > MAX_QUEUES as i32 {
             return Err(Refusal::error(format_args!("retryQueueNums is at most {MAX_QUEUES}")));
         }

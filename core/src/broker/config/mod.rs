@@ -11,6 +11,7 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use core::time::Duration;
 
+use crate::remoting::Limits;
 use crate::storage::MemoryStore;
 use syntax::{
     Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, QueueFileSize,
@@ -63,6 +64,32 @@ settings! {
     /// How long a connection may stay silent before it is closed.
     pub(crate) idle_timeout, with_idle_timeout(Duration): Duration = Duration::from_secs(120),
         "serverChannelMaxIdleTimeSeconds" as Time::seconds(1);
+
+    /// Whether requests must be signed. Until the broker is given its rules, it lets nobody in.
+    pub(crate) access_control, with_access_control(bool): bool = false, "aclEnable" as Flag;
+    /// The most connections, those to name servers included.
+    pub(crate) max_connections, with_max_connections(u32): u32 = 10_000, "maxConnections" as Number(1, INT);
+    /// The longest frame, in bytes. Stock clients take none over the default.
+    pub(crate) max_frame_size, with_max_frame_size(u32): u32 = 16 * MIB, "maxFrameSize" as Number(4 * KIB, 16 * MIB);
+    /// The longest header, in bytes.
+    pub(crate) max_header_size, with_max_header_size(u32): u32 = MIB, "maxHeaderSize" as Number(KIB, 16 * MIB);
+    /// How long a frame may take from its first byte to its last.
+    pub(crate) frame_timeout, with_frame_timeout(Duration): Duration = Duration::from_secs(60),
+        "frameTimeoutMillis" as Time::millis(1);
+    /// The most bytes of unfinished frames and unread responses on one connection.
+    pub(crate) max_connection_buffer_size, with_max_connection_buffer_size(u32): u32 = 256 * MIB,
+        "maxConnectionBufferSize" as Number(4 * KIB, u32::MAX);
+    /// The most such bytes on all connections.
+    pub(crate) max_total_buffer_size, with_max_total_buffer_size(u32): u32 = 1024 * MIB,
+        "maxTotalBufferSize" as Number(4 * KIB, u32::MAX);
+    /// How deeply a request's JSON body may be nested. A heartbeat takes 6 levels.
+    pub(crate) max_json_depth, with_max_json_depth(u32): u32 = 64, "maxJsonDepth" as Number(6, 64);
+    /// How deeply an SQL92 filter may be nested.
+    pub(crate) max_filter_depth, with_max_filter_depth(u32): u32 = 64, "maxFilterDepth" as Number(1, 64);
+    /// The most messages in a batch. Their ids must fit in the response.
+    pub(crate) max_batch_count, with_max_batch_count(u32): u32 = 65_536, "maxBatchCount" as Number(1, 65_536);
+    /// The most pulls that wait for a message.
+    pub(crate) max_parked_pulls, with_max_parked_pulls(u32): u32 = 100_000, "maxParkedPulls" as Number(1, INT);
 
     /// Whether a send to an unknown topic creates it.
     pub(crate) auto_create_topics, with_auto_create_topics(bool): bool = true, "autoCreateTopicEnable" as Flag;
@@ -217,15 +244,17 @@ pub enum ConfigErrorKind {
     Unsupported,
 }
 
+/// TLS lies below the machine, which cannot tell whether it is on.
+const TLS: &str = "setting up TLS here, instead of in the socket options,";
+
 /// Settings that would be unsafe to ignore: the key, its harmless values (the default first) and what it asks for.
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
-    ("aclEnable", &["false"], "access control"),
-    ("authenticationEnabled", &["false"], "access control"),
-    ("authorizationEnabled", &["false"], "access control"),
-    ("tls.enable", &["false"], "TLS"),
-    ("tls.server.mode", &["disabled", "permissive"], "TLS"),
-    ("tls.server.authClient", &["false"], "TLS"),
-    ("tls.server.need.client.auth", &["none", "optional"], "TLS"),
+    ("authenticationEnabled", &["false"], "ACL 2.0 (unlike aclEnable)"),
+    ("authorizationEnabled", &["false"], "ACL 2.0 (unlike aclEnable)"),
+    ("tls.enable", &["false"], TLS),
+    ("tls.server.mode", &["disabled", "permissive"], TLS),
+    ("tls.server.authClient", &["false"], TLS),
+    ("tls.server.need.client.auth", &["none", "optional"], TLS),
     ("brokerRole", &["ASYNC_MASTER"], "replication"),
     ("totalReplicas", &["1"], "replication"),
     ("inSyncReplicas", &["1"], "replication"),
@@ -265,7 +294,11 @@ impl BrokerConfig {
 
     /// Every setting under Apache's key, sorted. This is what `mqadmin getBrokerConfig` shows.
     pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
-        let fixed = UNSUPPORTED.iter().map(|&(key, harmless, _)| (key, harmless[0])).chain([("brokerId", "0")]);
+        let fixed = UNSUPPORTED
+            .iter()
+            .filter(|&&(.., feature)| feature != TLS)
+            .map(|&(key, harmless, _)| (key, harmless[0]))
+            .chain([("brokerId", "0")]);
         let mut pairs = [self.pairs(), self.store.pairs()].concat();
         pairs.extend(fixed.map(|(key, value)| (key, value.to_owned())));
         pairs.sort_unstable();
@@ -291,6 +324,25 @@ impl BrokerConfig {
     /// An empty in-memory store for a broker with these settings.
     pub fn memory_store(&self, capacity_bytes: u64) -> MemoryStore {
         MemoryStore::new(capacity_bytes, &self.delay_levels).retention(self.store.retention)
+    }
+
+    /// Whether requests must be signed.
+    pub fn access_control(&self) -> bool {
+        self.access_control
+    }
+
+    /// The limits on connections, frames and buffers.
+    pub fn limits(&self) -> Limits {
+        let max_buffered_bytes = self.max_connection_buffer_size as usize;
+        Limits {
+            max_frame_bytes: self.max_frame_size as usize,
+            max_header_bytes: self.max_header_size as usize,
+            frame_timeout: self.frame_timeout,
+            max_connections: self.max_connections as usize,
+            pause_at_unwritten_bytes: Limits::default().pause_at_unwritten_bytes.min(max_buffered_bytes / 4),
+            max_buffered_bytes,
+            max_total_buffered_bytes: self.max_total_buffer_size as usize,
+        }
     }
 
     /// The broker's name.

@@ -69,8 +69,7 @@ fn a_bad_value_names_its_key() {
 #[test]
 fn a_promise_of_safety_that_is_not_kept_is_an_error() {
     for (key, value) in [
-        ("aclEnable", "True "),
-        ("authenticationEnabled", "true"),
+        ("authenticationEnabled", "True "),
         ("tls.server.mode", "enforcing"),
         ("brokerRole", "sync_master"),
         ("brokerRole", "SLAVE"),

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 
 use super::Decision;
+use crate::acl::Use;
 use crate::broker::send::unpark;
 use crate::broker::{Alarm, Broker, millis};
 use crate::message::name::HALF_TOPIC;
@@ -105,7 +106,9 @@ impl Broker {
     fn ask_producer(&mut self, half: &[u8]) -> Option<()> {
         let (half, _) = Record::parse_unchecked(half).ok()?;
         let producers = self.members.producers(half.properties.get(property::PRODUCER_GROUP)?)?;
-        let producer = self.random.choice(producers.keys().copied())?;
+        // Any account may join any producer group, and a check-back carries the message.
+        let entitled = producers.iter().filter(|(_, member)| member.caller.check_record(Use::Publish, &half).is_ok());
+        let producer = self.random.choice(entitled.map(|(&connection, _)| connection).collect::<Vec<_>>())?;
 
         let mut body = Vec::new();
         unpark(half).ok()?.encode(&mut body);

@@ -17,6 +17,7 @@ use bytes::Bytes;
 
 use super::{Alarm, Broker, Refusal, millis};
 use crate::Instant;
+use crate::acl::{Caller, Use};
 use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC};
 use crate::message::{PropertiesBuf, Record, TransactionState, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
@@ -64,6 +65,7 @@ enum Decision {
 /// A producer's decision, before it is matched with its half.
 struct End {
     to: Responder,
+    caller: Caller,
     producer_group: String,
     queue_offset: u64,
     log_offset: u64,
@@ -120,7 +122,14 @@ impl Broker {
             }
         };
         super::members::check_length("producer group", producer_group)?;
-        let end = End { to, producer_group: producer_group.into(), queue_offset, log_offset, decision };
+        let end = End {
+            to,
+            caller: self.caller(request)?,
+            producer_group: producer_group.into(),
+            queue_offset,
+            log_offset,
+            decision,
+        };
         match &mut self.transactions.loading {
             Some(loading) => loading.hold(end),
             None => self.find_half(end),
@@ -135,6 +144,7 @@ impl Broker {
             if (half.topic, half.queue_offset) != (HALF_TOPIC, end.queue_offset) {
                 return Err(Refusal::error("commitLogOffset and tranStateTableOffset do not name one half message"));
             }
+            end.caller.check_record(Use::Publish, &half)?;
             if half.properties.get(property::PRODUCER_GROUP) != Some(&end.producer_group) {
                 return Err(Refusal::error("the half message belongs to another producer group"));
             }

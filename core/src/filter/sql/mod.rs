@@ -111,7 +111,7 @@ impl Expression {
         Ok(truth.map_or(Value::Null, Value::Bool))
     }
 
-    fn depth(&self) -> usize {
+    pub(super) fn depth(&self) -> usize {
         let operands = match self {
             Self::Constant(_) | Self::Text(_) | Self::Property(_) | Self::In(..) => &[],
             Self::Negate(operand) | Self::Not(operand) | Self::Search { subject: operand, .. } => {

@@ -8,6 +8,7 @@ pub(super) mod header;
 mod token;
 
 use alloc::collections::BTreeMap;
+use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::ops::{Deref, DerefMut};
@@ -18,9 +19,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use token::{raw_string, skip_space, skip_value};
 
-/// Reads a body. Map keys may be quoted, bare or objects.
+/// How deeply a body may be nested. The protocol's own bodies stay under 10.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+/// Reads a body that is nested at most 64 levels deep. Map keys may be quoted, bare or objects.
 pub fn from_slice<T: DeserializeOwned>(json: &[u8]) -> Result<T, JsonError> {
-    serde_json::from_slice(&quote_keys(json)).map_err(|error| JsonError(error.to_string()))
+    from_slice_to_depth(json, MAX_DEPTH)
+}
+
+pub(crate) fn from_slice_to_depth<T: DeserializeOwned>(json: &[u8], max_depth: usize) -> Result<T, JsonError> {
+    serde_json::from_slice(&quote_keys(json, max_depth)?).map_err(|error| JsonError(error.to_string()))
 }
 
 /// Writes a body compactly, with the keys of each [`BareKeyMap`] as fastjson writes them.
@@ -30,7 +38,7 @@ pub fn to_vec<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 
 /// Writes a body compactly as standard JSON, in which every key is quoted.
 pub fn to_standard_vec<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    quote_keys(&to_vec(value))
+    quote_keys(&to_vec(value), usize::MAX).expect("no body is that deep")
 }
 
 /// Why a body cannot be read.
@@ -103,13 +111,16 @@ fn next_token(json: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// Turns each key that is not a string into a string that holds its text. What is malformed is left for serde to name.
-fn quote_keys(mut json: &[u8]) -> Vec<u8> {
+fn quote_keys(mut json: &[u8], max_depth: usize) -> Result<Vec<u8>, JsonError> {
     let mut out = Vec::with_capacity(json.len());
     let mut open_brackets = Vec::new();
     while let Some((token, rest)) = next_token(json) {
         out.extend_from_slice(token);
         json = rest;
         match token {
+            [b'{' | b'['] if open_brackets.len() == max_depth => {
+                return Err(JsonError(format!("it is nested deeper than the limit of {max_depth} levels")));
+            }
             [bracket @ (b'{' | b'[')] => open_brackets.push(*bracket),
             [b'}' | b']'] => drop(open_brackets.pop()),
             _ => {}
@@ -122,7 +133,7 @@ fn quote_keys(mut json: &[u8]) -> Vec<u8> {
             json = rest;
         }
     }
-    out
+    Ok(out)
 }
 
 /// Turns each marked list into a map.

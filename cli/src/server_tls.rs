@@ -1,0 +1,193 @@
+//! TLS for `ogive serve` and `ogive namesrv`, from flags and from Apache's `tls.*` keys.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::ValueEnum;
+use ogive_tokio::SocketOptions;
+use ogive_tokio::tls::{ClientCertificates, Identity, TlsClient, TlsServer, Trust};
+
+use crate::pem;
+
+/// Each flag takes precedence over the key that its help names.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "TLS")]
+pub(crate) struct ServerTls {
+    /// Which connections to accept; without a certificate, one is made up (tls.server.mode) [default: enforcing with
+    /// --tls-cert, permissive with a certificate from a file of settings, otherwise disabled]
+    #[arg(long = "tls", value_name = "MODE", ignore_case = true)]
+    mode: Option<Mode>,
+    /// The certificate chain, as PEM (tls.server.certPath)
+    #[arg(long = "tls-cert", value_name = "FILE")]
+    certificate: Option<PathBuf>,
+    /// Its private key, if that is in another file (tls.server.keyPath)
+    #[arg(long = "tls-key", value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// The authorities of clients' certificates (tls.server.trustCertPath)
+    #[arg(long = "tls-client-ca", value_name = "FILE")]
+    client_roots: Option<PathBuf>,
+    /// Whether clients need a certificate (tls.server.need.client.auth) [default: require with --tls-client-ca]
+    #[arg(long = "tls-client-auth", value_name = "NEED", ignore_case = true)]
+    client_auth: Option<ClientAuth>,
+    /// Apache's tls.properties (tls.config.file)
+    #[arg(long = "tls-config", value_name = "FILE")]
+    file: Option<PathBuf>,
+
+    #[arg(skip)]
+    test_mode: bool,
+    #[arg(skip)]
+    handshake_timeout: Option<Duration>,
+    #[arg(skip)]
+    dialling: Dialling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Mode {
+    /// Plain only
+    Disabled,
+    /// TLS and plain, on one port
+    Permissive,
+    /// TLS only
+    Enforcing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum ClientAuth {
+    None,
+    Optional,
+    Require,
+}
+
+/// How a broker connects to name servers in other processes.
+#[derive(Clone, Debug, Default)]
+struct Dialling {
+    enabled: Option<bool>,
+    verify: Option<bool>,
+    roots: Option<PathBuf>,
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+    server_name: Option<String>,
+}
+
+impl ServerTls {
+    /// The sockets that these flags and the `tls.*` keys of a `broker.conf` ask for. `dials` says whether there are
+    /// name servers in other processes.
+    pub(crate) fn sockets(&self, keys: &[(String, String)], dials: bool) -> Result<SocketOptions> {
+        let settings = self.over(keys)?;
+        let mut sockets = SocketOptions::default();
+        let has_certificate = settings.certificate.is_some() || settings.test_mode;
+        let mode = settings.mode.unwrap_or(if has_certificate { Mode::Permissive } else { Mode::Disabled });
+        let needs_certificates = settings.client_auth == Some(ClientAuth::Require);
+        if mode == Mode::Disabled {
+            ensure!(!needs_certificates, "client certificates are required, but TLS is off: give --tls-cert");
+        } else {
+            if mode == Mode::Permissive && needs_certificates {
+                tracing::warn!("TLS is permissive, so a client without a certificate can still connect in plain");
+            }
+            let server = settings.server()?;
+            sockets = sockets.with_tls_server(if mode == Mode::Permissive { server.also_plain() } else { server });
+        }
+        // Apache's broker, too, dials with TLS when it enforces it.
+        if dials && settings.dialling.enabled.unwrap_or(mode == Mode::Enforcing) {
+            sockets = sockets.with_tls_client(settings.client().context("TLS to the name servers")?);
+        }
+        Ok(sockets)
+    }
+
+    /// These flags, over the keys, over the file that either names.
+    fn over(&self, keys: &[(String, String)]) -> Result<Self> {
+        let mut base = Self::default();
+        let named = keys.iter().rfind(|(key, _)| key.eq_ignore_ascii_case("tls.config.file"));
+        let file = self.file.clone().or(named.map(|(_, path)| path.into()));
+        let from_file = file.as_deref().map(crate::broker_conf::read_pairs).transpose()?.unwrap_or_default();
+        for (key, value) in from_file.iter().chain(keys) {
+            base.set(key, value).with_context(|| key.clone())?;
+        }
+        Ok(Self {
+            mode: self.mode.or(self.certificate.as_ref().map(|_| Mode::Enforcing)).or(base.mode),
+            certificate: self.certificate.clone().or(base.certificate),
+            key: self.key.clone().or(base.key.filter(|_| self.certificate.is_none())),
+            client_roots: self.client_roots.clone().or(base.client_roots),
+            client_auth: (self.client_auth)
+                .or(self.client_roots.as_ref().map(|_| ClientAuth::Require))
+                .or(base.client_auth),
+            ..base
+        })
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let path = || (!value.is_empty()).then(|| PathBuf::from(value));
+        let flag = || value.to_ascii_lowercase().parse::<bool>().context("expected true or false");
+        match &*key.to_ascii_lowercase() {
+            "tls.server.mode" => self.mode = Some(choice(value)?),
+            "tls.server.certpath" => self.certificate = path(),
+            "tls.server.keypath" => self.key = path(),
+            "tls.server.trustcertpath" => self.client_roots = path(),
+            "tls.server.need.client.auth" => self.client_auth = Some(choice(value)?),
+            "tls.server.handshaketimeoutmillis" => {
+                self.handshake_timeout = Some(Duration::from_millis(value.parse().context("expected milliseconds")?));
+            }
+            "tls.test.mode.enable" => self.test_mode = flag()?,
+            "tls.enable" => self.dialling.enabled = Some(flag()?),
+            "tls.client.authserver" => self.dialling.verify = Some(flag()?),
+            "tls.client.trustcertpath" => self.dialling.roots = path(),
+            "tls.client.certpath" => self.dialling.certificate = path(),
+            "tls.client.keypath" => self.dialling.key = path(),
+            "tls.client.servername" => self.dialling.server_name = Some(value.into()),
+            // A certificate that is asked for is always verified, and a key that needs a password is refused as it is read.
+            "tls.server.authclient" | "tls.server.keypassword" | "tls.client.keypassword" | "tls.config.file" => {}
+            _ => bail!("there is no such TLS setting"),
+        }
+        Ok(())
+    }
+
+    fn server(&self) -> Result<TlsServer> {
+        let identity = match pem::identity(self.certificate.as_deref(), self.key.as_deref())? {
+            Some(identity) => identity,
+            None => {
+                tracing::warn!("TLS has a made-up certificate, which no client can verify; give --tls-cert");
+                let made_up = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+                Identity::from_pem(made_up.cert.pem().as_bytes(), made_up.signing_key.serialize_pem().as_bytes())?
+            }
+        };
+        let roots = || {
+            let advice = "clients' certificates need authorities: give --tls-client-ca or tls.server.trustCertPath";
+            pem::roots(self.client_roots.as_deref().context(advice)?)
+        };
+        let clients = match self.client_auth.unwrap_or(ClientAuth::None) {
+            ClientAuth::None => ClientCertificates::Ignored,
+            ClientAuth::Optional => ClientCertificates::Optional(roots()?),
+            ClientAuth::Require => ClientCertificates::Required(roots()?),
+        };
+        let server = TlsServer::new(identity, clients)?;
+        Ok(self.handshake_timeout.into_iter().fold(server, TlsServer::with_handshake_timeout))
+    }
+
+    /// Without keys of its own, the broker dials with the certificate and the authorities that it serves with.
+    fn client(&self) -> Result<TlsClient> {
+        let Dialling { verify, roots, certificate, key, server_name, .. } = &self.dialling;
+        let trust = if verify.unwrap_or(!self.test_mode) {
+            roots
+                .as_deref()
+                .or(self.client_roots.as_deref())
+                .map(pem::roots)
+                .transpose()?
+                .map_or(Trust::System, Trust::Roots)
+        } else {
+            tracing::warn!("the name servers' certificates are not verified");
+            Trust::DangerouslyAnyServer
+        };
+        let (certificate, key) =
+            if certificate.is_some() { (certificate, key) } else { (&self.certificate, &self.key) };
+        let client = TlsClient::new(trust, pem::identity(certificate.as_deref(), key.as_deref())?)?;
+        Ok(server_name.iter().try_fold(client, |client, name| client.with_server_name(name))?)
+    }
+}
+
+fn choice<T: ValueEnum>(value: &str) -> Result<T> {
+    T::from_str(value, true).map_err(|_| {
+        let names: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
+        anyhow!("expected one of {:?}", names.iter().map(|name| name.get_name()).collect::<Vec<_>>())
+    })
+}

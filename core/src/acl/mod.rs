@@ -1,0 +1,170 @@
+//! Access control, by the rules of Apache's `plain_acl.yml` (ACL 1.0).
+//!
+//! The core reads no files and no YAML. Deserialize a [`Document`] with any serde format, check it into [`Rules`], and
+//! give those to [`Broker::set_access_rules`](crate::broker::Broker::set_access_rules).
+//!
+//! ```
+//! use ogive_core::acl::{Document, Rules};
+//!
+//! let document: Document = serde_json::from_str(
+//!     r#"{"accounts": [{"accessKey": "checkout", "secretKey": "a long secret", "topicPerms": ["orders=PUB"]}]}"#,
+//! )?;
+//! let mut rules = Rules::default();
+//! rules.add(document)?;
+//! assert_eq!(rules.account_count(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod address;
+mod document;
+mod needs;
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use address::AddressList;
+pub use document::{Document, RulesError};
+
+use crate::message::name::{self, RETRY_PREFIX, TRACE_TOPIC};
+use crate::message::{Record, property};
+use crate::remoting::{Credentials, IncomingRequest};
+use crate::wire::json::JsonError;
+use crate::wire::{FieldError, RequestCode};
+
+/// Who may do what. The default lets nobody in. `Debug` shows no secret.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    trusted: Vec<AddressList>,
+    accounts: BTreeMap<String, Arc<Account>>,
+}
+
+impl Rules {
+    /// How many accounts there are.
+    pub fn account_count(&self) -> usize {
+        self.accounts.len()
+    }
+
+    /// Finds out who has sent a request.
+    pub(crate) fn identify(&self, request: &IncomingRequest) -> Result<Caller, Denial> {
+        let (address, frame) = (request.peer.ip().to_canonical(), &request.frame);
+        if self.trusted.iter().any(|list| list.contains(address)) {
+            return Ok(Caller::Trusted);
+        }
+        match self.accounts.get(Credentials::claimed_by(&frame.fields).ok_or(Denial::Unsigned)?) {
+            Some(account) if account.trusted.contains(address) => Ok(Caller::Trusted),
+            Some(account) if account.credentials.has_signed(&frame.fields, &frame.body) => {
+                Ok(Caller::Account(account.clone()))
+            }
+            _ => Err(Denial::NotRecognized),
+        }
+    }
+}
+
+/// The sender of a request, with the rights that it had then.
+#[derive(Clone, Debug)]
+pub(crate) enum Caller {
+    /// It may do anything.
+    Trusted,
+    Account(Arc<Account>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Account {
+    access_key: String,
+    credentials: Credentials,
+    trusted: AddressList,
+    admin: bool,
+    topics: Grants,
+    groups: Grants,
+}
+
+/// An account's rights on topics, or on groups.
+#[derive(Debug)]
+struct Grants {
+    named: BTreeMap<String, Rights>,
+    default: Rights,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Rights {
+    publish: bool,
+    subscribe: bool,
+}
+
+/// What a request does with a topic or a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Use {
+    #[error("PUB")]
+    Publish,
+    #[error("SUB")]
+    Subscribe,
+    /// Reads offsets or settings, but no message.
+    #[error("PUB or SUB")]
+    Inspect,
+}
+
+/// Why a request is turned away.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Denial {
+    #[error("this broker has access control, and the request is not signed: set an access key and a secret key")]
+    Unsigned,
+    /// The two causes read the same, so that the answer does not tell which accounts exist.
+    #[error("the access key is unknown, or the request was not signed with its secret key")]
+    NotRecognized,
+    #[error("the account {account:?} needs `admin: true` for request {code}")]
+    NotAdmin { account: String, code: RequestCode },
+    #[error("the account {account:?} needs {wanted} on the {kind} {name:?}")]
+    NoRight { account: String, wanted: Use, kind: &'static str, name: String },
+    #[error(transparent)]
+    Header(#[from] FieldError),
+    #[error(transparent)]
+    Body(#[from] JsonError),
+}
+
+impl Caller {
+    /// Checks the topic of a record that a request named only by its place in the log.
+    pub(crate) fn check_record(&self, wanted: Use, record: &Record<'_>) -> Result<(), Denial> {
+        let Self::Account(account) = self else { return Ok(()) };
+        let bound_for = record.properties.get(property::REAL_TOPIC).filter(|_| is_internal(record.topic));
+        account.check_topic(wanted, bound_for.unwrap_or(record.topic))
+    }
+}
+
+impl Account {
+    fn check_topic(&self, wanted: Use, topic: &str) -> Result<(), Denial> {
+        // Only a group's consumers write to its retry topic.
+        if let Some(group) = topic.strip_prefix(RETRY_PREFIX) {
+            return self.check_group(group);
+        }
+        let default = match topic {
+            TRACE_TOPIC => Rights { publish: true, ..self.topics.default },
+            _ if is_internal(topic) && !self.admin => Rights::default(),
+            _ => self.topics.default,
+        };
+        self.check(wanted, "topic", topic, *self.topics.named.get(topic).unwrap_or(&default))
+    }
+
+    fn check_group(&self, group: &str) -> Result<(), Denial> {
+        self.check(Use::Subscribe, "group", group, *self.groups.named.get(group).unwrap_or(&self.groups.default))
+    }
+
+    fn check(&self, wanted: Use, kind: &'static str, name: &str, rights: Rights) -> Result<(), Denial> {
+        let granted = match wanted {
+            Use::Publish => rights.publish,
+            Use::Subscribe => rights.subscribe,
+            Use::Inspect => rights.publish || rights.subscribe,
+        };
+        if granted || self.admin && self.topics.named.is_empty() && self.groups.named.is_empty() {
+            return Ok(());
+        }
+        let name = name.chars().take(name::MAX_GROUP_BYTES).collect();
+        Err(Denial::NoRight { account: self.access_key.clone(), wanted, kind, name })
+    }
+}
+
+/// Whether the broker parks other topics' messages in `topic`, so that a default right must not open it.
+fn is_internal(topic: &str) -> bool {
+    name::is_forbidden_topic(topic) || topic == name::TIMER_TOPIC
+}
