@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod apache;
 mod call;
+pub mod certificates;
 pub mod runtimes;
 pub mod sim;
 

@@ -12,11 +12,11 @@ use bytes::{Bytes, BytesMut};
 
 use super::send::Ack;
 use super::{Broker, Event, FlushMode, Refusal};
-use crate::Instant;
 use crate::message::{MAX_PROPERTIES_BYTES, Record};
 use crate::remoting::Responder;
 use crate::storage::{Appended, Batch, Error, ErrorKind, Page, Reply, Request, Status, TimePosition};
 use crate::wire::ResponseCode;
+use crate::{ConnectionId, Instant};
 
 /// Sends are refused as busy while this many bytes of records are on their way to the store.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
@@ -39,7 +39,10 @@ pub(super) struct Journal {
     /// The waiters and record bytes of each batch that has not come back.
     submitted: VecDeque<(Vec<Waiter>, usize)>,
     spare: Vec<(Batch, Vec<Waiter>)>,
-    waiting_reads: VecDeque<(Request, OnReply)>,
+    waiting_reads: VecDeque<WaitingRead>,
+    /// The reads of clients that have fallen behind in reading our responses. Serving them would only fill memory.
+    set_aside: BTreeMap<ConnectionId, Vec<WaitingRead>>,
+    set_aside_count: usize,
     running_reads: usize,
     unanswered_appends: usize,
     submitted_bytes: usize,
@@ -57,6 +60,13 @@ enum Waiter {
     Several(usize, OnReplies),
 }
 
+struct WaitingRead {
+    /// Who gets the result, if not the broker itself.
+    client: Option<ConnectionId>,
+    request: Request,
+    then: OnReply,
+}
+
 struct UnsyncedSend {
     batch: u64,
     deadline: Instant,
@@ -72,6 +82,8 @@ impl Journal {
             submitted: VecDeque::new(),
             spare: Vec::new(),
             waiting_reads: VecDeque::new(),
+            set_aside: BTreeMap::new(),
+            set_aside_count: 0,
             running_reads: 0,
             unanswered_appends: 0,
             submitted_bytes: 0,
@@ -81,18 +93,32 @@ impl Journal {
         }
     }
 
-    pub(super) fn take_batch(&mut self, flush: FlushMode) -> Option<Batch> {
+    pub(super) fn take_batch(&mut self, flush: FlushMode, is_behind: impl Fn(ConnectionId) -> bool) -> Option<Batch> {
         // Consumers wait for this sync, even if no sender does.
         if flush == FlushMode::Sync && self.batch.record_bytes() > 0 {
             self.batch.request_sync();
         }
+        self.set_aside.retain(|&client, reads| {
+            if !is_behind(client) {
+                self.set_aside_count -= reads.len();
+                reads.drain(..).rev().for_each(|read| self.waiting_reads.push_front(read));
+            }
+            !reads.is_empty()
+        });
         // Reads go last, so that they see every append of the batch.
         while self.running_reads < MAX_RUNNING_READS
-            && let Some((request, then)) = self.waiting_reads.pop_front()
+            && let Some(read) = self.waiting_reads.pop_front()
         {
+            if let Some(client) = read.client.filter(|&client| is_behind(client))
+                && self.set_aside_count < MAX_WAITING_READS
+            {
+                self.set_aside_count += 1;
+                self.set_aside.entry(client).or_default().push(read);
+                continue;
+            }
             self.running_reads += 1;
-            self.batch.push(request);
-            self.waiters.push(Waiter::Read(then));
+            self.batch.push(read.request);
+            self.waiters.push(Waiter::Read(read.then));
         }
         if self.batch.is_empty() {
             return None;
@@ -202,7 +228,8 @@ impl Broker {
         request: Request,
         then: impl FnOnce(&mut Self, Result<T, Error>) + Send + 'static,
     ) {
-        self.journal.waiting_reads.push_back((request, Box::new(|broker, reply| then(broker, reply.and_then(typed)))));
+        let then: OnReply = Box::new(|broker, reply| then(broker, reply.and_then(typed)));
+        self.journal.waiting_reads.push_back(WaitingRead { client: None, request, then });
     }
 
     /// Asks the store for a `T` on behalf of a request, which is refused if the store or `then` fails.
@@ -213,7 +240,8 @@ impl Broker {
         then: impl FnOnce(&mut Self, T) -> Result<(), Refusal> + Send + 'static,
     ) -> Result<(), Refusal> {
         self.check_room_to_read()?;
-        self.fetch(request, move |broker, reply| broker.continue_with(to, reply, then));
+        let then: OnReply = Box::new(move |broker, reply| broker.continue_with(to, reply.and_then(typed), then));
+        self.journal.waiting_reads.push_back(WaitingRead { client: Some(to.connection()), request, then });
         Ok(())
     }
 

@@ -181,7 +181,7 @@ impl Broker {
     /// the last call shares one write and one sync.
     pub fn poll_storage(&mut self) -> Option<Batch> {
         self.save_changed_documents();
-        self.journal.take_batch(self.config.store.flush)
+        self.journal.take_batch(self.config.store.flush, |client| self.endpoint.is_paused(client))
     }
 
     /// The store has news. Completions must come in the order in which the store gave them.

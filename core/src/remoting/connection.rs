@@ -33,7 +33,7 @@ pub(super) struct Connection {
     pub(super) buffered_bytes: usize,
     /// The event loop was told to transmit, and has not come up empty since.
     pub(super) transmitting: bool,
-    paused: bool,
+    pub(super) paused: bool,
 }
 
 impl Connection {

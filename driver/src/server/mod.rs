@@ -131,3 +131,15 @@ fn dialable(listener: SocketAddr) -> SocketAddr {
         _ => listener,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_listener_beyond_loopback_is_exposed() {
+        let exposed = |address: &str| is_exposed(address.parse().unwrap(), &SocketOptions::default());
+        assert!(["0.0.0.0:1", "[::]:1", "192.0.2.1:1"].into_iter().all(exposed));
+        assert!(!["127.0.0.1:1", "127.0.0.2:1", "[::1]:1", "[::ffff:127.0.0.1]:1"].into_iter().any(exposed));
+    }
+}

@@ -99,6 +99,11 @@ impl<T> Endpoint<T> {
         self.connections.get(&connection)?.addresses
     }
 
+    /// Whether a connection is not being read, because its peer has fallen behind in reading.
+    pub(crate) fn is_paused(&self, connection: ConnectionId) -> bool {
+        self.connections.get(&connection).is_some_and(|connection| connection.paused)
+    }
+
     /// Closes a connection at once, and fails its requests.
     pub fn close(&mut self, connection: ConnectionId) {
         self.close_for(connection, CloseCause::Local);
