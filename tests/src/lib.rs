@@ -14,6 +14,8 @@ pub use call::call;
 mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/security.md")]
+    struct Security;
     #[doc = include_str!("../../docs/server.md")]
     struct Server;
     #[doc = include_str!("../../docs/test-cluster.md")]

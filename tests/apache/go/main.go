@@ -3,7 +3,7 @@
 // Usage: interop NAMESRV TOPIC COUNT
 //
 // It sends one message in each mode, with the mode as its body, one that is compressed, and a batch of two. Then it
-// consumes COUNT messages of the topic and prints each.
+// consumes COUNT messages of the topic and prints each. It signs with ACCESS_KEY, SECRET_KEY and SECURITY_TOKEN, if set.
 package main
 
 import (
@@ -23,6 +23,12 @@ import (
 )
 
 const patience = time.Minute
+
+var credentials = primitive.Credentials{
+	AccessKey:     os.Getenv("ACCESS_KEY"),
+	SecretKey:     os.Getenv("SECRET_KEY"),
+	SecurityToken: os.Getenv("SECURITY_TOKEN"),
+}
 
 func main() {
 	if len(os.Args) != 4 {
@@ -47,6 +53,7 @@ func send(ctx context.Context, resolver primitive.NsResolver, topic string) {
 	}
 	sender, err := rocketmq.NewProducer(
 		producer.WithNsResolver(resolver),
+		producer.WithCredentials(credentials),
 		producer.WithGroupName(topic),
 		producer.WithInstanceName(topic+"-producer"),
 		producer.WithSendMsgTimeout(patience),
@@ -71,6 +78,7 @@ func send(ctx context.Context, resolver primitive.NsResolver, topic string) {
 func consume(ctx context.Context, resolver primitive.NsResolver, topic string, count int) {
 	receiver, err := rocketmq.NewPushConsumer(
 		consumer.WithNsResolver(resolver),
+		consumer.WithCredentials(credentials),
 		consumer.WithGroupName(topic),
 		consumer.WithInstance(topic+"-consumer"),
 		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),

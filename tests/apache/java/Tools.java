@@ -70,6 +70,7 @@ public final class Tools {
             case "respond" -> Sender.respond(clients, topic);
             case "mqadmin" -> Mqadmin.run(call.getJSONArray("arguments").toArray(new String[0]));
             case "consume" -> Consuming.consume(clients, topic, call.getIntValue("count"));
+            case "secured" -> Secured.run(clients, topic, call);
             case "applications" -> Applications.ALL.keySet();
             case "application" -> Applications.run(clients, call.getString("name"));
             default -> throw new IllegalArgumentException("there is no tool " + call.getString("tool"));

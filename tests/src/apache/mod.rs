@@ -20,6 +20,7 @@ mod native;
 mod port;
 mod probe;
 mod process;
+mod secured;
 mod server;
 
 use std::process::Command;
@@ -32,6 +33,7 @@ pub use mqadmin::check_mqadmin;
 pub use native::{check_cpp_client, check_go_client};
 pub use port::Port;
 pub use process::{Process, eventually, scratch_dir};
+pub use secured::run_signed_go_client;
 pub use server::{Broker, BrokerConfig, Cluster, NameServer};
 
 /// A line of Apache RocketMQ.

@@ -49,7 +49,7 @@ impl NameServer {
     pub fn start(version: Version) -> Self {
         let port = Port::reserve();
         let config = format!("listenPort={}\n", port.number());
-        Self(Server::start(version, "namesrv", port, &config))
+        Self(Server::start(version, "namesrv", port, &config, &[]))
     }
 
     /// `127.0.0.1:port`.
@@ -83,7 +83,7 @@ impl Broker {
         let config = config.set("namesrvAddr", namesrv).set("listenPort", port.number());
         // 5.x would note a commit 3 s late, and so check back on it. Its HA port does not follow `listenPort`.
         let own = format!("transactionOpBatchInterval=100\nhaListenPort={}\n", port.number() + 1);
-        let server = Server::start(version, "broker", port, &(own + &config.text));
+        let server = Server::start(version, "broker", port, &(own + &config.text), &config.files);
         let broker = Self { server, namesrv: namesrv.to_owned(), data: config.data };
         broker.wait_until_registered();
         broker
@@ -125,13 +125,15 @@ impl Broker {
 #[derive(Clone, Debug)]
 pub struct BrokerConfig {
     text: String,
+    files: Vec<(String, String)>,
     data: PathBuf,
 }
 
 impl BrokerConfig {
     /// The settings of the interop tests, with a new data directory.
     pub fn new() -> Self {
-        Self { text: include_str!("../../apache/broker.conf").to_owned(), data: PathBuf::new() }.data_dir(scratch_dir())
+        Self { text: include_str!("../../apache/broker.conf").to_owned(), files: Vec::new(), data: PathBuf::new() }
+            .data_dir(scratch_dir())
     }
 
     /// Sets a key, in place of any earlier value.
@@ -139,6 +141,12 @@ impl BrokerConfig {
         let prefix = format!("{key}=");
         self.text = self.text.split_inclusive('\n').filter(|line| !line.starts_with(&prefix)).collect();
         self.text += &format!("{prefix}{value}\n");
+        self
+    }
+
+    /// Puts a file into the `conf` directory of Apache's broker: `plain_acl.yml` or `tls.properties`.
+    pub fn file(mut self, name: &str, text: &str) -> Self {
+        self.files.push((name.to_owned(), text.to_owned()));
         self
     }
 
@@ -176,9 +184,12 @@ struct Server {
 }
 
 impl Server {
-    fn start(version: Version, program: &'static str, port: Port, config: &str) -> Self {
+    fn start(version: Version, program: &'static str, port: Port, config: &str, files: &[(String, String)]) -> Self {
         // 4.9 has no such setting, and listens on every interface.
         let config = save(&format!("bindAddress=127.0.0.1\n{config}"));
+        let conf = config.with_file_name("conf");
+        fs::create_dir(&conf).expect("create a directory");
+        files.iter().for_each(|(name, text)| fs::write(conf.join(name), text).expect("save a file"));
         let process = boot(version, program, &config);
         Self { process, version, program, config, address: port.address(), _port: port }
     }
@@ -190,7 +201,9 @@ impl Server {
 }
 
 fn boot(version: Version, program: &str, config: &Path) -> Process {
-    let mut process = Process::spawn(&format!("{version:?} {program}"), version.command(program).arg("-c").arg(config));
+    let mut command = version.command(program);
+    command.env("OGIVE_APACHE_SCRATCH", config.with_file_name("")).arg("-c").arg(config);
+    let mut process = Process::spawn(&format!("{version:?} {program}"), &command);
     process.wait_for_output("boot success");
     process
 }

@@ -3,5 +3,6 @@
 mod admin;
 mod handover;
 mod harness;
+mod security;
 mod send;
 mod stock_clients;
