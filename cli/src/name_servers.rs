@@ -21,34 +21,34 @@ pub(crate) struct NameServers {
     pub(crate) addresses: String,
 
     /// The account to sign requests as
-    #[arg(long, env = "OGIVE_ACCESS_KEY", value_name = "KEY", help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_ACCESS_KEY", value_name = "KEY", help_heading = HEADING)]
     access_key: Option<String>,
     /// Its secret; prefer the variable, since other users can see a command line
-    #[arg(long, env = "OGIVE_SECRET_KEY", value_name = "SECRET", help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_SECRET_KEY", value_name = "SECRET", help_heading = HEADING)]
     #[arg(hide_env_values = true, allow_hyphen_values = true)]
     secret_key: Option<String>,
     /// The token of a temporary account
-    #[arg(long, env = "OGIVE_SECURITY_TOKEN", value_name = "TOKEN", help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_SECURITY_TOKEN", value_name = "TOKEN", help_heading = HEADING)]
     #[arg(hide_env_values = true, allow_hyphen_values = true)]
     security_token: Option<String>,
 
     /// Connect with TLS; each flag below implies it
-    #[arg(long, env = "OGIVE_TLS", value_parser = FalseyValueParser::new(), help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_TLS", value_parser = FalseyValueParser::new(), help_heading = HEADING)]
     tls: bool,
     /// The authorities of the servers' certificates, as PEM [default: the system's]
-    #[arg(long, env = "OGIVE_TLS_CA", value_name = "FILE", help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_TLS_CA", value_name = "FILE", help_heading = HEADING)]
     tls_ca: Option<PathBuf>,
     /// The name that every server's certificate must have [default: the address dialled]
-    #[arg(long, env = "OGIVE_TLS_SERVER_NAME", value_name = "NAME", help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_TLS_SERVER_NAME", value_name = "NAME", help_heading = HEADING)]
     tls_server_name: Option<String>,
     /// A certificate chain to show to servers, as PEM
-    #[arg(long, env = "OGIVE_TLS_CERT", value_name = "FILE", help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_TLS_CERT", value_name = "FILE", help_heading = HEADING)]
     tls_cert: Option<PathBuf>,
     /// Its private key, if that is in another file
-    #[arg(long, env = "OGIVE_TLS_KEY", value_name = "FILE", help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_TLS_KEY", value_name = "FILE", help_heading = HEADING)]
     tls_key: Option<PathBuf>,
     /// Verify no server, as Apache's test mode needs; anyone on the path can then read and change the traffic
-    #[arg(long, help_heading = HEADING)]
+    #[arg(long, global = true, help_heading = HEADING)]
     tls_dangerously_trust_any_server: bool,
 }
 

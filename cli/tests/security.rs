@@ -110,6 +110,7 @@ fn acl_enable_reads_the_rules_beside_the_settings_and_a_broken_change_keeps_them
         ("OGIVE_SECRET_KEY", SECRET),
     ]);
     run(&mut from_variables).unwrap();
+    assert_fails(run(&mut ogive(&format!("topic create U -n {} {signed}", server.namesrv))), "needs `admin: true`");
 
     fs::write(&rules, sound.replace("PUB", "SUB")).unwrap();
     server.process.wait_for_output("reloaded the access rules");
@@ -162,6 +163,7 @@ fn without_a_certificate_tls_makes_one_up_and_says_so() {
     let server = Server::start(&format!("{SERVE} --tls permissive"));
     assert!(server.process.output().contains("made-up certificate"));
     server.send("--tls-dangerously-trust-any-server").unwrap();
+    run(&mut ogive(&format!("topic list -n {} --tls-dangerously-trust-any-server", server.namesrv))).unwrap();
     server.send("").unwrap();
 }
 

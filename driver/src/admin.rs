@@ -17,7 +17,7 @@ use ogive_core::route::ConfigError;
 use ogive_core::{Machine, Now};
 
 use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop};
-use crate::{Runtime, SocketOptions};
+use crate::{Credentials, Runtime, SocketOptions};
 
 /// An administration client for Apache's brokers and Ogive's. Clones share their connections.
 ///
@@ -41,6 +41,11 @@ impl<R: Runtime> Admin<R> {
             Ok(Host { machine, waiting: BTreeMap::new(), stopped: false })
         })?;
         Ok(Self { engine: Arc::new(StopOnDrop(engine)), runtime: PhantomData })
+    }
+
+    /// Signs every request from now on with `credentials`, as when a security token is renewed.
+    pub fn set_credentials(&self, credentials: Credentials) {
+        self.engine.0.inspect(|host| host.machine.set_credentials(credentials));
     }
 
     /// Lists every broker process, by cluster, name and id. One that does not answer is listed with its error.

@@ -104,6 +104,11 @@ impl<T> Admin<T> {
         })
     }
 
+    /// Signs every request from now on with `credentials`.
+    pub fn set_credentials(&mut self, credentials: Credentials) {
+        self.endpoint.set_credentials(Some(credentials));
+    }
+
     /// Starts an operation. It ends with a [`Finished`] event.
     pub fn start(&mut self, now: Now, operation: Operation<T>) -> OperationId {
         self.last_number += 1;

@@ -9,6 +9,7 @@ use ogive_core::remoting::IncomingRequest;
 use ogive_core::wire::{Encoding, ResponseCode};
 use ogive_tests::apache::eventually;
 use ogive_tests::runtimes::block_on_tokio;
+use ogive_tokio::admin::{Admin, AdminConfig};
 use ogive_tokio::producer::{Delivery, RequestHook};
 use ogive_tokio::server::ServerErrorKind;
 use ogive_tokio::{Consumer, ConsumerConfig, Credentials, Message, Position, Producer, ProducerConfig};
@@ -173,6 +174,11 @@ fn running_clients_rotate_their_credentials() {
         producer.send(Message::new("T", "after")).await.unwrap();
         assert_eq!(consumer.receive().await.unwrap().unwrap().body(), "after");
         consumer.commit().await.unwrap();
+
+        let admin = Admin::start(AdminConfig::new(server.name_servers())).unwrap();
+        assert!(admin.describe_topic("T").await.unwrap_err().to_string().contains("not signed"));
+        admin.set_credentials(Credentials::new("new", SECRET));
+        admin.describe_topic("T").await.unwrap();
     });
 }
 
