@@ -150,7 +150,8 @@ impl ProducerConfig {
         Self { compress_from_bytes, ..self }
     }
 
-    /// Gathers single sends to one topic into batches, each sent when it has `bytes` or after `linger`. Off by default.
+    /// Gathers single sends to one topic into batches, each of at most `bytes` and sent after `linger` at the latest.
+    /// Off by default.
     ///
     /// Ordered, oneway, delayed and compressed sends, and those with a timeout of their own, still go alone.
     pub fn auto_batch(self, bytes: usize, linger: Duration) -> Self {

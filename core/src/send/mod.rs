@@ -1,6 +1,10 @@
 //! The decisions behind a send: which queue, which broker to avoid, and whether to try again.
 //!
-//! [`Retry`] is the whole retry logic of the producer, small enough to property-test with your own [`RetryPolicy`].
+//! [`Retry`] is the whole retry logic of the producer, small enough to property-test with your own [`RetryPolicy`]:
+//!
+//! ```
+#![doc = include_str!("../../examples/retry_policy.rs")]
+//! ```
 
 mod key;
 mod retry;

@@ -3,6 +3,7 @@
 mod admin;
 mod handover;
 mod harness;
+mod producer;
 mod security;
 mod send;
 mod stock_clients;

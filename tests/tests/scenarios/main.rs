@@ -1,6 +1,7 @@
 //! The same scenarios on every runtime, over loopback.
 
 mod failover;
+mod producer_handle;
 mod sending;
 mod server;
 mod test_cluster;
