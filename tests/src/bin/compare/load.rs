@@ -29,7 +29,7 @@ pub(crate) fn run(runtime: &str, name_server: &str, seconds: &str) -> ExitCode {
 async fn in_task<R: Runtime>(name_server: &str, duration: Duration) -> u64 {
     let producer = Producer::<R>::start(ProducerConfig::new("load").name_servers(name_server)).await.expect("start");
     let (done, result) = async_channel::bounded(1);
-    R::spawn(async move { drop(done.try_send(send_for(producer, duration).await)) });
+    R::spawn(async move { done.try_send(send_for(producer, duration).await).expect("the main thread waits") });
     result.recv().await.expect("every send succeeds")
 }
 
