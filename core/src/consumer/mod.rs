@@ -216,7 +216,7 @@ impl Consumer {
         ConsumerStats {
             held_messages: self.lanes.values().map(|lane| lane.window.len()).sum(),
             held_bytes: self.lanes.values().map(|lane| lane.window.bytes()).sum(),
-            lost_traces: self.tracing.as_ref().map_or(0, |tracing| tracing.tracer.dropped()),
+            traces_dropped: self.tracing.as_ref().map_or(0, |tracing| tracing.tracer.dropped()),
             ..self.stats
         }
     }

@@ -169,7 +169,8 @@ impl Lane {
             Ok(found.transpose()?.map(|found| found.offset.max(0).cast_unsigned()))
         })?;
         match self.reader.step {
-            Step::Resume => self.commits.stored = offset,
+            // A 0 may be invented, and Apache refuses to reset a group that has not stored an offset for every queue.
+            Step::Resume => self.commits.stored = offset.filter(|&offset| offset > 0),
             Step::Find(Position::Time(time_ms)) => self.reader.skips_before_ms = Some(time_ms),
             _ => {}
         }

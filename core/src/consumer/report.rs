@@ -125,7 +125,7 @@ pub struct ConsumerStats {
     /// Requests to brokers and name servers that failed.
     pub failures: u64,
     /// Trace records that were lost.
-    pub lost_traces: u64,
+    pub traces_dropped: u64,
     /// Messages held now, from each queue's oldest unfinished one on.
     pub held_messages: usize,
     /// Their size as stored.

@@ -127,6 +127,7 @@ fn a_topic_that_appears_after_the_start_is_read_from_its_first_message() {
         world.wait(60 * SECOND);
         world.send(0, &["a"]);
         world.wait(5 * SECOND);
+        assert_eq!(world.offsets.get(&queue(0)), (sharing == Sharing::Clustering).then_some(&0));
         assert_eq!(world.consume(0, Acknowledged), ["a"]);
     }
 }
