@@ -3,6 +3,7 @@
 mod admin;
 mod bench;
 mod broker_conf;
+mod consume;
 mod decode;
 mod input;
 mod metrics;
@@ -32,7 +33,7 @@ use tracing::level_filters::LevelFilter;
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// How much to log: off, error, warn, info, debug or trace [default: info for servers, otherwise error]
+    /// How much to log: off, error, warn, info, debug or trace [default: info for servers, warn for consume, otherwise error]
     #[arg(long, global = true, env = "OGIVE_LOG", value_name = "LEVEL")]
     log: Option<LevelFilter>,
 }
@@ -45,6 +46,8 @@ enum Command {
     Namesrv(serve::NameServerArgs),
     /// Send a message, or one for each line of a file
     Send(send::Args),
+    /// Print a topic's messages, as a member of a consumer group
+    Consume(consume::Args),
     /// Measure how fast messages can be sent
     Bench(bench::Args),
     /// Check or repair a data directory while no server uses it
@@ -83,7 +86,12 @@ fn main() -> ExitCode {
 
 impl Command {
     fn default_log_level(&self) -> LevelFilter {
-        if matches!(self, Self::Serve(_) | Self::Namesrv(_)) { LevelFilter::INFO } else { LevelFilter::ERROR }
+        match self {
+            Self::Serve(_) | Self::Namesrv(_) => LevelFilter::INFO,
+            // It keeps trying, and would otherwise seem to wait for no reason.
+            Self::Consume(_) => LevelFilter::WARN,
+            _ => LevelFilter::ERROR,
+        }
     }
 
     /// One thread is enough: a machine takes one input at a time, and the store has threads of its own.
@@ -93,6 +101,7 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Namesrv(args) => serve::run_name_server(args).await,
             Self::Send(args) => send::run(args).await,
+            Self::Consume(args) => consume::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Store(command) => store::run(command),
             Self::Topic(args) => admin::topic::run(args).await,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::builder::FalseyValueParser;
 use ogive_tokio::tls::{TlsClient, Trust};
-use ogive_tokio::{Credentials, Producer, ProducerConfig, SocketOptions};
+use ogive_tokio::{Consumer, ConsumerConfig, Credentials, Producer, ProducerConfig, SocketOptions};
 
 use crate::pem;
 
@@ -56,6 +56,11 @@ impl NameServers {
     pub(crate) async fn producer(&self, config: ProducerConfig) -> Result<Producer> {
         let config = self.credentials()?.into_iter().fold(config, ProducerConfig::credentials);
         Ok(Producer::builder(config.name_servers(&self.addresses)).socket_options(self.sockets()?).start().await?)
+    }
+
+    pub(crate) async fn consumer(&self, config: ConsumerConfig) -> Result<Consumer> {
+        let config = self.credentials()?.into_iter().fold(config, ConsumerConfig::credentials);
+        Ok(Consumer::start_with(config.name_servers(&self.addresses), self.sockets()?).await?)
     }
 
     pub(crate) fn credentials(&self) -> Result<Option<Credentials>> {

@@ -7,13 +7,15 @@ pub mod certificates;
 pub mod runtimes;
 pub mod sim;
 
-pub use call::call;
+pub use call::{call, exchange};
 
 /// The code in the manual is compiled and run.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/consuming.md")]
+    struct Consuming;
     #[doc = include_str!("../../docs/security.md")]
     struct Security;
     #[doc = include_str!("../../docs/server.md")]

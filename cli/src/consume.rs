@@ -1,0 +1,159 @@
+//! `ogive consume`: prints a topic's messages as a member of a group.
+
+use std::collections::BTreeMap;
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ogive_tokio::consumer::{ReceivedMessage, Sharing};
+use ogive_tokio::{Consumer, ConsumerConfig, Position};
+use serde::Serialize;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::name_servers::NameServers;
+use crate::output::{self, Text};
+use crate::{signals, time};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    name_servers: NameServers,
+    /// The topic
+    #[arg(short, long)]
+    topic: String,
+    /// The consumer group. Its other members do not get what is printed here
+    #[arg(short, long)]
+    group: String,
+    /// Where to start if the group has no offset yet: first, last, or a time such as "2026-01-31 09:30" or "2h ago"
+    #[arg(long, default_value = "last", value_name = "first|last|TIME", value_parser = parse_position)]
+    from: Position,
+    /// Stop after this many messages [default: at Ctrl-C]
+    #[arg(short, long, value_name = "N")]
+    count: Option<u64>,
+    /// Only messages with one of these tags, written as "paid || refunded". The group passes over the others
+    #[arg(long, default_value = "*", conflicts_with = "sql")]
+    tags: String,
+    /// Only messages whose properties meet this SQL92 condition. The group passes over the others
+    #[arg(long, value_name = "CONDITION")]
+    sql: Option<String>,
+    /// Lock each queue, as the members of an orderly group must
+    #[arg(long)]
+    orderly: bool,
+    /// Read every queue and commit nothing
+    #[arg(long)]
+    broadcast: bool,
+    /// Print one JSON object per message, not only its body
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let Args { name_servers, topic, group, from, count, tags, sql, orderly, broadcast, json } = args;
+    let sharing = if broadcast { Sharing::Broadcasting } else { Sharing::Clustering };
+    let config = ConsumerConfig::new(group).start_at(from).sharing(sharing).orderly(orderly);
+    let config = match sql {
+        Some(condition) => config.subscribe_sql(&topic, condition),
+        None => config.subscribe_tags(&topic, tags),
+    };
+    let consumer = name_servers.consumer(config).await?;
+    let stop_requested = signals::stop_requested()?;
+
+    // A full pipe blocks the writer, and must not hold up heartbeats and commits.
+    let (printer, runtime, (finished, printed)) = (consumer.clone(), Handle::current(), oneshot::channel());
+    thread::spawn(move || finished.send(runtime.block_on(print_all(&printer, count, json))));
+    let printed = tokio::select! {
+        printed = printed => printed.context("the printer ended early")?,
+        () = stop_requested => Ok(()),
+    };
+    consumer.close().await.context("the last messages that were printed will come again")?;
+    printed?;
+    let undecodable = consumer.stats().undecodable;
+    ensure!(undecodable == 0, "{undecodable} of the messages could not be read");
+    Ok(())
+}
+
+async fn print_all(consumer: &Consumer, mut remaining: Option<u64>, json: bool) -> Result<()> {
+    while remaining != Some(0)
+        && let Some(received) = consumer.receive().await
+    {
+        match received {
+            Ok(message) => {
+                print(&message, json)?;
+                message.acknowledge();
+                remaining = remaining.map(|count| count - 1);
+            }
+            Err(error) => eprintln!("error: {}", Text(&error.to_string())),
+        }
+    }
+    Ok(())
+}
+
+fn print(message: &ReceivedMessage, json: bool) -> Result<()> {
+    let body = match str::from_utf8(message.body()) {
+        Ok(text) => Body::Text(text),
+        Err(_) => Body::Binary(BASE64_STANDARD.encode(message.body())),
+    };
+    match body {
+        _ if json => output::json_line(&Line::new(message, body)),
+        Body::Text(text) => output::line(Text(text)),
+        Body::Binary(encoded) => output::line(format_args!("base64:{encoded}")),
+    }
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    unique_key: Option<&'a str>,
+    offset_id: String,
+    topic: &'a str,
+    broker: &'a str,
+    queue_id: u32,
+    queue_offset: u64,
+    tag: Option<&'a str>,
+    keys: Vec<&'a str>,
+    born_ms: i64,
+    born_host: String,
+    stored_ms: i64,
+    retries: u32,
+    properties: BTreeMap<&'a str, &'a str>,
+    #[serde(flatten)]
+    body: Body<'a>,
+}
+
+#[derive(Serialize)]
+enum Body<'a> {
+    #[serde(rename = "body")]
+    Text(&'a str),
+    #[serde(rename = "body_base64")]
+    Binary(String),
+}
+
+impl<'a> Line<'a> {
+    fn new(message: &'a ReceivedMessage, body: Body<'a>) -> Self {
+        Self {
+            unique_key: message.unique_key(),
+            offset_id: message.offset_id().to_string(),
+            topic: message.topic(),
+            broker: &message.queue().broker,
+            queue_id: message.queue().id,
+            queue_offset: message.queue_offset(),
+            tag: message.tag(),
+            keys: message.keys().collect(),
+            born_ms: message.born_ms(),
+            born_host: message.born_host().to_string(),
+            stored_ms: message.store_ms(),
+            retries: message.retries(),
+            properties: message.properties().iter().collect(),
+            body,
+        }
+    }
+}
+
+fn parse_position(text: &str) -> Result<Position, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "first" => Ok(Position::First),
+        "last" => Ok(Position::Last),
+        _ => time::parse(text).map(Position::Time).map_err(|expected| format!("{expected}, or first or last")),
+    }
+}
