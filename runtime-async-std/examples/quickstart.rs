@@ -1,6 +1,6 @@
-//! Sends in each of the three modes.
+//! Sends in each of the three modes, and reads the messages back.
 
-use ogive_async_std::{Message, Producer, ProducerConfig, Server, ServerConfig};
+use ogive_async_std::{Consumer, ConsumerConfig, Message, Position, Producer, ProducerConfig, Server, ServerConfig};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     async_std::task::block_on(run())
@@ -37,5 +37,15 @@ async fn run() -> Result<(), Box<dyn std::error::Error>> {
     println!("oneway:    written");
 
     producer.close().await;
+
+    // Consume: a message that is not acknowledged comes again.
+    let config = ConsumerConfig::new("quickstart-readers").name_servers(&name_servers).subscribe("greetings");
+    let consumer = Consumer::start(config.start_at(Position::First)).await?;
+    for _ in 0..5 {
+        let message = consumer.receive().await.ok_or("the consumer has closed")??;
+        println!("received:  {:?} from {}", String::from_utf8_lossy(message.body()), message.queue());
+        message.acknowledge();
+    }
+    consumer.close().await?;
     Ok(())
 }

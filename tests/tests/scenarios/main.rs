@@ -1,5 +1,6 @@
 //! The same scenarios on every runtime, over loopback.
 
+mod consuming;
 mod failover;
 mod producer_handle;
 mod sending;
