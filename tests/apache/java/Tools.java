@@ -71,6 +71,8 @@ public final class Tools {
             case "mqadmin" -> Mqadmin.run(call.getJSONArray("arguments").toArray(new String[0]));
             case "consume" -> Consuming.consume(clients, topic, call.getIntValue("count"));
             case "secured" -> Secured.run(clients, topic, call);
+            case "join" -> Member.join(clients, topic, call.getString("group"), call.getBooleanValue("orderly"));
+            case "look" -> Member.look(call.getString("group"));
             case "applications" -> Applications.ALL.keySet();
             case "application" -> Applications.run(clients, call.getString("name"));
             default -> throw new IllegalArgumentException("there is no tool " + call.getString("tool"));

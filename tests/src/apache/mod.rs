@@ -14,6 +14,7 @@
 
 mod applications;
 mod java;
+mod member;
 mod message;
 mod mqadmin;
 mod native;
@@ -28,6 +29,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use applications::{check_applications, check_applications_except};
 pub use java::{Encoding, Java, Mode, Responder};
+pub use member::{Member, Progress};
 pub use message::{Failure, Message, Receipt, Sent, Stored};
 pub use mqadmin::check_mqadmin;
 pub use native::{check_cpp_client, check_go_client};
