@@ -140,7 +140,9 @@ impl Consumer {
             }
             Ok((code, header, frame.body.clone()))
         })?;
-        let to = header.next_offset;
+        // Going back drops what is held, so it must reach the oldest message that is not finished.
+        let to =
+            if header.next_offset < from { header.next_offset.min(lane.window.position()) } else { header.next_offset };
         (lane.reader.broker_id, lane.reader.queue_end) = (header.suggested_broker_id, Some(header.max_offset));
         if code == ResponseCode::SUCCESS {
             let before = lane.window.len();

@@ -157,6 +157,18 @@ fn an_offset_past_the_end_is_moved_and_reported() {
 }
 
 #[test]
+fn a_queue_that_has_lost_its_tail_is_read_again_from_the_oldest_unfinished_message() {
+    let mut world = World::new(1);
+    world.send(0, &["a", "b", "c"]);
+    world.join(config());
+    assert_eq!(world.take(0).len(), 3);
+    world.queues.get_mut(&queue(0)).unwrap().pop();
+    world.wait(20 * SECOND);
+    assert_eq!(world.offsets[&queue(0)], 0);
+    assert_eq!(world.consume(0, Acknowledged), ["a", "b"]);
+}
+
+#[test]
 fn a_tag_with_the_same_hash_is_passed_over_and_committed() {
     let mut world = World::new(1);
     for (body, tag) in [("yes", "TAGS\u{1}Aa"), ("same hash", "TAGS\u{1}BB"), ("no tag", "")] {
