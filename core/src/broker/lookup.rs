@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{Broker, Refusal};
 use crate::acl::Use;
-use crate::message::{Record, name};
+use crate::message::{OffsetId, Record, UniqueKey, name, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::{KeyQuery, QueueName, Request, StoredRecords, TimePosition};
 use crate::wire::commands::{
@@ -111,4 +111,17 @@ impl Broker {
 
 pub(super) fn no_message_at(log_offset: u64) -> Refusal {
     Refusal::error(format_args!("no message starts at offset {log_offset} of the log; it may have expired"))
+}
+
+/// After a power loss, another message may lie at the offset that a client remembers. `id` is what the client calls
+/// its message, if it says: the unique key, or the offset id, which has the same form.
+pub(super) fn check_is_meant(record: &Record<'_>, id: Option<UniqueKey>) -> Result<(), Refusal> {
+    let is_offset_id = |id: &str| id.parse().is_ok_and(|id: OffsetId| id.log_offset == record.log_offset);
+    match id.as_ref().map(UniqueKey::as_str).zip(record.properties.get(property::UNIQUE_KEY)) {
+        Some((id, key)) if id != key && !is_offset_id(id) => Err(Refusal::error(format_args!(
+            "another message is at offset {} of the log; a power loss may have taken the one that is meant",
+            record.log_offset
+        ))),
+        _ => Ok(()),
+    }
 }

@@ -24,7 +24,7 @@ struct Retry {
 
 impl Broker {
     pub(super) fn send_back(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let SendBackRequest { group, log_offset, delay_level, max_reconsume_times, .. } =
+        let SendBackRequest { group, log_offset, delay_level, max_reconsume_times, unique_key, .. } =
             request.frame.fields.parse()?;
         let to = request.responder();
         let config = self.ensure_group(group)?;
@@ -44,8 +44,11 @@ impl Broker {
         // The group's count may have risen since its topic was created, and nobody reads a queue beyond the topic's.
         let queue_count = queue_count.min(topic.read_count).max(1).cast_unsigned();
         let retry = Retry { group: group.into(), queue_id: self.random.u32(..queue_count), delay_level, max_retries };
+        let id = unique_key.and_then(|id| id.parse().ok());
         self.fetch_message(request, log_offset, move |broker, record| {
-            broker.store_retry(to, &retry, Record::parse_unchecked(&record)?.0)
+            let (failed, _) = Record::parse_unchecked(&record)?;
+            super::lookup::check_is_meant(&failed, id)?;
+            broker.store_retry(to, &retry, failed)
         })
     }
 

@@ -211,3 +211,14 @@ fn a_send_to_a_retry_topic_is_diverted_once_its_tries_are_over() {
     rig.wait(SECOND);
     assert_eq!(bodies(&rig.stored(RETRY_TOPIC, 0)), ["again"]);
 }
+
+#[test]
+fn a_send_back_of_a_message_that_a_power_loss_took_does_not_take_the_one_in_its_place() {
+    let mut rig = Rig::new();
+    let stored = rig.send_with(&[("UNIQ_KEY", SUCCESSOR_KEY)], "x");
+    let header = SendBackRequest { group: GROUP, log_offset: log_offset(&stored), ..Default::default() };
+    let mut ask =
+        |unique_key| rig.ask(RequestCode::CONSUMER_SEND_MSG_BACK, &SendBackRequest { unique_key, ..header }, "");
+    assert_refused(&ask(Some(LOST_KEY)), ResponseCode::SYSTEM_ERROR, "another message");
+    assert_eq!(codes(&[ask(Some(SUCCESSOR_KEY)), ask(stored.fields.get("msgId")), ask(None)]), [0, 0, 0]);
+}

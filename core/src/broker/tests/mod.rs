@@ -22,6 +22,9 @@ use crate::{Action, Addresses};
 
 const TOPIC: &str = "orders";
 const GROUP: &str = "billing";
+/// The unique keys of a message that a power loss took, and of the one that got its place in the log.
+const LOST_KEY: &str = "7F000001FC76CFC931074B5720840001";
+const SUCCESSOR_KEY: &str = "7F000001FC76CFC931074B5720840002";
 const SECOND: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
 const PEER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 7)), 5000);

@@ -334,3 +334,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_decision_for_a_half_that_a_power_loss_took_does_not_end_the_one_in_its_place() {
+    let mut rig = Rig::new();
+    let Half { queue_offset, log_offset } = rig.prepare(SUCCESSOR_KEY);
+    let end = EndTransactionRequest { producer_group: "shop", queue_offset, log_offset, ..Default::default() };
+    let stale = EndTransactionRequest { decision: Rollback, unique_key: Some(LOST_KEY), ..end };
+    assert_refused(&rig.ask(RequestCode::END_TRANSACTION, &stale, ""), ResponseCode::SYSTEM_ERROR, "another message");
+    let own = EndTransactionRequest { decision: Commit, unique_key: Some(SUCCESSOR_KEY), ..end };
+    rig.ask(RequestCode::END_TRANSACTION, &own, "");
+    assert_eq!(rig.delivered(), [SUCCESSOR_KEY]);
+}

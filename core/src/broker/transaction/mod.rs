@@ -19,7 +19,7 @@ use super::{Alarm, Broker, Refusal, millis};
 use crate::Instant;
 use crate::acl::{Caller, Use};
 use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC};
-use crate::message::{PropertiesBuf, Record, TransactionState, property};
+use crate::message::{PropertiesBuf, Record, TransactionState, UniqueKey, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::Request;
 use crate::wire::commands::EndTransactionRequest;
@@ -67,6 +67,7 @@ struct End {
     to: Responder,
     caller: Caller,
     producer_group: String,
+    message_id: Option<UniqueKey>,
     queue_offset: u64,
     log_offset: u64,
     decision: Decision,
@@ -110,7 +111,7 @@ impl Broker {
     }
 
     pub(super) fn end_transaction(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let EndTransactionRequest { producer_group, queue_offset, log_offset, decision, .. } =
+        let EndTransactionRequest { producer_group, queue_offset, log_offset, decision, unique_key, .. } =
             request.frame.fields.parse()?;
         let to = request.responder();
         let decision = match decision {
@@ -126,6 +127,7 @@ impl Broker {
             to,
             caller: self.caller(request)?,
             producer_group: producer_group.into(),
+            message_id: unique_key.and_then(|id| id.parse().ok()),
             queue_offset,
             log_offset,
             decision,
@@ -148,6 +150,7 @@ impl Broker {
             if half.properties.get(property::PRODUCER_GROUP) != Some(&end.producer_group) {
                 return Err(Refusal::error("the half message belongs to another producer group"));
             }
+            super::lookup::check_is_meant(&half, end.message_id)?;
             let id = identity(&half);
             let open = broker.transactions.open.get_mut(&id).filter(|open| open.decision.is_none());
             let open = open.ok_or_else(already_decided)?;
