@@ -10,7 +10,7 @@ use core::cmp::Ordering;
 use nom::Parser;
 use nom::branch::alt;
 use nom::bytes::complete::{is_not, tag, take_till, take_until, take_while, take_while1};
-use nom::character::complete::{char, digit0, digit1, one_of, satisfy};
+use nom::character::complete::{char, digit1, one_of, satisfy};
 use nom::combinator::{not, opt, recognize, value, verify};
 use nom::error::{ErrorKind, ParseError};
 use nom::multi::{many0_count, separated_list1};
@@ -177,7 +177,8 @@ fn named(input: &str) -> Parsed<'_, Expression> {
 
 fn number(input: &str) -> Parsed<'_, Expression> {
     let input = skip_blanks(input);
-    let mantissa = alt((recognize((digit1, opt((char('.'), digit0)))), recognize((char('.'), digit1))));
+    // Not `digit0`: in nom 8.0, `recognize` loses what that matches at the end of the text.
+    let mantissa = alt((recognize((digit1, opt((char('.'), opt(digit1))))), recognize((char('.'), digit1))));
     let (rest, text) = recognize((mantissa, opt((one_of("eE"), opt(one_of("+-")), digit1)))).parse(input)?;
     if text.contains(['.', 'e', 'E']) {
         return match text.parse() {

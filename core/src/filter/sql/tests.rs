@@ -32,6 +32,11 @@ fn properties_compare_as_the_type_of_the_other_side() {
 }
 
 #[test]
+fn a_word_or_a_number_at_the_very_end_is_read_whole() {
+    check(true, &["price = 10.5", "b < 10.5", "b = 10.", "b = 1e01", "b = 10", "10.5 = price", "'x' = contains"]);
+}
+
+#[test]
 fn a_failed_conversion_rejects_the_message_unless_it_is_never_reached() {
     check(false, &["price > 10", "NOT (price > 10)", "big > 1", "name > a", "name > 1 OR TRUE", "TRUE = flag"]);
     check(true, &["TRUE OR name > 1", "NOT (FALSE AND name > 1)"]);
