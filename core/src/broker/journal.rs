@@ -209,8 +209,11 @@ impl Broker {
         }
         let waiter = Waiter::Append(Box::new(move |broker, reply| match (checked.and(reply).and_then(typed), sync) {
             (Ok(appended), Some(batch)) => {
-                let tasks = broker.journal.unsynced_tasks.entry(batch).or_default();
-                tasks.push(Box::new(move |broker, synced| then(broker, synced.map(|()| appended))));
+                broker.journal.unanswered_appends += 1;
+                broker.journal.unsynced_tasks.entry(batch).or_default().push(Box::new(move |broker, synced| {
+                    broker.journal.unanswered_appends -= 1;
+                    then(broker, synced.map(|()| appended));
+                }));
             }
             (result, _) => then(broker, result),
         }));

@@ -9,7 +9,7 @@ use crate::message::name::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use crate::message::{PropertiesBuf, Record, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::wire::Permissions;
-use crate::wire::commands::{SendBackRequest, SendRequest};
+use crate::wire::commands::{GroupConfig, SendBackRequest, SendRequest};
 
 /// The delay level of a first retry. Each further one waits a level longer.
 const FIRST_RETRY_LEVEL: i32 = 3;
@@ -28,7 +28,7 @@ impl Broker {
             request.frame.fields.parse()?;
         let to = request.responder();
         let config = self.ensure_group(group)?;
-        let (queue_count, max_retries) = (config.retry_queue_count, max_reconsume_times.unwrap_or(config.max_retries));
+        let (queue_count, max_retries) = (config.retry_queue_count, retry_limit(to, max_reconsume_times, config));
         if !self.allows(Permissions::WRITE) {
             return Err(Refusal::forbidden("the broker is read-only (brokerPermission)"));
         }
@@ -53,9 +53,13 @@ impl Broker {
     }
 
     /// The dead-letter topic that takes the place of a send's topic, if that is a retry topic and its tries are over.
-    pub(super) fn dead_letter_topic_for(&mut self, header: &SendRequest<'_>) -> Result<Option<String>, Refusal> {
+    pub(super) fn dead_letter_topic_for(
+        &mut self,
+        from: Responder,
+        header: &SendRequest<'_>,
+    ) -> Result<Option<String>, Refusal> {
         let Some(group) = header.topic.strip_prefix(RETRY_PREFIX) else { return Ok(None) };
-        let max_retries = header.max_reconsume_times.unwrap_or(self.ensure_group(group)?.max_retries);
+        let max_retries = retry_limit(from, header.max_reconsume_times, self.ensure_group(group)?);
         (header.reconsume_times.unwrap_or(0) >= max_retries).then(|| self.dead_letter_topic(group)).transpose()
     }
 
@@ -104,6 +108,11 @@ impl Broker {
         });
         Ok(())
     }
+}
+
+/// Before version 121 a client's limit meant nothing, so the C++ client, which announces 63, follows its group's.
+fn retry_limit(from: Responder, asked: Option<i32>, group: &GroupConfig) -> i32 {
+    asked.filter(|_| from.request().version >= 121).unwrap_or(group.max_retries)
 }
 
 pub(super) fn retry_topic(group: &str) -> String {

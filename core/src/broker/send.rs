@@ -70,7 +70,7 @@ impl<'a> Directions<'a> {
                     found.skip_disk = !value.eq_ignore_ascii_case("true");
                     continue;
                 }
-                property::CLUSTER => continue,
+                _ if is_stamp(name) => continue,
                 property::TRANSACTIONAL => found.transactional = value.eq_ignore_ascii_case("true"),
                 property::DELAY => found.delay_level = Some(value),
                 property::TIMER_DELAY_SECONDS => found.timer_seconds = Some(value),
@@ -94,6 +94,11 @@ impl Broker {
         properties.clear();
         let directions = Directions::read(Properties::new(header.properties.unwrap_or_default()), &mut properties);
         properties.push(property::CLUSTER, &self.config.cluster_name);
+        // A 5.x consumer traces only messages that name their region.
+        properties.push(property::REGION, &self.config.region);
+        if !self.config.trace_on {
+            properties.push(property::TRACE_ON, "false");
+        }
 
         // An acknowledged message must not lie in a topic that a crash would forget.
         let durable =
@@ -226,7 +231,7 @@ impl Broker {
         let mut wait = self.wait_of(directions)?;
         // A consumer that cannot send a message back sends it to its retry topic, properties and all.
         let is_half = directions.transactional && !(record.reconsume_times > 0 && matches!(wait, Some(Wait::Level(_))));
-        let dead_letter_topic = self.dead_letter_topic_for(header)?;
+        let dead_letter_topic = self.dead_letter_topic_for(ack.to, header)?;
         let mut record = Record { topic: dead_letter_topic.as_deref().unwrap_or(record.topic), ..record };
         if let Some(topic) = &dead_letter_topic {
             (record.queue_id, wait) = (0, None);
@@ -279,9 +284,8 @@ impl Broker {
             str::from_utf8(own.as_bytes()).map_err(|_| Refusal::illegal("a message's properties are not UTF-8"))?;
             // A 5.x client gives the batch a unique key of its own, which must not hide those of its messages.
             properties.clear();
-            properties.extend(own.iter().filter(|&(name, _)| name != property::CLUSTER));
-            properties
-                .extend(shared.view().iter().filter(|&(name, _)| name == property::CLUSTER || own.get(name).is_none()));
+            properties.extend(own.iter().filter(|&(name, _)| !is_stamp(name)));
+            properties.extend(shared.view().iter().filter(|&(name, _)| is_stamp(name) || own.get(name).is_none()));
             for hook in &mut self.dispatch.hooks {
                 hook.before_send(header, body, &mut properties)?;
             }
@@ -314,6 +318,11 @@ pub(super) fn unpark(record: Record<'_>) -> Result<Record<'_>, &'static str> {
 
 pub(super) fn no_such_queue(topic: &str, id: i64, queue_count: i32) -> Refusal {
     Refusal::error(format_args!("the topic {topic:?} has {queue_count} queues on this broker, so none with id {id}"))
+}
+
+/// Whether a property is the broker's to set, whatever the producer says.
+fn is_stamp(name: &str) -> bool {
+    matches!(name, property::CLUSTER | property::REGION | property::TRACE_ON)
 }
 
 fn check_properties(properties: &PropertiesBuf, reserved_bytes: usize) -> Result<(), Refusal> {

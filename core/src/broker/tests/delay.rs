@@ -172,9 +172,20 @@ fn a_consumer_can_choose_the_level_or_the_dead_letter_topic() {
 }
 
 #[test]
+fn an_old_client_follows_the_retry_limit_of_its_group() {
+    let mut rig = Rig::new();
+    let log_offset = log_offset(&rig.send(SEND, "x"));
+    let head = Head { version: 63, ..Head::request(Encoding::Json, RequestCode::CONSUMER_SEND_MSG_BACK, 0) };
+    let header = SendBackRequest { group: GROUP, log_offset, max_reconsume_times: Some(0), ..Default::default() };
+    rig.broker.handle_bytes(rig.now, rig.client, Frame::new(head, &header).encode());
+    rig.wait(SECOND * 10);
+    assert_eq!(bodies(&rig.stored(RETRY_TOPIC, 0)), ["x"]);
+}
+
+#[test]
 fn a_send_back_that_is_not_stored_is_not_acknowledged() {
     let mut rig = Rig::new();
-    let crowded = log_offset(&rig.send_with(&[("a", &"x".repeat(32_700))], "x"));
+    let crowded = log_offset(&rig.send_with(&[("a", &"x".repeat(32_680))], "x"));
     let parked = log_offset(&rig.send_with(&[("DELAY", "9")], "x"));
     let plain = log_offset(&rig.send(SEND, "x"));
     rig.fill_store();
@@ -195,9 +206,9 @@ fn under_sync_flush_a_send_back_waits_for_the_disk() {
         &SendBackRequest { group: GROUP, log_offset, ..Default::default() },
         "",
     );
-    assert_eq!(rig.responses(), []);
+    assert_eq!((rig.responses(), rig.broker.stats().pending_appends), (vec![], 1));
     rig.end_syncs(Ok(()));
-    assert_eq!(codes(&rig.responses()), [0]);
+    assert_eq!((codes(&rig.responses()), rig.broker.stats().pending_appends), (vec![0], 0));
 }
 
 #[test]

@@ -25,7 +25,10 @@ fn a_send_is_stored_as_apache_stores_it() {
 
     let stored = rig.stored(TOPIC, 0);
     let record = records(&stored)[1];
-    assert_eq!(record.properties.as_bytes(), "TAGS\x01付\x02CLUSTER\x01DefaultCluster".as_bytes());
+    assert_eq!(
+        record.properties.as_bytes(),
+        "TAGS\x01付\x02CLUSTER\x01DefaultCluster\x02MSG_REGION\x01DefaultRegion".as_bytes()
+    );
     assert_eq!((record.flag, record.sys_flag, record.born_ms, record.born_host), (9, SysFlag(0x301), 1234, PEER));
     assert_eq!((record.store_ms, record.body), (rig.now.unix_ms, &b"second"[..]));
     let expected = SendResponse {
@@ -39,9 +42,16 @@ fn a_send_is_stored_as_apache_stores_it() {
 }
 
 #[test]
+fn a_record_tells_consumers_when_tracing_is_off() {
+    let mut rig = Rig::with(BrokerConfig::default().with_trace_on(false));
+    rig.send_with(&[("TRACE_ON", "true")], "x");
+    assert_eq!(only(records(&rig.stored(TOPIC, 0))).properties.get("TRACE_ON"), Some("false"));
+}
+
+#[test]
 fn each_bad_send_gets_its_code_and_stores_nothing() {
     let mut rig = Rig::with(BrokerConfig::default().with_max_message_size(100));
-    let long = format!("a\x01{}", "x".repeat(32_760));
+    let long = format!("a\x01{}", "x".repeat(32_740));
     let cases = [
         (SendRequest { topic: "a/b", ..SEND }, 1, "not valid"),
         (SendRequest { topic: "SCHEDULE_TOPIC_XXXX", ..SEND }, 16, "only the broker"),
@@ -126,7 +136,7 @@ fn a_bad_batch_stores_none_of_its_messages() {
         ("", Vec::new(), "empty"),
         ("DELAY\x011", good.clone(), "delayed"),
         ("TRAN_MSG\x01true", good, "transactional"),
-        ("", batch(&[("", "1"), (&format!("a\x01{}", "x".repeat(32_760)), "2")]), "32767"),
+        ("", batch(&[("", "1"), (&format!("a\x01{}", "x".repeat(32_740)), "2")]), "32767"),
         (&format!("a\x01{}", "x".repeat(30_000)), batch(&[("", "1"); 2000]), "bytes as stored"),
     ];
     for (properties, body, cause) in cases {

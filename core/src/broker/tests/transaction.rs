@@ -234,7 +234,7 @@ fn an_end_request_must_name_a_half_of_its_own_group() {
 #[test]
 fn a_half_that_could_never_be_delivered_is_refused() {
     let mut rig = Rig::new();
-    let (half, group, crowd) = (("TRAN_MSG", "true"), ("PGROUP", "shop"), "x".repeat(32_640));
+    let (half, group, crowd) = (("TRAN_MSG", "true"), ("PGROUP", "shop"), "x".repeat(32_610));
     for (properties, cause) in
         [(&[half][..], "PGROUP"), (&[half, group, ("DELAY", "1")], "delayed"), (&[half, group, ("a", &crowd)], "32767")]
     {
