@@ -1,6 +1,7 @@
 //! Tests with Apache's own programs. They are one binary, so that they share JVMs.
 
 mod admin;
+mod broker;
 mod consumer;
 mod handover;
 mod harness;
