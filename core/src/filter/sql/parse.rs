@@ -93,6 +93,9 @@ fn equality(input: &str, depth: usize) -> Parsed<'_, Expression> {
             (rest, right) = comparison(start, depth)?;
             let null = Expression::Constant(Value::Null);
             require(left != null && right != null, start, "NULL cannot be compared; use IS NULL")?;
+            let is_truth = |side: &Expression| matches!(side, Expression::Constant(Value::Bool(_)));
+            let is_other_constant = matches!(right, Expression::Constant(_) | Expression::Text(_)) && !is_truth(&right);
+            require(!(is_truth(&left) && is_other_constant), start, "TRUE and FALSE equal no number or string")?;
         } else if let Ok((start, (_, not))) = (keyword("IS"), opt(keyword("NOT"))).parse(rest) {
             (negated, right) = (not.is_some(), Expression::Constant(Value::Null));
             (rest, _) = expect(keyword("NULL"), start, "expected NULL")?;

@@ -85,6 +85,7 @@ fn an_error_says_where_and_why() {
         ("(a = 1", 7, "expected )"),
         ("a > 'x'", 5, "only numbers and properties have an order"),
         ("a = NULL", 5, "NULL cannot be compared; use IS NULL"),
+        ("TRUE = 1", 8, "TRUE and FALSE equal no number or string"),
         ("a IN (1)", 6, "expected a list of strings, such as ('a', 'b')"),
         ("a BETWEEN 2 AND 1", 11, "the lower bound must come first"),
         ("a = 1 OR 2", 10, "expected a condition"),
