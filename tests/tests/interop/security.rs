@@ -1,7 +1,7 @@
 //! TLS and access control, both ways.
 
-use std::fs;
 use std::time::Duration;
+use std::{fs, thread};
 
 use ogive_tests::apache::{self, Broker, Cluster, Java, Version, run_signed_go_client, scratch_dir, unique_name};
 use ogive_tests::certificates::Authority;
@@ -69,12 +69,14 @@ fn credentials() -> Credentials {
 fn java_clients_sign_and_use_mutual_tls_on_our_server() {
     let authority = Authority::generate();
     let tls = TlsServer::new(authority.issue("127.0.0.1").identity(), ClientCertificates::Required(authority.roots()));
-    for version in Version::ALL {
+    let check = |version| {
         let server = guarded(SocketOptions::default().with_tls_server(tls.clone().unwrap()));
         let java = Java::new(version, server.name_servers());
         let refusal = java.run_secured("orders", ACCOUNT, &authority, &authority.issue("checkout"));
         assert!(refusal.contains("needs PUB on the topic \"Closed\""), "{version:?}: {refusal}");
-    }
+    };
+    // Each mostly waits for its consumer's next rebalance.
+    thread::scope(|scope| Version::ALL.into_iter().for_each(|version| drop(scope.spawn(move || check(version)))));
 }
 
 #[test]
