@@ -110,6 +110,7 @@ pub mod message;
 pub mod namesrv;
 pub mod producer;
 pub mod remoting;
+mod replication;
 pub mod route;
 pub mod send;
 pub mod storage;

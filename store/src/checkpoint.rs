@@ -1,6 +1,7 @@
 //! The small files that say how much of a directory can be trusted without reading it.
 
 use bytes::Buf;
+use ogive_core::storage::MAX_OFFSET;
 use serde::{Deserialize, Serialize};
 
 use crate::directory::{Directory, OpenFile, found};
@@ -90,9 +91,6 @@ impl Checkpoint {
             && queues.all(|&(min, max)| min <= max && max <= MAX_OFFSET)
     }
 }
-
-/// No real log or queue gets this far, and sums and multiples of it still fit a `u64`.
-pub(crate) const MAX_OFFSET: u64 = 1 << 58;
 
 /// Notes how far the log is synced, between checkpoints. The note itself is not synced: a stale one is still true.
 pub(crate) fn note_synced(directory: &Directory, offset: u64) -> Result<()> {

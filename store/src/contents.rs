@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ogive_core::storage::{self, Backend, Bounds, Entry, ErrorKind, Stamp, Status, StoredRecord};
+use ogive_core::storage::{self, Backend, Bounds, Entry, ErrorKind, LogFiles, Stamp, Status, StoredRecord};
 
 use crate::checkpoint::Checkpoint;
 use crate::directory::Directory;
@@ -107,7 +107,7 @@ impl Contents {
         storage::Error::new(ErrorKind::Uncertain, cause)
     }
 
-    fn refusal(&self) -> Option<storage::Error> {
+    pub(crate) fn refusal(&self) -> Option<storage::Error> {
         let limit = self.directory.options().config.disk_full_percent;
         if self.fault.is_some() {
             self.fault.clone()
@@ -210,6 +210,10 @@ impl Backend for Contents {
             capacity_bytes: self.usage.capacity_bytes,
             refusal: self.refusal(),
         })
+    }
+
+    fn files(&mut self) -> Result<&mut dyn LogFiles, storage::Error> {
+        Ok(self)
     }
 }
 

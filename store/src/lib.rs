@@ -41,6 +41,7 @@ mod options;
 mod pending;
 mod queues;
 mod recovery;
+mod replication;
 mod segments;
 mod store;
 mod takeover;

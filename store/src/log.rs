@@ -3,15 +3,12 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use ogive_core::storage::{Damage, StoredRecord};
+use ogive_core::storage::{Damage, END_MARKER_SIZE, StoredRecord, end_marker};
 
 use crate::directory::{Directory, Unsynced, found};
 use crate::error::{Error, ErrorKind, Result};
 use crate::segments::Segments;
 
-/// A file ends in a marker: the space left, then this number. A record always leaves room for it.
-const END_MAGIC: u32 = 0xCBD4_3194;
-const MARKER_SIZE: u64 = 8;
 const CHUNK_SIZE: u64 = 256 << 10;
 
 #[derive(Debug)]
@@ -56,18 +53,32 @@ impl Log {
 
     /// The most bytes that one append can hold.
     pub(crate) fn max_append(&self) -> u64 {
-        self.files.file_end(0) - MARKER_SIZE
+        self.files.file_end(0) - END_MARKER_SIZE
     }
 
     /// Reserves `size` bytes within one file, and gives their offset.
     pub(crate) fn stage(&mut self, size: u64) -> u64 {
         let file_end = self.files.file_end(self.staged_end);
-        if self.staged_end + size + MARKER_SIZE > file_end {
+        if self.staged_end + size + END_MARKER_SIZE > file_end {
             self.staged_markers.push(self.staged_end);
             self.staged_end = file_end;
         }
         self.staged_end += size;
         self.staged_end - size
+    }
+
+    /// Reserves `size` bytes at `offset`, if they fit there and that is next, in this file or at the start of another.
+    pub(crate) fn stage_at(&mut self, offset: u64, size: u64) -> bool {
+        if offset == self.files.file_end(self.staged_end) && self.staged_end != self.files.file_start(self.staged_end) {
+            self.staged_markers.push(self.staged_end);
+            self.staged_end = offset;
+        }
+        size <= self.max_append() && self.stage(size) == offset
+    }
+
+    pub(crate) fn unstage(&mut self) {
+        self.staged_end = self.end;
+        self.staged_markers.clear();
     }
 
     /// Writes what was staged. After an error the log ends where it did, and needs [`mend`] before the next write.
@@ -76,8 +87,7 @@ impl Log {
         if written.is_ok() {
             self.end = self.staged_end;
         }
-        self.staged_end = self.end;
-        self.staged_markers.clear();
+        self.unstage();
         written
     }
 
@@ -131,7 +141,7 @@ pub(crate) fn scan(
         let announced =
             prefix.first_chunk().ok_or(Damage::Magic).and_then(|it| StoredRecord::announced_size(it, offset));
         let record = match announced {
-            Ok(size) if size as u64 + MARKER_SIZE > room => Err(Damage::Lengths),
+            Ok(size) if size as u64 + END_MARKER_SIZE > room => Err(Damage::Lengths),
             Ok(size) => StoredRecord::verify(reader.get(offset, size as u64)?, offset),
             Err(damage) => Err(damage),
         };
@@ -191,10 +201,6 @@ pub(crate) fn damaged(directory: &Directory, stop: Stop) -> Error {
 pub(crate) fn place(directory: &Directory, offset: u64, problem: impl Display) -> String {
     let files = directory.log();
     format!("{:?}, byte {} (log offset {offset}): {problem}", files.path(offset), offset - files.file_start(offset))
-}
-
-fn end_marker(room: u64) -> [u8; MARKER_SIZE as usize] {
-    (room << 32 | u64::from(END_MAGIC)).to_be_bytes()
 }
 
 struct ReadAhead {

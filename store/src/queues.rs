@@ -36,6 +36,8 @@ pub(crate) struct Queue {
     pending: Pending<RawEntry>,
     /// False until files that end at `written` are known to exist.
     has_files: bool,
+    /// Whether a checkpoint that has not ended well yet includes it.
+    is_frozen: bool,
 }
 
 /// Entries for a checkpoint to add to one queue's files.
@@ -57,7 +59,7 @@ pub(crate) struct QueueFiles {
 impl Queues {
     pub(crate) fn new(directory: &Directory, checkpoint: &Checkpoint) -> Self {
         let has_files = checkpoint.queued > 0;
-        let queue = |(&id, &(min, max))| (id, Queue { min, written: max, pending: Pending::default(), has_files });
+        let queue = |(&id, &(min, max))| (id, Queue { min, written: max, has_files, ..Queue::default() });
         let topics =
             checkpoint.queues.iter().map(|(topic, queues)| (topic.clone(), queues.iter().map(queue).collect()));
         Self { directory: directory.clone(), topics: topics.collect() }
@@ -123,6 +125,7 @@ impl Queues {
                 // No record tells where a wholly expired queue stands, and Apache's broker reads that from its files.
                 let entries =
                     queue.pending.freeze().or_else(|| (!queue.has_files && queue.written > 0).then(Arc::default))?;
+                queue.is_frozen = true;
                 let name = QueueName::new(topic.clone(), id);
                 Some(QueueWrite { name, first: queue.written, has_files: queue.has_files, entries })
             }));
@@ -134,7 +137,7 @@ impl Queues {
     pub(crate) fn release(&mut self) {
         for queue in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
             queue.written += queue.pending.release() as u64;
-            queue.has_files |= queue.written > 0;
+            queue.has_files |= std::mem::take(&mut queue.is_frozen) && queue.written > 0;
         }
     }
 }
@@ -150,6 +153,16 @@ impl Queue {
 
     pub(crate) fn push(&mut self, entry: Entry) {
         self.pending.push(encode(entry));
+    }
+
+    /// Adds an entry whose position a master has chosen. The queue starts there if it is empty, or if that position is
+    /// taken, which means that the master has deleted the topic and made it again.
+    pub(crate) fn push_at(&mut self, offset: u64, entry: Entry) {
+        let Bounds { min, max } = self.bounds();
+        if offset < max || (offset > max && min == max) {
+            *self = Self { min: offset, written: offset, ..Self::default() };
+        }
+        self.push(entry);
     }
 
     pub(crate) fn trim(&mut self, min: u64) {

@@ -1,9 +1,9 @@
 //! Opening a directory. There is one path, whether it was closed cleanly or not: find the log's end, mend the tail,
 //! and replay the log from the checkpoint.
 
-use ogive_core::storage::{Damage, StoredRecord};
+use ogive_core::storage::{Damage, MAX_OFFSET, StoredRecord};
 
-use crate::checkpoint::{ApacheCheckpoint, Checkpoint, MAX_OFFSET};
+use crate::checkpoint::{ApacheCheckpoint, Checkpoint};
 use crate::contents::Contents;
 use crate::directory::{Directory, OpenFile, Unsynced};
 use crate::error::Result;
@@ -38,7 +38,7 @@ pub(crate) fn recover(directory: &Directory, lock: &OpenFile) -> Result<(Content
     mark_running(directory)?;
     // Retention may have been stopped between giving files up and removing them.
     job::remove(directory, &directory.log().paths_before(checkpoint.log_start)?)?;
-    let log_start = check_log_files(directory, checkpoint.synced)?;
+    let log_start = check_log_files(directory, &checkpoint)?;
 
     let deletions = documents::load_deletions(directory)?;
     let deleted_since = |topic: &str| deletions.get(topic).is_some_and(|&offset| offset >= checkpoint.queued);
@@ -80,11 +80,11 @@ pub(crate) fn rewind_queues(directory: &Directory, checkpoint: &mut Checkpoint) 
     directory.sync(&[directory.path("checkpoint")])
 }
 
-/// Checks that no file is missing before `synced`, and gives the log's start.
-fn check_log_files(directory: &Directory, synced: u64) -> Result<u64> {
+/// Checks that no file is missing before the synced offset, and gives the log's start.
+fn check_log_files(directory: &Directory, &Checkpoint { log_start, synced, .. }: &Checkpoint) -> Result<u64> {
     let log = directory.log();
     let starts = log.list()?;
-    let start = starts.first().map_or(0, |&first| first.min(log.file_start(synced)));
+    let start = starts.first().map_or(log_start, |&first| first).min(log.file_start(synced));
     let mut expected = (start..synced).step_by(directory.options().log_file_size as usize);
     if let Some(offset) = expected.find(|start| starts.binary_search(start).is_err()) {
         return Err(log::damaged(directory, Stop { offset, damage: Damage::Magic }));

@@ -73,7 +73,12 @@ impl Store {
 
     /// Runs a batch. It writes and reads, but never waits for a sync.
     pub fn submit(&mut self, mut batch: Batch) {
+        let start = self.contents.log.start();
         batch.execute(&mut self.contents);
+        if self.contents.log.start() != start {
+            // A slave's empty log has moved to its master's first file, with a checkpoint.
+            (self.synced, self.checkpointed) = (self.contents.log.start(), self.contents.log.start());
+        }
         if batch.needs_sync() {
             self.awaiting_sync = Some(batch.id());
         }
@@ -167,6 +172,7 @@ impl Store {
     pub(crate) fn open_locked(directory: &Directory, lock: OpenFile) -> Result<(Self, Recovered)> {
         let (contents, checkpointed) = recovery::recover(directory, &lock)?;
         let queues = contents.queues.iter().map(|(name, queue)| (name, queue.bounds())).collect();
+        let log_end = Some(contents.log.end());
         let store = Self {
             completions: VecDeque::new(),
             synced: contents.log.end(),
@@ -182,7 +188,7 @@ impl Store {
             contents,
             _lock: lock,
         };
-        Ok((store, Recovered { queues, documents: documents::load(directory)? }))
+        Ok((store, Recovered { queues, documents: documents::load(directory)?, log_end }))
     }
 
     fn next_sync(&mut self) -> Option<Work> {
@@ -225,7 +231,7 @@ impl Store {
         self.syncing = false;
         let contents = &mut self.contents;
         match &log {
-            Ok(()) => self.synced = sync.unsynced.end,
+            Ok(()) => self.synced = self.synced.max(sync.unsynced.end),
             Err(cause) => drop(contents.fail(cause)),
         }
         if log.is_ok() && writable {
@@ -305,6 +311,9 @@ impl Store {
         let contents = &mut self.contents;
         // A topic deleted meanwhile may have new queues of the same name.
         queues.retain(|(name, _)| !contents.doomed_topics.contains(&name.topic));
+        // So may a slave, whose master has deleted one.
+        queues
+            .retain(|(name, min)| contents.queues.get(&name.topic, name.id).is_some_and(|it| *min <= it.on_disk().max));
         for (name, min) in &queues {
             if let Some(queue) = contents.queues.get_mut(&name.topic, name.id) {
                 queue.trim(*min);

@@ -1,7 +1,8 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use ogive_tests::apache::{Port, Process};
+use ogive_tests::apache::{Port, Process, eventually};
+use ogive_tests::replicas::bodies;
 
 use crate::run;
 use crate::support::{Site, ogive};
@@ -55,6 +56,23 @@ fn a_broker_alone_registers_with_a_name_server_alone() {
     broker.wait_for_output("ready");
     assert_eq!(send(&port.address(), "T"), 0);
     assert!(broker.stop().success() && name_server.stop().success());
+}
+
+#[test]
+fn a_slave_serves_what_its_sync_master_called_ok_before_kill_9() {
+    let (mut master, slave_port) = (Site::new(), Port::reserve());
+    master.config = master.config.set("brokerRole", "SYNC_MASTER");
+    let slave = Site::new().config.set("brokerRole", "SLAVE").set("brokerId", 1).set("listenPort", slave_port.number());
+    let mut slave_command = ogive();
+    slave_command.args(["serve", "--namesrv", &master.namesrv(), "--config"]).arg(slave.save());
+    let (mut master_process, _slave_process) = (master.serve(&[]), Process::spawn("slave", &slave_command));
+    let confirmed = eventually("a send with status ok", || {
+        let sent = run(&["send", "-n", &master.namesrv(), "-t", "T", "x", "--order-key", "k", "--json"], b"");
+        sent.json_lines().pop().filter(|sent| sent["status"] == "ok")
+    });
+    master_process.kill();
+    let held = bodies(&slave_port.address(), "T", 3, confirmed["queue_offset"].as_u64().unwrap() as usize);
+    assert_eq!(held, [b"x"]);
 }
 
 #[test]

@@ -23,6 +23,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::net::IpAddr;
 
 use address::AddressList;
 pub use document::{Document, RulesError};
@@ -46,10 +47,15 @@ impl Rules {
         self.accounts.len()
     }
 
+    /// Whether `address` is on the global white list.
+    pub(crate) fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted.iter().any(|list| list.contains(address.to_canonical()))
+    }
+
     /// Finds out who has sent a request.
     pub(crate) fn identify(&self, request: &IncomingRequest) -> Result<Caller, Denial> {
         let (address, frame) = (request.peer.ip().to_canonical(), &request.frame);
-        if self.trusted.iter().any(|list| list.contains(address)) {
+        if self.trusts(address) {
             return Ok(Caller::Trusted);
         }
         match self.accounts.get(Credentials::claimed_by(&frame.fields).ok_or(Denial::Unsigned)?) {

@@ -1,6 +1,7 @@
 //! The gate that every request passes, before any hook sees it.
 
 use alloc::string::ToString;
+use core::net::IpAddr;
 use core::time::Duration;
 
 use super::{Broker, Event, Refusal};
@@ -40,6 +41,11 @@ impl Broker {
             self.report(Event::Denied { peer, code, reason });
         }
         Err(denial.into())
+    }
+
+    /// Replication has no accounts and gives the whole log, so only an address that may do anything is let in.
+    pub(super) fn admits_slave(&self, address: IpAddr) -> bool {
+        !self.config.access_control || self.access.rules.trusts(address)
     }
 
     /// For a processor that learns only from the store which topic a request touches.

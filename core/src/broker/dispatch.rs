@@ -206,6 +206,10 @@ impl Dispatch {
         Self { table, default: Entry::BuiltIn(Broker::unsupported), hooks: Vec::new() }
     }
 
+    pub(super) fn replace(&mut self, code: RequestCode, handler: Handler) {
+        self.table.insert(code, Entry::BuiltIn(handler));
+    }
+
     pub(super) fn context<'a>(&'a mut self, now: Now, endpoint: &'a mut Endpoint<Option<OnAnswer>>) -> Context<'a> {
         Context { now, endpoint, hooks: &mut self.hooks }
     }

@@ -43,6 +43,19 @@ pub enum Event {
         /// What its sender was told.
         reason: String,
     },
+    /// The log flows to a slave, or from the master, over a new connection.
+    Replicating {
+        /// The other side's address.
+        peer: Arc<str>,
+    },
+    /// A connection to a slave or the master has ended, or a slave cannot fetch its master's documents. A slave keeps
+    /// trying, and the same reason is not reported twice in a row.
+    ReplicationFailed {
+        /// The other side's address.
+        peer: Arc<str>,
+        /// What went wrong.
+        reason: String,
+    },
     /// The store failed a request. The same error is not reported twice in a row.
     StorageFailed(storage::Error),
     /// The answer to [`Broker::request_store_status`].

@@ -183,7 +183,9 @@ impl Broker {
     /// Refuses a request that would append while the store is too far behind.
     pub(super) fn check_room_to_append(&self) -> Result<(), Refusal> {
         let capacity = self.config.send_queue_capacity;
-        if self.journal.pending_appends().max(self.queues.unsynced_count()) >= capacity as usize {
+        if (self.journal.pending_appends() + self.unconfirmed_count()).max(self.queues.unsynced_count())
+            >= capacity as usize
+        {
             return Err(Refusal::busy(format_args!(
                 "{capacity} sends (sendThreadPoolQueueCapacity) wait for the disk"
             )));
@@ -294,6 +296,9 @@ impl Broker {
         let Some((mut waiters, bytes)) = self.journal.submitted.pop_front() else { return };
         self.journal.submitted_bytes -= bytes;
         let id = batch.id();
+        if let Some(end) = self.replication.as_ref().and_then(|_| batch.log_end()) {
+            self.log_written(id, end);
+        }
         let mut replies = batch.replies();
         for waiter in waiters.drain(..) {
             let mut next_reply =
@@ -329,12 +334,15 @@ impl Broker {
 
     pub(super) fn synced(&mut self, through: u64, result: &Result<(), Error>) {
         match result {
-            Ok(()) => self.queues_synced(through),
+            Ok(()) => {
+                self.queues_synced(through);
+                self.log_synced(through);
+            }
             Err(error) => self.note_failure(error),
         }
         while let Some(send) = self.journal.pop_unsynced_send(|send| send.batch <= through) {
             match result {
-                Ok(()) => self.acknowledge(send.ack, send.appended, ResponseCode::SUCCESS),
+                Ok(()) => self.acknowledge_stored(send.ack, send.appended),
                 // The record is in the log, so no code may say that it was not stored.
                 Err(error) => self.refuse(send.ack.to, Refusal::error(error)),
             }
@@ -359,7 +367,7 @@ impl Broker {
                 let deadline = self.now.monotonic + self.config.store.sync_timeout;
                 self.journal.unsynced_sends.push_back(UnsyncedSend { batch, deadline, ack, appended });
             }
-            Ok(appended) => self.acknowledge(ack, appended, ResponseCode::SUCCESS),
+            Ok(appended) => self.acknowledge_stored(ack, appended),
             Err(error) => self.refuse(ack.to, error),
         }
     }
@@ -392,6 +400,12 @@ impl Journal {
 /// The content of one kind of [`Reply`].
 pub(super) trait FromReply: Sized + 'static {
     fn from_reply(reply: Reply) -> Option<Self>;
+}
+
+impl FromReply for Reply {
+    fn from_reply(reply: Reply) -> Option<Self> {
+        Some(reply)
+    }
 }
 
 macro_rules! from_reply {

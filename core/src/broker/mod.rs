@@ -43,6 +43,7 @@ mod pull;
 mod queues;
 mod refusal;
 mod registration;
+mod replication;
 mod reply;
 mod retry;
 mod send;
@@ -52,6 +53,7 @@ mod tests;
 mod topics;
 mod transaction;
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::fmt;
@@ -60,16 +62,16 @@ use core::time::Duration;
 
 use bytes::Bytes;
 
-pub use config::{BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, StoreConfig};
+pub use config::{BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, ReplicationConfig, Role, StoreConfig};
 pub use dispatch::{Context, Hook, Processor, Verdict};
 pub use event::{Event, StartError};
 pub use refusal::Refusal;
 pub use stats::{Latencies, Progress, Stats};
 
-use crate::machine::delegate_to_endpoint;
 use crate::remoting::{Endpoint, EndpointConfig, Incoming};
+use crate::replication::Replicator;
 use crate::storage::{Batch, Completion, Recovered};
-use crate::{ConnectionId, Instant, Machine, Now};
+use crate::{Action, Addresses, ConnectionId, Instant, Machine, Now};
 
 /// How often silent members and expired locks are dropped, and rates are sampled.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -97,6 +99,7 @@ pub struct Broker {
     journal: journal::Journal,
     documents: documents::Documents,
     scratch: send::Scratch,
+    replication: Option<Box<replication::Replication>>,
 
     topics: topics::Topics,
     queues: queues::Queues,
@@ -128,6 +131,7 @@ impl Broker {
     /// port in `config` must be the one that is already listened on.
     pub fn new(now: Now, config: BrokerConfig, recovered: Recovered, seed: u64) -> Result<Self, StartError> {
         config.validate()?;
+        let config = if recovered.log_end.is_some() { config } else { config.for_memory_store()? };
         let saved = documents::Saved::load(&recovered.documents)?;
         let queues = queues::Queues::new(recovered.queues);
         let ip = config.advertised_ip().unwrap_or(Ipv4Addr::LOCALHOST.into());
@@ -151,6 +155,7 @@ impl Broker {
             journal: journal::Journal::new(),
             documents: documents::Documents::new(now, &config),
             scratch: send::Scratch::default(),
+            replication: recovered.log_end.and_then(|log_end| replication::Replication::new(&config, log_end)),
             topics: topics::Topics::new(now, &config, saved.topics),
             groups: groups::Groups::new(saved.groups),
             members: members::Members::default(),
@@ -162,7 +167,11 @@ impl Broker {
             queues,
             config,
         };
-        broker.load_transactions();
+        if broker.config.is_slave() {
+            broker.start_as_slave();
+        } else {
+            broker.load_transactions();
+        }
         broker.handle_timeout(now);
         Ok(broker)
     }
@@ -181,6 +190,7 @@ impl Broker {
     /// the last call shares one write and one sync.
     pub fn poll_storage(&mut self) -> Option<Batch> {
         self.save_changed_documents();
+        self.request_for_replication();
         self.journal.take_batch(self.config.store.flush, |client| self.endpoint.is_paused(client))
     }
 
@@ -228,9 +238,13 @@ impl Broker {
                 Incoming::Response { .. } | Incoming::Failed { .. } | Incoming::Written(_) => {}
             }
         }
-        match self.phase {
+        if self.replication.is_some() {
+            self.advance_replication();
+        }
+        let phase = self.phase;
+        match phase {
             Phase::Serving => self.register_where_due(),
-            Phase::Draining { deadline } if self.journal.is_idle() => {
+            Phase::Draining { deadline } if self.journal.is_idle() && self.stop_replicating() => {
                 self.phase = Phase::Saving { deadline };
                 self.save_everything();
             }
@@ -252,7 +266,44 @@ impl Broker {
 impl Machine for Broker {
     type Event = Event;
 
-    delegate_to_endpoint!();
+    fn handle_accepted(&mut self, now: Now, addresses: Addresses) -> ConnectionId {
+        let slave = self.accept_slave(now.monotonic, addresses);
+        let connection = slave.unwrap_or_else(|| self.endpoint.handle_accepted(now, addresses));
+        self.advance(now);
+        connection
+    }
+
+    fn handle_connected(&mut self, now: Now, connection: ConnectionId, addresses: Addresses) {
+        match self.replicator_of(connection) {
+            Some(replicator) => replicator.handle_connected(connection),
+            None => self.endpoint.handle_connected(now, connection, addresses),
+        }
+        self.advance(now);
+    }
+
+    fn handle_closed(&mut self, now: Now, connection: ConnectionId, reason: &str) {
+        match self.replicator_of(connection) {
+            Some(replicator) => replicator.handle_closed(now.monotonic, connection, reason),
+            None => self.endpoint.handle_closed(connection, reason),
+        }
+        self.advance(now);
+    }
+
+    fn handle_bytes(&mut self, now: Now, connection: ConnectionId, bytes: Bytes) {
+        match self.replicator_of(connection) {
+            Some(replicator) => replicator.handle_bytes(now.monotonic, connection, &bytes),
+            None => self.endpoint.handle_bytes(now, connection, bytes),
+        }
+        self.advance(now);
+    }
+
+    fn handle_written(&mut self, now: Now, connection: ConnectionId, count: usize) {
+        match self.replicator_of(connection) {
+            Some(replicator) => replicator.handle_written(connection, count),
+            None => self.endpoint.handle_written(now, connection, count),
+        }
+        self.advance(now);
+    }
 
     /// Delays, timers and check-backs go by the Unix clock, so a test can move that one alone.
     fn handle_timeout(&mut self, now: Now) {
@@ -261,8 +312,12 @@ impl Machine for Broker {
         self.expire_pulls(now.monotonic);
         self.expire_unsynced_sends();
         self.release_routable();
+        self.handle_replication_timeout();
         if self.is_serving() {
-            self.wake_lanes();
+            // A slave gets its master's deliveries.
+            if !self.config.is_slave() {
+                self.wake_lanes();
+            }
             self.check_transactions_if_due();
             self.save_progress_if_due();
             if self.next_sweep <= now.monotonic {
@@ -275,8 +330,15 @@ impl Machine for Broker {
         self.advance(now);
     }
 
+    fn poll_action(&mut self) -> Option<Action> {
+        self.endpoint.poll_action().or_else(|| self.replicator().and_then(Replicator::poll_action))
+    }
+
     fn poll_transmit(&mut self, now: Now, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
-        self.endpoint.poll_transmit(now, connection, chunks);
+        match self.replicator_of(connection) {
+            Some(replicator) => replicator.poll_transmit(connection, chunks),
+            None => self.endpoint.poll_transmit(now, connection, chunks),
+        }
         self.advance(now);
     }
 
@@ -285,7 +347,8 @@ impl Machine for Broker {
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        let always = [self.endpoint.poll_timeout(), self.journal.next_deadline()];
+        let replication = self.replication.as_ref().and_then(|replication| replication.next_deadline());
+        let always = [self.endpoint.poll_timeout(), self.journal.next_deadline(), replication];
         let by_phase = match self.phase {
             Phase::Serving => {
                 let deadlines = [

@@ -230,6 +230,10 @@ impl Broker {
         if let Some(offset) = pull.offset.filter(|&it| it > bounds.max && it <= self.queues.bounds(topic, *id).max) {
             bounds.max = offset;
         }
+        // A slave may be behind its master, or have started later than it.
+        if let Some(offset) = pull.offset.filter(|&it| !bounds.contains(it) && self.leaves_offsets_alone()) {
+            bounds = Bounds { min: bounds.min.min(offset), max: offset };
+        }
         let to = pull.to;
         let served = match pull.offset {
             Some(offset) if bounds.contains(offset) => self.read_for(pull, offset, bounds.max),

@@ -61,6 +61,12 @@ impl Queues {
         }
     }
 
+    /// For a slave, whose queues are as its master has made them.
+    pub(super) fn set_bounds(&mut self, queue: &QueueName, bounds: Bounds) {
+        let extent = Extent { bounds, readable_end: bounds.max };
+        self.by_topic.entry(queue.topic.clone()).or_default().insert(queue.id, extent);
+    }
+
     /// Returns the ids of the queues that the topic had.
     pub(super) fn remove(&mut self, topic: &str) -> impl Iterator<Item = u32> + use<> {
         self.unsynced.retain(|(_, queue, _)| *queue.topic != *topic);

@@ -10,7 +10,7 @@ use core::time::Duration;
 
 use super::{Broker, BrokerConfig, CLOSE_TIMEOUT, Event};
 use crate::remoting::{Failure, Request};
-use crate::wire::commands::{BrokerData, BrokerIdentity, RegisterBrokerRequest, Registration};
+use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration};
 use crate::wire::{Frame, Permissions, RequestCode, ResponseCode, WriteFields, json};
 use crate::{Instant, Now};
 
@@ -150,8 +150,8 @@ impl Broker {
             topic.permissions = topic.permissions.without(Permissions::READ_WRITE.without(allowed));
         }
         let body = json::to_vec(&Registration { table, ..Registration::default() });
-        // Apache's name server wants an address here. It hands it only to slaves, which this broker does not serve.
-        let address = self.config.advertised_address();
+        // Apache's name server wants an address here, also from a broker that serves no slaves.
+        let address = self.config.as_seen_by_slaves().as_ref().unwrap_or(&self.config).advertised_address();
         let header = RegisterBrokerRequest {
             replication_address: Some(&address),
             compressed: Some(false),
@@ -164,16 +164,18 @@ impl Broker {
     fn identified(&self, code: RequestCode, fields: &dyn WriteFields) -> Request {
         let BrokerConfig { cluster_name: cluster, name, .. } = &self.config;
         let address = &self.config.advertised_address();
-        Request::new(code, &(BrokerIdentity { cluster, name, id: BrokerData::MASTER_ID, address }, fields))
+        Request::new(code, &(BrokerIdentity { cluster, name, id: self.config.id(), address }, fields))
     }
 
     fn registration_ended(&mut self, index: usize, revision: u64, answer: Result<Frame, Failure>) {
+        let seeks_master = answer.as_ref().is_ok_and(|frame| self.seeks_master(frame));
         let failure = match answer {
             Ok(frame) if frame.response_code() == ResponseCode::SUCCESS => None,
             Ok(frame) => Some(format!("it answered {}: {:?}", frame.response_code(), frame.remark())),
             Err(failure) => Some(failure.to_string()),
         };
         let (standing, wait) = match failure {
+            None if seeks_master => (Standing::Knows { revision }, RETRY_DELAY),
             None => (Standing::Knows { revision }, self.config.register_interval),
             Some(_) => (Standing::Failing, RETRY_DELAY),
         };

@@ -9,7 +9,7 @@ use core::mem;
 use core::net::SocketAddr;
 
 use super::delay::{TIMER_TOPIC, Wait};
-use super::{Broker, FlushMode, Refusal, transaction};
+use super::{Broker, FlushMode, Refusal, Role, transaction};
 use crate::Instant;
 use crate::message::name::{self, HALF_TOPIC};
 use crate::message::{BatchEntry, MAX_PROPERTIES_BYTES, OffsetId, Properties, PropertiesBuf, Record, property};
@@ -34,6 +34,8 @@ pub(super) struct Ack {
     pub(super) to: Responder,
     /// Whether the answer waits for the disk.
     pub(super) durable: bool,
+    /// Whether it waits for a slave.
+    pub(super) replicated: bool,
     /// The queue that the producer is told, also for a message that is parked elsewhere first.
     queue_id: u32,
     /// Whether this send created its topic.
@@ -104,7 +106,9 @@ impl Broker {
         let durable =
             self.config.store.flush == FlushMode::Sync && !directions.skip_disk || !self.topics.is_saved(header.topic);
         let Destination { queue_id, created_topic, .. } = destination;
-        let ack = Ack { to: request.responder(), durable, queue_id, created_topic, arrived: self.now.monotonic };
+        let replicated = self.config.role() == Some(Role::SyncMaster) && !directions.skip_disk;
+        let ack =
+            Ack { to: request.responder(), durable, replicated, queue_id, created_topic, arrived: self.now.monotonic };
         let record = self.record_of(request, &header, &destination);
         let result = if header.batch == Some(true) {
             self.store_batch(ack, &header, record, &directions, &properties)

@@ -10,8 +10,8 @@ use bytes::Bytes;
 
 use super::batch::Step;
 use super::{
-    Appended, Batch, Bounds, Entry, Error, ErrorKind, KeyQuery, Page, QueueName, Read, Reply, Request, Status,
-    StoredRecord, TimePosition,
+    Appended, Batch, Bounds, Entry, Error, ErrorKind, KeyQuery, LogFiles, Page, QueueName, Read, Reply, Request,
+    Status, StoredRecord, TimePosition,
 };
 
 /// The most records that one search by key reads. Only hash collisions and deleted topics make it read in vain.
@@ -48,6 +48,11 @@ pub trait Backend {
 
     /// How full the store is.
     fn status(&mut self) -> Result<Status, Error>;
+
+    /// The log as files. A store without them cannot be a master or a slave.
+    fn files(&mut self) -> Result<&mut dyn LogFiles, Error> {
+        Err(Error::new(ErrorKind::Illegal, "replication needs a store on disk"))
+    }
 }
 
 impl Batch {
@@ -139,6 +144,9 @@ fn answer(store: &mut impl Backend, request: &Request) -> Result<Reply, Error> {
             Reply::Done
         }
         Request::Status => Reply::Status(store.status()?),
+        Request::Log { range, max_bytes } => Reply::Log(store.files()?.log(range.clone(), *max_bytes)?),
+        Request::LogTail { max_bytes } => Reply::Log(store.files()?.log_tail(*max_bytes)?),
+        Request::Copy(records) => Reply::Copied(store.files()?.copy(records)?),
     })
 }
 

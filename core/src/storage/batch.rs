@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
-use core::ops::RangeInclusive;
+use core::ops::{Range, RangeInclusive};
 
 use bytes::{Bytes, BytesMut};
 
@@ -77,6 +77,21 @@ pub enum Request {
     },
     /// Asks how full the store is. Gives [`Reply::Status`].
     Status,
+    /// Reads the raw log, for a slave. Gives [`Reply::Log`], which ends with its file at the latest.
+    Log {
+        /// The offsets wanted. The piece starts later if retention has removed the first.
+        range: Range<u64>,
+        /// The most bytes to return.
+        max_bytes: usize,
+    },
+    /// Reads the end of the raw log. Gives [`Reply::Log`].
+    LogTail {
+        /// The most bytes to return.
+        max_bytes: usize,
+    },
+    /// Appends a master's records, back to back, at the offsets that they name. Each must follow the one before, or
+    /// start the next file; an empty log may start with any file. Gives [`Reply::Copied`].
+    Copy(Bytes),
 }
 
 /// One queue of a topic.
@@ -190,6 +205,14 @@ impl Batch {
     /// How many bytes of records wait to be appended.
     pub fn record_bytes(&self) -> usize {
         self.records.len()
+    }
+
+    /// The log's end after the last append of a batch that has run, if one has succeeded.
+    pub fn log_end(&self) -> Option<u64> {
+        self.replies.iter().rev().find_map(|reply| match reply {
+            Ok(Reply::Appended(appended)) => Some(appended.log_end()),
+            _ => None,
+        })
     }
 
     /// Takes the replies of a batch that has run: one per request, in order.

@@ -70,7 +70,7 @@ impl MemoryStore {
             queues.iter().map(|(&id, queue)| (QueueName::new(topic.clone(), id), queue.bounds()))
         });
         let documents = self.documents.iter().map(|(&name, content)| (name.into(), content.clone()));
-        Recovered { queues: queues.collect(), documents: documents.collect() }
+        Recovered { queues: queues.collect(), documents: documents.collect(), log_end: None }
     }
 
     /// Runs a batch at once and gives its completions.

@@ -17,6 +17,7 @@
 mod backend;
 mod batch;
 mod error;
+mod files;
 mod memory;
 mod reply;
 mod stored;
@@ -24,6 +25,7 @@ mod stored;
 pub use backend::Backend;
 pub use batch::{Batch, Completion, KeyQuery, QueueName, Read, Request};
 pub use error::{Error, ErrorKind};
+pub use files::{Copied, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, end_marker};
 pub use memory::MemoryStore;
 pub use reply::{Appended, Bounds, Entry, Page, Recovered, Reply, Status, TimePosition};
 pub use stored::{Damage, Lookups, Stamp, StoredRecord, StoredRecords};

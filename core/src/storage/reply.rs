@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::{Error, QueueName, StoredRecord, StoredRecords};
+use super::{Copied, Error, LogPiece, QueueName, StoredRecord, StoredRecords};
 
 /// What a store holds when it opens.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct Recovered {
     pub queues: Vec<(QueueName, Bounds)>,
     /// The saved documents, by name.
     pub documents: BTreeMap<String, Bytes>,
+    /// Where the log ends, if it is kept in [files](super::LogFiles).
+    pub log_end: Option<u64>,
 }
 
 /// The answer to one request. Each [`Request`](super::Request) says which it gives.
@@ -36,6 +38,10 @@ pub enum Reply {
     Position(TimePosition),
     /// How full the store is.
     Status(Status),
+    /// Part of the raw log.
+    Log(LogPiece),
+    /// A master's records are stored.
+    Copied(Copied),
     /// The request has taken effect.
     Done,
 }

@@ -14,7 +14,7 @@ use crate::blocking::unblock;
 use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop, log_closed};
 use crate::{Runtime, SocketOptions};
 
-/// How often to try for a free port whose VIP port is free too.
+/// How often to try for a free port whose neighbours are free too.
 const PORT_ATTEMPTS: usize = 100;
 
 pub(crate) type Setup = Box<dyn FnOnce(&mut Broker) + Send + Sync>;
@@ -41,8 +41,13 @@ impl RunningBroker {
         setups: Vec<Setup>,
     ) -> Result<Self, ServerError> {
         let advertised_ip = advertised_ip(&settings).await?;
+        let settings = match storage {
+            Storage::Memory(_) => settings.for_memory_store().map_err(ServerError::config)?,
+            #[cfg(feature = "store")]
+            Storage::Disk(_) => settings,
+        };
         let cannot_listen = ServerError::listen("broker", settings.listen_address());
-        let (settings, listeners) = bind(&sockets, &settings).map_err(&cannot_listen)?;
+        let (settings, listeners) = bind(&sockets, &settings)?;
         #[cfg(feature = "store")]
         let mut disk = None;
         let (recovered, memory) = match storage {
@@ -182,6 +187,8 @@ fn log(event: &Event) {
             tracing::warn!(?name_server, ?reason, "cannot register with a name server; trying again");
         }
         Event::Denied { peer, code, reason, .. } => tracing::warn!(%peer, %code, %reason, "denied a request"),
+        Event::Replicating { peer } => tracing::info!(?peer, "replicating"),
+        Event::ReplicationFailed { peer, reason } => tracing::warn!(?peer, ?reason, "replication is interrupted"),
         Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
         Event::Undeliverable { log_offset, reason } => {
             tracing::error!(log_offset, ?reason, "a parked message cannot be delivered");
@@ -205,19 +212,28 @@ async fn advertised_ip(settings: &BrokerConfig) -> Result<IpAddr, ServerError> {
     .await
 }
 
-/// Binds the main port and the VIP port. Returns the settings with the port that was picked.
-fn bind(sockets: &SocketOptions, settings: &BrokerConfig) -> std::io::Result<(BrokerConfig, Vec<TcpListener>)> {
+/// Binds the main port, the VIP port and a master's replication port. Returns the settings with the port that was picked.
+fn bind(sockets: &SocketOptions, settings: &BrokerConfig) -> Result<(BrokerConfig, Vec<TcpListener>), ServerError> {
+    let cannot_listen = ServerError::listen("broker", settings.listen_address());
     let mut attempts_left = if settings.listen_address().port() == 0 { PORT_ATTEMPTS } else { 1 };
     loop {
-        let main = sockets.bind(settings.listen_address())?;
-        let bound = settings.clone().with_port(main.local_addr()?.port());
+        let main = sockets.bind(settings.listen_address()).map_err(&cannot_listen)?;
+        let bound = settings.clone().with_port(main.local_addr().map_err(&cannot_listen)?.port());
         attempts_left -= 1;
+        let mut listeners = vec![main];
+        if let Some(address) = bound.replication_address() {
+            match sockets.bind(address) {
+                Ok(listener) => listeners.push(listener),
+                Err(_) if attempts_left > 0 => continue,
+                Err(error) => return Err(ServerError::listen("replication port (haListenPort)", address)(error)),
+            }
+        }
         match bound.vip_address().map(|address| sockets.bind(address)).transpose() {
-            Ok(vip) => return Ok((bound, [main].into_iter().chain(vip).collect())),
+            Ok(vip) => return Ok((bound, listeners.into_iter().chain(vip).collect())),
             Err(_) if attempts_left > 0 => {}
             Err(error) => {
                 tracing::warn!(%error, "cannot listen two ports below the main one, so clients with vipChannelEnabled will fail");
-                return Ok((bound, vec![main]));
+                return Ok((bound, listeners));
             }
         }
     }

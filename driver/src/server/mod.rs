@@ -18,7 +18,9 @@ pub use config::ServerConfig;
 pub use error::{ServerError, ServerErrorKind};
 pub use name_server::NameServer;
 use ogive_core::Now;
-pub use ogive_core::broker::{BrokerConfig, FlushMode, Latencies, Progress, Stats, StoreConfig};
+pub use ogive_core::broker::{
+    BrokerConfig, FlushMode, Latencies, Progress, ReplicationConfig, Role, Stats, StoreConfig,
+};
 pub use ogive_core::namesrv::NameServerConfig;
 pub use ogive_core::remoting::Limits;
 pub use ogive_core::storage::Status as StoreStatus;

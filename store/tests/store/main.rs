@@ -6,6 +6,7 @@ mod faults;
 mod format;
 mod power_loss;
 mod recovery;
+mod replication;
 mod retention;
 mod support;
 mod threads;

@@ -1,5 +1,6 @@
 //! A broker's settings, from Rust or from the keys of Apache's `broker.conf`.
 
+mod replication;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use core::time::Duration;
 
 use crate::remoting::Limits;
 use crate::storage::MemoryStore;
+pub use replication::{ReplicationConfig, Role};
 use syntax::{
     Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, QueueFileSize,
     Syntax, Time, settings,
@@ -35,7 +37,7 @@ settings! {
     /// assert!(ignored.is_empty());
     /// # Ok::<(), ogive_core::broker::ConfigError>(())
     /// ```
-    pub struct BrokerConfig { pub(crate) store: StoreConfig }
+    pub struct BrokerConfig { pub(crate) store: StoreConfig, pub(crate) replication: ReplicationConfig }
 
     /// The cluster that the broker joins.
     pub(crate) cluster_name, with_cluster_name(impl Into<String>): String = "DefaultCluster".into(),
@@ -246,6 +248,7 @@ pub enum ConfigErrorKind {
 
 /// TLS lies below the machine, which cannot tell whether it is on.
 const TLS: &str = "setting up TLS here, instead of in the socket options,";
+const COUNTING: &str = "counting replicas (unlike brokerRole=SYNC_MASTER, which waits for one slave)";
 
 /// Settings that would be unsafe to ignore: the key, its harmless values (the default first) and what it asks for.
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
@@ -255,12 +258,11 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("tls.server.mode", &["disabled", "permissive"], TLS),
     ("tls.server.authClient", &["false"], TLS),
     ("tls.server.need.client.auth", &["none", "optional"], TLS),
-    ("brokerRole", &["ASYNC_MASTER"], "replication"),
-    ("totalReplicas", &["1"], "replication"),
-    ("inSyncReplicas", &["1"], "replication"),
-    ("minInSyncReplicas", &["1"], "replication"),
-    ("allAckInSyncStateSet", &["false"], "replication"),
-    ("duplicationEnable", &["false"], "replication"),
+    ("totalReplicas", &["1"], COUNTING),
+    ("inSyncReplicas", &["1"], COUNTING),
+    ("minInSyncReplicas", &["1"], COUNTING),
+    ("allAckInSyncStateSet", &["false"], COUNTING),
+    ("duplicationEnable", &["false"], "duplication by a plug-in"),
     ("enableDLegerCommitLog", &["false"], "DLedger"),
     ("enableControllerMode", &["false"], "controller mode"),
     ("enabledAppendPropCRC", &["false"], "a checksum of properties"),
@@ -283,23 +285,24 @@ impl BrokerConfig {
         let mut ignored = Vec::new();
         for (key, value) in pairs {
             let (key, value) = (key.as_ref().trim_start_matches('\u{feff}').trim(), value.as_ref().trim());
-            // A master's id is 0 whatever the file says, on Apache too.
-            let master_id = key.eq_ignore_ascii_case("brokerId") && value == "0";
-            if !(config.set(key, value)? || config.store.set(key, value)? || is_harmless(key, value)? || master_id) {
+            let is_set =
+                config.set(key, value)? || config.store.set(key, value)? || config.replication.set(key, value)?;
+            if !(is_set || is_harmless(key, value)?) {
                 ignored.push(key.to_owned());
             }
+        }
+        config.check_replication()?;
+        if config.id() != i64::from(config.replication.slave_id) {
+            ignored.push("brokerId".into());
         }
         Ok((config, ignored))
     }
 
     /// Every setting under Apache's key, sorted. This is what `mqadmin getBrokerConfig` shows.
     pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
-        let fixed = UNSUPPORTED
-            .iter()
-            .filter(|&&(.., feature)| feature != TLS)
-            .map(|&(key, harmless, _)| (key, harmless[0]))
-            .chain([("brokerId", "0")]);
-        let mut pairs = [self.pairs(), self.store.pairs()].concat();
+        let fixed =
+            UNSUPPORTED.iter().filter(|&&(.., feature)| feature != TLS).map(|&(key, harmless, _)| (key, harmless[0]));
+        let mut pairs = [self.pairs(), self.store.pairs(), self.replication.pairs()].concat();
         pairs.extend(fixed.map(|(key, value)| (key, value.to_owned())));
         pairs.sort_unstable();
         pairs

@@ -46,7 +46,7 @@ macro_rules! settings {
             )+
 
             /// Returns whether the key is one of these settings.
-            fn set(&mut self, key: &str, value: &str) -> Result<bool, ConfigError> {
+            pub(in crate::broker) fn set(&mut self, key: &str, value: &str) -> Result<bool, ConfigError> {
                 $(if key.eq_ignore_ascii_case($key) {
                     self.$field = $syntax.parse(value).map_err(|hint| ConfigError::invalid($key, value, &hint))?;
                     return Ok(true);
@@ -54,7 +54,7 @@ macro_rules! settings {
                 Ok(false)
             }
 
-            fn pairs(&self) -> Vec<(&'static str, String)> {
+            pub(in crate::broker) fn pairs(&self) -> Vec<(&'static str, String)> {
                 alloc::vec![$(($key, $syntax.show(&self.$field))),+]
             }
         }

@@ -20,7 +20,8 @@ fn apaches_sample_file_is_read_without_a_warning() {
     ])
     .unwrap();
     let store = StoreConfig::default().with_retention(Duration::from_secs(48 * 3600));
-    assert_eq!((config, ignored), (BrokerConfig::default().with_store(store), vec![]));
+    let replication = ReplicationConfig::default().with_role(Role::AsyncMaster);
+    assert_eq!((config, ignored), (BrokerConfig::default().with_store(store).with_replication(replication), vec![]));
 }
 
 #[test]
@@ -44,11 +45,28 @@ fn keys_without_an_effect_are_reported() {
 }
 
 #[test]
+fn a_slave_needs_an_id_and_only_a_master_has_a_replication_port() {
+    let address = |pairs: &[(&str, &str)]| read(pairs).unwrap().0.replication_address().map(|it| it.to_string());
+    assert_eq!(address(&[]), None);
+    assert_eq!(address(&[("brokerRole", "slave"), ("brokerId", "1")]), None);
+    assert_eq!(address(&[("brokerRole", "SYNC_MASTER")]).unwrap(), "127.0.0.1:10912");
+    let elsewhere = [("brokerRole", "ASYNC_MASTER"), ("haListenPort", "7"), ("brokerIP2", "192.0.2.1")];
+    assert_eq!(address(&elsewhere).unwrap(), "0.0.0.0:7");
+
+    assert_eq!(read(&[("brokerRole", "SLAVE")]).unwrap_err().key(), "brokerId");
+    for clash in [("haListenPort", "10911"), ("haListenPort", "10909"), ("listenPort", "65535")] {
+        assert_eq!(read(&[("brokerRole", "SYNC_MASTER"), clash]).unwrap_err().key(), "haListenPort");
+    }
+}
+
+#[test]
 fn a_bad_value_names_its_key() {
     for (key, value) in [
         ("listenPort", "65536"),
         ("autoCreateTopicEnable", "yes"),
         ("flushDiskType", "SYNC"),
+        ("brokerRole", "MASTER"),
+        ("haMasterAddress", "a:1;b:2"),
         ("messageDelayLevel", "1s 5"),
         ("messageDelayLevel", ""),
         ("namesrvAddr", "a:1,b:2"),
@@ -71,8 +89,6 @@ fn a_promise_of_safety_that_is_not_kept_is_an_error() {
     for (key, value) in [
         ("authenticationEnabled", "True "),
         ("tls.server.mode", "enforcing"),
-        ("brokerRole", "sync_master"),
-        ("brokerRole", "SLAVE"),
         ("inSyncReplicas", "2"),
         ("enableDLegerCommitLog", "true"),
         ("enableControllerMode", "true"),

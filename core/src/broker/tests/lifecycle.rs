@@ -106,7 +106,7 @@ fn start_with(name: &str, content: &str) -> Result<Broker, StartError> {
     Broker::new(
         Now::new(Duration::ZERO, Duration::ZERO),
         BrokerConfig::default(),
-        Recovered { documents, queues: vec![] },
+        Recovered { documents, ..Recovered::default() },
         1,
     )
 }

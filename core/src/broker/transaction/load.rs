@@ -51,7 +51,7 @@ impl Broker {
     /// Moves the cursors up to the oldest open transaction.
     pub(in crate::broker) fn commit_transaction_cursors(&mut self) {
         let [op_end, half_end] = [HALF_OP_TOPIC, HALF_TOPIC].map(|topic| self.queues.bounds(topic, 0).max);
-        if self.transactions.loading.is_some() || half_end == 0 {
+        if self.transactions.loading.is_some() || half_end == 0 || self.config.is_slave() {
             return;
         }
         let oldest = self.transactions.open.values().map(|open| (open.newest, open.op_floor)).min();

@@ -1,0 +1,168 @@
+//! The connections of either side: what waits to be written, and how long each has been quiet.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::string::{String, ToString};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt::Display;
+use core::mem;
+use core::net::SocketAddr;
+
+use bytes::Bytes;
+
+use super::{Event, Timing};
+use crate::{Action, ConnectionId, Instant};
+
+pub(super) const FIRST_ID: ConnectionId = ConnectionId(1 << 63);
+
+pub(super) struct Links {
+    timing: Timing,
+    open: BTreeMap<ConnectionId, Link>,
+    count_ever: u64,
+    is_stopped: bool,
+    actions: VecDeque<Action>,
+    events: VecDeque<Event>,
+    last_failure: Option<String>,
+}
+
+struct Link {
+    peer: Arc<str>,
+    outbox: Vec<Bytes>,
+    unwritten_bytes: usize,
+    last_heard: Instant,
+    next_heartbeat: Instant,
+    has_started: bool,
+}
+
+impl Links {
+    pub(super) fn new(timing: Timing) -> Self {
+        Self {
+            timing,
+            open: BTreeMap::new(),
+            count_ever: 0,
+            is_stopped: false,
+            actions: VecDeque::new(),
+            events: VecDeque::new(),
+            last_failure: None,
+        }
+    }
+
+    pub(super) fn accept(&mut self, now: Instant, peer: SocketAddr) -> ConnectionId {
+        let connection = self.add(now, peer.to_string().into());
+        if self.is_stopped {
+            self.stop();
+        }
+        connection
+    }
+
+    pub(super) fn dial(&mut self, now: Instant, address: Arc<str>) -> ConnectionId {
+        let connection = self.add(now, address.clone());
+        self.actions.push_back(Action::Connect { connection, address });
+        connection
+    }
+
+    pub(super) fn is_open(&self, connection: ConnectionId) -> bool {
+        self.open.contains_key(&connection)
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    pub(super) fn unwritten_bytes(&self, connection: ConnectionId) -> usize {
+        self.open.get(&connection).map_or(0, |link| link.unwritten_bytes)
+    }
+
+    pub(super) fn send(&mut self, now: Instant, connection: ConnectionId, bytes: Bytes) {
+        let Some(link) = self.open.get_mut(&connection).filter(|_| !bytes.is_empty()) else { return };
+        if link.outbox.is_empty() {
+            self.actions.push_back(Action::Transmit(connection));
+        }
+        link.unwritten_bytes += bytes.len();
+        link.outbox.push(bytes);
+        link.next_heartbeat = now + self.timing.heartbeat;
+    }
+
+    pub(super) fn act(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    /// The connection has done useful work.
+    pub(super) fn note_progress(&mut self, connection: ConnectionId) {
+        if let Some(link) = self.open.get_mut(&connection)
+            && !mem::replace(&mut link.has_started, true)
+        {
+            self.last_failure = None;
+            self.events.push_back(Event::Started { peer: link.peer.clone() });
+        }
+    }
+
+    pub(super) fn note_heard(&mut self, now: Instant, connection: ConnectionId) {
+        self.open.entry(connection).and_modify(|link| link.last_heard = now);
+    }
+
+    pub(super) fn note_written(&mut self, connection: ConnectionId, count: usize) {
+        self.open.entry(connection).and_modify(|it| it.unwritten_bytes = it.unwritten_bytes.saturating_sub(count));
+    }
+
+    pub(super) fn close(&mut self, connection: ConnectionId, reason: impl Display) {
+        if self.is_open(connection) {
+            self.actions.push_back(Action::Close(connection));
+            self.forget(connection, reason);
+        }
+    }
+
+    pub(super) fn forget(&mut self, connection: ConnectionId, reason: impl Display) {
+        let Some(Link { peer, .. }) = self.open.remove(&connection) else { return };
+        let reason = reason.to_string();
+        if self.last_failure.replace(reason.clone()).as_ref() != Some(&reason) {
+            self.events.push_back(Event::Failed { peer, reason });
+        }
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.is_stopped = true;
+        self.actions.extend(mem::take(&mut self.open).into_keys().map(Action::Close));
+    }
+
+    /// Closes the silent connections, and gives those that are due a heartbeat.
+    pub(super) fn expire(&mut self, now: Instant) -> Vec<ConnectionId> {
+        let Timing { heartbeat, silence } = self.timing;
+        while let Some((&connection, _)) = self.open.iter().find(|(_, link)| link.last_heard + silence <= now) {
+            self.close(connection, format_args!("nothing arrived for {silence:?} (haHousekeepingInterval)"));
+        }
+        let mut due = Vec::new();
+        for (&connection, link) in self.open.iter_mut().filter(|(_, link)| link.next_heartbeat <= now) {
+            link.next_heartbeat = now + heartbeat;
+            // Behind a full socket they would only pile up.
+            due.extend((link.unwritten_bytes == 0).then_some(connection));
+        }
+        due
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.open.values().map(|link| link.next_heartbeat.min(link.last_heard + self.timing.silence)).min()
+    }
+
+    pub(super) fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub(super) fn poll_transmit(&mut self, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
+        self.open.entry(connection).and_modify(|link| chunks.append(&mut link.outbox));
+    }
+
+    pub(super) fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    fn add(&mut self, now: Instant, peer: Arc<str>) -> ConnectionId {
+        let connection = ConnectionId(FIRST_ID.0 + self.count_ever);
+        self.count_ever += 1;
+        let next_heartbeat = now + self.timing.heartbeat;
+        let link =
+            Link { peer, outbox: Vec::new(), unwritten_bytes: 0, last_heard: now, next_heartbeat, has_started: false };
+        self.open.insert(connection, link);
+        connection
+    }
+}

@@ -1,0 +1,97 @@
+//! A master's reads of its raw log, and a slave's copies of what they bring.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use ogive_core::storage::{
+    self, Backend, Copied, Damage, ErrorKind, LogFiles, LogPiece, MAX_OFFSET, QueueName, StoredRecord,
+};
+
+use crate::checkpoint::Checkpoint;
+use crate::contents::Contents;
+use crate::error::Result;
+use crate::job;
+use crate::log::Log;
+
+impl LogFiles for Contents {
+    fn log(&mut self, range: Range<u64>, max_bytes: usize) -> Result<LogPiece, storage::Error> {
+        let offset = range.start.clamp(self.log.start(), self.log.end());
+        let end = range.end.min(self.log.end()).min(self.directory.log().file_end(offset));
+        let mut bytes = vec![0; end.saturating_sub(offset).min(max_bytes as u64) as usize];
+        self.read_log(offset, &mut bytes)?;
+        Ok(LogPiece { offset, bytes: bytes.into() })
+    }
+
+    fn log_tail(&mut self, max_bytes: usize) -> Result<LogPiece, storage::Error> {
+        let end = self.log.end();
+        let last_file = self.directory.log().file_start(end.saturating_sub(1));
+        self.log(end.saturating_sub(max_bytes as u64).max(last_file)..end, max_bytes)
+    }
+
+    fn copy(&mut self, bytes: &[u8]) -> Result<Copied, storage::Error> {
+        self.refusal().map_or(Ok(()), Err)?;
+        let records = verified(bytes)?;
+        let first = records.first().map_or(self.log.end(), |(_, record)| record.log_offset());
+        if self.log.start() == self.log.end()
+            && first >= self.log.end()
+            && self.directory.log().file_start(first) == first
+        {
+            self.start_log_at(first).map_err(|cause| self.fail(&cause))?;
+        }
+        if let Some((_, stray)) = records.iter().find(|(_, it)| !self.log.stage_at(it.log_offset(), it.size() as u64)) {
+            self.log.unstage();
+            return Err(rejected(stray.log_offset(), Damage::Offset));
+        }
+        self.log.write_staged(bytes).map_err(|cause| self.fail(&cause))?;
+
+        let mut grown = BTreeSet::new();
+        for (topic, record) in records {
+            let lookups = record.lookups();
+            self.newest_time = self.newest_time.max(record.store_time());
+            self.index.push(&lookups, record.log_offset(), record.store_time());
+            if record.is_queued() {
+                let queue = match self.queues.get_mut(topic, record.queue_id()) {
+                    Some(queue) => queue,
+                    None => self.queues.create(topic, record.queue_id()),
+                };
+                queue.push_at(record.queue_offset(), lookups.entry(&self.directory.options().delay_levels));
+                self.pending_entries += 1;
+                grown.insert((topic, record.queue_id()));
+            }
+        }
+        let queues = grown.into_iter().map(|(topic, id)| (QueueName::new(topic, id), self.bounds(topic, id)));
+        Ok(Copied { log_end: self.log.end(), queues: queues.collect() })
+    }
+}
+
+impl Contents {
+    /// Moves an empty log. Recovery starts from the checkpoint, so that moves before anything is written.
+    fn start_log_at(&mut self, start: u64) -> Result<()> {
+        Checkpoint { log_start: start, synced: start, queued: start, indexed: start, ..self.checkpoint() }
+            .save(&self.directory)?;
+        self.log = Log::new(&self.directory, start..start);
+        job::remove(&self.directory, &self.directory.log().paths_before(start)?)
+    }
+}
+
+/// Each record with its topic, if all are sound.
+fn verified(mut bytes: &[u8]) -> Result<Vec<(&str, StoredRecord<'_>)>, storage::Error> {
+    let mut records = Vec::new();
+    while !bytes.is_empty() {
+        let log_offset = StoredRecord::parse(bytes)?.log_offset();
+        let (topic, record) = StoredRecord::verify(bytes, log_offset)
+            .and_then(|record| match log_offset.max(record.queue_offset()) {
+                ..MAX_OFFSET => Ok((record.topic_name()?, record)),
+                _ => Err(Damage::Offset),
+            })
+            .map_err(|damage| rejected(log_offset, damage))?;
+        bytes = &bytes[record.size()..];
+        records.push((topic, record));
+    }
+    Ok(records)
+}
+
+fn rejected(log_offset: u64, damage: Damage) -> storage::Error {
+    let message = format!("the master's record at offset {log_offset} is not stored: {damage}");
+    storage::Error::new(ErrorKind::Illegal, message)
+}

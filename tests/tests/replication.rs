@@ -1,0 +1,265 @@
+//! Masters and slaves, Ogive to Ogive, over loopback and on real files.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Range;
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+use ogive_core::wire::commands::{CommitOffsetRequest, EndTransactionRequest, QueryOffsetRequest, SendRequest};
+use ogive_core::wire::{Queue, RequestCode, ResponseCode};
+use ogive_tests::apache::{Port, eventually, scratch_dir};
+use ogive_tests::call;
+use ogive_tests::replicas::{Site, bodies, pull, settings};
+use ogive_tests::runtimes::block_on_tokio;
+use ogive_tokio::producer::SendStatus;
+use ogive_tokio::server::{BrokerConfig, NameServerConfig, ReplicationConfig, Role, ServerErrorKind};
+use ogive_tokio::{Consumer, ConsumerConfig, Message, NameServer, Position, Producer, ProducerConfig};
+use ogive_tokio::{Server, ServerConfig, SocketOptions};
+
+const TOPIC: &str = "orders";
+
+/// A name server, and a producer that sends to queue 0.
+struct Cluster {
+    namesrv: String,
+    producer: Producer,
+    _name_server: NameServer,
+}
+
+impl Cluster {
+    fn start() -> Self {
+        block_on_tokio(async {
+            let (address, config) = (SocketAddr::from(([127, 0, 0, 1], 0)), NameServerConfig::default());
+            let name_server = NameServer::start(address, config, SocketOptions::default(), None).await.unwrap();
+            let namesrv = name_server.address().to_string();
+            let config = ProducerConfig::new("test").name_servers(&namesrv).send_timeout(Duration::from_secs(60));
+            let producer = Producer::start(config.compression(None)).await.unwrap();
+            Self { namesrv, producer: producer.to_queue(Queue::new(TOPIC, "broker-a", 0)), _name_server: name_server }
+        })
+    }
+
+    fn try_send(&self, message: Message) -> Option<SendStatus> {
+        block_on_tokio(self.producer.send(message)).ok().map(|receipt| receipt.status())
+    }
+
+    #[track_caller]
+    fn send(&self, numbers: Range<usize>, expected: SendStatus) {
+        numbers.for_each(|number| assert_eq!(self.try_send(Message::new(TOPIC, body(number))), Some(expected)));
+    }
+}
+
+/// Up to 40 KB, so that files end in markers with all kinds of room.
+fn body(number: usize) -> Vec<u8> {
+    format!("{number:8}").repeat(1 + number * 997 % 5000).into()
+}
+
+#[track_caller]
+fn assert_holds(broker: &Site, numbers: Range<usize>) {
+    let held = bodies(&broker.address(), TOPIC, 0, numbers.start);
+    assert!(held.iter().cloned().eq(numbers.map(body)), "it holds {} other messages", held.len());
+}
+
+/// A connection to a master's replication port that has asked for the whole log.
+fn pretend_slave(master: SocketAddr) -> TcpStream {
+    let mut stream = TcpStream::connect((master.ip(), master.port() + 1)).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream.write_all(&[0; 8]).unwrap();
+    stream
+}
+
+#[test]
+fn every_message_that_a_killed_sync_master_called_ok_is_consumed_from_its_slave() {
+    for flush in ["ASYNC_FLUSH", "SYNC_FLUSH"] {
+        let cluster = Cluster::start();
+        let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER").set("flushDiskType", flush));
+        // It never hears of the topic but through the log.
+        let slave = settings("SLAVE").set("flushDiskType", flush).set("slaveSyncInterval", 3_600_000);
+        let _slave = Site::start(&cluster.namesrv, slave);
+        master.wait_for_slave();
+
+        let confirmed = Mutex::new(BTreeSet::new());
+        thread::scope(|scope| {
+            for sender in 0..16 {
+                let (cluster, confirmed) = (&cluster, &confirmed);
+                scope.spawn(move || {
+                    for body in (sender..5_000).step_by(16).map(body) {
+                        let Some(status) = cluster.try_send(Message::new(TOPIC, body.clone())) else { return };
+                        assert_eq!(status, SendStatus::Ok);
+                        confirmed.lock().unwrap().insert(body);
+                    }
+                });
+            }
+            eventually("enough sends", || (confirmed.lock().unwrap().len() >= 100).then_some(()));
+            master.kill();
+        });
+
+        let mut missing = confirmed.into_inner().unwrap();
+        block_on_tokio(async {
+            let config = ConsumerConfig::new("readers").name_servers(&cluster.namesrv).subscribe(TOPIC);
+            let consumer = Consumer::start(config.start_at(Position::First)).await.unwrap();
+            while !missing.is_empty() {
+                let message = consumer.receive().await.unwrap().unwrap();
+                missing.remove(&message.body()[..]);
+                message.acknowledge();
+            }
+        });
+    }
+}
+
+#[test]
+fn a_sync_master_says_when_no_slave_is_near_or_confirms_and_stores_the_message_anyway() {
+    let cluster = Cluster::start();
+    let impatient = settings("SYNC_MASTER").set("slaveTimeout", 50).set("haSlaveFallbehindMax", 30_000);
+    let master = Site::start(&cluster.namesrv, impatient.set("haHousekeepingInterval", 600_000));
+    cluster.send(0..1, SendStatus::SlaveNotAvailable);
+
+    let _silent = pretend_slave(master.server().listen_address());
+    eventually("the slave to connect", || master.server().with_broker(|broker, _| broker.replication_lag()));
+    cluster.send(1..3, SendStatus::FlushSlaveTimeout);
+    cluster.send(3..4, SendStatus::SlaveNotAvailable);
+    assert_holds(&master, 0..4);
+
+    let unwaited = SendRequest {
+        producer_group: "test",
+        topic: TOPIC,
+        properties: Some("WAIT\u{1}false"),
+        ..SendRequest::default()
+    };
+    assert_eq!(call(&master.address(), RequestCode::SEND_MESSAGE, &unwaited).response_code(), ResponseCode::SUCCESS);
+}
+
+#[test]
+fn a_slave_catches_up_after_a_late_start_and_after_either_side_restarts() {
+    let cluster = Cluster::start();
+    let mut master = Site::start(&cluster.namesrv, settings("ASYNC_MASTER"));
+    cluster.send(0..40, SendStatus::Ok);
+    let mut slave = Site::start(&cluster.namesrv, settings("SLAVE"));
+    cluster.send(40..60, SendStatus::Ok);
+    slave.kill();
+    cluster.send(60..100, SendStatus::Ok);
+    slave.restart();
+    master.restart();
+    cluster.send(100..120, SendStatus::Ok);
+    master.wait_for_slave();
+    assert_holds(&slave, 0..120);
+
+    master.stop();
+    slave.stop();
+    let log = |site: &Site| {
+        let files = fs::read_dir(site.directory().join("commitlog")).unwrap().map(|entry| entry.unwrap());
+        files.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect::<BTreeSet<_>>()
+    };
+    assert!(log(&master).len() > 30 && log(&master) == log(&slave));
+}
+
+#[test]
+fn a_slave_starts_where_retention_has_left_the_log_and_moves_no_consumer() {
+    let cluster = Cluster::start();
+    let mut master = Site::start(&cluster.namesrv, settings("ASYNC_MASTER"));
+    cluster.send(0..20, SendStatus::Ok);
+    master.stop();
+    fs::remove_file(master.directory().join(format!("commitlog/{:020}", 0))).unwrap();
+    master.restart();
+    let mut slave = Site::start(&cluster.namesrv, settings("SLAVE"));
+    master.wait_for_slave();
+    slave.restart();
+
+    // The first file held four.
+    assert_holds(&slave, 4..20);
+    for offset in [0, 21] {
+        assert_eq!(pull(&master.address(), TOPIC, 0, offset).response_code(), ResponseCode::PULL_OFFSET_MOVED);
+        assert_eq!(pull(&slave.address(), TOPIC, 0, offset).response_code(), ResponseCode::PULL_NOT_FOUND);
+    }
+}
+
+#[test]
+fn a_slave_keeps_its_messages_and_confirms_nothing_to_a_master_with_another_log() {
+    let cluster = Cluster::start();
+    let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER").set("slaveTimeout", 1500));
+    let mut slave = Site::start(&cluster.namesrv, settings("SLAVE"));
+    assert!(cluster.try_send(Message::new(TOPIC, body(0))).is_some());
+    master.wait_for_slave();
+    master.stop();
+    slave.stop();
+
+    // Messages of the same size, so that offsets alone show no difference.
+    fs::remove_dir_all(master.directory()).unwrap();
+    master.restart();
+    let send_other = || cluster.try_send(Message::new(TOPIC, "  other!")).unwrap();
+    send_other();
+    slave.restart();
+    for _ in 0..200 {
+        assert_ne!(send_other(), SendStatus::Ok);
+    }
+    assert_holds(&slave, 0..1);
+}
+
+#[test]
+fn a_slave_refuses_writes_and_takes_over_with_its_masters_documents_and_pending_work() {
+    let cluster = Cluster::start();
+    let delays = |settings: ogive_tests::apache::BrokerConfig| settings.set("messageDelayLevel", "1ms 1h");
+    let mut master = Site::start(&cluster.namesrv, delays(settings("ASYNC_MASTER")));
+    // Here both levels are due at once, so a slave that delivered would show it.
+    let slave_settings = settings("SLAVE").set("messageDelayLevel", "1ms 1ms");
+    let mut slave = Site::start(&cluster.namesrv, slave_settings.clone());
+    for number in 0..2 {
+        let delayed = Message::new(TOPIC, body(number)).with_delay_level(number as u8 + 1);
+        cluster.try_send(delayed).unwrap();
+    }
+    eventually("the first delay to end", || bodies(&slave.address(), TOPIC, 0, 0).pop());
+    let commit = CommitOffsetRequest { group: "g", topic: TOPIC, offset: 1, ..CommitOffsetRequest::default() };
+    call(&master.address(), RequestCode::UPDATE_CONSUMER_OFFSET, &commit);
+    for code in [RequestCode::GET_ALL_CONSUMER_OFFSET, RequestCode::GET_ALL_DELAY_OFFSET] {
+        let document = |site: &Site| call(&site.address(), code, &()).body;
+        eventually("the documents to be fetched", || (document(&slave) == document(&master)).then_some(()));
+    }
+    master.wait_for_slave();
+    master.stop();
+    assert_holds(&slave, 0..1);
+
+    let send = SendRequest { topic: TOPIC, ..SendRequest::default() };
+    assert_eq!(call(&slave.address(), RequestCode::SEND_MESSAGE, &send).head.code, 14);
+    assert_eq!(call(&slave.address(), RequestCode::END_TRANSACTION, &EndTransactionRequest::default()).head.code, 11);
+
+    slave.stop();
+    let promoted = Site::start(&cluster.namesrv, slave_settings.set("brokerRole", "ASYNC_MASTER"));
+    eventually("the second delay to end", || bodies(&promoted.address(), TOPIC, 0, 1).pop());
+    assert_holds(&promoted, 0..2);
+    let query = QueryOffsetRequest { group: "g", topic: TOPIC, ..QueryOffsetRequest::default() };
+    assert_eq!(call(&promoted.address(), RequestCode::QUERY_CONSUMER_OFFSET, &query).fields.get("offset"), Some("1"));
+}
+
+#[test]
+fn the_replication_port_opens_only_for_a_master_on_disk_and_obeys_the_white_list() {
+    let port = Port::reserve();
+    let start = |replication: ReplicationConfig, adjust: &dyn Fn(ServerConfig) -> ServerConfig| {
+        let broker = BrokerConfig::default().with_port(port.number()).with_replication(replication.with_slave_id(1));
+        block_on_tokio(Server::start(adjust(ServerConfig::default().with_broker(broker))))
+    };
+    let role = |role| ReplicationConfig::default().with_role(role);
+    let on_disk = |config: ServerConfig| config.with_data_directory(scratch_dir());
+
+    for role in [role(Role::SyncMaster), role(Role::Slave)] {
+        assert_eq!(start(role, &|in_memory| in_memory).unwrap_err().kind(), ServerErrorKind::Config);
+    }
+    let assert_closed = |server: Result<Server, _>| {
+        let server = server.unwrap();
+        assert!(TcpStream::connect(("127.0.0.1", port.number() + 1)).is_err());
+        block_on_tokio(server.shutdown()).unwrap();
+    };
+    assert_closed(start(ReplicationConfig::default(), &on_disk));
+    assert_closed(start(role(Role::Slave), &on_disk));
+    assert_closed(start(role(Role::AsyncMaster), &|in_memory| in_memory));
+
+    for (trusted, is_served) in [("127.0.0.1", true), ("127.0.1.1", false)] {
+        let rules = scratch_dir().join("plain_acl.yml");
+        fs::write(&rules, format!("globalWhiteRemoteAddresses:\n- {trusted}")).unwrap();
+        let master = role(Role::AsyncMaster).with_heartbeat_interval(Duration::from_millis(10));
+        let server = start(master, &|config| on_disk(config).with_access_rules(&rules)).unwrap();
+        assert_eq!(pretend_slave(server.listen_address()).read_exact(&mut [0; 12]).is_ok(), is_served);
+        block_on_tokio(server.shutdown()).unwrap();
+    }
+}
