@@ -17,6 +17,7 @@ fn clusters_keep_their_promises_under_every_kind_of_fault() {
         ("network", &["full sockets"]),
         ("sends", &["stored", "written", "not sent", "refused", "unknown", "retries", "pairs in order"]),
         ("store", &["records lost without a promise", "recoveries cut short"]),
+        ("replication", &["confirmed sends", "sends without a slave", "sends that timed out"]),
         ("delays", &["deliveries"]),
         ("transactions", &["commits", "rollbacks", "check-backs", "contradictions"]),
         ("consumers", &["deliveries in order", "duplicates", "commits", "rebalances", "retries", "dead letters"]),

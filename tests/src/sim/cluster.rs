@@ -43,6 +43,9 @@ impl Cluster {
         for _ in &setting.brokers {
             cluster.add("broker", Duration::ZERO, |world, node| BrokerProgram::new(world, node, &setting));
         }
+        if setting.master_role.is_some() {
+            cluster.add("slave", storm_ends / 10, |world, node| BrokerProgram::new(world, node, &setting));
+        }
         for _ in 0..cluster.world.random.pick([1, 1, 2, 3]) {
             cluster.add("producer", storm_ends / 10, |world, _| ProducerProgram::new(world, &setting));
         }

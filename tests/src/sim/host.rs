@@ -1,6 +1,7 @@
 //! A computer that runs one program: the event loop around a machine, and the life of its process.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::check::{Frame, Hop, Ledger};
 use super::faults::Fault;
 use super::network::{Arrival, Network, NodeId, SocketId};
 use super::notes::Notes;
+use super::programs::REPLICATION_PORT;
 use super::random::Random;
 
 const EPOCH_MS: i64 = 1_750_000_000_000;
@@ -126,6 +128,7 @@ struct Process<M> {
 
 struct Connection {
     id: ConnectionId,
+    has_frames: bool,
     has_output: bool,
     /// What the machine has given, and the socket has not taken.
     unwritten: Bytes,
@@ -279,10 +282,13 @@ impl<M: Machine> Process<M> {
         match (arrival, known) {
             (Arrival::Accepted(addresses), _) => {
                 let id = self.machine.handle_accepted(turn.now, addresses);
-                self.connections.insert(socket, Connection::new(id));
+                self.connections.insert(socket, Connection::new(id, addresses.local));
             }
             (Arrival::Connected(addresses), Some(known)) => {
                 self.machine.handle_connected(turn.now, known.id, addresses);
+            }
+            (Arrival::Bytes(bytes), Some(known)) if !known.has_frames => {
+                self.machine.handle_bytes(turn.now, known.id, bytes)
             }
             (Arrival::Bytes(bytes), Some(known)) => {
                 known.partial.extend_from_slice(&bytes);
@@ -306,9 +312,10 @@ impl<M: Machine> Process<M> {
         let World { now, network, notes, .. } = turn.world;
         let id = match action {
             Action::Connect { connection, address } => {
-                let socket = network.connect(*now, turn.node, address.parse().expect("a node's address"));
+                let address = address.parse().expect("a node's address");
+                let socket = network.connect(*now, turn.node, address);
                 notes.trace(format_args!("opens c{} to {address}", socket.connection()));
-                self.connections.insert(socket, Connection::new(connection));
+                self.connections.insert(socket, Connection::new(connection, address));
                 return;
             }
             Action::Transmit(id) | Action::PauseReading(id) | Action::ResumeReading(id) | Action::Close(id) => id,
@@ -345,6 +352,9 @@ impl<M: Machine> Process<M> {
                 self.machine.poll_transmit(turn.now, connection.id, &mut chunks);
                 let mut bytes = chunks.concat();
                 (connection.has_output, connection.unwritten) = (!bytes.is_empty(), Bytes::copy_from_slice(&bytes));
+                if !connection.has_frames {
+                    return true;
+                }
                 let hop = Hop { connection: socket.connection(), from: turn.node, to: network.peer(socket) };
                 Frame::take_whole(&mut bytes).iter().for_each(|frame| ledger.left(hop, frame));
                 assert!(bytes.is_empty(), "a machine gave a part of a frame");
@@ -356,7 +366,13 @@ impl<M: Machine> Process<M> {
 }
 
 impl Connection {
-    fn new(id: ConnectionId) -> Self {
-        Self { id, has_output: false, unwritten: Bytes::new(), partial: Vec::new() }
+    fn new(id: ConnectionId, listener: SocketAddr) -> Self {
+        Self {
+            id,
+            has_frames: listener.port() != REPLICATION_PORT,
+            has_output: false,
+            unwritten: Bytes::new(),
+            partial: Vec::new(),
+        }
     }
 }

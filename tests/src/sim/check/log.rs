@@ -19,6 +19,9 @@ pub(in crate::sim) struct BrokerFacts {
     pub(in crate::sim) syncs_sends: bool,
     /// Otherwise a crash may take a new topic, though not one with an acknowledged message.
     pub(in crate::sim) has_every_topic: bool,
+    pub(in crate::sim) waits_for_slave: bool,
+    /// For a slave, the broker that it copies.
+    pub(in crate::sim) master: Option<NodeId>,
 }
 
 pub(in crate::sim) struct LogFiles {
@@ -38,6 +41,7 @@ pub(super) struct Log {
     pub(super) served_and_lost: BTreeSet<(QueueName, u64)>,
     /// The messages that the broker has answered with code 0.
     pub(super) acknowledged: BTreeSet<i32>,
+    pub(super) has_lost_records: bool,
     has_lost_power: bool,
 }
 
@@ -60,7 +64,16 @@ pub(super) enum Promise {
 impl Ledger {
     pub(in crate::sim) fn add_broker(&mut self, broker: NodeId, facts: BrokerFacts) {
         let (records, decisions, served_and_lost, acknowledged) = Default::default();
-        let log = Log { facts, records, latest_ms: 0, decisions, served_and_lost, acknowledged, has_lost_power: false };
+        let log = Log {
+            facts,
+            records,
+            latest_ms: 0,
+            decisions,
+            served_and_lost,
+            acknowledged,
+            has_lost_records: false,
+            has_lost_power: false,
+        };
         self.logs.insert(broker, log);
     }
 
@@ -98,7 +111,9 @@ impl Ledger {
             && let Some(record) = facts.files.next_record(records.last().map_or(0, |last| last.end()))
         {
             self.notes.trace(format_args!("stores {record}"));
-            self.check_new_record(broker, &record);
+            if facts.master.is_none() {
+                self.check_new_record(broker, &record);
+            }
             let log = self.log_mut(broker);
             let is_finished =
                 !log.facts.syncs_sends && log.served_and_lost.contains(&(record.queue.clone(), record.queue_offset));
@@ -115,6 +130,7 @@ impl Ledger {
         for Stored { record, promise, is_served, .. } in log.records.split_off(count) {
             self.notes.trace(format_args!("no longer has {record}"));
             self.notes.count("store: records lost without a promise");
+            log.has_lost_records |= log.has_lost_power;
             let allowed = if log.has_lost_power { Promise::Crash } else { Promise::Nothing };
             assert!(promise <= allowed, "lost: {record} was to survive a {promise:?}");
             if is_served {

@@ -4,6 +4,7 @@
 mod consumers;
 mod format;
 mod log;
+mod replicas;
 mod sends;
 mod stored;
 mod transactions;
@@ -90,7 +91,10 @@ impl Ledger {
     /// Something that must still happen.
     pub(super) fn debt(&self) -> Option<String> {
         self.logs.iter().find_map(|(broker, log)| {
-            let debt = log.still_parked().or_else(|| log.still_undecided()).or_else(|| log.still_unconsumed())?;
+            let debt = match log.facts.master {
+                Some(master) => self.still_uncopied(log, master),
+                None => log.still_parked().or_else(|| log.still_undecided()).or_else(|| log.still_unconsumed()),
+            }?;
             Some(format!("{debt} on broker-{}", broker.0))
         })
     }

@@ -287,6 +287,9 @@ impl Ledger {
         if answer.code == 0 {
             log.acknowledged.insert(number);
         }
+        if !self.story(number).intent.skips_disk {
+            self.check_replicated(broker, log_offset, answer.code);
+        }
         Verdict::Stored { broker, log_offset, queue_offset }
     }
 }

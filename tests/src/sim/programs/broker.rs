@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
 
-use ogive_core::broker::{Broker, BrokerConfig, Event, FlushMode, StoreConfig};
+use ogive_core::broker::{Broker, BrokerConfig, Event, FlushMode, ReplicationConfig, Role, StoreConfig};
 use ogive_core::storage::{Batch, Completion};
 use ogive_core::wire::commands::{TopicConfig, TopicTable};
 use ogive_core::wire::{Permissions, json};
@@ -13,7 +13,7 @@ use ogive_core::{Machine, Now};
 use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{ErrorKind, Finished, Job, Options, Store};
 
-use super::{DELAY_LEVELS, Setting, broker_name};
+use super::{DELAY_LEVELS, REPLICATION_PORT, Setting, broker_name};
 use crate::sim::check::{BrokerFacts, LogFiles};
 use crate::sim::faults::Fault;
 use crate::sim::host::{Ending, Program, Turn, World};
@@ -63,7 +63,10 @@ impl BrokerProgram {
         let folder = Path::new(ROOT).join("commitlog");
         let files = LogFiles { disk: disk.clone(), folder, file_size: config.store().log_file_size.into() };
         let syncs_sends = config.store().flush == FlushMode::Sync;
-        world.ledger.add_broker(node, BrokerFacts { files, syncs_sends, has_every_topic: setting.has_topics_at_start });
+        let waits_for_slave = config.role() == Some(Role::SyncMaster);
+        let master = (config.role() == Some(Role::Slave)).then(|| setting.brokers[0]);
+        let has_every_topic = setting.has_topics_at_start;
+        world.ledger.add_broker(node, BrokerFacts { files, syncs_sends, has_every_topic, waits_for_slave, master });
         let sync_time = random.pick_millis([1, 20, 100]);
         Self { config, disk, sync_time, slow_until: Duration::ZERO, mended_at: None, store: None }
     }
@@ -107,6 +110,7 @@ impl Program for BrokerProgram {
         };
         turn.world.ledger.recovered(turn.node, turn.now.unix_ms);
         turn.world.network.listen(turn.node, self.config.listen_address().port());
+        self.config.replication_address().inspect(|address| turn.world.network.listen(turn.node, address.port()));
         let (agenda, next_tick) = (BTreeMap::new(), now + store.tick_interval());
         self.store =
             Some(RunningStore { store, agenda, step_count: 0, last_handover: now, next_tick, is_closing: false });
@@ -204,7 +208,7 @@ impl RunningStore {
         let world = &mut *turn.world;
         match step {
             Step::Submit(batch) => {
-                let writes = batch.record_bytes() > 0;
+                let writes = batch.record_bytes() > 0 || broker.config().role() == Some(Role::Slave);
                 self.store.submit(batch);
                 if writes {
                     world.ledger.read_log(turn.node);
@@ -234,7 +238,7 @@ impl RunningStore {
 /// Files are tiny, so that a short run crosses the ends of many. Nothing expires.
 fn config(random: &mut Random, node: NodeId, setting: &Setting) -> BrokerConfig {
     let store = StoreConfig::default()
-        .with_log_file_size(random.pick([4 << 10, 16 << 10, 64 << 10]))
+        .with_log_file_size(setting.log_file_size)
         .with_queue_file_size(random.pick([100, 1_000]))
         .with_index_slots(8)
         .with_index_entries(random.pick([32, 500]))
@@ -242,10 +246,23 @@ fn config(random: &mut Random, node: NodeId, setting: &Setting) -> BrokerConfig 
         .with_flush_interval(random.pick_millis([500, 2_000]))
         .with_sync_timeout(random.pick_millis([400, 5_000]))
         .with_force_clean(false);
+    let replication = ReplicationConfig::default()
+        .with_slave_timeout(random.pick_millis([300, 3_000]))
+        .with_max_lag(random.pick([8 << 10, 256 << 20]));
+    let master = setting.brokers[0];
+    let (replication, name_servers) = match setting.master_role {
+        Some(role) if node == master => (replication.with_role(role), setting.name_server_addresses()),
+        _ if setting.brokers.contains(&node) => (replication, setting.name_server_addresses()),
+        _ => {
+            let slave = replication.with_role(Role::Slave).with_slave_id(1);
+            (slave.with_master_address(format!("{}:{REPLICATION_PORT}", master.ip())), Vec::new())
+        }
+    };
     BrokerConfig::default()
+        .with_replication(replication)
         .with_name(broker_name(node))
         .with_advertised_host(node.ip().to_string())
-        .with_name_servers(setting.name_server_addresses())
+        .with_name_servers(name_servers)
         .with_register_interval(random.pick_millis([10_000, 30_000]))
         .with_auto_create_topics(!setting.has_topics_at_start || random.bool())
         .with_send_queue_capacity(random.pick([3, 10_000, 10_000]))

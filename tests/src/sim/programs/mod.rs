@@ -10,6 +10,7 @@ use std::time::Duration;
 pub(super) use broker::BrokerProgram;
 pub(super) use consumer::ConsumerProgram;
 pub(super) use name_server::NameServerProgram;
+use ogive_core::broker::Role;
 pub(super) use producer::ProducerProgram;
 
 use super::check::TOPICS;
@@ -17,6 +18,8 @@ use super::network::NodeId;
 use super::random::Random;
 
 const NAME_SERVER_PORT: u16 = 9876;
+/// The connections to it carry no frames.
+pub(super) const REPLICATION_PORT: u16 = 10_912;
 const DELAY_LEVELS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(5)];
 
 /// What the programs of a run agree on.
@@ -29,6 +32,9 @@ pub(super) struct Setting {
     /// Otherwise the first send to each broker creates a topic there.
     has_topics_at_start: bool,
     is_orderly: bool,
+    /// The role of the first broker, if it has a slave. That one registers nowhere, so clients leave it alone.
+    pub(super) master_role: Option<Role>,
+    log_file_size: u32,
 }
 
 impl Setting {
@@ -40,6 +46,15 @@ impl Setting {
             queue_count: random.pick([1, 2, 3]),
             has_topics_at_start: random.percent(75),
             is_orderly: random.percent(35),
+            master_role: random.pick([
+                None,
+                None,
+                None,
+                Some(Role::AsyncMaster),
+                Some(Role::SyncMaster),
+                Some(Role::SyncMaster),
+            ]),
+            log_file_size: random.pick([4 << 10, 16 << 10, 64 << 10]),
         }
     }
 
