@@ -6,6 +6,7 @@ mod consumer;
 mod handover;
 mod harness;
 mod producer;
+mod replication;
 mod security;
 mod send;
 mod stock_clients;
