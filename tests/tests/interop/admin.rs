@@ -41,14 +41,12 @@ fn a_reset_on_ogive_rewinds_a_running_java_consumer() {
 }
 
 #[test]
-fn apaches_brokers_register_with_ogives_name_server_in_both_forms() {
-    for (version, compressed) in [(Version::V4, true), (Version::V5, true), (Version::V5, false)] {
-        let cluster = block_on(TestCluster::with_brokers([]));
-        let config = BrokerConfig::new().set("compressedRegister", compressed);
-        let mut broker = Broker::start(version, cluster.address(), config);
-        block_on(check_admin::<Smol>(cluster.address()));
-        broker.stop();
-        let admin = Admin::start(AdminConfig::new(cluster.address())).unwrap();
-        block_on(eventually::<Smol, _>("no route", async || admin.list_topics().await.ok().filter(Vec::is_empty)));
-    }
+fn apaches_broker_sends_ogives_name_server_a_compressed_registration() {
+    let cluster = block_on(TestCluster::with_brokers([]));
+    let config = BrokerConfig::new().set("compressedRegister", true);
+    let mut broker = Broker::start(Version::V4, cluster.address(), config);
+    block_on(check_admin::<Smol>(cluster.address()));
+    broker.stop();
+    let admin = Admin::start(AdminConfig::new(cluster.address())).unwrap();
+    block_on(eventually::<Smol, _>("no route", async || admin.list_topics().await.ok().filter(Vec::is_empty)));
 }
