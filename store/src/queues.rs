@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut};
 use ogive_core::storage::{Bounds, Entry, QueueName};
 
 use crate::checkpoint::Checkpoint;
-use crate::directory::{Directory, Unsynced};
+use crate::directory::{Directory, Unsynced, found};
 use crate::error::Result;
 use crate::pending::Pending;
 use crate::segments::Segments;
@@ -215,7 +215,9 @@ impl QueueFiles {
     /// The queue's first position once the log starts at `log_start`.
     pub(crate) fn find_min(&mut self, on_disk: Bounds, log_start: u64) -> Result<u64> {
         let first_file = self.files.list()?.first().map_or(0, |start| start / ENTRY_SIZE);
-        self.first_at_or_after(first_file.clamp(on_disk.min, on_disk.max)..on_disk.max, log_start)
+        let offsets = first_file.clamp(on_disk.min, on_disk.max)..on_disk.max;
+        // Files are missing if a recovery was stopped while it began the queue anew. The next one does that again.
+        Ok(found(self.first_at_or_after(offsets, log_start))?.unwrap_or(on_disk.min))
     }
 
     /// The files that lie wholly before `min`, oldest first. The last stays, as Apache's only record of the position.

@@ -22,10 +22,13 @@ pub(crate) fn lock(directory: &Directory) -> Result<OpenFile> {
 
 pub(crate) fn create_folders(directory: &Directory) -> Result<()> {
     let mut unsynced = Unsynced::default();
-    for folder in ["config", "consumequeue", "index", "ogive"] {
-        directory.create_folder(&directory.path(folder), &mut unsynced)?;
+    let folders = ["config", "consumequeue", "index", "ogive"].map(|name| directory.path(name));
+    for folder in folders.into_iter().chain([directory.log().folder().into()]) {
+        directory.create_folder(&folder, &mut unsynced)?;
+        // A killed process can leave names that are visible and not yet on disk, and recovery is about to rely on them.
+        unsynced.name(&folder);
+        unsynced.content(folder);
     }
-    directory.create_folder(directory.log().folder(), &mut unsynced)?;
     unsynced.sync(directory)
 }
 
