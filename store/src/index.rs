@@ -96,6 +96,13 @@ impl Index {
         Ok(Self { directory: directory.clone(), files, pending: Pending::default() })
     }
 
+    /// Makes sure of the headers that reach `log_offset`. A checkpoint that never finished may have left them visible
+    /// and not on disk.
+    pub(crate) fn secure_headers_from(&self, log_offset: u64) -> Result<()> {
+        let mut recent = self.files.iter().filter(|header| header.last_offset >= log_offset);
+        recent.try_for_each(|header| header.save(&self.directory, &header.open(&self.directory)?))
+    }
+
     /// The newest record that the files know.
     pub(crate) fn last_offset(&self) -> Option<u64> {
         self.files.last().map(|file| file.last_offset)
@@ -203,7 +210,7 @@ impl IndexFile {
 
     fn add(&mut self, directory: &Directory, keys: &[Key]) -> Result<()> {
         let Some(last) = keys.last() else { return Ok(()) };
-        let file = directory.create(path(directory, self.name), file_size(directory))?;
+        let file = self.open(directory)?;
         let sync = || directory.sync(&[file.path().into()]);
         // Sorted by slot, so that the table streams through one page of memory.
         let slots = directory.options().config.index_slots;
@@ -225,8 +232,16 @@ impl IndexFile {
         self.used_slots = self.used_slots.saturating_add(previous.iter().filter(|&&it| it == 0).count() as u32);
         self.next_entry += keys.len() as u32;
         (self.last_offset, self.last_time) = (last.log_offset, last.time() + 999);
+        self.save(directory, &file)
+    }
+
+    fn open(&self, directory: &Directory) -> Result<OpenFile> {
+        directory.create(path(directory, self.name), file_size(directory))
+    }
+
+    fn save(&self, directory: &Directory, file: &OpenFile) -> Result<()> {
         file.write(0, &self.encode())?;
-        sync()
+        directory.sync(&[file.path().into()])
     }
 
     /// The entry that each new one follows in its slot.

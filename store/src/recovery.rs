@@ -57,6 +57,7 @@ pub(crate) fn recover(directory: &Directory, lock: &OpenFile) -> Result<(Content
     checkpoint.synced = end.offset;
 
     let index = Index::open(directory, |file| file.last_offset < end.offset)?;
+    index.secure_headers_from(checkpoint.indexed)?;
     rewind_for_lost_files(directory, &mut checkpoint, &index, log_start)?;
     let mut contents = Contents::new(directory, &checkpoint, index, deletions);
     contents.doomed_topics = doomed_topics;

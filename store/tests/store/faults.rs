@@ -148,3 +148,18 @@ fn a_directory_that_a_failed_first_start_left_unsynced_survives_a_power_loss() {
         open(&disk).assert_filled(0..2);
     }
 }
+
+#[test]
+fn a_document_that_a_restart_has_seen_survives_a_power_loss() {
+    for (step, seed) in (0..8).flat_map(|step| (0..8).map(move |seed| (step, seed))) {
+        let disk = FakeDisk::new(seed);
+        let mut store = open(&disk);
+        disk.stop_after(step);
+        store.ask(Request::Save { name: "topics.json", content: "new".into() }).unwrap();
+        drop(store);
+        disk.clear_faults();
+        let seen = Store::open(options(&disk)).unwrap().1.documents;
+        disk.lose_power();
+        assert_eq!(Store::open(options(&disk)).unwrap().1.documents, seen);
+    }
+}

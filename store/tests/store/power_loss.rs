@@ -1,6 +1,6 @@
 //! Random work, with jobs in any order, failing writes and syncs, and power lost at any point, recovery included.
 //!
-//! `OGIVE_SEEDS=100000` runs more seeds, and `OGIVE_SEED=7` one alone.
+//! `OGIVE_SEEDS=100000` runs more seeds, and `OGIVE_SEED=7` that one first.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -13,18 +13,53 @@ use ogive_store::{Job, Options, Store};
 
 use crate::support::*;
 
+const SEEDS_THAT_FOUND_FAULTS: [u64; 3] = [137, 251, 2028];
 const TOPICS: [&str; 3] = ["a", "b", "c"];
 
 #[test]
 fn nothing_synced_is_lost_and_nothing_torn_is_served() {
     let number = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
-    let seeds = number("OGIVE_SEED").map_or(0..number("OGIVE_SEEDS").unwrap_or(150), |seed| seed..seed + 1);
+    let seeds = number("OGIVE_SEED").map_or(0..number("OGIVE_SEEDS").unwrap_or(100), |seed| seed..seed + 1);
     let mut lost = 0;
-    for seed in seeds.clone() {
+    for seed in seeds.chain(SEEDS_THAT_FOUND_FAULTS) {
         let run = std::panic::catch_unwind(|| World::new(seed).run());
         lost += run.unwrap_or_else(|_| panic!("failed with OGIVE_SEED={seed}"));
     }
-    assert!(seeds.count() == 1 || lost > 0, "the disk never lost an unsynced record");
+    assert!(lost > 0, "the disk never lost an unsynced record");
+}
+
+#[test]
+fn a_checkpoint_can_be_stopped_at_any_step() {
+    // The slots fill a sector of their own, and the keys fill one index file and start another.
+    let config = small_files().with_log_file_size(1 << 15).with_index_slots(118).with_index_entries(130);
+    let config = config.with_queue_file_size(2000);
+    for step in 0.. {
+        let mut finished = false;
+        for seed in 0..4 {
+            let disk = FakeDisk::new(step * 4 + seed);
+            let open = || Store::open(options_with(&disk, config.clone())).unwrap().0;
+            let mut store = open();
+            store.fill(0..100);
+            store.close().unwrap();
+            let mut store = open();
+            store.fill(100..140);
+            store.sync().unwrap();
+
+            disk.stop_after(step);
+            finished = store.close().is_ok();
+            disk.clear_faults();
+            // Either the power goes at once, or only the process does and a whole checkpoint comes first.
+            if seed > 0 {
+                disk.lose_power();
+            }
+            open().close().unwrap();
+            disk.lose_power();
+            open().assert_filled(0..140);
+        }
+        if finished {
+            return assert!(step > 20);
+        }
+    }
 }
 
 /// A message that the store was asked to append.

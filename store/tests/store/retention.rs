@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ogive_core::storage::{Completion, ErrorKind, QueueName};
+use ogive_core::storage::{Completion, ErrorKind, QueueName, Request};
 use ogive_store::Store;
 use ogive_store::disk::{Disk, FakeDisk};
 
@@ -106,4 +106,16 @@ fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
     );
     pretend_apache_ran(&disk);
     assert_eq!(open(&disk).append(message("quiet", 0, "x")).first().queue_offset(), 7);
+}
+
+#[test]
+fn a_trim_under_way_spares_a_topic_that_is_made_again_meanwhile() {
+    let mut store = filled(&FakeDisk::new(0));
+    store.tick(EXPIRY_MS);
+    let trim = store.poll_job().unwrap().run();
+    store.ask(Request::DeleteTopic("orders".into())).unwrap();
+    store.append(message("orders", 0, "new"));
+    store.handle_finished(trim);
+    assert!(matches!(store.poll_completion(), Some(Completion::Trimmed(queues)) if queues.is_empty()));
+    assert_eq!(store.bodies("orders", 0), ["new"]);
 }
