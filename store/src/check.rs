@@ -82,7 +82,9 @@ pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
     recovery::create_folders(&directory)?;
     let kept_in = before.log_damage.as_ref().map(|_| keep_log_from(&directory, end)).transpose()?;
     let mut deletions = documents::load_deletions(&directory)?;
-    checkpoint.queues.retain(|topic, _| deletions.get(topic).is_none_or(|&offset| offset < checkpoint.queued));
+    checkpoint
+        .queues
+        .retain(|topic, _| deletions.get(topic).is_none_or(|&offset| offset < checkpoint.queued.max(before.log_start)));
     deletions.values_mut().for_each(|offset| *offset = end.min(*offset));
     documents::save_deletions(&directory, &deletions)?;
 

@@ -44,7 +44,8 @@ pub(crate) fn recover(directory: &Directory, lock: &OpenFile) -> Result<(Content
     let log_start = check_log_files(directory, &checkpoint)?;
 
     let deletions = documents::load_deletions(directory)?;
-    let deleted_since = |topic: &str| deletions.get(topic).is_some_and(|&offset| offset >= checkpoint.queued);
+    let deleted_since =
+        |topic: &str| deletions.get(topic).is_some_and(|&offset| offset >= checkpoint.queued.max(log_start));
     let doomed_topics = directory.list(&directory.topics())?.into_iter().filter(|it| deleted_since(it)).map(Into::into);
     let doomed_topics = doomed_topics.collect();
     checkpoint.queues.retain(|topic, _| !deleted_since(topic));

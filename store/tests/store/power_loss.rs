@@ -1,6 +1,6 @@
 //! Random work, with jobs in any order, failing writes and syncs, and power lost at any point, recovery included.
 //!
-//! `OGIVE_SEEDS=100000` runs more seeds, and `OGIVE_SEED=7` that one first.
+//! `OGIVE_SEEDS=100000` runs more seeds, and `OGIVE_SEED=7` starts with that one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -13,13 +13,13 @@ use ogive_store::{Job, Options, Store};
 
 use crate::support::*;
 
-const SEEDS_THAT_FOUND_FAULTS: [u64; 3] = [137, 251, 2028];
+const SEEDS_THAT_FOUND_FAULTS: [u64; 4] = [137, 251, 2028, 3606];
 const TOPICS: [&str; 3] = ["a", "b", "c"];
 
 #[test]
 fn nothing_synced_is_lost_and_nothing_torn_is_served() {
     let number = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
-    let seeds = number("OGIVE_SEED").map_or(0..number("OGIVE_SEEDS").unwrap_or(100), |seed| seed..seed + 1);
+    let seeds = (number("OGIVE_SEED").unwrap_or(0)..).take(number("OGIVE_SEEDS").unwrap_or(100) as usize);
     let mut lost = 0;
     for seed in seeds.chain(SEEDS_THAT_FOUND_FAULTS) {
         let run = std::panic::catch_unwind(|| World::new(seed).run());
@@ -35,8 +35,8 @@ fn a_checkpoint_can_be_stopped_at_any_step() {
     let config = config.with_queue_file_size(2000);
     for step in 0.. {
         let mut finished = false;
-        for seed in 0..4 {
-            let disk = FakeDisk::new(step * 4 + seed);
+        for seed in 0..10 {
+            let disk = FakeDisk::new(step * 10 + seed);
             let open = || Store::open(options_with(&disk, config.clone())).unwrap().0;
             let mut store = open();
             store.fill(0..100);
