@@ -4,10 +4,9 @@ use core::time::Duration;
 
 use super::Entry;
 use crate::message::name::SCHEDULE_TOPIC;
-use crate::message::{Properties, Record, SysFlag, extend_java_hash, java_hash, property};
+use crate::message::{Properties, Record, RecordError, SysFlag, extend_java_hash, java_hash, property};
 
 const MAGIC_AT: usize = 4;
-const CRC_AT: usize = 8;
 const QUEUE_ID_AT: usize = 12;
 const QUEUE_OFFSET_AT: usize = 20;
 const LOG_OFFSET_AT: usize = 28;
@@ -47,6 +46,9 @@ pub enum Damage {
     /// The record was written for another place in the log.
     #[error("the record names another log offset")]
     Offset,
+    /// A port is out of range, or the topic is not text.
+    #[error("the record's topic or one of its hosts is impossible")]
+    Fields,
     /// The body has changed.
     #[error("the body does not match its checksum")]
     Checksum,
@@ -95,10 +97,11 @@ impl<'a> StoredRecord<'a> {
         if record.log_offset() != log_offset {
             return Err(Damage::Offset);
         }
-        if crc32fast::hash(record.body) & 0x7FFF_FFFF != u32_at(bytes, CRC_AT) {
-            return Err(Damage::Checksum);
+        match Record::parse(bytes) {
+            Ok(_) => Ok(record),
+            Err(RecordError::Checksum) => Err(Damage::Checksum),
+            Err(_) => Err(Damage::Fields),
         }
-        Ok(record)
     }
 
     /// The size of the record that starts with `prefix`, if one that belongs at `log_offset` does.
