@@ -92,6 +92,8 @@ fn retention_frees_a_disk_on_which_nothing_can_be_written() {
 fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
     let disk = FakeDisk::new(0);
     let mut store = open(&disk);
+    store.append(message("quiet", 0, "x"));
+    store.ask(Request::DeleteTopic("quiet".into())).unwrap();
     store.try_append(&[message("quiet", 0, "x"); 7]).unwrap();
     store.fill(0..40);
     idle(&mut store, EXPIRY_MS);
@@ -104,6 +106,9 @@ fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
         read_file(&disk, "consumequeue/quiet/0/00000000000000000100"),
         [padding.repeat(2), vec![0; 60]].concat()
     );
+    // As after a crash of Apache's broker, which has every queue rebuilt.
+    drop(open(&disk));
+    remove(&disk, "checkpoint");
     pretend_apache_ran(&disk);
     assert_eq!(open(&disk).append(message("quiet", 0, "x")).first().queue_offset(), 7);
 }
