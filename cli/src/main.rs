@@ -22,6 +22,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
 use tracing::level_filters::LevelFilter;
 
 /// A RocketMQ name server, broker and client in one small binary.
@@ -73,7 +74,7 @@ fn main() -> ExitCode {
     let Cli { command, log } = Cli::parse();
     let level = log.unwrap_or(command.default_log_level());
     tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).with_target(false).init();
-    match command.run() {
+    match command.runtime().map_err(Into::into).and_then(|runtime| runtime.block_on(command.run())) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has all that it wanted.
         Err(error) if error.downcast_ref::<output::Closed>().is_some() => ExitCode::SUCCESS,
@@ -94,8 +95,15 @@ impl Command {
         }
     }
 
-    /// One thread is enough: a machine takes one input at a time, and the store has threads of its own.
-    #[tokio::main(flavor = "current_thread")]
+    /// One thread is enough for the sockets: a machine takes one input at a time, and the store has threads of its own.
+    /// A command that prints as it goes gives them a second one, so that a slow reader cannot make requests time out.
+    fn runtime(&self) -> io::Result<Runtime> {
+        match self {
+            Self::Serve(_) | Self::Namesrv(_) | Self::Bench(_) => Builder::new_current_thread().enable_all().build(),
+            _ => Builder::new_multi_thread().worker_threads(1).enable_all().build(),
+        }
+    }
+
     async fn run(self) -> Result<()> {
         match self {
             Self::Serve(args) => serve::run(args).await,

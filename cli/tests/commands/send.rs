@@ -95,3 +95,17 @@ fn bench_counts_what_the_broker_stored() {
     assert_eq!((&report["sent"], &report["failed"], stored[0].len()), (&(stored.len() - 1).into(), &0.into(), 9));
     assert!(report["per_second"].as_u64() > Some(0) && report["p50_us"].as_u64() <= report["p99_us"].as_u64());
 }
+
+#[test]
+fn a_slow_reader_of_the_output_fails_no_send() {
+    let cluster = cluster();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "line\n".repeat(3000)).unwrap();
+    let mut command = crate::support::ogive();
+    command.args(["send", "-n", cluster.address(), "-t", "T", "--json", "--lines"]).arg(file.path());
+    let child = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    // Longer than a send's timeout, with the pipe full.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    assert!(child.wait_with_output().unwrap().status.success());
+    assert_eq!(bodies(&cluster).len(), 3000);
+}

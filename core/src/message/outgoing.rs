@@ -231,6 +231,7 @@ mod tests {
             (Message::new("a.b", "x"), "the topic \"a.b\" is not valid"),
             (Message::new("SCHEDULE_TOPIC_XXXX", "x"), "takes no sends"),
             (valid().with_property("DELAY", "3"), "\"DELAY\" is reserved"),
+            (valid().with_property("TIMER_DEL_UNIQKEY", "x"), "is reserved"),
             (valid().with_property("a", " "), "blank"),
             (valid().with_property("a", "1\u{2}DELAY\u{1}3"), "0x01 or 0x02"),
             (valid().with_tag("a\u{1}").with_tag("fine"), "\"TAGS\" holds"),

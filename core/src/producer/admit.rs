@@ -11,6 +11,9 @@ use crate::message::Message;
 use crate::send::{Mode, Retry};
 use crate::{Instant, Now};
 
+/// A broker answers a batch with each message's id in one header, which must stay within what we read.
+const MAX_BATCH_MESSAGES: usize = 16_384;
+
 impl Producer {
     /// Accepts a send, which then ends with one [`Event::Sent`](super::Event::Sent) for each of its messages. Returns
     /// the ticket of the first; see [`Ticket::nth`].
@@ -59,7 +62,7 @@ impl Producer {
         let mut part = Batch::default();
         for mut message in messages {
             let bytes = encode::entry_bytes(&self.config, &message);
-            if part.encoded_bytes + bytes > self.config.max_message_bytes {
+            if part.encoded_bytes + bytes > self.config.max_message_bytes || part.entries.len() == MAX_BATCH_MESSAGES {
                 parts.push(mem::take(&mut part));
             }
             part.encoded_bytes += bytes;
@@ -87,7 +90,7 @@ impl Producer {
         if let Some(id) = self.flights.waiter(&wait, None)
             && let Payload::Batch(batch) = &mut self.flights[id].payload
         {
-            if batch.encoded_bytes + bytes <= auto.bytes {
+            if batch.encoded_bytes + bytes <= auto.bytes && batch.entries.len() < MAX_BATCH_MESSAGES {
                 batch.encoded_bytes += bytes;
                 batch.entries.push((ticket, single.message));
                 return self.topics.release(topic);

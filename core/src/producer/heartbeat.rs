@@ -75,11 +75,8 @@ impl Producer {
         let request = Request::new(RequestCode::HEART_BEAT, &()).with_body(json::to_vec(&heartbeat));
         self.greetings.entry(connection).or_default();
         self.next_heartbeat.get_or_insert(now.monotonic + self.config.client.heartbeat_interval);
-        self.call(
-            connection,
-            request,
-            now.monotonic + self.config.client.request_timeout,
-            Token::Heartbeat(connection),
-        );
+        // Its timeout can close the connection, so it must not be shorter than that of the sends beside it.
+        let timeout = self.config.client.request_timeout.max(self.config.send_timeout);
+        self.call(connection, request, now.monotonic + timeout, Token::Heartbeat(connection));
     }
 }

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | One result | Every accepted message ends exactly once, by its deadline |
 //! | Honest failure | An error says whether the message may be stored, lists each attempt and gives the message back |
-//! | Nothing late | No frame is started after its send has ended |
+//! | Nothing late | No frame is encoded after its send has ended |
 //! | One identity | Every attempt has the same unique key and body |
 //! | Bounded | Messages in flight are limited by count and bytes |
 //! | Ordered | Sends with one key or queue go one at a time, and none overtakes one that failed |

@@ -231,7 +231,7 @@ impl<H: Hosted> Drop for StopOnDrop<H> {
 pub(crate) fn log_closed(Closed { address, cause, .. }: &Closed) {
     match cause {
         CloseCause::Local | CloseCause::Idle(_) | CloseCause::Lost(_) => {
-            tracing::debug!(?address, %cause, "disconnected")
+            tracing::debug!(?address, %cause, "disconnected");
         }
         _ => tracing::warn!(?address, %cause, "disconnected"),
     }

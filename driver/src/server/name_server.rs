@@ -107,10 +107,10 @@ impl Hosted for HostedNameServer {
 fn log(event: &Event) {
     match event {
         Event::BrokerJoined(broker) => {
-            tracing::info!(name = ?broker.name, address = ?broker.address, "a broker joined")
+            tracing::info!(name = ?broker.name, address = ?broker.address, "a broker joined");
         }
         Event::BrokerLeft(broker, why) => {
-            tracing::info!(name = ?broker.name, address = ?broker.address, ?why, "a broker left")
+            tracing::info!(name = ?broker.name, address = ?broker.address, ?why, "a broker left");
         }
         Event::Closed(closed) => log_closed(closed),
         _ => {}

@@ -274,7 +274,10 @@ fn mqadmin_inspects_traces_pushes_to_and_resets_a_consumer_on_apache() {
 fn a_java_request_gets_its_reply_on_apache() {
     for stage in Stage::on_apache() {
         let inbox = Inbox::start(stage.config());
-        let config = ProducerConfig::new("replier").name_servers(&stage.namesrv).send_timeout(Duration::from_secs(30));
+        let config = ProducerConfig::new("replier")
+            .name_servers(&stage.namesrv)
+            .send_timeout(Duration::from_secs(30))
+            .request_timeout(Duration::from_secs(30));
         let producer = block_on_tokio(Producer::start(config)).unwrap();
         thread::scope(|scope| {
             let reply = scope.spawn(|| stage.java.request(&Message::new(&stage.name, "ping")));

@@ -215,7 +215,9 @@ impl<'a> Payer<'a> {
             std::future::ready(if is_first && commits(body) { Decision::Commit } else { Decision::Unknown })
         };
         let config = ProducerConfig::new("payers").name_servers(namesrv).topics([PAYMENTS]);
-        let builder = Producer::builder(config.send_timeout(Duration::from_secs(60))).checker(1, check);
+        let builder =
+            Producer::builder(config.send_timeout(Duration::from_secs(60)).request_timeout(Duration::from_secs(60)))
+                .checker(1, check);
         Self { runtime, producer: runtime.block_on(builder.start()).unwrap(), asked }
     }
 

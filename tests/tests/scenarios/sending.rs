@@ -59,6 +59,17 @@ async fn bodies_of_every_size_survive_a_pipeline<R: Runtime>() {
     assert!(cluster.messages("T").iter().map(|stored| stored.message.body()).eq(&bodies));
 }
 
+/// On a runtime of its own: it keeps a thread busy for long enough to make other tests' sends time out.
+#[tokio::test]
+async fn a_batch_of_very_many_messages_is_stored_once() {
+    let cluster = TestCluster::<ogive_tokio::Tokio>::start().await;
+    let config =
+        ProducerConfig::new("G").name_servers(cluster.address()).send_timeout(std::time::Duration::from_secs(100));
+    let producer = ogive_tokio::Producer::start(config).await.unwrap();
+    let receipts = producer.send_batch((0..33_000).map(|_| Message::new("T", "x"))).await.unwrap();
+    assert_eq!((receipts.len(), cluster.messages("T").len()), (33_000, 33_000));
+}
+
 async fn many_tasks_share_one_producer<R: Runtime>() {
     let cluster = TestCluster::<R>::start().await;
     let producer = producer::<R>(cluster.address()).await;

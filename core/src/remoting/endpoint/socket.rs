@@ -59,7 +59,7 @@ impl<T> Endpoint<T> {
                     }
                 }
                 Ok(Some(frame)) => {
-                    self.incoming.push_back(Incoming::Request(IncomingRequest { connection: id, peer, frame }))
+                    self.incoming.push_back(Incoming::Request(IncomingRequest { connection: id, peer, frame }));
                 }
                 Ok(None) => break,
                 Err(error) => return self.close_for(id, CloseCause::Malformed(error)),

@@ -142,7 +142,7 @@ fn escape(mut text: &[u8], out: &mut BytesMut) {
         let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
         match text[index] {
             control @ ..0x20 => {
-                out.extend_from_slice(&[b'\\', b'u', b'0', b'0', digit(control >> 4), digit(control & 15)])
+                out.extend_from_slice(&[b'\\', b'u', b'0', b'0', digit(control >> 4), digit(control & 15)]);
             }
             quoted => out.extend_from_slice(&[b'\\', quoted]),
         }
