@@ -68,7 +68,7 @@ fn a_topic_is_created_listed_described_and_deleted() {
         broker-a      0      0    0  -\n\
         broker-a      1      0    0  -\n";
     assert_eq!(shell.output("topic describe orders"), described);
-    let queue = json!({ "broker": "broker-a", "queue": 1, "start": 0, "end": 0, "last_stored_ms": null });
+    let queue = json!({ "broker": "broker-a", "queue_id": 1, "start": 0, "end": 0, "last_stored_ms": null });
     assert_eq!(shell.json("topic describe orders")[0]["queues"][1], queue);
 
     assert_eq!(shell.json("topic delete orders"), [json!({ "topic": "orders", "brokers": ["broker-a"] })]);

@@ -77,13 +77,13 @@ pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
             let rows = admin.lag(&group, topic.as_deref()).await?.into_iter().map(|it| {
                 row![it.queue.topic, it.queue.broker, it.queue.id, it.committed, it.end, it.lag, it.last_consumed_ms]
             });
-            Table::new(["topic", "broker", "queue", "committed", "end", "lag", "last_consumed_ms"], rows)
+            Table::new(["topic", "broker", "queue_id", "committed", "end", "lag", "last_consumed_ms"], rows)
                 .print(common.json)
         }
         Action::Reset { group, topic, to } => {
             let resets = admin.reset_offsets(&group, &topic, to).await?;
             let rows = resets.iter().map(|it| row![it.queue.topic, it.queue.broker, it.queue.id, it.before, it.after]);
-            Table::new(["topic", "broker", "queue", "before", "after"], rows).print(common.json)
+            Table::new(["topic", "broker", "queue_id", "before", "after"], rows).print(common.json)
         }
         Action::Create { group, max_retries, no_consume, cluster, replace } => {
             let new = NewGroup::new(&group).max_retries(max_retries).may_consume(!no_consume).replace(replace);

@@ -53,12 +53,12 @@ fn table(message: &FoundMessage) -> Table<14> {
         queue, queue_offset, offset_id, born_ms, born_host, store_ms, reconsume_times, properties, ..
     } = message;
     let columns = [
-        "id",
+        "unique_key",
         "offset_id",
         "topic",
         "broker",
-        "queue",
-        "offset",
+        "queue_id",
+        "queue_offset",
         "tag",
         "keys",
         "born_ms",

@@ -84,7 +84,7 @@ fn describe(topic: &str, details: &TopicDetails, json: bool) -> Result<()> {
             .map(|it| row![it.broker, it.read_queue_count, it.write_queue_count, it.readable, it.writable]),
     );
     let queues = Table::new(
-        ["broker", "queue", "start", "end", "last_stored_ms"],
+        ["broker", "queue_id", "start", "end", "last_stored_ms"],
         details.queues.iter().map(|it| row![it.queue.broker, it.queue.id, it.start, it.end, it.last_store_ms]),
     );
     if json {

@@ -159,8 +159,8 @@ settings! {
     /// How long such a pull waits without long polling.
     pub(crate) short_poll_time, with_short_poll_time(Duration): Duration = Duration::from_secs(1),
         "shortPollingTimeMills" as Time::millis(0);
-    /// The most messages in one pull response.
-    pub(crate) max_pull_count, with_max_pull_count(u32): u32 = 32,
+    /// The most messages in one pull response. Apache's default is 32, which is also all that its clients ask for.
+    pub(crate) max_pull_count, with_max_pull_count(u32): u32 = 256,
         "maxTransferCountOnMessageInMemory" as Number(1, INT);
     /// The most bytes in one pull response. Its first message goes out whatever its size.
     pub(crate) max_pull_size, with_max_pull_size(u32): u32 = 256 * KIB,

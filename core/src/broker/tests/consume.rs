@@ -108,10 +108,10 @@ fn each_bad_pull_gets_its_code() {
 #[test]
 fn a_pull_is_capped_by_count_and_size_but_never_empty() {
     let mut rig = Rig::new();
-    for _ in 0..40 {
+    for _ in 0..300 {
         rig.send(SEND, "x");
     }
-    assert_eq!(outcome(&rig.pull(PullRequest { max_count: 1000, ..PULL })), (0, 32));
+    assert_eq!(outcome(&rig.pull(PullRequest { max_count: 1000, ..PULL })), (0, 256));
     assert_eq!(outcome(&rig.pull(PullRequest { max_count: 3, ..PULL })), (0, 3));
     assert_eq!(outcome(&rig.pull(PullRequest { max_bytes: Some(1), ..PULL })), (0, 1));
 }
