@@ -15,6 +15,23 @@ pub(crate) struct Settings {
     pub(crate) tls: Vec<(String, String)>,
 }
 
+/// The data directory that these settings mean to Apache's broker.
+pub(crate) fn data_directory(broker: &BrokerConfig) -> Option<PathBuf> {
+    broker.store().root_dir.as_ref().map(PathBuf::from).or_else(|| Some(env::home_dir()?.join("store")))
+}
+
+/// The lock lies in the data directory, so another directory's commit log would be written without it.
+pub(crate) fn check_owns_log(directory: &Path, broker: &BrokerConfig) -> Result<()> {
+    let Some(log) = &broker.store().log_dir else { return Ok(()) };
+    let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let is_own = data_directory(broker).is_some_and(|own| real(&own) == real(directory));
+    ensure!(
+        is_own || Path::new(log).starts_with(directory) || real(log.as_ref()).starts_with(real(directory)),
+        "storePathCommitLog = {log:?} belongs to another data directory than {directory:?}; change or remove the key"
+    );
+    Ok(())
+}
+
 /// Reads the settings, and warns about each key that has no effect.
 pub(crate) fn read(path: &Path) -> Result<Settings> {
     let is_tls = |(key, _): &(String, String)| key.to_ascii_lowercase().starts_with("tls.");

@@ -27,8 +27,9 @@ pub(crate) struct Args {
     #[arg(short, long)]
     group: String,
     /// Where to start if the group has no offset yet: first, last, or a time such as "2026-01-31 09:30" or "2h ago"
-    #[arg(long, default_value = "last", value_name = "first|last|TIME", value_parser = parse_position)]
-    from: Position,
+    /// [default: as Java, a young queue from its first message and any other from its end]
+    #[arg(long, value_name = "first|last|TIME", value_parser = parse_position)]
+    from: Option<Position>,
     /// Stop after this many messages [default: at Ctrl-C]
     #[arg(short, long, value_name = "N")]
     count: Option<u64>,
@@ -52,7 +53,9 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let Args { name_servers, topic, group, from, count, tags, sql, orderly, broadcast, json } = args;
     let sharing = if broadcast { Sharing::Broadcasting } else { Sharing::Clustering };
-    let config = ConsumerConfig::new(group).start_at(from).sharing(sharing).orderly(orderly);
+    let config = from.into_iter().fold(ConsumerConfig::new(group), ConsumerConfig::start_at);
+    // Nothing is at work but the printing, which a full pipe can hold up for ever.
+    let config = config.sharing(sharing).orderly(orderly).drain_timeout(std::time::Duration::from_secs(1));
     let config = match sql {
         Some(condition) => config.subscribe_sql(&topic, condition),
         None => config.subscribe_tags(&topic, tags),

@@ -1,11 +1,10 @@
 //! `ogive serve` and `ogive namesrv`.
 
-use std::env;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use ogive_tokio::server::{BrokerConfig, NameServerConfig};
+use anyhow::{Context, Result, ensure};
+use ogive_tokio::server::{BrokerConfig, FlushMode, NameServerConfig};
 use ogive_tokio::{NameServer, Server, ServerConfig};
 use tokio::net::TcpListener;
 
@@ -142,7 +141,7 @@ impl Args {
         }
         if let Some(addresses) = &self.namesrv {
             let (parsed, _) = BrokerConfig::from_pairs([("namesrvAddr", addresses)]).context("--namesrv")?;
-            anyhow::ensure!(!parsed.name_servers().is_empty(), "--namesrv needs at least one host:port");
+            ensure!(!parsed.name_servers().is_empty(), "--namesrv needs at least one host:port");
             broker = broker.with_name_servers(parsed.name_servers().to_vec());
         }
         Ok(broker)
@@ -157,13 +156,20 @@ impl Args {
 
     fn directory(&self, broker: &BrokerConfig) -> Result<Option<PathBuf>> {
         if self.memory {
+            ensure!(
+                broker.store().flush != FlushMode::Sync,
+                "flushDiskType = SYNC_FLUSH needs a disk, but --memory has none"
+            );
             return Ok(None);
         }
-        Ok(Some(match (self.data.clone(), &broker.store().root_dir, &self.config) {
-            (Some(directory), ..) => directory,
-            (None, Some(directory), _) => directory.into(),
-            (None, None, Some(_)) => env::home_dir().context("there is no home directory; give --data")?.join("store"),
-            (None, None, None) => "ogive-data".into(),
-        }))
+        let directory = match (self.data.clone(), &self.config) {
+            (Some(directory), _) => directory,
+            (None, Some(_)) => {
+                broker_conf::data_directory(broker).context("there is no home directory; give --data")?
+            }
+            (None, None) => "ogive-data".into(),
+        };
+        broker_conf::check_owns_log(&directory, broker)?;
+        Ok(Some(directory))
     }
 }

@@ -78,7 +78,9 @@ fn repair(target: &Target, cut_at: Option<u64>) -> Result<()> {
 impl Target {
     fn options(&self) -> Result<Options> {
         let config = self.config.as_deref().map(broker_conf::read).transpose()?;
-        Ok(Options::new(&self.dir, &config.unwrap_or_default().broker))
+        let broker = config.unwrap_or_default().broker;
+        broker_conf::check_owns_log(&self.dir, &broker)?;
+        Ok(Options::new(&self.dir, &broker))
     }
 }
 

@@ -105,3 +105,17 @@ fn a_store_that_refuses_sends_is_not_healthy() {
         ogive_tests::runtimes::block_on_tokio(ogive_tests::runtimes::until::<ogive_tokio::Tokio, _>("a 503", health));
     assert!(health.contains("disk"), "{health}");
 }
+
+#[test]
+fn flags_cannot_undo_what_the_file_promises() {
+    let mut site = Site::new();
+    let (log, other) = (ogive_tests::apache::scratch_dir(), ogive_tests::apache::scratch_dir());
+    site.config = site.config.set("flushDiskType", "SYNC_FLUSH").set("storePathCommitLog", log.display());
+    for (flags, key) in
+        [(&["--memory"][..], "flushDiskType"), (&["--data", other.to_str().unwrap()], "storePathCommitLog")]
+    {
+        let mut server = Process::spawn("ogive serve", site.command().args(flags));
+        assert!(server.wait().code() == Some(1) && server.output().contains(key), "{}", server.output());
+    }
+    assert!(site.serve(&[]).stop().success());
+}

@@ -170,6 +170,7 @@ impl Broker {
         if broker.config.is_slave() {
             broker.start_as_slave();
         } else {
+            broker.pull_back_offsets();
             broker.load_transactions();
         }
         broker.handle_timeout(now);

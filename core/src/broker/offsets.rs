@@ -116,6 +116,18 @@ impl Broker {
             self.documents.save_later(Document::Offsets);
         }
     }
+
+    /// After a repair has cut the log, an offset past its queue's end would skip the messages that come next.
+    pub(super) fn pull_back_offsets(&mut self) {
+        let ahead = self.offsets.iter().filter_map(|(group, topic, queue_id, offset)| {
+            let end = self.queues.bounds(topic, queue_id).max;
+            (offset > end).then(|| (String::from(group), String::from(topic), queue_id, end))
+        });
+        for (group, topic, queue_id, end) in ahead.collect::<alloc::vec::Vec<_>>() {
+            self.set_offset(&group, &topic, queue_id, end);
+            self.documents.save_now(Document::Offsets);
+        }
+    }
 }
 
 fn key(group: &str, topic: &str) -> String {

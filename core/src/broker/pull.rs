@@ -318,7 +318,11 @@ fn no_match() -> Response<'static> {
 /// The records that pass `filter`, and how many they are.
 fn matching(records: &[u8], filter: &Filter) -> (Bytes, usize) {
     let passes = |bytes: &&[u8]| {
-        Record::parse_unchecked(bytes).is_ok_and(|(record, _)| filter.matches(|name| record.properties.get(name)))
+        Record::parse_unchecked(bytes).is_ok_and(|(record, _)| {
+            // A filter may ask for thousands of names, and each lookup would scan them all.
+            let properties: BTreeMap<_, _> = record.properties.iter().collect();
+            filter.matches(|name| properties.get(name).copied())
+        })
     };
     let passed: Vec<_> = StoredRecords::new(records).map(|record| record.as_bytes()).filter(passes).collect();
     (passed.concat().into(), passed.len())

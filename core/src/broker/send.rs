@@ -2,6 +2,7 @@
 //!
 //! This is the hot path. A plain send is encoded straight into the store's batch, and allocates nothing.
 
+use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Write;
@@ -275,6 +276,7 @@ impl Broker {
             return Err(Refusal::illegal("a batch cannot be delayed or transactional"));
         }
         // Any entry may be refused, so none goes to the journal before all are encoded.
+        check_properties(shared, 0)?;
         let mut records = Vec::with_capacity(2 * batch.body.len());
         let mut properties = PropertiesBuf::default();
         for (index, entry) in BatchEntry::parse_all(batch.body).enumerate() {
@@ -289,7 +291,8 @@ impl Broker {
             // A 5.x client gives the batch a unique key of its own, which must not hide those of its messages.
             properties.clear();
             properties.extend(own.iter().filter(|&(name, _)| !is_stamp(name)));
-            properties.extend(shared.view().iter().filter(|&(name, _)| is_stamp(name) || own.get(name).is_none()));
+            let named: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
+            properties.extend(shared.view().iter().filter(|&(name, _)| is_stamp(name) || !named.contains(name)));
             for hook in &mut self.dispatch.hooks {
                 hook.before_send(header, body, &mut properties)?;
             }

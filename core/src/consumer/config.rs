@@ -32,6 +32,7 @@ pub struct ConsumerConfig {
     pub(super) auto_commit: bool,
     pub(super) commit_interval: Duration,
     pub(super) rebalance_interval: Duration,
+    pub(super) start_is_chosen: bool,
     pub(super) max_retries: Option<u32>,
     pub(super) first_retry_level: u8,
     pub(super) redelivery_delay: Duration,
@@ -99,6 +100,7 @@ impl ConsumerConfig {
             auto_commit: true,
             commit_interval: Duration::from_secs(1),
             rebalance_interval: Duration::from_secs(20),
+            start_is_chosen: false,
             max_retries: None,
             first_retry_level: 3,
             redelivery_delay: Duration::from_secs(1),
@@ -140,11 +142,14 @@ impl ConsumerConfig {
         Self { orderly, ..self }
     }
 
-    /// Sets where to start in a queue for which the group has no offset. The default is [`Position::Last`].
+    /// Sets where to start in a queue for which the group has no offset.
+    ///
+    /// Without this, Java's rule holds: a young queue is read from its beginning and any other from its end, so nothing
+    /// is missed in a queue that was added while the group was stopped.
     ///
     /// Apache 4.x reports the offset 0 instead of none while a queue's first message is recent, so reading starts there.
     pub fn start_at(self, start: Position) -> Self {
-        Self { start, ..self }
+        Self { start, start_is_chosen: true, ..self }
     }
 
     /// Starts these queues at these offsets, whatever the broker has. This is how a broadcasting consumer, or one that

@@ -81,9 +81,10 @@ impl Consumer {
 
     fn offset_query(&self, lane: &Lane) -> Request {
         let queue = &lane.source.on_wire;
-        // A broker calls a young queue's missing offset 0. That is right for a queue that was added after the start,
-        // whose end would skip messages, and otherwise overrules the application.
-        let zero_if_missing = self.config.start == Position::Last && self.topics[lane.topic].is_late(queue);
+        // A broker calls a young queue's missing offset 0. That is right for a queue that was added to the topic, whose
+        // end would skip messages, but must not overrule an application that chose where to start.
+        let zero_if_missing = !self.config.start_is_chosen
+            || (self.config.start == Position::Last && self.topics[lane.topic].is_late(queue));
         let header = QueryOffsetRequest {
             group: &self.group,
             topic: &queue.topic,
@@ -133,13 +134,22 @@ impl Consumer {
 
         let Some(lane) = self.lanes.get_mut(&id) else { return Ok(()) };
         let from = lane.window.next_offset;
-        let (code, header, body) = answer.read(format_args!("pull from {}", lane.source.shown), &EMPTY, |frame| {
-            let (code, header) = (frame.response_code(), frame.fields.parse::<PullResponse>()?);
-            if code == ResponseCode::SUCCESS && header.next_offset <= from {
-                return Err("it brings messages, but the next offset does not advance".into());
-            }
-            Ok((code, header, frame.body.clone()))
-        })?;
+        let (code, header, body, is_reset) =
+            answer.read(format_args!("pull from {}", lane.source.shown), &EMPTY, |frame| {
+                let (code, header) = (frame.response_code(), frame.fields.parse::<PullResponse>()?);
+                if code == ResponseCode::SUCCESS && header.next_offset <= from {
+                    return Err("it brings messages, but the next offset does not advance".into());
+                }
+                Ok((code, header, frame.body.clone(), frame.remark == "OFFSET_RESET"))
+            })?;
+        // This is how 5.x tells of a reset. It may go either way, and what is held no longer counts.
+        if is_reset {
+            let to = header.next_offset;
+            (lane.commits.stored, lane.commits.is_wanted) = (None, true);
+            self.events.push_back(Event::OffsetMoved { queue: lane.source.shown.clone(), from, to });
+            self.restart_lane(id, Some(Position::Offset(to)));
+            return Ok(());
+        }
         // Going back drops what is held, so it must reach the oldest message that is not finished.
         let to =
             if header.next_offset < from { header.next_offset.min(lane.window.position()) } else { header.next_offset };

@@ -91,6 +91,9 @@ impl Hosted for State {
 fn log(group: &str, event: Event) {
     match event {
         Event::Started(Ok(())) => tracing::debug!(group, "the consumer started"),
+        Event::RouteChanged { topic, queue_count: 0, .. } => {
+            tracing::warn!(group, ?topic, "the topic has no readable queue; check its permissions");
+        }
         Event::RouteChanged { topic, queue_count, .. } => {
             tracing::info!(group, ?topic, queue_count, "the route changed");
         }

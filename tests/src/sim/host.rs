@@ -288,7 +288,7 @@ impl<M: Machine> Process<M> {
                 self.machine.handle_connected(turn.now, known.id, addresses);
             }
             (Arrival::Bytes(bytes), Some(known)) if !known.has_frames => {
-                self.machine.handle_bytes(turn.now, known.id, bytes)
+                self.machine.handle_bytes(turn.now, known.id, bytes);
             }
             (Arrival::Bytes(bytes), Some(known)) => {
                 known.partial.extend_from_slice(&bytes);

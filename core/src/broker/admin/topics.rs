@@ -103,7 +103,13 @@ fn change_attribute(other: &mut OtherFields, change: &str) -> Result<(), Refusal
     let mut attributes = if let Some(Value::Object(map)) = other.0.remove("attributes") { map } else { Map::new() };
     match (change.strip_prefix('-'), change.strip_prefix('+').and_then(|setting| setting.split_once('='))) {
         (Some(name), _) => attributes.remove(name),
-        (_, Some((name @ "message.type", value @ ("UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION"))))
+        (
+            _,
+            Some((
+                name @ "message.type",
+                value @ ("UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED"),
+            )),
+        )
         | (_, Some((name @ "queue.type", value @ "SimpleCQ") | (name @ "cleanup.policy", value @ "DELETE"))) => {
             attributes.insert(name.into(), value.into())
         }

@@ -211,7 +211,7 @@ settings! {
     pub force_clean, with_force_clean(bool): bool = true, "cleanFileForciblyEnable" as Flag;
     /// The disk use, in percent, above which that happens.
     pub disk_force_clean_percent, with_disk_force_clean_percent(u8): u8 = 85,
-        "diskSpaceCleanForciblyRatio" as Number(0, 100);
+        "diskSpaceCleanForciblyRatio" as Number(30, 100);
     /// The disk use, in percent, above which sends are refused.
     pub disk_full_percent, with_disk_full_percent(u8): u8 = 90, "diskSpaceWarningLevelRatio" as Number(0, 100);
 }

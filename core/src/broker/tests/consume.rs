@@ -336,3 +336,13 @@ fn a_topic_that_is_deleted_and_made_again_starts_afresh() {
     assert_eq!(offset(&mut rig, RequestCode::QUERY_CONSUMER_OFFSET, &PROGRESS), Some(0));
     assert_eq!(bodies(&rig.pull(PULL).body), ["new"]);
 }
+
+#[test]
+fn an_offset_past_its_queues_end_is_pulled_back_at_the_start() {
+    let mut rig = Rig::new();
+    rig.send(SEND, "x");
+    let commit = CommitOffsetRequest { group: GROUP, topic: TOPIC, queue_id: 0, offset: 5, broker_name: None };
+    rig.ask(RequestCode::UPDATE_CONSUMER_OFFSET, &commit, "");
+    rig.restart();
+    assert_eq!(offset(&mut rig, RequestCode::QUERY_CONSUMER_OFFSET, &PROGRESS), Some(1));
+}

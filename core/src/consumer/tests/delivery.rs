@@ -6,7 +6,7 @@ use std::{format, vec};
 
 use super::world::{SECOND, World, config, queue, record};
 use crate::consumer::Outcome::{self, Abandoned, Acknowledged, DeadLetter, Retry};
-use crate::consumer::{Consumer, ConsumerError, Event, Position, Sharing, UndecodableCause};
+use crate::consumer::{Consumer, ConsumerConfig, ConsumerError, Event, Position, Sharing, UndecodableCause};
 use crate::message::{Compression, DecompressError, Queue, Record, RecordError};
 use crate::trace::TraceTopic;
 use crate::wire::{RequestCode, ResponseCode};
@@ -331,4 +331,25 @@ fn each_bad_setting_is_named() {
         let error = Consumer::new(config, World::new(0).now, 0).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn by_default_a_young_queue_without_an_offset_is_read_from_its_first_message() {
+    let mut world = World::new(2);
+    world.offsets.insert(queue(0), 0);
+    world.send(1, &["in a queue that was added"]);
+    world.join(ConsumerConfig { start: Position::Last, start_is_chosen: false, ..config() });
+    assert_eq!(world.consume(0, Acknowledged), ["in a queue that was added"]);
+}
+
+#[test]
+fn a_reset_that_a_pull_tells_of_drops_what_is_held() {
+    let mut world = World::new(1);
+    world.send(0, &["a", "b", "c"]);
+    world.join(config());
+    world.reset = Some(2);
+    world.wait(16 * SECOND);
+    assert_eq!(world.consume(0, Acknowledged), ["c"]);
+    world.wait(2 * SECOND);
+    assert_eq!(world.offsets[&queue(0)], 3);
 }

@@ -62,6 +62,8 @@ pub(super) struct World {
     joined: BTreeMap<Link, String>,
     crashed: Vec<usize>,
     parked: Vec<(Link, Now, Frame)>,
+    /// An offset that the next pull is reset to, as by Apache 5.x.
+    pub(super) reset: Option<u64>,
     log_end: u64,
 }
 
@@ -79,6 +81,7 @@ impl World {
             joined: BTreeMap::new(),
             crashed: Vec::new(),
             parked: Vec::new(),
+            reset: None,
             log_end: 0,
         }
     }
@@ -281,6 +284,12 @@ impl World {
 
     fn pull(&mut self, link: Link, until: Now, request: Frame) {
         let PullRequest { queue_offset, max_count, .. } = request.fields.parse().unwrap();
+        if let Some(next_offset) = self.reset.take() {
+            self.offsets.insert(named_queue(&request), next_offset);
+            let header = PullResponse { next_offset, ..PullResponse::default() };
+            let moved = Frame::new(request.head.response(ResponseCode::PULL_OFFSET_MOVED), &header);
+            return self.write(link, &moved.with_remark("OFFSET_RESET"));
+        }
         let records = &self.queues[&named_queue(&request)];
         let (code, found) = match records.get(queue_offset as usize..) {
             Some([]) if self.now.monotonic < until.monotonic => return self.parked.push((link, until, request)),
