@@ -73,9 +73,10 @@ fn pulls_are_parked_up_to_the_limit() {
 #[test]
 fn a_client_that_reads_late_gets_every_response_within_a_small_buffer() {
     let (server, mut peer) = limited(&[("maxConnectionBufferSize", "16000000")]);
-    peer.succeeds(&Request::send_to("Large").with_body(vec![7; 100_000]));
-    peer.write(&Request::pull("G", "Large").encode().repeat(400));
-    Peer::of(&server).succeeds(&Request::pull("G", "T"));
+    peer.write(&Request::pull("G", "T").with("sysFlag", "6").with("queueOffset", "1").encode().repeat(400));
+    peer.succeeds(&Request::pull("G", "T"));
+    // This wakes all the pulls at once, for 40 MB of responses.
+    Peer::of(&server).succeeds(&Request::send_to("T").with_body(vec![7; 100_000]));
     for _ in 0..400 {
         assert!(peer.read().expect("the connection was closed").body.len() > 100_000);
     }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::storage::Bounds;
 
 fn with_name_servers(count: usize, config: BrokerConfig) -> Rig {
     let mut rig =
@@ -103,10 +104,11 @@ fn closing_does_not_wait_long_for_a_silent_name_server() {
 
 fn start_with(name: &str, content: &str) -> Result<Broker, StartError> {
     let documents = [(name.to_string(), content.to_string().into())].into();
+    let queues = [(QueueName::new("T", 0), Bounds { min: 0, max: 9 })].into();
     Broker::new(
         Now::new(Duration::ZERO, Duration::ZERO),
         BrokerConfig::default(),
-        Recovered { documents, ..Recovered::default() },
+        Recovered { documents, queues, ..Recovered::default() },
         1,
     )
 }

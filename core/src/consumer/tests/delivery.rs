@@ -174,7 +174,7 @@ fn a_tag_with_the_same_hash_is_passed_over_and_committed() {
     for (body, tag) in [("yes", "TAGS\u{1}Aa"), ("same hash", "TAGS\u{1}BB"), ("no tag", "")] {
         world.store(&queue(0), record(body.as_bytes(), tag));
     }
-    let tagged = crate::consumer::ConsumerConfig::new("G").name_servers("namesrv:1").subscribe_tags("T", "Aa || x");
+    let tagged = ConsumerConfig::new("G").name_servers("namesrv:1").subscribe_tags("T", "Aa || x");
     world.join(tagged.start_at(Position::First));
     assert_eq!(world.consume(0, Acknowledged), ["yes"]);
     world.wait(SECOND);
