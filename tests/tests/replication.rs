@@ -198,6 +198,22 @@ fn a_slave_keeps_its_messages_and_confirms_nothing_to_a_master_with_another_log(
 }
 
 #[test]
+fn a_master_that_comes_back_empty_does_not_erase_its_slaves_topics() {
+    let cluster = Cluster::start();
+    let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER").set("slaveTimeout", 1500));
+    let slave = Site::start(&cluster.namesrv, settings("SLAVE"));
+    assert!(cluster.try_send(Message::new(TOPIC, body(0))).is_some());
+    master.wait_for_slave();
+    assert_holds(&slave, 0..1);
+    master.stop();
+    fs::remove_dir_all(master.directory()).unwrap();
+    master.restart();
+    // The slave asks for the master's documents every 50 ms.
+    thread::sleep(Duration::from_secs(1));
+    assert_eq!(bodies(&slave.address(), TOPIC, 0, 0).len(), 1);
+}
+
+#[test]
 fn a_slave_refuses_writes_and_takes_over_with_its_masters_documents_and_pending_work() {
     let cluster = Cluster::start();
     let delays = |settings: ogive_tests::apache::BrokerConfig| settings.set("messageDelayLevel", "1ms 1h");
@@ -259,7 +275,11 @@ fn the_replication_port_opens_only_for_a_master_on_disk_and_obeys_the_white_list
         fs::write(&rules, format!("globalWhiteRemoteAddresses:\n- {trusted}")).unwrap();
         let master = role(Role::AsyncMaster).with_heartbeat_interval(Duration::from_millis(10));
         let server = start(master, &|config| on_disk(config).with_access_rules(&rules)).unwrap();
-        assert_eq!(pretend_slave(server.listen_address()).read_exact(&mut [0; 12]).is_ok(), is_served);
+        let mut slave = pretend_slave(server.listen_address());
+        assert_eq!(slave.read_exact(&mut [0; 12]).is_ok(), is_served);
+        fs::write(&rules, "globalWhiteRemoteAddresses:\n- 127.0.2.1").unwrap();
+        // It keeps reporting, so only the new rules can end the connection.
+        eventually("the slave to be dropped", || slave.write_all(&0_u64.to_be_bytes()).is_err().then_some(()));
         block_on_tokio(server.shutdown()).unwrap();
     }
 }

@@ -133,9 +133,9 @@ fn read_topic_grant(text: &str) -> Result<(String, Rights), String> {
     read_grant(text)
 }
 
-/// No topic or group has a name such as `orders*`, so that entry would deny nothing.
+/// No topic or group has a name such as `orders*` or `orders,payments`, so that entry would deny nothing.
 fn read_grant(text: &str) -> Result<(String, Rights), String> {
-    let grant = text.split_once('=').filter(|(name, _)| !name.trim().is_empty() && !name.contains('*'));
+    let grant = text.split_once('=').filter(|(resource, _)| name::check_group(resource.trim()).is_ok());
     let grant = grant.and_then(|(name, rights)| Some((name.trim().into(), read_rights(rights)?)));
     grant.ok_or_else(|| format!("a name without wildcards, then = and {RIGHTS}"))
 }

@@ -27,6 +27,10 @@ impl Broker {
     /// Turns access control on, if it was off, and holds every request from now on to `rules`.
     pub fn set_access_rules(&mut self, rules: Rules) {
         self.config.access_control = true;
+        let now = self.now.monotonic;
+        if let Some(replicator) = self.replicator() {
+            replicator.keep_slaves(now, |ip| rules.trusts(ip));
+        }
         self.access.rules = rules;
     }
 

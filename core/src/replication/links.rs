@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::Display;
 use core::mem;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
 
@@ -109,6 +109,13 @@ impl Links {
         if self.is_open(connection) {
             self.actions.push_back(Action::Close(connection));
             self.forget(connection, reason);
+        }
+    }
+
+    pub(super) fn close_unless(&mut self, admits: impl Fn(IpAddr) -> bool, reason: &str) {
+        let is_barred = |link: &Link| link.peer.parse().is_ok_and(|peer: SocketAddr| !admits(peer.ip()));
+        while let Some((&connection, _)) = self.open.iter().find(|(_, link)| is_barred(link)) {
+            self.close(connection, reason);
         }
     }
 

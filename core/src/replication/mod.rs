@@ -18,7 +18,7 @@ mod tests;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use bytes::Bytes;
@@ -74,6 +74,19 @@ impl Replicator {
 
     pub(crate) fn as_master(&self) -> Option<&Master> {
         if let Side::Master(master) = &self.side { Some(master) } else { None }
+    }
+
+    /// Whether this is a slave whose log is known to be part of that of the master it is connected to.
+    pub(crate) fn has_matched(&self) -> bool {
+        matches!(&self.side, Side::Slave(slave) if slave.has_matched())
+    }
+
+    /// Makes a master drop the slaves that it no longer `admits`.
+    pub(crate) fn keep_slaves(&mut self, now: Instant, admits: impl Fn(IpAddr) -> bool) {
+        if self.as_master().is_some() {
+            self.links.close_unless(admits, "the slave is no longer among the globalWhiteRemoteAddresses");
+            self.settle(now);
+        }
     }
 
     /// Lets a master send its log up to `end`.
@@ -196,7 +209,7 @@ impl Replicator {
 /// Why a connection cannot go on.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 enum Fault {
-    #[error("the slave's log reaches offset {0}, beyond the master's; {RESEED}")]
+    #[error("the slave asks for offset {0}, beyond the master's log; {RESEED}")]
     SlaveAhead(u64),
     #[error("the slave needs offset {0}, which retention has removed from the master; {RESEED}")]
     SlaveTooFarBehind(u64),

@@ -149,6 +149,10 @@ impl Slave {
         }
     }
 
+    pub(super) fn has_matched(&self) -> bool {
+        self.session.as_ref().and_then(|session| session.stream.as_ref()).is_some_and(Stream::has_matched)
+    }
+
     fn session_on(&mut self, connection: ConnectionId) -> Option<&mut Session> {
         self.session.as_mut().filter(|session| session.connection == connection)
     }

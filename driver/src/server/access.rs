@@ -52,7 +52,7 @@ impl RuleFiles {
                 match parse(&self.applied) {
                     Ok(rules) => {
                         let accounts = rules.account_count();
-                        engine.inspect(|hosted| hosted.broker.set_access_rules(rules));
+                        engine.update(|hosted, _, _| hosted.broker.set_access_rules(rules));
                         tracing::info!(accounts, "reloaded the access rules");
                     }
                     Err(reason) => tracing::error!(%reason, "keeping the old access rules"),

@@ -130,6 +130,12 @@ impl Broker {
         let Some(replication) = self.replication.as_mut().filter(|_| is_serving) else { return };
         replication.slave.fetching -= 1;
         let adopted = match answer {
+            // A master that came back with another log would erase the topics of messages that only this slave has.
+            Ok(frame) if frame.response_code() == ResponseCode::SUCCESS && !replication.replicator.has_matched() => {
+                let soon = self.now.monotonic + core::time::Duration::from_secs(1);
+                replication.slave.master.iter_mut().for_each(|(_, due)| *due = soon.min(*due));
+                Ok(())
+            }
             Ok(frame) if frame.response_code() == ResponseCode::SUCCESS => {
                 self.adopt(document, &frame.body).map_err(|error| error.to_string())
             }
