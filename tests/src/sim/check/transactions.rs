@@ -60,7 +60,10 @@ impl Log {
             return notes.count("transactions: rollbacks");
         }
         let is_given_up = self.copies(half.entry.number).any(|copy| copy.topic() == GIVEN_UP_TOPIC);
-        assert!(self.is_delivered(id) || is_given_up, "first decision: {half} is dropped without a rollback");
+        // A retry can store one message as two halves. After a restart the broker cannot tell such twins apart, and takes
+        // the delivery of one for that of both, which loses nothing.
+        let is_delivered = self.copies(half.entry.number).any(|copy| copy.half_log_offset.is_some());
+        assert!(is_delivered || is_given_up, "first decision: {half} is dropped without a rollback");
     }
 
     pub(super) fn forget_unstored_decisions(&mut self) {
