@@ -255,13 +255,15 @@ impl<M: Machine> Process<M> {
         if turn.world.random.bool() {
             self.handle_timeout(turn.now);
         }
+        let mut actions: Vec<_> = std::iter::from_fn(|| self.machine.poll_action()).collect();
         while let Some((socket, arrival)) = turn.world.network.read(turn.world.now, turn.node) {
-            self.receive(turn, socket, arrival);
+            self.receive(turn, socket, arrival, &actions);
         }
         self.handle_timeout(turn.now);
         loop {
             let flow = program.work(&mut self.machine, turn);
-            while let Some(action) = self.machine.poll_action() {
+            actions.extend(std::iter::from_fn(|| self.machine.poll_action()));
+            for action in actions.drain(..) {
                 self.act(turn, action);
             }
             flow?;
@@ -277,7 +279,7 @@ impl<M: Machine> Process<M> {
         }
     }
 
-    fn receive(&mut self, turn: &mut Turn<'_>, socket: SocketId, arrival: Arrival) {
+    fn receive(&mut self, turn: &mut Turn<'_>, socket: SocketId, arrival: Arrival, pending: &[Action]) {
         let known = self.connections.get_mut(&socket);
         match (arrival, known) {
             (Arrival::Accepted(addresses), _) => {
@@ -287,7 +289,8 @@ impl<M: Machine> Process<M> {
             (Arrival::Connected(addresses), Some(known)) => {
                 self.machine.handle_connected(turn.now, known.id, addresses);
             }
-            (Arrival::Bytes(bytes), Some(known)) if !known.has_frames => {
+            // Frames on a connection that the machine has just given up are ignored, so they have not arrived.
+            (Arrival::Bytes(bytes), Some(known)) if !known.has_frames || pending.contains(&Action::Close(known.id)) => {
                 self.machine.handle_bytes(turn.now, known.id, bytes);
             }
             (Arrival::Bytes(bytes), Some(known)) => {
