@@ -64,9 +64,9 @@ fn a_topic_is_created_listed_described_and_deleted() {
     let described = "TOPIC   orders\nGROUPS  -\n\n\
         BROKER    READ QUEUES  WRITE QUEUES  READABLE  WRITABLE\n\
         broker-a            2             2  yes       no\n\n\
-        BROKER    QUEUE  START  END  LAST STORED\n\
-        broker-a      0      0    0  -\n\
-        broker-a      1      0    0  -\n";
+        BROKER    QUEUE ID  START  END  LAST STORED\n\
+        broker-a         0      0    0  -\n\
+        broker-a         1      0    0  -\n";
     assert_eq!(shell.output("topic describe orders"), described);
     let queue = json!({ "broker": "broker-a", "queue_id": 1, "start": 0, "end": 0, "last_stored_ms": null });
     assert_eq!(shell.json("topic describe orders")[0]["queues"][1], queue);

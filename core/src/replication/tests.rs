@@ -14,7 +14,7 @@ use crate::storage::{Copied, Damage, LogPiece, end_marker};
 const FILE_SIZE: u64 = 4096;
 const START: Instant = Instant::START;
 const TIMING: Timing = Timing { heartbeat: Duration::from_secs(5), silence: Duration::from_secs(20) };
-const PEER: SocketAddr = SocketAddr::new(core::net::IpAddr::V4(core::net::Ipv4Addr::LOCALHOST), 1);
+const PEER: SocketAddr = SocketAddr::new(IpAddr::V4(core::net::Ipv4Addr::LOCALHOST), 1);
 
 /// A log in files of `file_size` with bodies of these sizes, and its records alone.
 fn log(file_size: u64, body_sizes: &[usize]) -> (Vec<u8>, Vec<u8>) {
