@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use bytes::Bytes;
 
 use super::{Attempt, HalfMessage, InterceptedRequest, SendError};
-use crate::message::{self, DecompressError, Message, OffsetId, Properties, Queue, SysFlag, UniqueKey, property};
+use crate::message::{self, DecompressError, Message, OffsetId, Properties, Queue, SysFlag, UniqueKey};
 use crate::remoting::{Closed, Failure};
 use crate::route::RouteError;
 use crate::wire::{Frame, ResponseCode};
@@ -184,11 +184,7 @@ pub struct Packed {
 
 impl Packed {
     pub(super) fn new(topic: &str, body: Bytes, flag: i32, properties: Properties<'_>, sys_flag: SysFlag) -> Self {
-        let mut message = Message::new(topic, body).with_flag(flag);
-        message.unique_key = properties.get(property::UNIQUE_KEY).and_then(|key| key.parse().ok());
-        let has_key = message.unique_key.is_some();
-        message.properties = properties.iter().filter(|&(name, _)| !has_key || name != property::UNIQUE_KEY).collect();
-        Self { message, sys_flag }
+        Self { message: Message::received(topic, body, flag, properties), sys_flag }
     }
 
     /// The message with its body as the application wrote it, which may be up to 16 MiB.
