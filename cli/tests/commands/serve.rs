@@ -83,11 +83,14 @@ fn metrics_follow_the_traffic() {
     for _ in 0..3 {
         send(&site.namesrv(), "T");
     }
+    let consume = ["consume", "-n", &site.namesrv(), "-t", "T", "-g", "g", "--from", "first", "--count", "1"];
+    assert_eq!(run(&consume, b"").status, 0);
     let page = get(&metrics.address(), "/metrics");
     let expected = [
         "\nogive_messages_in_total 3\n",
         "\nogive_send_seconds_bucket{le=\"+Inf\"} 3\n",
         "\nogive_queue_end_offset{topic=\"T\",queue=\"3\"} 3\n",
+        "\nogive_consumer_lag{group=\"g\",topic=\"T\",queue=\"3\"} 2\n",
         "\nogive_disk_used_bytes ",
     ];
     assert!(expected.iter().all(|line| page.contains(line)), "{page}");
