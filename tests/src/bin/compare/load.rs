@@ -1,49 +1,131 @@
-//! The same load on each runtime, as a child process. `ogive bench` has only tokio.
+//! Load from Ogive's producer, as a child process, in shapes that `ogive bench` does not have.
 
 use std::collections::VecDeque;
-use std::process::ExitCode;
+use std::fmt;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ogive_driver::Message;
-use ogive_driver::producer::{Producer, ProducerConfig};
+use ogive_driver::producer::{Producer, ProducerConfig, SendStatus};
 use ogive_tests::runtimes::{AsyncStd, Runtime, Smol, Tokio, block_on, block_on_tokio};
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
-use crate::IN_FLIGHT;
-use crate::programs::{BODY_BYTES, TOPIC};
+use crate::system::sibling;
+use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
-pub(crate) fn run(runtime: &str, name_server: &str, seconds: &str) -> ExitCode {
-    let duration = Duration::from_secs(seconds.parse().expect("a number of seconds"));
-    let sent = match runtime {
-        "tokio" => block_on_tokio(in_task::<Tokio>(name_server, duration)),
-        "async-std" => block_on::<AsyncStd, _>(in_task::<AsyncStd>(name_server, duration)),
-        "smol" => block_on::<Smol, _>(in_task::<Smol>(name_server, duration)),
-        _ => return ExitCode::from(2),
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Load {
+    pub(crate) executor: Executor,
+    pub(crate) threads: usize,
+    /// They share one producer, and the sends in flight.
+    pub(crate) tasks: usize,
+    pub(crate) in_flight: usize,
+    pub(crate) body_bytes: usize,
+    /// Whether large bodies are compressed, as by default. They are random, so it is all cost and no gain.
+    pub(crate) compresses: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Executor {
+    Tokio,
+    AsyncStd,
+    Smol,
+}
+
+impl Load {
+    pub(crate) const USUAL: Self = Self {
+        executor: Executor::Tokio,
+        threads: 1,
+        tasks: 1,
+        in_flight: IN_FLIGHT,
+        body_bytes: BODY_BYTES,
+        compresses: true,
     };
-    println!("failed=0 per_second={}", sent / duration.as_secs());
-    ExitCode::SUCCESS
+
+    /// The program and the arguments that lead to [`run`].
+    pub(crate) fn command(self, name_server: &str, seconds: u32) -> (Command, String) {
+        let mut command = sibling("compare");
+        for variable in ["TOKIO_WORKER_THREADS", "ASYNC_STD_THREAD_COUNT", "SMOL_THREADS"] {
+            command.env(variable, self.threads.to_string());
+        }
+        (command, format!("--load {name_server} {}", serde_json::json!([self, seconds])))
+    }
+
+    /// Sends from tasks on the runtime's usual executor, as a service would.
+    async fn report<R: Runtime>(self, name_server: &str, duration: Duration) {
+        let mut config = ProducerConfig::new("load").name_servers(name_server);
+        if self.in_flight > IN_FLIGHT {
+            config = config.max_in_flight(self.in_flight);
+        }
+        if !self.compresses {
+            config = config.compression(None);
+        }
+        let producer = Producer::<R>::start(config).await.expect("start a producer");
+        producer.send(Message::new(TOPIC, "first")).await.expect("find the route and connect");
+        let body: Bytes = std::iter::repeat_with(|| fastrand::u8(..)).take(self.body_bytes).collect();
+
+        let (done, results) = async_channel::unbounded();
+        let (started, cpu_at_start) = (Instant::now(), cpu_time());
+        for _ in 0..self.tasks {
+            let sending = send_until(producer.clone(), body.clone(), self.in_flight / self.tasks, started + duration);
+            let done = done.clone();
+            R::spawn(async move { done.try_send(sending.await).expect("the main thread waits") });
+        }
+        drop(done);
+        let (mut ok, mut failed) = (0, 0);
+        for _ in 0..self.tasks {
+            let counts = results.recv().await.expect("no task panics");
+            (ok, failed) = (ok + counts.0, failed + counts.1);
+        }
+        let per_second = ok as f64 / started.elapsed().as_secs_f64();
+        let cpu_us = (cpu_time() - cpu_at_start).as_secs_f64() * 1e6 / ok as f64;
+        println!("ok={ok} failed={failed} per_second={per_second} cpu_us={cpu_us}");
+    }
 }
 
-/// Sends from a task on the runtime's usual executor, as a service would. A failure ends the process.
-async fn in_task<R: Runtime>(name_server: &str, duration: Duration) -> u64 {
-    let producer = Producer::<R>::start(ProducerConfig::new("load").name_servers(name_server)).await.expect("start");
-    let (done, result) = async_channel::bounded(1);
-    R::spawn(async move { done.try_send(send_for(producer, duration).await).expect("the main thread waits") });
-    result.recv().await.expect("every send succeeds")
+impl fmt::Display for Load {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = ["tokio", "async-std", "smol"][self.executor as usize];
+        write!(f, "{name} with {} thread{}", self.threads, if self.threads == 1 { "" } else { "s" })
+    }
 }
 
-async fn send_for<R: Runtime>(producer: Producer<R>, duration: Duration) -> u64 {
+pub(crate) fn run(name_server: &str, settings: &str) {
+    let (load, seconds): (Load, u64) = serde_json::from_str(settings).expect("a load and its seconds");
+    let duration = Duration::from_secs(seconds);
+    match load.executor {
+        Executor::Tokio => block_on_tokio(load.report::<Tokio>(name_server, duration)),
+        Executor::AsyncStd => block_on::<AsyncStd, _>(load.report::<AsyncStd>(name_server, duration)),
+        Executor::Smol => block_on::<Smol, _>(load.report::<Smol>(name_server, duration)),
+    }
+}
+
+/// Keeps a window full and then drains it. Returns how many sends succeeded and how many failed.
+async fn send_until<R: Runtime>(producer: Producer<R>, body: Bytes, in_flight: usize, end: Instant) -> (u64, u64) {
     let topic = Arc::<str>::from(TOPIC);
-    let body: Bytes = std::iter::repeat_with(|| fastrand::u8(..)).take(BODY_BYTES).collect();
-    let (mut window, mut sent, started) = (VecDeque::new(), 0, Instant::now());
-    while started.elapsed() < duration {
-        while window.len() < IN_FLIGHT as usize {
+    let (mut window, mut ok, mut failed) = (VecDeque::with_capacity(in_flight), 0, 0);
+    loop {
+        while window.len() < in_flight && Instant::now() < end {
             let message = Message::new(topic.clone(), body.clone()).with_tag("tag");
             window.push_back(producer.enqueue(message).await.expect("a valid message"));
         }
-        window.pop_front().expect("the window is full").await.expect("an acknowledgement");
-        sent += 1;
+        let Some(pending) = window.pop_front() else { return (ok, failed) };
+        match pending.await.map(|receipt| receipt.status()) {
+            Ok(SendStatus::Ok) => ok += 1,
+            other => {
+                if failed == 0 {
+                    let failure = other.map_or_else(|error| error.to_string(), |status| format!("{status:?}"));
+                    eprintln!("the first failure: {failure}");
+                }
+                failed += 1;
+            }
+        }
     }
-    sent
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().expect("CPU time is not negative")
 }

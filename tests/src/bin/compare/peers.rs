@@ -1,0 +1,103 @@
+//! Ogive beside Apache's programs and the crate `rocketmq-client-rust`.
+
+use std::thread;
+use std::time::Duration;
+
+use ogive_tests::apache::Version;
+
+use crate::IN_FLIGHT;
+use crate::client::{Blast, Client, JVM_WARM_SECONDS};
+use crate::runs::{Plan, Runs, Sample};
+use crate::server::{Flush, Server, Sink, Vendor};
+use crate::table::{Bar, Row};
+
+const SECONDS: u32 = 3;
+const BLAST: Client = Client::Blast(Blast::USUAL);
+
+pub(crate) fn producer(plan: Plan) -> Vec<Row> {
+    let mut clients = vec![BLAST];
+    clients.extend(vendors(plan).iter().map(|&vendor| Client::Of(vendor, IN_FLIGHT)));
+    if !plan.alone {
+        clients.extend(["tasks", "callbacks"].map(Client::Crate));
+    }
+    let sink = Sink::start();
+    let runs = plan.interleave(&clients, |&client| sink.take(client, SECONDS));
+    vec![
+        Row::new("Producer into the sink, per second", "per_second", Bar::Faster(6.0), &runs[1..]),
+        Row::new("The same, beside the limit of loopback", "per_second", Bar::None, [&runs[1], &runs[0]]),
+    ]
+}
+
+pub(crate) fn broker(brokers: &Brokers) -> Vec<Row> {
+    let runs = brokers.race(|_| BLAST);
+    vec![
+        Row::new("Broker with ASYNC_FLUSH, per second", "per_second", Bar::Faster(4.0), &runs),
+        Row::new("Server's peak RssAnon under that load, MB", "peak_mb", Bar::Ceiling(64.0), &runs),
+    ]
+}
+
+pub(crate) fn broker_sync(brokers: &Brokers) -> Vec<Row> {
+    vec![Row::new("Broker with SYNC_FLUSH, per second", "per_second", Bar::Faster(2.0), &brokers.race(|_| BLAST))]
+}
+
+pub(crate) fn end_to_end(brokers: &Brokers) -> Vec<Row> {
+    let runs = brokers.race(|vendor| Client::Of(vendor, IN_FLIGHT));
+    vec![Row::new("Producer to its own broker, per second", "per_second", Bar::Faster(5.0), &runs)]
+}
+
+pub(crate) fn one_at_a_time(brokers: &Brokers) -> Vec<Row> {
+    let runs = brokers.race(|vendor| Client::Of(vendor, 1));
+    vec![
+        Row::new("One send at a time, median, µs", "p50_us", Bar::Sooner(3.0), &runs),
+        Row::new("One send at a time, p99, µs", "p99_us", Bar::Sooner(3.0), &runs),
+    ]
+}
+
+pub(crate) fn start(plan: Plan) -> Vec<Row> {
+    let runs = plan.interleave(vendors(plan), |&vendor| {
+        let server = Server::start(vendor, Flush::Async);
+        // What a server does just after its first route is part of its idle size.
+        thread::sleep(Duration::from_secs(1));
+        Sample::default().with("start_ms", server.start_ms).with("idle_mb", server.memory_mb())
+    });
+    vec![
+        Row::new("Start to first route, ms", "start_ms", Bar::Sooner(50.0), &runs),
+        Row::new("Server's idle RssAnon, MB", "idle_mb", Bar::Ceiling(10.0), &runs),
+    ]
+}
+
+/// Apache's servers, warm. Ogive's is started anew for each run, because its data would soon fill the disk.
+pub(crate) struct Brokers {
+    pub(crate) flush: Flush,
+    plan: Plan,
+    apache: Vec<Server>,
+}
+
+impl Brokers {
+    pub(crate) fn start(plan: Plan, flush: Flush) -> Self {
+        let start_warm = |&vendor| {
+            let server = Server::start(vendor, flush);
+            server.take(BLAST, JVM_WARM_SECONDS);
+            server
+        };
+        Self { flush, plan, apache: vendors(plan)[1..].iter().map(start_warm).collect() }
+    }
+
+    fn race(&self, client: fn(Vendor) -> Client) -> Vec<Runs> {
+        self.plan.interleave(vendors(self.plan), |&vendor| {
+            match self.apache.iter().find(|server| server.vendor == vendor) {
+                Some(server) => server.take(client(vendor), SECONDS),
+                None => Server::start(vendor, self.flush).warmed(Blast::USUAL).take(client(vendor), SECONDS),
+            }
+        })
+    }
+}
+
+/// Ogive is the first.
+fn vendors(plan: Plan) -> &'static [Vendor] {
+    if plan.alone {
+        &[Vendor::Ogive]
+    } else {
+        &[Vendor::Ogive, Vendor::Apache(Version::V4), Vendor::Apache(Version::V5)]
+    }
+}

@@ -1,0 +1,191 @@
+//! The programs that are sent to.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fmt, fs, thread};
+
+use ogive_core::wire::{RequestCode, ResponseCode};
+use ogive_tests::apache::{Port, Process, Version, scratch_dir};
+
+use crate::client::{Blast, Client};
+use crate::runs::Sample;
+use crate::system::{self, CpuWatch, sibling};
+
+/// Enough to make the topic, the files of every queue and the buffers. Ogive has no other warming up to do.
+const WARM_SENDS: usize = 50_000;
+const MAX_FILL_SECONDS: u32 = 600;
+const MEMORY_SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Vendor {
+    Ogive,
+    Apache(Version),
+}
+
+impl fmt::Display for Vendor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ogive => "Ogive",
+            Self::Apache(Version::V4) => "Apache 4.9",
+            Self::Apache(Version::V5) => "Apache 5.3",
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Flush {
+    Async,
+    Sync,
+}
+
+pub(crate) struct Sink {
+    port: Port,
+    _process: Process,
+}
+
+impl Sink {
+    pub(crate) fn start() -> Self {
+        let port = Port::reserve();
+        let mut process = Process::spawn("the sink", sibling("wire").args(["sink", &port.number().to_string()]));
+        process.wait_for_output("listening");
+        Self { port, _process: process }
+    }
+
+    pub(crate) fn take(&self, client: Client, seconds: u32) -> Sample {
+        system::sync_disk();
+        client.run(&self.port.address(), seconds)
+    }
+}
+
+/// A name server and a broker, with default settings wherever they can be measured with those.
+pub(crate) struct Server {
+    pub(crate) vendor: Vendor,
+    /// From the latest start to the first route.
+    pub(crate) start_ms: f64,
+    pub(crate) processes: Vec<Process>,
+    pub(crate) name_server: Port,
+    pub(crate) broker: Port,
+    data: PathBuf,
+}
+
+impl Server {
+    pub(crate) fn start(vendor: Vendor, flush: Flush) -> Self {
+        let (name_server, broker, data) = (Port::reserve(), Port::reserve(), scratch_dir());
+        let save = |name: &str, text: String| {
+            fs::write(data.join(name), format!("bindAddress=127.0.0.1\n{text}")).expect("save the settings");
+        };
+        save("namesrv.conf", format!("listenPort={}", name_server.number()));
+        // A busy answer is quick, and would flatter neither side. The HA port of 5.x does not follow `listenPort`.
+        save(
+            "broker.conf",
+            format!(
+                "brokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nnamesrvAddr={}\nlistenPort={}\nhaListenPort={}\n\
+                 storePathRootDir={}\nflushDiskType={}\nwaitTimeMillsInSendQueue=5000\n",
+                name_server.address(),
+                broker.number(),
+                broker.number() + 1,
+                data.join("store").display(),
+                ["ASYNC_FLUSH", "SYNC_FLUSH"][flush as usize],
+            ),
+        );
+        let mut server = Self { vendor, start_ms: 0.0, processes: Vec::new(), name_server, broker, data };
+        system::sync_disk();
+        server.boot();
+        server
+    }
+
+    pub(crate) fn ogive() -> Self {
+        Self::start(Vendor::Ogive, Flush::Async)
+    }
+
+    /// Warms Ogive up, on the queues that `blast` uses.
+    pub(crate) fn warmed(self, blast: Blast) -> Self {
+        self.fill(Blast { topics: blast.topics, ..Blast::USUAL }, WARM_SENDS);
+        self
+    }
+
+    /// Stores exactly `count` messages.
+    pub(crate) fn fill(&self, blast: Blast, count: usize) -> Sample {
+        let sample = self.take(Client::Blast(Blast { count: Some(count), ..blast }), MAX_FILL_SECONDS);
+        assert_eq!(sample["ok"], count as f64, "the broker did not take every message");
+        sample
+    }
+
+    /// Runs a client. The server's CPU time per message is added to `cpu_us`, and a blast also gets its `peak_mb`.
+    pub(crate) fn take(&self, client: Client, seconds: u32) -> Sample {
+        system::sync_disk();
+        let watches: Vec<_> = self.processes.iter().map(CpuWatch::start).collect();
+        let sample = match client {
+            // These have latencies, which sampling would disturb, and a JVM's count leaves out its warm-up.
+            Client::Of(..) | Client::Crate(_) => return client.run(&self.name_server.address(), seconds),
+            Client::Load(_) => client.run(&self.name_server.address(), seconds),
+            Client::Blast(_) => self.with_peak_memory(|| client.run(&self.broker.address(), seconds)),
+        };
+        let cpu: Duration = watches.iter().map(CpuWatch::elapsed).sum();
+        let cpu_us = sample.get("cpu_us").unwrap_or(0.0) + cpu.as_secs_f64() * 1e6 / sample["ok"];
+        sample.with("cpu_us", cpu_us)
+    }
+
+    /// Ends it with `end`, starts it on the same data, and returns the new `start_ms`.
+    pub(crate) fn restart(&mut self, end: fn(&mut Process)) -> f64 {
+        self.processes.drain(..).for_each(|mut process| end(&mut process));
+        self.boot();
+        self.start_ms
+    }
+
+    pub(crate) fn memory_mb(&self) -> f64 {
+        self.processes.iter().map(system::memory_mb).sum()
+    }
+
+    fn with_peak_memory(&self, load: impl FnOnce() -> Sample + Send) -> Sample {
+        thread::scope(|scope| {
+            let (load, mut peak_mb) = (scope.spawn(load), self.memory_mb());
+            while !load.is_finished() {
+                thread::sleep(MEMORY_SAMPLE_INTERVAL);
+                peak_mb = peak_mb.max(self.memory_mb());
+            }
+            load.join().expect("the load ends well").with("peak_mb", peak_mb)
+        })
+    }
+
+    fn boot(&mut self) {
+        let conf = |program: &str| self.data.join(program).with_extension("conf");
+        let started = Instant::now();
+        self.processes = match self.vendor {
+            Vendor::Ogive => {
+                let mut serve = sibling("ogive");
+                serve.args(["serve", "--namesrv-port", &self.name_server.number().to_string(), "--config"]);
+                vec![Process::spawn("ogive serve", serve.arg(conf("broker")))]
+            }
+            // Side by side is their quickest start: the name server is up before the broker registers.
+            Vendor::Apache(version) => ["namesrv", "broker"]
+                .map(|program| Process::spawn(program, java(version, program).arg("-c").arg(conf(program))))
+                .into(),
+        };
+        while !has_route(&self.name_server.address()) {
+            assert!(started.elapsed() < Duration::from_secs(120), "{} did not start", self.vendor);
+            thread::sleep(started.elapsed() / 50);
+        }
+        self.start_ms = started.elapsed().as_secs_f64() * 1e3;
+    }
+}
+
+impl Drop for Server {
+    /// A run writes gigabytes, which the next should not find on the disk.
+    fn drop(&mut self) {
+        self.processes.clear();
+        drop(fs::remove_dir_all(&self.data));
+    }
+}
+
+pub(crate) fn java(version: Version, program: &str) -> Command {
+    let mut command = version.command(program);
+    command.env("JAVA_OPTS", if program == "namesrv" { "-XX:+UseG1GC" } else { "-XX:+UseG1GC -Xmx2g" });
+    command
+}
+
+fn has_route(name_server: &str) -> bool {
+    let ask = || ogive_tests::call(name_server, RequestCode::GET_ROUTEINFO_BY_TOPIC, &[("topic", "DefaultCluster")]);
+    std::net::TcpStream::connect(name_server).is_ok() && ask().response_code() == ResponseCode::SUCCESS
+}

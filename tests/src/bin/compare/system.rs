@@ -1,0 +1,65 @@
+//! What is asked of Linux.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, io};
+
+use ogive_tests::apache::Process;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+/// A program in the build directory, by its path from this one's directory.
+pub(crate) fn sibling(path: &str) -> Command {
+    Command::new(env::current_exe().expect("find this program").with_file_name(path))
+}
+
+/// Children inherit it.
+pub(crate) fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).expect("raise the limit on open files");
+}
+
+/// Writes out what earlier runs left dirty, so that the next does not pay for it.
+pub(crate) fn sync_disk() {
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(fs::File::open(env::temp_dir()).expect("open the temporary directory")).expect("sync the disk");
+}
+
+/// A process's own resident memory, which leaves out the page cache behind mapped files.
+pub(crate) fn memory_mb(process: &Process) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).expect("read a process's status");
+    let kibibytes = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    kibibytes.map(|kibibytes: f64| kibibytes * 1024.0 / 1e6).expect("a running process has RssAnon")
+}
+
+/// A stopwatch for a process's CPU time. It is exact to the nanosecond, but misses threads that end meanwhile.
+pub(crate) struct CpuWatch {
+    id: u32,
+    at_start: BTreeMap<PathBuf, u64>,
+}
+
+impl CpuWatch {
+    pub(crate) fn start(process: &Process) -> Self {
+        Self { id: process.id(), at_start: nanoseconds_by_thread(process.id()) }
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        let since_start = |(thread, now): (PathBuf, u64)| now - self.at_start.get(&thread).unwrap_or(&0);
+        Duration::from_nanos(nanoseconds_by_thread(self.id).into_iter().map(since_start).sum())
+    }
+}
+
+fn nanoseconds_by_thread(id: u32) -> BTreeMap<PathBuf, u64> {
+    let read = |thread: io::Result<fs::DirEntry>| {
+        let path = thread.ok()?.path().join("schedstat");
+        let nanoseconds = fs::read_to_string(&path).ok()?.split(' ').next()?.parse().ok()?;
+        Some((path, nanoseconds))
+    };
+    let threads: BTreeMap<_, _> =
+        fs::read_dir(format!("/proc/{id}/task")).expect("list threads").filter_map(read).collect();
+    assert!(!threads.is_empty(), "this kernel has no /proc/PID/task/TID/schedstat");
+    threads
+}
