@@ -1,0 +1,75 @@
+//! A producer takes the acknowledgements of a full window, accepts as many new sends and transmits them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use divan::Bencher;
+use divan::counter::ItemsCount;
+use ogive_core::message::Message;
+use ogive_core::producer::{Event, Preparer, Producer, ProducerConfig, SendOptions};
+use ogive_core::send::Mode;
+use ogive_core::wire::{Frame, RequestCode, ResponseCode};
+use ogive_core::{ConnectionId, Machine};
+
+use crate::{BODY, IN_FLIGHT, NOW, REQUEST, RESPONSE, Sockets, WARM_STEPS};
+
+const ROUTE: &str = r#"{"brokerDatas":[{"brokerAddrs":{"0":"127.0.0.1:10911"},"brokerName":"a","cluster":"c"}],
+    "queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":4,"writeQueueNums":4}]}"#;
+
+#[divan::bench]
+fn step(bencher: Bencher<'_, '_>) {
+    let bencher = bencher.counter(ItemsCount::new(IN_FLIGHT)).with_inputs(Rig::warm);
+    bencher.bench_local_refs(|rig| assert_eq!(rig.step(), IN_FLIGHT));
+}
+
+struct Rig {
+    producer: Producer,
+    preparer: Preparer,
+    topic: Arc<str>,
+    sockets: Sockets,
+    answers: Vec<(ConnectionId, Bytes)>,
+}
+
+impl Rig {
+    fn warm() -> Self {
+        let config = ProducerConfig::new(REQUEST.producer_group).name_servers("127.0.0.1:9876");
+        let producer = Producer::new(config, NOW, 1).expect("valid settings");
+        let (preparer, topic) = (producer.preparer(), REQUEST.topic.into());
+        let mut rig = Self { producer, preparer, topic, sockets: Sockets::default(), answers: Vec::new() };
+        rig.send(IN_FLIGHT);
+        for _ in 0..WARM_STEPS {
+            rig.step();
+            let answer_all = |(connection, requests): (_, Vec<Frame>)| {
+                (connection, Vec::from_iter(requests.iter().map(answer)).concat().into())
+            };
+            rig.answers = rig.sockets.take_frames().map(answer_all).collect();
+        }
+        rig
+    }
+
+    /// Returns how many sends ended.
+    fn step(&mut self) -> usize {
+        for (connection, bytes) in self.answers.drain(..) {
+            self.producer.handle_bytes(NOW, connection, bytes);
+        }
+        let events = std::iter::from_fn(|| self.producer.poll_event());
+        let ended = events.filter(|event| matches!(event, Event::Sent { result: Ok(_), .. })).count();
+        self.send(ended);
+        self.sockets.serve(&mut self.producer);
+        ended
+    }
+
+    fn send(&mut self, count: usize) {
+        for _ in 0..count {
+            let message = Message::new(self.topic.clone(), BODY).with_tag("tag");
+            let outgoing =
+                self.preparer.message(message, Mode::Pipelined, SendOptions::new()).expect("a valid message");
+            self.producer.send(NOW, outgoing).expect("the producer has room");
+        }
+    }
+}
+
+fn answer(request: &Frame) -> Bytes {
+    let body = if request.request_code() == RequestCode::GET_ROUTEINFO_BY_TOPIC { ROUTE } else { "" };
+    Frame::new(request.head.response(ResponseCode::SUCCESS), &RESPONSE).with_body(body).encode()
+}
