@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use nom::combinator::{all_consuming, verify};
 use nom::multi::{length_data, many0_count};
-use nom::number::complete::{be_i16, be_i32, be_u8, be_u16, be_u32};
+use nom::number::complete::{be_i16, be_i32, be_u8, be_u32};
 use nom::{IResult, Parser};
 
 use super::{Encoding, FieldWriter, Fields, Frame, Head, Language, WriteFields};
@@ -24,10 +24,17 @@ pub(super) fn read(header: &[u8], frame: &Bytes) -> Option<Frame> {
     })
 }
 
-/// One key with its value.
-#[inline]
+/// One key with its value. This runs for every field of every frame, so it does without combinators.
+#[inline(always)]
 pub(super) fn entry(input: &[u8]) -> IResult<&[u8], (&[u8], &[u8]), ()> {
-    (length_data(be_u16), length_data(be_u32)).parse_complete(input)
+    let split = || {
+        let (length, rest) = input.split_first_chunk()?;
+        let (key, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+        let (length, rest) = rest.split_first_chunk()?;
+        let (value, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+        Some((rest, (key, value)))
+    };
+    split().ok_or(nom::Err::Error(()))
 }
 
 pub(super) fn write(head: Head, remark: &str, fields: &dyn WriteFields, out: &mut BytesMut) {

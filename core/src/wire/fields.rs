@@ -5,7 +5,7 @@ use core::{fmt, str};
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::{Encoding, Permissions, SysFlag, TransactionState, binary, json};
+use super::{Encoding, binary, json};
 
 /// The named fields of one header, in the order in which they came.
 ///
@@ -113,7 +113,7 @@ impl<H: WriteFields> WriteFields for ShortKeys<H> {
 pub struct FieldWriter<'a> {
     out: &'a mut BytesMut,
     encoding: Encoding,
-    short_keys: bool,
+    pub(crate) short_keys: bool,
 }
 
 impl<'a> FieldWriter<'a> {
@@ -130,140 +130,66 @@ impl<'a> FieldWriter<'a> {
         }
     }
 
-    pub(crate) fn key(&self, long: &'static str, short: &'static str) -> &'static str {
-        if self.short_keys { short } else { long }
+    /// Begins a field whose key needs no escapes.
+    #[inline(always)]
+    pub(super) fn declared_key(&mut self, key: &str) -> ValueWriter<'_> {
+        self.key(key.as_bytes(), |key, out| out.extend_from_slice(key))
     }
 
     fn entry(&mut self, key: &[u8], value: &[u8]) {
+        self.key(key, json::escape).text(value);
+    }
+
+    #[inline(always)]
+    fn key(&mut self, key: &[u8], put_in_json: impl FnOnce(&[u8], &mut BytesMut)) -> ValueWriter<'_> {
         match self.encoding {
-            Encoding::Json => json::header::write_field(key, value, self.out),
+            Encoding::Json => {
+                self.out.put_u8(b'"');
+                put_in_json(key, self.out);
+                self.out.extend_from_slice(b"\":\"");
+            }
             Encoding::Binary => {
                 self.out.put_u16(key.len() as u16);
                 self.out.extend_from_slice(key);
+            }
+        }
+        ValueWriter { out: self.out, encoding: self.encoding }
+    }
+}
+
+/// Ends a field whose key is written. In JSON, a comma follows each.
+#[must_use]
+pub(super) struct ValueWriter<'a> {
+    out: &'a mut BytesMut,
+    encoding: Encoding,
+}
+
+impl ValueWriter<'_> {
+    pub(super) fn text(self, value: &[u8]) {
+        self.value(value, json::escape);
+    }
+
+    pub(super) fn number(self, number: impl itoa::Integer + TryInto<u8>) {
+        let put = |digits: &[u8], out: &mut BytesMut| out.extend_from_slice(digits);
+        match number.try_into() {
+            // Most are one digit, and a known length saves a call.
+            Ok(digit @ ..10) => self.value(&[b'0' + digit], put),
+            _ => self.value(itoa::Buffer::new().format(number).as_bytes(), put),
+        }
+    }
+
+    #[inline(always)]
+    fn value(self, value: &[u8], put_in_json: impl FnOnce(&[u8], &mut BytesMut)) {
+        match self.encoding {
+            Encoding::Json => {
+                put_in_json(value, self.out);
+                self.out.extend_from_slice(b"\",");
+            }
+            Encoding::Binary => {
                 self.out.put_u32(value.len() as u32);
                 self.out.extend_from_slice(value);
             }
         }
-    }
-}
-
-/// A type that a header field can have.
-pub trait FieldValue<'a>: Sized {
-    /// What a value must look like, for errors.
-    const EXPECTED: &'static str;
-
-    /// Reads a value that is not empty.
-    fn parse(value: &'a [u8]) -> Option<Self>;
-
-    /// Writes the value under `key`.
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>);
-
-    /// Reads the field `key`, whose `value` is empty if it was absent.
-    #[inline]
-    fn read(key: &'static str, value: &'a [u8]) -> Result<Self, FieldError> {
-        if value.is_empty() {
-            return Err(FieldError::Missing { key });
-        }
-        Self::parse(value).ok_or(FieldError::Invalid { key, expected: Self::EXPECTED })
-    }
-}
-
-impl<'a, T: FieldValue<'a>> FieldValue<'a> for Option<T> {
-    const EXPECTED: &'static str = T::EXPECTED;
-
-    fn parse(value: &'a [u8]) -> Option<Self> {
-        T::parse(value).map(Some)
-    }
-
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
-        if let Some(value) = self {
-            value.write(key, writer);
-        }
-    }
-
-    fn read(key: &'static str, value: &'a [u8]) -> Result<Self, FieldError> {
-        if value.is_empty() { Ok(None) } else { T::read(key, value).map(Some) }
-    }
-}
-
-impl<'a> FieldValue<'a> for &'a str {
-    const EXPECTED: &'static str = "UTF-8 text";
-
-    fn parse(value: &'a [u8]) -> Option<Self> {
-        str::from_utf8(value).ok()
-    }
-
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
-        writer.text(key, self);
-    }
-}
-
-impl FieldValue<'_> for bool {
-    const EXPECTED: &'static str = "true or false";
-
-    /// The C++ client writes `0` and `1`.
-    fn parse(value: &[u8]) -> Option<Self> {
-        let is = |word: &[u8], digit: &[u8]| value == digit || value.eq_ignore_ascii_case(word);
-        if is(b"false", b"0") { Some(false) } else { is(b"true", b"1").then_some(true) }
-    }
-
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
-        writer.text(key, if *self { "true" } else { "false" });
-    }
-}
-
-macro_rules! integer_fields {
-    ($($integer:ty => $expected:literal,)*) => {$(
-        impl FieldValue<'_> for $integer {
-            const EXPECTED: &'static str = $expected;
-
-            fn parse(value: &[u8]) -> Option<Self> {
-                let (rest, number) = nom::character::complete::i64::<_, ()>(value).ok()?;
-                Self::try_from(number).ok().filter(|_| rest.is_empty())
-            }
-
-            fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
-                writer.text(key, itoa::Buffer::new().format(*self));
-            }
-        }
-    )*};
-}
-
-integer_fields! {
-    i32 => "a 32-bit integer",
-    i64 => "a 64-bit integer",
-    u32 => "a 32-bit integer that is not negative",
-    u64 => "a 64-bit integer that is not negative",
-}
-
-macro_rules! bit_fields {
-    ($($bits:ty),*) => {$(
-        impl FieldValue<'_> for $bits {
-            const EXPECTED: &'static str = i32::EXPECTED;
-
-            fn parse(value: &[u8]) -> Option<Self> {
-                i32::parse(value).map(Self)
-            }
-
-            fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
-                self.0.write(key, writer);
-            }
-        }
-    )*};
-}
-
-bit_fields!(Permissions, SysFlag);
-
-impl FieldValue<'_> for TransactionState {
-    const EXPECTED: &'static str = "0, 8 or 12";
-
-    fn parse(value: &[u8]) -> Option<Self> {
-        let number = i32::parse(value)?;
-        [Self::None, Self::Commit, Self::Rollback].into_iter().find(|&state| state as i32 == number)
-    }
-
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
-        (*self as i32).write(key, writer);
     }
 }
 

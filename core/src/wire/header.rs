@@ -23,14 +23,18 @@ macro_rules! header {
 
         impl<'a> $crate::wire::ReadFields<'a> for $name $(<$lifetime>)? {
             fn read_fields(fields: &'a $crate::wire::Fields) -> Result<Self, $crate::wire::FieldError> {
+                // Constants can be patterns, and those compile to a tree of tests in place of a comparison per key.
+                $(mod $field {
+                    pub(super) const LONG: &[u8] = $key.as_bytes();
+                    pub(super) const SHORT: &[u8] = [$($short,)? $key][0].as_bytes();
+                })+
                 $(let mut $field: &[u8] = &[];)+
                 for (key, value) in fields.entries() {
-                    $(
-                        if key == $key.as_bytes() $(|| key == $short.as_bytes())? {
-                            $field = value;
-                            continue;
-                        }
-                    )+
+                    #[allow(unreachable_patterns, reason = "without a letter, both are the long key")]
+                    match key {
+                        $($field::LONG | $field::SHORT => $field = value,)+
+                        _ => {}
+                    }
                 }
                 Ok(Self { $($field: $crate::wire::FieldValue::read($key, $field)?,)+ })
             }
@@ -39,9 +43,11 @@ macro_rules! header {
         impl $(<$lifetime>)? $crate::wire::WriteFields for $name $(<$lifetime>)? {
             fn write_fields(&self, writer: &mut $crate::wire::FieldWriter<'_>) {
                 $(
-                    let key = $key;
-                    $(let key = writer.key(key, $short);)?
-                    $crate::wire::FieldValue::write(&self.$field, key, writer);
+                    $(if writer.short_keys {
+                        $crate::wire::FieldValue::write(&self.$field, $short, writer);
+                    } else)? {
+                        $crate::wire::FieldValue::write(&self.$field, $key, writer);
+                    }
                 )+
             }
         }

@@ -13,14 +13,16 @@ mod header;
 pub mod json;
 mod queue;
 mod sys_flag;
+mod value;
 
 pub use code::{Language, RequestCode, ResponseCode};
 pub use decoder::{DecodeError, Decoder};
-pub use fields::{FieldError, FieldValue, FieldWriter, Fields, ReadFields, ShortKeys, WriteFields};
+pub use fields::{FieldError, FieldWriter, Fields, ReadFields, ShortKeys, WriteFields};
 pub use frame::{Encoding, Frame, Head};
 pub(crate) use header::header;
 pub use queue::{Permissions, Queue};
 pub use sys_flag::{SysFlag, TransactionState};
+pub(crate) use value::FieldValue;
 
 /// The protocol version that we announce: that of Apache RocketMQ 4.9.8. It gets routes as standard JSON and promises
 /// nothing that came with 5.x.

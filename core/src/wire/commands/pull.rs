@@ -2,7 +2,7 @@
 
 use core::ops::BitOr;
 
-use crate::wire::{FieldValue, FieldWriter, header};
+use crate::wire::header;
 
 header! {
     /// A pull (11), or a 5.x lite pull (361).
@@ -78,17 +78,5 @@ impl BitOr for PullFlags {
 
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
-    }
-}
-
-impl FieldValue<'_> for PullFlags {
-    const EXPECTED: &'static str = i32::EXPECTED;
-
-    fn parse(value: &[u8]) -> Option<Self> {
-        i32::parse(value).map(Self)
-    }
-
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
-        self.0.write(key, writer);
     }
 }

@@ -3,36 +3,69 @@
 
 use core::str;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use nom::Parser;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, take_while1};
 use nom::combinator::value;
 
-use super::token::{Parsed, raw_string, skip_space, skip_value, symbol, unescape};
-use crate::wire::{Encoding, FieldValue, FieldWriter, Fields, Frame, Head, Language, WriteFields};
+use super::token::{MALFORMED, Parsed, WORD_BYTES, escape, raw_string, skip_space, skip_value, symbol, unescape};
+use crate::wire::value::{FieldValue, leading_integer};
+use crate::wire::{Encoding, FieldWriter, Fields, Frame, Head, Language, WriteFields};
 
 /// The least that the arena grows by, so that small headers share an allocation.
 const ARENA_BYTES: usize = 4096;
 
 /// Reads a header into a frame that has no body yet. Absent numbers are 0, as in Java.
 pub(in crate::wire) fn read(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
-    arena.clear();
-    if arena.capacity() < header.len() {
-        arena.reserve(header.len().max(ARENA_BYTES));
+    // The member that grows most is `"":0,`, from five bytes to seven.
+    let room = header.len() + header.len() / 2 + WORD_BYTES;
+    if arena.len() < room {
+        arena.clear();
+        arena.resize(room.max(ARENA_BYTES), 0);
     }
+    read_usual(header, arena).or_else(|| read_any(header, arena))
+}
+
+/// Reads the layout that Java's programs and ours write, without a remark. Knowing what comes next saves a third of
+/// the work.
+fn read_usual(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
+    let (rest, code) = usual_integer(header.strip_prefix(br#"{"code":"#)?)?;
+    let (rest, fields_length) = entries(rest.strip_prefix(br#","extFields":"#)?, arena).ok()?;
+    let (rest, flag) = usual_integer(rest.strip_prefix(br#","flag":"#)?)?;
+    let (language, rest) = match rest.strip_prefix(br#","language":""#)?.split_first_chunk()? {
+        (b"JAVA", rest) => (Language::JAVA, rest),
+        (b"RUST", rest) => (Language::RUST, rest),
+        _ => return None,
+    };
+    let (rest, opaque) = usual_integer(rest.strip_prefix(br#"","opaque":"#)?)?;
+    let rest = rest.strip_prefix(br#","serializeTypeCurrentRPC":"JSON""#).unwrap_or(rest);
+    let (b"}", version) = usual_integer(rest.strip_prefix(br#","version":"#)?)? else { return None };
+    let head = Head { encoding: Encoding::Json, code, language, version, opaque, flag };
+    Some(Frame { head, remark: Bytes::new(), fields: Fields(take(arena, fields_length)), body: Bytes::new() })
+}
+
+#[inline]
+fn usual_integer(input: &[u8]) -> Option<(&[u8], i32)> {
+    let (number, rest) = leading_integer(input)?;
+    Some((rest, number.try_into().ok()?))
+}
+
+fn read_any(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
     let mut head = Head { encoding: Encoding::Json, code: 0, language: Language::JAVA, version: 0, opaque: 0, flag: 0 };
     let (mut remark, mut fields) = (Bytes::new(), Bytes::new());
-    let (rest, ()) = object(header, |key, input| {
-        let mut rest = input;
+    let (rest, ()) = object(header, |member| {
+        let (rest, key) = raw_string(member)?;
+        let mut rest = skip_space(symbol(b':', rest)?.0);
+        let keep = |(rest, length), arena: &mut BytesMut| (rest, take(arena, length));
         match key {
             b"code" => (rest, head.code) = integer(rest)?,
             b"version" => (rest, head.version) = integer(rest)?,
             b"opaque" => (rest, head.opaque) = integer(rest)?,
             b"flag" => (rest, head.flag) = integer(rest)?,
             b"language" => (rest, head.language) = scalar.map(language).parse_complete(rest)?,
-            b"remark" => (rest, remark) = (text(rest, arena)?.0, take(arena)),
-            b"extFields" => (rest, fields) = (entries(rest, arena)?.0, take(arena)),
+            b"remark" => (rest, remark) = keep(text(rest, arena)?, arena),
+            b"extFields" => (rest, fields) = keep(entries(rest, arena)?, arena),
             _ => (rest, ()) = skip_value(rest)?,
         }
         Ok((rest, ()))
@@ -41,20 +74,20 @@ pub(in crate::wire) fn read(header: &[u8], arena: &mut BytesMut) -> Option<Frame
     skip_space(rest).is_empty().then(|| Frame { head, remark, fields: Fields(fields), body: Bytes::new() })
 }
 
-fn take(arena: &mut BytesMut) -> Bytes {
-    if arena.is_empty() { Bytes::new() } else { arena.split().freeze() }
+/// Takes what a parser has written to the start of the arena.
+fn take(arena: &mut BytesMut, length: usize) -> Bytes {
+    if length == 0 { Bytes::new() } else { arena.split_to(length).freeze() }
 }
 
-/// Hands each member's key, and the input from its value on, to `member`.
-fn object<'a>(input: &'a [u8], mut member: impl FnMut(&'a [u8], &'a [u8]) -> Parsed<'a, ()>) -> Parsed<'a, ()> {
+/// Has `member` read each member, from its key to the end of its value.
+#[inline(always)]
+fn object<'a>(input: &'a [u8], mut member: impl FnMut(&'a [u8]) -> Parsed<'a, ()>) -> Parsed<'a, ()> {
     let (mut input, ()) = symbol(b'{', input)?;
     if let Ok(end) = symbol(b'}', input) {
         return Ok(end);
     }
     loop {
-        let (rest, key) = raw_string(skip_space(input))?;
-        let (rest, ()) = symbol(b':', rest)?;
-        let (rest, ()) = member(key, skip_space(rest))?;
+        let (rest, ()) = member(input)?;
         match symbol(b',', rest) {
             Ok((rest, ())) => input = rest,
             Err(_) => return symbol(b'}', rest),
@@ -62,35 +95,38 @@ fn object<'a>(input: &'a [u8], mut member: impl FnMut(&'a [u8], &'a [u8]) -> Par
     }
 }
 
-/// Rewrites `extFields` as the entries of a binary header.
-fn entries<'a>(input: &'a [u8], out: &mut BytesMut) -> Parsed<'a, ()> {
+/// Writes `extFields` to the start of `out` as the entries of a binary header, and gives their length.
+fn entries<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
     if let Some(rest) = input.strip_prefix(b"null") {
-        return Ok((rest, ()));
+        return Ok((rest, 0));
     }
-    object(input, |key, input| {
-        let start = out.len();
-        out.put_u16(0);
-        unescape(key, out)?;
-        let length = u16::try_from(out.len() - start - 2).map_err(|_| nom::Err::Error(()))?;
-        (&mut out[start..]).put_u16(length);
+    let mut end = 0;
+    let (rest, ()) = object(input, |member| {
+        let (prefix, entry) = out[end..].split_first_chunk_mut().ok_or(MALFORMED)?;
+        let (rest, key_length) = unescape(symbol(b'"', member)?.0, entry)?;
+        *prefix = u16::try_from(key_length).map_err(|_| MALFORMED)?.to_be_bytes();
 
-        let start = out.len();
-        out.put_u32(0);
-        let parsed = text(input, out)?;
-        let length = out.len() - start - 4;
-        (&mut out[start..]).put_u32(length as u32);
-        Ok(parsed)
-    })
+        let (prefix, value) = entry[key_length..].split_first_chunk_mut().ok_or(MALFORMED)?;
+        let (rest, value_length) = text(symbol(b':', rest)?.0, value)?;
+        *prefix = (value_length as u32).to_be_bytes();
+        end += 2 + key_length + 4 + value_length;
+        Ok((rest, ()))
+    })?;
+    Ok((rest, end))
 }
 
-fn text<'a>(input: &'a [u8], out: &mut BytesMut) -> Parsed<'a, ()> {
-    let (rest, raw) = scalar(input)?;
-    unescape(raw, out)?;
-    Ok((rest, ()))
+/// Writes a scalar to the start of `out`, and gives its length.
+#[inline(always)]
+fn text<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
+    if let Ok((inside, ())) = symbol(b'"', input) {
+        return unescape(inside, out);
+    }
+    let (rest, bare) = scalar(skip_space(input))?;
+    out[..bare.len()].copy_from_slice(bare);
+    Ok((rest, bare.len()))
 }
 
 /// A string, or a bare value as the C++ client writes its numbers. `null` is empty.
-#[inline]
 fn scalar(input: &[u8]) -> Parsed<'_, &[u8]> {
     let bare = take_while1(|byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
     alt((raw_string, value(&[][..], tag("null")), bare)).parse_complete(input)
@@ -105,48 +141,65 @@ fn language(name: &[u8]) -> Language {
     str::from_utf8(name).ok().and_then(Language::from_name).or_else(by_number).unwrap_or(Language::OTHER)
 }
 
+/// Members go in Java's order, which is the alphabet's.
 pub(in crate::wire) fn write(head: Head, remark: &str, fields: &dyn WriteFields, out: &mut BytesMut) {
-    let mut digits = itoa::Buffer::new();
-    let numbers = [("{\"code\":", head.code), (",\"flag\":", head.flag), (",\"opaque\":", head.opaque)];
-    for (key, number) in numbers.into_iter().chain([(",\"version\":", head.version)]) {
-        out.extend_from_slice(key.as_bytes());
-        out.extend_from_slice(digits.format(number).as_bytes());
-    }
-    out.extend_from_slice(b",\"language\":\"");
-    out.extend_from_slice(head.language.name().unwrap_or("OTHER").as_bytes());
-    if !remark.is_empty() {
-        out.extend_from_slice(b"\",\"remark\":\"");
-        escape(remark.as_bytes(), out);
-    }
-    out.extend_from_slice(b"\",\"extFields\":{");
+    write_number("{\"code\":", head.code, out);
+    out.extend_from_slice(b",\"extFields\":{");
     fields.write_fields(&mut FieldWriter::new(Encoding::Json, out));
     if out.ends_with(b",") {
         out.truncate(out.len() - 1);
     }
-    out.extend_from_slice(b"}}");
-}
-
-/// Writes one member of `extFields`, with a comma after it.
-pub(in crate::wire) fn write_field(key: &[u8], value: &[u8], out: &mut BytesMut) {
-    out.extend_from_slice(b"\"");
-    escape(key, out);
-    out.extend_from_slice(b"\":\"");
-    escape(value, out);
-    out.extend_from_slice(b"\",");
-}
-
-#[inline]
-fn escape(mut text: &[u8], out: &mut BytesMut) {
-    while let Some(index) = text.iter().position(|&byte| matches!(byte, ..0x20 | b'"' | b'\\')) {
-        out.extend_from_slice(&text[..index]);
-        let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
-        match text[index] {
-            control @ ..0x20 => {
-                out.extend_from_slice(&[b'\\', b'u', b'0', b'0', digit(control >> 4), digit(control & 15)]);
-            }
-            quoted => out.extend_from_slice(&[b'\\', quoted]),
-        }
-        text = &text[index + 1..];
+    write_number("},\"flag\":", head.flag, out);
+    out.extend_from_slice(b",\"language\":\"");
+    out.extend_from_slice(head.language.name().unwrap_or("OTHER").as_bytes());
+    write_number("\",\"opaque\":", head.opaque, out);
+    if !remark.is_empty() {
+        out.extend_from_slice(b",\"remark\":\"");
+        escape(remark.as_bytes(), out);
+        out.extend_from_slice(b"\"");
     }
-    out.extend_from_slice(text);
+    write_number(",\"version\":", head.version, out);
+    out.extend_from_slice(b"}");
+}
+
+#[inline(always)]
+fn write_number(prefix: &str, number: i32, out: &mut BytesMut) {
+    out.extend_from_slice(prefix.as_bytes());
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::format;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_arena_has_room_for_the_members_that_grow_most() {
+        for member in [r#""":0"#, r#""":"""#, r#""k":"\u0001""#] {
+            let header = format!(r#"{{"extFields":{{{}}}}}"#, [member; 3_000].join(","));
+            assert_eq!(read(header.as_bytes(), &mut BytesMut::new()).unwrap().fields.entries().count(), 3_000);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn the_usual_layout_reads_the_same_both_ways(
+            [code, flag, opaque, version]: [i32; 4],
+            language in "JAVA|RUST",
+            encoding in r#"(,"serializeTypeCurrentRPC":"JSON")?"#,
+            damage in prop::option::of((any::<prop::sample::Index>(), prop::sample::select(&b" \",:{}+-.0e\\"[..]))),
+        ) {
+            let mut header = format!(
+                r#"{{"code":{code},"extFields":{{"a":"b"}},"flag":{flag},"language":"{language}","opaque":{opaque}{encoding},"version":{version}}}"#
+            ).into_bytes();
+            damage.iter().for_each(|(index, byte)| *index.get_mut(&mut header) = *byte);
+            let usual = read_usual(&header, &mut BytesMut::zeroed(ARENA_BYTES));
+            if damage.is_none() || usual.is_some() {
+                prop_assert_eq!(usual, Some(read_any(&header, &mut BytesMut::zeroed(ARENA_BYTES)).unwrap()));
+            }
+        }
+    }
 }

@@ -17,6 +17,7 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub(super) use token::escape;
 use token::{raw_string, skip_space, skip_value};
 
 /// How deeply a body may be nested. The protocol's own bodies stay under 10.
