@@ -80,7 +80,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let config = ServerConfig::default().with_broker(broker).with_sockets(sockets);
     let config = rules.into_iter().fold(config, ServerConfig::with_access_rules);
     let config = match &directory {
-        Some(directory) => config.with_data_directory(directory),
+        Some(directory) => config.with_data_directory(directory).with_blocking_appends(true),
         None => config,
     };
     let config = match args.namesrv {

@@ -1,6 +1,7 @@
 //! A store on threads of its own.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Instant, SystemTime};
 use std::{io, panic};
@@ -10,6 +11,9 @@ use ogive_core::storage::{Batch, Completion};
 use crate::error::Result;
 use crate::{Finished, Job, Store};
 
+/// Up to this size, writing a batch takes less time than waking a thread for it.
+const MAX_BYTES_ON_CALLER: usize = 16 << 10;
+
 /// Runs a [`Store`] on three threads: one for batches, one for syncs of the log, and one for checkpoints and
 /// retention. Batches that arrive during a sync share the next one.
 ///
@@ -17,6 +21,7 @@ use crate::{Finished, Job, Store};
 #[derive(Debug)]
 pub struct StoreThread {
     inbox: Sender<Message>,
+    store: Arc<Mutex<Option<Store>>>,
     thread: Option<JoinHandle<Result<()>>>,
 }
 
@@ -32,14 +37,30 @@ impl StoreThread {
         let (inbox, messages) = mpsc::channel();
         let (syncs, upkeep) = (spawn_worker("ogive-sync", &inbox)?, spawn_worker("ogive-upkeep", &inbox)?);
         let thread = thread::Builder::new().name("ogive-store".into());
-        let thread = thread.spawn(move || run(store, &messages, &syncs, &upkeep, complete))?;
-        Ok(Self { inbox, thread: Some(thread) })
+        let store = Arc::new(Mutex::new(Some(store)));
+        let shared = store.clone();
+        let thread = thread.spawn(move || run(&shared, &messages, &syncs, &upkeep, complete))?;
+        Ok(Self { inbox, store, thread: Some(thread) })
     }
 
     /// Queues a batch, and never blocks. The broker limits how many it has out.
     pub fn submit(&self, batch: Batch) {
         // Only a panic ends the thread early, and `close` passes that on.
         drop(self.inbox.send(Message::Batch(batch)));
+    }
+
+    /// Runs a batch on the calling thread if it only appends a little and the store is free, and otherwise gives it
+    /// back. That saves two wake-ups, but blocks for as long as the write to the page cache takes.
+    ///
+    /// Every batch submitted earlier must have come back.
+    pub fn try_run(&self, batch: Batch) -> std::result::Result<Completion, Batch> {
+        if !batch.only_appends() || batch.record_bytes() > MAX_BYTES_ON_CALLER {
+            return Err(batch);
+        }
+        let mut free = self.store.try_lock();
+        let Ok(Some(store)) = free.as_deref_mut() else { return Err(batch) };
+        store.submit(batch);
+        Ok(store.poll_completion().expect("a batch has run"))
     }
 
     /// Completes the batches submitted so far, then [closes](Store::close) the store. It blocks meanwhile.
@@ -73,16 +94,22 @@ fn spawn_worker(name: &str, inbox: &Sender<Message>) -> io::Result<Sender<Job>> 
 }
 
 fn run(
-    mut store: Store,
+    shared: &Mutex<Option<Store>>,
     messages: &Receiver<Message>,
     syncs: &Sender<Job>,
     upkeep: &Sender<Job>,
     mut complete: impl FnMut(Completion),
 ) -> Result<()> {
-    let mut next_tick = Instant::now() + store.tick_interval();
+    const OPEN: &str = "only this function closes the store";
+    let lock = || shared.lock().expect("a write on the caller's thread has panicked");
+    let tick_interval = lock().as_ref().expect(OPEN).tick_interval();
+    let mut next_tick = Instant::now() + tick_interval;
     let (mut jobs_out, mut closing) = (0, false);
     while !closing || jobs_out > 0 {
-        match messages.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
+        let message = messages.recv_timeout(next_tick.saturating_duration_since(Instant::now()));
+        let mut locked = lock();
+        let store = locked.as_mut().expect(OPEN);
+        match message {
             Ok(Message::Batch(batch)) => store.submit(batch),
             Ok(Message::Finished(finished)) => {
                 jobs_out -= 1;
@@ -93,7 +120,7 @@ fn run(
         }
         let now = Instant::now();
         if now >= next_tick {
-            next_tick = now + store.tick_interval();
+            next_tick = now + tick_interval;
             if !closing {
                 store.tick(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64));
             }
@@ -106,5 +133,6 @@ fn run(
             complete(completion);
         }
     }
-    store.close()
+    let store = lock().take();
+    store.expect(OPEN).close()
 }

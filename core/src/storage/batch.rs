@@ -202,6 +202,11 @@ impl Batch {
         self.steps.is_empty() && !self.needs_sync
     }
 
+    /// Whether it holds nothing but appends, and asks for no sync.
+    pub fn only_appends(&self) -> bool {
+        !self.needs_sync && self.steps.iter().all(|step| matches!(step, Step::Append(_)))
+    }
+
     /// How many bytes of records wait to be appended.
     pub fn record_bytes(&self) -> usize {
         self.records.len()

@@ -19,6 +19,8 @@ pub(crate) const MEMORY_BYTES: u64 = 1 << 30;
 pub struct ServerConfig {
     pub(super) broker: BrokerConfig,
     pub(super) storage: StorageConfig,
+    #[cfg(feature = "store")]
+    blocking_appends: bool,
     pub(super) name_server: NameServerConfig,
     pub(super) name_server_port: Option<u16>,
     pub(super) sockets: SocketOptions,
@@ -37,6 +39,14 @@ impl ServerConfig {
     #[cfg(feature = "store")]
     pub fn with_data_directory(self, directory: impl Into<std::path::PathBuf>) -> Self {
         Self { storage: StorageConfig::Directory(directory.into()), ..self }
+    }
+
+    /// Lets the server's own task write up to 16 KiB of messages while the store is idle, in place of the store's
+    /// thread. A lone send is then acknowledged sooner, but a stalled disk holds up a thread of the runtime. Turn it on
+    /// if the server has its runtime to itself.
+    #[cfg(feature = "store")]
+    pub fn with_blocking_appends(self, blocking_appends: bool) -> Self {
+        Self { blocking_appends, ..self }
     }
 
     /// Keeps messages in memory, and refuses sends while they take `capacity_bytes`.
@@ -86,6 +96,8 @@ impl Default for ServerConfig {
         Self {
             broker: BrokerConfig::default().with_port(0),
             storage: StorageConfig::Memory { capacity_bytes: MEMORY_BYTES },
+            #[cfg(feature = "store")]
+            blocking_appends: false,
             name_server: NameServerConfig::default(),
             name_server_port: Some(0),
             sockets: SocketOptions::default(),
@@ -114,15 +126,19 @@ pub(super) enum StorageConfig {
     Directory(std::path::PathBuf),
 }
 
-impl StorageConfig {
-    pub(super) async fn open(&self, settings: &BrokerConfig) -> Result<Storage, ServerError> {
-        match self {
-            Self::Memory { capacity_bytes } => Ok(Storage::Memory(settings.memory_store(*capacity_bytes))),
+impl ServerConfig {
+    pub(super) async fn open_storage(&self, settings: &BrokerConfig) -> Result<Storage, ServerError> {
+        match &self.storage {
+            StorageConfig::Memory { capacity_bytes } => Ok(Storage::Memory(settings.memory_store(*capacity_bytes))),
             #[cfg(feature = "store")]
-            Self::Directory(directory) => super::disk::Disk::open(directory, settings).await.map(Storage::Disk),
+            StorageConfig::Directory(directory) => {
+                super::disk::Disk::open(directory, settings, self.blocking_appends).await.map(Storage::Disk)
+            }
         }
     }
+}
 
+impl StorageConfig {
     pub(super) fn directory(&self) -> Option<&Path> {
         match self {
             Self::Memory { .. } => None,

@@ -2,12 +2,14 @@
 
 use std::future::poll_fn;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use async_channel::Receiver;
 use futures_lite::future::or;
 use ogive_core::broker::BrokerConfig;
-use ogive_core::storage::{Completion, Recovered};
+use ogive_core::storage::{Batch, Completion, Recovered};
 use ogive_store::{Options, Store, StoreThread};
 
 use super::ServerError;
@@ -22,15 +24,19 @@ pub(crate) struct Disk {
     /// The broker limits the batches that it has out, and so this queue. Going through it keeps the store's thread
     /// from ever waiting for the broker's mutex.
     completions: Receiver<Completion>,
+    /// How many batches the store's thread has not given back. Only one task touches it.
+    batches_out: AtomicUsize,
+    may_block: bool,
 }
 
 impl Disk {
-    pub(super) async fn open(directory: &Path, settings: &BrokerConfig) -> Result<Self, ServerError> {
+    pub(super) async fn open(directory: &Path, settings: &BrokerConfig, may_block: bool) -> Result<Self, ServerError> {
         let options = Options::new(directory, settings);
         let (store, recovered) = unblock(|| Store::open(options)).await.map_err(ServerError::storage)?;
         let (sender, completions) = async_channel::unbounded();
         let store = StoreThread::spawn(store, move |completion| drop(sender.try_send(completion)));
-        Ok(Self { recovered, store: store.map_err(ServerError::storage)?, completions })
+        let store = store.map_err(ServerError::storage)?;
+        Ok(Self { recovered, store, completions, batches_out: 0.into(), may_block })
     }
 
     /// Serves the broker until it stops, then closes the store and tells how that went.
@@ -52,14 +58,26 @@ impl Disk {
                 hosted.store_waker = Some(context.waker().clone());
                 (hosted.broker.poll_storage(), hosted.closed)
             });
-            batch.into_iter().for_each(|batch| self.store.submit(batch));
+            batch.into_iter().for_each(|batch| self.submit(batch, engine));
             if closed { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
     }
 
+    fn submit(&self, batch: Batch, engine: &Engine<HostedBroker>) {
+        let is_next = self.batches_out.load(Relaxed) == 0;
+        match if self.may_block && is_next { self.store.try_run(batch) } else { Err(batch) } {
+            Ok(completion) => engine.update(|hosted, now, _| hosted.broker.handle_storage(now, completion)),
+            Err(batch) => {
+                self.batches_out.fetch_add(1, Relaxed);
+                self.store.submit(batch);
+            }
+        }
+    }
+
     async fn deliver_completions(&self, engine: &Engine<HostedBroker>) {
         while let Ok(completion) = self.completions.recv().await {
+            self.batches_out.fetch_sub(matches!(completion, Completion::Executed(_)).into(), Relaxed);
             engine.update(|hosted, now, _| hosted.broker.handle_storage(now, completion));
         }
     }

@@ -49,7 +49,7 @@ impl<R: Runtime> Server<R> {
         let mut settings = config.broker.clone();
         settings.validate().map_err(ServerError::config)?;
         // This comes first because it takes the directory's lock, which a second server must not get past.
-        let storage = config.storage.open(&settings).await?;
+        let storage = config.open_storage(&settings).await?;
 
         let mut awaited = settings.name_servers().to_vec();
         let mut name_server = None;

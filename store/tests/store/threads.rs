@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use ogive_core::broker::BrokerConfig;
-use ogive_core::storage::Completion;
+use ogive_core::storage::{Completion, Request};
 use ogive_store::{ErrorKind, Options, Store, StoreThread};
 
 use crate::support::*;
@@ -41,6 +41,31 @@ fn closing_completes_every_batch_in_order() {
     }
     assert_eq!((&executed, synced), (&ids, ids[299]));
     assert!(Store::open(real_options(&directory)).unwrap().0.bodies("t", 0).into_iter().eq((0..300).map(numbered)));
+}
+
+#[test]
+fn only_a_small_append_runs_on_the_callers_thread() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = StoreThread::spawn(Store::open(real_options(&directory)).unwrap().0, drop).unwrap();
+    let append = |body: &str| {
+        let mut batch = new_batch();
+        batch.append(|buffer| message("t", 0, body).encode(buffer));
+        batch
+    };
+    let (mut synced, mut reading) = (append("synced"), append("reading"));
+    synced.request_sync();
+    reading.push(Request::Status);
+    for batch in [synced, reading, append(&"x".repeat(16 << 10))] {
+        assert!(store.try_run(batch).is_err());
+    }
+    // The store's own thread has it for a moment at each tick.
+    let ran = (0..6000).find_map(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        store.try_run(append("small")).ok()
+    });
+    assert!(matches!(ran, Some(Completion::Executed(batch)) if batch.log_end().is_some()));
+    store.close().unwrap();
+    assert_eq!(Store::open(real_options(&directory)).unwrap().0.bodies("t", 0), ["small"]);
 }
 
 #[test]
