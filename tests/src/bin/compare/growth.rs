@@ -14,7 +14,7 @@ use crate::server::{Server, Sink};
 use crate::table::{Bar, Row, grouped};
 use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
-const SECONDS: u32 = 2;
+const SECONDS: u32 = 1;
 const BAR: Bar = Bar::Within(1.5);
 
 /// The largest leaves room for headers in 4 MiB.
@@ -56,8 +56,9 @@ pub(crate) fn queues(plan: Plan) -> Vec<Row> {
     cost_rows("Broker", &runs).into_iter().chain([Row::new(&making, "make_ms", Bar::None, &runs)]).collect()
 }
 
+/// Each connection has the same load. Fewer sends on each would only measure system calls that carry less.
 pub(crate) fn connections(plan: Plan) -> Vec<Row> {
-    let blast = |connections| into_broker(Blast { connections, in_flight: 1_000, ..Blast::USUAL });
+    let blast = |connections| into_broker(Blast { connections, in_flight: 8 * connections, ..Blast::USUAL });
     cost_rows("Broker", &at_sizes(plan, &[1_000, 100], "connections", blast)).into()
 }
 

@@ -60,7 +60,7 @@ fn main() -> ExitCode {
 }
 
 fn compare(words: &[&str]) -> ExitCode {
-    let plan = Plan { quick: words.contains(&"quick"), alone: words.contains(&"alone") };
+    let plan = Plan { quick: words.contains(&"quick"), alone: words.contains(&"alone"), rounds: 5 };
     let wanted: Vec<_> = words.iter().filter(|word| !["quick", "alone"].contains(word)).collect();
     let known: BTreeSet<_> = MEASURES.iter().flat_map(|(names, _)| *names).copied().collect();
     if !wanted.iter().all(|&name| known.contains(name)) {

@@ -66,7 +66,7 @@ pub(crate) fn start(plan: Plan) -> Vec<Row> {
     ]
 }
 
-/// Apache's servers, warm. Ogive's is started anew for each run, because its data would soon fill the disk.
+/// Apache's servers, warm, and frozen between their runs. Ogive's is started anew for each run, because its data would soon fill the disk.
 pub(crate) struct Brokers {
     pub(crate) flush: Flush,
     plan: Plan,
@@ -78,6 +78,7 @@ impl Brokers {
         let start_warm = |&vendor| {
             let server = Server::start(vendor, flush);
             server.take(BLAST, JVM_WARM_SECONDS);
+            server.set_frozen(true);
             server
         };
         Self { flush, plan, apache: vendors(plan)[1..].iter().map(start_warm).collect() }
@@ -86,7 +87,14 @@ impl Brokers {
     fn race(&self, client: fn(Vendor) -> Client) -> Vec<Runs> {
         self.plan.interleave(vendors(self.plan), |&vendor| {
             match self.apache.iter().find(|server| server.vendor == vendor) {
-                Some(server) => server.take(client(vendor), SECONDS),
+                Some(server) => {
+                    server.set_frozen(false);
+                    // It first works off what fell due while it was frozen.
+                    thread::sleep(Duration::from_secs(1));
+                    let sample = server.take(client(vendor), SECONDS);
+                    server.set_frozen(true);
+                    sample
+                }
                 None => Server::start(vendor, self.flush).warmed(Blast::USUAL).take(client(vendor), SECONDS),
             }
         })

@@ -10,13 +10,15 @@ pub(crate) struct Plan {
     pub(crate) quick: bool,
     /// Without Apache's programs and the other crate.
     pub(crate) alone: bool,
+    /// How often each contestant runs, unless it is `quick`.
+    pub(crate) rounds: usize,
 }
 
 impl Plan {
     /// Runs each in turn and then again, so that a slow minute of the machine hits them all.
     pub(crate) fn interleave<T: Display>(self, contestants: &[T], mut run: impl FnMut(&T) -> Sample) -> Vec<Runs> {
         let mut all: Vec<_> = contestants.iter().map(|contestant| Runs::new(contestant, Vec::new())).collect();
-        for _ in 0..if self.quick { 1 } else { 3 } {
+        for _ in 0..if self.quick { 1 } else { self.rounds } {
             for (contestant, runs) in contestants.iter().zip(&mut all) {
                 let sample = run(contestant);
                 let figures: String = sample.0.iter().map(|(name, value)| format!(" {name}={value:.2}")).collect();

@@ -6,7 +6,9 @@ use crate::runs::{Plan, Runs};
 use crate::server::Sink;
 use crate::table::{Bar, Row};
 
-const SECONDS: u32 = 2;
+/// These differ by less than one machine does from minute to minute, so they get many short runs.
+const ROUNDS: usize = 15;
+const SECONDS: u32 = 1;
 
 pub(crate) fn runtimes(plan: Plan) -> Vec<Row> {
     let mut rows = Vec::new();
@@ -28,5 +30,5 @@ pub(crate) fn tasks(plan: Plan) -> Vec<Row> {
 
 fn into_sink(plan: Plan, loads: &[Load]) -> Vec<Runs> {
     let sink = Sink::start();
-    plan.interleave(loads, |&load| sink.take(Client::Load(load), SECONDS))
+    Plan { rounds: ROUNDS, ..plan }.interleave(loads, |&load| sink.take(Client::Load(load), SECONDS))
 }

@@ -7,6 +7,7 @@ use std::{fmt, fs, thread};
 
 use ogive_core::wire::{RequestCode, ResponseCode};
 use ogive_tests::apache::{Port, Process, Version, scratch_dir};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::client::{Blast, Client};
 use crate::runs::Sample;
@@ -134,6 +135,14 @@ impl Server {
         self.start_ms
     }
 
+    /// Freezes its processes, or lets them go on. An idle JVM still collects garbage, flushes and polls.
+    pub(crate) fn set_frozen(&self, frozen: bool) {
+        for process in &self.processes {
+            let id = Pid::from_raw(process.id().cast_signed()).expect("a process has an id");
+            kill_process(id, if frozen { Signal::STOP } else { Signal::CONT }).expect("signal a server");
+        }
+    }
+
     pub(crate) fn memory_mb(&self) -> f64 {
         self.processes.iter().map(system::memory_mb).sum()
     }
@@ -174,6 +183,7 @@ impl Server {
 impl Drop for Server {
     /// A run writes gigabytes, which the next should not find on the disk.
     fn drop(&mut self) {
+        self.set_frozen(false);
         self.processes.clear();
         drop(fs::remove_dir_all(&self.data));
     }
