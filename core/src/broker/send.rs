@@ -5,7 +5,6 @@
 use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt::Write;
 use core::mem;
 use core::net::SocketAddr;
 
@@ -199,8 +198,8 @@ impl Broker {
         for record in appended.records() {
             self.stats.messages_in += 1;
             self.stats.bytes_in += record.size() as u64;
-            // Writing to a `String` cannot fail.
-            let _ = write!(offset_ids, "{},", OffsetId { host: self.store_host, log_offset: record.log_offset() });
+            OffsetId { host: self.store_host, log_offset: record.log_offset() }.push_to(&mut offset_ids);
+            offset_ids.push(',');
             for hook in &mut self.dispatch.hooks {
                 if let Ok((record, _)) = Record::parse_unchecked(record.as_bytes()) {
                     hook.after_send(&record);

@@ -130,29 +130,29 @@ impl Consumer {
             let Some((message, records)) = tracing.parked.take().or_else(|| tracing.tracer.poll_message()) else {
                 return;
             };
-            if !tracing.routes.contains_key(&message.topic) && tracing.routes.len() < MAX_ROUTES {
+            if !tracing.routes.contains_key(&message.0.topic) && tracing.routes.len() < MAX_ROUTES {
                 if !was_parked {
-                    self.router.look_up(now.monotonic, &message.topic, now.monotonic + Duration::MAX);
+                    self.router.look_up(now.monotonic, &message.0.topic, now.monotonic + Duration::MAX);
                 }
                 tracing.parked = Some((message, records));
                 return;
             }
-            let Some((address, queue_id)) = tracing.destination(&message.topic) else {
+            let Some((address, queue_id)) = tracing.destination(&message.0.topic) else {
                 tracing.tracer.handle_lost(records);
                 continue;
             };
             (tracing.is_sending, tracing.sent_count) = (true, tracing.sent_count.wrapping_add(1));
             let header = SendRequest {
                 producer_group: &format!("_INNER_TRACE_PRODUCER-{}-CONSUME", tracing.group),
-                topic: &message.topic,
+                topic: &message.0.topic,
                 template_topic: Some(crate::message::name::TEMPLATE_TOPIC),
                 queue_id,
                 born_ms: now.unix_ms,
-                properties: Some(message.properties.as_str()),
+                properties: Some(message.0.properties.as_str()),
                 ..SendRequest::default()
             };
             let request =
-                Request::new(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header)).with_body(message.body.clone());
+                Request::new(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header)).with_body(message.0.body.clone());
             self.ask(now, &address, request, Purpose::Trace { records });
         }
     }
@@ -166,7 +166,7 @@ impl Consumer {
 
     pub(super) fn handle_trace_route(&mut self, update: &RouteUpdate) {
         let Some(tracing) = &mut self.tracing else { return };
-        let is_awaited = tracing.parked.as_ref().is_some_and(|(message, _)| message.topic == update.topic);
+        let is_awaited = tracing.parked.as_ref().is_some_and(|(message, _)| message.0.topic == update.topic);
         if !is_awaited && !tracing.routes.contains_key(&update.topic) {
             return;
         }

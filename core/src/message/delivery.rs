@@ -51,10 +51,10 @@ impl Message {
     }
 
     fn delayed(mut self, name: &str, amount: u128) -> Self {
-        DELAYS.iter().for_each(|name| self.properties.remove(name));
+        DELAYS.iter().for_each(|name| self.0.properties.remove(name));
         if amount > 0 {
             // The broker adds its clock to a delay, and would deliver at once if that overflowed.
-            self.properties.push(name, itoa::Buffer::new().format(amount.min(1 << 62)));
+            self.0.properties.push(name, itoa::Buffer::new().format(amount.min(1 << 62)));
         }
         self
     }

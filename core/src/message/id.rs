@@ -1,5 +1,6 @@
 //! A message's two ids: the one that its producer makes up, and the one that says where a broker put it.
 
+use alloc::string::String;
 use core::net::{IpAddr, SocketAddr};
 use core::str::{self, FromStr};
 use core::{fmt, iter};
@@ -23,10 +24,7 @@ impl FromStr for UniqueKey {
     /// Keeps the case of the letters: keys are compared as text, and the Go client mixes both.
     fn from_str(text: &str) -> Result<Self, ParseIdError> {
         check_digits(text)?;
-        let mut key = Hex::EMPTY;
-        key.digits[..text.len()].copy_from_slice(text.as_bytes());
-        key.length = text.len() as u8;
-        Ok(Self(key))
+        Hex::copy_of(text).map(Self).ok_or(ParseIdError::NotHex)
     }
 }
 
@@ -98,10 +96,21 @@ pub struct OffsetId {
     pub log_offset: u64,
 }
 
+impl OffsetId {
+    /// Appends the id's text, at a fraction of the cost of formatting it.
+    pub(crate) fn push_to(&self, text: &mut String) {
+        text.push_str(self.hex().as_str());
+    }
+
+    fn hex(&self) -> Hex {
+        let port = u32::from(self.host.port()).to_be_bytes();
+        Hex::of_ip(self.host.ip()).then(&port).then(&self.log_offset.to_be_bytes())
+    }
+}
+
 impl fmt::Display for OffsetId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let port = u32::from(self.host.port()).to_be_bytes();
-        f.pad(Hex::of_ip(self.host.ip()).then(&port).then(&self.log_offset.to_be_bytes()).as_str())
+        f.pad(self.hex().as_str())
     }
 }
 
@@ -121,6 +130,26 @@ impl FromStr for OffsetId {
             u64::from_str_radix(log_offset, 16).map(|log_offset| Self { host, log_offset })
         };
         parse().map_err(|_| ParseIdError::NoPort)
+    }
+}
+
+/// What a broker gave as an [`OffsetId`]. Few senders look at it, so it is read only when one does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct UnreadOffsetId(Hex);
+
+impl UnreadOffsetId {
+    pub(crate) fn new(text: &str) -> Self {
+        Self(Hex::copy_of(text).unwrap_or(Hex::EMPTY))
+    }
+
+    pub(crate) fn read(&self) -> Option<OffsetId> {
+        self.0.as_str().parse().ok()
+    }
+}
+
+impl fmt::Debug for UnreadOffsetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_str().fmt(f)
     }
 }
 
@@ -151,6 +180,12 @@ struct Hex {
 impl Hex {
     const EMPTY: Self = Self { digits: [0; 56], length: 0 };
 
+    fn copy_of(text: &str) -> Option<Self> {
+        let mut copy = Self { length: text.len().try_into().ok()?, ..Self::EMPTY };
+        copy.digits.get_mut(..text.len())?.copy_from_slice(text.as_bytes());
+        Some(copy)
+    }
+
     fn of_ip(ip: IpAddr) -> Self {
         match ip {
             IpAddr::V4(ip) => Self::EMPTY.then(&ip.octets()),
@@ -168,7 +203,7 @@ impl Hex {
     }
 
     fn as_str(&self) -> &str {
-        str::from_utf8(&self.digits[..self.length.into()]).expect("hex digits are ASCII")
+        str::from_utf8(&self.digits[..self.length.into()]).expect("it was made from text")
     }
 }
 
@@ -215,6 +250,7 @@ mod tests {
         fn offset_ids_survive_as_text(ip: IpAddr, port: u16, log_offset: u64) {
             let id = OffsetId { host: SocketAddr::new(ip, port), log_offset };
             prop_assert_eq!(id.to_string().parse(), Ok(id));
+            prop_assert_eq!(id.to_string().to_lowercase().parse(), Ok(id));
         }
     }
 }

@@ -12,6 +12,7 @@ mod record;
 
 pub use batch::{BatchEntry, BatchError};
 pub use compression::{Compression, DecompressError, decompress};
+pub(crate) use id::UnreadOffsetId;
 pub use id::{OffsetId, ParseIdError, UniqueKey, UniqueKeys};
 pub use outgoing::{InvalidMessage, Message};
 pub use properties::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf};
@@ -26,7 +27,8 @@ pub fn java_hash(text: &str) -> i32 {
 
 /// The [`java_hash`] of `text` appended to a string whose hash is `hash`.
 pub fn extend_java_hash(hash: i32, text: &str) -> i32 {
-    text.encode_utf16().fold(hash, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    if text.is_ascii() { text.bytes().map(u16::from).fold(hash, step) } else { text.encode_utf16().fold(hash, step) }
 }
 
 #[cfg(test)]

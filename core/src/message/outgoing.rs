@@ -21,7 +21,11 @@ use super::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf, UniqueKey, property
 /// assert_eq!(message.tag(), Some("paid"));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Message {
+pub struct Message(pub(crate) Box<Parts>);
+
+/// Boxed, because a send moves its message some thirty times, and that would cost more than the allocation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Parts {
     pub(crate) topic: Arc<str>,
     pub(crate) body: Bytes,
     pub(crate) flag: i32,
@@ -36,7 +40,8 @@ impl Message {
     /// A message for `topic`. The body must not be empty.
     pub fn new(topic: impl Into<Arc<str>>, body: impl Into<Bytes>) -> Self {
         let (topic, body) = (topic.into(), body.into());
-        Self { topic, body, flag: 0, properties: PropertiesBuf::default(), unique_key: None, violation: None }
+        let properties = PropertiesBuf::default();
+        Self(Box::new(Parts { topic, body, flag: 0, properties, unique_key: None, violation: None }))
     }
 
     /// Sets the tag by which consumers can filter.
@@ -64,28 +69,30 @@ impl Message {
     }
 
     /// Sets a number that RocketMQ carries and never reads.
-    pub fn with_flag(self, flag: i32) -> Self {
-        Self { flag, ..self }
+    pub fn with_flag(mut self, flag: i32) -> Self {
+        self.0.flag = flag;
+        self
     }
 
     /// Sets the unique key, to send a message again under the id of an earlier try. Otherwise the producer makes one.
-    pub fn with_unique_key(self, key: UniqueKey) -> Self {
-        Self { unique_key: Some(key), ..self }
+    pub fn with_unique_key(mut self, key: UniqueKey) -> Self {
+        self.0.unique_key = Some(key);
+        self
     }
 
     /// The topic, without any namespace.
     pub fn topic(&self) -> &str {
-        &self.topic
+        &self.0.topic
     }
 
     /// The body, never compressed.
     pub fn body(&self) -> &Bytes {
-        &self.body
+        &self.0.body
     }
 
     /// Takes the body.
     pub fn into_body(self) -> Bytes {
-        self.body
+        self.0.body
     }
 
     /// The tag.
@@ -100,29 +107,29 @@ impl Message {
 
     /// The application's flag.
     pub fn flag(&self) -> i32 {
-        self.flag
+        self.0.flag
     }
 
     /// Every property but the unique key.
     pub fn properties(&self) -> Properties<'_> {
-        self.properties.view()
+        self.0.properties.view()
     }
 
     /// The unique key, once the message has one.
     pub fn unique_key(&self) -> Option<UniqueKey> {
-        self.unique_key
+        self.0.unique_key
     }
 
     /// Checks the message against every rule that does not depend on where it goes.
     pub fn check(&self, max_body_bytes: usize) -> Result<(), InvalidMessage> {
-        if let Some(violation) = &self.violation {
+        if let Some(violation) = &self.0.violation {
             return Err((**violation).clone());
         }
-        name::check_topic(&self.topic)?;
-        if name::is_forbidden_topic(&self.topic) {
+        name::check_topic(&self.0.topic)?;
+        if name::is_forbidden_topic(&self.0.topic) {
             return Err(InvalidMessage::ForbiddenTopic(self.topic().into()));
         }
-        match (self.body.len(), self.properties.as_str().len()) {
+        match (self.0.body.len(), self.0.properties.as_str().len()) {
             (0, _) => Err(InvalidMessage::EmptyBody),
             (bytes, _) if bytes > max_body_bytes => Err(InvalidMessage::BodyTooLarge { bytes, limit: max_body_bytes }),
             (_, bytes) if bytes > MAX_PROPERTIES_BYTES => Err(InvalidMessage::PropertiesTooLarge { bytes }),
@@ -134,23 +141,30 @@ impl Message {
     pub(crate) fn received(topic: &str, body: Bytes, flag: i32, properties: Properties<'_>) -> Self {
         let unique_key = properties.get(property::UNIQUE_KEY).and_then(|key| key.parse().ok());
         let others = properties.iter().filter(|&(name, _)| unique_key.is_none() || name != property::UNIQUE_KEY);
-        Self { flag, properties: others.collect(), unique_key, ..Self::new(topic, body) }
+        Self(Box::new(Parts {
+            topic: topic.into(),
+            body,
+            flag,
+            properties: others.collect(),
+            unique_key,
+            violation: None,
+        }))
     }
 
     /// Sets any property, reserved or not, from the application's text.
     pub(crate) fn with_checked(mut self, name: &str, value: &str) -> Self {
-        if name.trim().is_empty() || value.trim().is_empty() {
+        if [name, value].iter().any(|text| text.chars().all(char::is_whitespace)) {
             return self.violating(InvalidMessage::BlankProperty(name.into()));
         }
         if !PropertiesBuf::encodable(name) || !PropertiesBuf::encodable(value) {
             return self.violating(InvalidMessage::SeparatorInProperty(name.into()));
         }
-        self.properties.set(name, value);
+        self.0.properties.set(name, value);
         self
     }
 
     pub(crate) fn violating(mut self, rule: InvalidMessage) -> Self {
-        self.violation.get_or_insert_with(|| Box::new(rule));
+        self.0.violation.get_or_insert_with(|| Box::new(rule));
         self
     }
 }

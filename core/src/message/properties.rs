@@ -3,7 +3,8 @@
 //! 0x01 parts a name from its value and 0x02 parts the pairs. There is no escaping.
 
 use alloc::string::String;
-use core::{fmt, str};
+use core::ops::Range;
+use core::{fmt, iter, mem, str};
 
 /// The most bytes that a message's properties may take, separators included.
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
@@ -30,13 +31,17 @@ impl<'a> Properties<'a> {
             [NAME_END, value @ ..] if !value.is_empty() => str::from_utf8(value).ok(),
             _ => None,
         };
-        self.pairs().filter_map(value_of).last()
+        self.pairs().filter_map(|pair| value_of(&self.0[pair])).last()
     }
 
     /// Each name with its value, in the order written. A name may come more than once.
     pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let pairs = self.pairs().filter_map(|pair| str::from_utf8(pair).ok()?.split_once(char::from(NAME_END)));
-        pairs.filter(|(name, value)| !name.is_empty() && !value.is_empty())
+        // One check of the whole costs about as much as that of one pair.
+        let whole = str::from_utf8(self.0).ok();
+        let text = move |pair: Range<usize>| {
+            whole.map_or_else(|| str::from_utf8(&self.0[pair.clone()]).ok(), |whole| whole.get(pair.clone()))
+        };
+        self.pairs().filter_map(move |pair| split_pair(text(pair)?))
     }
 
     /// The encoded form.
@@ -44,14 +49,21 @@ impl<'a> Properties<'a> {
         self.0
     }
 
-    fn pairs(self) -> impl Iterator<Item = &'a [u8]> {
-        let mut start = 0;
-        memchr::memchr_iter(PAIR_END, self.0).chain([self.0.len()]).map(move |end| {
-            let pair = &self.0[start..end];
-            start = end + 1;
-            pair
+    fn pairs(self) -> impl Iterator<Item = Range<usize>> {
+        // The portable search: pairs are too short to repay the call that picks a wider one.
+        let (search, mut start) = (memchr::arch::all::memchr::One::new(PAIR_END), 0);
+        iter::from_fn(move || {
+            let rest = self.0.get(start..)?;
+            let end = start + search.find(rest).unwrap_or(rest.len());
+            Some(mem::replace(&mut start, end + 1)..end)
         })
     }
+}
+
+#[inline]
+fn split_pair(pair: &str) -> Option<(&str, &str)> {
+    let (name, rest) = pair.split_at(pair.bytes().position(|byte| byte == NAME_END)?);
+    (!name.is_empty() && rest.len() > 1).then(|| (name, &rest[1..]))
 }
 
 impl fmt::Debug for Properties<'_> {
@@ -67,7 +79,7 @@ pub struct PropertiesBuf(String);
 impl PropertiesBuf {
     /// Whether `text` can be a name or a value: it holds no separator, and no NUL, which is how a lost write reads.
     pub fn encodable(text: &str) -> bool {
-        memchr::memchr3(0, NAME_END, PAIR_END, text.as_bytes()).is_none()
+        text.bytes().min().is_none_or(|lowest| lowest > PAIR_END)
     }
 
     /// Sets `name`, in place of any value that it had.
@@ -77,6 +89,7 @@ impl PropertiesBuf {
     }
 
     /// Appends a pair without looking for an older one, which it then hides.
+    #[inline]
     pub fn push(&mut self, name: &str, value: &str) {
         self.0.reserve(name.len() + value.len() + 2);
         if !self.0.is_empty() {
@@ -89,7 +102,7 @@ impl PropertiesBuf {
 
     /// Removes `name`.
     pub fn remove(&mut self, name: &str) {
-        if self.view().get(name).is_some() {
+        if !self.0.is_empty() && self.view().get(name).is_some() {
             *self = self.view().iter().filter(|&(other, _)| other != name).collect();
         }
     }
@@ -102,6 +115,11 @@ impl PropertiesBuf {
     /// Becomes a copy of `source` in the memory that it has.
     pub(crate) fn copy_from(&mut self, source: &Self) {
         self.0.clone_from(&source.0);
+    }
+
+    /// Like [`Properties::iter`], for text that needs no check.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.view().pairs().filter_map(|pair| split_pair(&self.0[pair]))
     }
 
     /// The properties, for reading.

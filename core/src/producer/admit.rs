@@ -14,50 +14,87 @@ use crate::{Instant, Now};
 /// A broker answers a batch with each message's id in one header, which must stay within what we read.
 const MAX_BATCH_MESSAGES: usize = 16_384;
 
+/// What is in flight, against the limits on that. See [`Producer::room`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    count: usize,
+    bytes: usize,
+    /// A closing producer has none, since it fails each send at once.
+    limits: Option<(usize, usize)>,
+}
+
+/// How a send is to go.
+#[derive(Clone)]
+pub(super) struct Terms {
+    pub(super) mode: Mode,
+    pub(super) options: SendOptions,
+    /// From when its timeout counts.
+    pub(super) start: Instant,
+}
+
+impl Room {
+    /// Counts `outgoing` as in flight, if there is room for it.
+    pub fn take(&mut self, outgoing: &Outgoing) -> bool {
+        let (count, bytes) = outgoing.weight();
+        let (count, bytes) = (self.count + count, self.bytes + bytes);
+        let fits = self.limits.is_none_or(|(max_count, max_bytes)| count <= max_count && bytes <= max_bytes);
+        if !fits && self.count > 0 {
+            return false;
+        }
+        (self.count, self.bytes) = (count, bytes);
+        true
+    }
+}
+
 impl Producer {
     /// Accepts a send, which then ends with one [`Event::Sent`](super::Event::Sent) for each of its messages. Returns
     /// the ticket of the first; see [`Ticket::nth`].
     ///
     /// Gives it back if it would pass the limits on messages or bytes in flight; offer it again when a send has ended.
     /// One that is over a limit by itself is accepted when nothing else is in flight.
-    #[expect(clippy::result_large_err, reason = "a box would be an allocation for each send that has to wait")]
     pub fn send(&mut self, now: Now, outgoing: Outgoing) -> Result<Ticket, Outgoing> {
-        let (count, bytes) = outgoing.weight();
-        let (count, bytes) = (self.stats.in_flight + count, self.stats.in_flight_bytes + bytes);
-        let fits = count <= self.config.max_in_flight && bytes <= self.config.max_in_flight_bytes;
-        if !fits && self.stats.in_flight > 0 && self.is_open() {
+        let mut room = self.room();
+        if !room.take(&outgoing) {
             return Err(outgoing);
         }
-        (self.stats.in_flight, self.stats.in_flight_bytes) = (count, bytes);
+        (self.stats.in_flight, self.stats.in_flight_bytes) = (room.count, room.bytes);
 
         let first = self.next_ticket;
-        let Outgoing { content, options, mode } = outgoing;
+        let Outgoing { content, options, mode, start } = outgoing;
+        let terms = Terms { mode, options, start: start.map_or(now.monotonic, |start| start.min(now.monotonic)) };
         match content {
-            Content::Single(single) => self.admit_single(now, single, mode, options),
-            Content::Batch(messages) => self.admit_batch(now, messages, mode, &options),
+            Content::Single(single) => self.admit_single(now, single, terms),
+            Content::Batch(messages) => self.admit_batch(now, messages, &terms),
         }
         self.advance(now);
         Ok(first)
     }
 
-    pub(super) fn admit_single(&mut self, now: Now, mut single: Single, mode: Mode, options: SendOptions) {
+    /// What the limits on sends in flight leave now. A caller that queues sends on their way here can count them
+    /// against it: as many as it [takes](Room::take), [`send`](Self::send) accepts.
+    pub fn room(&self) -> Room {
+        let limits = self.is_open().then_some((self.config.max_in_flight, self.config.max_in_flight_bytes));
+        Room { count: self.stats.in_flight, bytes: self.stats.in_flight_bytes, limits }
+    }
+
+    pub(super) fn admit_single(&mut self, now: Now, mut single: Single, terms: Terms) {
         let ticket = self.identify(now, &mut single.message);
-        let topic = self.use_topic(&single.message.topic);
+        let topic = self.use_topic(single.message.topic());
         if let Some(auto) = self.config.auto_batch
-            && (single.role, &options) == (Role::Plain, &SendOptions::default())
-            && mode != Mode::Oneway
+            && (single.role, &terms.options) == (Role::Plain, &SendOptions::default())
+            && terms.mode != Mode::Oneway
             && single.compressed.is_none()
             && single.traits.bar_to_batching(&single.message).is_none()
             && encode::entry_bytes(&self.config, &single.message) < auto.bytes
             && self.is_open()
         {
-            return self.gather(now, topic, ticket, single, mode, auto);
+            return self.gather(now, topic, ticket, single, terms, auto);
         }
-        let flight = self.flight(now.monotonic, topic, Payload::Single(ticket, single), mode, options);
+        let flight = self.flight(topic, Payload::Single(ticket, single), terms);
         self.launch(now, flight);
     }
 
-    fn admit_batch(&mut self, now: Now, messages: Vec<Message>, mode: Mode, options: &SendOptions) {
+    fn admit_batch(&mut self, now: Now, messages: Vec<Message>, terms: &Terms) {
         let mut parts = Vec::new();
         let mut part = Batch::default();
         for mut message in messages {
@@ -69,8 +106,8 @@ impl Producer {
             part.entries.push((self.identify(now, &mut message), message));
         }
         for part in parts.into_iter().chain([part]) {
-            let topic = self.use_topic(&part.entries[0].1.topic);
-            let flight = self.flight(now.monotonic, topic, Payload::Batch(part), mode, options.clone());
+            let topic = self.use_topic(part.entries[0].1.topic());
+            let flight = self.flight(topic, Payload::Batch(part), terms.clone());
             self.launch(now, flight);
         }
     }
@@ -82,10 +119,10 @@ impl Producer {
         topic: TopicId,
         ticket: Ticket,
         single: Single,
-        mode: Mode,
+        terms: Terms,
         auto: super::config::AutoBatch,
     ) {
-        let wait = Wait::Linger((topic, mode == Mode::Awaited, single.traits.skips_store_wait));
+        let wait = Wait::Linger((topic, terms.mode == Mode::Awaited, single.traits.skips_store_wait));
         let bytes = encode::entry_bytes(&self.config, &single.message);
         if let Some(id) = self.flights.waiter(&wait, None)
             && let Payload::Batch(batch) = &mut self.flights[id].payload
@@ -99,7 +136,7 @@ impl Producer {
             self.dispatch(now, id);
         }
         let batch = Batch { entries: alloc::vec![(ticket, single.message)], encoded_bytes: bytes };
-        let flight = self.flight(now.monotonic, topic, Payload::Batch(batch), mode, SendOptions::default());
+        let flight = self.flight(topic, Payload::Batch(batch), terms);
         let id = self.flights.insert(flight);
         self.flights.wait(id, wait, now.monotonic + auto.linger);
     }
@@ -113,17 +150,17 @@ impl Producer {
     }
 
     fn identify(&mut self, now: Now, message: &mut Message) -> Ticket {
-        message.unique_key.get_or_insert_with(|| self.unique_keys.next(now));
+        message.0.unique_key.get_or_insert_with(|| self.unique_keys.next(now));
         self.ticket()
     }
 
-    fn flight(&self, now: Instant, topic: TopicId, payload: Payload, mode: Mode, options: SendOptions) -> Flight {
+    fn flight(&self, topic: TopicId, payload: Payload, Terms { mode, options, start }: Terms) -> Flight {
         Flight {
             topic,
             payload,
             order: options.order,
-            retry: Retry::new(mode, now + options.timeout.unwrap_or(self.config.send_timeout)),
-            accepted: now,
+            retry: Retry::new(mode, start + options.timeout.unwrap_or(self.config.send_timeout)),
+            accepted: start,
             current: None,
             failures: Vec::new(),
             fallback: None,

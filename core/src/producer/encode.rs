@@ -46,10 +46,10 @@ impl Encoder {
         let (body, sys_flag, flag, is_reply) = match &flight.payload {
             Payload::Single(ticket, single) => {
                 self.set_single_properties(*ticket, single, flight);
-                let plain = (&single.message.body, SysFlag::default());
-                let (body, sys_flag) = single.compressed.as_ref().map_or(plain, |(body, sys_flag)| (body, *sys_flag));
+                let plain = (single.message.body(), SysFlag::default());
+                let (body, sys_flag) = single.compressed.as_deref().map_or(plain, |(body, sys_flag)| (body, *sys_flag));
                 let state = if single.role == Role::Half { TransactionState::Prepared } else { TransactionState::None };
-                (body, sys_flag.with_transaction(state), single.message.flag, single.traits.is_reply)
+                (body, sys_flag.with_transaction(state), single.message.flag(), single.traits.is_reply)
             }
             Payload::Batch(batch) => {
                 batch_body = self.encode_batch(batch);
@@ -109,8 +109,8 @@ impl Encoder {
     }
 
     fn set_properties(&mut self, message: &Message) {
-        self.properties.copy_from(&message.properties);
-        if let Some(key) = &message.unique_key {
+        self.properties.copy_from(&message.0.properties);
+        if let Some(key) = &message.0.unique_key {
             self.properties.push(property::UNIQUE_KEY, key.as_str());
         }
         if !self.config.client.namespace.is_empty() {
@@ -123,7 +123,7 @@ impl Encoder {
         let mut body = Vec::with_capacity(batch.encoded_bytes);
         for (_, message) in &batch.entries {
             self.set_properties(message);
-            BatchEntry { flag: message.flag, body: &message.body, properties: self.properties.view() }
+            BatchEntry { flag: message.flag(), body: message.body(), properties: self.properties.view() }
                 .encode(&mut body);
         }
         let skips_store_wait = Traits::of(&batch.entries[0].1).skips_store_wait;
@@ -137,18 +137,18 @@ impl Encoder {
 pub(super) fn properties_bytes(config: &ProducerConfig, message: &Message, role: Role) -> usize {
     let pair = |name: &str, value_bytes: usize| if value_bytes == 0 { 0 } else { name.len() + value_bytes + 2 };
     let own_key_bytes = if config.client.client_ip.is_some_and(|ip| ip.is_ipv6()) { 56 } else { 32 };
-    let key_bytes = message.unique_key.as_ref().map_or(own_key_bytes, |key| key.as_str().len());
+    let key_bytes = message.0.unique_key.as_ref().map_or(own_key_bytes, |key| key.as_str().len());
     let for_role = match role {
         Role::Half => pair(property::TRANSACTIONAL, "true".len()) + pair(property::PRODUCER_GROUP, config.group.len()),
         Role::Request => REQUEST_PROPERTIES_BYTES,
         Role::Plain | Role::Trace(_) => 0,
     };
-    let own = message.properties.as_str().len();
+    let own = message.properties().as_bytes().len();
     let added = pair(property::UNIQUE_KEY, key_bytes) + pair(property::NAMESPACE, config.client.namespace.len());
     own + added + for_role - usize::from(own == 0)
 }
 
 /// What a message takes in the body of a batch.
 pub(super) fn entry_bytes(config: &ProducerConfig, message: &Message) -> usize {
-    BatchEntry::OVERHEAD_BYTES + message.body.len() + properties_bytes(config, message, Role::Plain)
+    BatchEntry::OVERHEAD_BYTES + message.body().len() + properties_bytes(config, message, Role::Plain)
 }

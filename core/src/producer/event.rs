@@ -1,11 +1,12 @@
 //! What a producer reports.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 
 use bytes::Bytes;
 
 use super::{Attempt, HalfMessage, InterceptedRequest, SendError};
-use crate::message::{self, DecompressError, Message, OffsetId, Properties, Queue, SysFlag, UniqueKey};
+use crate::message::{self, DecompressError, Message, OffsetId, Properties, Queue, SysFlag, UniqueKey, UnreadOffsetId};
 use crate::remoting::{Closed, Failure};
 use crate::route::RouteError;
 use crate::wire::{Frame, ResponseCode};
@@ -67,7 +68,7 @@ pub enum Event {
         /// The request as it was released.
         request: InterceptedRequest,
         /// The answer.
-        response: Frame,
+        response: Box<Frame>,
     },
     /// This attempt failed, and another follows.
     Retrying(Attempt),
@@ -106,17 +107,21 @@ pub enum Outcome {
     /// A oneway send was written to its connection.
     Written,
     /// The broker stored a half message, and waits for the decision.
-    Prepared(Receipt, alloc::boxed::Box<HalfMessage>),
+    Prepared(Receipt, Box<HalfMessage>),
     /// A request got this reply.
     Replied(Packed),
 }
 
 /// Where a message was stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Receipt {
+pub struct Receipt(pub(super) Box<Stored>);
+
+/// Boxed for the same reason as a message's parts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Stored {
     pub(super) status: SendStatus,
     pub(super) unique_key: UniqueKey,
-    pub(super) offset_id: Option<OffsetId>,
+    pub(super) offset_id: UnreadOffsetId,
     pub(super) queue: Queue,
     pub(super) queue_offset: u64,
 }
@@ -124,27 +129,27 @@ pub struct Receipt {
 impl Receipt {
     /// Whether the message is as durable as the broker is set to make it.
     pub fn status(&self) -> SendStatus {
-        self.status
+        self.0.status
     }
 
     /// The id that the message keeps through every retry and redelivery; `msgId` in Java.
     pub fn unique_key(&self) -> UniqueKey {
-        self.unique_key
+        self.0.unique_key
     }
 
     /// The id of the stored record; `offsetMsgId` in Java. A reply has none.
     pub fn offset_id(&self) -> Option<OffsetId> {
-        self.offset_id
+        self.0.offset_id.read()
     }
 
     /// The queue.
     pub fn queue(&self) -> &Queue {
-        &self.queue
+        &self.0.queue
     }
 
     /// The position in the queue. For a delayed or half message, that in the queue where the broker parks it.
     pub fn queue_offset(&self) -> u64 {
-        self.queue_offset
+        self.0.queue_offset
     }
 }
 
@@ -190,7 +195,7 @@ impl Packed {
     /// The message with its body as the application wrote it, which may be up to 16 MiB.
     pub fn unpack(self) -> Result<Message, DecompressError> {
         let Self { mut message, sys_flag } = self;
-        message.body = message::decompress(message.body, sys_flag, crate::wire::MAX_FRAME_BYTES)?;
+        message.0.body = message::decompress(message.0.body, sys_flag, crate::wire::MAX_FRAME_BYTES)?;
         Ok(message)
     }
 }

@@ -4,11 +4,12 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 
 use super::error::Cause;
-use super::flight::{Flight, FlightId, Wait};
+use super::event::Stored;
+use super::flight::{Flight, FlightId, Payload, Wait};
 use super::prepare::{Role, weight};
 use super::{Event, Outcome, Packed, Producer, Receipt, SendError, SendStatus, Sent, Ticket};
 use crate::Now;
-use crate::message::{Message, Queue};
+use crate::message::{Message, Queue, UnreadOffsetId};
 use crate::send::{Delivery, Pick, Step};
 use crate::wire::commands::SendResponse;
 
@@ -49,7 +50,7 @@ impl Producer {
         self.trace_stored(now, id, pick, status, response);
 
         let flight = &mut self.flights[id];
-        let (role, topic) = (flight.role(), self.topics[flight.topic].name.clone());
+        let role = flight.role();
         if role == Role::Request {
             let deadline = flight.retry.deadline();
             flight.fallback = None;
@@ -59,24 +60,25 @@ impl Producer {
                 None => self.flights.wait(id, Wait::Reply, deadline),
             };
         }
-        let Flight { payload, failures, .. } = self.remove(id);
+        let Flight { topic, payload, failures, .. } = self.remove(id);
         if let Role::Trace(_) = role {
             return;
         }
 
-        let mut offset_ids = response.offset_ids.split(',');
+        let is_batch = matches!(payload, Payload::Batch(_));
+        let mut offset_ids = response.offset_ids.splitn(if is_batch { usize::MAX } else { 1 }, ',');
         for (index, (ticket, message)) in (0..).zip(payload.into_messages()) {
-            let receipt = Receipt {
+            let receipt = Receipt(Box::new(Stored {
                 status,
-                unique_key: message.unique_key.expect("an accepted message has a key"),
-                offset_id: offset_ids.next().and_then(|id| id.parse().ok()),
+                unique_key: message.unique_key().expect("an accepted message has a key"),
+                offset_id: UnreadOffsetId::new(offset_ids.next().unwrap_or_default()),
                 queue: Queue {
-                    topic: topic.clone(),
+                    topic: self.topics[topic].name.clone(),
                     broker: pick.destination.broker.clone(),
                     id: response.queue_id.try_into().unwrap_or(pick.queue_id),
                 },
                 queue_offset: u64::try_from(response.queue_offset).unwrap_or(0) + index,
-            };
+            }));
             let outcome = match role {
                 Role::Half => self
                     .open_transaction(now, &message, &receipt, pick)

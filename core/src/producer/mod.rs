@@ -35,6 +35,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr};
 
+pub use admit::Room;
 use bytes::Bytes;
 pub use config::ProducerConfig;
 pub use error::{Attempt, SendError, SendErrorKind};
@@ -239,7 +240,8 @@ impl Producer {
             Token::Unregister => self.handle_unregistered(),
             Token::Intercepted(intercepted) => {
                 let (token, request) = *intercepted;
-                self.events.extend(answer.clone().map(|response| Event::AfterResponse { request, response }));
+                self.events
+                    .extend(answer.clone().map(|response| Event::AfterResponse { request, response: response.into() }));
                 self.handle_answer(now, token, answer);
             }
         }

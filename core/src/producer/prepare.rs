@@ -1,5 +1,6 @@
 //! The work on a message that needs none of the producer's state: checking and compressing it.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -8,6 +9,7 @@ use bytes::Bytes;
 
 use super::error::Cause;
 use super::{ProducerConfig, SendError, encode};
+use crate::Instant;
 use crate::message::{InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, SysFlag, name, property};
 use crate::send::{Mode, OrderKey};
 
@@ -22,7 +24,7 @@ pub struct SendOptions {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Order {
     Key(OrderKey),
-    Queue(Queue),
+    Queue(Arc<Queue>),
 }
 
 impl SendOptions {
@@ -38,7 +40,7 @@ impl SendOptions {
 
     /// Sends to this queue, in order with the other sends that name it.
     pub fn queue(self, queue: Queue) -> Self {
-        Self { order: Some(Order::Queue(queue)), ..self }
+        Self { order: Some(Order::Queue(queue.into())), ..self }
     }
 
     /// Sets how long the send may take, in place of the producer's timeout.
@@ -58,6 +60,7 @@ pub struct Outgoing {
     pub(super) content: Content,
     pub(super) options: SendOptions,
     pub(super) mode: Mode,
+    pub(super) start: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -70,7 +73,7 @@ pub(super) enum Content {
 #[derive(Debug)]
 pub(super) struct Single {
     pub(super) message: Message,
-    pub(super) compressed: Option<(Bytes, SysFlag)>,
+    pub(super) compressed: Option<Box<(Bytes, SysFlag)>>,
     pub(super) role: Role,
     pub(super) traits: Traits,
 }
@@ -123,7 +126,7 @@ impl Preparer {
             let (bytes, limit) = (encode::entry_bytes(&self.0, message), self.0.max_message_bytes);
             match traits.bar_to_batching(message) {
                 Some(bar) => Err(InvalidMessage::NotBatchable(bar)),
-                None if message.topic != first.topic => Err(InvalidMessage::NotBatchable("more than one topic")),
+                None if message.topic() != first.topic() => Err(InvalidMessage::NotBatchable("more than one topic")),
                 None if traits.skips_store_wait != skips_store_wait => {
                     Err(InvalidMessage::NotBatchable("both messages that wait for the store and ones that do not"))
                 }
@@ -132,7 +135,7 @@ impl Preparer {
             }
         });
         match checked {
-            Ok(()) => Ok(Outgoing { content: Content::Batch(messages), options, mode: Mode::Awaited }),
+            Ok(()) => Ok(Outgoing { content: Content::Batch(messages), options, mode: Mode::Awaited, start: None }),
             Err(rule) => {
                 Err(messages.into_iter().map(|one| SendError::unsent(Cause::Invalid(rule.clone()), one)).collect())
             }
@@ -149,24 +152,29 @@ impl Preparer {
             Ok(traits) => traits,
             Err(rule) => return Err(SendError::unsent(Cause::Invalid(rule), message)),
         };
-        let compression = self.0.compression.filter(|_| message.body.len() >= self.0.compress_from_bytes);
-        let compressed = compression.and_then(|compression| compression.compress(&message.body));
-        Ok(Outgoing { content: Content::Single(Single { message, compressed, role, traits }), options, mode })
+        let compression = self.0.compression.filter(|_| message.body().len() >= self.0.compress_from_bytes);
+        let compressed = compression.and_then(|compression| compression.compress(message.body())).map(Box::new);
+        Ok(Outgoing {
+            content: Content::Single(Single { message, compressed, role, traits }),
+            options,
+            mode,
+            start: None,
+        })
     }
 
     fn check(&self, message: &Message, role: Role, options: &SendOptions) -> Result<Traits, InvalidMessage> {
         let config = &self.0;
         message.check(config.max_message_bytes)?;
         let namespace = &config.client.namespace;
-        if namespace.len() + 1 + message.topic.len() > name::MAX_TOPIC_BYTES {
-            name::check_topic(&name::with_namespace(namespace, &message.topic))?;
+        if namespace.len() + 1 + message.topic().len() > name::MAX_TOPIC_BYTES {
+            name::check_topic(&name::with_namespace(namespace, message.topic()))?;
         }
         let bytes = encode::properties_bytes(config, message, role);
         if bytes > MAX_PROPERTIES_BYTES {
             return Err(InvalidMessage::PropertiesTooLarge { bytes });
         }
         if let Some(Order::Queue(queue)) = &options.order
-            && name::without_namespace(namespace, &queue.topic) != name::without_namespace(namespace, &message.topic)
+            && name::without_namespace(namespace, &queue.topic) != name::without_namespace(namespace, message.topic())
         {
             return Err(InvalidMessage::ForeignQueue((*queue.topic).into()));
         }
@@ -179,6 +187,19 @@ impl Preparer {
 }
 
 impl Outgoing {
+    /// Counts its timeout from `start`, and not from when it reaches the producer.
+    pub fn set_start(&mut self, start: Instant) {
+        self.start = Some(start);
+    }
+
+    /// How many messages it holds. Each gets a ticket.
+    pub fn message_count(&self) -> usize {
+        match &self.content {
+            Content::Single(_) => 1,
+            Content::Batch(messages) => messages.len(),
+        }
+    }
+
     /// How many messages and bytes it adds to those in flight.
     pub(super) fn weight(&self) -> (usize, usize) {
         match &self.content {
@@ -189,13 +210,13 @@ impl Outgoing {
 }
 
 pub(super) fn weight(message: &Message) -> usize {
-    message.body.len() + message.properties.as_str().len()
+    message.body().len() + message.properties().as_bytes().len()
 }
 
 impl Traits {
     pub(super) fn of(message: &Message) -> Self {
         let mut traits = Self::default();
-        for pair in message.properties().iter() {
+        for pair in message.0.properties.iter() {
             match pair {
                 (property::DELAY, _) => traits.has_delay_level = true,
                 (property::TIMER_DELAY_MS | property::TIMER_DELIVER_MS, _) => traits.has_timer = true,
@@ -216,7 +237,7 @@ impl Traits {
         let bars = [
             (self.is_delayed(), "a message with a delay or a timer"),
             (self.is_reply, "a reply"),
-            (message.topic.starts_with(name::RETRY_PREFIX), "a message for a retry topic"),
+            (message.topic().starts_with(name::RETRY_PREFIX), "a message for a retry topic"),
         ];
         bars.into_iter().find_map(|(applies, bar)| applies.then_some(bar))
     }

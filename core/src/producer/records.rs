@@ -1,5 +1,6 @@
 //! The producer's trace records, and the sends that carry them.
 
+use super::admit::Terms;
 use super::flight::{FlightId, Payload};
 use super::prepare::{Role, Single, Traits};
 use super::{Decision, HalfMessage, Producer, SendOptions, SendStatus};
@@ -34,7 +35,7 @@ impl Producer {
         let cost_ms = now.monotonic.duration_since(flight.accepted).as_millis().min(i32::MAX as u128) as i64;
         let mut offset_ids = response.offset_ids.split(',');
         let mut record = |message: &Message, body_bytes: usize, kind: u8| {
-            let id = message.unique_key.as_ref().map_or("", |key| key.as_str());
+            let id = message.0.unique_key.as_ref().map_or("", |key| key.as_str());
             let (tag, keys) = tag_and_keys(message.properties());
             let offset_id = offset_ids.next().unwrap_or(response.offset_ids);
             tracer.record(
@@ -62,7 +63,7 @@ impl Producer {
         match &flight.payload {
             Payload::Single(_, Single { role: Role::Trace(_), .. }) => {}
             Payload::Single(_, Single { message, compressed, role, traits }) => {
-                let body = compressed.as_ref().map_or(&message.body, |(body, _)| body);
+                let body = compressed.as_deref().map_or(message.body(), |(body, _)| body);
                 let kind = match role {
                     Role::Half => HALF,
                     _ if traits.is_delayed() => DELAYED,
@@ -70,7 +71,7 @@ impl Producer {
                 };
                 record(message, body.len(), kind);
             }
-            Payload::Batch(batch) => batch.entries.iter().for_each(|(_, one)| record(one, one.body.len(), NORMAL)),
+            Payload::Batch(batch) => batch.entries.iter().for_each(|(_, one)| record(one, one.body().len(), NORMAL)),
         }
     }
 
@@ -120,7 +121,8 @@ impl Producer {
         }
         self.traces_in_flight += 1;
         let single = Single { message, compressed: None, role: Role::Trace(records), traits: Traits::default() };
-        self.admit_single(now, single, Mode::Pipelined, SendOptions::default());
+        let terms = Terms { mode: Mode::Pipelined, options: SendOptions::default(), start: now.monotonic };
+        self.admit_single(now, single, terms);
         true
     }
 }

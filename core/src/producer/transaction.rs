@@ -77,22 +77,22 @@ impl Producer {
         pick: &Pick,
     ) -> Result<HalfMessage, Cause> {
         let transaction = HalfMessage {
-            topic: receipt.queue.topic.clone(),
-            id: receipt.unique_key.to_string(),
-            properties: message.properties.clone(),
+            topic: receipt.queue().topic.clone(),
+            id: receipt.unique_key().to_string(),
+            properties: message.0.properties.clone(),
             address: pick.destination.master.clone(),
             from_check: false,
             broker: Some(pick.destination.broker.clone()),
-            queue_offset: receipt.queue_offset,
-            log_offset: receipt.offset_id.ok_or(Cause::NoOffsetId)?.log_offset,
+            queue_offset: receipt.queue_offset(),
+            log_offset: receipt.offset_id().ok_or(Cause::NoOffsetId)?.log_offset,
         };
-        if receipt.status == SendStatus::Ok {
+        if receipt.status() == SendStatus::Ok {
             return Ok(transaction);
         }
         if !self.is_stopped() {
             self.send_decision(now, &transaction, Decision::Rollback, None);
         }
-        Err(Cause::RolledBack(receipt.status))
+        Err(Cause::RolledBack(receipt.status()))
     }
 
     /// A check-back is oneway, so one that cannot be read, or is for another group, gets no answer.

@@ -95,6 +95,11 @@ impl<H: Hosted> Engine<H> {
         look(&mut self.lock().hosted)
     }
 
+    /// The time on the machine's monotonic clock.
+    pub(crate) fn instant(&self) -> Instant {
+        Instant::START + self.0.started.elapsed()
+    }
+
     /// Moves the Unix clock that the machine sees, and leaves the monotonic one alone.
     pub(crate) fn advance_calendar(&self, duration: Duration) {
         self.lock().calendar_lead += duration;
@@ -130,7 +135,7 @@ impl<H: Hosted> Engine<H> {
     }
 
     fn update_inner<T>(&self, change: impl FnOnce(&mut Inner<H>, Now, &mut Afterwards) -> T) -> T {
-        let mut now = self.now();
+        let mut now = read_clock(self.0.started);
         let mut afterwards = Afterwards::default();
         let mut inner = self.lock();
         inner.latest = inner.latest.max(now.monotonic);
@@ -140,10 +145,6 @@ impl<H: Hosted> Engine<H> {
         drop(inner);
         afterwards.run();
         result
-    }
-
-    fn now(&self) -> Now {
-        read_clock(self.0.started)
     }
 
     /// A panic under the mutex ends its own task. The other connections are better served than abandoned.

@@ -56,7 +56,7 @@ pub(super) async fn run<R: Runtime, H: Hosted>(task: Task<H>, _stop: StopOnDrop<
         });
         let ring = async {
             let Some(alarm) = alarm else { return pending().await };
-            R::sleep(alarm.duration_since(engine.now().monotonic)).await;
+            R::sleep(alarm.duration_since(engine.instant())).await;
             engine.update_inner(|inner, now, _| {
                 inner.timer.alarm = None;
                 inner.hosted.machine().handle_timeout(now);

@@ -12,7 +12,7 @@ use ogive_core::route::ConfigError;
 use super::Producer;
 use super::handle::Shared;
 use super::hook::{Hooks, RequestHook, SendHook};
-use super::state::State;
+use super::state::{State, carry_trays};
 use super::transaction::{Checker, answer_check_backs};
 use crate::engine::Engine;
 use crate::{Runtime, SocketOptions, directory};
@@ -80,10 +80,11 @@ impl<R: Runtime> ProducerBuilder<R> {
         let engine = Engine::start::<R, ConfigError>(socket_options, |now, seed| {
             Ok(State::new(producer::Producer::new(config, now, seed)?, hooks.clone(), has_checker, now))
         })?;
-        let preparer = engine.update(|state, _, _| {
+        let (preparer, desk) = engine.update(|state, _, _| {
             state.engine = Some(engine.clone()).filter(|_| !state.machine.is_closed());
-            state.machine.preparer()
+            (state.machine.preparer(), state.desk.clone())
         });
+        R::spawn(carry_trays(engine.clone(), desk.clone()));
 
         if let Some((checker, concurrency)) = checker {
             (0..concurrency).for_each(|_| R::spawn(answer_check_backs(engine.clone(), hooks.clone(), checker.clone())));
@@ -93,7 +94,7 @@ impl<R: Runtime> ProducerBuilder<R> {
                 state.machine.set_name_servers(list)
             }));
         }
-        Ok(Producer::new(Shared { engine, preparer, hooks, has_checker }))
+        Ok(Producer::new(Shared { engine, desk, preparer, hooks, has_checker }))
     }
 }
 

@@ -12,9 +12,10 @@ use ogive_core::producer::{
 use ogive_core::route::{ConfigError, RouteError};
 use ogive_core::send::{Mode, OrderKey};
 
+use super::desk::{Desk, Done, SlotId};
 use super::hook::Hooks;
 use super::pending::{Completion, admit};
-use super::state::{Done, State};
+use super::state::State;
 use super::{BatchError, PendingSend, ProducerBuilder, Transaction};
 use crate::engine::Engine;
 use crate::{Credentials, Runtime};
@@ -37,6 +38,7 @@ type Selector = dyn Fn(&Message, &[Queue]) -> usize + Send + Sync;
 
 pub(super) struct Shared {
     pub(super) engine: Engine<State>,
+    pub(super) desk: Arc<Desk>,
     pub(super) preparer: Preparer,
     pub(super) hooks: Arc<Hooks>,
     pub(super) has_checker: bool,
@@ -109,15 +111,15 @@ impl<R: Runtime> Producer<R> {
     ///
     /// If this future is dropped, the messages may still be stored.
     pub async fn send_batch(&self, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Receipt>, BatchError> {
-        let Shared { engine, hooks, .. } = &*self.shared;
+        let Shared { engine, desk, hooks, .. } = &*self.shared;
         let messages: Vec<_> = messages.into_iter().map(|message| hooks.before_send(message)).collect();
         let count = messages.len();
         let mut results = Vec::with_capacity(count);
         match self.prepare_batch(messages).await {
             Ok(outgoing) => {
-                let first = admit(engine, outgoing, count).await;
-                let sends: Vec<_> =
-                    (0..count).map(|index| PendingSend(Completion::new(engine, first.nth(index)))).collect();
+                let mut slots = vec![SlotId::UNSET; count];
+                admit(engine, desk, outgoing, &mut slots).await;
+                let sends: Vec<_> = slots.into_iter().map(|slot| PendingSend(Completion::new(desk, slot))).collect();
                 for send in sends {
                     results.push(send.await);
                 }
@@ -151,8 +153,7 @@ impl<R: Runtime> Producer<R> {
     /// If this future is dropped, the request may still be stored, and its reply is discarded.
     pub async fn request(&self, message: Message) -> Result<Message, SendError> {
         match self.submit(message, Preparer::request).await?.await {
-            Done::Replied(exchange) => {
-                let (request, reply) = *exchange;
+            Done::Replied(request, reply) => {
                 reply.unpack().map_err(|error| SendError::unreadable_reply(request, error))
             }
             Done::Sent(Err(error)) => Err(error),
@@ -165,7 +166,7 @@ impl<R: Runtime> Producer<R> {
         message: Message,
         prepare: impl FnOnce(&Preparer, Message, SendOptions) -> Result<Outgoing, SendError>,
     ) -> Result<Completion, SendError> {
-        let Shared { engine, preparer, hooks, .. } = &*self.shared;
+        let Shared { engine, desk, preparer, hooks, .. } = &*self.shared;
         let message = hooks.before_send(message);
         let prepared = match hooks.allow_send(&message) {
             Err(reason) => Err(SendError::forbidden(message, reason)),
@@ -175,7 +176,9 @@ impl<R: Runtime> Producer<R> {
             },
         };
         let outgoing = prepared.map_err(|error| hooks.refused(error))?;
-        Ok(Completion::new(engine, admit(engine, outgoing, 1).await))
+        let mut slot = [SlotId::UNSET];
+        admit(engine, desk, outgoing, &mut slot).await;
+        Ok(Completion::new(desk, slot[0]))
     }
 
     async fn prepare_batch(&self, messages: Vec<Message>) -> Result<Outgoing, Vec<SendError>> {
@@ -253,7 +256,7 @@ impl<R: Runtime> Producer<R> {
 
     /// The counters as they stand.
     pub fn stats(&self) -> ProducerStats {
-        self.shared.engine.inspect(|state| state.machine.stats())
+        self.shared.engine.update(|state, now, _| state.caught_up(now).stats())
     }
 }
 
@@ -276,10 +279,7 @@ impl<R> fmt::Debug for Producer<R> {
 
 impl Shared {
     fn begin_closing(&self) {
-        self.engine.update(|state, now, afterwards| {
-            state.machine.close(now);
-            state.wake_line(afterwards);
-        });
+        self.engine.update(|state, now, _| state.caught_up(now).close(now));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod builder;
+mod desk;
 mod handle;
 mod hook;
 mod pending;

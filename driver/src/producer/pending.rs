@@ -3,13 +3,15 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use ogive_core::Now;
 use ogive_core::producer::{self, Outcome, Outgoing, Receipt, SendError, Ticket};
 
-use super::state::{Done, State};
-use crate::engine::Engine;
+use super::desk::{Courier, Desk, Done, SlotId};
+use super::state::State;
+use crate::engine::{Engine, Hosted};
 
 /// A send that is under way. Await it for the broker's acknowledgement.
 ///
@@ -31,30 +33,29 @@ impl Future for PendingSend {
 
 impl fmt::Debug for PendingSend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PendingSend").field(&self.0.ticket).finish()
+        f.debug_struct("PendingSend").finish_non_exhaustive()
     }
 }
 
-/// Waits for the result in a ticket's slot, and frees the slot.
+/// Waits for the result in a slot, and frees the slot.
 pub(super) struct Completion {
-    engine: Engine<State>,
-    ticket: Ticket,
-    is_taken: bool,
+    desk: Arc<Desk>,
+    /// Absent once the result is taken.
+    slot: Option<SlotId>,
 }
 
 impl Completion {
     /// Calls one of the machine's verbs.
     pub(super) fn of(engine: &Engine<State>, verb: impl FnOnce(&mut producer::Producer, Now) -> Ticket) -> Self {
-        let ticket = engine.update(|state, now, afterwards| {
-            let ticket = verb(&mut state.machine, now);
-            state.expect(ticket, 1, now, afterwards)
-        });
-        Self::new(engine, ticket)
+        engine.update(|state, now, afterwards| {
+            let ticket = verb(state.caught_up(now), now);
+            let slot = state.expect(ticket, now, afterwards);
+            Self::new(&state.desk, slot)
+        })
     }
 
-    /// The slot must exist.
-    pub(super) fn new(engine: &Engine<State>, ticket: Ticket) -> Self {
-        Self { engine: engine.clone(), ticket, is_taken: false }
+    pub(super) fn new(desk: &Arc<Desk>, slot: SlotId) -> Self {
+        Self { desk: desk.clone(), slot: Some(slot) }
     }
 }
 
@@ -62,45 +63,27 @@ impl Future for Completion {
     type Output = Done;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Done> {
-        let poll = self.engine.inspect(|state| state.poll_done(self.ticket, context));
-        self.is_taken = poll.is_ready();
+        let poll = self.desk.poll_done(self.slot.expect("a result is not awaited again after it has come"), context);
+        self.slot.take_if(|_| poll.is_ready());
         poll
     }
 }
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        if !self.is_taken
-            && let Some(Done::Sent(Err(error))) = self.engine.inspect(|state| state.take(self.ticket))
-        {
-            super::state::log_unawaited(&error);
-        }
+        self.slot.into_iter().for_each(|slot| self.desk.abandon(slot));
     }
 }
 
-/// Waits for room, and hands `count` messages to the machine. Returns the first of their tickets, each of which needs
-/// a [`Completion`]. If this is dropped before it returns, nothing is sent.
-pub(super) async fn admit(engine: &Engine<State>, outgoing: Outgoing, count: usize) -> Ticket {
-    let mut offer = Some(outgoing);
-    let mut line = PlaceInLine { engine, place: None };
-    poll_fn(|context| {
-        engine.update(|state, now, afterwards| {
-            let accepted = state.poll_send(now, &mut offer, &mut line.place, context, afterwards);
-            accepted.map(|first| state.expect(first, count, now, afterwards))
-        })
-    })
-    .await
-}
-
-struct PlaceInLine<'a> {
-    engine: &'a Engine<State>,
-    place: Option<u64>,
-}
-
-impl Drop for PlaceInLine<'_> {
-    fn drop(&mut self) {
-        if let Some(place) = self.place {
-            self.engine.update(|state, _, afterwards| state.leave_line(place, afterwards));
-        }
+/// Waits for room, and leaves a send for the machine. Fills `slots` with one for each of its messages, and each then
+/// needs a [`Completion`]. If this is dropped before it returns, nothing is sent.
+pub(super) async fn admit(engine: &Engine<State>, desk: &Desk, outgoing: Outgoing, slots: &mut [SlotId]) {
+    let mut offer = desk.offer(outgoing);
+    let accepted = poll_fn(|context| {
+        offer.outgoing.iter_mut().for_each(|outgoing| outgoing.set_start(engine.instant()));
+        offer.poll_accept(context, slots)
+    });
+    if accepted.await == Courier::Gone {
+        engine.update(|state, now, afterwards| state.dispatch(now, afterwards));
     }
 }

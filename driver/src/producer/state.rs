@@ -1,16 +1,16 @@
-//! The producer machine, with the slots in which its results wait for their futures.
+//! The producer machine, and its dealings with the desk.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use ogive_core::message::{Message, Queue};
-use ogive_core::producer::{self, Event, HalfMessage, Outcome, Outgoing, Packed, SendError, Sent, Ticket};
-use ogive_core::remoting::Failure;
-use ogive_core::route::RouteError;
+use futures_lite::future::yield_now;
+use ogive_core::producer::{self, Event, HalfMessage, Outcome, Packed, SendError, Sent, Ticket};
 use ogive_core::{Machine, Now};
 use rustc_hash::FxBuildHasher;
 
+use super::desk::{Desk, Done, SlotId, Tray};
 use super::hook::Hooks;
 use crate::engine::{Afterwards, Engine, Hosted};
 
@@ -19,100 +19,71 @@ const MAX_WAITING_CHECKS: usize = 2_000;
 
 pub(super) struct State {
     pub(super) machine: producer::Producer,
+    pub(super) desk: Arc<Desk>,
     hooks: Arc<Hooks>,
     /// The engine that holds this, from its start until it stops.
     pub(super) engine: Option<Engine<Self>>,
     stopped: bool,
     latest: Now,
-    /// A slot for each result that a future waits for. The table's memory is used again and again.
-    slots: HashMap<Ticket, Slot, FxBuildHasher>,
-    /// Callers that wait for room, in order of arrival. Only the first may take it, so large messages do not starve.
-    line: BTreeMap<u64, Option<Waker>>,
+    /// Where the result of each ticket goes.
+    slots: HashMap<Ticket, SlotId, FxBuildHasher>,
+    /// These two are empty between inputs, and kept for their memory.
+    tray: Tray,
+    results: Vec<(SlotId, Done)>,
     /// Absent without a checker.
     checks: Option<VecDeque<(HalfMessage, Packed)>>,
     idle_checkers: Vec<Waker>,
 }
 
-enum Slot {
-    Waiting(Option<Waker>),
-    Done(Done),
-}
-
-pub(super) enum Done {
-    Sent(Result<Outcome, SendError>),
-    /// A request and its reply.
-    Replied(Box<(Message, Packed)>),
-    Queues(Result<Arc<[Queue]>, RouteError>),
-    Flushed,
-    TransactionEnded(Result<(), Failure>),
+/// The task that has the machine take the desk's tray, unless another input has seen to that first.
+pub(super) async fn carry_trays(engine: Engine<State>, desk: Arc<Desk>) {
+    while poll_fn(|context| desk.poll_tray(context)).await {
+        // A runtime may run a woken task next, when only one sender has had its turn.
+        yield_now().await;
+        engine.update(|_, _, _| ());
+    }
 }
 
 impl State {
     pub(super) fn new(machine: producer::Producer, hooks: Arc<Hooks>, has_checker: bool, now: Now) -> Self {
         Self {
+            desk: Arc::new(Desk::new(machine.room())),
             machine,
             hooks,
             engine: None,
             stopped: false,
             latest: now,
             slots: HashMap::default(),
-            line: BTreeMap::new(),
+            tray: Tray::default(),
+            results: Vec::new(),
             checks: has_checker.then(VecDeque::new),
             idle_checkers: Vec::new(),
         }
     }
 
-    /// Keeps the results of the `count` tickets from `first`, which the machine has just given out.
-    pub(super) fn expect(&mut self, first: Ticket, count: usize, now: Now, afterwards: &mut Afterwards) -> Ticket {
-        for index in 0..count {
-            self.slots.insert(first.nth(index), Slot::Waiting(None));
+    /// The machine, once it has every send that was accepted so far.
+    pub(super) fn caught_up(&mut self, now: Now) -> &mut producer::Producer {
+        self.desk.swap_tray(&mut self.tray);
+        let mut slots = self.tray.slots.drain(..);
+        for outgoing in self.tray.sends.drain(..) {
+            let count = outgoing.message_count();
+            let first = self.machine.send(now, outgoing).expect("the desk takes only what there is room for");
+            for (index, slot) in slots.by_ref().take(count).enumerate() {
+                self.slots.insert(first.nth(index), slot);
+            }
         }
+        &mut self.machine
+    }
+
+    /// Opens a slot for the result of a ticket that the machine has just given out.
+    pub(super) fn expect(&mut self, ticket: Ticket, now: Now, afterwards: &mut Afterwards) -> SlotId {
+        let slot = self.desk.open_slot();
+        self.slots.insert(ticket, slot);
         // A stopped engine no longer does this, and a closed machine answers at once.
         if self.stopped {
             self.dispatch(now, afterwards);
         }
-        first
-    }
-
-    pub(super) fn poll_done(&mut self, ticket: Ticket, context: &Context<'_>) -> Poll<Done> {
-        if let Some(Slot::Waiting(waker)) = self.slots.get_mut(&ticket) {
-            waker.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
-            return Poll::Pending;
-        }
-        Poll::Ready(self.take(ticket).expect("a result is not awaited again after it has come"))
-    }
-
-    /// Frees a ticket's slot, and gives the result if it has come.
-    pub(super) fn take(&mut self, ticket: Ticket) -> Option<Done> {
-        if let Slot::Done(done) = self.slots.remove(&ticket)? { Some(done) } else { None }
-    }
-
-    /// Hands the send in `offer` to the machine, if there is room and nobody has waited longer than `place`.
-    pub(super) fn poll_send(
-        &mut self,
-        now: Now,
-        offer: &mut Option<Outgoing>,
-        place: &mut Option<u64>,
-        context: &Context<'_>,
-        afterwards: &mut Afterwards,
-    ) -> Poll<Ticket> {
-        if self.line.first_key_value().map(|(first, _)| *first) == *place {
-            match self.machine.send(now, offer.take().expect("an offer is not made again once it is taken")) {
-                Ok(ticket) => {
-                    place.take().into_iter().for_each(|place| self.leave_line(place, afterwards));
-                    return Poll::Ready(ticket);
-                }
-                Err(outgoing) => *offer = Some(outgoing),
-            }
-        }
-        let place = place.get_or_insert_with(|| self.line.last_key_value().map_or(0, |(last, _)| last + 1));
-        self.line.insert(*place, Some(context.waker().clone()));
-        Poll::Pending
-    }
-
-    pub(super) fn leave_line(&mut self, place: u64, afterwards: &mut Afterwards) {
-        self.line.remove(&place);
-        self.wake_line(afterwards);
+        slot
     }
 
     pub(super) fn poll_check(&mut self, context: &Context<'_>) -> Poll<(HalfMessage, Packed)> {
@@ -125,44 +96,30 @@ impl State {
         Poll::Pending
     }
 
-    pub(super) fn wake_line(&mut self, afterwards: &mut Afterwards) {
-        afterwards.extend(self.line.first_entry().and_then(|mut first| first.get_mut().take()));
-    }
-
-    fn complete(&mut self, ticket: Ticket, done: Done, afterwards: &mut Afterwards) {
-        match (self.slots.get_mut(&ticket), done) {
-            (Some(slot), done) => {
-                if let Slot::Waiting(waker) = std::mem::replace(slot, Slot::Done(done)) {
-                    afterwards.extend(waker);
-                }
-            }
-            (None, Done::Sent(Err(error))) => afterwards.call(move || log_unawaited(&error)),
-            (None, Done::Replied(exchange)) => afterwards.discard(exchange.0.into_body()),
-            (None, _) => {}
-        }
+    fn complete(&mut self, ticket: Ticket, done: Done) {
+        self.results.extend(self.slots.remove(&ticket).map(|slot| (slot, done)));
     }
 
     fn handle_sent(&mut self, ticket: Ticket, result: Result<Sent, SendError>, afterwards: &mut Afterwards) {
         self.hooks.after_send_later(&result, afterwards);
         let done = match result {
-            Ok(Sent { message, outcome: Outcome::Replied(reply) }) => Done::Replied(Box::new((message, reply))),
+            Ok(Sent { message, outcome: Outcome::Replied(reply) }) => Done::Replied(message, reply),
             Ok(Sent { message, outcome }) => {
                 afterwards.discard(message.into_body());
                 Done::Sent(Ok(outcome))
             }
             Err(error) => Done::Sent(Err(error)),
         };
-        self.complete(ticket, done, afterwards);
-        self.wake_line(afterwards);
+        self.complete(ticket, done);
     }
 
     fn handle_event(&mut self, event: Event, afterwards: &mut Afterwards) {
         match event {
             Event::Sent { ticket, result } => self.handle_sent(ticket, result, afterwards),
-            Event::Queues { ticket, result } => self.complete(ticket, Done::Queues(result), afterwards),
-            Event::Flushed(ticket) => self.complete(ticket, Done::Flushed, afterwards),
+            Event::Queues { ticket, result } => self.complete(ticket, Done::Queues(result)),
+            Event::Flushed(ticket) => self.complete(ticket, Done::Flushed),
             Event::TransactionEnded { ticket, result } => {
-                self.complete(ticket, Done::TransactionEnded(result), afterwards);
+                self.complete(ticket, Done::TransactionEnded(result));
             }
             Event::CheckBack { transaction, message } => match &mut self.checks {
                 Some(checks) if checks.len() < MAX_WAITING_CHECKS => {
@@ -197,12 +154,14 @@ impl Hosted for State {
 
     fn dispatch(&mut self, now: Now, afterwards: &mut Afterwards) {
         self.latest = now;
+        self.caught_up(now);
         // The lookups of declared topics begin before there is an engine for hooks to release them through.
         while (self.engine.is_some() || self.stopped)
             && let Some(event) = self.machine.poll_event()
         {
             self.handle_event(event, afterwards);
         }
+        self.desk.publish(&mut self.results, self.machine.room(), afterwards);
     }
 
     fn is_finished(&self) -> bool {
@@ -211,13 +170,10 @@ impl Hosted for State {
 
     fn handle_stopped(&mut self, afterwards: &mut Afterwards) {
         (self.stopped, self.engine) = (true, None);
+        self.desk.stop(afterwards);
         self.machine.abort(self.latest);
         self.dispatch(self.latest, afterwards);
     }
-}
-
-pub(super) fn log_unawaited(error: &SendError) {
-    tracing::warn!(%error, "a send that nobody awaits has failed");
 }
 
 fn log(event: &Event) {

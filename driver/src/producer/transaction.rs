@@ -10,10 +10,11 @@ use ogive_core::message::Message;
 use ogive_core::producer::{Decision, HalfMessage, Receipt};
 use ogive_core::remoting::Failure;
 
+use super::desk::Done;
 use super::handle::Shared;
 use super::hook::Hooks;
 use super::pending::Completion;
-use super::state::{Done, State};
+use super::state::State;
 use crate::engine::Engine;
 
 /// A half message that the broker has stored and hides from consumers until it is committed.

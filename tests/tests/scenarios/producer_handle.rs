@@ -25,6 +25,7 @@ use ogive_tests::runtimes::{Smol, Tokio, until};
 on_every_runtime!(
     callers_wait_for_room_in_turn_and_one_that_gives_up_sends_nothing,
     closing_on_a_stalled_broker_ends_every_send_and_every_wait,
+    threads_that_race_for_room_and_with_closing_each_get_an_honest_result,
     dropping_the_producer_still_delivers_what_it_accepted,
     pipelined_sends_keep_their_order_by_key_queue_or_selector,
     a_batch_that_fails_in_part_tells_which_part,
@@ -90,6 +91,53 @@ async fn closing_on_a_stalled_broker_ends_every_send_and_every_wait<R: Runtime>(
     assert_eq!(end(producer.send(message("late")).await), (SendErrorKind::Closed, Delivery::NotSent));
     producer.queues("T").await.unwrap_err();
     zip(producer.flush(), producer.close()).await;
+}
+
+async fn threads_that_race_for_room_and_with_closing_each_get_an_honest_result<R: Runtime>() {
+    const LIMIT: usize = 5;
+    let cluster = TestCluster::<R>::start().await;
+    let producer = Producer::<R>::start(config(&cluster).max_in_flight(LIMIT)).await.unwrap();
+    let senders = [0, 1, 2, 3].map(|thread| {
+        let producer = producer.clone();
+        std::thread::spawn(move || {
+            let mut stored = Vec::new();
+            loop {
+                let bodies = [0, 1, 2].map(|index| format!("{thread}-{}", stored.len() + index));
+                let sends = bodies.map(|body| (block_on(producer.enqueue(message(&body))).unwrap(), body));
+                assert!(producer.stats().in_flight <= LIMIT);
+                let before = stored.len();
+                for (send, body) in sends {
+                    match block_on(send) {
+                        Ok(_) => stored.push(body),
+                        Err(error) => assert_eq!(error.kind(), SendErrorKind::Closed),
+                    }
+                }
+                if stored.len() < before + 3 {
+                    return stored;
+                }
+            }
+        })
+    });
+    until::<R, _>("many sends", || (producer.stats().sent >= 300).then_some(())).await;
+    producer.close().await;
+    until::<R, _>("the senders", || senders.iter().all(|sender| sender.is_finished()).then_some(())).await;
+    let acknowledged: BTreeSet<_> = senders.into_iter().flat_map(|sender| sender.join().unwrap()).collect();
+    assert_eq!(BTreeSet::from_iter(bodies(&cluster)), acknowledged);
+}
+
+#[test]
+fn a_timeout_counts_from_the_call_even_if_the_runtime_is_held_up() {
+    let cluster = block_on(TestCluster::<Smol>::start());
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let producer = Producer::<Tokio>::start(config(&cluster)).await.unwrap();
+        producer.send(message("in time")).await.unwrap();
+        let timeout = Duration::from_millis(200);
+        let late = producer.with_timeout(timeout).enqueue(message("late")).await.unwrap();
+        std::thread::sleep(timeout);
+        let error = late.await.unwrap_err();
+        assert_eq!((error.kind(), error.delivery()), (SendErrorKind::TimedOut, Delivery::NotSent));
+    });
+    assert_eq!(bodies(&cluster), ["in time"]);
 }
 
 async fn dropping_the_producer_still_delivers_what_it_accepted<R: Runtime>() {
