@@ -69,7 +69,7 @@ impl NameServers {
         match given.map(|text| text.as_deref().filter(|text| !text.is_empty())) {
             [None, None, None] => Ok(None),
             [Some(access_key), Some(secret_key), token] => {
-                Ok(Some(Credentials::new(access_key, secret_key).with_security_token(token.unwrap_or_default())))
+                Ok(Some(Credentials::new(access_key, secret_key).security_token(token.unwrap_or_default())))
             }
             _ => bail!("signing takes both --access-key (OGIVE_ACCESS_KEY) and --secret-key (OGIVE_SECRET_KEY)"),
         }
@@ -84,8 +84,8 @@ impl NameServers {
             None => return Ok(SocketOptions::default()),
         };
         let client = TlsClient::new(trust, identity)?;
-        let client = self.tls_server_name.iter().try_fold(client, |client, name| client.with_server_name(name))?;
-        Ok(SocketOptions::default().with_tls_client(client))
+        let client = self.tls_server_name.iter().try_fold(client, |client, name| client.server_name(name))?;
+        Ok(SocketOptions::default().tls_client(client))
     }
 }
 

@@ -77,17 +77,17 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let directory = args.directory(&broker)?;
     let sockets = args.tls.sockets(&file.tls, !broker.name_servers().is_empty())?;
     let (limits, rules) = (broker.limits(), args.access_rules(&broker)?);
-    let config = ServerConfig::default().with_broker(broker).with_sockets(sockets);
-    let config = rules.into_iter().fold(config, ServerConfig::with_access_rules);
+    let config = ServerConfig::default().broker(broker).socket_options(sockets);
+    let config = rules.into_iter().fold(config, ServerConfig::access_rules);
     let config = match &directory {
-        Some(directory) => config.with_data_directory(directory).with_blocking_appends(true),
+        Some(directory) => config.data_directory(directory).blocking_appends(true),
         None => config,
     };
     let config = match args.namesrv {
         Some(_) => config.without_name_server(),
         None => config
-            .with_name_server_port(args.namesrv_port)
-            .with_name_server(NameServerConfig::default().with_ordered_routes(args.ordered_routes).with_limits(limits)),
+            .name_server_port(args.namesrv_port)
+            .name_server(NameServerConfig::default().ordered_routes(args.ordered_routes).limits(limits)),
     };
 
     let mut metrics = None;
@@ -121,7 +121,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 pub(crate) async fn run_name_server(args: NameServerArgs) -> Result<()> {
     let stop = signals::stop_requested()?;
     let file = args.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
-    let config = NameServerConfig::default().with_ordered_routes(args.ordered_routes).with_limits(file.broker.limits());
+    let config = NameServerConfig::default().ordered_routes(args.ordered_routes).limits(file.broker.limits());
     let address = SocketAddr::new(args.bind, args.port);
     let name_server = NameServer::start(address, config, args.tls.sockets(&file.tls, false)?, args.kv_file).await?;
     tracing::info!(namesrv = %name_server.address(), "ready");

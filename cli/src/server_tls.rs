@@ -86,11 +86,11 @@ impl ServerTls {
                 tracing::warn!("TLS is permissive, so a client without a certificate can still connect in plain");
             }
             let server = settings.server()?;
-            sockets = sockets.with_tls_server(if mode == Mode::Permissive { server.also_plain() } else { server });
+            sockets = sockets.tls_server(if mode == Mode::Permissive { server.also_plain() } else { server });
         }
         // Apache's broker, too, dials with TLS when it enforces it.
         if dials && settings.dialling.enabled.unwrap_or(mode == Mode::Enforcing) {
-            sockets = sockets.with_tls_client(settings.client().context("TLS to the name servers")?);
+            sockets = sockets.tls_client(settings.client().context("TLS to the name servers")?);
         }
         Ok(sockets)
     }
@@ -161,7 +161,7 @@ impl ServerTls {
             ClientAuth::Require => ClientCertificates::Required(roots()?),
         };
         let server = TlsServer::new(identity, clients)?;
-        Ok(self.handshake_timeout.into_iter().fold(server, TlsServer::with_handshake_timeout))
+        Ok(self.handshake_timeout.into_iter().fold(server, TlsServer::handshake_timeout))
     }
 
     /// Without keys of its own, the broker dials with the certificate and the authorities that it serves with.
@@ -181,7 +181,7 @@ impl ServerTls {
         let (certificate, key) =
             if certificate.is_some() { (certificate, key) } else { (&self.certificate, &self.key) };
         let client = TlsClient::new(trust, pem::identity(certificate.as_deref(), key.as_deref())?)?;
-        Ok(server_name.iter().try_fold(client, |client, name| client.with_server_name(name))?)
+        Ok(server_name.iter().try_fold(client, |client, name| client.server_name(name))?)
     }
 }
 

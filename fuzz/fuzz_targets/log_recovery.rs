@@ -22,7 +22,7 @@ fuzz_target!(|input: &[u8]| {
     let disk = FakeDisk::new(0);
     let sizes = StoreConfig::default().with_log_file_size(4096).with_queue_file_size(100);
     let config = BrokerConfig::default().with_store(sizes.with_index_slots(3).with_index_entries(8));
-    let options = Options::new("/data", &config).with_disk(disk.clone());
+    let options = Options::new("/data", &config).disk(disk.clone());
     write_history(&options, *flags);
     if flags & 4 != 0 {
         // As Apache's broker does when it starts.

@@ -7,7 +7,7 @@ use ogive_tokio::{Message, Producer, ProducerConfig, TestCluster};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let mut cluster = TestCluster::with_brokers(["a", "b"].map(|name| BrokerConfig::default().with_name(name))).await;
+    let mut cluster = TestCluster::start_with(["a", "b"].map(|name| BrokerConfig::default().with_name(name))).await;
     let config = ProducerConfig::new("shop").name_servers(cluster.address());
     let config = config.retry(RetryPolicy::default().retries(3)).fault_tolerance(FaultTolerance::apache_5());
     let producer = Producer::start(config).await?;

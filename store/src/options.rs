@@ -39,7 +39,7 @@ impl Options {
     }
 
     /// Uses `disk` in place of the operating system's files.
-    pub fn with_disk(self, disk: impl Disk + 'static) -> Self {
+    pub fn disk(self, disk: impl Disk + 'static) -> Self {
         Self { disk: Arc::new(disk), ..self }
     }
 

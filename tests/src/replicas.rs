@@ -77,8 +77,8 @@ impl Site {
     pub fn restart(&mut self) {
         self.stop();
         self.server = Some(eventually("the broker to start", || {
-            let config = ServerConfig::default().with_broker(self.config.clone()).without_name_server();
-            block_on_tokio(Server::start(config.with_data_directory(self.directory()))).ok()
+            let config = ServerConfig::default().broker(self.config.clone()).without_name_server();
+            block_on_tokio(Server::start(config.data_directory(self.directory()))).ok()
         }));
     }
 

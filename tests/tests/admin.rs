@@ -39,7 +39,7 @@ fn every_operation_works_on_every_runtime() {
 #[test]
 fn a_change_goes_to_one_cluster_which_must_be_named_if_there_are_two() {
     block_on(async {
-        let cluster = TestCluster::with_brokers([broker("east", "a"), broker("east", "b"), broker("west", "c")]).await;
+        let cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b"), broker("west", "c")]).await;
         let (admin, topic) = (admin(cluster.address()), || NewTopic::new("T").queue_count(1));
         assert_eq!(failure(admin.create_topic(topic()).await), Some(AdminErrorKind::InvalidInput));
         assert_eq!(failure(admin.create_topic(topic().cluster("north")).await), Some(AdminErrorKind::NotFound));
@@ -100,7 +100,7 @@ fn a_silent_name_server_does_not_hold_up_a_question() {
 #[test]
 fn a_failing_broker_is_named_and_the_others_are_still_changed() {
     block_on(async {
-        let mut cluster = TestCluster::with_brokers([broker("east", "a"), broker("east", "b")]).await;
+        let mut cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b")]).await;
         let admin = admin(cluster.address());
         cluster.broker(0).inject(Fault::answer(16).on_all_requests());
         let error = admin.create_topic(NewTopic::new("T")).await.unwrap_err();
@@ -157,7 +157,7 @@ fn an_operation_ends_when_its_runtime_does() {
 #[test]
 fn the_doctor_tells_the_ways_in_which_a_name_server_can_be_wrong() {
     block_on(async {
-        let (mut cluster, empty) = (TestCluster::start().await, TestCluster::with_brokers([]).await);
+        let (mut cluster, empty) = (TestCluster::start().await, TestCluster::start_with([]).await);
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
         for (address, timeout_ms, advice) in [
             (silent.local_addr().unwrap().to_string(), 50, "that a name server runs there"),
@@ -175,7 +175,7 @@ fn the_doctor_tells_the_ways_in_which_a_name_server_can_be_wrong() {
 #[test]
 fn the_doctor_finds_a_missing_topic_and_one_that_it_may_be_meant_for() {
     block_on(async {
-        let cluster = TestCluster::with_brokers([BrokerConfig::default().with_auto_create_topics(false)]).await;
+        let cluster = TestCluster::start_with([BrokerConfig::default().with_auto_create_topics(false)]).await;
         let admin = admin(cluster.address());
         admin.create_topic(NewTopic::new("shop%Orders")).await.unwrap();
         let (stage, verdict, text) = trouble(admin.diagnose(Some("orders")).await.unwrap());
@@ -199,7 +199,7 @@ fn the_doctor_finds_name_servers_that_disagree() {
 #[test]
 fn the_doctor_finds_an_advertised_address_that_leads_nowhere_or_to_another_broker() {
     block_on(async {
-        let mut cluster = TestCluster::with_brokers([broker("east", "a"), broker("east", "b")]).await;
+        let mut cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b")]).await;
         let (a, b) = (cluster.broker(0).address(), cluster.broker(1).address());
         let misled = Admin::start(AdminConfig::new(cluster.address()).rewrite_address(&a, &b)).unwrap();
         cluster.broker(0).inject(Fault::disconnect().on_all_requests());

@@ -253,10 +253,10 @@ fn the_replication_port_opens_only_for_a_master_on_disk_and_obeys_the_white_list
     let port = Port::reserve();
     let start = |replication: ReplicationConfig, adjust: &dyn Fn(ServerConfig) -> ServerConfig| {
         let broker = BrokerConfig::default().with_port(port.number()).with_replication(replication.with_slave_id(1));
-        block_on_tokio(Server::start(adjust(ServerConfig::default().with_broker(broker))))
+        block_on_tokio(Server::start(adjust(ServerConfig::default().broker(broker))))
     };
     let role = |role| ReplicationConfig::default().with_role(role);
-    let on_disk = |config: ServerConfig| config.with_data_directory(scratch_dir());
+    let on_disk = |config: ServerConfig| config.data_directory(scratch_dir());
 
     for role in [role(Role::SyncMaster), role(Role::Slave)] {
         assert_eq!(start(role, &|in_memory| in_memory).unwrap_err().kind(), ServerErrorKind::Config);
@@ -274,7 +274,7 @@ fn the_replication_port_opens_only_for_a_master_on_disk_and_obeys_the_white_list
         let rules = scratch_dir().join("plain_acl.yml");
         fs::write(&rules, format!("globalWhiteRemoteAddresses:\n- {trusted}")).unwrap();
         let master = role(Role::AsyncMaster).with_heartbeat_interval(Duration::from_millis(10));
-        let server = start(master, &|config| on_disk(config).with_access_rules(&rules)).unwrap();
+        let server = start(master, &|config| on_disk(config).access_rules(&rules)).unwrap();
         let mut slave = pretend_slave(server.listen_address());
         assert_eq!(slave.read_exact(&mut [0; 12]).is_ok(), is_served);
         fs::write(&rules, "globalWhiteRemoteAddresses:\n- 127.0.2.1").unwrap();

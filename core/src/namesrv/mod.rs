@@ -150,20 +150,20 @@ impl Machine for NameServer {
 impl NameServerConfig {
     /// How long a broker may stay silent before it leaves the routes, unless it asks for another time. 120 s by default.
     #[must_use]
-    pub fn with_broker_timeout(self, broker_timeout: Duration) -> Self {
+    pub fn broker_timeout(self, broker_timeout: Duration) -> Self {
         Self { broker_timeout, ..self }
     }
 
     /// Whether routes carry the fixed queue list that `mqadmin updateTopic --order true` stores for a topic, so that
     /// a key keeps its queue while a broker is down. Off by default, as Apache's `orderMessageEnable` is.
     #[must_use]
-    pub fn with_ordered_routes(self, ordered_routes: bool) -> Self {
+    pub fn ordered_routes(self, ordered_routes: bool) -> Self {
         Self { ordered_routes, ..self }
     }
 
     /// Sets the limits on connections, frames and buffers.
     #[must_use]
-    pub fn with_limits(self, limits: Limits) -> Self {
+    pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
 }

@@ -283,7 +283,7 @@ fn keys_and_values_survive_a_restart() {
 #[test]
 fn ordered_topics_reach_brokers_always_and_routes_on_request() {
     for ordered_routes in [false, true] {
-        let mut fixture = Fixture::with(NameServerConfig::default().with_ordered_routes(ordered_routes));
+        let mut fixture = Fixture::with(NameServerConfig::default().ordered_routes(ordered_routes));
         fixture.ask(
             RequestCode::PUT_KV_CONFIG,
             &KeyValueRequest { namespace: ORDERED_TOPICS, key: "T", value: Some("a:4") },

@@ -37,7 +37,7 @@ impl Credentials {
     }
 
     /// Adds the token of a temporary account.
-    pub fn with_security_token(self, token: &str) -> Self {
+    pub fn security_token(self, token: &str) -> Self {
         Self { security_token: token.into(), ..self }
     }
 
@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn a_change_to_a_field_the_body_or_the_secret_is_noticed() {
-        let credentials = Credentials::new("ak", "sk").with_security_token("token");
+        let credentials = Credentials::new("ak", "sk").security_token("token");
         let (_, fields) = sign(&credentials, &[("topic", "T")]);
         assert!(credentials.has_signed(&fields, b"hi"));
         assert!(!credentials.has_signed(&fields, b"ho"));
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn secrets_stay_out_of_debug_output() {
-        let credentials = Credentials::new("ak", "hush").with_security_token("hush");
+        let credentials = Credentials::new("ak", "hush").security_token("hush");
         assert_eq!(format!("{credentials:?}"), r#"Credentials { access_key: "ak", .. }"#);
     }
 }

@@ -25,7 +25,7 @@ pub(super) async fn dial<R: Runtime, H: Hosted>(task: Task<H>, connection: Conne
     };
     let Some((addresses, stream)) = engine.attempt(connection, connect).await else { return };
     #[cfg(feature = "tls")]
-    if let Some(tls) = engine.0.options.tls_client(&address) {
+    if let Some(tls) = engine.0.options.tls_client_for(&address) {
         let Some(stream) = engine.attempt(connection, tls.connect(&address, stream)).await else { return };
         return engine.serve_dialled(connection, addresses, stream).await;
     }

@@ -26,24 +26,24 @@ pub struct SocketOptions {
 
 impl SocketOptions {
     /// Sets `SO_SNDBUF`.
-    pub fn with_send_buffer_bytes(self, bytes: usize) -> Self {
+    pub fn send_buffer_bytes(self, bytes: usize) -> Self {
         Self { send_buffer_bytes: Some(bytes), ..self }
     }
 
     /// Sets `SO_RCVBUF`.
-    pub fn with_receive_buffer_bytes(self, bytes: usize) -> Self {
+    pub fn receive_buffer_bytes(self, bytes: usize) -> Self {
         Self { receive_buffer_bytes: Some(bytes), ..self }
     }
 
     /// Uses TLS on every connection that this side opens, to name servers too.
     #[cfg(feature = "tls")]
-    pub fn with_tls_client(self, tls: crate::tls::TlsClient) -> Self {
+    pub fn tls_client(self, tls: crate::tls::TlsClient) -> Self {
         Self { tls_client: Some(tls), ..self }
     }
 
     /// Offers TLS on the connections that a server accepts.
     #[cfg(feature = "tls")]
-    pub fn with_tls_server(self, tls: crate::tls::TlsServer) -> Self {
+    pub fn tls_server(self, tls: crate::tls::TlsServer) -> Self {
         Self { tls_server: Some(tls), ..self }
     }
 
@@ -53,7 +53,7 @@ impl SocketOptions {
 
     /// The TLS, if any, with which to dial `address`.
     #[cfg(feature = "tls")]
-    pub(super) fn tls_client(&self, address: &str) -> Option<&crate::tls::TlsClient> {
+    pub(super) fn tls_client_for(&self, address: &str) -> Option<&crate::tls::TlsClient> {
         match &self.own_server {
             Some(own) if own == address => self.tls_server.as_ref().map(|server| &server.own_client),
             _ => self.tls_client.as_ref(),

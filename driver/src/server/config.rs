@@ -31,13 +31,13 @@ pub struct ServerConfig {
 
 impl ServerConfig {
     /// Sets the broker's settings, its port included: that is 10911 by default there, and 0 picks a free one.
-    pub fn with_broker(self, broker: BrokerConfig) -> Self {
+    pub fn broker(self, broker: BrokerConfig) -> Self {
         Self { broker, ..self }
     }
 
     /// Keeps everything in `directory`, in Apache's format.
     #[cfg(feature = "store")]
-    pub fn with_data_directory(self, directory: impl Into<std::path::PathBuf>) -> Self {
+    pub fn data_directory(self, directory: impl Into<std::path::PathBuf>) -> Self {
         Self { storage: StorageConfig::Directory(directory.into()), ..self }
     }
 
@@ -45,22 +45,22 @@ impl ServerConfig {
     /// thread. A lone send is then acknowledged sooner, but a stalled disk holds up a thread of the runtime. Turn it on
     /// if the server has its runtime to itself.
     #[cfg(feature = "store")]
-    pub fn with_blocking_appends(self, blocking_appends: bool) -> Self {
+    pub fn blocking_appends(self, blocking_appends: bool) -> Self {
         Self { blocking_appends, ..self }
     }
 
     /// Keeps messages in memory, and refuses sends while they take `capacity_bytes`.
-    pub fn with_memory(self, capacity_bytes: u64) -> Self {
+    pub fn memory(self, capacity_bytes: u64) -> Self {
         Self { storage: StorageConfig::Memory { capacity_bytes }, ..self }
     }
 
     /// Sets the name server's port; 0 picks a free one. It listens on the broker's IP address.
-    pub fn with_name_server_port(self, port: u16) -> Self {
+    pub fn name_server_port(self, port: u16) -> Self {
         Self { name_server_port: Some(port), ..self }
     }
 
     /// Sets the name server's other settings.
-    pub fn with_name_server(self, name_server: NameServerConfig) -> Self {
+    pub fn name_server(self, name_server: NameServerConfig) -> Self {
         Self { name_server, ..self }
     }
 
@@ -70,7 +70,7 @@ impl ServerConfig {
     }
 
     /// Sets buffer sizes and TLS, for the broker and the name server.
-    pub fn with_sockets(self, sockets: SocketOptions) -> Self {
+    pub fn socket_options(self, sockets: SocketOptions) -> Self {
         Self { sockets, ..self }
     }
 
@@ -79,13 +79,13 @@ impl ServerConfig {
     ///
     /// A change takes effect within a second. One that breaks a file is logged, and the old rules stay.
     #[cfg(feature = "acl")]
-    pub fn with_access_rules(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+    pub fn access_rules(mut self, path: impl Into<std::path::PathBuf>) -> Self {
         self.rule_files.push(path.into());
         self
     }
 
     /// Calls `setup` on the broker's state machine before its first connection, to add hooks and processors.
-    pub fn with_setup(mut self, setup: impl FnOnce(&mut Broker) + Send + Sync + 'static) -> Self {
+    pub fn setup(mut self, setup: impl FnOnce(&mut Broker) + Send + Sync + 'static) -> Self {
         self.setups.push(Box::new(setup));
         self
     }

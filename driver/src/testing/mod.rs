@@ -28,12 +28,12 @@ pub struct TestCluster<R> {
 impl<R: Runtime> TestCluster<R> {
     /// Starts one broker, `broker-a`, with SQL92 filters and the trace topic on.
     pub async fn start() -> Self {
-        Self::with_brokers([BrokerConfig::default().with_sql_filters(true).with_trace_topic(true)]).await
+        Self::start_with([BrokerConfig::default().with_sql_filters(true).with_trace_topic(true)]).await
     }
 
     /// Starts a broker for each of these settings, which need different names. Their ports and name servers are
     /// replaced.
-    pub async fn with_brokers(brokers: impl IntoIterator<Item = BrokerConfig>) -> Self {
+    pub async fn start_with(brokers: impl IntoIterator<Item = BrokerConfig>) -> Self {
         let settings: Vec<_> = brokers.into_iter().collect();
         let any_port = (Ipv4Addr::LOCALHOST, 0).into();
         let name_server =

@@ -65,7 +65,7 @@ impl TlsClient {
 
     /// Expects every server's certificate to be for `name`, not for the address dialled. Routes usually hold IP
     /// addresses, which certificates usually do not.
-    pub fn with_server_name(self, name: &str) -> Result<Self, TlsError> {
+    pub fn server_name(self, name: &str) -> Result<Self, TlsError> {
         let name = ServerName::try_from(name.to_owned()).map_err(TlsError::about("the server name"))?;
         Ok(Self { server_name: Some(name), ..self })
     }

@@ -81,7 +81,7 @@ impl TlsServer {
     }
 
     /// How long a client has to finish the handshake. 10 s by default.
-    pub fn with_handshake_timeout(self, handshake_timeout: Duration) -> Self {
+    pub fn handshake_timeout(self, handshake_timeout: Duration) -> Self {
         Self { handshake_timeout, ..self }
     }
 

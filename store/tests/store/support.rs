@@ -24,7 +24,7 @@ pub(crate) fn small_files() -> StoreConfig {
 }
 
 pub(crate) fn options_with(disk: &FakeDisk, config: StoreConfig) -> Options {
-    Options::new("/data", &BrokerConfig::default().with_store(config)).with_disk(disk.clone())
+    Options::new("/data", &BrokerConfig::default().with_store(config)).disk(disk.clone())
 }
 
 pub(crate) fn options(disk: &FakeDisk) -> Options {

@@ -44,7 +44,7 @@ fn usage() -> ! {
 fn compare(count: u64) {
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("start a runtime");
     let directory = tempfile::tempdir().expect("make a directory");
-    let server = Server::start(ServerConfig::default().with_data_directory(directory.path()));
+    let server = Server::start(ServerConfig::default().data_directory(directory.path()));
     let server = runtime.block_on(server).expect("start the server");
     runtime.block_on(fill(server.name_servers(), count));
 

@@ -147,7 +147,7 @@ fn rust_and_java_split_an_orderly_group_on_apache() {
 
 #[test]
 fn rust_and_java_split_a_group_on_ogive() {
-    let cluster = block_on_tokio(TestCluster::with_brokers([BrokerConfig::default()]));
+    let cluster = block_on_tokio(TestCluster::start_with([BrokerConfig::default()]));
     for (client, orderly) in [(Version::V4, false), (Version::V5, false), (Version::V4, true)] {
         split_a_group_with_java(&Stage::new(client, cluster.address()), orderly);
     }

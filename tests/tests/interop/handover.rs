@@ -118,8 +118,8 @@ fn start_ogive(runtime: &Runtime, config: &BrokerConfig) -> Server {
     let (broker, _) =
         server::BrokerConfig::from_pairs(config.text().lines().filter_map(|it| it.split_once('='))).unwrap();
     let directory = broker.store().root_dir.clone().unwrap();
-    let config = ServerConfig::default().with_broker(broker.with_port(0)).with_name_server_port(0);
-    runtime.block_on(Server::start(config.with_data_directory(directory))).unwrap()
+    let config = ServerConfig::default().broker(broker.with_port(0)).name_server_port(0);
+    runtime.block_on(Server::start(config.data_directory(directory))).unwrap()
 }
 
 fn options(directory: &Path) -> Options {

@@ -30,8 +30,8 @@ fn guarded(sockets: SocketOptions) -> Server {
     let settings = apache::BrokerConfig::new();
     let (broker, _) =
         BrokerConfig::from_pairs(settings.text().lines().filter_map(|line| line.split_once('='))).unwrap();
-    let config = ServerConfig::default().with_broker(broker.with_port(0)).with_sockets(sockets);
-    block_on_tokio(Server::start(config.with_access_rules(rules))).unwrap()
+    let config = ServerConfig::default().broker(broker.with_port(0)).socket_options(sockets);
+    block_on_tokio(Server::start(config.access_rules(rules))).unwrap()
 }
 
 async fn producer(namesrv: &str, sockets: SocketOptions, credentials: Credentials) -> Producer {
@@ -62,7 +62,7 @@ async fn round_trip(namesrv: &str, topic: &str, sockets: SocketOptions, credenti
 }
 
 fn credentials() -> Credentials {
-    Credentials::new(ACCOUNT[0], ACCOUNT[1]).with_security_token("a token")
+    Credentials::new(ACCOUNT[0], ACCOUNT[1]).security_token("a token")
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn java_clients_sign_and_use_mutual_tls_on_our_server() {
     let authority = Authority::generate();
     let tls = TlsServer::new(authority.issue("127.0.0.1").identity(), ClientCertificates::Required(authority.roots()));
     let check = |version| {
-        let server = guarded(SocketOptions::default().with_tls_server(tls.clone().unwrap()));
+        let server = guarded(SocketOptions::default().tls_server(tls.clone().unwrap()));
         let java = Java::new(version, server.name_servers());
         let refusal = java.run_secured("orders", ACCOUNT, &authority, &authority.issue("checkout"));
         assert!(refusal.contains("needs PUB on the topic \"Closed\""), "{version:?}: {refusal}");
@@ -103,7 +103,7 @@ fn our_clients_sign_and_use_mutual_tls_on_apaches_brokers() {
     );
     let server = TlsServer::new(certificate.identity(), ClientCertificates::Ignored).unwrap().also_plain();
     let client = TlsClient::new(Trust::Roots(authority.roots()), Some(authority.issue("checkout").identity())).unwrap();
-    let sockets = SocketOptions::default().with_tls_server(server).with_tls_client(client);
+    let sockets = SocketOptions::default().tls_server(server).tls_client(client);
 
     for version in Version::ALL {
         let any_port = ([127, 0, 0, 1], 0).into();
@@ -133,7 +133,7 @@ fn our_clients_sign_and_use_mutual_tls_on_apaches_brokers() {
 
 #[test]
 fn apaches_test_mode_needs_the_dangerous_opt_out() {
-    let sockets = |trust| SocketOptions::default().with_tls_client(TlsClient::new(trust, None).unwrap());
+    let sockets = |trust| SocketOptions::default().tls_client(TlsClient::new(trust, None).unwrap());
     let namesrv = Cluster::shared(Version::V4).namesrv();
     block_on_tokio(async {
         let verifying = producer(namesrv, sockets(Trust::Roots(Authority::generate().roots())), credentials()).await;

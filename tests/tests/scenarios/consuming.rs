@@ -40,13 +40,13 @@ struct Setup<R> {
 
 impl<R: Runtime> Setup<R> {
     async fn new() -> Self {
-        Self::with_brokers(&["a"]).await
+        Self::start_with(&["a"]).await
     }
 
     /// Retries through these brokers take a moment, not minutes.
-    async fn with_brokers(names: &[&str]) -> Self {
+    async fn start_with(names: &[&str]) -> Self {
         let quick = BrokerConfig::default().with_delay_levels(vec![Duration::from_millis(1); 18]);
-        let cluster = TestCluster::with_brokers(names.iter().map(|&name| quick.clone().with_name(name))).await;
+        let cluster = TestCluster::start_with(names.iter().map(|&name| quick.clone().with_name(name))).await;
         let config = ProducerConfig::new("P").name_servers(cluster.address()).send_timeout(Duration::from_secs(30));
         Self { producer: Producer::start(config).await.unwrap(), cluster }
     }
@@ -185,7 +185,7 @@ async fn handlers_run_up_to_their_limit_and_closing_waits_for_them<R: Runtime>()
 }
 
 async fn two_members_share_two_brokers_and_one_takes_over<R: Runtime>() {
-    let setup = Setup::<R>::with_brokers(&["a", "b"]).await;
+    let setup = Setup::<R>::start_with(&["a", "b"]).await;
     setup.send(0..8).await;
     let config = setup.config().route_interval(Duration::from_millis(50));
     let (first, second) =

@@ -56,7 +56,7 @@ async fn a_silent_or_absent_name_server<R: Runtime>() {
 }
 
 async fn two_brokers<R: Runtime>() -> TestCluster<R> {
-    TestCluster::with_brokers(["broker-a", "broker-b"].map(|name| BrokerConfig::default().with_name(name))).await
+    TestCluster::start_with(["broker-a", "broker-b"].map(|name| BrokerConfig::default().with_name(name))).await
 }
 
 async fn survives<R: Runtime>(fault: Fault) {

@@ -95,7 +95,7 @@ async fn many_tasks_share_one_producer<R: Runtime>() {
 }
 
 async fn a_send_with_no_route_names_the_name_server_and_its_answer<R: Runtime>() {
-    let cluster = TestCluster::<R>::with_brokers([BrokerConfig::default().with_auto_create_topics(false)]).await;
+    let cluster = TestCluster::<R>::start_with([BrokerConfig::default().with_auto_create_topics(false)]).await;
     let error = producer::<R>(cluster.address()).await.send(Message::new("missing", "x")).await.unwrap_err();
     assert_eq!((error.kind(), error.delivery()), (SendErrorKind::NoRoute, Delivery::NotSent));
     let text = error.to_string();

@@ -39,7 +39,7 @@ async fn messages_and_topics_outlive_a_restart<R: Runtime>() {
     let directory = tempfile::tempdir().unwrap();
     for run in 0..2 {
         let broker = BrokerConfig::default().with_port(0).with_auto_create_topics(run == 0);
-        let config = ServerConfig::default().with_broker(broker).with_data_directory(directory.path());
+        let config = ServerConfig::default().broker(broker).data_directory(directory.path());
         let server = Server::<R>::start(config).await.unwrap();
         let producer = producer::<R>(server.name_servers()).await.ordered_by(1);
         assert_eq!(producer.send(Message::new("T", "x")).await.unwrap().queue_offset(), run);
@@ -51,12 +51,12 @@ async fn messages_and_topics_outlive_a_restart<R: Runtime>() {
 async fn a_taken_port_or_directory_is_named<R: Runtime>() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
-    let error = Server::<R>::start(ServerConfig::default().with_name_server_port(address.port())).await.unwrap_err();
+    let error = Server::<R>::start(ServerConfig::default().name_server_port(address.port())).await.unwrap_err();
     assert_eq!(error.kind(), ServerErrorKind::Listen);
     assert!(error.to_string().starts_with(&format!("the name server cannot listen on {address}")), "{error}");
 
     let directory = tempfile::tempdir().unwrap();
-    let start = || Server::<R>::start(ServerConfig::default().with_data_directory(directory.path()));
+    let start = || Server::<R>::start(ServerConfig::default().data_directory(directory.path()));
     let first = start().await.unwrap();
     let error = start().await.unwrap_err();
     assert_eq!(error.kind(), ServerErrorKind::Storage);
@@ -77,7 +77,7 @@ async fn a_broker_alone_joins_another_name_server<R: Runtime>() {
     let first = Server::<R>::start(ServerConfig::default()).await.unwrap();
     let broker = BrokerConfig::default().with_name("broker-b").with_port(0);
     let broker = broker.with_name_servers(vec![first.name_servers().into()]);
-    let second = Server::<R>::start(ServerConfig::default().with_broker(broker).without_name_server()).await.unwrap();
+    let second = Server::<R>::start(ServerConfig::default().broker(broker).without_name_server()).await.unwrap();
     let queues = producer::<R>(second.name_servers()).await.queues("DefaultCluster").await.unwrap();
     assert_eq!((&*queues[0].broker, &*queues[queues.len() - 1].broker), ("broker-a", "broker-b"));
 }

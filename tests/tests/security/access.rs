@@ -20,7 +20,7 @@ use crate::support::{Peer, Request, SECRET, account, save_rules, start, with_bro
 const ALL_RIGHTS: &str = "defaultTopicPerm: PUB|SUB, defaultGroupPerm: SUB";
 
 fn with_rules(text: impl AsRef<[u8]>) -> ServerConfig {
-    ServerConfig::default().with_access_rules(save_rules(text))
+    ServerConfig::default().access_rules(save_rules(text))
 }
 
 fn only(name: &str) -> String {
@@ -137,7 +137,7 @@ fn a_broken_file_stops_the_start_with_the_place_but_not_the_secret() {
 #[test]
 fn a_directory_is_followed_as_files_come_and_go() {
     let first = save_rules(only("first"));
-    let server = start(ServerConfig::default().with_access_rules(first.parent().unwrap()));
+    let server = start(ServerConfig::default().access_rules(first.parent().unwrap()));
     let mut peer = Peer::of(&server);
     fs::write(first.with_file_name("notes.txt"), "not YAML: [").unwrap();
     fs::write(first.with_file_name("more.yaml"), only("second")).unwrap();
@@ -151,7 +151,7 @@ fn a_directory_is_followed_as_files_come_and_go() {
 #[test]
 fn running_clients_rotate_their_credentials() {
     let path = save_rules(only("old"));
-    let server = start(ServerConfig::default().with_access_rules(&path));
+    let server = start(ServerConfig::default().access_rules(&path));
     block_on_tokio(async {
         let old = Credentials::new("old", SECRET);
         let config = ProducerConfig::new("P").name_servers(server.name_servers()).credentials(old.clone());
@@ -168,7 +168,7 @@ fn running_clients_rotate_their_credentials() {
         assert_eq!(refused.delivery(), Delivery::Refused);
         assert!(refused.to_string().contains("access key is unknown"), "{refused}");
 
-        let new = Credentials::new("new", SECRET).with_security_token("a token");
+        let new = Credentials::new("new", SECRET).security_token("a token");
         producer.set_credentials(new.clone());
         consumer.set_credentials(new);
         producer.send(Message::new("T", "after")).await.unwrap();
@@ -197,7 +197,7 @@ fn a_field_that_a_hook_adds_is_signed_too() {
         }
     }
 
-    let server = start(with_rules(only("app")).with_setup(|broker| broker.add_hook(OnlyTenants)));
+    let server = start(with_rules(only("app")).setup(|broker| broker.add_hook(OnlyTenants)));
     for encoding in [Encoding::Json, Encoding::Binary] {
         let config = ProducerConfig::new("P").name_servers(server.name_servers()).encoding(encoding);
         let builder = Producer::builder(config.credentials(Credentials::new("app", SECRET))).request_hook(Tenant);
@@ -207,7 +207,7 @@ fn a_field_that_a_hook_adds_is_signed_too() {
 
 #[test]
 fn no_debug_output_holds_a_secret() {
-    let credentials = Credentials::new("app", SECRET).with_security_token(SECRET);
+    let credentials = Credentials::new("app", SECRET).security_token(SECRET);
     let server = start(with_rules(only("app")));
     let config = ProducerConfig::new("P").name_servers(server.name_servers()).credentials(credentials.clone());
     let producer = block_on_tokio(Producer::start(config.clone())).unwrap();

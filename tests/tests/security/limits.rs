@@ -15,7 +15,7 @@ use crate::support::{Peer, Request, consumer_of, start};
 fn limited(settings: &[(&str, &str)]) -> (Server, Peer) {
     let (broker, ignored) = BrokerConfig::from_pairs(settings.iter().copied()).unwrap();
     assert!(ignored.is_empty());
-    let server = start(ServerConfig::default().with_broker(broker.with_port(0)));
+    let server = start(ServerConfig::default().broker(broker.with_port(0)));
     let mut peer = Peer::of(&server);
     peer.succeeds(&Request::send_to("T"));
     (server, peer)
@@ -109,7 +109,7 @@ fn no_name_in_any_request_becomes_a_path() {
     let root = scratch_dir();
     let (data, neighbour) = (root.join("data"), root.join("neighbour"));
     fs::create_dir_all(neighbour.join("0")).unwrap();
-    let server = start(ServerConfig::default().with_data_directory(&data));
+    let server = start(ServerConfig::default().data_directory(&data));
     let mut peer = Peer::of(&server);
     peer.succeeds(&Request::send_to("T"));
 

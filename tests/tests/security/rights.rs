@@ -18,7 +18,7 @@ const HALF: &str = "TRAN_MSG\u{1}true\u{2}PGROUP\u{1}P";
 
 fn guarded(config: ServerConfig, accounts: &str) -> Server {
     let root = account("root", "admin: true");
-    start(config.with_access_rules(save_rules(format!("accounts:\n{root}{accounts}"))))
+    start(config.access_rules(save_rules(format!("accounts:\n{root}{accounts}"))))
 }
 
 /// A request for each code, and the sets of rights of which any one lets it through.

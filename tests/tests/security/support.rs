@@ -29,7 +29,7 @@ pub(crate) fn start(config: ServerConfig) -> Server {
 }
 
 pub(crate) fn with_broker(change: impl FnOnce(BrokerConfig) -> BrokerConfig) -> ServerConfig {
-    ServerConfig::default().with_broker(change(BrokerConfig::default().with_port(0)))
+    ServerConfig::default().broker(change(BrokerConfig::default().with_port(0)))
 }
 
 pub(crate) fn save_rules(text: impl AsRef<[u8]>) -> PathBuf {

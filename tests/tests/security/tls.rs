@@ -31,7 +31,7 @@ fn trusting(authority: &Authority, own: Option<&Certificate>) -> TlsClient {
 }
 
 fn config(tls: Option<TlsServer>) -> ServerConfig {
-    ServerConfig::default().with_sockets(tls.into_iter().fold(SocketOptions::default(), SocketOptions::with_tls_server))
+    ServerConfig::default().socket_options(tls.into_iter().fold(SocketOptions::default(), SocketOptions::tls_server))
 }
 
 async fn serve<R: Runtime>(tls: Option<TlsServer>) -> Server<R> {
@@ -39,7 +39,7 @@ async fn serve<R: Runtime>(tls: Option<TlsServer>) -> Server<R> {
 }
 
 async fn producer<R: Runtime>(server: &Server<R>, tls: Option<TlsClient>) -> Producer<R> {
-    let sockets = tls.into_iter().fold(SocketOptions::default(), SocketOptions::with_tls_client);
+    let sockets = tls.into_iter().fold(SocketOptions::default(), SocketOptions::tls_client);
     let patience = Duration::from_secs(30);
     let config = ProducerConfig::new("P").name_servers(server.name_servers()).compression(None);
     let config = config.send_timeout(patience).request_timeout(patience).connect_timeout(patience);
@@ -62,7 +62,7 @@ async fn small_and_large_messages_make_the_round_trip<R: Runtime>() {
     }
 
     let config = ConsumerConfig::new("G").name_servers(server.name_servers()).subscribe("T").start_at(Position::First);
-    let sockets = SocketOptions::default().with_tls_client(trusting(&authority, None));
+    let sockets = SocketOptions::default().tls_client(trusting(&authority, None));
     let consumer = Consumer::<R>::start_with(config, sockets).await.unwrap();
     for body in &bodies {
         let received = consumer.receive().await.unwrap().unwrap();
@@ -98,7 +98,7 @@ async fn a_bad_certificate_fails_with_its_cause_unless_the_client_opts_out<R: Ru
         assert!(error.contains("TLS handshake") && error.contains(cause), "{error}");
         send(&server, Some(TlsClient::new(Trust::DangerouslyAnyServer, None).unwrap())).await.unwrap();
 
-        let by_name = trusting(&authority, None).with_server_name("broker.example").unwrap();
+        let by_name = trusting(&authority, None).server_name("broker.example").unwrap();
         assert_eq!(send(&server, Some(by_name)).await.is_ok(), cause == "not valid for name");
     }
 }
@@ -122,7 +122,7 @@ async fn client_certificates_are_ignored_optional_or_required<R: Runtime>() {
 
 #[test]
 fn a_handshake_that_stalls_is_cut_off() {
-    let tls = showing(&Authority::generate().issue(HOST)).with_handshake_timeout(Duration::from_millis(500));
+    let tls = showing(&Authority::generate().issue(HOST)).handshake_timeout(Duration::from_millis(500));
     let server = start(config(Some(tls)));
     let peers =
         [(server.broker_address(), &b""[..]), (server.name_servers().into(), b"\x16\x03")].map(|(address, start)| {

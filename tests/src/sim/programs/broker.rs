@@ -98,7 +98,7 @@ impl Program for BrokerProgram {
         if turn.world.is_stormy() && !now.is_zero() && turn.world.random.percent(15) {
             self.doom(turn.world);
         }
-        let (store, recovered) = match Store::open(Options::new(ROOT, &self.config).with_disk(self.disk.clone())) {
+        let (store, recovered) = match Store::open(Options::new(ROOT, &self.config).disk(self.disk.clone())) {
             Ok(opened) => opened,
             Err(error) => {
                 self.expect_failure(turn, "open", &error);

@@ -12,7 +12,7 @@ pub(in crate::sim) struct NameServerProgram(NameServerConfig);
 
 impl NameServerProgram {
     pub(in crate::sim) fn new(world: &mut World) -> Self {
-        Self(NameServerConfig::default().with_broker_timeout(world.random.pick_millis([40_000, 120_000])))
+        Self(NameServerConfig::default().broker_timeout(world.random.pick_millis([40_000, 120_000])))
     }
 }
 

@@ -19,7 +19,7 @@ fn start(config: &BrokerConfig) -> Server {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
     let pairs = config.text().lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('='));
     let (settings, _) = server::BrokerConfig::from_pairs(pairs).unwrap();
-    let config = ServerConfig::default().with_broker(settings.with_port(0)).with_data_directory(scratch_dir());
+    let config = ServerConfig::default().broker(settings.with_port(0)).data_directory(scratch_dir());
     RUNTIME.block_on(Server::start(config)).unwrap()
 }
 
