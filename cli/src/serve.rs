@@ -24,6 +24,9 @@ pub(crate) struct Args {
     /// Keep up to 1 GiB of messages in memory, and nothing on disk
     #[arg(long, conflicts_with = "data")]
     memory: bool,
+    /// Leave every write to the store's thread: a lone send takes longer, but a stalled disk holds up nothing else
+    #[arg(long, conflicts_with = "memory")]
+    no_blocking_appends: bool,
     /// The broker's port, or 0 for a free one; it also listens two below [default: 10911]
     #[arg(long)]
     port: Option<u16>,
@@ -80,7 +83,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let config = ServerConfig::default().broker(broker).socket_options(sockets);
     let config = rules.into_iter().fold(config, ServerConfig::access_rules);
     let config = match &directory {
-        Some(directory) => config.data_directory(directory).blocking_appends(true),
+        Some(directory) => config.data_directory(directory).blocking_appends(!args.no_blocking_appends),
         None => config,
     };
     let config = match args.namesrv {

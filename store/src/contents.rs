@@ -17,7 +17,7 @@ use crate::log::Log;
 use crate::queues::Queues;
 
 /// A checkpoint starts once this many queue and index entries wait in memory.
-const CHECKPOINT_ENTRIES: usize = 1 << 18;
+const CHECKPOINT_ENTRIES: usize = 1 << 19;
 /// Appends are refused while this many wait, which is about 150 MB.
 const MAX_PENDING_ENTRIES: usize = 1 << 23;
 

@@ -1,6 +1,7 @@
 //! The data directory: where each thing lies, and file operations whose errors name their path.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,9 +20,10 @@ pub(crate) struct OpenFile {
     path: PathBuf,
 }
 
-/// Files and folders that were changed and are still to be synced.
+/// Files and folders that were changed and are still to be synced. Kept as strings, which compare far faster than
+/// paths do.
 #[derive(Debug, Default)]
-pub(crate) struct Unsynced(BTreeSet<PathBuf>);
+pub(crate) struct Unsynced(BTreeSet<OsString>);
 
 impl Directory {
     pub(crate) fn new(options: Options) -> Result<Self> {
@@ -193,16 +195,16 @@ impl OpenFile {
 impl Unsynced {
     /// The content of this file or folder has changed.
     pub(crate) fn content(&mut self, path: PathBuf) {
-        self.0.insert(path);
+        self.0.insert(path.into());
     }
 
     /// This path was made or removed.
     pub(crate) fn name(&mut self, path: &Path) {
-        self.0.insert(folder_of(path));
+        self.content(folder_of(path));
     }
 
     pub(crate) fn sync(self, directory: &Directory) -> Result<()> {
-        directory.sync(&Vec::from_iter(self.0))
+        directory.sync(&Vec::from_iter(self.0.into_iter().map(PathBuf::from)))
     }
 }
 

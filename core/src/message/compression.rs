@@ -104,11 +104,36 @@ pub enum DecompressError {
 
 /// Gives up as soon as the output is as long as the input.
 fn deflate(body: &[u8], level: u8) -> Option<Vec<u8>> {
+    // LZ4 and zstd hurry over noise by themselves. Deflate is at its slowest there.
+    if looks_like_noise(body) {
+        return None;
+    }
     let mut out = vec![0; body.len()];
     let (written, code) = zlib_rs::compress_slice(&mut out, body, DeflateConfig::new(level.min(9).into()));
     let length = written.len();
     out.truncate(length);
     (code == ReturnCode::Ok).then_some(out)
+}
+
+/// Whether hardly a pair of bytes occurs twice in samples from all over `body`, as in encrypted or compressed data.
+fn looks_like_noise(body: &[u8]) -> bool {
+    const SAMPLES: usize = 8;
+    const SAMPLE_BYTES: usize = 256;
+    /// Of the 2,040 pairs. Random bytes repeat 31 on average, and Base64 of them over 400.
+    const MAX_REPEATS: usize = 64;
+
+    if body.len() < SAMPLES * SAMPLE_BYTES {
+        return false;
+    }
+    let samples = body.chunks_exact(body.len() / SAMPLES).map(|part| &part[..SAMPLE_BYTES]);
+    let (mut seen, mut repeats) = ([0_u64; (1 << 16) / 64], 0);
+    for pair in samples.flat_map(|sample| sample.windows(2)) {
+        let pair = usize::from(u16::from_le_bytes([pair[0], pair[1]]));
+        let (word, bit) = (&mut seen[pair / 64], 1 << (pair % 64));
+        repeats += usize::from(*word & bit != 0);
+        *word |= bit;
+    }
+    repeats <= MAX_REPEATS
 }
 
 fn inflate(body: &[u8], most: usize) -> Option<Vec<u8>> {
@@ -163,10 +188,30 @@ mod tests {
         }
     }
 
+    fn noise(length: usize) -> Vec<u8> {
+        let mut noise = vec![0; length];
+        fastrand::Rng::with_seed(length as u64).fill(&mut noise);
+        noise
+    }
+
     #[test]
     fn a_body_that_would_not_shrink_is_left_alone() {
-        let mut noise = [0; 8192];
-        fastrand::Rng::with_seed(1).fill(&mut noise);
-        assert!(FORMATS.iter().all(|format| format.compress(&noise).is_none()));
+        for length in [100, 2047, 2048, 4099, 1 << 20] {
+            assert_eq!(looks_like_noise(&noise(length)), length >= 2048, "{length} bytes");
+            assert!(FORMATS.iter().all(|format| format.compress(&noise(length)).is_none()));
+        }
+    }
+
+    #[test]
+    fn a_body_with_a_little_order_is_not_taken_for_noise() {
+        let bodies = [
+            ("7 bits a byte", noise(8192).iter().map(|byte| byte >> 1).collect()),
+            ("every byte in turn", (0..=255).cycle().take(8192).collect()),
+            ("noise twice", noise(4096).repeat(2)),
+            ("noise and then text", [noise(7168), b"line ".repeat(205)].concat()),
+        ];
+        for (name, body) in bodies {
+            assert!(Compression::default().compress(&body).is_some(), "{name}");
+        }
     }
 }

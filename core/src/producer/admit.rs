@@ -77,6 +77,15 @@ impl Producer {
         Room { count: self.stats.in_flight, bytes: self.stats.in_flight_bytes, limits }
     }
 
+    /// The counters, with the sends that `room` has taken on their way here, unless they are bound to fail on arrival.
+    pub fn stats_with(&self, room: Room) -> super::ProducerStats {
+        let mut stats = self.stats();
+        if self.is_open() {
+            (stats.in_flight, stats.in_flight_bytes) = (room.count, room.bytes);
+        }
+        stats
+    }
+
     pub(super) fn admit_single(&mut self, now: Now, mut single: Single, terms: Terms) {
         let ticket = self.identify(now, &mut single.message);
         let topic = self.use_topic(single.message.topic());

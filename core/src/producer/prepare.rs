@@ -192,6 +192,11 @@ impl Outgoing {
         self.start = Some(start);
     }
 
+    /// Whether it keeps its order with other sends, by a key or a queue.
+    pub fn is_ordered(&self) -> bool {
+        self.options.order.is_some()
+    }
+
     /// How many messages it holds. Each gets a ticket.
     pub fn message_count(&self) -> usize {
         match &self.content {

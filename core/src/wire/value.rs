@@ -87,7 +87,7 @@ macro_rules! integer_fields {
             }
 
             #[inline(always)]
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
+            fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
                 writer.declared_key(key).number(*self);
             }
         }
@@ -111,7 +111,7 @@ macro_rules! bit_fields {
             }
 
             #[inline(always)]
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
+            fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
                 self.0.write(key, writer);
             }
         }

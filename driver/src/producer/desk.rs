@@ -9,6 +9,7 @@ use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
+use ogive_core::Instant;
 use ogive_core::message::{Message, Queue};
 use ogive_core::producer::{Outcome, Outgoing, Packed, Room, SendError};
 use ogive_core::remoting::Failure;
@@ -42,7 +43,7 @@ pub(super) struct Tray {
 /// A send that waits for room.
 pub(super) struct Offer<'a> {
     desk: &'a Desk,
-    pub(super) outgoing: Option<Outgoing>,
+    outgoing: Option<Outgoing>,
     place_in_line: Option<u64>,
 }
 
@@ -106,6 +107,11 @@ impl Desk {
         Self(Mutex::new(Ledger { tray, room, slots, line, courier: None, stopped: false }))
     }
 
+    /// What is in flight, with the tray.
+    pub(super) fn room(&self) -> Room {
+        self.lock().room
+    }
+
     pub(super) fn open_slot(&self) -> SlotId {
         self.lock().open_slot()
     }
@@ -158,19 +164,29 @@ impl Desk {
 }
 
 impl Offer<'_> {
-    /// Puts the send in the tray, if there is room and nobody has waited longer. Fills `slots` for its messages.
-    pub(super) fn poll_accept(&mut self, context: &Context<'_>, slots: &mut [SlotId]) -> Poll<Courier> {
+    /// Puts the send in the tray, if there is room and nobody has waited longer. Its timeout counts from `now`.
+    /// `keep` gets the slot of each of its messages, and must not use the desk.
+    pub(super) fn poll_accept(
+        &mut self,
+        context: &Context<'_>,
+        now: Instant,
+        mut keep: impl FnMut(SlotId),
+    ) -> Poll<Courier> {
         let mut ledger = self.desk.lock();
         let is_next = ledger.line.first_key_value().map(|(first, _)| *first) == self.place_in_line;
-        let Some(outgoing) = self.outgoing.take_if(|outgoing| is_next && ledger.room.take(outgoing)) else {
+        let Some(mut outgoing) = self.outgoing.take_if(|outgoing| is_next && ledger.room.take(outgoing)) else {
             let last = ledger.line.last_key_value().map(|(last, _)| *last);
             let place = *self.place_in_line.get_or_insert(last.map_or(0, |last| last + 1));
             ledger.line.insert(place, Some(context.waker().clone()));
             return Poll::Pending;
         };
-        slots.fill_with(|| ledger.open_slot());
+        for _ in 0..outgoing.message_count() {
+            let slot = ledger.open_slot();
+            ledger.tray.slots.push(slot);
+            keep(slot);
+        }
+        outgoing.set_start(now);
         ledger.tray.sends.push(outgoing);
-        ledger.tray.slots.extend(&*slots);
         let (courier, stopped) = (ledger.courier.take(), ledger.stopped);
         drop(ledger);
         courier.into_iter().for_each(Waker::wake);
@@ -187,11 +203,6 @@ impl Drop for Offer<'_> {
         drop(ledger);
         next.into_iter().for_each(Waker::wake);
     }
-}
-
-impl SlotId {
-    /// A placeholder for [`Offer::poll_accept`] to overwrite.
-    pub(super) const UNSET: Self = Self(usize::MAX);
 }
 
 impl Ledger {

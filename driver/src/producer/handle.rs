@@ -12,7 +12,7 @@ use ogive_core::producer::{
 use ogive_core::route::{ConfigError, RouteError};
 use ogive_core::send::{Mode, OrderKey};
 
-use super::desk::{Desk, Done, SlotId};
+use super::desk::{Desk, Done};
 use super::hook::Hooks;
 use super::pending::{Completion, admit};
 use super::state::State;
@@ -117,9 +117,8 @@ impl<R: Runtime> Producer<R> {
         let mut results = Vec::with_capacity(count);
         match self.prepare_batch(messages).await {
             Ok(outgoing) => {
-                let mut slots = vec![SlotId::UNSET; count];
-                admit(engine, desk, outgoing, &mut slots).await;
-                let sends: Vec<_> = slots.into_iter().map(|slot| PendingSend(Completion::new(desk, slot))).collect();
+                let mut sends = Vec::with_capacity(count);
+                admit(engine, desk, outgoing, |completion| sends.push(PendingSend(completion))).await;
                 for send in sends {
                     results.push(send.await);
                 }
@@ -176,9 +175,9 @@ impl<R: Runtime> Producer<R> {
             },
         };
         let outgoing = prepared.map_err(|error| hooks.refused(error))?;
-        let mut slot = [SlotId::UNSET];
-        admit(engine, desk, outgoing, &mut slot).await;
-        Ok(Completion::new(desk, slot[0]))
+        let mut only = None;
+        admit(engine, desk, outgoing, |completion| only = Some(completion)).await;
+        Ok(only.expect("a send has a message"))
     }
 
     async fn prepare_batch(&self, messages: Vec<Message>) -> Result<Outgoing, Vec<SendError>> {
@@ -256,7 +255,7 @@ impl<R: Runtime> Producer<R> {
 
     /// The counters as they stand.
     pub fn stats(&self) -> ProducerStats {
-        self.shared.engine.update(|state, now, _| state.caught_up(now).stats())
+        self.shared.engine.inspect(|state| state.machine.stats_with(state.desk.room()))
     }
 }
 

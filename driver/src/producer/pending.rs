@@ -54,7 +54,7 @@ impl Completion {
         })
     }
 
-    pub(super) fn new(desk: &Arc<Desk>, slot: SlotId) -> Self {
+    fn new(desk: &Arc<Desk>, slot: SlotId) -> Self {
         Self { desk: desk.clone(), slot: Some(slot) }
     }
 }
@@ -64,26 +64,35 @@ impl Future for Completion {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Done> {
         let poll = self.desk.poll_done(self.slot.expect("a result is not awaited again after it has come"), context);
-        self.slot.take_if(|_| poll.is_ready());
+        if poll.is_ready() {
+            self.slot = None;
+        }
         poll
     }
 }
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        self.slot.into_iter().for_each(|slot| self.desk.abandon(slot));
+        if let Some(slot) = self.slot {
+            self.desk.abandon(slot);
+        }
     }
 }
 
-/// Waits for room, and leaves a send for the machine. Fills `slots` with one for each of its messages, and each then
-/// needs a [`Completion`]. If this is dropped before it returns, nothing is sent.
-pub(super) async fn admit(engine: &Engine<State>, desk: &Desk, outgoing: Outgoing, slots: &mut [SlotId]) {
+/// Waits for room, leaves a send for the machine, and calls `each` with the completion of each of its messages. If this
+/// is dropped before it returns, nothing is sent.
+pub(super) async fn admit(
+    engine: &Engine<State>,
+    desk: &Arc<Desk>,
+    outgoing: Outgoing,
+    mut each: impl FnMut(Completion),
+) {
+    let is_ordered = outgoing.is_ordered();
     let mut offer = desk.offer(outgoing);
-    let accepted = poll_fn(|context| {
-        offer.outgoing.iter_mut().for_each(|outgoing| outgoing.set_start(engine.instant()));
-        offer.poll_accept(context, slots)
-    });
-    if accepted.await == Courier::Gone {
+    let mut keep = |slot| each(Completion::new(desk, slot));
+    let courier = poll_fn(|context| offer.poll_accept(context, engine.instant(), &mut keep)).await;
+    // An ordered send must be in its lane by the time that it counts as accepted, to fail with one that is ahead of it.
+    if is_ordered || courier == Courier::Gone {
         engine.update(|state, now, afterwards| state.dispatch(now, afterwards));
     }
 }

@@ -16,7 +16,7 @@ use super::ServerError;
 use super::broker::HostedBroker;
 use crate::Runtime;
 use crate::blocking::unblock;
-use crate::engine::Engine;
+use crate::engine::{Engine, StopOnDrop};
 
 pub(crate) struct Disk {
     pub(super) recovered: Recovered,
@@ -43,9 +43,10 @@ impl Disk {
     pub(super) fn serve<R: Runtime>(self, engine: Engine<HostedBroker>) -> Receiver<Result<(), ServerError>> {
         let (sender, closed) = async_channel::bounded(1);
         R::spawn(async move {
+            // If the store ends or panics, the broker must not go on as if it could keep anything.
+            let stop = StopOnDrop(engine.clone());
             or(self.submit_batches(&engine), self.deliver_completions(&engine)).await;
-            // If it is the store that has ended, the broker must not go on as if it could keep anything.
-            engine.stop();
+            drop(stop);
             drop(sender.try_send(unblock(|| self.store.close()).await.map_err(ServerError::storage)));
         });
         closed
@@ -65,8 +66,9 @@ impl Disk {
     }
 
     fn submit(&self, batch: Batch, engine: &Engine<HostedBroker>) {
-        let is_next = self.batches_out.load(Relaxed) == 0;
-        match if self.may_block && is_next { self.store.try_run(batch) } else { Err(batch) } {
+        let is_next = self.batches_out.load(Relaxed) == 0 && self.completions.is_empty();
+        let ran = if self.may_block && is_next { self.store.try_run(batch) } else { Err(batch) };
+        match ran {
             Ok(completion) => engine.update(|hosted, now, _| hosted.broker.handle_storage(now, completion)),
             Err(batch) => {
                 self.batches_out.fetch_add(1, Relaxed);

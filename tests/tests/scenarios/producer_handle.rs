@@ -167,6 +167,21 @@ async fn pipelined_sends_keep_their_order_by_key_queue_or_selector<R: Runtime>()
     }
 }
 
+#[tokio::test]
+async fn an_accepted_send_fails_with_the_one_ahead_of_it_although_no_other_task_has_run() {
+    const TIMEOUT: Duration = Duration::from_millis(500);
+    let cluster = TestCluster::<Tokio>::start().await;
+    let producer = Producer::<Tokio>::start(config(&cluster)).await.unwrap().ordered_by(1);
+    producer.send(message("finds the route")).await.unwrap();
+    let first = producer.with_timeout(TIMEOUT).enqueue(message("expires")).await.unwrap();
+    let second = producer.enqueue(message("must not overtake")).await.unwrap();
+    std::thread::sleep(TIMEOUT);
+
+    assert_eq!(first.await.unwrap_err().delivery(), Delivery::NotSent);
+    assert_eq!(second.await.unwrap_err().kind(), SendErrorKind::EarlierSendFailed);
+    assert_eq!(bodies(&cluster), ["finds the route"]);
+}
+
 async fn a_batch_that_fails_in_part_tells_which_part<R: Runtime>() {
     let mut cluster = TestCluster::<R>::start().await;
     let producer = Producer::<R>::start(config(&cluster).max_message_bytes(130)).await.unwrap();

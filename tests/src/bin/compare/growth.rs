@@ -10,7 +10,7 @@ use ogive_tests::apache::Process;
 use crate::client::{Blast, Client};
 use crate::load::Load;
 use crate::runs::{Plan, Runs, Sample};
-use crate::server::{Server, Sink};
+use crate::server::{Server, Sink, Vendor};
 use crate::table::{Bar, Row, grouped};
 use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
@@ -24,20 +24,24 @@ const MAX_BYTES_IN_FLIGHT: usize = 16 << 20;
 const QUEUES_PER_TOPIC: usize = 10;
 /// What a usual message takes in the log, rounded down.
 const RECORD_BYTES: usize = 1200;
+/// How much log starts a checkpoint.
+const CHECKPOINT_BYTES: usize = 256 << 20;
 /// The sends that come just before a stop, so that a kill leaves a tail to recover.
 const LAST_SENDS: usize = 10_000;
 
 pub(crate) fn bodies(plan: Plan) -> Vec<Row> {
     let in_flight = |body_bytes| IN_FLIGHT.min(MAX_BYTES_IN_FLIGHT / body_bytes);
     let sink = Sink::start();
-    let produce = |body_bytes, compresses| {
-        let load = Load { body_bytes, in_flight: in_flight(body_bytes), compresses, ..Load::USUAL };
+    let produce = |body_bytes, is_text| {
+        let load = Load { body_bytes, in_flight: in_flight(body_bytes), is_text, ..Load::USUAL };
         sink.take(Client::Load(load), SECONDS)
     };
     let blast = |body_bytes| into_broker(Blast { body_bytes, in_flight: in_flight(body_bytes), ..Blast::USUAL });
     let sides = [
-        body_rows(plan, "Producer", &BODIES, |body_bytes| produce(body_bytes, true)),
-        body_rows(plan, "Producer without compression", &BODIES[1..], |body_bytes| produce(body_bytes, false)),
+        body_rows(plan, "Producer", &BODIES, |body_bytes| produce(body_bytes, false)),
+        // Compression begins at 4 KiB: first that step, and then the growth beyond it.
+        body_rows(plan, "Producer of text", &BODIES[1..3], |body_bytes| produce(body_bytes, true)),
+        body_rows(plan, "Producer of text", &BODIES[2..], |body_bytes| produce(body_bytes, true)),
         body_rows(plan, "Broker", &BODIES, blast),
     ];
     sides.into_iter().flatten().collect()
@@ -50,7 +54,9 @@ pub(crate) fn queues(plan: Plan) -> Vec<Row> {
         (0..topics).for_each(|index| make_topic(&server, &format!("{TOPIC}-{index}")));
         let make_ms = started.elapsed().as_secs_f64() * 1e3;
         let blast = Blast { topics: Some((topics, QUEUES_PER_TOPIC)), ..Blast::USUAL };
-        server.warmed(blast).take(Client::Blast(blast), SECONDS).with("make_ms", make_ms)
+        // Queues cost most at a checkpoint. The first one makes their files, and the run spans several more.
+        server.fill(blast, 2 * CHECKPOINT_BYTES / RECORD_BYTES);
+        server.take(Client::Blast(blast), 8 * SECONDS).with("make_ms", make_ms)
     });
     let making = format!("Making {} in topics of {QUEUES_PER_TOPIC}, ms", runs[0].name);
     cost_rows("Broker", &runs).into_iter().chain([Row::new(&making, "make_ms", Bar::None, &runs)]).collect()
@@ -62,7 +68,7 @@ pub(crate) fn connections(plan: Plan) -> Vec<Row> {
     cost_rows("Broker", &at_sizes(plan, &[1_000, 100], "connections", blast)).into()
 }
 
-/// The producer's limit is raised to fit. The broker's is not, so it may answer that it is busy.
+/// The limits of the producer and of the broker are raised to fit.
 pub(crate) fn in_flight(plan: Plan) -> Vec<Row> {
     let rows = |subject, take: &dyn Fn(Client) -> Sample| {
         let run = |in_flight| take(Client::Load(Load { in_flight, ..Load::USUAL }));
@@ -70,7 +76,8 @@ pub(crate) fn in_flight(plan: Plan) -> Vec<Row> {
     };
     let sink = Sink::start();
     let alone = rows("Producer", &|load| sink.take(load, SECONDS));
-    let both = rows("Producer and broker", &|load| Server::ogive().warmed(Blast::USUAL).take(load, SECONDS));
+    let server = || Server::start_with(Vendor::Ogive, "sendThreadPoolQueueCapacity=50000").warmed();
+    let both = rows("Producer and broker", &|load| server().take(load, SECONDS));
     alone.into_iter().chain(both).collect()
 }
 
@@ -139,25 +146,20 @@ fn restart_rows(runs: &[Runs]) -> [Row; 2] {
 fn body_rows(plan: Plan, subject: &str, sizes: &[usize], run: impl Fn(usize) -> Sample) -> Vec<Row> {
     let runs = at_sizes(plan, sizes, "bytes", |bytes| {
         let sample = run(bytes);
-        let [wall_ns, cpu_ns] = [1e9 / sample["per_second"], 1e3 * sample["cpu_us"]].map(|ns| ns / bytes as f64);
-        sample.with("wall_ns_per_byte", wall_ns).with("cpu_ns_per_byte", cpu_ns)
+        let ns_per_byte = 1e3 * sample["cpu_us"] / bytes as f64;
+        sample.with("ns_per_byte", ns_per_byte)
     });
-    let usual = sizes.iter().position(|&bytes| bytes == BODY_BYTES).expect("the usual size is among them");
-    let mut rows = Vec::new();
-    for (clock, of) in [("wall", ""), ("cpu", " of CPU")] {
-        let per_message = format!("{subject}, {}, µs{of} per message", runs[runs.len() - 1].name);
-        rows.push(Row::new(&per_message, &format!("{clock}_us"), Bar::None, runs.iter().rev()));
-        for other in (0..runs.len()).filter(|&other| other != usual) {
-            let (larger, smaller) = (&runs[other.max(usual)], &runs[other.min(usual)]);
-            let per_byte = format!("{subject}, {}, ns{of} per byte", larger.name);
-            rows.push(Row::new(&per_byte, &format!("{clock}_ns_per_byte"), Bar::Within(1.0), [larger, smaller]));
-        }
-    }
-    rows
+    let usual = sizes.iter().position(|&bytes| bytes == BODY_BYTES).unwrap_or(0);
+    let row = |other: usize| {
+        let (larger, smaller) = (&runs[other.max(usual)], &runs[other.min(usual)]);
+        let measure = format!("{subject}, {}, ns of CPU per byte", larger.name);
+        Row::new(&measure, "ns_per_byte", Bar::Within(1.0), [larger, smaller])
+    };
+    (0..runs.len()).filter(|&other| other != usual).map(row).collect()
 }
 
 fn into_broker(blast: Blast) -> Sample {
-    Server::ogive().warmed(blast).take(Client::Blast(blast), SECONDS)
+    Server::ogive().warmed().take(Client::Blast(blast), SECONDS)
 }
 
 fn with_restarts(sample: Sample, server: &mut Server) -> Sample {

@@ -24,8 +24,8 @@ pub(crate) struct Load {
     pub(crate) tasks: usize,
     pub(crate) in_flight: usize,
     pub(crate) body_bytes: usize,
-    /// Whether large bodies are compressed, as by default. They are random, so it is all cost and no gain.
-    pub(crate) compresses: bool,
+    /// Bodies are random bytes, which no compression shrinks, or else random digits.
+    pub(crate) is_text: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ impl Load {
         tasks: 1,
         in_flight: IN_FLIGHT,
         body_bytes: BODY_BYTES,
-        compresses: true,
+        is_text: false,
     };
 
     /// The program and the arguments that lead to [`run`].
@@ -60,12 +60,10 @@ impl Load {
         if self.in_flight > IN_FLIGHT {
             config = config.max_in_flight(self.in_flight);
         }
-        if !self.compresses {
-            config = config.compression(None);
-        }
         let producer = Producer::<R>::start(config).await.expect("start a producer");
         producer.send(Message::new(TOPIC, "first")).await.expect("find the route and connect");
-        let body: Bytes = std::iter::repeat_with(|| fastrand::u8(..)).take(self.body_bytes).collect();
+        let alphabet = if self.is_text { b'0'..=b'9' } else { 0..=u8::MAX };
+        let body: Bytes = std::iter::repeat_with(|| fastrand::u8(alphabet.clone())).take(self.body_bytes).collect();
 
         let (done, results) = async_channel::unbounded();
         let (started, cpu_at_start) = (Instant::now(), cpu_time());

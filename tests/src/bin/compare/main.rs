@@ -31,14 +31,16 @@ enum Measure {
 }
 
 /// Each measure, with the words that ask for it.
-const MEASURES: [(&[&str], Measure); 15] = [
+const MEASURES: [(&[&str], Measure); 17] = [
     (&["producer"], Measure::Plain(peers::producer)),
     (&["runtimes"], Measure::Plain(runtimes::runtimes)),
     (&["tasks"], Measure::Plain(runtimes::tasks)),
     (&["broker", "memory"], Measure::OnBrokers(Flush::Async, peers::broker)),
+    (&["sustained", "memory"], Measure::OnBrokers(Flush::Async, peers::sustained)),
     (&["end-to-end"], Measure::OnBrokers(Flush::Async, peers::end_to_end)),
     (&["one-at-a-time"], Measure::OnBrokers(Flush::Async, peers::one_at_a_time)),
     (&["broker-sync"], Measure::OnBrokers(Flush::Sync, peers::broker_sync)),
+    (&["bare-append"], Measure::Plain(peers::bare_append)),
     (&["start", "memory"], Measure::Plain(peers::start)),
     (&["bodies"], Measure::Plain(growth::bodies)),
     (&["queues"], Measure::Plain(growth::queues)),

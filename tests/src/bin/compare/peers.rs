@@ -1,9 +1,9 @@
 //! Ogive beside Apache's programs and the crate `rocketmq-client-rust`.
 
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
-use ogive_tests::apache::Version;
+use ogive_tests::apache::{Version, scratch_dir};
 
 use crate::IN_FLIGHT;
 use crate::client::{Blast, Client, JVM_WARM_SECONDS};
@@ -33,6 +33,39 @@ pub(crate) fn broker(brokers: &Brokers) -> Vec<Row> {
     vec![
         Row::new("Broker with ASYNC_FLUSH, per second", "per_second", Bar::Faster(4.0), &runs),
         Row::new("Server's peak RssAnon under that load, MB", "peak_mb", Bar::Ceiling(64.0), &runs),
+    ]
+}
+
+/// One long run, in which the disk has to keep up.
+pub(crate) fn sustained(brokers: &Brokers) -> Vec<Row> {
+    let runs = brokers.race_for(Plan { rounds: 1, ..brokers.plan }, 30, |_| BLAST);
+    vec![
+        Row::new("The same broker for 30 s on end, per second", "per_second", Bar::Faster(4.0), &runs),
+        Row::new("Server's peak RssAnon in those 30 s, MB", "peak_mb", Bar::Ceiling(64.0), &runs),
+    ]
+}
+
+/// Ogive's broker beside the limit of loopback and the page cache.
+pub(crate) fn bare_append(plan: Plan) -> Vec<Row> {
+    let race = |client| {
+        plan.interleave(&["Ogive", "A bare append"], |&name| {
+            if name == "Ogive" {
+                return Server::ogive().warmed().take(client, SECONDS);
+            }
+            let file = scratch_dir().join("appended");
+            let sample = Sink::appending_to(Some(&file)).take(client, SECONDS);
+            fs::remove_file(file).expect("remove what the sink wrote");
+            sample
+        })
+    };
+    vec![
+        Row::new("Broker beside the limit, per second", "per_second", Bar::None, &race(BLAST)),
+        Row::new(
+            "One send at a time beside the limit, median, µs",
+            "p50_us",
+            Bar::None,
+            &race(Client::Of(Vendor::Ogive, 1)),
+        ),
     ]
 }
 
@@ -66,7 +99,8 @@ pub(crate) fn start(plan: Plan) -> Vec<Row> {
     ]
 }
 
-/// Apache's servers, warm, and frozen between their runs. Ogive's is started anew for each run, because its data would soon fill the disk.
+/// Apache's servers, warm, and frozen between their runs. Ogive's is started anew for each run, because its data
+/// would soon fill the disk.
 pub(crate) struct Brokers {
     pub(crate) flush: Flush,
     plan: Plan,
@@ -85,17 +119,21 @@ impl Brokers {
     }
 
     fn race(&self, client: fn(Vendor) -> Client) -> Vec<Runs> {
-        self.plan.interleave(vendors(self.plan), |&vendor| {
+        self.race_for(self.plan, SECONDS, client)
+    }
+
+    fn race_for(&self, plan: Plan, seconds: u32, client: fn(Vendor) -> Client) -> Vec<Runs> {
+        plan.interleave(vendors(plan), |&vendor| {
             match self.apache.iter().find(|server| server.vendor == vendor) {
                 Some(server) => {
                     server.set_frozen(false);
                     // It first works off what fell due while it was frozen.
                     thread::sleep(Duration::from_secs(1));
-                    let sample = server.take(client(vendor), SECONDS);
+                    let sample = server.take(client(vendor), seconds);
                     server.set_frozen(true);
                     sample
                 }
-                None => Server::start(vendor, self.flush).warmed(Blast::USUAL).take(client(vendor), SECONDS),
+                None => Server::start(vendor, self.flush).warmed().take(client(vendor), seconds),
             }
         })
     }

@@ -1,6 +1,6 @@
 //! The programs that are sent to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
@@ -13,7 +13,7 @@ use crate::client::{Blast, Client};
 use crate::runs::Sample;
 use crate::system::{self, CpuWatch, sibling};
 
-/// Enough to make the topic, the files of every queue and the buffers. Ogive has no other warming up to do.
+/// Enough to make the topic and the buffers. Ogive has no other warming up to do.
 const WARM_SENDS: usize = 50_000;
 const MAX_FILL_SECONDS: u32 = 600;
 const MEMORY_SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
@@ -47,8 +47,14 @@ pub(crate) struct Sink {
 
 impl Sink {
     pub(crate) fn start() -> Self {
+        Self::appending_to(None)
+    }
+
+    /// With a file, it does the least that a broker on disk must.
+    pub(crate) fn appending_to(file: Option<&Path>) -> Self {
         let port = Port::reserve();
-        let mut process = Process::spawn("the sink", sibling("wire").args(["sink", &port.number().to_string()]));
+        let mut process =
+            Process::spawn("the sink", sibling("wire").args(["sink", &port.number().to_string()]).args(file));
         process.wait_for_output("listening");
         Self { port, _process: process }
     }
@@ -72,6 +78,11 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(vendor: Vendor, flush: Flush) -> Self {
+        Self::start_with(vendor, ["flushDiskType=ASYNC_FLUSH", "flushDiskType=SYNC_FLUSH"][flush as usize])
+    }
+
+    /// `setting` is a line of `broker.conf`.
+    pub(crate) fn start_with(vendor: Vendor, setting: &str) -> Self {
         let (name_server, broker, data) = (Port::reserve(), Port::reserve(), scratch_dir());
         let save = |name: &str, text: String| {
             fs::write(data.join(name), format!("bindAddress=127.0.0.1\n{text}")).expect("save the settings");
@@ -82,12 +93,11 @@ impl Server {
             "broker.conf",
             format!(
                 "brokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nnamesrvAddr={}\nlistenPort={}\nhaListenPort={}\n\
-                 storePathRootDir={}\nflushDiskType={}\nwaitTimeMillsInSendQueue=5000\n",
+                 storePathRootDir={}\nwaitTimeMillsInSendQueue=5000\n{setting}\n",
                 name_server.address(),
                 broker.number(),
                 broker.number() + 1,
                 data.join("store").display(),
-                ["ASYNC_FLUSH", "SYNC_FLUSH"][flush as usize],
             ),
         );
         let mut server = Self { vendor, start_ms: 0.0, processes: Vec::new(), name_server, broker, data };
@@ -100,9 +110,8 @@ impl Server {
         Self::start(Vendor::Ogive, Flush::Async)
     }
 
-    /// Warms Ogive up, on the queues that `blast` uses.
-    pub(crate) fn warmed(self, blast: Blast) -> Self {
-        self.fill(Blast { topics: blast.topics, ..Blast::USUAL }, WARM_SENDS);
+    pub(crate) fn warmed(self) -> Self {
+        self.fill(Blast::USUAL, WARM_SENDS);
         self
     }
 
@@ -191,7 +200,7 @@ impl Drop for Server {
 
 pub(crate) fn java(version: Version, program: &str) -> Command {
     let mut command = version.command(program);
-    command.env("JAVA_OPTS", if program == "namesrv" { "-XX:+UseG1GC" } else { "-XX:+UseG1GC -Xmx2g" });
+    command.env("JAVA_OPTS", if program == "namesrv" { "-XX:+UseG1GC" } else { "-XX:+UseG1GC -Xms2g -Xmx2g" });
     command
 }
 
