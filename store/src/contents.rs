@@ -17,7 +17,7 @@ use crate::log::Log;
 use crate::queues::Queues;
 
 /// A checkpoint starts once this many queue and index entries wait in memory.
-const CHECKPOINT_ENTRIES: usize = 1 << 19;
+pub(crate) const CHECKPOINT_ENTRIES: usize = 1 << 19;
 /// Appends are refused while this many wait, which is about 150 MB.
 const MAX_PENDING_ENTRIES: usize = 1 << 23;
 
@@ -62,8 +62,9 @@ impl Contents {
         }
     }
 
-    pub(crate) fn has_many_pending(&self) -> bool {
-        self.pending_entries + self.index.pending() >= CHECKPOINT_ENTRIES
+    /// How many queue and index entries wait in memory.
+    pub(crate) fn pending(&self) -> usize {
+        self.pending_entries + self.index.pending()
     }
 
     /// Everything that the queue and index files lack.
@@ -114,7 +115,7 @@ impl Contents {
         } else if self.usage.is_above(limit) {
             let message = format!("the broker's disk is over {limit}% full; free some space");
             Some(storage::Error::new(ErrorKind::Unavailable, message))
-        } else if self.pending_entries + self.index.pending() >= MAX_PENDING_ENTRIES {
+        } else if self.pending() >= MAX_PENDING_ENTRIES {
             let message = format!("the broker's disk is {MAX_PENDING_ENTRIES} queue and index entries behind");
             Some(storage::Error::new(ErrorKind::Busy, message))
         } else {

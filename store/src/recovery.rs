@@ -4,7 +4,7 @@
 use ogive_core::storage::{Damage, MAX_OFFSET, StoredRecord};
 
 use crate::checkpoint::{ApacheCheckpoint, Checkpoint};
-use crate::contents::Contents;
+use crate::contents::{CHECKPOINT_ENTRIES, Contents};
 use crate::directory::{Directory, OpenFile, Unsynced};
 use crate::error::Result;
 use crate::index::Index;
@@ -143,7 +143,7 @@ fn replay(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()> {
         if record.log_offset() >= first_unindexed {
             contents.index.push(&record.lookups(), record.log_offset(), record.store_time());
         }
-        if contents.has_many_pending() { write_tables(contents) } else { Ok(()) }
+        if contents.pending() >= CHECKPOINT_ENTRIES { write_tables(contents) } else { Ok(()) }
     })?;
     if stop.offset < checkpoint.synced {
         return Err(log::damaged(&directory, stop));

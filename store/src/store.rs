@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ogive_core::storage::{self, Batch, Completion, Recovered};
 
-use crate::contents::Contents;
+use crate::contents::{CHECKPOINT_ENTRIES, Contents};
 use crate::directory::{Directory, OpenFile};
 use crate::error::{Error, Result};
 use crate::job::{CheckpointWrite, Finished, Job, LogSync, Outcome, Trim, Work};
@@ -16,6 +16,10 @@ use crate::{Options, documents, recovery};
 const CHECKPOINT_BYTES: u64 = 256 << 20;
 /// Or after this long, if anything has changed.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+/// A checkpoint opens and syncs a file for each queue that has changed. After one with many, more may pile up for the
+/// next: the usual amount for each so many queues.
+const QUEUES_PER_CHECKPOINT: usize = 2_500;
+const MAX_CHECKPOINT_SCALE: usize = 4;
 
 /// A data directory, opened and locked.
 ///
@@ -35,6 +39,8 @@ pub struct Store {
     checkpointed: u64,
     checkpoint: CheckpointState,
     since_checkpoint: Duration,
+    /// How many times the usual amount of log or entries starts the next checkpoint.
+    checkpoint_scale: usize,
     /// Where retention wants the log to start.
     wanted_start: u64,
     removing: bool,
@@ -182,6 +188,7 @@ impl Store {
             checkpointed,
             checkpoint: CheckpointState::Waiting,
             since_checkpoint: Duration::ZERO,
+            checkpoint_scale: 1,
             wanted_start: 0,
             removing: false,
             upkeep: Upkeep::Idle,
@@ -195,7 +202,9 @@ impl Store {
         let checkpoint_due = matches!(self.upkeep, Upkeep::Idle)
             && match self.checkpoint {
                 CheckpointState::Waiting => {
-                    self.contents.has_many_pending() || self.contents.log.end() - self.checkpointed >= CHECKPOINT_BYTES
+                    let (scale, log_bytes) = (self.checkpoint_scale, self.contents.log.end() - self.checkpointed);
+                    self.contents.pending() >= scale * CHECKPOINT_ENTRIES
+                        || log_bytes >= scale as u64 * CHECKPOINT_BYTES
                 }
                 CheckpointState::Due => true,
                 CheckpointState::Failed(_) => false,
@@ -220,11 +229,9 @@ impl Store {
         self.upkeep = Upkeep::Busy;
         (self.checkpoint, self.since_checkpoint) = (CheckpointState::Waiting, Duration::ZERO);
         let contents = &mut self.contents;
-        Box::new(CheckpointWrite {
-            entries: contents.pending_entries,
-            checkpoint: contents.checkpoint(),
-            tables: contents.freeze(),
-        })
+        let (entries, checkpoint, tables) = (contents.pending_entries, contents.checkpoint(), contents.freeze());
+        self.checkpoint_scale = (tables.queues.len() / QUEUES_PER_CHECKPOINT).clamp(1, MAX_CHECKPOINT_SCALE);
+        Box::new(CheckpointWrite { entries, checkpoint, tables })
     }
 
     fn finish_sync(&mut self, mut sync: LogSync, log: Result<()>, documents: Result<()>, writable: bool) {

@@ -1,6 +1,7 @@
 //! The file store and the in-memory store, through their public API.
 
 mod check;
+mod checkpoints;
 mod conformance;
 mod faults;
 mod format;
