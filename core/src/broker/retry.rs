@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 
 use super::delay::Wait;
+use super::send::is_deliverable;
 use super::{Broker, Refusal};
 use crate::message::name::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use crate::message::{PropertiesBuf, Record, property};
@@ -38,6 +39,9 @@ impl Broker {
         }
         self.check_room_to_append()?;
         let topic = self.ensure_topic(&retry_topic(group), queue_count)?;
+        if !is_deliverable(&topic.name) {
+            return Err(Refusal::error("the group's name is too long for a record to name its retry topic"));
+        }
         if !topic.permissions.contains(Permissions::WRITE) {
             return Err(Refusal::forbidden(format_args!("the topic {:?} is read-only", topic.name)));
         }

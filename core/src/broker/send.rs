@@ -315,11 +315,16 @@ pub(super) fn park(record: &mut Record<'_>, properties: &mut PropertiesBuf, topi
 
 /// A parked record, addressed to where it was bound.
 pub(super) fn unpark(record: Record<'_>) -> Result<Record<'_>, &'static str> {
-    let is_open = |topic: &&str| name::check_topic(topic).is_ok() && !name::is_forbidden_topic(topic);
-    let topic = record.properties.get(property::REAL_TOPIC).filter(is_open);
+    let topic = record.properties.get(property::REAL_TOPIC).filter(|topic| is_deliverable(topic));
     let queue_id = record.properties.get(property::REAL_QUEUE_ID).and_then(|id| id.parse().ok());
     let (topic, queue_id) = topic.zip(queue_id).ok_or("it names no queue that it may be delivered to")?;
     Ok(Record { topic, queue_id, ..record })
+}
+
+/// Whether a parked record may go to `topic`. Apache 5 leaves retry topics with names as long as a group's.
+pub(super) fn is_deliverable(topic: &str) -> bool {
+    let check = if topic.starts_with(name::RETRY_PREFIX) { name::check_group } else { name::check_topic };
+    check(topic).is_ok() && !name::is_forbidden_topic(topic)
 }
 
 pub(super) fn no_such_queue(topic: &str, id: i64, queue_count: i32) -> Refusal {

@@ -196,6 +196,25 @@ fn a_send_back_that_is_not_stored_is_not_acknowledged() {
 }
 
 #[test]
+fn a_send_back_to_a_long_retry_topic_is_delivered_or_refused() {
+    for (length, left_by_apache_5, is_taken) in
+        [(127, false, true), (128, false, false), (128, true, true), (255, true, true), (256, true, false)]
+    {
+        let topic = format!("{:g<length$}", "%RETRY%");
+        let mut rig = Rig::new();
+        if left_by_apache_5 {
+            rig.inherit("topics.json", format!(r#"{{"topicConfigTable":{{"{topic}":{{"topicName":"{topic}"}}}}}}"#));
+        }
+        let (group, log_offset) = (&topic["%RETRY%".len()..], log_offset(&rig.send(SEND, "x")));
+        let header = SendBackRequest { group, log_offset, ..Default::default() };
+        let is_acknowledged = rig.ask(RequestCode::CONSUMER_SEND_MSG_BACK, &header, "").head.code == 0;
+        rig.wait(SECOND * 10);
+        let is_delivered = bodies(&rig.pull(PullRequest { topic: &topic, ..PULL }).body) == ["x"];
+        assert_eq!((is_acknowledged, is_delivered), (is_taken, is_taken), "{length}");
+    }
+}
+
+#[test]
 fn under_sync_flush_a_send_back_waits_for_the_disk() {
     let mut rig = Rig::with(sync_flush());
     let log_offset = log_offset(&rig.send(SEND, "x"));

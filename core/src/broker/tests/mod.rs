@@ -118,6 +118,15 @@ impl Rig {
         *self = Self::over(self.store.clone(), self.now, self.broker.config.clone());
     }
 
+    /// Starts a new broker with a document that another has left.
+    fn inherit(&mut self, name: &'static str, content: impl Into<Bytes>) {
+        let mut batch = Batch::new(0);
+        batch.push(storage::Request::Save { name, content: content.into() });
+        batch.request_sync();
+        self.store.submit(batch).for_each(drop);
+        self.crash();
+    }
+
     fn restart(&mut self) {
         self.broker.close(self.now);
         self.settle();
