@@ -142,9 +142,12 @@ impl Members {
 
 impl Consumers {
     /// Takes a heartbeat's description. Returns whether the set of topics has changed.
-    fn update(&mut self, data: ConsumerData) -> bool {
+    fn update(&mut self, data: ConsumerData, is_short: bool) -> bool {
         (self.consume_type, self.message_model) = (data.consume_type, data.message_model);
         self.consume_from_where = data.consume_from_where;
+        if is_short {
+            return false;
+        }
         let mut known = core::mem::take(&mut self.subscriptions);
         let mut has_new_topic = false;
         for subscription in data.subscriptions {
@@ -164,7 +167,7 @@ impl Consumers {
 
 impl Broker {
     pub(super) fn heartbeat(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let Heartbeat { client_id, consumers, producers } = self.body_of(request)?;
+        let Heartbeat { client_id, consumers, producers, is_short } = self.body_of(request)?;
         check_length("client id", &client_id)?;
         // A held request can outlive its connection, and nothing would then take the member out again.
         if self.endpoint.addresses(request.connection).is_none() {
@@ -180,16 +183,20 @@ impl Broker {
             result = result.and(check_length("producer group", &producer.group).and_then(join).map(drop));
         }
         for consumer in consumers {
-            result = result.and(self.join_consumers(request.connection, member.clone(), consumer));
+            result = result.and(self.join_consumers(request.connection, member.clone(), consumer, is_short));
         }
         result?;
 
         let to = request.responder();
+        // Short heartbeats are never invited, but a client remembers that of Apache's broker at the same address, until
+        // it is told that its subscriptions are wanted.
+        let fields = [("IS_SUB_CHANGE", if is_short { "true" } else { "" })];
+        let answer = move |broker: &mut Self| broker.answer(to, Response::success().with_fields(&fields));
         if self.topics.table().version == topics_version {
-            self.answer(to, Response::success());
+            answer(self);
         } else {
             // The consumer looks up its new retry topic next.
-            self.when_routable(move |broker| broker.answer(to, Response::success()));
+            self.when_routable(answer);
         }
         Ok(())
     }
@@ -238,7 +245,13 @@ impl Broker {
         }
     }
 
-    fn join_consumers(&mut self, connection: ConnectionId, member: Member, data: ConsumerData) -> Result<(), Refusal> {
+    fn join_consumers(
+        &mut self,
+        connection: ConnectionId,
+        member: Member,
+        data: ConsumerData,
+        is_short: bool,
+    ) -> Result<(), Refusal> {
         name::check_group(&data.group)?;
         if data.subscriptions.len() > MAX_SUBSCRIPTIONS {
             return Err(Refusal::error(format_args!("a group subscribes to at most {MAX_SUBSCRIPTIONS} topics")));
@@ -249,7 +262,8 @@ impl Broker {
             let _ = self.ensure_topic(&retry_topic(&group), queue_count);
         }
         let has_new_member = self.members.join(Role::Consumer, &group, connection, member)?;
-        if self.members.consumers.get_mut(&group).is_some_and(|consumers| consumers.update(data)) || has_new_member {
+        let consumers = self.members.consumers.get_mut(&group);
+        if consumers.is_some_and(|consumers| consumers.update(data, is_short)) || has_new_member {
             self.announce_change(&group);
         }
         Ok(())

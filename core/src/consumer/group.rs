@@ -179,7 +179,7 @@ impl Consumer {
             },
             subscriptions: self.topics.iter().map(|topic| topic.subscription.clone()).collect(),
         };
-        Heartbeat { client_id: self.client_id.clone(), consumers: vec![consumer], producers: Vec::new() }
+        Heartbeat { client_id: self.client_id.clone(), consumers: vec![consumer], ..Heartbeat::default() }
     }
 }
 

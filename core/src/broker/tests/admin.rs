@@ -38,7 +38,7 @@ fn commit(rig: &mut Rig, offset: u64) {
 fn join(rig: &mut Rig, client_id: &str, language: Language, consume_type: ConsumeType) -> ConnectionId {
     let subscriptions = vec![Subscription { topic: TOPIC.into(), ..Default::default() }];
     let consumers = vec![ConsumerData { group: GROUP.into(), consume_type, subscriptions, ..Default::default() }];
-    let body = json::to_vec(&Heartbeat { client_id: client_id.into(), consumers, producers: Vec::new() });
+    let body = json::to_vec(&Heartbeat { client_id: client_id.into(), consumers, ..Heartbeat::default() });
     let head = Head { language, ..Head::request(Encoding::Json, RequestCode::HEART_BEAT, 0) };
     let (tool, consumer) = (rig.client, rig.connect());
     rig.broker.handle_bytes(rig.now, consumer, Frame::new(head, &()).with_body(body).encode());

@@ -185,6 +185,19 @@ fn a_pull_uses_the_newest_subscription_of_its_group() {
 }
 
 #[test]
+fn a_short_heartbeat_keeps_the_subscriptions_and_asks_for_a_whole_one() {
+    let mut rig = Rig::new();
+    rig.send(SEND, "x");
+    assert_eq!(rig.heartbeat("a", &[], consumer("*", 1)).fields.entries().count(), 0);
+    rig.connect();
+    let short = r#"{"clientID":"b","consumerDataSet":[{"groupName":"billing","subscriptionDataSet":[]}],
+        "heartbeatFingerprint":7,"withoutSub":true}"#;
+    assert_eq!(rig.ask(RequestCode::HEART_BEAT, &(), short).fields.get("IS_SUB_CHANGE"), Some("true"));
+    assert_eq!(members(&mut rig), ["a", "b"]);
+    assert_eq!(bodies(&rig.pull(PullRequest { flags: PullFlags(0), ..PULL }).body), ["x"]);
+}
+
+#[test]
 fn members_are_told_of_each_change_and_only_then() {
     let mut rig = Rig::new();
     let first = rig.client;

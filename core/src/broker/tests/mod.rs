@@ -257,7 +257,7 @@ impl Rig {
 
     fn heartbeat(&mut self, client_id: &str, producers: &[&str], consumers: Vec<ConsumerData>) -> Frame {
         let producers = producers.iter().map(|&group| ProducerData { group: group.into() }).collect();
-        let heartbeat = Heartbeat { client_id: client_id.into(), producers, consumers };
+        let heartbeat = Heartbeat { client_id: client_id.into(), producers, consumers, is_short: false };
         self.ask(RequestCode::HEART_BEAT, &(), json::to_vec(&heartbeat))
     }
 

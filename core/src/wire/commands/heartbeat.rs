@@ -29,6 +29,9 @@ pub struct Heartbeat {
     /// The groups for which it takes check-backs and replies.
     #[serde(rename = "producerDataSet", deserialize_with = "list_or_null")]
     pub producers: Vec<ProducerData>,
+    /// 5.x: the subscriptions are left out, as they have not changed.
+    #[serde(rename = "withoutSub", skip_serializing_if = "core::ops::Not::not")]
+    pub is_short: bool,
 }
 
 /// A producer group in a [`Heartbeat`].

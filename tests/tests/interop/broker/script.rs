@@ -164,8 +164,12 @@ impl Script {
         };
         let consumers =
             vec![ConsumerData { group: GROUP.into(), subscriptions: vec![subscription], ..Default::default() }];
-        let heartbeat =
-            Heartbeat { client_id: "me".into(), consumers, producers: vec![ProducerData { group: "shop".into() }] };
+        let heartbeat = Heartbeat {
+            client_id: "me".into(),
+            consumers,
+            producers: vec![ProducerData { group: "shop".into() }],
+            is_short: false,
+        };
         self.session.ask("heartbeat", Code::HEART_BEAT, &(), json::to_vec(&heartbeat));
         self.session.expect("notice", Code::NOTIFY_CONSUMER_IDS_CHANGED);
         self.session.ask("members", Code::GET_CONSUMER_LIST_BY_GROUP, &group, "");
