@@ -214,6 +214,24 @@ fn the_cursors_move_past_what_is_decided_or_copied() {
 }
 
 #[test]
+fn a_half_that_is_not_due_leaves_no_outdated_copy_beyond_the_cursor_and_uses_up_no_check() {
+    let immune = |key, seconds| format!("{}\x02CHECK_IMMUNITY_TIME_IN_SECONDS\x01{seconds}", half_properties(key));
+    for (waiting, timeout) in [(immune("waiting", 210), SECOND), (half_properties("waiting"), SECOND * 210)] {
+        let mut rig =
+            Rig::with(BrokerConfig::default().with_transaction_timeout(timeout).with_max_transaction_checks(3));
+        rig.prepare_with(&waiting, SysFlag(4), "waiting");
+        rig.prepare_with(&immune("asked", 0), SysFlag(4), "asked");
+        for _ in 0..3 {
+            assert_eq!(rig.asked_about(), ["asked"]);
+            rig.restart();
+            let cursor = rig.broker.offsets.get("CID_RMQ_SYS_TRANS", HALF_TOPIC, 0).unwrap();
+            assert_eq!(bodies(&rig.stored(HALF_TOPIC, 0))[cursor as usize..], ["waiting", "asked"]);
+        }
+        assert_eq!(rig.asked_about(), ["waiting"]);
+    }
+}
+
+#[test]
 fn an_end_request_must_name_a_half_of_its_own_group() {
     let mut rig = Rig::new();
     let half = rig.prepare("x");

@@ -23,6 +23,9 @@ const MAX_RUNNING_CHECKS: usize = 32;
 pub(super) struct Round {
     /// The transactions that it has yet to look at.
     left: core::ops::Range<u64>,
+    /// It copies every half before this queue offset, due or not. One that stayed would hold the cursor back, and
+    /// Apache's broker, should it take over, checks each outdated copy beyond the cursor as a transaction of its own.
+    copies_before: u64,
     running: usize,
 }
 
@@ -37,6 +40,8 @@ impl Broker {
         let next_ms = self.now.unix_ms.saturating_add(millis(self.config.transaction_check_interval));
         transactions.next_round = Some(Alarm::new(self.now, next_ms));
         if transactions.loading.is_none() && transactions.round.left.is_empty() {
+            let moving = transactions.open.values().filter(|open| open.has_immunity || open.is_due(self.now));
+            transactions.round.copies_before = moving.map(|open| open.newest + 1).max().unwrap_or(0);
             transactions.round.left = 0..last.saturating_add(1);
             self.continue_round();
         }
@@ -46,9 +51,9 @@ impl Broker {
         while self.is_serving() && self.transactions.round.running < MAX_RUNNING_CHECKS {
             let round = &mut self.transactions.round;
             let mut left = self.transactions.open.range_mut(round.left.clone());
-            let due = left
-                .find(|(_, open)| !open.busy && (open.decision.is_some() || open.check_from_ms <= self.now.unix_ms));
-            let Some((&id, open)) = due else {
+            let next =
+                left.find(|(_, open)| !open.busy && (open.decision.is_some() || open.newest < round.copies_before));
+            let Some((&id, open)) = next else {
                 round.left = 0..0;
                 return;
             };
@@ -61,7 +66,7 @@ impl Broker {
         }
     }
 
-    /// Appends a copy that counts the check, unless the transaction is past asking.
+    /// Appends a copy, which counts the check if one is due, unless the transaction is past asking.
     fn check(&mut self, id: u64, half: Result<Bytes, Error>) {
         let (Ok(bytes), Some(open)) = (&half, self.transactions.open.get_mut(&id)) else {
             return self.finish_check(id, half);
@@ -75,14 +80,17 @@ impl Broker {
         };
         let check_count =
             record.properties.get(property::CHECK_TIMES).and_then(|count| count.parse().ok()).unwrap_or(0);
-        if check_count >= self.config.max_transaction_checks {
+        let is_due = open.is_due(self.now);
+        if is_due && check_count >= self.config.max_transaction_checks {
             open.decision.get_or_insert(Decision::GiveUp);
         }
         if open.decision.is_some() {
             return self.finish_check(id, half);
         }
         let mut properties = PropertiesBuf::from(record.properties);
-        properties.set(property::CHECK_TIMES, &(check_count + 1).to_string());
+        if is_due {
+            properties.set(property::CHECK_TIMES, &(check_count + 1).to_string());
+        }
         properties.set(property::FIRST_HALF_OFFSET, &id.to_string());
         self.append(Record { properties: properties.view(), ..record }, move |broker, copy| {
             broker.finish_check(id, copy.map(storage::Appended::into_bytes));
@@ -94,7 +102,8 @@ impl Broker {
             open.busy = false;
             match half {
                 Ok(half) if open.decision.is_some() => self.settle(id, half),
-                Ok(half) => _ = self.ask_producer(&half),
+                Ok(half) if open.is_due(self.now) => _ = self.ask_producer(&half),
+                Ok(_) => {}
                 Err(error) => self.settle_later(id, &error),
             }
         }

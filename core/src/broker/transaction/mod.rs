@@ -1,9 +1,9 @@
 //! Transactions: a half message is delivered, or dropped, by the first final decision about it.
 //!
 //! The store holds what Apache's would: halves in one queue, and in another an *op* for each half that is decided.
-//! A check-back appends a new copy of its half, so that the two saved cursors can move on. Every copy names the queue
-//! offset of the first, which is the transaction's identity. In memory is a table of the open ones, rebuilt at start
-//! from the cursors on; a decision about any other comes too late.
+//! A round of checks appends new copies of open halves, so that the two saved cursors can move on. Every copy names
+//! the queue offset of the first, which is the transaction's identity. In memory is a table of the open ones, rebuilt at
+//! start from the cursors on; a decision about any other comes too late.
 
 mod check;
 mod load;
@@ -16,13 +16,13 @@ use core::time::Duration;
 use bytes::Bytes;
 
 use super::{Alarm, Broker, Refusal, millis};
-use crate::Instant;
 use crate::acl::{Caller, Use};
 use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC};
 use crate::message::{PropertiesBuf, Record, TransactionState, UniqueKey, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::Request;
 use crate::wire::commands::EndTransactionRequest;
+use crate::{Instant, Now};
 
 /// What a half's properties must leave free for the two that a check-back adds.
 pub(super) const CHECK_PROPERTIES_BYTES: usize = 96;
@@ -47,6 +47,8 @@ struct Open {
     /// No op for this transaction lies before this position.
     op_floor: u64,
     check_from_ms: i64,
+    /// Whether the producer has set that time, which may then be hours away.
+    has_immunity: bool,
     decision: Option<Decision>,
     /// Whether the store is working on a check or on the decision.
     busy: bool,
@@ -71,6 +73,12 @@ struct End {
     queue_offset: u64,
     log_offset: u64,
     decision: Decision,
+}
+
+impl Open {
+    fn is_due(&self, now: Now) -> bool {
+        self.check_from_ms <= now.unix_ms
+    }
 }
 
 impl Transactions {
@@ -178,7 +186,16 @@ impl Broker {
             // The producer's clock may be wrong, so it counts only for a copy, whose own time says nothing.
             let begun_ms = if id == half.queue_offset { half.store_ms } else { half.born_ms.min(half.store_ms) };
             let check_from_ms = begun_ms.saturating_add(millis(immunity.unwrap_or(self.config.transaction_timeout)));
-            Open { newest: id, op_floor, check_from_ms, decision: None, busy: false, maybe_delivered: false }
+            let has_immunity = immunity.is_some();
+            Open {
+                newest: id,
+                op_floor,
+                check_from_ms,
+                has_immunity,
+                decision: None,
+                busy: false,
+                maybe_delivered: false,
+            }
         });
         (open.newest, open.op_floor) = (half.queue_offset, op_floor);
         open
