@@ -17,6 +17,11 @@ use crate::wire::{Permissions, json};
 
 const MAX_INFLATED_BYTES: usize = 64 << 20;
 
+/// Apache 5.3 says `compressed=false` whatever it sends. Java's zlib streams start with this byte, and no JSON does.
+pub(super) fn is_zlib(body: &[u8]) -> bool {
+    body.starts_with(&[0x78])
+}
+
 pub(super) fn parse(body: Bytes) -> Result<TopicTable, String> {
     let inflated = decompress(body, SysFlag::COMPRESSED, MAX_INFLATED_BYTES).map_err(|error| error.to_string())?;
     let table = |input| {

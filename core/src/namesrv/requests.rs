@@ -188,7 +188,7 @@ fn registered_topics(request: &RegisterBrokerRequest<'_>, frame: &Frame) -> Resu
         Err(malformed("the registration does not match its bodyCrc32".into()))
     } else if frame.body.is_empty() {
         Ok(TopicTable::default())
-    } else if request.compressed == Some(true) {
+    } else if request.compressed == Some(true) || deflated::is_zlib(&frame.body) {
         deflated::parse(frame.body.clone()).map_err(malformed)
     } else {
         Ok(json::from_slice::<Registration>(&frame.body)?.table)

@@ -260,6 +260,10 @@ fn a_compressed_registration_is_read_and_a_damaged_one_changes_nothing() {
     }
     let checksum = Registration::checksum(&deflate(&plain));
     assert_eq!(register(deflate(&plain), checksum), (0, vec!["a:4".into(), "a:1r".into()]));
+
+    let mislabelled = RegisterBrokerRequest { compressed: Some(false), ..Default::default() };
+    fixture.exchange(&request(RequestCode::REGISTER_BROKER, &(B, mislabelled)).with_body(deflate(&plain)));
+    assert_eq!(fixture.queues("T"), ["a:4", "b:4"]);
 }
 
 #[test]

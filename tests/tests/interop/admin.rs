@@ -42,11 +42,13 @@ fn a_reset_on_ogive_rewinds_a_running_java_consumer() {
 
 #[test]
 fn apaches_broker_sends_ogives_name_server_a_compressed_registration() {
-    let cluster = block_on(TestCluster::start_with([]));
-    let config = BrokerConfig::new().set("compressedRegister", true);
-    let mut broker = Broker::start(Version::V4, cluster.address(), config);
-    block_on(check_admin::<Smol>(cluster.address()));
-    broker.stop();
-    let admin = Admin::start(AdminConfig::new(cluster.address())).unwrap();
-    block_on(eventually::<Smol, _>("no route", async || admin.list_topics().await.ok().filter(Vec::is_empty)));
+    for version in Version::ALL {
+        let cluster = block_on(TestCluster::start_with([]));
+        let config = BrokerConfig::new().set("compressedRegister", true);
+        let mut broker = Broker::start(version, cluster.address(), config);
+        block_on(check_admin::<Smol>(cluster.address()));
+        broker.stop();
+        let admin = Admin::start(AdminConfig::new(cluster.address())).unwrap();
+        block_on(eventually::<Smol, _>("no route", async || admin.list_topics().await.ok().filter(Vec::is_empty)));
+    }
 }
