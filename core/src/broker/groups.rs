@@ -3,8 +3,8 @@
 use super::documents::Document;
 use super::{Broker, Refusal};
 use crate::message::name;
-use crate::wire::ResponseCode;
 use crate::wire::commands::{GroupConfig, GroupTable};
+use crate::wire::{Permissions, ResponseCode};
 
 /// The groups that Apache's tools consume in.
 const BUILT_IN: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
@@ -29,6 +29,11 @@ impl Groups {
         self.0.groups.get(group)
     }
 
+    pub(super) fn is_barred_from(&self, group: &str, topic: &str) -> bool {
+        let forbidden = self.0.forbidden.get(group).and_then(|topics| topics.get(topic));
+        forbidden.is_some_and(|forbidden| forbidden.contains(Permissions::READ))
+    }
+
     /// The group, or code 26.
     pub(super) fn require(&self, group: &str) -> Result<&GroupConfig, Refusal> {
         name::check_group(group)?;
@@ -51,6 +56,7 @@ impl Broker {
 
     pub(super) fn remove_group(&mut self, group: &str) {
         self.groups.0.groups.remove(group);
+        self.groups.0.forbidden.remove(group);
         self.groups_changed();
     }
 

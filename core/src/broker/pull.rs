@@ -116,6 +116,11 @@ impl Broker {
         if !group_config.may_consume {
             return Err(Refusal::forbidden(format_args!("the group {group:?} may not consume (consumeEnable)")));
         }
+        if self.groups.is_barred_from(group, topic) {
+            return Err(Refusal::forbidden(format_args!(
+                "the group {group:?} may not read {topic:?} (forbiddenTable)"
+            )));
+        }
         let topic_config = self.topics.require(topic)?;
         if !topic_config.permissions.contains(Permissions::READ) {
             return Err(Refusal::forbidden(format_args!("the topic {topic:?} may not be read")));

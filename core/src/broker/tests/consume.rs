@@ -106,6 +106,19 @@ fn each_bad_pull_gets_its_code() {
 }
 
 #[test]
+fn a_group_that_apache_5_has_barred_from_a_topic_stays_so_until_it_is_deleted() {
+    let mut rig = Rig::new();
+    rig.inherit("subscriptionGroup.json", r#"{"forbiddenTable":{"billing":{"orders":4}}}"#);
+    rig.send(SEND, "x");
+    rig.restart();
+    assert_refused(&rig.pull(PULL), ResponseCode::NO_PERMISSION, "forbiddenTable");
+    let others = [PullRequest { group: "other", ..PULL }, PullRequest { topic: "DefaultCluster", ..PULL }];
+    assert_eq!(codes(&others.map(|pull| rig.pull(pull))), [0, 19]);
+    rig.broker.remove_group(GROUP);
+    assert_eq!(bodies(&rig.pull(PULL).body), ["x"]);
+}
+
+#[test]
 fn a_pull_is_capped_by_count_and_size_but_never_empty() {
     let mut rig = Rig::new();
     for _ in 0..300 {

@@ -131,6 +131,9 @@ pub struct GroupTable {
     /// The groups by name.
     #[serde(rename = "subscriptionGroupTable")]
     pub groups: BTreeMap<String, GroupConfig>,
+    /// 5.x: what a group may not do, by group and then by topic.
+    #[serde(rename = "forbiddenTable", skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) forbidden: BTreeMap<String, BTreeMap<String, Permissions>>,
     /// What else came with it.
     #[serde(flatten)]
     pub other: OtherFields,
