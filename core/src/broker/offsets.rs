@@ -12,7 +12,7 @@ use crate::message::name;
 use crate::remoting::{IncomingRequest, Response};
 use crate::storage::{Page, QueueName, Read, Request, Status};
 use crate::wire::ResponseCode;
-use crate::wire::commands::{CommitOffsetRequest, QueryOffsetRequest};
+use crate::wire::commands::{CommitOffsetRequest, DataVersion, QueryOffsetRequest};
 use crate::wire::json::BareKeyMap;
 
 const MAX_OFFSETS: usize = 1_000_000;
@@ -25,6 +25,9 @@ const YOUNG_BYTES: u64 = 4 << 30;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Offsets {
+    /// An Apache 5 slave fails on a master's document without it.
+    #[serde(rename = "dataVersion")]
+    version: DataVersion,
     /// By `topic@group`, then by queue. Apache stores whatever it is sent, so a negative one may have been loaded.
     #[serde(rename = "offsetTable")]
     table: BTreeMap<String, BareKeyMap<i64, i64>>,
@@ -102,6 +105,7 @@ impl Broker {
     pub(super) fn remove_offsets(&mut self, is_gone: impl Fn(&str, &str) -> bool) {
         self.offsets.table.retain(|key, _| !key.split_once('@').is_some_and(|(topic, group)| is_gone(group, topic)));
         self.offsets.recount();
+        self.offsets.version.advance(self.now.unix_ms);
         self.documents.save_now(Document::Offsets);
     }
 
@@ -113,6 +117,7 @@ impl Broker {
             self.meter.note_commit(group, offset.abs_diff(before));
         }
         if before != Some(offset) {
+            self.offsets.version.advance(self.now.unix_ms);
             self.documents.save_later(Document::Offsets);
         }
     }

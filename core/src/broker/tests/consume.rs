@@ -278,7 +278,8 @@ fn offsets_are_committed_by_request_or_by_pull_and_outlive_a_crash() {
     rig.crash();
     assert_eq!(query(&mut rig, PROGRESS), Some(1));
     assert_eq!(only(rig.broker.progress().collect()).lag, 2);
-    assert_eq!(rig.store.recovered().documents["consumerOffset.json"], r#"{"offsetTable":{"orders@billing":{0:1}}}"#);
+    let saved = r#"{"dataVersion":{"counter":2,"timestamp":1700000000000},"offsetTable":{"orders@billing":{0:1}}}"#;
+    assert_eq!(rig.store.recovered().documents["consumerOffset.json"], saved);
 }
 
 #[test]
