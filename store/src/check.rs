@@ -11,7 +11,7 @@ use crate::directory::{Directory, OpenFile, Unsynced, found};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::{self, Stop};
 use crate::queues::{ENTRY_SIZE, QueueFiles};
-use crate::{Options, Store, documents, recovery, takeover};
+use crate::{Options, Store, documents, foreign, recovery, takeover};
 
 /// What [`verify`] found.
 #[derive(Clone, Debug)]
@@ -126,6 +126,7 @@ fn open(options: Options) -> Result<(Directory, OpenFile)> {
     let (log_file_size, queue_file_size) = match Checkpoint::read(&directory, &lock)? {
         Some(checkpoint) => (checkpoint.log_file_size, checkpoint.queue_file_size),
         None => {
+            foreign::check(&directory)?;
             let first_queue = takeover::list_queues(&directory)?.into_iter().next();
             let queue_size = first_queue.map(|name| directory.queue(&name.topic, name.id).first_size()).transpose()?;
             (

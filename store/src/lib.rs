@@ -34,6 +34,7 @@ mod directory;
 pub mod disk;
 mod documents;
 mod error;
+mod foreign;
 mod index;
 mod job;
 mod log;

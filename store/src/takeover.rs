@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::index::Index;
 use crate::log::{self, Log};
 use crate::queues::{Positions, QueueFiles};
-use crate::recovery;
+use crate::{foreign, recovery};
 
 /// Apache's own allowance for the time between stamping a record and queueing it.
 const CHECKPOINT_SLACK_MS: i64 = 3000;
@@ -66,6 +66,7 @@ pub(crate) fn adopt(directory: &Directory, lock: &OpenFile) -> Result<Checkpoint
 }
 
 pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
+    foreign::check(directory)?;
     let options = directory.options();
     directory.log().check_sizes("mappedFileSizeCommitLog")?;
     let log_files = directory.log().list()?;

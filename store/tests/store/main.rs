@@ -4,6 +4,7 @@ mod check;
 mod checkpoints;
 mod conformance;
 mod faults;
+mod foreign;
 mod format;
 mod power_loss;
 mod recovery;

@@ -268,6 +268,7 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("enabledAppendPropCRC", &["false"], "a checksum of properties"),
     ("forceVerifyPropCRC", &["false"], "a checksum of properties"),
     ("storeType", &["default"], "another kind of store"),
+    ("configManagerVersion", &["v1"], "keeping topics, groups and offsets in RocksDB"),
     ("messageStorePlugIn", &[""], "a store plug-in"),
     ("readOnlyCommitLogStorePaths", &[""], "a commit log in several directories"),
 ];

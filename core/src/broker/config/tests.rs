@@ -92,6 +92,8 @@ fn a_promise_of_safety_that_is_not_kept_is_an_error() {
         ("inSyncReplicas", "2"),
         ("enableDLegerCommitLog", "true"),
         ("enableControllerMode", "true"),
+        ("storeType", "defaultRocksDB"),
+        ("configManagerVersion", "v2"),
     ] {
         let error = read(&[(key, value)]).unwrap_err();
         assert_eq!((error.kind(), error.key()), (ConfigErrorKind::Unsupported, key));
