@@ -110,7 +110,9 @@ impl Master {
     }
 
     pub(super) fn send_heartbeat(&self, now: Instant, links: &mut Links, connection: ConnectionId) {
-        if let Some(place) = self.feeds.get(&connection).and_then(|feed| feed.place) {
+        // An empty Apache slave starts its log at the first frame's offset, and only the store knows where ours starts.
+        let is_known = |place: &Place| place.sent > 0 || self.log_end == 0;
+        if let Some(place) = self.feeds.get(&connection).and_then(|feed| feed.place).filter(is_known) {
             links.send(now, connection, header(place.sent, 0));
         }
     }

@@ -186,6 +186,14 @@ fn a_master_believes_only_reports_of_what_it_has_sent() {
 }
 
 #[test]
+fn the_first_frame_for_an_empty_slave_is_at_the_start_of_the_log_even_if_a_heartbeat_is_due() {
+    let (mut master, connection) = master_with_slave(FILE_SIZE + 1, 0);
+    master.handle_timeout(START + TIMING.heartbeat);
+    master.handle_reply(START + TIMING.heartbeat, connection, piece(FILE_SIZE, &[1]));
+    assert_eq!(written(&mut master, connection), frame(FILE_SIZE, &[1]));
+}
+
+#[test]
 fn a_master_drops_a_slave_that_it_cannot_serve() {
     let (mut master, connection) = master_with_slave(100, 101);
     assert_closed(&mut master, connection, Fault::SlaveAhead(101));
