@@ -24,6 +24,8 @@ const PAGE_SIZE: u64 = 4096;
 const TIME_SLACK_MS: i64 = 2000;
 /// The most entries that one search reads, since it holds up appends meanwhile.
 const MAX_STEPS: usize = 65_536;
+/// Apache orders the files by name, and names its next after the local time. No time zone lags UTC by more than this.
+const NAME_LAG: Duration = Duration::from_secs(12 * 3600);
 
 #[derive(Debug)]
 pub(crate) struct Index {
@@ -140,7 +142,9 @@ impl Index {
             let mut number = u32::from_be_bytes(file.read_array(slot_position(&self.directory, hash))?);
             while number != 0 && offsets.len() < limit && steps.next().is_some() {
                 let entry = IndexEntry::read(&self.directory, &file, number)?;
-                let time = header.first_time.saturating_add(i64::from(entry.seconds) * 1000);
+                // Apache counts a file's first entry from the end of the file before.
+                let seconds = if number == 1 { 0 } else { entry.seconds };
+                let time = header.first_time.saturating_add(i64::from(seconds) * 1000);
                 if time < *times.start() {
                     break;
                 }
@@ -195,7 +199,8 @@ impl IndexWrite {
 
 impl IndexFile {
     fn starting_with(key: &Key, least_name: u64) -> Self {
-        let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_secs(key.unix_seconds.into()));
+        let time = UNIX_EPOCH + Duration::from_secs(key.unix_seconds.into()).saturating_sub(NAME_LAG);
+        let time = humantime::format_rfc3339_millis(time);
         let digits = time.to_string().replace(|character: char| !character.is_ascii_digit(), "");
         Self {
             name: digits.parse().unwrap_or(0).max(least_name),

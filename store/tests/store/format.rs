@@ -1,11 +1,14 @@
 //! The bytes that Apache's broker expects to find.
 
 use ogive_core::message::{Record, java_hash};
-use ogive_core::storage::{ErrorKind, Request};
+use ogive_core::storage::{ErrorKind, KeyQuery, Request};
 use ogive_store::Store;
 use ogive_store::disk::FakeDisk;
 
 use crate::support::*;
+
+/// [`START_MS`] in the time zone that lags most, so that any file that Apache makes later sorts after it.
+const FIRST_INDEX_FILE: &str = "index/20251231160000000";
 
 fn entry(log_offset: u64, size: u32, tag_code: i64) -> Vec<u8> {
     [&log_offset.to_be_bytes()[..], &size.to_be_bytes(), &tag_code.to_be_bytes()].concat()
@@ -46,7 +49,7 @@ fn an_index_file_chains_the_entries_of_a_slot() {
     store.append(Record { store_ms: START_MS + 3000, ..keyed });
     store.close().unwrap();
 
-    let file = read_file(&disk, "index/20260101040000000");
+    let file = read_file(&disk, FIRST_INDEX_FILE);
     let hash = java_hash("t#k").unsigned_abs();
     let words = |bytes: &[u8]| Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u32::from_be_bytes));
     assert_eq!(file.len(), 40 + 7 * 4 + 20 * 20);
@@ -54,6 +57,17 @@ fn an_index_file_chains_the_entries_of_a_slot() {
     assert_eq!(words(&file[16..40]), [0, 0, 0, 99, 1, 3]);
     assert_eq!(words(&file[40..68])[hash as usize % 7], 2);
     assert_eq!(words(&file[88..128]), [hash, 0, 0, 0, 0, hash, 0, 99, 3, 1]);
+}
+
+#[test]
+fn the_first_key_of_an_index_file_is_found_though_apache_gave_it_a_later_time() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    store.fill(0..1);
+    store.close().unwrap();
+    overwrite(&disk, FIRST_INDEX_FILE, 88 + 12, &3600_u32.to_be_bytes());
+    let query = KeyQuery { times: START_MS..=START_MS, ..key_query("orders", "key0") };
+    assert_eq!(open(&disk).find(query), [numbered(0)]);
 }
 
 #[test]
