@@ -9,7 +9,7 @@ use ogive_core::broker::{Broker, BrokerConfig, Event};
 use ogive_core::storage::{MemoryStore, Status};
 use ogive_core::{Machine, Now};
 
-use super::ServerError;
+use super::{ServerError, exposure};
 use crate::blocking::unblock;
 use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop, log_closed};
 use crate::{Runtime, SocketOptions};
@@ -55,16 +55,12 @@ impl RunningBroker {
             #[cfg(feature = "store")]
             Storage::Disk(opened) => (std::mem::take(&mut disk.insert(opened).recovered), None),
         };
-        let exposed = super::is_exposed(settings.listen_address(), &sockets);
-        let engine = Engine::start::<R, ServerError>(sockets, |now, seed| {
+        let engine = Engine::start::<R, ServerError>(sockets.clone(), |now, seed| {
             let mut broker = Broker::new(now, settings.clone(), recovered, seed).map_err(ServerError::storage)?;
             broker.set_advertised_ip(advertised_ip);
             setups.into_iter().for_each(|setup| setup(&mut broker));
-            if exposed && !broker.config().access_control() {
-                tracing::warn!(
-                    address = %settings.listen_address(),
-                    "the broker listens beyond loopback without access control: whoever reaches it can read, write and delete every topic",
-                );
+            for (address, risk) in exposure::of_broker(broker.config(), &sockets) {
+                tracing::warn!(%address, "the broker listens beyond loopback without access control: whoever reaches it can {risk}");
             }
             Ok(HostedBroker {
                 broker,

@@ -7,6 +7,7 @@ mod config;
 #[cfg(feature = "store")]
 mod disk;
 mod error;
+mod exposure;
 mod key_values;
 mod name_server;
 
@@ -25,7 +26,7 @@ pub use ogive_core::namesrv::NameServerConfig;
 pub use ogive_core::remoting::Limits;
 pub use ogive_core::storage::Status as StoreStatus;
 
-use crate::{Runtime, SocketOptions};
+use crate::Runtime;
 use broker::RunningBroker;
 
 /// A broker, and unless told otherwise a name server, that stock RocketMQ clients can use.
@@ -120,28 +121,11 @@ impl<R> fmt::Debug for Server<R> {
     }
 }
 
-/// Whether strangers may get to a listener: it is not on loopback, and TLS does not ask every client who it is.
-fn is_exposed(listener: SocketAddr, sockets: &SocketOptions) -> bool {
-    !listener.ip().to_canonical().is_loopback() && !sockets.verifies_every_client()
-}
-
 /// Where this machine reaches a listener.
 fn dialable(listener: SocketAddr) -> SocketAddr {
     match listener.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listener.port()).into(),
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, listener.port()).into(),
         _ => listener,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_listener_beyond_loopback_is_exposed() {
-        let exposed = |address: &str| is_exposed(address.parse().unwrap(), &SocketOptions::default());
-        assert!(["0.0.0.0:1", "[::]:1", "192.0.2.1:1"].into_iter().all(exposed));
-        assert!(!["127.0.0.1:1", "127.0.0.2:1", "[::1]:1", "[::ffff:127.0.0.1]:1"].into_iter().any(exposed));
     }
 }

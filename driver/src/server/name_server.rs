@@ -41,7 +41,7 @@ impl<R: Runtime> NameServer<R> {
         let cannot_listen = ServerError::listen("name server", address);
         let listener = sockets.bind(address).map_err(&cannot_listen)?;
         let address = listener.local_addr().map_err(&cannot_listen)?;
-        if super::is_exposed(address, &sockets) {
+        if super::exposure::is_exposed(address, &sockets) {
             tracing::warn!(
                 %address,
                 "the name server listens beyond loopback without requiring client certificates: whoever reaches it can change every route",

@@ -1,13 +1,15 @@
 //! TLS between Ogive's clients and servers, on each runtime.
 
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
+use std::{io, thread};
 
 use ogive_driver::consumer::{Consumer, ConsumerConfig, Position};
 use ogive_driver::producer::{Producer, ProducerConfig};
-use ogive_driver::server::{Server, ServerConfig};
+use ogive_driver::server::{BrokerConfig, Server, ServerConfig};
 use ogive_driver::tls::{ClientCertificates, Identity, TlsClient, TlsServer, Trust};
 use ogive_driver::{Message, Runtime, SocketOptions};
+use ogive_tests::apache::{eventually, scratch_dir};
 use ogive_tests::certificates::{Authority, Certificate};
 use ogive_tests::on_every_runtime;
 
@@ -117,6 +119,45 @@ async fn client_certificates_are_ignored_optional_or_required<R: Runtime>() {
             let result = send(&server, Some(trusting(&servers, certificate.as_ref()))).await;
             assert_eq!(result.is_ok(), expected, "{result:?}");
         }
+    }
+}
+
+/// Whether a slave gets the log. It dials through a relay, which shows when it is turned away.
+fn replicates(master: Option<TlsServer>, slave: Option<TlsClient>) -> bool {
+    let start = |config: ServerConfig, pairs: &[(&str, &str)]| {
+        let (broker, _) = BrokerConfig::from_pairs([&[("listenPort", "0")], pairs].concat()).unwrap();
+        start(config.broker(broker).without_name_server().data_directory(scratch_dir()))
+    };
+    let master = start(config(master), &[("brokerRole", "ASYNC_MASTER")]);
+    let relay = TcpListener::bind((HOST, 0)).unwrap();
+    let address = relay.local_addr().unwrap().to_string();
+    let sockets = slave.into_iter().fold(SocketOptions::default(), SocketOptions::tls_client);
+    let settings = [("brokerRole", "SLAVE"), ("brokerId", "1"), ("haMasterAddress", &address)];
+    let _slave = start(ServerConfig::default().socket_options(sockets), &settings);
+
+    let near = relay.accept().unwrap().0;
+    let far = TcpStream::connect((HOST, master.listen_address().port() + 1)).unwrap();
+    let directions = [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)];
+    let pipes = directions.map(|(mut from, mut to)| thread::spawn(move || io::copy(&mut from, &mut to)));
+    eventually("the slave to be served or turned away", || {
+        let is_served = master.with_broker(|broker, _| broker.replication_lag()).is_some();
+        (is_served || pipes.iter().any(thread::JoinHandle::is_finished)).then_some(is_served)
+    })
+}
+
+#[test]
+fn the_replication_port_has_the_tls_of_the_main_port() {
+    let (servers, clients) = (Authority::generate(), Authority::generate());
+    let demanding =
+        TlsServer::new(servers.issue(HOST).identity(), ClientCertificates::Required(clients.roots())).unwrap();
+    let slaves = [None, Some(trusting(&servers, None)), Some(trusting(&servers, Some(&clients.issue("slave"))))];
+    for (mode, master, expected) in [
+        ("disabled", None, [true, false, false]),
+        ("permissive", Some(demanding.clone().also_plain()), [true, false, true]),
+        ("enforcing", Some(showing(&servers.issue(HOST))), [false, true, true]),
+        ("enforcing, with certificates", Some(demanding), [false, false, true]),
+    ] {
+        assert_eq!(slaves.clone().map(|slave| replicates(master.clone(), slave)), expected, "{mode}");
     }
 }
 
