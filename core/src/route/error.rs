@@ -42,6 +42,7 @@ impl fmt::Display for RouteError {
             }
             RouteErrorKind::Unreachable => ". Check the name server's address, and that it runs and can be reached",
             RouteErrorKind::NotWritable => ". Check that a master is up, and the topic's and the broker's permissions",
+            RouteErrorKind::StaticTopic => ". Static topics are not supported; use an ordinary one",
             RouteErrorKind::InvalidTopic => ": a topic name is 1 to 127 of the characters A-Z a-z 0-9 % - _ |",
             RouteErrorKind::Closed => ": the client is closed",
         })
@@ -58,6 +59,8 @@ pub enum RouteErrorKind {
     Unreachable,
     /// The topic has no queue that takes sends.
     NotWritable,
+    /// The topic is one of the static topics of Apache 5.x, which are not supported.
+    StaticTopic,
     /// No topic can have this name.
     InvalidTopic,
     /// The client was closed first.

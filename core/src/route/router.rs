@@ -170,7 +170,7 @@ impl Router {
         }
         lookup.outcomes.push((lookup.asking.clone(), outcome));
 
-        let may_be_created = self.template.is_some() && !watched.has_existed;
+        let may_be_created = kind == RouteErrorKind::UnknownTopic && self.template.is_some() && !watched.has_existed;
         if kind == RouteErrorKind::Unreachable {
             self.name_servers.sort_by_key(|address| *address == lookup.asking);
             let next = self.untried(&lookup).next().cloned();
@@ -256,9 +256,13 @@ impl Router {
 fn read_route(answer: Result<Frame, Failure>) -> Result<TopicRoute, (RouteErrorKind, String)> {
     let response = answer.map_err(|reason| (RouteErrorKind::Unreachable, format!("failed: {reason}")))?;
     match response.response_code() {
-        ResponseCode::SUCCESS => json::from_slice(&response.body).map_err(|error| {
-            (RouteErrorKind::Unreachable, format!("gave an unreadable route: {:?}", error.to_string()))
-        }),
+        ResponseCode::SUCCESS => match json::from_slice::<TopicRoute>(&response.body) {
+            Ok(route) if route.is_static() => Err((RouteErrorKind::StaticTopic, "lists it as a static topic".into())),
+            Ok(route) => Ok(route),
+            Err(error) => {
+                Err((RouteErrorKind::Unreachable, format!("gave an unreadable route: {:?}", error.to_string())))
+            }
+        },
         code @ ResponseCode::TOPIC_NOT_EXIST => Err((RouteErrorKind::UnknownTopic, format!("answered {code}"))),
         code => Err((RouteErrorKind::Unreachable, format!("answered {code} {:?}", super::excerpt(&response.remark)))),
     }

@@ -33,7 +33,9 @@ fn waiting_sends_share_one_lookup_and_later_ones_need_none() {
 #[test]
 fn each_way_to_have_no_route_has_its_own_error() {
     let read_only = route(&[("a", 4)]).replace("\"perm\":6", "\"perm\":4");
+    let mapped = route(&[("a", 4)]).replacen('{', r#"{"topicQueueMappingByBroker":{"a":{"currIdMap":{5:0}}},"#, 1);
     let cases = [
+        (Conduct::Healthy, Some(&*mapped), RouteErrorKind::StaticTopic, ["a static topic", "not supported"]),
         (Conduct::Healthy, None, RouteErrorKind::UnknownTopic, ["answered 17", "autoCreateTopicEnable"]),
         (Conduct::Down, None, RouteErrorKind::Unreachable, ["connection refused", "name server's address"]),
         (Conduct::Silent, None, RouteErrorKind::Unreachable, ["in time", "name server's address"]),

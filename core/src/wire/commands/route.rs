@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
+use super::OtherFields;
 use crate::wire::json::BareKeyMap;
 use crate::wire::{Permissions, header};
 
@@ -34,6 +35,16 @@ pub struct TopicRoute {
     /// A fixed list of queues, such as `broker-a:4;broker-b:2`, that takes the place of `queues` for producers.
     #[serde(rename = "orderTopicConf", skip_serializing_if = "Option::is_none")]
     pub order: Option<String>,
+    /// 5.x: which broker has which of a static topic's queues.
+    #[serde(rename = "topicQueueMappingByBroker", skip_serializing)]
+    pub static_queues: Option<OtherFields>,
+}
+
+impl TopicRoute {
+    /// Whether brokers number the topic's queues across the cluster, so that the ids in this route mean other queues.
+    pub(crate) fn is_static(&self) -> bool {
+        self.static_queues.as_ref().is_some_and(|by_broker| !by_broker.0.is_empty())
+    }
 }
 
 /// A master and its slaves.
