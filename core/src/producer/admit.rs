@@ -88,7 +88,10 @@ impl Producer {
 
     pub(super) fn admit_single(&mut self, now: Now, mut single: Single, terms: Terms) {
         let ticket = self.identify(now, &mut single.message);
-        let topic = self.use_topic(single.message.topic());
+        let topic = match single.role {
+            Role::Trace(_) => self.use_wire_topic(single.message.topic()),
+            _ => self.use_topic(single.message.topic()),
+        };
         if let Some(auto) = self.config.auto_batch
             && (single.role, &terms.options) == (Role::Plain, &SendOptions::default())
             && terms.mode != Mode::Oneway

@@ -28,6 +28,11 @@ impl Producer {
             self.router.look_up(now.monotonic, &self.topics[topic].wire_name, deadline);
             return self.flights.wait(id, Wait::Route(topic), deadline);
         }
+        if self.flights[id].role() == Role::Request
+            && let Some(until) = self.introduce(now, id)
+        {
+            return self.flights.wait(id, Wait::Introduction, until);
+        }
         let (pick, brokers) = match self.choose(now, id) {
             Ok(choice) => choice,
             Err(cause) => {
@@ -138,7 +143,7 @@ impl Producer {
     /// Ends the wait of a flight whose timer ran out.
     pub(super) fn handle_flight_timeout(&mut self, now: Now, id: FlightId) {
         match self.flights.wake(id).expect("a flight with a timer waits") {
-            Wait::Linger(_) => self.dispatch(now, id),
+            Wait::Linger(_) | Wait::Introduction => self.dispatch(now, id),
             Wait::Turn(_) => self.abandon(now, id, Cause::TimedOut),
             Wait::Route(topic) => {
                 let error = self.router.unanswered(&self.topics[topic].wire_name);

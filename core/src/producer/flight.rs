@@ -64,6 +64,8 @@ pub(super) enum Wait {
     Route(TopicId),
     /// For the broker's answer to a heartbeat.
     Greeting(ConnectionId),
+    /// For the brokers that a reply may come through to hear of this producer.
+    Introduction,
     Reply,
 }
 

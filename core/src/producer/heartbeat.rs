@@ -64,6 +64,7 @@ impl Producer {
                 Err(problem) => self.fail_attempt(now, flight, Input::NotSent, problem.clone()),
             }
         }
+        self.wake_introduced(now);
     }
 
     fn send_heartbeat(&mut self, now: Now, connection: ConnectionId) {

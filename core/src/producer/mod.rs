@@ -49,6 +49,7 @@ use self::encode::Encoder;
 use self::flight::{FlightId, Flights, Lane};
 use self::heartbeat::Greeted;
 use self::intercept::Held;
+use self::reply::ReplyPaths;
 use self::topics::Topics;
 use crate::machine::delegate_to_endpoint;
 use crate::message::UniqueKeys;
@@ -89,6 +90,7 @@ pub struct Producer {
     next_in_lane: VecDeque<FlightId>,
     /// The flights that expect a reply.
     requests: BTreeMap<Ticket, FlightId>,
+    reply_paths: ReplyPaths,
     /// Each flush, with how many earlier sends it still waits for.
     flushes: Vec<(Ticket, usize)>,
     decisions_in_flight: usize,
@@ -137,6 +139,7 @@ impl Producer {
             lanes: BTreeMap::new(),
             next_in_lane: VecDeque::new(),
             requests: BTreeMap::new(),
+            reply_paths: ReplyPaths::default(),
             flushes: Vec::new(),
             decisions_in_flight: 0,
             tracer: config.trace.clone().map(Tracer::new),

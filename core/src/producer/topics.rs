@@ -30,7 +30,9 @@ pub(super) struct Topic {
     pub(super) wire_name: Arc<str>,
     pub(super) queues: WritableQueues,
     /// Also those that take no sends: they may still hold half messages.
-    masters: Vec<Arc<str>>,
+    pub(super) masters: Vec<Arc<str>>,
+    /// Those of its brokers.
+    pub(super) clusters: BTreeSet<Arc<str>>,
     listing: Option<Arc<[Queue]>>,
     /// Its flights and listers, and one more if it is declared.
     users: usize,
@@ -39,8 +41,9 @@ pub(super) struct Topic {
 #[derive(Debug, Default)]
 pub(super) struct Topics {
     slots: Slab<Topic>,
-    /// By both of each topic's names.
-    ids: HashMap<Arc<str>, TopicId>,
+    by_wire_name: HashMap<Arc<str>, TopicId>,
+    /// Only those inside the namespace.
+    by_name: HashMap<Arc<str>, TopicId>,
     /// Who waits for a list of queues, by deadline.
     listers: BTreeMap<(Instant, Ticket), TopicId>,
 }
@@ -77,17 +80,27 @@ impl Producer {
 
     /// The topic's entry, which stays until [`Topics::release`].
     pub(super) fn use_topic(&mut self, topic: &str) -> TopicId {
-        let id = self.topics.ids.get(topic).copied().unwrap_or_else(|| self.add_topic(topic));
+        let Some(&id) = self.topics.by_name.get(topic) else {
+            return self.use_wire_topic(&name::with_namespace(&self.config.client.namespace, topic));
+        };
+        self.topics[id].users += 1;
+        id
+    }
+
+    /// The same for a topic as brokers name it, which may lie outside the namespace.
+    pub(super) fn use_wire_topic(&mut self, wire_name: &str) -> TopicId {
+        let id = self.topics.by_wire_name.get(wire_name).copied().unwrap_or_else(|| self.add_topic(wire_name));
         self.topics[id].users += 1;
         id
     }
 
     pub(super) fn handle_route_update(&mut self, now: Now, update: RouteUpdate) {
-        let Some(&id) = self.topics.ids.get(&update.topic) else { return };
+        let Some(&id) = self.topics.by_wire_name.get(&update.topic) else { return };
         if let (Ok(route), true) = (&update.result, update.changed) {
             let topic = &mut self.topics[id];
             topic.queues = WritableQueues::new(route, self.config.vip_channel, self.random.u32(..));
             topic.masters = route.brokers.iter().filter_map(|broker| broker.master()).map(Arc::from).collect();
+            topic.clusters = route.brokers.iter().map(|broker| Arc::from(&*broker.cluster)).collect();
             topic.listing = None;
             self.stats.route_changes += 1;
             self.events.push_back(Event::RouteChanged { topic: topic.name.clone(), queue_count: topic.queues.len() });
@@ -101,6 +114,7 @@ impl Producer {
             self.topics[id].queues.is_empty().then(|| RouteError::new(RouteErrorKind::NotWritable, update.topic, asked))
         });
         self.answer_listers(id, error.as_ref());
+        self.handle_reply_route(now, id);
         for flight in self.flights.wake_all(&Wait::Route(id), None) {
             match &error {
                 Some(error) => self.abandon(now, flight, Cause::NoRoute(error.clone())),
@@ -144,26 +158,28 @@ impl Producer {
         });
     }
 
-    fn add_topic(&mut self, topic: &str) -> TopicId {
+    fn add_topic(&mut self, wire_name: &str) -> TopicId {
         if self.topics.slots.len() >= MAX_TOPICS {
             self.topics.unused().into_iter().for_each(|id| self.forget_topic(id));
         }
         let namespace = &self.config.client.namespace;
-        let wire_name = name::with_namespace(namespace, topic);
-        let bare = name::without_namespace(namespace, &wire_name);
-        // A name such as `ns%ns%T` has no shorter form that leads back to it.
-        let name = if name::with_namespace(namespace, &bare) == wire_name { &bare } else { &wire_name };
-        let topic = Topic { name: (**name).into(), wire_name: (*wire_name).into(), ..Topic::default() };
+        let bare = name::without_namespace(namespace, wire_name);
+        // A name such as `ns%ns%T` has no shorter form that leads back to it, and one outside the namespace has none.
+        let name = [&*bare, wire_name].into_iter().find(|name| name::with_namespace(namespace, name) == wire_name);
+        let topic = Topic { name: name.unwrap_or(wire_name).into(), wire_name: wire_name.into(), ..Topic::default() };
         let id = TopicId(self.topics.slots.vacant_key());
-        self.topics.ids.extend([(topic.name.clone(), id), (topic.wire_name.clone(), id)]);
+        self.topics.by_wire_name.insert(topic.wire_name.clone(), id);
+        self.topics.by_name.extend(name.map(|_| (topic.name.clone(), id)));
         self.topics.slots.insert(topic);
         id
     }
 
     fn forget_topic(&mut self, id: TopicId) {
         let topic = self.topics.slots.remove(id.0);
-        self.topics.ids.remove(&topic.name);
-        self.topics.ids.remove(&topic.wire_name);
+        self.topics.by_wire_name.remove(&topic.wire_name);
+        if self.topics.by_name.get(&topic.name) == Some(&id) {
+            self.topics.by_name.remove(&topic.name);
+        }
         self.router.forget(&topic.wire_name);
     }
 }

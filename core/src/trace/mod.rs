@@ -25,7 +25,7 @@ pub enum TraceTopic {
     /// `RMQ_SYS_TRACE_TOPIC`, which a broker has if its `traceTopicEnable` is on.
     #[default]
     System,
-    /// A topic of your own.
+    /// A topic of your own. As in Java, no namespace is put before it.
     Custom(String),
     /// The trace topic of each broker's region, as with Java's access channel `CLOUD`.
     Cloud,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ogive_core::message::{Message, Properties, Record, SysFlag};
-use ogive_core::producer::{Decision, Event, Outcome, SendErrorKind, SendOptions, Ticket};
+use ogive_core::producer::{Decision, Event, Outcome, ProducerConfig, SendErrorKind, SendOptions, Ticket};
 use ogive_core::send::{Delivery, Mode};
 use ogive_core::trace::TraceTopic;
 use ogive_core::wire::commands::{CheckTransactionRequest, EndTransactionRequest, PushReplyRequest};
@@ -169,6 +169,52 @@ fn a_request_ends_with_its_reply_even_if_that_overtakes_the_acknowledgement() {
     }
 }
 
+/// `T` is on the broker `a` only, in a cluster that also has `b`.
+fn net_of_two_brokers(config: ProducerConfig) -> Net {
+    let mut net = Net::new(config, &[]);
+    let on_a = route(&[("a", 1)]).replace(r#""brokerAddrs""#, r#""cluster":"C","brokerAddrs""#);
+    net.routes = [("T", on_a.clone()), ("ns%T", on_a), ("C_REPLY_TOPIC", route(&[("a", 1), ("b", 1)]))]
+        .map(|(topic, route)| (topic.into(), route))
+        .into();
+    net
+}
+
+fn heartbeats_to(net: &Net, host: &str) -> usize {
+    net.requests(RequestCode::HEART_BEAT).iter().filter(|seen| seen.host == host).count()
+}
+
+#[test]
+fn a_request_leaves_once_every_broker_that_its_reply_may_come_through_knows_the_producer() {
+    for namespace in ["", "ns"] {
+        let mut net = net_of_two_brokers(config().namespace(namespace));
+        net.set("b", Conduct::Slow(10));
+        net.send(message()).unwrap();
+        assert_eq!(heartbeats_to(&net, "b"), 0, "a plain send has no need of it");
+        request(&mut net);
+        assert_eq!((heartbeats_to(&net, "b"), net.sends().len()), (1, 1));
+        net.pass(ms(10));
+        assert_eq!(net.sends().len(), 2);
+
+        net.set("b", Conduct::Down);
+        net.set("b", Conduct::Healthy);
+        net.pass(ms(1_000));
+        request(&mut net);
+        assert_eq!(heartbeats_to(&net, "b"), 2, "it has lost the first with its connection");
+    }
+}
+
+#[test]
+fn a_broker_that_is_gone_holds_only_the_first_requests_up_and_not_for_long() {
+    let mut net = net_of_two_brokers(config());
+    net.set("b", Conduct::BlackHole);
+    request(&mut net);
+    net.pass(ms(700 / 4));
+    assert_eq!(net.sends().len(), 1);
+    net.pass(ms(500));
+    request(&mut net);
+    assert_eq!(net.sends().len(), 2);
+}
+
 #[test]
 fn a_request_without_a_reply_ends_at_its_deadline() {
     let mut net = Net::new(config(), &[("a", 1)]);
@@ -220,6 +266,17 @@ fn trace_records_follow_in_apaches_format_and_are_sent_before_closing() {
     assert_eq!(trace.frame.body, expected.replace('|', "\u{1}").replace(';', "\u{2}"));
     assert!(trace.property("KEYS").unwrap().starts_with(&format!("{id} k1 k2")));
     assert_eq!((net.producer.is_closed(), net.producer.stats().sent), (true, 1));
+}
+
+#[test]
+fn a_custom_trace_topic_lies_outside_the_namespace() {
+    let mut net = Net::new(config().namespace("ns").trace(TraceTopic::Custom("T".into())), &[("a", 1)]);
+    net.routes.insert("ns%T".into(), route(&[("a", 1)]));
+    for _ in 0..2 {
+        net.send(message()).unwrap();
+        net.pass(ms(500));
+    }
+    assert_eq!(Vec::from_iter(net.sends().iter().map(|send| send.header().topic)), ["ns%T", "T", "ns%T", "T"]);
 }
 
 #[test]
