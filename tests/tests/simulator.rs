@@ -21,6 +21,7 @@ fn clusters_keep_their_promises_under_every_kind_of_fault() {
         ("delays", &["deliveries"]),
         ("transactions", &["commits", "rollbacks", "check-backs", "contradictions"]),
         ("consumers", &["deliveries in order", "duplicates", "commits", "rebalances", "retries", "dead letters"]),
+        ("consumers", &["copies"]),
     ];
     for name in expected.iter().flat_map(|(part, things)| things.iter().map(move |thing| format!("{part}: {thing}"))) {
         assert!(tally.get(&name) > 0, "no run had {name:?}:\n{tally}");

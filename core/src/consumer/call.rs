@@ -10,6 +10,7 @@ use core::fmt::Display;
 use core::time::Duration;
 
 use super::lane::LaneId;
+use super::send_back::SendBack;
 use super::{CommitId, Consumer, ConsumerError};
 use crate::remoting::{Failure, Request, RequestId};
 use crate::route::{LookupId, excerpt};
@@ -47,11 +48,7 @@ pub(super) enum Purpose {
         offset: u64,
         waiters: Vec<CommitId>,
     },
-    SendBack {
-        lane: LaneId,
-        sequence: u64,
-        is_final: bool,
-    },
+    SendBack(SendBack),
     Trace {
         records: u64,
     },
@@ -138,11 +135,16 @@ impl Consumer {
         let (name, route) = (&lane.source.on_wire.broker, self.topics[lane.topic].route.clone());
         let broker = route.iter().flat_map(|route| &route.brokers).find(|broker| *broker.name == **name);
         let Some(address) = broker.and_then(|broker| server.address(broker)) else {
-            self.unroutable.push_back(Call { purpose, broker: name.clone() });
+            self.fail_unroutable(name.clone(), purpose);
             return None;
         };
         let deadline = now.monotonic + wait + self.config.client.request_timeout;
         Some(self.ask_by(now, address, request, deadline, purpose))
+    }
+
+    /// Fails a request for which the route of `name` has no address.
+    pub(super) fn fail_unroutable(&mut self, name: Arc<str>, purpose: Purpose) {
+        self.unroutable.push_back(Call { purpose, broker: name });
     }
 
     pub(super) fn handle_answer(&mut self, now: Now, Call { purpose, broker }: Call, result: Result<Frame, Failure>) {
@@ -156,9 +158,7 @@ impl Consumer {
             Purpose::Lock { lane, asked_at } => self.handle_lock(now, lane, asked_at, &answer),
             Purpose::Unlock(lane) => self.remove_lane(now, lane),
             Purpose::Commit { lane, offset, waiters } => self.handle_commit(now, lane, offset, &waiters, &answer),
-            Purpose::SendBack { lane, sequence, is_final } => {
-                self.handle_send_back(now, lane, sequence, is_final, &answer);
-            }
+            Purpose::SendBack(back) => self.handle_send_back(now, back, &answer),
             Purpose::Trace { records } => self.handle_trace_sent(records, &answer),
             Purpose::Unregister => drop(self.brokers.remove(&answer.broker)),
         }

@@ -7,16 +7,21 @@ use core::time::Duration;
 use super::call::{Answer, Purpose, Server};
 use super::lane::{Lane, LaneId, Leaving, Step};
 use super::{CommitId, Consumer, ConsumerError, Event, Sharing};
-use crate::Now;
 use crate::remoting::Request;
 use crate::wire::RequestCode;
 use crate::wire::commands::CommitOffsetRequest;
+use crate::{Instant, Now};
+
+/// A broker loses its newest offsets in a crash, and never hears of those that went to its slave meanwhile.
+const REPEAT_AFTER: Duration = Duration::from_secs(5);
 
 /// A lane has one commit in flight at most, because a broker may run two in either order.
 #[derive(Debug, Default)]
 pub(super) struct Commits {
     /// What the broker is known to have.
     pub(super) stored: Option<u64>,
+    /// From then on, even that offset is worth sending.
+    repeat_at: Instant,
     pub(super) is_wanted: bool,
     /// The calls of `commit` that wait for the next one.
     pub(super) waiters: Vec<CommitId>,
@@ -25,6 +30,10 @@ pub(super) struct Commits {
 }
 
 impl Commits {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { repeat_at: now + REPEAT_AFTER, ..Self::default() }
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         !self.is_wanted && !self.is_asking
     }
@@ -73,10 +82,11 @@ impl Consumer {
         let waiters = mem::take(&mut lane.commits.waiters);
         let may_commit =
             self.config.sharing != Sharing::Broadcasting && may_read && lane.leaving != Some(Leaving::Unlocking);
-        let Some(offset) = lane.position().filter(|&offset| may_commit && lane.commits.stored != Some(offset)) else {
+        let is_due = |offset| lane.commits.stored != Some(offset) || lane.commits.repeat_at <= now.monotonic;
+        let Some(offset) = lane.position().filter(|&offset| may_commit && is_due(offset)) else {
             return waiters.into_iter().for_each(|waiter| self.count_commit(waiter, Ok(())));
         };
-        lane.commits.is_asking = true;
+        (lane.commits.is_asking, lane.commits.repeat_at) = (true, now.monotonic + REPEAT_AFTER);
         let queue = &lane.source.on_wire;
         let header = CommitOffsetRequest {
             group: &self.group,

@@ -1,6 +1,7 @@
 //! What a consumer reads, how it shares it, and its limits.
 
 use alloc::collections::BTreeMap;
+use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -164,7 +165,8 @@ impl ConsumerConfig {
         Self { auto_commit, ..self }
     }
 
-    /// Sets how often offsets that have moved are committed. The default is 1 s.
+    /// Sets how often offsets that have moved are committed. The default is 1 s. One that stands still is sent again
+    /// after 5 s, for a broker that has lost it.
     pub fn commit_interval(self, commit_interval: Duration) -> Self {
         Self { commit_interval, ..self }
     }
@@ -175,7 +177,7 @@ impl ConsumerConfig {
     }
 
     /// Sets how often a message is retried before it goes to the group's dead-letter topic. The default is 16, and no
-    /// limit for an orderly consumer.
+    /// limit for an orderly consumer. A delivery after a drop, or after a retry that no broker took, does not count.
     pub fn max_retries(self, count: u32) -> Self {
         Self { max_retries: Some(count), ..self }
     }
@@ -237,7 +239,7 @@ impl ConsumerConfig {
         if let Some(TraceTopic::Custom(topic)) = &self.trace {
             name::check_topic(topic)?;
         }
-        let fits = name::RETRY_PREFIX.len() + self.wire_group().len() <= name::MAX_TOPIC_BYTES;
+        let fits = self.retry_topic().len() <= name::MAX_TOPIC_BYTES;
         ConfigError::unless(fits, "group", "at most 120 bytes with its namespace, to fit in its retry topic's name")?;
         ConfigError::unless(!self.subscriptions.is_empty(), "subscribe", "used at least once")?;
         let may_resume = self.resume.is_empty() || self.sharing != Sharing::Clustering;
@@ -259,6 +261,11 @@ impl ConsumerConfig {
 
     pub(super) fn wire_group(&self) -> String {
         name::with_namespace(&self.client.namespace, &self.group).into()
+    }
+
+    /// As brokers name it.
+    pub(super) fn retry_topic(&self) -> String {
+        format!("{}{}", name::RETRY_PREFIX, self.wire_group())
     }
 
     pub(super) fn retry_limit(&self) -> u32 {

@@ -121,7 +121,7 @@ impl Consumer {
             topic,
             window: Window::new(self.config.orderly),
             reader: Reader::new(Step::Resume, 0),
-            commits: Commits::default(),
+            commits: Commits::new(now.monotonic),
             lock: (self.config.orderly && self.config.sharing == Sharing::Clustering).then(Lock::default),
             leaving: None,
             is_listed: false,

@@ -8,7 +8,9 @@ use core::net::SocketAddr;
 use bytes::Bytes;
 
 use super::lane::LaneId;
-use crate::message::{DecompressError, OffsetId, Properties, Queue, Record, RecordError, decompress, name, property};
+use crate::message::{
+    DecompressError, OffsetId, Properties, Queue, Record, RecordError, SysFlag, decompress, name, property,
+};
 
 /// A message as it was pulled. [`decode`](Self::decode) is a step of its own because it takes time in proportion to
 /// the body, which an owner that keeps the machine behind a lock will want to spend outside it.
@@ -31,6 +33,10 @@ impl Pulled {
     pub fn decode(self) -> Result<ReceivedMessage, Undecodable> {
         let Self { source, offset, record, failures, .. } = self;
         let body = Record::parse(&record).map_err(UndecodableCause::from).and_then(|(parsed, _)| {
+            // A sound one was taken apart when it was pulled.
+            if parsed.sys_flag.contains(SysFlag::PACKED_BATCH) {
+                return Err(UndecodableCause::Batch);
+            }
             Ok(decompress(record.slice_ref(parsed.body), parsed.sys_flag, source.max_body_bytes)?)
         });
         match body {
@@ -216,6 +222,9 @@ pub enum UndecodableCause {
     /// The body cannot be decompressed.
     #[error(transparent)]
     Body(#[from] DecompressError),
+    /// It is a whole batch from a 5.x batch queue, which is damaged or was pushed by an operator.
+    #[error("it is a batch that cannot be taken apart")]
+    Batch,
 }
 
 /// What the messages of one queue have in common.

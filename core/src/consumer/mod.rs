@@ -22,6 +22,7 @@
 //! }
 //! ```
 
+mod batch;
 mod call;
 mod commit;
 mod config;
@@ -33,13 +34,13 @@ mod message;
 mod pull;
 mod report;
 mod requests;
+mod send_back;
 mod settle;
 mod topic;
 mod trace;
 mod window;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
-use alloc::format;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec;
@@ -59,7 +60,7 @@ pub use settle::Outcome;
 use topic::Topic;
 
 use crate::machine::delegate_to_endpoint;
-use crate::message::{Queue, name};
+use crate::message::Queue;
 use crate::remoting::{CloseCause, Credentials, Endpoint, Failure, FailureCause, Incoming};
 use crate::route::{ConfigError, Router};
 use crate::time::Deadlines;
@@ -95,7 +96,7 @@ pub struct Consumer {
     pushed: requests::Pushed,
     awaited: BTreeMap<CommitId, commit::Awaited>,
     tracing: Option<trace::Tracing>,
-    are_send_backs_failing: bool,
+    send_backs: send_back::SendBacks,
     id_count: u64,
 
     timers: Deadlines<Timer>,
@@ -121,7 +122,7 @@ impl Consumer {
         let (client, group) = (&config.client, config.wire_group());
         let subscribed = config.subscriptions.iter().map(|wanted| Topic::new(now, &client.namespace, wanted, false));
         let mut topics = subscribed.collect::<Result<Vec<_>, _>>()?;
-        let retries = Wanted::tags(format!("{}{group}", name::RETRY_PREFIX), "*".into());
+        let retries = Wanted::tags(config.retry_topic(), "*".into());
         if config.sharing == Sharing::Clustering && topics.iter().all(|topic| *topic.name != retries.topic) {
             topics.push(Topic::new(now, &client.namespace, &retries, true)?);
         }
@@ -144,7 +145,7 @@ impl Consumer {
             pushed: requests::Pushed::default(),
             awaited: BTreeMap::new(),
             tracing: config.trace.clone().map(|topic| trace::Tracing::new(topic, config.group.clone(), instance)),
-            are_send_backs_failing: false,
+            send_backs: send_back::SendBacks::default(),
             id_count: 0,
             timers: Deadlines::default(),
             upkeep_at: Some(now.monotonic),

@@ -1,15 +1,16 @@
 //! Finding a lane's place in its queue, and pulling from there.
 
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use bytes::Bytes;
 
 use super::call::{Answer, Purpose, Server};
 use super::lane::{Lane, LaneId, Step};
-use super::{Consumer, ConsumerError, Event, FAILURE_PAUSE, Position, Timer};
+use super::{Consumer, ConsumerError, Event, FAILURE_PAUSE, Position, Timer, batch};
 use crate::Now;
 use crate::filter::Filter;
-use crate::message::Record;
+use crate::message::{Record, SysFlag};
 use crate::remoting::Request;
 use crate::wire::commands::{
     BrokerData, OffsetResponse, PullFlags, PullRequest, PullResponse, QueryOffsetRequest, QueueRequest,
@@ -205,16 +206,40 @@ impl Lane {
                 self.window.push(self.window.next_offset.min(end - 1), body.slice_ref(rest));
                 break;
             };
-            let offset = record.queue_offset.max(self.window.next_offset).min(end - 1);
-            self.reader.skips_before_ms.take_if(|time_ms| record.store_ms >= *time_ms);
-            // Brokers compare only the hashes of tags.
-            let is_wanted = filter.is_sql() || filter.matches(|name| record.properties.get(name));
-            if is_wanted && self.reader.skips_before_ms.is_none() {
-                self.window.push(offset, body.slice_ref(&rest[..rest.len() - after.len()]));
+            let stored = &rest[..rest.len() - after.len()];
+            match record.sys_flag.contains(SysFlag::PACKED_BATCH).then(|| batch::unpack(stored)).flatten() {
+                Some(messages) => self.accept_batch(messages, end, filter),
+                None => self.hold(&record, end, filter, || body.slice_ref(stored)),
             }
-            (self.window.next_offset, rest) = (offset + 1, after);
+            rest = after;
         }
         self.window.next_offset = end;
+    }
+
+    fn accept_batch<'a>(&mut self, messages: impl Iterator<Item = Record<'a>>, end: u64, filter: &Filter) {
+        // A pull from the middle of a batch brings all of it.
+        let (wanted, topic) = (self.window.next_offset..end, self.source.on_wire.topic.clone());
+        for message in messages.filter(|message| wanted.contains(&message.queue_offset)) {
+            // Each repeats the topic, so its length must not be the broker's choice.
+            let message = Record { topic: &topic, ..message };
+            self.hold(&message, end, filter, || {
+                let mut bytes = Vec::with_capacity(message.encoded_len());
+                message.encode(&mut bytes);
+                bytes.into()
+            });
+        }
+    }
+
+    /// Moves past a record, and holds its `bytes` if it is for the application.
+    fn hold(&mut self, record: &Record<'_>, end: u64, filter: &Filter, bytes: impl FnOnce() -> Bytes) {
+        let offset = record.queue_offset.max(self.window.next_offset).min(end - 1);
+        self.reader.skips_before_ms.take_if(|time_ms| record.store_ms >= *time_ms);
+        // Brokers compare only the hashes of tags.
+        let is_wanted = filter.is_sql() || filter.matches(|name| record.properties.get(name));
+        if is_wanted && self.reader.skips_before_ms.is_none() {
+            self.window.push(offset, bytes());
+        }
+        self.window.next_offset = offset + 1;
     }
 }
 

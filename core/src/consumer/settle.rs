@@ -1,21 +1,14 @@
 //! Handing messages out, and what becomes of each.
 
-use core::time::Duration;
-
-use super::call::{Answer, Purpose, Server};
 use super::lane::LaneId;
 use super::message::retries;
+use super::send_back::SendBack;
 use super::{Consumer, DeliveryId, Pulled, Timer};
 use crate::Now;
-use crate::message::{Record, property};
-use crate::remoting::Request;
-use crate::wire::RequestCode;
-use crate::wire::commands::SendBackRequest;
+use crate::message::{Record, SysFlag};
 
 /// How often the wait before a redelivery doubles.
 const MAX_DOUBLINGS: u32 = 5;
-/// The delay level that asks for the dead-letter topic.
-const DEAD_LETTER_LEVEL: i32 = -1;
 
 /// What the application made of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,51 +103,26 @@ impl Consumer {
             Outcome::Undecodable => self.stats.undecodable += 1,
             Outcome::DeadLetter => {}
         }
-        // Bytes that are no record name nothing that a broker could copy. They were reported, and stay in its log.
-        let Ok((record, _)) = Record::parse_unchecked(&held.record) else { return lane.window.finish(sequence) };
+        // Neither bytes that are no record nor a damaged batch can be copied. They were reported, and stay in the log.
+        let parsed = Record::parse_unchecked(&held.record).ok();
+        let Some((record, _)) = parsed.filter(|(record, _)| !record.sys_flag.contains(SysFlag::PACKED_BATCH)) else {
+            return lane.window.finish(sequence);
+        };
         let through_broker = self.config.retries_through_broker();
-        let retries = retries(&record, held.failures);
         let is_final = outcome == Outcome::DeadLetter
             || (outcome == Outcome::Undecodable && !through_broker)
-            || retries >= self.config.retry_limit();
-        if !is_final && !through_broker {
-            return self.deliver_again(now, id, sequence);
+            || retries(&record, held.retried) >= self.config.retry_limit();
+        if is_final || through_broker {
+            // The broker knows only the whole batch.
+            let is_copy = record.sys_flag.contains(SysFlag::OF_BATCH);
+            self.send_back(now, SendBack { lane: id, sequence, is_final, is_copy }, None);
+        } else {
+            held.retried += 1;
+            self.deliver_again(now, id, sequence);
         }
-        let level = i32::from(self.config.first_retry_level).saturating_add(record.reconsume_times.max(0));
-        let header = SendBackRequest {
-            group: &self.group,
-            log_offset: record.log_offset,
-            delay_level: if is_final { DEAD_LETTER_LEVEL } else { level },
-            max_reconsume_times: Some(self.config.retry_limit().try_into().unwrap_or(i32::MAX)),
-            unique_key: record.properties.get(property::UNIQUE_KEY),
-            topic: Some(record.topic),
-            unit_mode: Some(false),
-            broker_name: Some(&lane.source.on_wire.broker),
-        };
-        let request = Request::new(RequestCode::CONSUMER_SEND_MSG_BACK, &header);
-        let purpose = Purpose::SendBack { lane: id, sequence, is_final };
-        self.ask_about(now, id, Server::Master, request, Duration::ZERO, purpose);
     }
 
-    pub(super) fn handle_send_back(&mut self, now: Now, id: LaneId, sequence: u64, is_final: bool, answer: &Answer) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
-        let result = answer.check(format_args!("send back a message of {}", lane.source.shown));
-        let was_failing = core::mem::replace(&mut self.are_send_backs_failing, result.is_err());
-        match result {
-            Ok(()) => {
-                lane.window.finish(sequence);
-                self.stats.dead_lettered += u64::from(is_final);
-                self.expect_retry_queue(now, &answer.broker);
-            }
-            Err(error) => {
-                self.report_failure(error, was_failing);
-                self.deliver_again(now, id, sequence);
-            }
-        }
-        self.drive(now, id);
-    }
-
-    fn deliver_again(&mut self, now: Now, id: LaneId, sequence: u64) {
+    pub(super) fn deliver_again(&mut self, now: Now, id: LaneId, sequence: u64) {
         if let Some(failures) = self.lanes.get_mut(&id).and_then(|lane| lane.window.put_back(sequence)) {
             let delay = self.config.redelivery_delay.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
             self.timers.insert(now.monotonic + delay, Timer::Redeliver(id, sequence));

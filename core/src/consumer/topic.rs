@@ -184,3 +184,12 @@ impl Consumer {
         }
     }
 }
+
+/// The address of each master that takes sends, with how many queues it has for them.
+pub(super) fn writable_masters(route: &TopicRoute) -> impl Iterator<Item = (&str, usize)> {
+    let writable = route.queues.iter().filter(|queues| queues.permissions.contains(Permissions::WRITE));
+    writable.filter_map(|queues| {
+        let master = route.brokers.iter().find(|broker| broker.name == queues.broker)?.master()?;
+        Some((master, usize::try_from(queues.write_count).ok().filter(|&count| count > 0)?))
+    })
+}

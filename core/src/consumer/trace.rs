@@ -12,6 +12,7 @@ use core::time::Duration;
 use super::call::{Answer, Purpose};
 use super::lane::LaneId;
 use super::message::retries;
+use super::topic::writable_masters;
 use super::window::Held;
 use super::{Consumer, Outcome};
 use crate::Now;
@@ -20,7 +21,7 @@ use crate::remoting::Request;
 use crate::route::RouteUpdate;
 use crate::trace::{DEFAULT_REGION, TraceTopic, Tracer};
 use crate::wire::commands::{SendRequest, TopicRoute};
-use crate::wire::{Permissions, RequestCode, ShortKeys};
+use crate::wire::{RequestCode, ShortKeys};
 
 /// On the cloud channel a broker's word decides the topic, so the routes need a ceiling.
 const MAX_ROUTES: usize = 16;
@@ -95,16 +96,9 @@ impl Tracing {
 
     /// The address and queue for the next message, taking the masters and their queues in turn.
     fn destination(&self, topic: &str) -> Option<(String, i32)> {
-        let route = self.routes.get(topic)?;
-        let writable = route.queues.iter().filter(|queues| queues.permissions.contains(Permissions::WRITE));
-        let masters: Vec<_> = writable
-            .filter_map(|queues| {
-                let master = route.brokers.iter().find(|broker| broker.name == queues.broker)?.master()?;
-                Some((master, usize::try_from(queues.write_count).ok()?))
-            })
-            .collect();
+        let masters: Vec<_> = writable_masters(self.routes.get(topic)?).collect();
         let (master, queue_count) = masters[self.sent_count.checked_rem(masters.len())?];
-        Some((master.into(), (self.sent_count / masters.len()).checked_rem(queue_count)? as i32))
+        Some((master.into(), (self.sent_count / masters.len() % queue_count) as i32))
     }
 }
 

@@ -36,6 +36,8 @@ pub(super) struct Held {
     pub(super) record: Bytes,
     /// How often this consumer has had to deliver it again.
     pub(super) failures: u32,
+    /// How many of those were retries in place. Only they count against the limit.
+    pub(super) retried: u32,
     pub(super) handed_out_at: Instant,
     state: State,
 }
@@ -80,7 +82,8 @@ impl Window {
 
     pub(super) fn push(&mut self, offset: u64, record: Bytes) {
         self.bytes += record.len();
-        self.held.push_back(Held { offset, record, failures: 0, handed_out_at: Instant::START, state: State::Waiting });
+        let (handed_out_at, state) = (Instant::START, State::Waiting);
+        self.held.push_back(Held { offset, record, failures: 0, retried: 0, handed_out_at, state });
     }
 
     pub(super) fn hand_out(&mut self, now: Instant) -> Option<(u64, &Held)> {
@@ -98,11 +101,16 @@ impl Window {
 
     /// Takes a message from the application, unless it is gone or was taken before. It stays busy until it is
     /// [finished](Self::finish) or [put back](Self::put_back).
-    pub(super) fn take_back(&mut self, sequence: u64) -> Option<&Held> {
+    pub(super) fn take_back(&mut self, sequence: u64) -> Option<&mut Held> {
         self.orphan.take_if(|orphan| *orphan == sequence);
         let held = self.get(sequence).filter(|held| held.state == State::Out)?;
         held.state = State::Returning;
         Some(held)
+    }
+
+    /// The record of a message that was [taken back](Self::take_back), unless it is gone since.
+    pub(super) fn returning(&mut self, sequence: u64) -> Option<Bytes> {
+        self.get(sequence).map(|held| held.record.clone())
     }
 
     pub(super) fn finish(&mut self, sequence: u64) {

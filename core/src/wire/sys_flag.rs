@@ -17,6 +17,10 @@ impl SysFlag {
     pub const BORN_HOST_V6: Self = Self(0x10);
     /// A record's store host takes 16 address bytes.
     pub const STORE_HOST_V6: Self = Self(0x20);
+    /// The record belongs to a batch that a 5.x batch queue stores as one.
+    pub(crate) const OF_BATCH: Self = Self(0x80);
+    /// The record is such a batch, and its body is for the consumer to take apart.
+    pub(crate) const PACKED_BATCH: Self = Self(0xC0);
     /// The bits that name a compression format.
     pub const CODEC: Self = Self(0x700);
 

@@ -7,9 +7,16 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use ogive_core::broker::BrokerConfig;
-use ogive_tests::apache::{Cluster, Java, Member, Message, Mode, Process, Version, eventually, unique_name};
+use ogive_core::message::{BatchEntry, Properties};
+use ogive_core::wire::commands::{SendRequest, UpdateTopicRequest};
+use ogive_core::wire::{Encoding, Frame, Head, Permissions, RequestCode, ResponseCode, ShortKeys};
+use ogive_tests::apache::{
+    self, Broker, Cluster, Java, Member, Message, Mode, Process, Version, eventually, unique_name,
+};
 use ogive_tests::runtimes::block_on_tokio;
+use ogive_tests::{call, exchange};
 use ogive_tokio::consumer::{ReceivedMessage, Sharing, TraceTopic};
+use ogive_tokio::testing::Fault;
 use ogive_tokio::{Consumer, ConsumerConfig, Position, Producer, ProducerConfig, TestCluster};
 
 /// A topic of four queues, and a group with the same name.
@@ -178,6 +185,87 @@ fn a_failure_is_retried_and_then_a_dead_letter_on_apache() {
         let tries: Vec<_> = messages.iter().map(|message| (message.topic(), message.retries())).collect();
         assert_eq!(tries, [0, 1, 2].map(|retries| (&*stage.name, retries)));
     }
+}
+
+#[test]
+fn apache_takes_the_copies_of_messages_that_another_broker_will_not_take_back() {
+    for version in Version::ALL {
+        let mut cluster = block_on_tokio(TestCluster::start_with([BrokerConfig::default().with_name("refusing")]));
+        cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK.0));
+        let apache = Broker::start(version, cluster.address(), apache::BrokerConfig::new());
+        let refusing = cluster.broker(0).address();
+        for address in [apache.address(), &refusing] {
+            create_topic(address, "T", None);
+        }
+        let config = ConsumerConfig::new("G").name_servers(cluster.address()).subscribe("T").max_retries(1);
+        let config = config.request_timeout(Duration::from_secs(30)).route_interval(Duration::from_millis(100));
+        let consumer = block_on_tokio(Consumer::start(config)).unwrap();
+        wait_until("both retry queues", || consumer.status().len() == 4);
+
+        send_batch(&refusing, "T", &["retried", "dead"]);
+        let next = || block_on_tokio(consumer.receive()).unwrap().unwrap();
+        let (retried, dead) = (next(), next());
+        retried.retry();
+        dead.dead_letter();
+        let again = next();
+        assert_eq!((&again.body()[..], again.topic(), again.retries()), (&b"retried"[..], "T", 1), "{version:?}");
+        assert_eq!((&*again.queue().topic, &*again.queue().broker), ("%RETRY%G", "broker-a"));
+        let dead = Java::new(version, cluster.address()).read("%DLQ%G", 1).remove(0);
+        assert_eq!((&dead.body[..], &*dead.broker), (&b"dead"[..], "broker-a"), "{version:?}");
+    }
+}
+
+#[test]
+fn a_batch_queue_of_apache_5_is_read_and_retried_message_by_message() {
+    let (cluster, name) = (Cluster::shared(Version::V5), unique_name("packed"));
+    create_topic(cluster.broker.address(), &name, Some("+queue.type=BatchCQ"));
+    send_batch(cluster.broker.address(), &name, &["0", "fail", "2"]);
+    let config = |group| {
+        let config = ConsumerConfig::new(group).name_servers(cluster.namesrv()).subscribe(&name);
+        config.request_timeout(Duration::from_secs(30)).max_retries(1)
+    };
+    let inbox = Inbox::start(config(name.clone()).start_at(Position::First));
+    let mut bodies = inbox.bodies(4);
+    bodies.sort();
+    assert_eq!(bodies, ["0", "2", "fail", "fail"]);
+    assert_eq!(Java::new(Version::V5, cluster.namesrv()).read(&format!("%DLQ%{name}"), 1)[0].body, b"fail");
+
+    let inside = Inbox::start(config(unique_name("inside")).start_at(Position::Offset(2)));
+    let first = inside.messages(1).remove(0);
+    assert_eq!((first.queue_offset(), &first.body()[..]), (2, &b"2"[..]));
+}
+
+fn create_topic(broker: &str, topic: &str, attributes: Option<&str>) {
+    let header = UpdateTopicRequest {
+        topic,
+        template: Some("TBW102"),
+        read_count: 1,
+        write_count: 1,
+        permissions: Permissions::READ_WRITE,
+        tagging: Some("SINGLE_TAG"),
+        sys_flag: Some(0),
+        ordered: Some(false),
+        attributes,
+    };
+    assert_eq!(call(broker, RequestCode::UPDATE_AND_CREATE_TOPIC, &header).response_code(), ResponseCode::SUCCESS);
+}
+
+/// The batch has a unique key of its own, as one from Java 5.x does. Only then does a batch queue keep it packed.
+fn send_batch(broker: &str, topic: &str, bodies: &[&str]) {
+    let mut batch = Vec::new();
+    for body in bodies {
+        BatchEntry { flag: 0, body: body.as_bytes(), properties: Properties::new("TAGS\u{1}tag") }.encode(&mut batch);
+    }
+    let header = SendRequest {
+        producer_group: "P",
+        topic,
+        template_topic: Some("TBW102"),
+        properties: Some("UNIQ_KEY\u{1}7F000001000000000000000000000001"),
+        batch: Some(true),
+        ..SendRequest::default()
+    };
+    let request = Frame::new(Head::request(Encoding::Json, RequestCode::SEND_BATCH_MESSAGE, 1), &ShortKeys(header));
+    assert_eq!(exchange(broker, &request.with_body(batch)).response_code(), ResponseCode::SUCCESS);
 }
 
 #[test]

@@ -9,7 +9,9 @@ use std::time::Duration;
 use futures_lite::future::{pending, zip};
 use futures_lite::{FutureExt, StreamExt};
 use ogive_core::broker::BrokerConfig;
+use ogive_core::message::Queue;
 use ogive_core::wire::RequestCode;
+use ogive_driver::admin::{Admin, AdminConfig, NewTopic};
 use ogive_driver::consumer::{Consumer, ConsumerConfig, ConsumerError, PendingMessage, Position, Sharing};
 use ogive_driver::producer::{Producer, ProducerConfig};
 use ogive_driver::testing::{Fault, TestCluster};
@@ -22,14 +24,14 @@ on_every_runtime!(
     the_next_member_gets_exactly_what_was_not_acknowledged,
     a_dropped_message_comes_again,
     a_failing_handler_is_retried_and_ends_in_the_dead_letter_topic,
-    a_message_whose_send_back_is_refused_is_not_committed_and_comes_again,
+    a_message_whose_send_back_is_refused_comes_again_through_another_broker,
     handlers_run_up_to_their_limit_and_closing_waits_for_them,
     two_members_share_two_brokers_and_one_takes_over,
     order_holds_through_a_retry,
     reading_goes_on_after_the_broker_is_killed_and_restarted,
     a_body_over_the_limit_is_reported_and_kept,
     queues_can_be_assigned_sought_and_committed_by_hand,
-    a_request_gets_its_reply,
+    a_request_gets_its_reply_through_any_broker,
     a_start_that_cannot_work_says_why,
 );
 
@@ -144,18 +146,25 @@ async fn a_failing_handler_is_retried_and_ends_in_the_dead_letter_topic<R: Runti
     assert_eq!(number(setup.cluster.messages("%DLQ%G")[0].message.body()), 7);
 }
 
-async fn a_message_whose_send_back_is_refused_is_not_committed_and_comes_again<R: Runtime>() {
-    let mut setup = Setup::<R>::new().await;
-    setup.send([7]).await;
-    setup.cluster.broker(0).inject(Fault::answer(1).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK.0));
-    let consumer = setup.consumer().await;
-    next(&consumer).await.retry();
-    next(&consumer).await.retry();
-    consumer.close().await.unwrap();
-    assert_eq!(setup.cluster.broker(0).fault_count(), 2);
+async fn a_message_whose_send_back_is_refused_comes_again_through_another_broker<R: Runtime>() {
+    let mut setup = Setup::<R>::start_with(&["a", "b"]).await;
+    setup.send(0..8).await;
+    setup.cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK.0));
+    let consumer = Consumer::<R>::start(setup.config().route_interval(Duration::from_millis(50))).await.unwrap();
+    let retry_queues = || consumer.status().iter().filter(|status| &*status.queue.topic == "%RETRY%G").count();
+    until::<R, _>("both retry queues", || (retry_queues() == 2).then_some(())).await;
 
-    let again = next(&setup.consumer().await).await;
-    assert_eq!((number(again.body()), &*again.queue().topic), (7, "T"));
+    let mut retried = BTreeSet::new();
+    while retried.len() < 8 {
+        let message = next(&consumer).await;
+        if message.retries() == 0 {
+            message.retry();
+        } else {
+            assert_eq!((message.topic(), &*message.queue().topic, &*message.queue().broker), ("T", "%RETRY%G", "b"));
+            retried.insert(number(message.body()));
+        }
+    }
+    assert!(setup.cluster.broker(0).fault_count() > 0);
 }
 
 async fn handlers_run_up_to_their_limit_and_closing_waits_for_them<R: Runtime>() {
@@ -257,12 +266,15 @@ async fn queues_can_be_assigned_sought_and_committed_by_hand<R: Runtime>() {
     assert_eq!(take(&start().await, 3).await, [2, 3, 4]);
 }
 
-async fn a_request_gets_its_reply<R: Runtime>() {
-    let setup = Setup::<R>::new().await;
-    let (consumer, replier) = (setup.consumer().await, setup.producer.clone());
+async fn a_request_gets_its_reply_through_any_broker<R: Runtime>() {
+    let setup = Setup::<R>::start_with(&["a", "b"]).await;
+    let admin = Admin::<R>::start(AdminConfig::new(setup.cluster.address())).unwrap();
+    admin.create_topic(NewTopic::new("T").broker("a")).await.unwrap();
+    let (consumer, replier) = (setup.consumer().await, crate::producer::<R>(setup.cluster.address()).await);
     let answer = async {
         let request = next(&consumer).await;
-        replier.send(Message::reply_to(request.properties(), "pong")).await.unwrap();
+        let reply = Message::reply_to(request.properties(), "pong");
+        replier.to_queue(Queue::new(reply.topic(), "b", 0)).send(reply).await.unwrap();
         request.acknowledge();
         pending().await
     };

@@ -7,7 +7,7 @@ use std::{format, vec};
 use super::world::{SECOND, World, config, queue, record};
 use crate::consumer::Outcome::{self, Abandoned, Acknowledged, DeadLetter, Retry};
 use crate::consumer::{Consumer, ConsumerConfig, ConsumerError, Event, Position, Sharing, UndecodableCause};
-use crate::message::{Compression, DecompressError, Queue, Record, RecordError};
+use crate::message::{BatchEntry, Compression, DecompressError, Properties, Queue, Record, RecordError, SysFlag};
 use crate::trace::TraceTopic;
 use crate::wire::{RequestCode, ResponseCode};
 
@@ -46,7 +46,7 @@ fn an_abandoned_message_comes_again_after_a_wait_that_doubles() {
 }
 
 #[test]
-fn a_message_whose_send_back_is_refused_is_not_committed_and_comes_again() {
+fn a_message_that_no_broker_takes_back_is_not_committed_and_comes_again() {
     for fault in [Some(ResponseCode::NO_PERMISSION), Some(ResponseCode::SYSTEM_ERROR), None] {
         let mut world = World::new(1);
         world.send(0, &["a"]);
@@ -352,4 +352,62 @@ fn a_reset_that_a_pull_tells_of_drops_what_is_held() {
     assert_eq!(world.consume(0, Acknowledged), ["c"]);
     world.wait(2 * SECOND);
     assert_eq!(world.offsets[&queue(0)], 3);
+}
+
+#[test]
+fn an_offset_that_stands_still_is_committed_again_every_five_seconds() {
+    let mut world = World::new(1);
+    world.send(0, &["a"]);
+    world.join(config());
+    world.consume(0, Acknowledged);
+    world.wait(SECOND);
+    world.offsets.clear();
+    world.seen.clear();
+    world.wait(20 * SECOND);
+    assert_eq!((world.offsets.get(&queue(0)), world.seen(RequestCode::UPDATE_CONSUMER_OFFSET).len()), (Some(&1), 4));
+}
+
+#[test]
+fn a_packed_batch_is_read_message_by_message_from_any_offset() {
+    let entry =
+        |flag, body: &'static str, tag| BatchEntry { flag, body: body.as_bytes(), properties: Properties::new(tag) };
+    let (wanted, other) = ("TAGS\u{1}yes", "TAGS\u{1}no");
+    let all = [(0, 0, "before"), (1, 7, "a"), (3, 9, "c"), (4, 0, "after")];
+    for (from, expected) in [(0, &all[..]), (2, &all[2..])] {
+        let mut world = World::new(1);
+        world.store(&queue(0), record(b"before", wanted));
+        world.store_packed(&[entry(7, "a", wanted), entry(8, "b", other), entry(9, "c", wanted)]);
+        world.store(&queue(0), record(b"after", wanted));
+        world.offsets.insert(queue(0), from);
+        world.join(ConsumerConfig::new("G").name_servers("namesrv:1").subscribe_tags("T", "yes"));
+        let taken = world.take(0);
+        let read = taken.iter().map(|(_, it)| (it.queue_offset(), it.flag(), str::from_utf8(it.body()).unwrap()));
+        assert_eq!(read.collect::<Vec<_>>(), expected);
+
+        let others = taken.iter().filter(|(_, message)| message.body() != "c");
+        others.for_each(|(delivery, _)| world.settle(0, *delivery, Acknowledged));
+        world.wait(SECOND);
+        assert_eq!(world.offsets[&queue(0)], 3);
+    }
+}
+
+#[test]
+fn a_damaged_batch_is_reported_and_passed_over() {
+    let mut world = World::new(1);
+    world.store(&queue(0), Record { sys_flag: SysFlag(0xC0), ..record(b"no entries", "") });
+    world.join(config());
+    let pulled = world.members[0].poll_message(world.now).unwrap();
+    world.settle(0, pulled.id(), Outcome::Undecodable);
+    assert_eq!(pulled.decode().unwrap_err().cause(), UndecodableCause::Batch);
+    world.wait(SECOND);
+    assert_eq!((world.offsets[&queue(0)], world.seen(SEND_BACK).len()), (1, 0));
+}
+
+#[test]
+fn a_static_topic_fails_the_start() {
+    let mut world = World::new(1);
+    world.is_static = true;
+    world.join(config());
+    let Some(Event::Started(Err(error))) = world.events[0].first() else { panic!("{:?}", world.events) };
+    assert!(error.to_string().contains("Static topics are not supported"), "{error}");
 }

@@ -1,3 +1,4 @@
 mod delivery;
 mod group;
+mod send_back;
 mod world;

@@ -9,7 +9,7 @@ use std::{format, iter, vec};
 use bytes::Bytes;
 
 use crate::consumer::{Consumer, ConsumerConfig, DeliveryId, Event, Outcome, Position, ReceivedMessage};
-use crate::message::{Properties, Queue, Record, SysFlag};
+use crate::message::{BatchEntry, Properties, Queue, Record, SysFlag};
 use crate::wire::commands::*;
 use crate::wire::{Decoder, Encoding, Frame, Head, Permissions, RequestCode, ResponseCode, WriteFields, json};
 use crate::{Action, Addresses, ConnectionId, Machine, Now};
@@ -64,6 +64,8 @@ pub(super) struct World {
     parked: Vec<(Link, Now, Frame)>,
     /// An offset that the next pull is reset to, as by Apache 5.x.
     pub(super) reset: Option<u64>,
+    /// Whether routes show every topic as a static one.
+    pub(super) is_static: bool,
     log_end: u64,
 }
 
@@ -82,6 +84,7 @@ impl World {
             crashed: Vec::new(),
             parked: Vec::new(),
             reset: None,
+            is_static: false,
             log_end: 0,
         }
     }
@@ -117,6 +120,14 @@ impl World {
             .encode(&mut bytes);
         self.log_end += bytes.len() as u64;
         records.push(bytes);
+    }
+
+    /// Stores `entries` as a batch queue of Apache 5.x does: as one record, with an offset for each.
+    pub(super) fn store_packed(&mut self, entries: &[BatchEntry<'_>]) {
+        let mut body = Vec::new();
+        entries.iter().for_each(|entry| entry.encode(&mut body));
+        self.store(&queue(0), Record { sys_flag: SysFlag(0xC0), ..record(&body, "UNIQ_KEY\u{1}BATCH") });
+        self.queues.get_mut(&queue(0)).unwrap().extend(entries[1..].iter().map(|_| Vec::new()));
     }
 
     pub(super) fn send(&mut self, queue_id: u32, bodies: &[&str]) {
@@ -237,6 +248,9 @@ impl World {
                 None => return,
             },
             RequestCode::GET_ROUTEINFO_BY_TOPIC => match self.route(request.fields.get("topic").unwrap()) {
+                Some(_) if self.is_static => {
+                    done.with_body(r#"{"topicQueueMappingByBroker":{"b":{"currIdMap":{1:0}}}}"#)
+                }
                 Some(route) => done.with_body(json::to_vec(&route)),
                 None => reply(ResponseCode::TOPIC_NOT_EXIST, &()),
             },
@@ -300,7 +314,11 @@ impl World {
         let max_offset = records.len() as u64;
         let next_offset = max_offset.min(queue_offset as u64 + found.len() as u64);
         let header = PullResponse { next_offset, max_offset, ..PullResponse::default() };
-        self.write(link, &Frame::new(request.head.response(code), &header).with_body(found.concat()));
+        // A pull from the middle of a packed batch brings all of it.
+        let is_inside = found.first().is_some_and(Vec::is_empty);
+        let batch = records.iter().take(queue_offset as usize).rfind(|bytes| is_inside && !bytes.is_empty());
+        let body: Vec<u8> = batch.into_iter().chain(found).flatten().copied().collect();
+        self.write(link, &Frame::new(request.head.response(code), &header).with_body(body));
     }
 
     fn route(&self, topic: &str) -> Option<TopicRoute> {

@@ -1,7 +1,8 @@
 //! At least once: what brokers serve, what the group commits, and the order in which it gets messages.
 
-use super::format::{Frame, QueueName, Record};
+use super::format::{Frame, QueueName, Record, Send};
 use super::log::{Log, Promise};
+use super::sends::STORED;
 use super::stored::LEVELS_TOPIC;
 use super::{Ledger, TOPICS};
 use crate::sim::network::NodeId;
@@ -69,12 +70,33 @@ impl Ledger {
         failed.is_finished = true;
 
         let wanted = (failed.entry.number, failed.retries + 1);
-        let is_held = |copy: &Record| copy.topic() == LEVELS_TOPIC || copy.topic().starts_with("%DLQ%");
         let copy = log.records.iter_mut().find(|copy| (copy.entry.number, copy.retries) == wanted && is_held(copy));
         let copy = copy.unwrap_or_else(|| panic!("#{} is taken back without a copy", wanted.0));
         copy.promise(promise);
         let name = if copy.topic() == LEVELS_TOPIC { "consumers: retries" } else { "consumers: dead letters" };
         self.notes.count(name);
+    }
+
+    pub(super) fn copy_left(&mut self, broker: NodeId, copy: &Send) {
+        self.story_mut(copy.entries[0].number).copied_to.push(broker);
+    }
+
+    /// The same for a copy that the consumer sent itself. It does not say of which record, so any that it fits will do.
+    pub(super) fn check_copied(&mut self, broker: NodeId, request: &Frame, answer: &Frame) {
+        if !STORED.contains(&answer.code) {
+            return;
+        }
+        let (log, number, retries) = (self.log_mut(broker), request.number("h"), request.number::<i32>("j"));
+        let promise = if log.facts.syncs_sends && answer.code == 0 { Promise::PowerLoss } else { Promise::Crash };
+        let copy = log.at_mut(answer.log_offset(0));
+        let copy = copy.filter(|copy| (copy.entry.number, copy.retries) == (number, retries) && is_held(copy));
+        copy.unwrap_or_else(|| panic!("a copy of #{number} is acknowledged, but not stored")).promise(promise);
+
+        let served = self.logs.values_mut().flat_map(|log| &mut log.records).filter(|stored| stored.is_served);
+        for failed in served.filter(|stored| (stored.entry.number, stored.retries) == (number, retries - 1)) {
+            failed.is_finished = true;
+        }
+        self.notes.count("consumers: copies");
     }
 }
 
@@ -91,6 +113,10 @@ impl Log {
     fn unfinished_before<'a>(&'a self, queue: &'a QueueName, offset: u64) -> Option<&'a Record> {
         self.queue(queue).find(|stored| stored.queue_offset < offset && !stored.is_finished).map(|stored| &**stored)
     }
+}
+
+fn is_held(copy: &Record) -> bool {
+    copy.topic() == LEVELS_TOPIC || copy.topic().starts_with("%DLQ%")
 }
 
 fn queue_of(request: &Frame) -> QueueName {

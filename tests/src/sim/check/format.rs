@@ -46,6 +46,12 @@ impl Frame {
         self.text(key).parse().unwrap_or_else(|_| panic!("{key} is no number in {self}"))
     }
 
+    /// Where the answer to a send says that one of its messages is stored.
+    pub(super) fn log_offset(&self, index: usize) -> u64 {
+        let id = self.text("msgId").split(',').nth(index).expect("each message has an offset id");
+        u64::from_str_radix(&id[16..], 16).expect("an offset id ends in the offset")
+    }
+
     /// The messages of a send request, or `None` for any other.
     pub(super) fn as_send(&self) -> Option<Send> {
         let [topic, queue_id, flag, properties] = match self.code {
@@ -62,7 +68,8 @@ impl Frame {
         if self.code != 320 {
             entries.push(Entry { number: self.number(flag), body: rest, properties: self.text(properties).into() });
         }
-        Some(Send { queue: (self.text(topic).into(), self.number(queue_id)), entries })
+        // A copy leaves the choice of its queue to the broker, with -1.
+        Some(Send { queue: (self.text(topic).into(), self.number::<i32>(queue_id).cast_unsigned()), entries })
     }
 
     fn parse(mut bytes: Bytes) -> Self {
@@ -98,6 +105,13 @@ pub(super) type QueueName = (String, u32);
 pub(super) struct Send {
     pub(super) queue: QueueName,
     pub(super) entries: Vec<Entry>,
+}
+
+impl Send {
+    /// Whether it is a consumer's own copy of a message that failed.
+    pub(super) fn is_copy(&self) -> bool {
+        self.queue.0.starts_with("%RETRY%")
+    }
 }
 
 /// A message as it was sent. The applications put each message's number in its flag.

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 pub(super) use consumers::Delivered;
 pub(super) use format::Frame;
+use format::Send;
 pub(super) use log::{BrokerFacts, LogFiles};
 pub(super) use sends::{Intent, Kind, Limits, Verdict};
 
@@ -56,7 +57,9 @@ impl Ledger {
     /// A machine has handed a frame to its event loop, and can no longer take it back.
     pub(super) fn left(&mut self, hop: Hop, frame: &Frame) {
         self.notes.trace(format_args!("c{} -> {}: {frame}", hop.connection, hop.to.0));
-        if let Some(send) = frame.as_send() {
+        if let Some(copy) = frame.as_send().filter(Send::is_copy) {
+            self.copy_left(hop.to, &copy);
+        } else if let Some(send) = frame.as_send() {
             self.attempt_left(hop, frame.opaque, send);
         } else if !frame.is_response() && frame.code == COMMIT_OFFSET {
             self.check_commit(hop.to, frame);
@@ -65,6 +68,7 @@ impl Ledger {
             && let Some(request) = self.requests.remove(&(hop.connection, frame.opaque))
         {
             match (request.as_send(), request.code, frame.code) {
+                (Some(copy), ..) if copy.is_copy() => self.check_copied(hop.from, &request, frame),
                 (Some(send), ..) => self.attempt_answered(hop, &send, frame),
                 (_, PULL, 0) => self.check_pulled(hop.from, &request, frame),
                 (_, SEND_BACK, 0) => self.check_sent_back(hop.from, &request),
@@ -80,7 +84,7 @@ impl Ledger {
         }
         self.notes
             .trace(format_args!("c{} <- {}: request {} [{}]", hop.connection, hop.from.0, frame.code, frame.opaque));
-        if let Some(send) = frame.as_send() {
+        if let Some(send) = frame.as_send().filter(|send| !send.is_copy()) {
             self.attempt_arrived(hop, frame.opaque, &send, unix_ms);
         } else if frame.code == END_TRANSACTION {
             self.decision_arrived(hop.to, &frame);

@@ -9,7 +9,7 @@ use crate::sim::network::NodeId;
 
 const SYSTEM_ERROR: i32 = 1;
 /// Success, and the three codes for "stored, but not as safely as asked".
-const STORED: [i32; 4] = [0, 10, 11, 12];
+pub(super) const STORED: [i32; 4] = [0, 10, 11, 12];
 
 /// What an application wants sent.
 pub(in crate::sim) struct Intent {
@@ -59,6 +59,8 @@ pub(super) struct Story {
     /// As its first attempt had it.
     pub(super) sent: Option<Entry>,
     pub(super) attempts: Vec<Attempt>,
+    /// The brokers to which a consumer has sent a copy of it.
+    pub(super) copied_to: Vec<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +114,8 @@ impl Ledger {
     }
 
     pub(in crate::sim) fn intend(&mut self, intent: Intent) -> i32 {
-        self.sends.push(Story { intent, state: State::Intended, is_cut_off: false, sent: None, attempts: Vec::new() });
+        let (attempts, copied_to) = Default::default();
+        self.sends.push(Story { intent, state: State::Intended, is_cut_off: false, sent: None, attempts, copied_to });
         self.sends.len() as i32
     }
 
@@ -206,7 +209,7 @@ impl Ledger {
         self.sends.get((number - 1) as usize).unwrap_or_else(|| panic!("nobody has sent #{number}"))
     }
 
-    fn story_mut(&mut self, number: i32) -> &mut Story {
+    pub(super) fn story_mut(&mut self, number: i32) -> &mut Story {
         &mut self.sends[(number - 1) as usize]
     }
 }
@@ -275,8 +278,7 @@ impl Ledger {
     }
 
     fn take_promise(&mut self, broker: NodeId, number: i32, index: usize, answer: &Frame) -> Verdict {
-        let id = answer.text("msgId").split(',').nth(index).expect("each message has an offset id");
-        let log_offset = u64::from_str_radix(&id[16..], 16).expect("an offset id ends in the offset");
+        let log_offset = answer.log_offset(index);
         let queue_offset = answer.number::<u64>("queueOffset") + index as u64;
         let wants_disk = answer.code == 0 && !self.story(number).intent.skips_disk;
 

@@ -11,6 +11,8 @@ pub(super) const LEVELS_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 const TIMERS_TOPIC: &str = "rmq_sys_timer_lanes";
 /// The properties that a broker may drop or change.
 const DIRECTIONS: [&str; 2] = ["WAIT", "DELAY"];
+/// Those that a consumer leaves out of its own copy as well.
+const SPENT: [&str; 4] = ["TRAN_MSG", "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
 
 impl Ledger {
     pub(super) fn check_new_record(&self, broker: NodeId, record: &Record) {
@@ -24,7 +26,9 @@ impl Ledger {
         let (number, story) = (record.entry.number, self.story(record.entry.number));
         self.check_accounted_for(broker, number, Some(record));
         let sent = story.sent.as_ref().expect("it has been accounted for");
-        let mut properties = sent.properties().filter(|(name, _)| !DIRECTIONS.contains(name));
+        let may_be_copy = record.retries > 0 && !story.copied_to.is_empty();
+        let may_differ = |name| DIRECTIONS.contains(&name) || (may_be_copy && SPENT.contains(&name));
+        let mut properties = sent.properties().filter(|&(name, _)| !may_differ(name));
         let is_whole = properties.all(|(name, value)| record.entry.property(name) == Some(value));
         assert!(is_whole && sent.body == record.entry.body, "{record} is not what was sent");
         if record.topic() != story.intent.topic {
@@ -50,6 +54,7 @@ impl Ledger {
         let story = self.story(number);
         let attempts = story.attempts.iter().filter(|it| it.broker == broker && it.may_be_stored()).count();
         let copies = self.logs[&broker].copies(number).map(|stored| &**stored).chain(new);
+        let copies = copies.filter(|copy| copy.retries == 0 || !story.copied_to.contains(&broker));
         let count = match story.intent.kind {
             Kind::Plain | Kind::Oneway => copies.filter(|copy| copy.topic() == story.intent.topic).count(),
             Kind::Delayed(_) | Kind::Transactional => copies.take(1).count(),
