@@ -176,6 +176,12 @@ impl<R: Runtime> Day<R> {
 
         admin.reset_offsets(name, name, ResetTo::First).await.unwrap();
         consume(&[0, 1, 2]).await;
+
+        let unread = format!("{name}-unread");
+        admin.create_topic(NewTopic::new(&unread).queue_count(1)).await.unwrap();
+        assert_eq!(admin.reset_offsets(name, &unread, ResetTo::Last).await.unwrap().len(), 1);
+        assert_eq!(admin.describe_topic(&unread).await.unwrap().groups, [&**name], "the group has an offset there");
+        admin.delete_topic(&unread, None).await.unwrap();
         consumer.close().await.unwrap();
     }
 

@@ -8,7 +8,7 @@ use alloc::{format, vec};
 use super::cluster::{BrokerFigures, figures};
 use super::operation::{Answer, Peer, Target, ask};
 use super::topic::{on_broker, optional_route, read_route, route_request, topic_names};
-use super::{AdminError, Operation};
+use super::{AdminError, AdminErrorKind, Operation};
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
 use crate::wire::commands::{BrokerData, ClusterInfo, TopicRoute};
@@ -143,6 +143,9 @@ fn check_topic(topic: String, answers: &[Answer]) -> Operation<Vec<Check>> {
             if complete { Stage::Route.pass(finding) } else { Stage::Route.warn(finding, differs) }
         }
         Ok(None) => Stage::Route.fail(format!("{peer} does not know the topic {topic:?}"), differs),
+        Err(error) if error.kind() == AdminErrorKind::InvalidInput => {
+            Stage::Route.fail(error.to_string(), "Use an ordinary topic.")
+        }
         Err(error) => Stage::Route.fail(error.to_string(), "If the name server has just started, try again."),
     };
     let checks = routes.iter().map(check).collect();

@@ -13,6 +13,7 @@ use super::operation::{Answer, Peer};
 use super::{AdminError, AdminErrorKind, Operation, topic};
 use crate::message::{OffsetId, Record, decompress, property};
 use crate::remoting::Request;
+use crate::route::excerpt;
 use crate::wire::commands::{QueryMessageRequest, ViewMessageRequest};
 use crate::wire::{Queue, RequestCode, ResponseCode};
 
@@ -131,7 +132,9 @@ fn view(id: OffsetId) -> Operation<Vec<FoundMessage>> {
 }
 
 fn messages(answer: &Answer, not_found: ResponseCode) -> Result<Vec<FoundMessage>, AdminError> {
-    if answer.code() == Some(not_found) {
+    // Apache 4.x denies access with code 1, which is also how it says that an offset holds nothing.
+    let is_denied = answer.outcome.as_ref().is_ok_and(|frame| excerpt(&frame.remark).contains("AclException"));
+    if answer.code() == Some(not_found) && !is_denied {
         return Ok(Vec::new());
     }
     let records = &answer.frame()?.body;

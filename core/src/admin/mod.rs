@@ -238,3 +238,6 @@ impl AdminConfig {
         self
     }
 }
+
+#[cfg(test)]
+mod tests;

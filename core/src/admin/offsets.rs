@@ -6,12 +6,12 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::cluster::{master, readable};
-use super::operation::Peer;
+use super::operation::{Answer, Peer};
 use super::{AdminError, AdminErrorKind, Operation, group, topic};
 use crate::remoting::Request;
 use crate::wire::commands::{
-    CommitOffsetRequest, ConsumeStats, ConsumersRequest, OffsetResponse, QueueProgress, QueueRequest,
-    ResetOffsetRequest, ResetOffsets, SearchOffsetRequest, TopicRequest, TopicStats,
+    BrokerData, CommitOffsetRequest, ConsumeStats, ConsumersRequest, OffsetResponse, QueryOffsetRequest, QueueProgress,
+    QueueRequest, ResetOffsetRequest, ResetOffsets, SearchOffsetRequest, TopicRequest, TopicStats,
 };
 use crate::wire::{Queue, RequestCode, ResponseCode};
 
@@ -85,8 +85,10 @@ impl Operation<Vec<QueueReset>> {
                 let message = format!("no broker of the topic {topic:?} knows the group {group:?}");
                 return Err(AdminError::new(AdminErrorKind::NotFound, message));
             }
-            let reset =
-                |broker| Ok(Reset { broker: master(broker)?, group: group.clone(), topic: topic.clone(), to }.run());
+            let reset = |broker: &BrokerData| {
+                let count = route.queues.iter().find(|it| it.broker == broker.name).map_or(0, |it| it.read_count);
+                Ok(Reset { broker: master(broker)?, group: group.clone(), topic: topic.clone(), to }.run(count))
+            };
             let resets: Result<Vec<_>, AdminError> = route.brokers.iter().map(reset).collect();
             Ok(Self::all(resets?).map(|resets| resets.concat()))
         })
@@ -103,9 +105,15 @@ struct Reset {
 }
 
 impl Reset {
-    fn run(self) -> Operation<Vec<QueueReset>> {
+    fn run(self, queue_count: i32) -> Operation<Vec<QueueReset>> {
         let before = self.broker.fetch(progress_request(&self.group, Some(&self.topic)));
-        before.then(|before: ConsumeStats| {
+        before.then(move |before: ConsumeStats| {
+            // Apache 4.x hides the topic while the group runs without it, and would leave the reset to those consumers.
+            if before.queues.is_empty() {
+                let ids = 0..u32::try_from(queue_count).unwrap_or(0).min(topic::MAX_QUEUES);
+                let queues = ids.map(|id| Queue::new(&*self.topic, self.broker.name(), id));
+                return Ok(Operation::all(queues.map(|queue| self.clone().query_and_commit(queue))));
+            }
             Ok(self.through_broker(before.queues.keys().cloned().collect()).map(move |after| {
                 let before = |queue: &Queue| before.queues.get(queue).map_or(0, committed);
                 after.into_iter().map(|(queue, after)| QueueReset { before: before(&queue), queue, after }).collect()
@@ -138,6 +146,15 @@ impl Reset {
         })
     }
 
+    fn query_and_commit(self, queue: Queue) -> Operation<QueueReset> {
+        let header =
+            QueryOffsetRequest { group: &self.group, topic: &self.topic, queue_id: queue.id, ..Default::default() };
+        self.broker.ask(Request::new(RequestCode::QUERY_CONSUMER_OFFSET, &header)).then(move |answer| {
+            let before = if answer.code() == Some(ResponseCode::QUERY_NOT_FOUND) { 0 } else { offset_in(&answer)? };
+            Ok(self.commit(queue).map(move |(queue, after)| QueueReset { queue, before, after }))
+        })
+    }
+
     fn commit(self, queue: Queue) -> Operation<(Queue, u64)> {
         let ends = QueueRequest { topic: &self.topic, queue_id: queue.id, broker_name: None };
         let search =
@@ -148,8 +165,7 @@ impl Reset {
             ResetTo::Time(time_ms) => Request::new(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, &search(time_ms.max(0))),
         };
         self.broker.ask(request).then(move |answer| {
-            let OffsetResponse { offset } = answer.frame()?.fields.parse().map_err(|error| answer.malformed(error))?;
-            let (group, topic, offset) = (&*self.group, &*self.topic, offset.try_into().unwrap_or(0));
+            let (group, topic, offset) = (&*self.group, &*self.topic, offset_in(&answer)?);
             let header = CommitOffsetRequest { group, topic, queue_id: queue.id, offset, broker_name: None };
             Ok(self
                 .broker
@@ -185,6 +201,11 @@ fn lag_on(broker: Peer, request: Request) -> Operation<Vec<QueueLag>> {
 
 fn progress_request(group: &str, topic: Option<&str>) -> Request {
     Request::new(RequestCode::GET_CONSUME_STATS, &ConsumersRequest { group, topic, topics: None })
+}
+
+fn offset_in(answer: &Answer) -> Result<u64, AdminError> {
+    let OffsetResponse { offset } = answer.frame()?.fields.parse().map_err(|error| answer.malformed(error))?;
+    Ok(offset.try_into().unwrap_or(0))
 }
 
 fn committed(progress: &QueueProgress) -> u64 {

@@ -11,12 +11,12 @@ use super::{AdminError, AdminErrorKind, Listed, Operation};
 use crate::message::name::{self, REPLY_SUFFIX, TEMPLATE_TOPIC};
 use crate::remoting::Request;
 use crate::wire::commands::{
-    DeleteRouteRequest, GroupList, QueueData, RouteRequest, TopicList, TopicRequest, TopicRoute, TopicStats,
-    UpdateTopicRequest,
+    DeleteRouteRequest, GroupList, QueueData, RouteRequest, Tagging, TopicConfig, TopicList, TopicRequest, TopicRoute,
+    TopicStats, TopicTable, UpdateTopicRequest,
 };
 use crate::wire::{Permissions, Queue, RequestCode, ResponseCode};
 
-const MAX_QUEUES: u32 = 65_536;
+pub(super) const MAX_QUEUES: u32 = 65_536;
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -103,47 +103,55 @@ impl NewTopic {
         Self { broker: Some(name.into()), ..self }
     }
 
-    /// Sets whether a topic that exists is given these settings. With fewer queues, consumers no longer see the
-    /// messages in the others.
+    /// Sets whether a topic that exists is given these settings. Its other settings stay. With fewer queues, consumers
+    /// no longer see the messages in the others.
     #[must_use]
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
     }
 
-    fn create_on(&self, mut brokers: Vec<Peer>, existing: &[QueueData]) -> Result<Operation<Vec<String>>, AdminError> {
+    fn create_on(self, mut brokers: Vec<Peer>) -> Result<Operation<Vec<String>>, AdminError> {
         if let Some(name) = &self.broker {
             brokers.retain(|broker| broker.name() == *name);
             if brokers.is_empty() {
                 return Err(AdminError::new(AdminErrorKind::NotFound, format!("the cluster has no broker {name:?}")));
             }
         }
-        let (topic, count, permissions) = (&self.name, self.queue_count as i32, self.permissions);
-        let create = |broker: &Peer| {
-            let old = existing.iter().find(|queues| queues.broker == broker.name());
-            match old.filter(|_| !self.replace).map(|old| (old.read_count, old.write_count, old.permissions)) {
-                // Writing it again would reset the settings that routes do not show.
-                Some(old) if old == (count, count, permissions) => return Ok(Operation::done(broker.name())),
-                Some((_, count, _)) => {
-                    let message =
-                        format!("the topic {topic:?} exists with other settings ({count} queues) on {broker}");
-                    return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
-                }
-                None => {}
-            }
-            let header = UpdateTopicRequest {
-                topic,
-                template: Some(TEMPLATE_TOPIC),
-                read_count: count,
-                write_count: count,
-                permissions,
-                tagging: Some("SINGLE_TAG"),
-                sys_flag: Some(old.map_or(0, |old| old.sys_flag)),
-                ordered: Some(false),
-                attributes: None,
+        let existing = Operation::all(brokers.iter().map(|broker| settings(broker, &self.name)));
+        Ok(existing.then(move |existing| {
+            let change = |(broker, old)| match old {
+                Ok(old) => self.change_on(broker, old),
+                // It fails in the end, but keeps no other broker from the change.
+                Err(error) => Ok(Operation::checked(|| Err(error))),
             };
-            Ok(broker.change(Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC, &header)))
+            brokers.iter().zip(existing).map(change).collect::<Result<Vec<_>, _>>().map(Operation::all)
+        }))
+    }
+
+    fn change_on(&self, broker: &Peer, old: Option<TopicConfig>) -> Result<Operation<String>, AdminError> {
+        let (topic, count, permissions) = (&self.name, self.queue_count as i32, self.permissions);
+        match old.as_ref().filter(|_| !self.replace).map(|old| (old.read_count, old.write_count, old.permissions)) {
+            Some(old) if old == (count, count, permissions) => return Ok(Operation::done(broker.name())),
+            Some((_, count, _)) => {
+                let message = format!("the topic {topic:?} exists with other settings ({count} queues) on {broker}");
+                return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
+            }
+            None => {}
+        }
+        // A broker resets whatever the request leaves out, but for the attributes.
+        let kept = old.unwrap_or_default();
+        let header = UpdateTopicRequest {
+            topic,
+            template: Some(TEMPLATE_TOPIC),
+            read_count: count,
+            write_count: count,
+            permissions,
+            tagging: Some(if kept.tagging == Tagging::Multiple { "MULTI_TAG" } else { "SINGLE_TAG" }),
+            sys_flag: Some(kept.sys_flag),
+            ordered: Some(kept.ordered),
+            attributes: None,
         };
-        brokers.iter().map(create).collect::<Result<Vec<_>, _>>().map(Operation::all)
+        Ok(broker.change(Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC, &header)))
     }
 }
 
@@ -182,8 +190,9 @@ impl Operation<Vec<String>> {
                 let message = format!("a topic has 1 to {MAX_QUEUES} queues on a broker, not {}", topic.queue_count);
                 return Err(AdminError::new(AdminErrorKind::InvalidInput, message));
             }
+            // Only the route shows that a topic is static.
             let known = masters(topic.cluster.clone()).zip(optional_route(&topic.name));
-            Ok(known.then(move |((_, brokers), route)| topic.create_on(brokers, &route.unwrap_or_default().queues)))
+            Ok(known.then(move |((_, brokers), _)| topic.create_on(brokers)))
         })
     }
 
@@ -200,6 +209,25 @@ impl Operation<Vec<String>> {
             Ok(delete(&name, &cluster, &brokers))
         })
     }
+}
+
+/// A topic's settings on one broker. A route will not do: it may lag, and shows a read-only broker's permissions.
+fn settings(broker: &Peer, topic: &str) -> Operation<Result<Option<TopicConfig>, AdminError>> {
+    let (request, topic) = (Request::new(RequestCode::GET_TOPIC_CONFIG, &TopicRequest { topic }), String::from(topic));
+    broker.ask(request).then(move |answer| {
+        Ok(match answer.code() {
+            Some(ResponseCode::TOPIC_NOT_EXIST) => Operation::done(Ok(None)),
+            // Apache 4.x cannot be asked for one topic, and code 1 leaves open whether it exists. A denial would name a
+            // right on the topic, where it takes an administrator.
+            Some(
+                ResponseCode::REQUEST_CODE_NOT_SUPPORTED | ResponseCode::SYSTEM_ERROR | ResponseCode::NO_PERMISSION,
+            ) => {
+                let all = answer.peer.ask(Request::new(RequestCode::GET_ALL_TOPIC_CONFIG, &()));
+                all.map(move |all| all.json::<TopicTable>().map(|mut table| table.topics.remove(&topic)))
+            }
+            _ => Operation::done(answer.json().map(Some)),
+        })
+    })
 }
 
 /// Brokers go first, because one that still has the topic would register it again.
@@ -242,6 +270,10 @@ pub(super) fn read_route(answer: &Answer) -> Result<Option<TopicRoute>, AdminErr
         return Ok(None);
     }
     let mut route: TopicRoute = answer.json()?;
+    if route.is_static() {
+        let message = format!("{} lists the topic as a static one, which is not supported", answer.peer);
+        return Err(AdminError::new(AdminErrorKind::InvalidInput, message));
+    }
     route.brokers.sort_by(|a, b| a.name.cmp(&b.name));
     route.queues.sort_by(|a, b| a.broker.cmp(&b.broker));
     Ok(Some(route))

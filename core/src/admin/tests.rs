@@ -1,0 +1,112 @@
+//! Operations against answers that only Apache's servers give.
+
+use std::string::ToString;
+use std::vec;
+use std::vec::Vec;
+
+use super::operation::{Answer, Call, Peer, Step, Target};
+use super::{AdminError, AdminErrorKind, NewTopic, Operation, QueueReset, ResetTo, Verdict};
+use crate::remoting::Request;
+use crate::wire::{Encoding, Frame, Head, Queue, RequestCode, ResponseCode, WriteFields};
+
+const CLUSTER: &str = r#"{"brokerAddrTable":{"b":{"brokerName":"b","cluster":"C","brokerAddrs":{0:"10.0.0.1:1"}}}}"#;
+/// As a read-only broker registers a topic of two queues, whatever the topic itself allows.
+const ROUTE: &str = r#"{"brokerDatas":[{"brokerName":"b","brokerAddrs":{0:"10.0.0.1:1"}}],
+    "queueDatas":[{"brokerName":"b","perm":4,"readQueueNums":2,"writeQueueNums":2}]}"#;
+
+fn response(code: ResponseCode, fields: &dyn WriteFields) -> Frame {
+    Frame::new(Head::request(Encoding::Json, RequestCode(0), 0).response(code), fields)
+}
+
+fn body(json: &'static str) -> Frame {
+    response(ResponseCode::SUCCESS, &()).with_body(json)
+}
+
+/// Runs an operation on a cluster of one broker. Gives its result, and the requests that `serve` left unanswered.
+fn run<T>(
+    mut operation: Operation<T>,
+    serve: impl Fn(RequestCode) -> Option<Frame>,
+) -> (Result<T, AdminError>, Vec<Request>) {
+    let mut changes = Vec::new();
+    let mut answer = |Call { target, request }| {
+        let frame = serve(request.code).unwrap_or_else(|| match request.code {
+            RequestCode::GET_BROKER_CLUSTER_INFO => body(CLUSTER),
+            RequestCode::GET_ROUTEINFO_BY_TOPIC => body(ROUTE),
+            RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => body(r#"{"subscriptionGroupTable":{"G":{}}}"#),
+            _ => {
+                changes.push(request);
+                body("")
+            }
+        });
+        let peer = if let Target::Broker(peer) = target { peer } else { Peer { broker: None, address: "ns:1".into() } };
+        vec![Answer { peer, outcome: Ok(frame) }]
+    };
+    loop {
+        match operation.0 {
+            Step::Done(result) => return (result, changes),
+            Step::Ask(calls, next) => operation = next(calls.into_iter().map(&mut answer).collect()),
+        }
+    }
+}
+
+#[test]
+fn a_topic_is_compared_with_the_brokers_own_settings_and_keeps_those_that_are_not_named() {
+    let apache_4 = |code| match code {
+        RequestCode::GET_TOPIC_CONFIG => Some(response(ResponseCode::REQUEST_CODE_NOT_SUPPORTED, &())),
+        RequestCode::GET_ALL_TOPIC_CONFIG => Some(body(
+            r#"{"topicConfigTable":{"T":{"readQueueNums":2,"writeQueueNums":2,"order":true,"topicFilterType":"MULTI_TAG"}}}"#,
+        )),
+        _ => None,
+    };
+    let (same, changes) = run(Operation::create_topic(NewTopic::new("T").queue_count(2)), apache_4);
+    assert_eq!((same.unwrap(), changes.len()), (vec!["b".into()], 0));
+
+    let (_, changes) = run(Operation::create_topic(NewTopic::new("T").queue_count(3).replace(true)), apache_4);
+    let sent = ["readQueueNums", "order", "topicFilterType"].map(|key| changes[0].fields.get(key));
+    assert_eq!(sent, ["3", "true", "MULTI_TAG"].map(Some));
+}
+
+#[test]
+fn a_topic_that_the_name_server_has_yet_to_hear_of_is_not_overwritten() {
+    let (result, changes) = run(Operation::create_topic(NewTopic::new("T")), |code| match code {
+        RequestCode::GET_ROUTEINFO_BY_TOPIC => Some(response(ResponseCode::TOPIC_NOT_EXIST, &())),
+        RequestCode::GET_TOPIC_CONFIG => Some(body(r#"{"readQueueNums":64,"writeQueueNums":64}"#)),
+        _ => None,
+    });
+    assert_eq!((result.unwrap_err().kind(), changes.len()), (AdminErrorKind::AlreadyExists, 0));
+}
+
+#[test]
+fn a_reset_is_committed_directly_if_the_running_consumers_do_not_read_the_topic() {
+    let (result, changes) = run(Operation::reset_offsets("G", "T", ResetTo::Last), |code| match code {
+        RequestCode::GET_CONSUME_STATS | RequestCode::INVOKE_BROKER_TO_RESET_OFFSET => Some(body("{}")),
+        RequestCode::QUERY_CONSUMER_OFFSET => Some(response(ResponseCode::SUCCESS, &[("offset", "3")])),
+        RequestCode::GET_MAX_OFFSET => Some(response(ResponseCode::SUCCESS, &[("offset", "9")])),
+        _ => None,
+    });
+    assert_eq!(result.unwrap(), [0, 1].map(|id| QueueReset { queue: Queue::new("T", "b", id), before: 3, after: 9 }));
+    assert_eq!(Vec::from_iter(changes.iter().map(|change| change.fields.get("commitOffset"))), [Some("9"); 2]);
+}
+
+#[test]
+fn a_denied_lookup_by_id_is_not_taken_for_a_missing_message() {
+    let find = |remark: &str| {
+        let refusal = response(ResponseCode::SYSTEM_ERROR, &()).with_remark(remark);
+        let operation = Operation::find_by_id("0A000001000000010000000000000000", None);
+        run(operation, |code| (code == RequestCode::VIEW_MESSAGE_BY_ID).then(|| refusal.clone())).0
+    };
+    assert_eq!(find("can not find message by the offset, 0"), Ok(vec![]));
+    let denied = find("org.apache.rocketmq.acl.common.AclException: No accessKey is configured");
+    assert_eq!(denied.unwrap_err().kind(), AdminErrorKind::Refused);
+}
+
+#[test]
+fn a_static_topic_is_named_as_such_and_left_alone() {
+    let route = body(r#"{"topicQueueMappingByBroker":{"b":{"currIdMap":{1:0}}}}"#);
+    let serve = |code| (code == RequestCode::GET_ROUTEINFO_BY_TOPIC).then(|| route.clone());
+    let (result, changes) = run(Operation::create_topic(NewTopic::new("T").replace(true)), serve);
+    assert!(result.unwrap_err().to_string().contains("static") && changes.is_empty());
+
+    let check = run(Operation::diagnose(Some("T")), serve).0.unwrap().pop().unwrap();
+    assert_eq!((check.verdict, check.advice.as_deref()), (Verdict::Failure, Some("Use an ordinary topic.")));
+}
