@@ -1,10 +1,16 @@
+use std::fs::{self, File};
+use std::io::Read;
+use std::process::Stdio;
+
 use bytes::Bytes;
 use ogive_tests::apache::Port;
 use ogive_tests::runtimes::{Tokio, block_on_tokio, until};
 use ogive_tokio::TestCluster;
 use ogive_tokio::testing::Fault;
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{self, OpenptFlags};
 
-use crate::{Run, run};
+use crate::{Run, run, support};
 
 fn cluster() -> TestCluster {
     block_on_tokio(TestCluster::start())
@@ -38,6 +44,27 @@ fn every_line_is_sent_and_reported_in_order() {
     assert_eq!(sent.status, 0, "{}", sent.stderr);
     assert!(sent.json_lines().iter().map(|line| line["line"].as_u64()).eq((1..=2000).map(Some)));
     assert_eq!(bodies(&cluster), lines);
+}
+
+#[test]
+fn progress_shows_on_a_terminal_and_nowhere_else() {
+    let (cluster, file) = (cluster(), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&file, "one\ntwo\n").unwrap();
+    let arguments = ["send", "-n", cluster.address(), "-t", "T", "--lines", file.path().to_str().unwrap()];
+    let piped = run(&arguments, b"");
+    assert!(piped.status == 0 && !piped.stderr.contains("8 B"), "{piped:?}");
+
+    let screen = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    pty::grantpt(&screen).and_then(|()| pty::unlockpt(&screen)).unwrap();
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let terminal = rustix::fs::open(pty::ptsname(&screen, []).unwrap(), flags, Mode::empty()).unwrap();
+    let mut child =
+        support::ogive().args(arguments).env("TERM", "xterm").stdout(Stdio::null()).stderr(terminal).spawn().unwrap();
+    let mut shown = Vec::new();
+    // Linux ends a terminal's output with an error.
+    let _ = File::from(screen).read_to_end(&mut shown);
+    let shown = String::from_utf8_lossy(&shown);
+    assert!(child.wait().unwrap().success() && shown.contains("8 B/8 B"), "{shown:?}");
 }
 
 #[test]
@@ -100,10 +127,10 @@ fn bench_counts_what_the_broker_stored() {
 fn a_slow_reader_of_the_output_fails_no_send() {
     let cluster = cluster();
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "line\n".repeat(3000)).unwrap();
-    let mut command = crate::support::ogive();
+    fs::write(&file, "line\n".repeat(3000)).unwrap();
+    let mut command = support::ogive();
     command.args(["send", "-n", cluster.address(), "-t", "T", "--json", "--lines"]).arg(file.path());
-    let child = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let child = command.stdout(Stdio::piped()).spawn().unwrap();
     // Longer than a send's timeout, with the pipe full.
     std::thread::sleep(std::time::Duration::from_secs(4));
     assert!(child.wait_with_output().unwrap().status.success());
