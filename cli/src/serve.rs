@@ -126,7 +126,8 @@ pub(crate) async fn run_name_server(args: NameServerArgs) -> Result<()> {
     let file = args.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
     let config = NameServerConfig::default().ordered_routes(args.ordered_routes).limits(file.broker.limits());
     let address = SocketAddr::new(args.bind, args.port);
-    let name_server = NameServer::start(address, config, args.tls.sockets(&file.tls, false)?, args.kv_file).await?;
+    let name_server =
+        NameServer::start_with(address, config, args.tls.sockets(&file.tls, false)?, args.kv_file).await?;
     tracing::info!(namesrv = %name_server.address(), "ready");
     stop.await;
     name_server.shutdown().await;

@@ -9,8 +9,11 @@
 //! |---|---|
 //! | [`producer::Producer`] | Finds routes, picks queues, sends and retries |
 //! | [`consumer::Consumer`] | Shares a topic's queues with its group, pulls and commits |
+//! | [`admin::Admin`] | Manages topics, groups and offsets |
 //! | [`broker::Broker`] | Serves clients, over any [store](storage) |
 //! | [`namesrv::NameServer`] | Keeps the routes |
+//!
+//! Items that these pages do not show serve Ogive's other crates and its tests, and may change in any release.
 //!
 //! # A whole event loop
 //!

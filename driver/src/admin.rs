@@ -13,7 +13,7 @@ pub use ogive_core::admin::{
     Member, NewGroup, NewTopic, QueueLag, QueueReset, QueueState, ResetTo, Stage, TopicDetails, TopicOnBroker, Verdict,
 };
 use ogive_core::admin::{Finished, Operation, OperationId};
-use ogive_core::route::ConfigError;
+pub use ogive_core::route::ConfigError;
 use ogive_core::{Machine, Now};
 
 use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop};

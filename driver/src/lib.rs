@@ -16,18 +16,20 @@ pub mod testing;
 pub mod tls;
 
 pub use engine::SocketOptions;
+/// The state machines, in the version that the handles use. A broker's processors and hooks are written against it.
+pub use ogive_core;
 pub use ogive_core::message::{self, Message};
 pub use ogive_core::remoting::Credentials;
 pub use runtime::Runtime;
 
 /// Declares everything that an adapter crate offers its users, with each handle bound to `$runtime`, which is a
-/// path from the crate's root.
+/// path from the crate's root. The adapter must have this crate's features, and pass each on to it.
 #[macro_export]
 macro_rules! export {
     ($runtime:ty) => {
         #[cfg(feature = "tls")]
         pub use $crate::tls;
-        pub use $crate::{Credentials, Message, SocketOptions, message};
+        pub use $crate::{Credentials, Message, SocketOptions, message, ogive_core};
 
         pub use self::admin::{Admin, AdminConfig};
         pub use self::consumer::{Consumer, ConsumerConfig, Position};

@@ -60,7 +60,7 @@ struct Rig {
 
 impl Rig {
     fn new(now: Now, store: MemoryStore) -> Self {
-        let mut broker = Broker::new(now, config(), store.recovered(), 1).expect("it can read what it has saved");
+        let mut broker = Broker::new(config(), store.recovered(), now, 1).expect("it can read what it has saved");
         Self { client: connect(&mut broker, now), broker, store, now, unanswered: BTreeMap::new() }
     }
 

@@ -203,14 +203,14 @@ impl Backend for Contents {
     }
 
     fn status(&mut self) -> Result<Status, storage::Error> {
-        Ok(Status {
-            log_start: self.log.start(),
-            log_end: self.log.end(),
-            earliest_time: self.log.first_time(self.log.start()).map_err(unreadable)?,
-            used_bytes: self.usage.used_bytes,
-            capacity_bytes: self.usage.capacity_bytes,
-            refusal: self.refusal(),
-        })
+        let mut status = Status::default();
+        status.log_start = self.log.start();
+        status.log_end = self.log.end();
+        status.earliest_store_ms = self.log.first_time(self.log.start()).map_err(unreadable)?;
+        status.used_bytes = self.usage.used_bytes;
+        status.capacity_bytes = self.usage.capacity_bytes;
+        status.refusal = self.refusal();
+        Ok(status)
     }
 
     fn files(&mut self) -> Result<&mut dyn LogFiles, storage::Error> {

@@ -6,31 +6,40 @@
 //!
 //! ```
 //! use std::sync::mpsc;
+//! use std::time::{Duration, UNIX_EPOCH};
 //!
-//! use ogive_core::broker::BrokerConfig;
-//! use ogive_core::storage::{Batch, Completion, Request};
+//! use ogive_core::broker::{Broker, BrokerConfig, Event};
+//! use ogive_core::{Machine, Now};
 //! use ogive_store::{Options, Store, StoreThread};
 //!
-//! # let directory = tempfile::tempdir()?;
-//! let (store, recovered) = Store::open(Options::new(directory.path(), &BrokerConfig::default()))?;
-//! assert!(recovered.documents.is_empty());
-//!
+//! # let (directory, random_seed) = (tempfile::tempdir()?, 7);
+//! # let now = Now::new(Duration::ZERO, UNIX_EPOCH.elapsed()?);
+//! let config = BrokerConfig::default();
+//! let (store, recovered) = Store::open(Options::new(directory.path(), &config))?;
+//! let mut broker = Broker::new(config, recovered, now, random_seed)?;
 //! let (sender, completions) = mpsc::channel();
 //! let store = StoreThread::spawn(store, move |completion| drop(sender.send(completion)))?;
-//! let mut batch = Batch::new(1);
-//! batch.push(Request::Save { name: "topics.json", content: "{}".into() });
-//! store.submit(batch);
 //!
-//! assert!(matches!(completions.recv()?, Completion::Executed(_)));
-//! assert!(matches!(completions.recv()?, Completion::Synced { through: 1, result: Ok(()) }));
+//! // The store's part of an event loop, here for a broker that only saves its state and closes.
+//! broker.close(now);
+//! while !std::iter::from_fn(|| broker.poll_event()).any(|event| event == Event::Closed) {
+//!     while let Some(batch) = broker.poll_storage() {
+//!         store.submit(batch);
+//!     }
+//!     broker.handle_storage(now, completions.recv_timeout(Duration::from_secs(60))?);
+//! }
 //! store.close()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! Items that these pages do not show, and the feature `fake-disk`, serve Ogive's other crates and its tests. They may
+//! change in any release.
 
 mod check;
 mod checkpoint;
 mod contents;
 mod directory;
+#[doc(hidden)]
 pub mod disk;
 mod documents;
 mod error;

@@ -33,12 +33,13 @@ impl Options {
             log_file_size: config.log_file_size.into(),
             // Apache's broker rounds it up too.
             queue_file_size: u64::from(config.queue_file_size).next_multiple_of(ENTRY_SIZE),
-            delay_levels: broker.delay_levels.clone(),
+            delay_levels: broker.delay_levels().to_vec(),
             config,
         }
     }
 
     /// Uses `disk` in place of the operating system's files.
+    #[doc(hidden)]
     pub fn disk(self, disk: impl Disk + 'static) -> Self {
         Self { disk: Arc::new(disk), ..self }
     }

@@ -18,7 +18,7 @@ use ogive_tests::runtimes::block_on_tokio;
 use ogive_tokio::producer::SendStatus;
 use ogive_tokio::server::{BrokerConfig, NameServerConfig, ReplicationConfig, Role, ServerErrorKind};
 use ogive_tokio::{Consumer, ConsumerConfig, Message, NameServer, Position, Producer, ProducerConfig};
-use ogive_tokio::{Server, ServerConfig, SocketOptions};
+use ogive_tokio::{Server, ServerConfig};
 
 const TOPIC: &str = "orders";
 
@@ -33,7 +33,7 @@ impl Cluster {
     fn start() -> Self {
         block_on_tokio(async {
             let (address, config) = (SocketAddr::from(([127, 0, 0, 1], 0)), NameServerConfig::default());
-            let name_server = NameServer::start(address, config, SocketOptions::default(), None).await.unwrap();
+            let name_server = NameServer::start(address, config).await.unwrap();
             let namesrv = name_server.address().to_string();
             let config = ProducerConfig::new("test").name_servers(&namesrv).send_timeout(Duration::from_secs(60));
             let producer = Producer::start(config.compression(None)).await.unwrap();

@@ -49,9 +49,8 @@ fn table(message: &FoundMessage) -> Table<14> {
         Ok(text) => ("body", text.into()),
         Err(_) => ("body_base64", BASE64_STANDARD.encode(&message.body)),
     };
-    let FoundMessage {
-        queue, queue_offset, offset_id, born_ms, born_host, store_ms, reconsume_times, properties, ..
-    } = message;
+    let FoundMessage { queue, queue_offset, offset_id, born_ms, born_host, store_ms, retries, properties, .. } =
+        message;
     let columns = [
         "unique_key",
         "offset_id",
@@ -81,7 +80,7 @@ fn table(message: &FoundMessage) -> Table<14> {
         born_ms,
         born_host.to_string(),
         store_ms,
-        reconsume_times,
+        retries,
         properties,
         body
     ];

@@ -35,7 +35,7 @@ impl Rig {
     fn warm(requests: &Bytes) -> Self {
         let config = BrokerConfig::default();
         let store = config.memory_store(64 << 20);
-        let mut broker = Broker::new(NOW, config, store.recovered(), 1).expect("valid settings");
+        let mut broker = Broker::new(config, store.recovered(), NOW, 1).expect("valid settings");
         let client = broker.handle_accepted(NOW, ADDRESSES);
         let mut rig = Self { broker, store, client, sockets: Sockets::default() };
         for _ in 0..WARM_STEPS {

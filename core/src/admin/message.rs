@@ -38,7 +38,7 @@ pub struct FoundMessage {
     /// When the broker stored it, in Unix milliseconds.
     pub store_ms: i64,
     /// How often consumers have sent it back.
-    pub reconsume_times: i32,
+    pub retries: u32,
     /// All its properties, RocketMQ's own included.
     pub properties: BTreeMap<String, String>,
     /// Its body, as the application wrote it unless `still_compressed`.
@@ -148,7 +148,7 @@ fn messages(answer: &Answer, not_found: ResponseCode) -> Result<Vec<FoundMessage
             born_ms: record.born_ms,
             born_host: record.born_host,
             store_ms: record.store_ms,
-            reconsume_times: record.reconsume_times,
+            retries: record.reconsume_times.try_into().unwrap_or(0),
             properties: record.properties.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             still_compressed: body.is_err(),
             body: body.unwrap_or(stored),

@@ -3,114 +3,16 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::fmt;
 use core::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::{Broker, Refusal};
-use crate::message::{PropertiesBuf, Record};
+use super::{Broker, Context, Hook, IncomingMessage, Processor, Refusal, Verdict};
+use crate::message::PropertiesBuf;
 use crate::remoting::{Endpoint, Failure, IncomingRequest, Request, Responder, Response};
 use crate::wire::commands::SendRequest;
 use crate::wire::{Frame, RequestCode, ResponseCode, json};
 use crate::{ConnectionId, Now};
-
-/// Serves the requests of one code. It runs inside the machine, so it must not block.
-///
-/// ```
-/// use ogive_core::broker::{Broker, Context, Refusal};
-/// use ogive_core::remoting::{IncomingRequest, Response};
-/// use ogive_core::wire::RequestCode;
-///
-/// fn add_echo(broker: &mut Broker) {
-///     broker.set_processor(RequestCode(9000), |context: &mut Context<'_>, request: &IncomingRequest| {
-///         context.respond(request.responder(), Response::success().with_body(request.frame.body.clone()));
-///         Ok::<(), Refusal>(())
-///     });
-/// }
-/// ```
-pub trait Processor: Send + 'static {
-    /// Answers through `context`, or refuses. To answer later, keep the request's
-    /// [responder](IncomingRequest::responder) for a later `context` or for [`Broker::respond`].
-    fn process(&mut self, context: &mut Context<'_>, request: &IncomingRequest) -> Result<(), Refusal>;
-}
-
-impl<F> Processor for F
-where
-    F: FnMut(&mut Context<'_>, &IncomingRequest) -> Result<(), Refusal> + Send + 'static,
-{
-    fn process(&mut self, context: &mut Context<'_>, request: &IncomingRequest) -> Result<(), Refusal> {
-        self(context, request)
-    }
-}
-
-/// Watches or steers every request that access control lets in. Hooks run inside the machine, in the order in which they were added.
-#[expect(unused_variables, reason = "the names document the arguments")]
-pub trait Hook: Send + 'static {
-    /// A request has arrived. Any verdict but [`Verdict::Proceed`] hides it from later hooks.
-    fn before(&mut self, now: Now, request: &IncomingRequest) -> Verdict {
-        Verdict::Proceed
-    }
-
-    /// A response is about to go out, or would be if its request were not oneway.
-    fn after(&mut self, now: Now, to: Responder, response: &Response<'_>) {}
-
-    /// A producer's message is about to be stored with `properties`, which the hook may change. Refusing one message
-    /// of a batch refuses them all.
-    fn before_send(
-        &mut self,
-        header: &SendRequest<'_>,
-        body: &[u8],
-        properties: &mut PropertiesBuf,
-    ) -> Result<(), Refusal> {
-        Ok(())
-    }
-
-    /// A producer's message has been stored. A delayed or half message lies in a system topic.
-    fn after_send(&mut self, record: &Record<'_>) {}
-}
-
-/// What a [`Hook`] wants done with a request.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// Pass it on.
-    Proceed,
-    /// Answer it with this.
-    Refuse(Refusal),
-    /// Do nothing. The hook's owner may later [`process`](Broker::process) it or [`respond`](Broker::respond) to it.
-    Hold,
-    /// Close its connection.
-    Disconnect,
-}
-
-/// What a [`Processor`] can do.
-pub struct Context<'a> {
-    now: Now,
-    endpoint: &'a mut Endpoint<Option<OnAnswer>>,
-    hooks: &'a mut [Box<dyn Hook>],
-}
-
-impl Context<'_> {
-    /// The time.
-    pub fn now(&self) -> Now {
-        self.now
-    }
-
-    /// Answers a request: the one in hand, or an earlier one.
-    pub fn respond(&mut self, to: Responder, response: Response<'_>) {
-        for hook in &mut *self.hooks {
-            hook.after(self.now, to, &response);
-        }
-        self.endpoint.respond(to, response);
-    }
-}
-
-impl fmt::Debug for Context<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("now", &self.now).finish_non_exhaustive()
-    }
-}
 
 impl Broker {
     /// Serves `code` with `processor`, in place of whatever served it.
@@ -208,6 +110,16 @@ impl Dispatch {
 
     pub(super) fn replace(&mut self, code: RequestCode, handler: Handler) {
         self.table.insert(code, Entry::BuiltIn(handler));
+    }
+
+    pub(super) fn before_send(
+        &mut self,
+        &SendRequest { producer_group, topic, .. }: &SendRequest<'_>,
+        body: &[u8],
+        properties: &mut PropertiesBuf,
+    ) -> Result<(), Refusal> {
+        let mut hooks = self.hooks.iter_mut();
+        hooks.try_for_each(|hook| hook.before_send(IncomingMessage { producer_group, topic, body, properties }))
     }
 
     pub(super) fn context<'a>(&'a mut self, now: Now, endpoint: &'a mut Endpoint<Option<OnAnswer>>) -> Context<'a> {

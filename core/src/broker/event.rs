@@ -22,11 +22,13 @@ pub enum Event {
     /// A connection is gone, or could not be opened.
     Disconnected(Closed),
     /// A name server routes to this broker, for the first time or again after a failure.
+    #[non_exhaustive]
     Registered {
         /// Its address.
         name_server: Arc<str>,
     },
     /// A name server could not be told about this broker. The broker keeps trying, and reports no repeats.
+    #[non_exhaustive]
     RegistrationFailed {
         /// Its address.
         name_server: Arc<str>,
@@ -44,12 +46,14 @@ pub enum Event {
         reason: String,
     },
     /// The log flows to a slave, or from the master, over a new connection.
+    #[non_exhaustive]
     Replicating {
         /// The other side's address.
         peer: Arc<str>,
     },
     /// A connection to a slave or the master has ended, or a slave cannot fetch its master's documents. A slave keeps
     /// trying, and the same reason is not reported twice in a row.
+    #[non_exhaustive]
     ReplicationFailed {
         /// The other side's address.
         peer: Arc<str>,
@@ -61,6 +65,7 @@ pub enum Event {
     /// The answer to [`Broker::request_store_status`].
     StoreStatus(Result<storage::Status, storage::Error>),
     /// A delayed or transactional message will never reach its topic.
+    #[non_exhaustive]
     Undeliverable {
         /// Its position in the log.
         log_offset: u64,

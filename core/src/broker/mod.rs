@@ -7,12 +7,12 @@
 //! use std::time::Duration;
 //!
 //! use ogive_core::broker::{Broker, BrokerConfig, Event};
-//! use ogive_core::storage::MemoryStore;
 //! use ogive_core::{Machine, Now};
 //!
 //! let now = Now::new(Duration::ZERO, Duration::from_secs(1_700_000_000));
-//! let mut store = MemoryStore::new(64 << 20, &[]);
-//! let mut broker = Broker::new(now, BrokerConfig::default(), store.recovered(), 7)?;
+//! let config = BrokerConfig::default();
+//! let mut store = config.memory_store(64 << 20);
+//! let mut broker = Broker::new(config, store.recovered(), now, 7)?;
 //!
 //! broker.close(now);
 //! // An event loop does this after every round of inputs.
@@ -33,6 +33,7 @@ mod delay;
 mod dispatch;
 mod documents;
 mod event;
+mod extension;
 mod groups;
 mod journal;
 mod locks;
@@ -63,8 +64,8 @@ use core::time::Duration;
 use bytes::Bytes;
 
 pub use config::{BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, ReplicationConfig, Role, StoreConfig};
-pub use dispatch::{Context, Hook, Processor, Verdict};
 pub use event::{Event, StartError};
+pub use extension::{Context, Hook, IncomingMessage, Processor, Verdict};
 pub use refusal::Refusal;
 pub use stats::{Latencies, Progress, Stats};
 
@@ -129,7 +130,7 @@ enum Phase {
 impl Broker {
     /// A broker over what a store has `recovered`. It starts to register with its name servers at once, so the
     /// port in `config` must be the one that is already listened on.
-    pub fn new(now: Now, config: BrokerConfig, recovered: Recovered, seed: u64) -> Result<Self, StartError> {
+    pub fn new(config: BrokerConfig, recovered: Recovered, now: Now, seed: u64) -> Result<Self, StartError> {
         config.validate()?;
         let config = if recovered.log_end.is_some() { config } else { config.for_memory_store()? };
         let saved = documents::Saved::load(&recovered.documents)?;

@@ -242,9 +242,7 @@ impl Broker {
             ack.durable |= !self.topics.is_saved(topic);
             properties.remove(property::DELAY);
         }
-        for hook in &mut self.dispatch.hooks {
-            hook.before_send(header, record.body, properties)?;
-        }
+        self.dispatch.before_send(header, record.body, properties)?;
 
         let mut reserved_bytes = 0;
         if directions.transactional {
@@ -292,9 +290,7 @@ impl Broker {
             properties.extend(own.iter().filter(|&(name, _)| !is_stamp(name)));
             let named: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
             properties.extend(shared.view().iter().filter(|&(name, _)| is_stamp(name) || !named.contains(name)));
-            for hook in &mut self.dispatch.hooks {
-                hook.before_send(header, body, &mut properties)?;
-            }
+            self.dispatch.before_send(header, body, &mut properties)?;
             check_properties(&properties, 0)?;
             Record { flag, body, properties: properties.view(), ..batch }.encode(&mut records);
         }

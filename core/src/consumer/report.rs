@@ -22,7 +22,7 @@ pub enum Event {
         /// The topic.
         topic: Arc<str>,
         /// How many queues can be read.
-        queue_count: usize,
+        queue_count: u32,
     },
     /// This member's share of a topic has changed.
     #[non_exhaustive]

@@ -32,6 +32,7 @@ pub enum Outcome {
 
 impl Consumer {
     /// Whether [`poll_message`](Self::poll_message) is worth calling.
+    #[doc(hidden)]
     pub fn may_have_message(&self) -> bool {
         !self.ready.is_empty() || self.pushed.has_waiting()
     }

@@ -169,7 +169,8 @@ impl Consumer {
     fn handle_new_route(&mut self, now: Now, index: usize) {
         let topic = &mut self.topics[index];
         topic.first_queues.get_or_insert_with(|| topic.queues.clone());
-        self.events.push_back(Event::RouteChanged { topic: topic.shown.clone(), queue_count: topic.queues.len() });
+        self.events
+            .push_back(Event::RouteChanged { topic: topic.shown.clone(), queue_count: topic.queues.len() as u32 });
         match self.config.sharing {
             Sharing::Clustering => topic.rebalance_at = Some(now.monotonic),
             Sharing::Broadcasting => {

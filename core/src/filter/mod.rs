@@ -29,6 +29,7 @@ const MAX_LENGTH: usize = 64 * 1024;
 /// # Ok::<(), ogive_core::filter::FilterError>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
+#[doc(hidden)]
 pub struct Filter(Kind);
 
 /// Why an expression was refused.
@@ -110,7 +111,7 @@ impl Filter {
     }
 
     /// Whether this is an SQL92 condition, which a broker can decide only by reading each record.
-    pub fn is_sql(&self) -> bool {
+    pub(crate) fn is_sql(&self) -> bool {
         matches!(self.0, Kind::Sql(_))
     }
 
@@ -120,13 +121,13 @@ impl Filter {
     }
 
     /// The tags that this filter names, sorted.
-    pub fn tag_names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn tag_names(&self) -> impl Iterator<Item = &str> {
         let names = if let Kind::Tags { names, .. } = &self.0 { Some(names.iter()) } else { None };
         names.into_iter().flatten().map(String::as_str)
     }
 
     /// The hashes of those tags as queues store them, sorted. `None` if no hash rules a message out.
-    pub fn tag_codes(&self) -> Option<&Arc<[i64]>> {
+    pub(crate) fn tag_codes(&self) -> Option<&Arc<[i64]>> {
         if let Kind::Tags { codes, .. } = &self.0 { Some(codes) } else { None }
     }
 }

@@ -22,7 +22,7 @@ pub struct BatchEntry<'a> {
 
 impl<'a> BatchEntry<'a> {
     /// What an entry takes beside its body and properties.
-    pub const OVERHEAD_BYTES: usize = 22;
+    pub(crate) const OVERHEAD_BYTES: usize = 22;
 
     /// Reads the entries of `batch`. An error ends them.
     pub fn parse_all(mut batch: &'a [u8]) -> impl Iterator<Item = Result<Self, BatchError>> {

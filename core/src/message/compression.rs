@@ -41,6 +41,7 @@ impl Default for Compression {
 
 impl Compression {
     /// The compressed body with the bits that announce it, or `None` if that would not be smaller.
+    #[doc(hidden)]
     pub fn compress(self, body: &[u8]) -> Option<(Bytes, SysFlag)> {
         let (mut compressed, codec) = match self {
             Self::Zlib { level } => (deflate(body, level)?, ZLIB),

@@ -43,7 +43,7 @@ impl fmt::Debug for UniqueKey {
 /// Makes [`UniqueKey`]s in Java's layout, because Apache's tools read the time from them: the client's address, 6 bytes
 /// that tell its producers apart, 4 of milliseconds since the month began (here in UTC), and 2 of a counter.
 #[derive(Clone, Debug)]
-pub struct UniqueKeys {
+pub(crate) struct UniqueKeys {
     ip: IpAddr,
     instance: u64,
     /// Unix milliseconds and the counter as one number that only rises, whatever the clock does.
@@ -55,12 +55,12 @@ pub struct UniqueKeys {
 
 impl UniqueKeys {
     /// Keys for the client at `ip`. The low 48 bits of `instance` must be random.
-    pub fn new(ip: IpAddr, instance: u64) -> Self {
+    pub(crate) fn new(ip: IpAddr, instance: u64) -> Self {
         Self { ip, instance, last: 0, prefix: Hex::EMPTY, month_ms: 0..0 }
     }
 
     /// A key that this generator has not given before.
-    pub fn next(&mut self, now: Now) -> UniqueKey {
+    pub(crate) fn next(&mut self, now: Now) -> UniqueKey {
         self.last = (self.last + 1).max((now.unix_ms.clamp(0, 1 << 46) as u64) << 16);
         if !self.month_ms.contains(&(self.last >> 16)) {
             // The time in a key starts over each month, so something else must differ.

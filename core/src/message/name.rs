@@ -5,44 +5,44 @@ use alloc::format;
 use alloc::string::String;
 
 /// The longest topic name.
-pub const MAX_TOPIC_BYTES: usize = 127;
+pub(crate) const MAX_TOPIC_BYTES: usize = 127;
 /// The longest group name.
-pub const MAX_GROUP_BYTES: usize = 255;
+pub(crate) const MAX_GROUP_BYTES: usize = 255;
 
 /// Begins the name of a group's retry topic.
-pub const RETRY_PREFIX: &str = "%RETRY%";
+pub(crate) const RETRY_PREFIX: &str = "%RETRY%";
 /// Begins the name of a group's dead-letter topic.
-pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+pub(crate) const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// Follows the cluster's name in the topic for replies.
-pub const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
+pub(crate) const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
 
 /// The topic that an automatically created one is copied from.
-pub const TEMPLATE_TOPIC: &str = "TBW102";
+pub(crate) const TEMPLATE_TOPIC: &str = "TBW102";
 /// Holds trace records.
-pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+pub(crate) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// Holds delayed messages, in one queue per level.
-pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
+pub(crate) const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 /// Holds messages that wait for a 5.x timer, on an Ogive broker.
 pub(crate) const TIMER_TOPIC: &str = "rmq_sys_timer_lanes";
 /// Holds half messages.
-pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
+pub(crate) const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 /// Notes which half messages are decided.
-pub const HALF_OP_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
+pub(crate) const HALF_OP_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 /// Holds half messages that no check-back decided.
-pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+pub(crate) const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
 /// Checks that a topic may be called `name`. Such a name is also safe as a folder's.
-pub fn check_topic(name: &str) -> Result<(), InvalidName> {
+pub(crate) fn check_topic(name: &str) -> Result<(), InvalidName> {
     check("topic", name, MAX_TOPIC_BYTES)
 }
 
 /// Checks that a group may be called `name`.
-pub fn check_group(name: &str) -> Result<(), InvalidName> {
+pub(crate) fn check_group(name: &str) -> Result<(), InvalidName> {
     check("group", name, MAX_GROUP_BYTES)
 }
 
 /// Whether only the broker itself may write to `topic`.
-pub fn is_forbidden_topic(topic: &str) -> bool {
+pub(crate) fn is_forbidden_topic(topic: &str) -> bool {
     matches!(
         topic,
         SCHEDULE_TOPIC | HALF_TOPIC | HALF_OP_TOPIC | UNDECIDED_TOPIC | "SELF_TEST_TOPIC" | "OFFSET_MOVED_EVENT"
@@ -50,14 +50,14 @@ pub fn is_forbidden_topic(topic: &str) -> bool {
 }
 
 /// Whether `topic` belongs to RocketMQ itself.
-pub fn is_system_topic(topic: &str) -> bool {
+pub(crate) fn is_system_topic(topic: &str) -> bool {
     is_forbidden_topic(topic)
         || matches!(topic, TEMPLATE_TOPIC | TRACE_TOPIC | "BenchmarkTest")
         || topic.starts_with("rmq_sys_")
 }
 
 /// A topic or group as brokers know it, for a client in `namespace`. An empty namespace is none.
-pub fn with_namespace<'a>(namespace: &str, name: &'a str) -> Cow<'a, str> {
+pub(crate) fn with_namespace<'a>(namespace: &str, name: &'a str) -> Cow<'a, str> {
     let (prefix, bare) = split_prefix(name);
     let exempt = || is_system_topic(name) || name.starts_with("CID_RMQ_SYS_") || inside(namespace, bare).is_some();
     if namespace.is_empty() || name.is_empty() || exempt() {
@@ -68,7 +68,7 @@ pub fn with_namespace<'a>(namespace: &str, name: &'a str) -> Cow<'a, str> {
 }
 
 /// A topic or group as the application in `namespace` knows it.
-pub fn without_namespace<'a>(namespace: &str, name: &'a str) -> Cow<'a, str> {
+pub(crate) fn without_namespace<'a>(namespace: &str, name: &'a str) -> Cow<'a, str> {
     let (prefix, wrapped) = split_prefix(name);
     match inside(namespace, wrapped) {
         Some(bare) if prefix.is_empty() => bare.into(),

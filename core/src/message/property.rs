@@ -1,76 +1,76 @@
 //! The names of the properties that RocketMQ itself reads or writes.
 
 /// The one tag by which consumers filter.
-pub const TAGS: &str = "TAGS";
+pub(crate) const TAGS: &str = "TAGS";
 /// The keys by which a message can be looked up, joined by spaces.
-pub const KEYS: &str = "KEYS";
+pub(crate) const KEYS: &str = "KEYS";
 /// `false` asks the broker to answer without waiting for its disk or slaves.
-pub const WAIT: &str = "WAIT";
+pub(crate) const WAIT: &str = "WAIT";
 /// A delay level, from 1.
-pub const DELAY: &str = "DELAY";
+pub(crate) const DELAY: &str = "DELAY";
 /// The id that the producer gave the message.
-pub const UNIQUE_KEY: &str = "UNIQ_KEY";
+pub(crate) const UNIQUE_KEY: &str = "UNIQ_KEY";
 /// The producer's namespace.
-pub const NAMESPACE: &str = "INSTANCE_ID";
+pub(crate) const NAMESPACE: &str = "INSTANCE_ID";
 /// The cluster that stored the message.
-pub const CLUSTER: &str = "CLUSTER";
+pub(crate) const CLUSTER: &str = "CLUSTER";
 /// The broker's region.
-pub const REGION: &str = "MSG_REGION";
+pub(crate) const REGION: &str = "MSG_REGION";
 /// Whether the broker wants trace records.
-pub const TRACE_ON: &str = "TRACE_ON";
+pub(crate) const TRACE_ON: &str = "TRACE_ON";
 /// `true` on a half message, and on its committed copy.
-pub const TRANSACTIONAL: &str = "TRAN_MSG";
+pub(crate) const TRANSACTIONAL: &str = "TRAN_MSG";
 /// The group that answers check-backs.
-pub const PRODUCER_GROUP: &str = "PGROUP";
+pub(crate) const PRODUCER_GROUP: &str = "PGROUP";
 /// How often the broker has asked about a transaction.
-pub const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
+pub(crate) const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
 /// The queue offset of a half message's first copy.
-pub const FIRST_HALF_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";
+pub(crate) const FIRST_HALF_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";
 /// Where a parked message is bound.
-pub const REAL_TOPIC: &str = "REAL_TOPIC";
+pub(crate) const REAL_TOPIC: &str = "REAL_TOPIC";
 /// The queue for which a parked message is bound.
-pub const REAL_QUEUE_ID: &str = "REAL_QID";
+pub(crate) const REAL_QUEUE_ID: &str = "REAL_QID";
 /// The topic that a retried message came from.
-pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub(crate) const RETRY_TOPIC: &str = "RETRY_TOPIC";
 /// The offset id of a retried message's first copy.
-pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+pub(crate) const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
 /// How often a message was retried.
-pub const RECONSUME_TIMES: &str = "RECONSUME_TIME";
+pub(crate) const RECONSUME_TIMES: &str = "RECONSUME_TIME";
 /// How often a message may be retried.
-pub const MAX_RECONSUME_TIMES: &str = "MAX_RECONSUME_TIMES";
+pub(crate) const MAX_RECONSUME_TIMES: &str = "MAX_RECONSUME_TIMES";
 /// Added by Java consumers: the queue's first offset.
-pub const MIN_OFFSET: &str = "MIN_OFFSET";
+pub(crate) const MIN_OFFSET: &str = "MIN_OFFSET";
 /// Added by Java consumers: the queue's end.
-pub const MAX_OFFSET: &str = "MAX_OFFSET";
+pub(crate) const MAX_OFFSET: &str = "MAX_OFFSET";
 /// Added by Java consumers: when the listener was called.
-pub const CONSUME_START_TIME: &str = "CONSUME_START_TIME";
+pub(crate) const CONSUME_START_TIME: &str = "CONSUME_START_TIME";
 /// Ties a reply to its request.
-pub const CORRELATION_ID: &str = "CORRELATION_ID";
+pub(crate) const CORRELATION_ID: &str = "CORRELATION_ID";
 /// The client id of the requester.
-pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
+pub(crate) const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
 /// How many milliseconds the requester waits.
-pub const TTL: &str = "TTL";
+pub(crate) const TTL: &str = "TTL";
 /// `reply` on a reply.
-pub const MESSAGE_TYPE: &str = "MSG_TYPE";
+pub(crate) const MESSAGE_TYPE: &str = "MSG_TYPE";
 /// The value of [`MESSAGE_TYPE`] on a reply.
-pub const REPLY: &str = "reply";
+pub(crate) const REPLY: &str = "reply";
 /// When the broker passed a reply on.
-pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
+pub(crate) const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
 /// When a reply arrived.
-pub const ARRIVE_TIME: &str = "ARRIVE_TIME";
+pub(crate) const ARRIVE_TIME: &str = "ARRIVE_TIME";
 /// A 5.x timer: deliver after this many seconds.
-pub const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
+pub(crate) const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
 /// A 5.x timer: deliver after this many milliseconds.
-pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
+pub(crate) const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 /// A 5.x timer: deliver at this Unix time.
-pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
+pub(crate) const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
 /// When a parked timer message is due.
-pub const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
+pub(crate) const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
 /// Seconds before the first check-back. Applications set it as a property of their own.
-pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub(crate) const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 
 /// Whether an application may not set `name` as a property of its own.
-pub fn is_reserved(name: &str) -> bool {
+pub(crate) fn is_reserved(name: &str) -> bool {
     RESERVED.contains(&name)
 }
 

@@ -46,11 +46,12 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Follows the size of every record that 4.x can read.
+    #[doc(hidden)]
     pub const MAGIC: u32 = 0xDAA3_20A7;
     /// Follows the size of a 5.x record whose topic is longer than 127 bytes.
-    pub const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
+    pub(crate) const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
     /// The size of a record with IPv4 hosts and no topic, body or properties.
-    pub const MIN_BYTES: usize = 91;
+    pub(crate) const MIN_BYTES: usize = 91;
 
     /// Reads the record at the start of `input` and checks its body's CRC. Returns it with the bytes that follow.
     pub fn parse(input: &'a [u8]) -> Result<(Self, &'a [u8]), RecordError> {
@@ -59,6 +60,7 @@ impl<'a> Record<'a> {
     }
 
     /// Like [`parse`](Self::parse), but does not check the CRC, so its cost does not grow with the body.
+    #[doc(hidden)]
     pub fn parse_unchecked(input: &'a [u8]) -> Result<(Self, &'a [u8]), RecordError> {
         Self::parse_with_crc(input).map(|(record, _, rest)| (record, rest))
     }
@@ -84,6 +86,7 @@ impl<'a> Record<'a> {
     }
 
     /// How many bytes [`encode`](Self::encode) writes.
+    #[doc(hidden)]
     pub fn encoded_len(&self) -> usize {
         let hosts = 12 * (usize::from(self.born_host.is_ipv6()) + usize::from(self.store_host.is_ipv6()));
         let topic = self.topic.len() + usize::from(self.has_long_topic());
@@ -91,6 +94,7 @@ impl<'a> Record<'a> {
     }
 
     /// Appends the record to `out`.
+    #[doc(hidden)]
     pub fn encode(&self, out: &mut impl BufMut) {
         let sys_flag = self.sys_flag.with(SysFlag::BORN_HOST_V6, self.born_host.is_ipv6());
         out.put_u32(self.encoded_len() as u32);

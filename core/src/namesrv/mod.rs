@@ -57,7 +57,7 @@ pub enum Event {
     /// [`NameServer::load_key_values`]. The answer to the change does not wait for that.
     KeyValuesChanged(Bytes),
     /// A connection has ended.
-    Closed(Closed),
+    Disconnected(Closed),
 }
 
 /// A master or a slave.
@@ -106,6 +106,7 @@ impl NameServer {
     }
 
     /// The route that a client would be given for `topic`.
+    #[doc(hidden)]
     pub fn route(&self, topic: &str) -> Option<TopicRoute> {
         let order = self.key_values.get(ORDERED_TOPICS, topic).filter(|_| self.config.ordered_routes);
         Some(TopicRoute { order: order.map(String::from), ..self.registry.route(topic)? })

@@ -130,7 +130,7 @@ impl Registry {
 
     pub(super) fn disconnect(&mut self, closed: Closed) {
         self.remove(Departure::Disconnected, |_, process| process.connection == closed.connection);
-        self.events.push_back(Event::Closed(closed));
+        self.events.push_back(Event::Disconnected(closed));
     }
 
     pub(super) fn expire(&mut self, now: Instant) {

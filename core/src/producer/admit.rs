@@ -72,12 +72,14 @@ impl Producer {
 
     /// What the limits on sends in flight leave now. A caller that queues sends on their way here can count them
     /// against it: as many as it [takes](Room::take), [`send`](Self::send) accepts.
+    #[doc(hidden)]
     pub fn room(&self) -> Room {
         let limits = self.is_open().then_some((self.config.max_in_flight, self.config.max_in_flight_bytes));
         Room { count: self.stats.in_flight, bytes: self.stats.in_flight_bytes, limits }
     }
 
     /// The counters, with the sends that `room` has taken on their way here, unless they are bound to fail on arrival.
+    #[doc(hidden)]
     pub fn stats_with(&self, room: Room) -> super::ProducerStats {
         let mut stats = self.stats();
         if self.is_open() {

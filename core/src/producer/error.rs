@@ -27,16 +27,19 @@ struct Details {
 
 impl SendError {
     /// The error for a message that a hook did not let through.
+    #[doc(hidden)]
     pub fn forbidden(message: Message, reason: impl Into<String>) -> Self {
         Self::unsent(Cause::Forbidden(reason.into()), message)
     }
 
     /// The error for a message that got no further than the lookup of its topic's queues.
+    #[doc(hidden)]
     pub fn unrouted(message: Message, error: RouteError) -> Self {
         Self::unsent(Cause::NoRoute(error), message)
     }
 
     /// The error for a stored request whose reply cannot be read.
+    #[doc(hidden)]
     pub fn unreadable_reply(request: Message, error: DecompressError) -> Self {
         Self::new(Cause::UnreadableReply(error), Delivery::Unknown, Arc::default(), request)
     }

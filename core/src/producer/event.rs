@@ -73,6 +73,7 @@ pub enum Event {
     /// This attempt failed, and another follows.
     Retrying(Attempt),
     /// A topic has its first route, or another one.
+    #[non_exhaustive]
     RouteChanged {
         /// The topic.
         topic: Arc<str>,
@@ -91,6 +92,7 @@ pub enum Event {
 
 /// A send that succeeded.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Sent {
     /// The message, with its unique key.
     pub message: Message,

@@ -35,6 +35,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr};
 
+#[doc(hidden)]
 pub use admit::Room;
 use bytes::Bytes;
 pub use config::ProducerConfig;
@@ -173,6 +174,7 @@ impl Producer {
     }
 
     /// Whether nothing at all is under way: no send, flush or request, and no trace of one in any table.
+    #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
         let has_no_sends = self.flights.is_empty() && self.lanes.is_empty() && self.requests.is_empty();
         let counted =

@@ -143,6 +143,7 @@ impl Preparer {
     }
 
     /// How long a send with these options may take.
+    #[doc(hidden)]
     pub fn timeout(&self, options: &SendOptions) -> Duration {
         options.timeout.unwrap_or(self.0.send_timeout)
     }
@@ -188,11 +189,13 @@ impl Preparer {
 
 impl Outgoing {
     /// Counts its timeout from `start`, and not from when it reaches the producer.
+    #[doc(hidden)]
     pub fn set_start(&mut self, start: Instant) {
         self.start = Some(start);
     }
 
     /// Whether it keeps its order with other sends, by a key or a queue.
+    #[doc(hidden)]
     pub fn is_ordered(&self) -> bool {
         self.options.order.is_some()
     }

@@ -42,11 +42,13 @@ impl Credentials {
     }
 
     /// The account that a request claims to come from.
+    #[doc(hidden)]
     pub fn claimed_by(fields: &Fields) -> Option<&str> {
         fields.get(ACCESS_KEY).filter(|key| !key.is_empty())
     }
 
     /// Whether a request was signed with this account's secret. The comparison takes constant time.
+    #[doc(hidden)]
     pub fn has_signed(&self, fields: &Fields, body: &[u8]) -> bool {
         let Some(Ok(signature)) = fields.get(SIGNATURE).map(|text| BASE64_STANDARD.decode(text)) else { return false };
         // Java 5.x signs every field, Java 4.9 not the query flag, and the Go client not the token.

@@ -12,7 +12,7 @@ use crate::wire::{Fields, Frame, Head, RequestCode, ResponseCode, WriteFields};
 
 /// A request of ours.
 #[derive(Clone, Debug)]
-pub struct Request {
+pub(crate) struct Request {
     pub(crate) code: RequestCode,
     pub(crate) fields: Fields,
     pub(crate) body: Bytes,
@@ -21,28 +21,28 @@ pub struct Request {
 
 impl Request {
     /// A request with no body, which expects a response.
-    pub fn new(code: RequestCode, fields: &dyn WriteFields) -> Self {
+    pub(crate) fn new(code: RequestCode, fields: &dyn WriteFields) -> Self {
         Self { code, fields: Fields::new(fields), body: Bytes::new(), oneway: false }
     }
 
     /// Sets the body.
-    pub fn with_body(self, body: impl Into<Bytes>) -> Self {
+    pub(crate) fn with_body(self, body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..self }
     }
 
     /// Expects no response: the request ends when it is written.
-    pub fn oneway(self) -> Self {
+    pub(crate) fn oneway(self) -> Self {
         Self { oneway: true, ..self }
     }
 }
 
 /// Names a request of ours until it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RequestId(pub(super) i32);
+pub(crate) struct RequestId(pub(super) i32);
 
 /// Writes a deferred request straight into its connection's buffer.
 #[derive(Debug)]
-pub struct RequestWriter<'a> {
+pub(crate) struct RequestWriter<'a> {
     pub(super) head: Head,
     pub(super) outbox: &'a mut Outbox,
     pub(super) credentials: Option<&'a Credentials>,
@@ -50,7 +50,7 @@ pub struct RequestWriter<'a> {
 
 impl RequestWriter<'_> {
     /// Writes the request, signed if the endpoint has credentials.
-    pub fn write(self, code: RequestCode, fields: &dyn WriteFields, body: &Bytes) -> Encoded {
+    pub(crate) fn write(self, code: RequestCode, fields: &dyn WriteFields, body: &Bytes) -> Encoded {
         let mut head = Head { code: code.0, ..self.head };
         let signed = self.credentials.map(|credentials| credentials.sign(&mut head, fields, body));
         let fields = signed.as_ref().map_or(fields, |signed| signed);
@@ -60,12 +60,13 @@ impl RequestWriter<'_> {
 
 /// Shows that a [`RequestWriter`] was used.
 #[derive(Debug)]
-pub struct Encoded {
+pub(crate) struct Encoded {
     pub(super) fits: bool,
 }
 
 /// A request from a peer.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct IncomingRequest {
     /// The connection that it came on.
     pub connection: ConnectionId,
@@ -103,6 +104,7 @@ impl Responder {
 
 /// A response of ours. It borrows its parts, because it is encoded at once.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Response<'a> {
     /// How the request ended.
     pub code: ResponseCode,

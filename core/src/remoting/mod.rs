@@ -1,8 +1,7 @@
 //! Connections, and the requests and responses on them: what every machine stands on.
 //!
-//! An [`Endpoint`] knows nothing of what a request means. Its owner hands it the socket's inputs, takes what came of
-//! them from [`poll_incoming`](Endpoint::poll_incoming), and answers or asks in turn. Either end of a connection may
-//! send requests.
+//! A client signs with [`Credentials`], a server guards itself with [`Limits`], and a broker's processor answers an
+//! [`IncomingRequest`] with a [`Response`].
 
 mod connection;
 mod credentials;
@@ -14,16 +13,16 @@ use alloc::sync::Arc;
 use core::time::Duration;
 
 pub use credentials::Credentials;
-pub use endpoint::Endpoint;
-pub use exchange::{Encoded, IncomingRequest, Request, RequestId, RequestWriter, Responder, Response};
+pub(crate) use endpoint::Endpoint;
+pub(crate) use exchange::{Encoded, Request, RequestId, RequestWriter};
+pub use exchange::{IncomingRequest, Responder, Response};
 
 use crate::ConnectionId;
 use crate::wire::{DecodeError, Encoding, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};
 
 /// The limits and habits of an [`Endpoint`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct EndpointConfig {
+pub(crate) struct EndpointConfig {
     /// The header encoding of our requests. JSON by default.
     pub encoding: Encoding,
     /// The account that signs our requests. None by default.
@@ -51,7 +50,7 @@ impl Default for EndpointConfig {
     }
 }
 
-/// What peers may cost an [`Endpoint`]. A connection that passes a limit is closed, and the [`CloseCause`] names it.
+/// What peers may cost a machine. A connection that passes a limit is closed, and the [`CloseCause`] names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -98,7 +97,7 @@ pub enum CloseOnTimeout {
 
 /// What came of an [`Endpoint`]'s inputs. Each request's token comes back exactly once, unless it is cancelled.
 #[derive(Debug)]
-pub enum Incoming<T> {
+pub(crate) enum Incoming<T> {
     /// A connection was accepted, or has connected.
     Opened(ConnectionId),
     /// A connection is gone, or could not be opened. The failures of its requests follow.
@@ -178,6 +177,7 @@ pub enum CloseCause {
 /// Why a request got no answer, and whether the peer may have seen it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}")]
+#[non_exhaustive]
 pub struct Failure {
     /// What went wrong.
     pub cause: FailureCause,

@@ -57,6 +57,7 @@ pub trait Backend {
 
 impl Batch {
     /// Runs the requests on `store`, leaving their [replies](Self::replies). Consecutive appends share one write.
+    #[doc(hidden)]
     pub fn execute(&mut self, store: &mut impl Backend) {
         let mut steps = mem::take(&mut self.steps);
         let mut staged = Staged::default();

@@ -12,7 +12,7 @@ use super::{Error, Reply};
 
 /// Requests on their way to a store, and then their replies on the way back.
 ///
-/// [`reset`](Self::reset) a batch that has come back and fill it again: appends then allocate nothing.
+/// The broker fills a batch again once it has come back, so appends allocate nothing.
 #[derive(Debug)]
 pub struct Batch {
     id: u64,
@@ -37,6 +37,7 @@ pub enum Completion {
         result: Result<(), Error>,
     },
     /// Retention has removed old records: the queues that lost some, each with its new first offset.
+    #[doc(hidden)]
     Trimmed(Vec<(QueueName, u64)>),
 }
 
@@ -145,11 +146,13 @@ pub(super) enum Step {
 
 impl Batch {
     /// An empty batch. Ids must rise in the order in which batches are submitted.
+    #[doc(hidden)]
     pub fn new(id: u64) -> Self {
         Self { id, needs_sync: false, records: BytesMut::new(), steps: Vec::new(), replies: Vec::new() }
     }
 
     /// Empties the batch and gives it a new id, keeping its buffers.
+    #[doc(hidden)]
     pub fn reset(&mut self, id: u64) {
         self.id = id;
         self.needs_sync = false;
@@ -165,6 +168,7 @@ impl Batch {
     ///
     /// The store fills in each record's queue offset and log offset, and raises a store time that lies before the
     /// newest in the log.
+    #[doc(hidden)]
     pub fn append(&mut self, encode: impl FnOnce(&mut BytesMut)) {
         let start = self.records.len();
         encode(&mut self.records);
@@ -172,12 +176,14 @@ impl Batch {
     }
 
     /// Adds any other request.
+    #[doc(hidden)]
     pub fn push(&mut self, request: Request) {
         self.needs_sync |= matches!(request, Request::DeleteTopic(_) | Request::Save { .. });
         self.steps.push(Step::Other(request.into()));
     }
 
     /// Asks for a [`Completion::Synced`] that covers this batch and all before it.
+    #[doc(hidden)]
     pub fn request_sync(&mut self) {
         self.needs_sync = true;
     }
@@ -193,26 +199,31 @@ impl Batch {
     }
 
     /// How many requests wait to be run, appends included.
+    #[doc(hidden)]
     pub fn len(&self) -> usize {
         self.steps.len()
     }
 
     /// Whether there is nothing to run and no sync to ask for.
+    #[doc(hidden)]
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty() && !self.needs_sync
     }
 
     /// Whether it holds nothing but appends, and asks for no sync.
+    #[doc(hidden)]
     pub fn only_appends(&self) -> bool {
         !self.needs_sync && self.steps.iter().all(|step| matches!(step, Step::Append(_)))
     }
 
     /// How many bytes of records wait to be appended.
+    #[doc(hidden)]
     pub fn record_bytes(&self) -> usize {
         self.records.len()
     }
 
     /// The log's end after the last append of a batch that has run, if one has succeeded.
+    #[doc(hidden)]
     pub fn log_end(&self) -> Option<u64> {
         self.replies.iter().rev().find_map(|reply| match reply {
             Ok(Reply::Appended(appended)) => Some(appended.log_end()),
@@ -221,6 +232,7 @@ impl Batch {
     }
 
     /// Takes the replies of a batch that has run: one per request, in order.
+    #[doc(hidden)]
     pub fn replies(&mut self) -> impl ExactSizeIterator<Item = Result<Reply, Error>> {
         self.replies.drain(..)
     }

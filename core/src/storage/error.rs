@@ -36,6 +36,7 @@ impl From<Damage> for Error {
 
 impl Error {
     /// An error whose `message` names the cause and what to check.
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string().into() }
     }

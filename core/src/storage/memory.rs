@@ -16,7 +16,8 @@ use super::{
 
 /// A store that holds a bounded number of bytes in memory, and refuses appends beyond them.
 ///
-/// Room comes back when a topic is deleted or records outlive their [retention](Self::retention).
+/// Room comes back when a topic is deleted or records outlive their retention.
+/// [`BrokerConfig::memory_store`](crate::broker::BrokerConfig::memory_store) makes one.
 #[derive(Clone, Debug)]
 pub struct MemoryStore {
     capacity_bytes: u64,
@@ -40,11 +41,12 @@ struct Queue {
 }
 
 impl MemoryStore {
-    /// An empty store for `capacity_bytes` of records. The broker's `delay_levels` give delayed records their due time.
-    pub fn new(capacity_bytes: u64, delay_levels: &[Duration]) -> Self {
+    /// An empty store for `capacity_bytes` of records. It drops a record once another is appended more than `retention`
+    /// later. The broker's `delay_levels` give delayed records their due time.
+    pub(crate) fn new(capacity_bytes: u64, retention: Duration, delay_levels: &[Duration]) -> Self {
         Self {
             capacity_bytes,
-            retention: Duration::from_secs(72 * 3600),
+            retention,
             delay_levels: delay_levels.to_vec(),
             log: BTreeMap::new(),
             log_end: 0,
@@ -55,13 +57,6 @@ impl MemoryStore {
             documents: BTreeMap::new(),
             trimmed: BTreeMap::new(),
         }
-    }
-
-    /// Drops a record once another is appended more than this much later. The default is 72 hours.
-    #[must_use]
-    pub fn retention(mut self, retention: Duration) -> Self {
-        self.retention = retention;
-        self
     }
 
     /// What a broker needs to start, or start again, on this store.
@@ -193,7 +188,7 @@ impl Backend for MemoryStore {
         Ok(Status {
             log_start: self.oldest().map_or(self.log_end, |oldest| oldest.log_offset()),
             log_end: self.log_end,
-            earliest_time: self.oldest().map(|oldest| oldest.store_time()),
+            earliest_store_ms: self.oldest().map(|oldest| oldest.store_time()),
             used_bytes: self.used_bytes,
             capacity_bytes: self.capacity_bytes,
             refusal: None,

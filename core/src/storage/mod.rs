@@ -1,7 +1,8 @@
 //! What the broker asks of a store, and a store that lives in memory.
 //!
-//! The broker never calls a store. It fills a numbered [`Batch`] with [`Request`]s, hands it out, and later takes
-//! [`Completion`]s. Every store keeps these promises:
+//! The broker never calls a store. It fills a numbered [`Batch`] with requests, hands it out, and later takes
+//! [`Completion`]s. An event loop carries both, unread, between the broker and a [`MemoryStore`] or the file store of
+//! `ogive-store`. Both stores keep these promises:
 //!
 //! - Batches run in the order they were submitted, and the requests of a batch in the order they were added. A
 //!   request sees the effects of all earlier ones.
@@ -11,8 +12,6 @@
 //!   survive a power loss. One sync covers many batches, and no read waits for it.
 //! - A saved document never reaches the disk before the records appended ahead of it, so a saved cursor never gets
 //!   ahead of the work that it stands for.
-//!
-//! A store implements [`Backend`]; what a request means is decided once, here, for all of them.
 
 mod backend;
 mod batch;
@@ -22,10 +21,16 @@ mod memory;
 mod reply;
 mod stored;
 
-pub use backend::Backend;
-pub use batch::{Batch, Completion, KeyQuery, QueueName, Read, Request};
+pub use batch::{Batch, Completion};
 pub use error::{Error, ErrorKind};
-pub use files::{Copied, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, end_marker};
 pub use memory::MemoryStore;
-pub use reply::{Appended, Bounds, Entry, Page, Recovered, Reply, Status, TimePosition};
-pub use stored::{Damage, Lookups, Stamp, StoredRecord, StoredRecords};
+pub use reply::{Bounds, Recovered, Status};
+// What a store is written against.
+#[doc(hidden)]
+pub use {
+    backend::Backend,
+    batch::{KeyQuery, QueueName, Read, Request},
+    files::{Copied, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, end_marker},
+    reply::{Appended, Entry, Page, Reply, TimePosition},
+    stored::{Damage, Lookups, Stamp, StoredRecord, StoredRecords},
+};

@@ -8,15 +8,18 @@ use bytes::Bytes;
 
 use super::{Copied, Error, LogPiece, QueueName, StoredRecord, StoredRecords};
 
-/// What a store holds when it opens.
+/// What a store holds when it opens, for [`Broker::new`](crate::broker::Broker::new).
 #[derive(Clone, Debug, Default)]
 pub struct Recovered {
     /// Every queue that was ever written and not deleted. From here on, [`Appended`] moves its end and
     /// [`Completion::Trimmed`](super::Completion::Trimmed) its start.
+    #[doc(hidden)]
     pub queues: Vec<(QueueName, Bounds)>,
     /// The saved documents, by name.
+    #[doc(hidden)]
     pub documents: BTreeMap<String, Bytes>,
     /// Where the log ends, if it is kept in [files](super::LogFiles).
+    #[doc(hidden)]
     pub log_end: Option<u64>,
 }
 
@@ -97,14 +100,15 @@ pub struct TimePosition {
 }
 
 /// How full a store is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Status {
     /// The offset of the oldest byte that retention has left in the log.
     pub log_start: u64,
     /// The offset just past the newest record.
     pub log_end: u64,
     /// When the oldest record was stored, in Unix milliseconds.
-    pub earliest_time: Option<i64>,
+    pub earliest_store_ms: Option<i64>,
     /// Bytes in use: on the whole partition, for a store on disk.
     pub used_bytes: u64,
     /// Bytes in use plus bytes free.

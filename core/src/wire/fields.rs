@@ -23,6 +23,7 @@ impl Fields {
     }
 
     /// Reads the fields as a typed header that borrows from them. Unknown keys are ignored.
+    #[doc(hidden)]
     pub fn parse<'a, H: ReadFields<'a>>(&'a self) -> Result<H, FieldError> {
         H::read_fields(self)
     }
@@ -57,7 +58,7 @@ pub trait ReadFields<'a>: Sized {
     fn read_fields(fields: &'a Fields) -> Result<Self, FieldError>;
 }
 
-/// Anything that can be written as a header's fields: a typed header, a list of pairs, `()`, or two of these.
+/// Anything that can be written as a header's fields: an array of pairs, [`Fields`], `()`, or two of these.
 pub trait WriteFields {
     /// Writes each field.
     fn write_fields(&self, writer: &mut FieldWriter<'_>);

@@ -9,6 +9,7 @@ use super::{Fields, Language, RequestCode, ResponseCode, VERSION, WriteFields, b
 
 /// A whole request or response.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Frame {
     /// The fixed part of the header.
     pub head: Head,
@@ -109,6 +110,7 @@ impl Head {
     /// Appends all of a frame but its body, which the caller may then copy or send by reference.
     ///
     /// The result is only meaningful if the frame is at most [`MAX_FRAME_BYTES`](super::MAX_FRAME_BYTES) long.
+    #[doc(hidden)]
     pub fn encode(self, remark: &str, fields: &dyn WriteFields, body_length: usize, out: &mut BytesMut) {
         let start = out.len();
         out.put_u64(0);

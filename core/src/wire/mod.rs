@@ -5,24 +5,32 @@
 
 mod binary;
 mod code;
+#[doc(hidden)]
 pub mod commands;
 mod decoder;
 mod fields;
 mod frame;
 mod header;
+#[doc(hidden)]
 pub mod json;
-mod queue;
-mod sys_flag;
+pub(crate) mod queue;
+pub(crate) mod sys_flag;
 mod value;
 
 pub use code::{Language, RequestCode, ResponseCode};
 pub use decoder::{DecodeError, Decoder};
-pub use fields::{FieldError, FieldWriter, Fields, ReadFields, ShortKeys, WriteFields};
+pub use fields::{FieldWriter, Fields, WriteFields};
 pub use frame::{Encoding, Frame, Head};
 pub(crate) use header::header;
-pub use queue::{Permissions, Queue};
-pub use sys_flag::{SysFlag, TransactionState};
+#[doc(inline)]
+pub use json::JsonError;
 pub(crate) use value::FieldValue;
+#[doc(hidden)]
+pub use {
+    fields::{FieldError, ReadFields, ShortKeys},
+    queue::{Permissions, Queue},
+    sys_flag::{SysFlag, TransactionState},
+};
 
 /// The protocol version that we announce: that of Apache RocketMQ 4.9.8. It gets routes as standard JSON and promises
 /// nothing that came with 5.x.

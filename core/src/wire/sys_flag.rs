@@ -7,12 +7,12 @@ use core::ops::BitOr;
 pub struct SysFlag(pub i32);
 
 impl SysFlag {
-    /// The body is compressed, as [`CODEC`](Self::CODEC) says.
+    /// The body is compressed.
     pub const COMPRESSED: Self = Self(0x1);
     /// The topic's filter type is `MULTI_TAG`.
     pub const MULTI_TAG: Self = Self(0x2);
     /// The bits that hold a [`TransactionState`].
-    pub const TRANSACTION: Self = Self(0xC);
+    pub(crate) const TRANSACTION: Self = Self(0xC);
     /// A record's born host takes 16 address bytes.
     pub const BORN_HOST_V6: Self = Self(0x10);
     /// A record's store host takes 16 address bytes.
@@ -22,7 +22,7 @@ impl SysFlag {
     /// The record is such a batch, and its body is for the consumer to take apart.
     pub(crate) const PACKED_BATCH: Self = Self(0xC0);
     /// The bits that name a compression format.
-    pub const CODEC: Self = Self(0x700);
+    pub(crate) const CODEC: Self = Self(0x700);
 
     /// Whether every bit of `other` is set.
     pub fn contains(self, other: Self) -> bool {
@@ -45,7 +45,7 @@ impl SysFlag {
     }
 
     /// This flag with its transaction bits replaced.
-    pub fn with_transaction(self, state: TransactionState) -> Self {
+    pub(crate) fn with_transaction(self, state: TransactionState) -> Self {
         self.with(Self::TRANSACTION, false) | Self(state as i32)
     }
 }

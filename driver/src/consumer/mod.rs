@@ -11,5 +11,7 @@ pub use ogive_core::consumer::{
     UndecodableCause,
 };
 pub use ogive_core::filter::FilterError;
+pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};
 pub use ogive_core::trace::TraceTopic;
+pub use ogive_core::wire::{Encoding, ResponseCode};
 pub use pending::PendingMessage;

@@ -208,22 +208,26 @@ impl<R: Runtime> Producer<R> {
 /// retry stays on its queue, and when one fails, those waiting behind it fail unsent.
 impl<R: Runtime> Producer<R> {
     /// Sends to the queue of `key`, which is the one that Java's hash selector picks.
+    #[must_use = "only the handle that this returns is changed"]
     pub fn ordered_by(&self, key: impl Into<OrderKey>) -> Self {
         Self { options: self.options.clone().key(key), selector: None, ..self.clone() }
     }
 
     /// Sends to `queue`, which is one of [`queues`](Self::queues).
+    #[must_use = "only the handle that this returns is changed"]
     pub fn to_queue(&self, queue: Queue) -> Self {
         Self { options: self.options.clone().queue(queue), selector: None, ..self.clone() }
     }
 
     /// Sends to the queue at the index that `select` returns, modulo their number. It runs in the task that sends, and
     /// sees the first message of a batch.
+    #[must_use = "only the handle that this returns is changed"]
     pub fn with_selector(&self, select: impl Fn(&Message, &[Queue]) -> usize + Send + Sync + 'static) -> Self {
         Self { selector: Some(Arc::new(select)), ..self.clone() }
     }
 
     /// Gives each send `timeout`, in place of the producer's own.
+    #[must_use = "only the handle that this returns is changed"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { options: self.options.clone().timeout(timeout), ..self.clone() }
     }

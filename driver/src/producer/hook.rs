@@ -77,7 +77,7 @@ impl Hooks {
         }
         let hooks = self.clone();
         match result {
-            Ok(Sent { message, outcome }) => {
+            Ok(Sent { message, outcome, .. }) => {
                 let message = message.clone();
                 let receipt = match outcome {
                     Outcome::Stored(receipt) | Outcome::Prepared(receipt, _) => Some(receipt.clone()),

@@ -17,10 +17,10 @@ pub use ogive_core::producer::{
     Attempt, Decision, HalfMessage, InterceptedRequest, ProducerConfig, ProducerStats, Receipt, SendError,
     SendErrorKind, SendStatus,
 };
-pub use ogive_core::remoting::{CloseOnTimeout, Failure};
+pub use ogive_core::remoting::{CloseCause, CloseOnTimeout, Failure, FailureCause};
 pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};
 pub use ogive_core::send::{Delivery, FaultTolerance, Mode, OrderKey, RetryPolicy};
 pub use ogive_core::trace::TraceTopic;
-pub use ogive_core::wire::{Encoding, Frame, RequestCode};
+pub use ogive_core::wire::{Encoding, Fields, Frame, RequestCode, ResponseCode};
 pub use pending::PendingSend;
 pub use transaction::Transaction;

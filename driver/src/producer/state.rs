@@ -103,8 +103,8 @@ impl State {
     fn handle_sent(&mut self, ticket: Ticket, result: Result<Sent, SendError>, afterwards: &mut Afterwards) {
         self.hooks.after_send_later(&result, afterwards);
         let done = match result {
-            Ok(Sent { message, outcome: Outcome::Replied(reply) }) => Done::Replied(message, reply),
-            Ok(Sent { message, outcome }) => {
+            Ok(Sent { message, outcome: Outcome::Replied(reply), .. }) => Done::Replied(message, reply),
+            Ok(Sent { message, outcome, .. }) => {
                 afterwards.discard(message.into_body());
                 Done::Sent(Ok(outcome))
             }
@@ -179,7 +179,7 @@ impl Hosted for State {
 fn log(event: &Event) {
     match event {
         Event::Retrying(attempt) => tracing::warn!(topic = ?attempt.queue().topic, %attempt, "retrying a send"),
-        Event::RouteChanged { topic, queue_count } => tracing::info!(?topic, queue_count, "the route changed"),
+        Event::RouteChanged { topic, queue_count, .. } => tracing::info!(?topic, queue_count, "the route changed"),
         Event::RouteFailed(error) => tracing::warn!(%error, "a route lookup failed"),
         Event::Disconnected(closed) => {
             tracing::debug!(address = ?closed.address, cause = %closed.cause, "disconnected");

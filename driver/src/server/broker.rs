@@ -56,7 +56,7 @@ impl RunningBroker {
             Storage::Disk(opened) => (std::mem::take(&mut disk.insert(opened).recovered), None),
         };
         let engine = Engine::start::<R, ServerError>(sockets.clone(), |now, seed| {
-            let mut broker = Broker::new(now, settings.clone(), recovered, seed).map_err(ServerError::storage)?;
+            let mut broker = Broker::new(settings.clone(), recovered, now, seed).map_err(ServerError::storage)?;
             broker.set_advertised_ip(advertised_ip);
             setups.into_iter().for_each(|setup| setup(&mut broker));
             for (address, risk) in exposure::of_broker(broker.config(), &sockets) {
@@ -145,7 +145,7 @@ impl Hosted for HostedBroker {
         afterwards.extend(self.store_waker.take());
         while let Some(event) = self.broker.poll_event() {
             match &event {
-                Event::Registered { name_server } | Event::RegistrationFailed { name_server, .. } => {
+                Event::Registered { name_server, .. } | Event::RegistrationFailed { name_server, .. } => {
                     if !self.heard_from.contains(name_server) {
                         self.heard_from.push(name_server.clone());
                     }
@@ -178,15 +178,15 @@ impl Hosted for HostedBroker {
 fn log(event: &Event) {
     match event {
         Event::Disconnected(closed) => log_closed(closed),
-        Event::Registered { name_server } => tracing::info!(?name_server, "registered with a name server"),
-        Event::RegistrationFailed { name_server, reason } => {
+        Event::Registered { name_server, .. } => tracing::info!(?name_server, "registered with a name server"),
+        Event::RegistrationFailed { name_server, reason, .. } => {
             tracing::warn!(?name_server, ?reason, "cannot register with a name server; trying again");
         }
         Event::Denied { peer, code, reason, .. } => tracing::warn!(%peer, %code, %reason, "denied a request"),
-        Event::Replicating { peer } => tracing::info!(?peer, "replicating"),
-        Event::ReplicationFailed { peer, reason } => tracing::warn!(?peer, ?reason, "replication is interrupted"),
+        Event::Replicating { peer, .. } => tracing::info!(?peer, "replicating"),
+        Event::ReplicationFailed { peer, reason, .. } => tracing::warn!(?peer, ?reason, "replication is interrupted"),
         Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
-        Event::Undeliverable { log_offset, reason } => {
+        Event::Undeliverable { log_offset, reason, .. } => {
             tracing::error!(log_offset, ?reason, "a parked message cannot be delivered");
         }
         _ => {}

@@ -20,7 +20,8 @@ pub use error::{ServerError, ServerErrorKind};
 pub use name_server::NameServer;
 use ogive_core::Now;
 pub use ogive_core::broker::{
-    BrokerConfig, FlushMode, Latencies, Progress, ReplicationConfig, Role, Stats, StoreConfig,
+    BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, Latencies, Progress, ReplicationConfig, Role, Stats,
+    StoreConfig,
 };
 pub use ogive_core::namesrv::NameServerConfig;
 pub use ogive_core::remoting::Limits;
@@ -57,7 +58,7 @@ impl<R: Runtime> Server<R> {
         if let Some(port) = config.name_server_port {
             let address = SocketAddr::new(settings.listen_address().ip(), port);
             let file = config.storage.directory().map(|directory| directory.join("namesrv/kvConfig.json"));
-            let started = NameServer::start(address, config.name_server, config.sockets.clone(), file).await?;
+            let started = NameServer::start_with(address, config.name_server, config.sockets.clone(), file).await?;
             let own = dialable(started.address()).to_string();
             config.sockets = config.sockets.with_own_server(&own);
             let others = awaited.into_iter().filter(|other| *other != own);

@@ -21,11 +21,16 @@ pub struct NameServer<R> {
 }
 
 impl<R: Runtime> NameServer<R> {
-    /// Listens on `address`, where port 0 picks a free one.
+    /// Listens on `address`, where port 0 picks a free one. It saves nothing.
+    pub async fn start(address: SocketAddr, config: NameServerConfig) -> Result<Self, ServerError> {
+        Self::start_with(address, config, SocketOptions::default(), None).await
+    }
+
+    /// Like [`start`](Self::start), with options for its sockets and a file for what it saves.
     ///
     /// Routes are never saved, since brokers register again. The key-value store, which holds the queue lists of
     /// ordered topics, is saved in `key_value_file` if there is one, in the format of Apache's `kvConfig.json`.
-    pub async fn start(
+    pub async fn start_with(
         address: SocketAddr,
         config: NameServerConfig,
         sockets: SocketOptions,
@@ -112,7 +117,7 @@ fn log(event: &Event) {
         Event::BrokerLeft(broker, why) => {
             tracing::info!(name = ?broker.name, address = ?broker.address, ?why, "a broker left");
         }
-        Event::Closed(closed) => log_closed(closed),
+        Event::Disconnected(closed) => log_closed(closed),
         _ => {}
     }
 }

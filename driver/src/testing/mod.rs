@@ -36,8 +36,7 @@ impl<R: Runtime> TestCluster<R> {
     pub async fn start_with(brokers: impl IntoIterator<Item = BrokerConfig>) -> Self {
         let settings: Vec<_> = brokers.into_iter().collect();
         let any_port = (Ipv4Addr::LOCALHOST, 0).into();
-        let name_server =
-            NameServer::start(any_port, NameServerConfig::default(), SocketOptions::default(), None).await;
+        let name_server = NameServer::start(any_port, NameServerConfig::default()).await;
         let name_server = name_server.unwrap_or_else(|error| panic!("{error}"));
         let address = name_server.address().to_string();
         let mut brokers = Vec::<TestBroker<R>>::new();

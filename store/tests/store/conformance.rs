@@ -4,7 +4,7 @@
 use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use ogive_core::broker::BrokerConfig;
+use ogive_core::broker::{BrokerConfig, StoreConfig};
 use ogive_core::message::{Record, SysFlag, java_hash};
 use ogive_core::storage::{
     Batch, Bounds, Completion, ErrorKind, KeyQuery, MemoryStore, QueueName, Read, Recovered, Reply, Request,
@@ -51,7 +51,7 @@ trait Restartable: Subject {
 }
 
 fn memory() -> MemoryStore {
-    MemoryStore::new(1 << 20, &BrokerConfig::default().delay_levels)
+    BrokerConfig::default().memory_store(1 << 20)
 }
 
 impl Restartable for MemoryStore {
@@ -226,7 +226,7 @@ fn store_times_never_fall_and_can_be_searched(store: &mut impl Subject) {
     }
     assert_eq!(store.ask(Request::StoreTime { queue: queue.clone(), offset: 2 }), Ok(Reply::StoreTime(Some(200))));
     assert_eq!(store.ask(Request::StoreTime { queue, offset: 4 }), Ok(Reply::StoreTime(None)));
-    assert_eq!(store.status().earliest_time, Some(100));
+    assert_eq!(store.status().earliest_store_ms, Some(100));
 }
 
 fn only_the_start_of_a_real_record_is_found_by_offset(store: &mut impl Subject) {
@@ -282,7 +282,7 @@ fn documents_and_bounds_come_back_at_the_next_start(store: &mut impl Restartable
 
 #[test]
 fn a_full_memory_store_says_so_until_a_topic_is_deleted() {
-    let mut store = MemoryStore::new(2 * 93, &[]);
+    let mut store = BrokerConfig::default().memory_store(2 * 93);
     store.append(message("t", 0, "x"));
     let error = store.try_append(&[message("u", 0, "x"); 2]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
@@ -293,7 +293,8 @@ fn a_full_memory_store_says_so_until_a_topic_is_deleted() {
 
 #[test]
 fn the_memory_store_drops_what_has_expired() {
-    let mut store = memory().retention(Duration::from_secs(2));
+    let config = BrokerConfig::default().with_store(StoreConfig::default().with_retention(Duration::from_secs(2)));
+    let mut store = config.memory_store(1 << 20);
     store.fill(0..3);
     let mut batch = new_batch();
     batch.append(|buffer| Record { store_ms: START_MS + 3500, ..message("t", 0, "x") }.encode(buffer));

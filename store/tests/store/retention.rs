@@ -32,7 +32,7 @@ fn expired_files_go_with_their_queue_and_index_files() {
     let Some(Completion::Trimmed(trimmed)) = store.poll_completion() else { panic!("expected a trim") };
     assert_eq!(trimmed, [(QueueName::new("orders", 0), 24)]);
     store.assert_filled(24..40);
-    assert_eq!(store.status().earliest_time, Some(START_MS + 24_000));
+    assert_eq!(store.status().earliest_store_ms, Some(START_MS + 24_000));
     assert_eq!(["commitlog", "consumequeue/orders/0", "index"].map(|folder| list(&disk, folder).len()), [3, 4, 2]);
 
     drop(store);

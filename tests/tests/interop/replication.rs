@@ -12,7 +12,7 @@ use ogive_tests::replicas::{Site, bodies, settings};
 use ogive_tests::runtimes::block_on_tokio;
 use ogive_tokio::producer::SendStatus;
 use ogive_tokio::server::NameServerConfig;
-use ogive_tokio::{Message, NameServer, Producer, ProducerConfig, SocketOptions};
+use ogive_tokio::{Message, NameServer, Producer, ProducerConfig};
 
 const TOPIC: &str = "orders";
 const COUNT: usize = 40;
@@ -101,7 +101,7 @@ fn ogive_follows_apache(version: Version) {
 
 fn name_server() -> NameServer {
     let (address, config) = (SocketAddr::from(([127, 0, 0, 1], 0)), NameServerConfig::default());
-    block_on_tokio(NameServer::start(address, config, SocketOptions::default(), None)).unwrap()
+    block_on_tokio(NameServer::start(address, config)).unwrap()
 }
 
 fn producer(namesrv: &str) -> Producer {

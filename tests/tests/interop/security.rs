@@ -108,7 +108,7 @@ fn our_clients_sign_and_use_mutual_tls_on_apaches_brokers() {
     for version in Version::ALL {
         let any_port = ([127, 0, 0, 1], 0).into();
         let name_server =
-            block_on_tokio(NameServer::start(any_port, NameServerConfig::default(), sockets.clone(), None));
+            block_on_tokio(NameServer::start_with(any_port, NameServerConfig::default(), sockets.clone(), None));
         let namesrv = name_server.as_ref().unwrap().address().to_string();
         let config = apache::BrokerConfig::new().file("tls.properties", &properties);
         let config = match version {

@@ -126,7 +126,7 @@ impl Broker {
             ("commitLogMaxOffset", &status.log_end),
             ("commitLogDiskRatio", &format!("{disk_use:.4}")),
             // Tools show the time since then, which for an empty log is none.
-            ("earliestMessageTimeStamp", &status.earliest_time.unwrap_or(self.now.unix_ms)),
+            ("earliestMessageTimeStamp", &status.earliest_store_ms.unwrap_or(self.now.unix_ms)),
         ];
         KeyValues { table: figures.iter().map(|(name, value)| ((*name).into(), value.to_string())).collect() }
     }

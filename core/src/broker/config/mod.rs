@@ -127,7 +127,7 @@ settings! {
     pub(crate) store_replies, with_store_replies(bool): bool = true, "storeReplyMessageEnable" as Flag;
 
     /// The delay of each level, from level 1 on.
-    pub delay_levels, with_delay_levels(Vec<Duration>): Vec<Duration> =
+    pub(crate) delay_levels, with_delay_levels(Vec<Duration>): Vec<Duration> =
         [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200]
             .map(Duration::from_secs).into(),
         "messageDelayLevel" as DelayLevels;
@@ -179,9 +179,11 @@ settings! {
     pub struct StoreConfig {}
 
     /// The data directory.
-    pub root_dir, with_root_dir(String): Option<String> = None, "storePathRootDir" as Optional(PATH);
+    pub root_dir, with_root_dir(impl Into<String> as String): Option<String> = None,
+        "storePathRootDir" as Optional(PATH);
     /// The commit log's directory, if it is not `commitlog` in the data directory.
-    pub log_dir, with_log_dir(String): Option<String> = None, "storePathCommitLog" as Optional(LOG_PATH);
+    pub log_dir, with_log_dir(impl Into<String> as String): Option<String> = None,
+        "storePathCommitLog" as Optional(LOG_PATH);
     /// The size of a commit log file, in bytes. It must match the files that are already there.
     pub log_file_size, with_log_file_size(u32): u32 = 1024 * MIB, "mappedFileSizeCommitLog" as Number(4 * KIB, INT);
     /// The size of a queue file, in bytes: a multiple of 20. It must match the files that are already there.
@@ -325,9 +327,14 @@ impl BrokerConfig {
         &self.store
     }
 
+    /// The delay of each level, from level 1 on.
+    pub fn delay_levels(&self) -> &[Duration] {
+        &self.delay_levels
+    }
+
     /// An empty in-memory store for a broker with these settings.
     pub fn memory_store(&self, capacity_bytes: u64) -> MemoryStore {
-        MemoryStore::new(capacity_bytes, &self.delay_levels).retention(self.store.retention)
+        MemoryStore::new(capacity_bytes, self.store.retention, &self.delay_levels)
     }
 
     /// Whether requests must be signed.

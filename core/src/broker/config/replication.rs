@@ -20,9 +20,10 @@ settings! {
     /// The port on which a master serves its slaves; 0 is the one above the main port.
     pub(crate) port, with_port(u16): u16 = 0, "haListenPort" as Number(0, u16::MAX);
     /// The host that slaves are told to connect to, if it is not the one that clients are told.
-    pub(crate) advertised_host, with_advertised_host(String): Option<String> = None, "brokerIP2" as Optional(HOST);
+    pub(crate) advertised_host, with_advertised_host(impl Into<String> as String): Option<String> = None,
+        "brokerIP2" as Optional(HOST);
     /// The `host:port` from which a slave copies the log, in place of the one that the name servers give.
-    pub(crate) master_address, with_master_address(String): Option<String> = None,
+    pub(crate) master_address, with_master_address(impl Into<String> as String): Option<String> = None,
         "haMasterAddress" as Optional(Address);
     /// How long a send waits for a slave under [`Role::SyncMaster`].
     pub(crate) slave_timeout, with_slave_timeout(Duration): Duration = Duration::from_secs(3),

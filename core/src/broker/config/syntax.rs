@@ -18,7 +18,8 @@ macro_rules! settings {
         pub struct $name:ident { $($part_vis:vis $part:ident: $part_type:ty),* }
         $(
             $(#[doc = $doc:literal])+
-            $vis:vis $field:ident, $builder:ident($argument:ty): $type:ty = $default:expr, $key:literal as $syntax:expr;
+            $vis:vis $field:ident, $builder:ident($argument:ty $(as $inner:ty)?): $type:ty = $default:expr,
+            $key:literal as $syntax:expr;
         )+
     ) => {
         $(#[$attribute])*
@@ -40,6 +41,7 @@ macro_rules! settings {
                 #[doc = concat!("\nIn `broker.conf`: `", $key, "`.")]
                 #[must_use]
                 pub fn $builder(mut self, value: $argument) -> Self {
+                    $(let value: $inner = value.into();)?
                     self.$field = value.into();
                     self
                 }

@@ -105,7 +105,7 @@ fn the_listing_reads_back_as_the_same_settings() {
     let config = BrokerConfig::default()
         .with_bind_ip(Ipv6Addr::LOCALHOST.into())
         .with_delay_levels([1500, 60_000, 86_400_000].map(Duration::from_millis).into())
-        .with_store(StoreConfig::default().with_root_dir("/data".into()).with_delete_hours(vec![4, 16]));
+        .with_store(StoreConfig::default().with_root_dir("/data").with_delete_hours(vec![4, 16]));
     assert!(config.to_pairs().contains(&("messageDelayLevel", "1500ms 1m 1d".into())));
     assert_eq!(BrokerConfig::from_pairs(config.to_pairs()), Ok((config, vec![])));
 }

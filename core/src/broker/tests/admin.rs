@@ -215,7 +215,7 @@ fn rates_cover_the_last_samples_and_totals_roll_over_at_midnight() {
 
 #[test]
 fn a_path_in_the_settings_stays_on_its_line() {
-    let store = StoreConfig::default().with_root_dir("C:\\data\naclEnable=true".into());
+    let store = StoreConfig::default().with_root_dir("C:\\data\naclEnable=true");
     let listing =
         Rig::with(BrokerConfig::default().with_store(store)).ask(RequestCode::GET_BROKER_CONFIG, &(), "").body;
     assert!(String::from_utf8_lossy(&listing).lines().any(|line| line == r"storePathRootDir=C:\\data\naclEnable=true"));

@@ -28,7 +28,7 @@ fn offset(rig: &mut Rig, code: RequestCode, fields: &dyn WriteFields) -> Option<
 #[test]
 fn a_pull_outside_the_queue_is_told_where_to_go_on() {
     let mut rig = Rig::new();
-    rig.store = rig.store.clone().retention(SECOND);
+    rig.store = MemoryStore::new(1 << 20, SECOND, &[]);
     rig.send(SEND, "expires");
     rig.wait(SECOND * 2);
     rig.send(SEND, "stays");

@@ -48,9 +48,10 @@ impl Hook for Gate {
         self.log.send(format!("{} got {}", to.request().code, response.code.0)).unwrap();
     }
 
-    fn before_send(&mut self, _: &SendRequest<'_>, body: &[u8], properties: &mut PropertiesBuf) -> Result<(), Refusal> {
-        properties.set("seen", "yes");
-        if body == b"veto" { Err(Refusal::illegal("veto")) } else { Ok(()) }
+    fn before_send(&mut self, message: IncomingMessage<'_>) -> Result<(), Refusal> {
+        assert_eq!((message.producer_group, message.topic), (SEND.producer_group, SEND.topic));
+        message.properties.set("seen", "yes");
+        if message.body == b"veto" { Err(Refusal::illegal("veto")) } else { Ok(()) }
     }
 
     fn after_send(&mut self, record: &Record<'_>) {

@@ -106,9 +106,9 @@ fn start_with(name: &str, content: &str) -> Result<Broker, StartError> {
     let documents = [(name.to_string(), content.to_string().into())].into();
     let queues = [(QueueName::new("T", 0), Bounds { min: 0, max: 9 })].into();
     Broker::new(
-        Now::new(Duration::ZERO, Duration::ZERO),
         BrokerConfig::default(),
         Recovered { documents, queues, ..Recovered::default() },
+        Now::new(Duration::ZERO, Duration::ZERO),
         1,
     )
 }

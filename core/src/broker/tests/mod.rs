@@ -92,14 +92,14 @@ impl Rig {
     }
 
     fn with(config: BrokerConfig) -> Self {
-        let store = MemoryStore::new(64 << 20, &config.delay_levels).retention(Duration::MAX);
+        let store = MemoryStore::new(64 << 20, Duration::MAX, &config.delay_levels);
         let now = Now::new(Duration::ZERO, Duration::from_secs(1_700_000_000));
         Self::over(store, now, config.with_idle_timeout(SECOND * 100_000_000))
     }
 
     fn over(store: MemoryStore, now: Now, config: BrokerConfig) -> Self {
         let mut rig = Self {
-            broker: Broker::new(now, config, store.recovered(), 1).unwrap(),
+            broker: Broker::new(config, store.recovered(), now, 1).unwrap(),
             store,
             disk: Disk::Working,
             held_syncs: Vec::new(),

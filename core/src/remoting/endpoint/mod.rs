@@ -19,7 +19,7 @@ use crate::{Action, Addresses, ConnectionId, HashMap, Instant, Now};
 /// The `handle_` and `poll_` methods mean what they do in [`Machine`](crate::Machine). After any of them, and after
 /// any verb, there may be more in [`poll_incoming`](Self::poll_incoming).
 #[derive(Debug)]
-pub struct Endpoint<T> {
+pub(crate) struct Endpoint<T> {
     config: EndpointConfig,
     connections: BTreeMap<ConnectionId, Connection>,
     dialled: HashMap<Arc<str>, ConnectionId>,
@@ -47,7 +47,7 @@ struct Pending<T> {
 
 impl<T> Endpoint<T> {
     /// An endpoint with no connections.
-    pub fn new(config: EndpointConfig) -> Self {
+    pub(crate) fn new(config: EndpointConfig) -> Self {
         Self {
             config,
             connections: BTreeMap::new(),
@@ -64,12 +64,12 @@ impl<T> Endpoint<T> {
     }
 
     /// Signs every request that is encoded from now on with `credentials`, or none.
-    pub fn set_credentials(&mut self, credentials: Option<Credentials>) {
+    pub(crate) fn set_credentials(&mut self, credentials: Option<Credentials>) {
         self.config.credentials = credentials;
     }
 
     /// The connection to `address`, which is opened if there is none. Requests may be put on it at once.
-    pub fn connect(&mut self, now: Now, address: &str) -> ConnectionId {
+    pub(crate) fn connect(&mut self, now: Now, address: &str) -> ConnectionId {
         self.connection_to(address).unwrap_or_else(|| {
             let address = Arc::<str>::from(address);
             let connection = self.add_connection(now, address.clone(), None);
@@ -80,22 +80,22 @@ impl<T> Endpoint<T> {
     }
 
     /// The connection to `address`, if one is open or opening.
-    pub fn connection_to(&self, address: &str) -> Option<ConnectionId> {
+    pub(crate) fn connection_to(&self, address: &str) -> Option<ConnectionId> {
         self.dialled.get(address).copied()
     }
 
     /// Every connection that is open or opening, oldest first.
-    pub fn connections(&self) -> impl ExactSizeIterator<Item = ConnectionId> {
+    pub(crate) fn connections(&self) -> impl ExactSizeIterator<Item = ConnectionId> {
         self.connections.keys().copied()
     }
 
     /// The address that we dialled, or else the peer's.
-    pub fn address(&self, connection: ConnectionId) -> Option<&Arc<str>> {
+    pub(crate) fn address(&self, connection: ConnectionId) -> Option<&Arc<str>> {
         self.connections.get(&connection).map(|connection| &connection.address)
     }
 
     /// Both ends of a connection, while it is open.
-    pub fn addresses(&self, connection: ConnectionId) -> Option<Addresses> {
+    pub(crate) fn addresses(&self, connection: ConnectionId) -> Option<Addresses> {
         self.connections.get(&connection)?.addresses
     }
 
@@ -105,19 +105,19 @@ impl<T> Endpoint<T> {
     }
 
     /// Closes a connection at once, and fails its requests.
-    pub fn close(&mut self, connection: ConnectionId) {
+    pub(crate) fn close(&mut self, connection: ConnectionId) {
         self.close_for(connection, CloseCause::Local);
     }
 
     /// Closes every connection at once.
-    pub fn close_all(&mut self) {
+    pub(crate) fn close_all(&mut self) {
         while let Some((&connection, _)) = self.connections.first_key_value() {
             self.close(connection);
         }
     }
 
     /// Whether the sockets have taken every request and response.
-    pub fn is_flushed(&self) -> bool {
+    pub(crate) fn is_flushed(&self) -> bool {
         !self.connections.values().any(Connection::has_output)
     }
 

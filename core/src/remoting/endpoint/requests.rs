@@ -16,14 +16,20 @@ use crate::{ConnectionId, Instant, Now};
 
 impl<T> Endpoint<T> {
     /// Sends `request` when the socket can take it. `token` comes back with its end, by `deadline`.
-    pub fn request(&mut self, connection: ConnectionId, request: Request, deadline: Instant, token: T) -> RequestId {
+    pub(crate) fn request(
+        &mut self,
+        connection: ConnectionId,
+        request: Request,
+        deadline: Instant,
+        token: T,
+    ) -> RequestId {
         let (oneway, request) = (request.oneway, Some(Box::new(request)));
         self.enqueue(Pending { token, connection, deadline, oneway, request, sent_at_read: None })
     }
 
     /// Like [`request`](Self::request), but the owner writes the request when its turn comes, in
     /// [`poll_transmit_with`](Self::poll_transmit_with). That takes no allocation and no copy of the header.
-    pub fn request_deferred(
+    pub(crate) fn request_deferred(
         &mut self,
         connection: ConnectionId,
         oneway: bool,
@@ -34,7 +40,7 @@ impl<T> Endpoint<T> {
     }
 
     /// Forgets a request. Returns its token and whether any of it may have left, or `None` if it has ended.
-    pub fn cancel(&mut self, request: RequestId) -> Option<(T, bool)> {
+    pub(crate) fn cancel(&mut self, request: RequestId) -> Option<(T, bool)> {
         let pending = self.requests.remove(&request)?;
         self.prune_request_deadlines();
         if let Some(Connection { queued, .. }) = self.connections.get_mut(&pending.connection) {
@@ -46,12 +52,12 @@ impl<T> Endpoint<T> {
     }
 
     /// How many requests of ours have not ended.
-    pub fn request_count(&self) -> usize {
+    pub(crate) fn request_count(&self) -> usize {
         self.requests.len()
     }
 
     /// Answers a request, in its own encoding.
-    pub fn respond(&mut self, to: Responder, response: Response<'_>) {
+    pub(crate) fn respond(&mut self, to: Responder, response: Response<'_>) {
         let Some(connection) = self.connections.get_mut(&to.connection).filter(|_| !to.request.is_oneway()) else {
             return;
         };
@@ -66,7 +72,7 @@ impl<T> Endpoint<T> {
     }
 
     /// Answers a request that the owner has no processor for, in Apache's words.
-    pub fn respond_unsupported(&mut self, to: Responder) {
+    pub(crate) fn respond_unsupported(&mut self, to: Responder) {
         let remark = format!(" request type {} not supported", to.request.code);
         self.respond(to, Response::new(ResponseCode::REQUEST_CODE_NOT_SUPPORTED, &remark));
     }

@@ -17,7 +17,7 @@ const TRANSMIT_BYTES: usize = 128 * 1024;
 
 impl<T> Endpoint<T> {
     /// A listener accepted a connection.
-    pub fn handle_accepted(&mut self, now: Now, addresses: Addresses) -> ConnectionId {
+    pub(crate) fn handle_accepted(&mut self, now: Now, addresses: Addresses) -> ConnectionId {
         let connection = self.add_connection(now, addresses.peer.to_string().into(), Some(addresses));
         self.incoming.push_back(Incoming::Opened(connection));
         if self.connections.len() > self.config.limits.max_connections {
@@ -27,7 +27,7 @@ impl<T> Endpoint<T> {
     }
 
     /// A connection that we asked for is open.
-    pub fn handle_connected(&mut self, now: Now, id: ConnectionId, addresses: Addresses) {
+    pub(crate) fn handle_connected(&mut self, now: Now, id: ConnectionId, addresses: Addresses) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.addresses = Some(addresses);
         connection.last_traffic = now.monotonic;
@@ -36,13 +36,13 @@ impl<T> Endpoint<T> {
     }
 
     /// A connection ended, or could not be opened.
-    pub fn handle_closed(&mut self, id: ConnectionId, reason: &str) {
+    pub(crate) fn handle_closed(&mut self, id: ConnectionId, reason: &str) {
         let cause = if self.addresses(id).is_some() { CloseCause::Lost } else { CloseCause::Unreachable };
         self.forget(id, cause(reason.into()));
     }
 
     /// Bytes arrived. A response that no request on this connection waits for is dropped.
-    pub fn handle_bytes(&mut self, now: Now, id: ConnectionId, mut bytes: Bytes) {
+    pub(crate) fn handle_bytes(&mut self, now: Now, id: ConnectionId, mut bytes: Bytes) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let Some(Addresses { peer, .. }) = connection.addresses else { return };
         connection.last_traffic = now.monotonic;
@@ -73,7 +73,7 @@ impl<T> Endpoint<T> {
     }
 
     /// The socket took `count` more bytes.
-    pub fn handle_written(&mut self, now: Now, id: ConnectionId, count: usize) {
+    pub(crate) fn handle_written(&mut self, now: Now, id: ConnectionId, count: usize) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.last_traffic = now.monotonic;
         connection.outbox.mark_written(count);
@@ -88,7 +88,7 @@ impl<T> Endpoint<T> {
     }
 
     /// Time passed.
-    pub fn handle_timeout(&mut self, now: Now) {
+    pub(crate) fn handle_timeout(&mut self, now: Now) {
         while let Some(id) = self.connection_deadlines.pop_due(now.monotonic) {
             let due = self.connections.get_mut(&id).filter(|connection| connection.check_at <= now.monotonic);
             let Some(connection) = due else { continue };
@@ -106,17 +106,17 @@ impl<T> Endpoint<T> {
     }
 
     /// The next thing that the owner must deal with.
-    pub fn poll_incoming(&mut self) -> Option<Incoming<T>> {
+    pub(crate) fn poll_incoming(&mut self) -> Option<Incoming<T>> {
         self.incoming.pop_front()
     }
 
     /// The next thing to do with a socket.
-    pub fn poll_action(&mut self) -> Option<Action> {
+    pub(crate) fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout) next.
-    pub fn poll_timeout(&self) -> Option<Instant> {
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
         self.request_deadlines.next().into_iter().chain(self.connection_deadlines.next()).min()
     }
 
@@ -125,12 +125,12 @@ impl<T> Endpoint<T> {
     /// # Panics
     ///
     /// If a request was deferred; that needs [`poll_transmit_with`](Self::poll_transmit_with).
-    pub fn poll_transmit(&mut self, now: Now, id: ConnectionId, chunks: &mut Vec<Bytes>) {
+    pub(crate) fn poll_transmit(&mut self, now: Now, id: ConnectionId, chunks: &mut Vec<Bytes>) {
         self.poll_transmit_with(now, id, chunks, |_, _| panic!("a deferred request needs `poll_transmit_with`"));
     }
 
     /// Appends a connection's next bytes to `chunks`, and has `write` write each deferred request among them.
-    pub fn poll_transmit_with(
+    pub(crate) fn poll_transmit_with(
         &mut self,
         now: Now,
         id: ConnectionId,

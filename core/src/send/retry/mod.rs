@@ -171,6 +171,7 @@ impl fmt::Display for Delivery {
 
 /// How the caller waits for a send. Each mode has its own retry count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Mode {
     /// The caller waits for the acknowledgement; "sync" in Java.
     #[default]

@@ -28,17 +28,17 @@ header! {
     }
 
     /// Names the topic of requests 202 (offsets), 215 (delete), 217 (add to routes), 300 (groups) and 351 (settings).
-    pub struct TopicRequest<'a> {
+    pub(crate) struct TopicRequest<'a> {
         topic: &'a str = "topic",
     }
 
     /// Names the group of requests 343 (topics) and 352 (settings).
-    pub struct GroupRequest<'a> {
+    pub(crate) struct GroupRequest<'a> {
         group: &'a str = "group",
     }
 
     /// Deletes a consumer group (207).
-    pub struct DeleteGroupRequest<'a> {
+    pub(crate) struct DeleteGroupRequest<'a> {
         group: &'a str = "groupName",
         /// Whether its offsets go too, as 4.9 says it.
         remove_offsets: Option<bool> = "removeOffset",
@@ -47,7 +47,7 @@ header! {
     }
 
     /// Asks for a group's [`Connections`] (203) or its [`ConsumeStats`] (208).
-    pub struct ConsumersRequest<'a> {
+    pub(crate) struct ConsumersRequest<'a> {
         group: &'a str = "consumerGroup",
         /// Narrows request 208 to one topic.
         topic: Option<&'a str> = "topic",
@@ -56,13 +56,13 @@ header! {
     }
 
     /// Asks for a producer group's [`Connections`] (204).
-    pub struct ProducersRequest<'a> {
+    pub(crate) struct ProducersRequest<'a> {
         group: &'a str = "producerGroup",
     }
 
     /// Moves a group's offsets: from a tool to a broker (222), and from there to each consumer (220).
     /// The body of request 220 and of the answer to 222 is a [`ResetOffsets`].
-    pub struct ResetOffsetRequest<'a> {
+    pub(crate) struct ResetOffsetRequest<'a> {
         topic: &'a str = "topic",
         group: &'a str = "group",
         /// Unix milliseconds, or -1 for the end of each queue.
@@ -76,7 +76,7 @@ header! {
     }
 
     /// Asks one consumer, through a broker, how it is doing (307) or to consume a message now (309).
-    pub struct RelayRequest<'a> {
+    pub(crate) struct RelayRequest<'a> {
         group: &'a str = "consumerGroup",
         client_id: &'a str = "clientId",
         /// For request 309, the message's offset id. The broker adds the record as the body.
@@ -91,7 +91,7 @@ header! {
 /// What each of a topic's queues holds (202).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct TopicStats {
+pub(crate) struct TopicStats {
     /// The queues that producers write.
     #[serde(rename = "offsetTable")]
     pub queues: BareKeyMap<Queue, QueueStats>,
@@ -100,7 +100,7 @@ pub struct TopicStats {
 /// What one queue holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct QueueStats {
+pub(crate) struct QueueStats {
     /// The position of the oldest message.
     pub min_offset: u64,
     /// The position that the next message will get.
@@ -113,7 +113,7 @@ pub struct QueueStats {
 /// How far a group has come (208).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ConsumeStats {
+pub(crate) struct ConsumeStats {
     /// Messages pulled per second.
     #[serde(rename = "consumeTps")]
     pub per_second: f64,
@@ -125,7 +125,7 @@ pub struct ConsumeStats {
 /// How far a group has come in one queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct QueueProgress {
+pub(crate) struct QueueProgress {
     /// The end of the queue.
     pub broker_offset: i64,
     /// The committed offset; 0 if there is none.
@@ -140,7 +140,7 @@ pub struct QueueProgress {
 /// The connected members of a consumer group (203) or, with only `members`, of a producer group (204).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Connections {
+pub(crate) struct Connections {
     /// One for each connection.
     #[serde(rename = "connectionSet")]
     pub members: Vec<Connection>,
@@ -158,7 +158,7 @@ pub struct Connections {
 /// One client's connection to a broker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Connection {
+pub(crate) struct Connection {
     /// The id from its heartbeat.
     pub client_id: String,
     /// Its end of the connection.
@@ -173,7 +173,7 @@ pub struct Connection {
 /// The groups that subscribe to a topic or hold offsets in it (300).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct GroupList {
+pub(crate) struct GroupList {
     /// Their names.
     #[serde(rename = "groupList")]
     pub groups: BTreeSet<String>,
@@ -182,7 +182,7 @@ pub struct GroupList {
 /// Where a reset puts each queue (220, 222).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ResetOffsets {
+pub(crate) struct ResetOffsets {
     /// The new offsets.
     #[serde(rename = "offsetTable")]
     pub offsets: BareKeyMap<Queue, u64>,

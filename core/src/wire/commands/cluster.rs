@@ -10,29 +10,29 @@ use crate::wire::header;
 
 header! {
     /// Names a cluster whose topics are wanted (224).
-    pub struct ClusterRequest<'a> {
+    pub(crate) struct ClusterRequest<'a> {
         cluster: &'a str = "cluster",
     }
 
     /// Names a broker whose write permission is taken (205) or given back (327), or whose members are wanted (901).
-    pub struct BrokerRequest<'a> {
+    pub(crate) struct BrokerRequest<'a> {
         name: &'a str = "brokerName",
     }
 
     /// Removes a topic from a name server's routes (216).
-    pub struct DeleteRouteRequest<'a> {
+    pub(crate) struct DeleteRouteRequest<'a> {
         topic: &'a str = "topic",
         /// Spares the brokers of other clusters.
         cluster: Option<&'a str> = "clusterName",
     }
 
     /// Names a namespace of the key-value store (219).
-    pub struct NamespaceRequest<'a> {
+    pub(crate) struct NamespaceRequest<'a> {
         namespace: &'a str = "namespace",
     }
 
     /// Sets (100), gets (101) or deletes (102) a value.
-    pub struct KeyValueRequest<'a> {
+    pub(crate) struct KeyValueRequest<'a> {
         namespace: &'a str = "namespace",
         key: &'a str = "key",
         value: Option<&'a str> = "value",
@@ -42,7 +42,7 @@ header! {
 /// Every broker that a name server knows (106).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ClusterInfo {
+pub(crate) struct ClusterInfo {
     /// The brokers by name.
     #[serde(rename = "brokerAddrTable")]
     pub brokers: BTreeMap<String, BrokerData>,
@@ -54,7 +54,7 @@ pub struct ClusterInfo {
 /// The names of topics (206, 224, 304, 305, 343).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct TopicList {
+pub(crate) struct TopicList {
     /// The names.
     #[serde(rename = "topicList")]
     pub topics: BTreeSet<String>,
@@ -72,7 +72,7 @@ impl<T: Into<String>> FromIterator<T> for TopicList {
 /// Text by name: a namespace of the key-value store (219), or a broker's figures (28).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct KeyValues {
+pub(crate) struct KeyValues {
     /// The values.
     pub table: BTreeMap<String, String>,
 }

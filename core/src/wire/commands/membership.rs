@@ -10,7 +10,7 @@ use super::heartbeat::list_or_null;
 use crate::wire::{Queue, header};
 
 header! {
-    /// Asks for a group's [`MemberList`] (38), or tells a member that the list has changed (40, oneway).
+    /// Asks for a group's `MemberList` (38), or tells a member that the list has changed (40, oneway).
     pub struct MembersRequest<'a> {
         group: &'a str = "consumerGroup",
     }
@@ -19,7 +19,7 @@ header! {
 /// The answer to 38.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct MemberList {
+pub(crate) struct MemberList {
     /// The members' client ids, in no promised order.
     #[serde(rename = "consumerIdList")]
     pub client_ids: Vec<String>,
@@ -55,7 +55,7 @@ pub struct LockRequest {
 /// The answer to 41.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct LockResponse {
+pub(crate) struct LockResponse {
     /// The queues that the consumer now holds, for 60 seconds.
     #[serde(rename = "lockOKMQSet")]
     pub queues: Vec<Queue>,

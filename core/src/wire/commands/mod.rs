@@ -15,15 +15,15 @@ mod status;
 mod transaction;
 
 pub use admin::*;
-pub use cluster::*;
+pub(crate) use cluster::*;
 pub use heartbeat::*;
 pub use membership::*;
 pub use offset::*;
 pub use pull::*;
 pub use query::*;
-pub use registration::*;
+pub(crate) use registration::*;
 pub use route::*;
 pub use send::*;
 pub use settings::*;
-pub use status::*;
+pub(crate) use status::*;
 pub use transaction::*;

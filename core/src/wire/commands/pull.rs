@@ -29,7 +29,7 @@ header! {
     }
 
     /// The answer to a pull with code 0, 19, 20 or 21. The body is a run of stored records.
-    pub struct PullResponse {
+    pub(crate) struct PullResponse {
         /// Where the next pull starts, whatever the code.
         next_offset: u64 = "nextBeginOffset",
         min_offset: u64 = "minOffset",
@@ -64,8 +64,6 @@ impl PullFlags {
     pub const WAIT: Self = Self(2);
     /// The pull carries its own filter, so it needs no heartbeat.
     pub const EXPRESSION: Self = Self(4);
-    /// The pull comes from a lite pull consumer.
-    pub const LITE: Self = Self(16);
 
     /// Whether every bit of `other` is set.
     pub fn contains(self, other: Self) -> bool {

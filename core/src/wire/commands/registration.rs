@@ -10,7 +10,7 @@ use crate::wire::header;
 
 header! {
     /// Names one broker process: the header of requests 104 (unregister) and 322 (has my data version changed?).
-    pub struct BrokerIdentity<'a> {
+    pub(crate) struct BrokerIdentity<'a> {
         cluster: &'a str = "clusterName",
         name: &'a str = "brokerName",
         /// 0 for a master.
@@ -19,7 +19,7 @@ header! {
     }
 
     /// What a registration (103) carries beside its [`BrokerIdentity`]. Its body is a [`Registration`].
-    pub struct RegisterBrokerRequest<'a> {
+    pub(crate) struct RegisterBrokerRequest<'a> {
         /// Where a slave replicates from.
         replication_address: Option<&'a str> = "haServerAddr",
         /// Whether the body is in the deflated form instead of JSON.
@@ -31,18 +31,18 @@ header! {
     }
 
     /// Tells a slave where its master is. The body, if any, is a [`KeyValues`](super::KeyValues) of ordered topics.
-    pub struct RegisterBrokerResponse<'a> {
+    pub(crate) struct RegisterBrokerResponse<'a> {
         master_address: Option<&'a str> = "masterAddr",
         replication_address: Option<&'a str> = "haServerAddr",
     }
 
     /// Answers request 322. The body is the [`DataVersion`](super::DataVersion) that the name server has, if any.
-    pub struct DataVersionResponse {
+    pub(crate) struct DataVersionResponse {
         changed: bool = "changed",
     }
 
     /// A 5.x broker says that it is alive (904).
-    pub struct BrokerHeartbeatRequest<'a> {
+    pub(crate) struct BrokerHeartbeatRequest<'a> {
         name: &'a str = "brokerName",
         address: &'a str = "brokerAddr",
     }
@@ -51,7 +51,7 @@ header! {
 /// The body of a registration (103).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Registration {
+pub(crate) struct Registration {
     /// Obsolete, and always empty.
     #[serde(rename = "filterServerList")]
     pub filter_servers: Vec<String>,
@@ -62,7 +62,7 @@ pub struct Registration {
 
 impl Registration {
     /// The `bodyCrc32` of an encoded body.
-    pub fn checksum(body: &[u8]) -> u32 {
+    pub(crate) fn checksum(body: &[u8]) -> u32 {
         crc32fast::hash(body) & 0x7FFF_FFFF
     }
 }

@@ -12,7 +12,7 @@ use crate::wire::{Permissions, header};
 
 header! {
     /// A route lookup (105). The answer is a [`TopicRoute`], or code 17.
-    pub struct RouteRequest<'a> {
+    pub(crate) struct RouteRequest<'a> {
         topic: &'a str = "topic",
         /// Asks for quoted keys, as a version of 401 or more does too.
         standard_json: Option<bool> = "acceptStandardJsonOnly",

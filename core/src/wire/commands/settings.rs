@@ -124,7 +124,7 @@ pub enum Tagging {
 /// All of a broker's consumer groups: `subscriptionGroup.json`, and the answer to request 201.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct GroupTable {
+pub(crate) struct GroupTable {
     /// The table's version.
     #[serde(rename = "dataVersion")]
     pub version: DataVersion,
@@ -142,7 +142,7 @@ pub struct GroupTable {
 /// One consumer group on one broker; the body of request 200.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct GroupConfig {
+pub(crate) struct GroupConfig {
     /// The group.
     #[serde(rename = "groupName")]
     pub name: String,
@@ -168,7 +168,7 @@ pub struct GroupConfig {
 
 impl GroupConfig {
     /// A group with Apache's defaults.
-    pub fn new(name: impl Into<String>) -> Self {
+    pub(crate) fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             may_consume: true,

@@ -12,7 +12,7 @@ use crate::wire::{Queue, header};
 
 header! {
     /// Asks a consumer for its [`ConsumerOffsets`] in one topic (221).
-    pub struct ConsumerOffsetsRequest<'a> {
+    pub(crate) struct ConsumerOffsetsRequest<'a> {
         topic: &'a str = "topic",
         group: &'a str = "group",
     }
@@ -20,7 +20,7 @@ header! {
 
 /// The answer to 221.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct ConsumerOffsets {
+pub(crate) struct ConsumerOffsets {
     /// What the consumer would commit now.
     #[serde(rename = "messageQueueTable")]
     pub offsets: BareKeyMap<Queue, u64>,
@@ -28,7 +28,7 @@ pub struct ConsumerOffsets {
 
 /// The answer to 307.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct RunningInfo {
+pub(crate) struct RunningInfo {
     /// Its settings.
     pub properties: BTreeMap<String, String>,
     /// What it consumes.
@@ -41,7 +41,7 @@ pub struct RunningInfo {
 
 /// One queue in a [`RunningInfo`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct HeldQueue {
+pub(crate) struct HeldQueue {
     /// What the consumer would commit now, or -1.
     #[serde(rename = "commitOffset")]
     pub commit_offset: i64,
@@ -69,7 +69,7 @@ pub struct HeldQueue {
 
 /// The answer to 309.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct DirectResult {
+pub(crate) struct DirectResult {
     /// `CR_SUCCESS`, `CR_LATER`, `CR_RETURN_NULL` or `CR_THROW_EXCEPTION`.
     #[serde(rename = "consumeResult")]
     pub result: String,

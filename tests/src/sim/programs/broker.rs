@@ -114,7 +114,7 @@ impl Program for BrokerProgram {
         let (agenda, next_tick) = (BTreeMap::new(), now + store.tick_interval());
         self.store =
             Some(RunningStore { store, agenda, step_count: 0, last_handover: now, next_tick, is_closing: false });
-        Some(Broker::new(turn.now, self.config.clone(), recovered, turn.world.random.u64(..)).expect("a broker starts"))
+        Some(Broker::new(self.config.clone(), recovered, turn.now, turn.world.random.u64(..)).expect("a broker starts"))
     }
 
     fn work(&mut self, broker: &mut Broker, turn: &mut Turn<'_>) -> ControlFlow<()> {
@@ -146,7 +146,9 @@ impl Program for BrokerProgram {
         while let Some(event) = broker.poll_event() {
             match event {
                 Event::Closed => running.is_closing = true,
-                Event::Undeliverable { log_offset, reason } => panic!("the record at {log_offset} is lost: {reason}"),
+                Event::Undeliverable { log_offset, reason, .. } => {
+                    panic!("the record at {log_offset} is lost: {reason}")
+                }
                 Event::Connected(_) => {}
                 other => turn.world.notes.trace(format_args!("{other:?}")),
             }

@@ -170,7 +170,7 @@ impl ProducerProgram {
         let number = self.numbers.remove(&ticket).expect("one result: a ticket that is not open has ended");
         let world = &mut *turn.world;
         let (message, verdict) = match &result {
-            Ok(Sent { message, outcome: Outcome::Stored(receipt) | Outcome::Prepared(receipt, _) }) => {
+            Ok(Sent { message, outcome: Outcome::Stored(receipt) | Outcome::Prepared(receipt, _), .. }) => {
                 let id = receipt.offset_id().expect("a receipt has an offset id");
                 let broker = self.setting.brokers.iter().find(|&&it| *broker_name(it) == *receipt.queue().broker);
                 let broker = *broker.expect("a receipt names a broker");
@@ -245,7 +245,7 @@ impl Program for ProducerProgram {
                     assert!(self.numbers.is_empty(), "one result: closed with {:?} open", self.numbers);
                     return ControlFlow::Break(());
                 }
-                Some(Event::RouteChanged { topic, queue_count }) => {
+                Some(Event::RouteChanged { topic, queue_count, .. }) => {
                     turn.world.notes.trace(format_args!("{topic} has {queue_count} queues"));
                     turn.world.ledger.route_changed(turn.node);
                 }
