@@ -17,7 +17,8 @@
 //!
 //! # A whole event loop
 //!
-//! This sends one message with nothing but `std`. A thread per socket does the waiting; the machine stays on one.
+//! This sends one message with nothing but `std`. A thread per socket does the waiting; the machine stays on one. The
+//! example `event_loop` runs the four machines on mio.
 //!
 //! ```no_run
 //! use std::collections::HashMap;

@@ -14,6 +14,8 @@ use crate::time::{Instant, Now};
 /// Give it any number of inputs through the `handle_` methods and its own verbs, then drain
 /// [`poll_action`](Self::poll_action) and [`poll_event`](Self::poll_event), and sleep until the next input or
 /// [`poll_timeout`](Self::poll_timeout). Inputs about a connection that is already closed are ignored.
+///
+/// Carrying out an action can cause an event, and a verb can cause an action. So sleep only when both are empty.
 pub trait Machine {
     /// What the machine reports to its owner.
     type Event;

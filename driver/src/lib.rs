@@ -1,7 +1,27 @@
 //! Runs Ogive's state machines on any async runtime.
 //!
-//! Applications do not depend on this crate, but on `ogive-tokio`, `ogive-async-std` or `ogive-smol`. To support
-//! another runtime, implement [`Runtime`] and call [`export!`].
+//! An application depends on `ogive-tokio`, `ogive-async-std` or `ogive-smol`, which bind these handles to a runtime. A
+//! library that leaves that choice to its users depends on this crate, and is generic over [`Runtime`]. To support
+//! another runtime, implement that trait and call [`export!`].
+//!
+//! | Handle | Use |
+//! |---|---|
+//! | [`Producer`](producer::Producer) | Sends messages, transactions and requests |
+//! | [`Consumer`](consumer::Consumer) | Receives messages as a member of a group |
+//! | [`Admin`](admin::Admin) | Manages topics, groups and offsets |
+//! | [`Server`](server::Server) | Runs a broker and a name server in the process |
+//! | [`TestCluster`](testing::TestCluster) | Runs them for a test, with faults and a clock that jumps |
+//!
+//! # Features
+//!
+//! Each adapter has the same. None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | TLS for clients and servers |
+//! | `lz4`, `zstd` | Those compression formats; zlib is always there |
+//! | `store` | A data directory for the server |
+//! | `acl` | Access control for the server. A client needs no feature to sign its requests |
 
 pub mod admin;
 mod blocking;

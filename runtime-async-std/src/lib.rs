@@ -1,4 +1,12 @@
 //! An Apache RocketMQ client and embeddable broker for [async-std](https://async.rs).
+//!
+//! The handles here are aliases. [`ogive_driver`] documents their methods and the Cargo features.
+//!
+//! # Quickstart
+//!
+//! ```no_run
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
 
 use std::io;
 use std::time::Duration;

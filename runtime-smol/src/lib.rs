@@ -1,6 +1,14 @@
 //! An Apache RocketMQ client and embeddable broker for [smol](https://github.com/smol-rs/smol).
 //!
 //! Background tasks run on smol's global executor, which has one thread unless `SMOL_THREADS` says otherwise.
+//!
+//! The handles here are aliases. [`ogive_driver`] documents their methods and the Cargo features.
+//!
+//! # Quickstart
+//!
+//! ```no_run
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
 
 use std::io;
 use std::net::{TcpListener, TcpStream};

@@ -17,10 +17,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("delivered now: {}", cluster.messages("reminders").len());
 
     cluster.advance_clock(Duration::from_secs(7_200));
-    while cluster.messages("reminders").len() < 3 {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    println!("delivered two hours later: 3");
+    println!("delivered two hours later: {}", cluster.wait_for_messages("reminders", 3).await.len());
 
     producer.close().await;
     Ok(())

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use ogive_tokio::admin::{Admin, AdminConfig, NewTopic};
 use ogive_tokio::{Consumer, ConsumerConfig, Message, Position, Producer, ProducerConfig, TestCluster};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let cluster = TestCluster::start().await;
     let producer = Producer::start(ProducerConfig::new("callers").name_servers(cluster.address())).await?;
-    // The first send creates the topic.
-    producer.send(Message::new("shout", "not a request").with_tag("setup")).await?;
+    // A consumer takes seconds to find a topic that is created after it has started.
+    Admin::start(AdminConfig::new(cluster.address()))?.create_topic(NewTopic::new("shout")).await?;
 
-    let config = ConsumerConfig::new("shouters").name_servers(cluster.address()).subscribe_tags("shout", "request");
+    let config = ConsumerConfig::new("shouters").name_servers(cluster.address()).subscribe("shout");
     let consumer = Consumer::start(config.start_at(Position::First)).await?;
     let replier = producer.clone();
     tokio::spawn(async move {
@@ -24,7 +25,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     });
 
     let patient = producer.with_timeout(Duration::from_secs(10));
-    let reply = patient.request(Message::new("shout", "hello").with_tag("request")).await?;
+    let reply = patient.request(Message::new("shout", "hello")).await?;
     println!("the reply is {:?}", reply.body());
 
     producer.close().await;

@@ -30,11 +30,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     database.lock().unwrap().insert(transaction.receipt().unique_key());
     drop(transaction);
 
-    while cluster.messages("paid").len() < 2 {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-        cluster.advance_clock(Duration::from_secs(60));
-    }
-    println!("both are delivered");
+    cluster.advance_clock(Duration::from_secs(120));
+    println!("delivered: {}", cluster.wait_for_messages("paid", 2).await.len());
 
     producer.close().await;
     Ok(())

@@ -1,6 +1,15 @@
 //! An Apache RocketMQ client and embeddable broker for [tokio](https://tokio.rs).
 //!
-//! Start each handle inside a runtime that has I/O and time enabled. It then works from any task or thread.
+//! Start each handle inside a runtime that has I/O and time enabled. A client then works from any task or thread,
+//! except for `Consumer::run`, which spawns its handlers on the runtime that polls it.
+//!
+//! The handles here are aliases. [`ogive_driver`] documents their methods and the Cargo features.
+//!
+//! # Quickstart
+//!
+//! ```no_run
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

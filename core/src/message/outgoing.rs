@@ -19,6 +19,7 @@ use super::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf, UniqueKey, property
 ///
 /// let message = Message::new("orders", "2 coffees").with_tag("paid").with_key("order-17").with_property("城市", "杭州");
 /// assert_eq!(message.tag(), Some("paid"));
+/// assert_eq!(message.property("城市"), Some("杭州"));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message(pub(crate) Box<Parts>);
@@ -108,6 +109,11 @@ impl Message {
     /// The application's flag.
     pub fn flag(&self) -> i32 {
         self.0.flag
+    }
+
+    /// The value of a property.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.properties().get(name)
     }
 
     /// Every property but the unique key.

@@ -154,6 +154,11 @@ impl<R: Runtime> Consumer<R> {
         self.shared.engine.inspect(|state| state.machine.status())
     }
 
+    /// Replaces the list of name servers, given as `host:port;host:port`.
+    pub fn set_name_servers(&self, list: &str) -> Result<(), ConsumerError> {
+        Ok(self.shared.engine.update(|state, _, _| state.machine.set_name_servers(list))?)
+    }
+
     /// Signs every request from now on with `credentials`, as when a security token is renewed.
     pub fn set_credentials(&self, credentials: Credentials) {
         self.shared.engine.inspect(|state| state.machine.set_credentials(credentials));

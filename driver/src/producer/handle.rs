@@ -147,7 +147,7 @@ impl<R: Runtime> Producer<R> {
     }
 
     /// Sends a request and waits for the reply that a consumer makes with [`Message::reply_to`]. The timeout covers
-    /// both.
+    /// both. The reply comes to this producer, over its connection to the broker.
     ///
     /// If this future is dropped, the request may still be stored, and its reply is discarded.
     pub async fn request(&self, message: Message) -> Result<Message, SendError> {

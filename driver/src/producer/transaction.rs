@@ -34,7 +34,10 @@ impl Transaction {
         &self.receipt
     }
 
-    /// Has the message delivered. Returns once the decision is written; the broker does not answer it.
+    /// Has the message delivered. Returns once the decision is written; the broker does not answer it. So a later send
+    /// may reach the queue first, also with the same order key.
+    ///
+    /// An error only delays the message: the broker checks back. The local transaction must not be undone for it.
     ///
     /// Once polled, dropping this future does not stop the decision.
     pub async fn commit(self) -> Result<(), Failure> {

@@ -44,7 +44,8 @@ impl Fault {
         Self { times, ..self }
     }
 
-    /// Applies to the requests with this code instead of to sends.
+    /// Applies to the requests with this code instead of to sends, such as 11 for a pull or 37 for the decision on a
+    /// transaction.
     pub fn on_request_code(self, code: i32) -> Self {
         Self { requests: Requests::WithCode(RequestCode(code)), ..self }
     }

@@ -5,7 +5,7 @@ mod fault;
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::Ipv4Addr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use fault::Fault;
 use fault::Faults;
@@ -17,6 +17,9 @@ use ogive_core::wire::MAX_FRAME_BYTES;
 use crate::server::broker::{RunningBroker, Setup, Storage};
 use crate::server::{MEMORY_BYTES, NameServer};
 use crate::{Runtime, SocketOptions};
+
+/// How long [`TestCluster::wait_for_messages`] waits.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A name server and brokers inside a test. Dropping it stops them. Its methods panic instead of returning errors.
 pub struct TestCluster<R> {
@@ -69,8 +72,26 @@ impl<R: Runtime> TestCluster<R> {
         self.brokers.iter().flat_map(|broker| broker.messages(topic)).collect()
     }
 
+    /// Waits until `topic` has at least `count` [messages](Self::messages), and gives them all. It is for those that
+    /// nobody acknowledges to the test: oneway sends, commits, and what a handler sends. Panics after 30 s.
+    pub async fn wait_for_messages(&self, topic: &str, count: usize) -> Vec<StoredMessage> {
+        let started = Instant::now();
+        loop {
+            let messages = self.messages(topic);
+            if messages.len() >= count {
+                return messages;
+            }
+            assert!(
+                started.elapsed() < PATIENCE,
+                "{topic:?} has {} of {count} messages after {PATIENCE:?}",
+                messages.len()
+            );
+            R::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
     /// Moves every broker's calendar forward, so that delays, timers and check-backs come due at once. Connections and
-    /// clients keep real time.
+    /// clients keep real time. By default a transaction is checked within 66 s.
     pub fn advance_clock(&self, duration: Duration) {
         self.brokers.iter().for_each(|broker| broker.running.engine.advance_calendar(duration));
     }

@@ -32,6 +32,7 @@ on_every_runtime!(
     a_body_over_the_limit_is_reported_and_kept,
     queues_can_be_assigned_sought_and_committed_by_hand,
     a_request_gets_its_reply_through_any_broker,
+    the_name_servers_can_be_replaced,
     a_start_that_cannot_work_says_why,
 );
 
@@ -280,6 +281,16 @@ async fn a_request_gets_its_reply_through_any_broker<R: Runtime>() {
     };
     let reply = setup.producer.request(Message::new("T", "ping")).or(answer).await.unwrap();
     assert_eq!(reply.body(), "pong");
+}
+
+async fn the_name_servers_can_be_replaced<R: Runtime>() {
+    let (old, new) = (TestCluster::<R>::start().await, Setup::<R>::new().await);
+    new.producer.send(Message::new("T", "moved")).await.unwrap();
+    let consumer =
+        Consumer::<R>::start(ConsumerConfig::new("G").name_servers(old.address()).subscribe("T")).await.unwrap();
+    assert!(matches!(consumer.set_name_servers(""), Err(ConsumerError::Config(_))));
+    consumer.set_name_servers(new.cluster.address()).unwrap();
+    assert_eq!(consumer.receive().await.unwrap().unwrap().body(), "moved");
 }
 
 async fn a_start_that_cannot_work_says_why<R: Runtime>() {

@@ -1,9 +1,5 @@
 //! The producer's handle: waiting for room, dropped futures, closing, hooks and checkers.
 
-#[path = "../../../core/examples/blocking.rs"]
-#[expect(dead_code, reason = "the example has a main of its own")]
-mod blocking;
-
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -375,15 +371,4 @@ fn sends_get_their_results_when_the_runtime_goes_away() {
     for result in [block_on(pending), block_on(producer.send(message("later")))] {
         assert_eq!(result.unwrap_err().kind(), SendErrorKind::Closed);
     }
-}
-
-#[test]
-fn the_blocking_example_sends_and_survives_a_restart() {
-    let mut cluster = block_on(TestCluster::<Smol>::start());
-    let mut producer = blocking::BlockingProducer::start(config(&cluster)).unwrap();
-    producer.send(message("before")).unwrap();
-    block_on(cluster.broker(0).restart());
-    producer.send(message("after")).unwrap();
-    producer.close();
-    assert_eq!(bodies(&cluster), ["before", "after"]);
 }

@@ -6,7 +6,7 @@ use ogive_driver::producer::{Decision, Delivery, Producer, ProducerConfig};
 use ogive_driver::testing::{Fault, TestCluster};
 use ogive_driver::{Message, Runtime};
 use ogive_tests::on_every_runtime;
-use ogive_tests::runtimes::{Tokio, block_on_tokio, until};
+use ogive_tests::runtimes::{Tokio, block_on_tokio};
 
 use crate::producer;
 
@@ -37,8 +37,7 @@ async fn a_check_back_takes_no_time<R: Runtime>() {
     drop(producer.begin_transaction(Message::new("T", "undecided")).await.unwrap());
     assert_eq!(cluster.messages("T"), []);
     cluster.advance_clock(Duration::from_secs(61));
-    let stored = until::<R, _>("the commit", || cluster.messages("T").pop()).await;
-    assert_eq!(stored.message.body(), "undecided");
+    assert_eq!(cluster.wait_for_messages("T", 1).await[0].message.body(), "undecided");
 }
 
 async fn a_fault_strikes_as_often_as_told<R: Runtime>() {
