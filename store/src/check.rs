@@ -11,7 +11,7 @@ use crate::directory::{Directory, OpenFile, Unsynced, found};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::{self, Stop};
 use crate::queues::{ENTRY_SIZE, QueueFiles};
-use crate::{Options, Store, documents, foreign, recovery, takeover};
+use crate::{Options, Store, documents, foreign, format, recovery, takeover};
 
 /// What [`verify`] found.
 #[derive(Clone, Debug)]
@@ -123,6 +123,7 @@ fn open(options: Options) -> Result<(Directory, OpenFile)> {
         return Err(Error::new(ErrorKind::Options, message));
     }
     let lock = directory.lock()?;
+    format::check(&directory)?;
     let (log_file_size, queue_file_size) = match Checkpoint::read(&directory, &lock)? {
         Some(checkpoint) => (checkpoint.log_file_size, checkpoint.queue_file_size),
         None => {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::directory::{Directory, OpenFile, found};
 use crate::error::{Error, Result};
+use crate::format;
 use crate::queues::Positions;
 
 /// What Ogive writes into the lock file. Apache's broker overwrites it as it starts, which voids our checkpoint.
@@ -79,6 +80,7 @@ impl Checkpoint {
     pub(crate) fn install(&self, directory: &Directory, lock: &OpenFile) -> Result<()> {
         directory.remove(&directory.own(SYNCED))?;
         directory.sync_name(&directory.own(SYNCED))?;
+        format::save(directory)?;
         self.save(directory)?;
         lock.write(0, OWNER_MARK)?;
         directory.sync(&[lock.path().into()])

@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Locked,
     /// An option is out of range, or does not fit the files that are there.
     Options,
+    /// A later release has written the directory in a format that this one does not know.
+    NewerFormat,
     /// Data that had reached the disk is missing or has changed.
     Damaged,
     /// The operating system refused an operation.

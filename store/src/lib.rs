@@ -44,6 +44,7 @@ pub mod disk;
 mod documents;
 mod error;
 mod foreign;
+mod format;
 mod index;
 mod job;
 mod log;

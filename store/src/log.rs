@@ -167,14 +167,15 @@ pub(crate) fn mend(directory: &Directory, unsynced: Range<u64>) -> Result<()> {
     let mut changed = Unsynced::default();
     files.cut(unsynced.end, &mut changed)?;
 
-    let mut chunk = Vec::new();
-    for offset in unsynced.clone().step_by(CHUNK_SIZE as usize) {
-        chunk.resize(CHUNK_SIZE.min(unsynced.end - offset) as usize, 0);
+    let (mut chunk, mut offset) = (Vec::new(), unsynced.start);
+    while offset < unsynced.end {
+        let end = (offset + CHUNK_SIZE).min(files.file_end(offset)).min(unsynced.end);
+        chunk.resize((end - offset) as usize, 0);
         files.read(offset, &mut chunk)?;
-        // Zeros are on disk already, and writing those after an end marker would take space.
-        if chunk.iter().any(|&byte| byte != 0) {
-            files.write(offset, &chunk)?;
-        }
+        // Zeros are on disk already. Writing those after an end marker would take space, which a full disk lacks.
+        let used = chunk.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        files.write(offset, &chunk[..used])?;
+        offset = end;
     }
     let stop = scan(directory, unsynced.start, u64::MAX, |_| Ok(()))?;
     if stop.offset < unsynced.end {

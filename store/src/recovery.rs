@@ -1,6 +1,8 @@
 //! Opening a directory. There is one path, whether it was closed cleanly or not: find the log's end, mend the tail,
 //! and replay the log from the checkpoint.
 
+use std::cmp::Ordering;
+
 use ogive_core::storage::{Damage, MAX_OFFSET, StoredRecord};
 
 use crate::checkpoint::{ApacheCheckpoint, Checkpoint};
@@ -10,13 +12,14 @@ use crate::error::Result;
 use crate::index::Index;
 use crate::log::{self, Stop};
 use crate::queues::QueueFiles;
-use crate::{documents, job, takeover};
+use crate::{documents, format, job, takeover};
 
 pub(crate) fn lock(directory: &Directory) -> Result<OpenFile> {
     let mut unsynced = Unsynced::default();
     directory.create_folder(&directory.options().root, &mut unsynced)?;
     unsynced.sync(directory)?;
     let lock = directory.lock()?;
+    format::check(directory)?;
     create_folders(directory).map(|()| lock)
 }
 
@@ -164,16 +167,22 @@ fn requeue(contents: &mut Contents, record: StoredRecord<'_>) -> Result<()> {
         None => contents.queues.create(topic, id),
     };
     let (bounds, on_disk) = (queue.bounds(), queue.on_disk());
-    if offset < bounds.max || (bounds.min == bounds.max && (bounds.max + 1..MAX_OFFSET).contains(&offset)) {
-        // The queue's older records have expired, or its topic was deleted and made again with no note of that.
-        queue.continue_at(offset);
-        if offset < on_disk.max && on_disk.min < on_disk.max {
-            let mut unsynced = Unsynced::default();
-            QueueFiles::new(&contents.directory, topic, id).cut(offset, &mut unsynced)?;
-            unsynced.sync(&contents.directory)?;
+    match offset.cmp(&bounds.max) {
+        Ordering::Equal => {}
+        // Its topic was deleted and made again, with no note of that.
+        Ordering::Less => {
+            queue.continue_at(offset);
+            if offset < on_disk.max && on_disk.min < on_disk.max {
+                let mut unsynced = Unsynced::default();
+                QueueFiles::new(&contents.directory, topic, id).cut(offset, &mut unsynced)?;
+                unsynced.sync(&contents.directory)?;
+            }
         }
-    } else if offset > bounds.max {
-        tracing::warn!(topic, id, offset, "a record skips ahead of its queue, and is put at {}", bounds.max);
+        // The queue's older records have expired.
+        Ordering::Greater if bounds.min == bounds.max && offset < MAX_OFFSET => queue.continue_at(offset),
+        Ordering::Greater => {
+            tracing::warn!(topic, id, offset, "a record skips ahead of its queue, and is put at {}", bounds.max);
+        }
     }
     queue.push(record.lookups().entry(&contents.directory.options().delay_levels));
     contents.pending_entries += 1;

@@ -70,7 +70,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// If another server has it, if the options do not fit its files, or if data that was synced is damaged.
+    /// If another server has it, if a later release has changed its format, if the options do not fit its files, or if
+    /// data that was synced is damaged.
     pub fn open(options: Options) -> Result<(Self, Recovered)> {
         let directory = Directory::new(options)?;
         let lock = recovery::lock(&directory)?;

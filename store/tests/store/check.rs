@@ -8,17 +8,9 @@ use ogive_store::{ErrorKind, repair, verify};
 
 use crate::support::*;
 
-fn filled() -> (FakeDisk, Vec<u64>) {
-    let disk = FakeDisk::new(0);
-    let mut store = open(&disk);
-    let offsets = store.fill(0..30);
-    store.close().unwrap();
-    (disk, offsets)
-}
-
 #[test]
 fn a_sound_directory_passes_whatever_file_sizes_are_configured() {
-    let (disk, offsets) = filled();
+    let (disk, offsets) = filled(30);
     for _ in ["Ogive's", "Apache's"] {
         let report = verify(options_with(&disk, StoreConfig::default())).unwrap();
         assert!(report.is_sound() && report.torn_tail.is_none(), "{report:?}");
@@ -35,7 +27,7 @@ fn a_folder_without_a_log_is_not_called_sound() {
 #[test]
 fn a_damaged_log_is_cut_only_at_the_offset_given_and_the_rest_is_kept() {
     for apache_ran in [false, true] {
-        let (disk, offsets) = filled();
+        let (disk, offsets) = filled(30);
         for offset in [offsets[8], offsets[20]] {
             overwrite(&disk, &log_file(offset), offset % LOG_FILE_SIZE + 100, b"?");
         }
@@ -64,7 +56,7 @@ fn a_damaged_log_is_cut_only_at_the_offset_given_and_the_rest_is_kept() {
 #[test]
 fn a_damaged_queue_is_named_and_rebuilt_without_a_cut() {
     for (position, bytes) in [(47, &[1][..]), (40, &[0; 20]), (59, &[1])] {
-        let (disk, offsets) = filled();
+        let (disk, offsets) = filled(30);
         overwrite(&disk, "consumequeue/orders/0/00000000000000000100", position, bytes);
         let problem = verify(options(&disk)).unwrap().queue_damage.unwrap();
         assert!(problem.file.ends_with("orders/0/00000000000000000100") && problem.position == 40, "{problem}");
@@ -77,7 +69,7 @@ fn a_damaged_queue_is_named_and_rebuilt_without_a_cut() {
 
 #[test]
 fn a_torn_tail_is_reported_but_is_no_damage() {
-    let (disk, _) = filled();
+    let (disk, _) = filled(30);
     let offset = open(&disk).fill(30..31)[0];
     overwrite(&disk, &log_file(offset), offset % LOG_FILE_SIZE + 100, b"?");
     let report = verify(options(&disk)).unwrap();

@@ -50,6 +50,20 @@ fn a_full_disk_serves_reads_and_takes_appends_again_when_space_returns() {
 }
 
 #[test]
+fn a_store_that_died_on_a_full_disk_opens_there_and_serves_reads() {
+    let (disk, _) = filled(2);
+    // The unsynced tail spans files, whose unused ends take no space.
+    let mut store = open(&disk);
+    for _ in 0..3 {
+        store.append(message("large", 0, &[7; 2500]));
+    }
+    store.fill(2..4);
+    drop(store);
+    disk.set_capacity(0);
+    open(&disk).assert_filled(0..4);
+}
+
+#[test]
 fn a_failed_sync_leaves_no_hole_before_later_acknowledged_records() {
     for restart in [false, true] {
         let disk = FakeDisk::new(0);

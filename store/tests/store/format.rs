@@ -1,9 +1,9 @@
-//! The bytes that Apache's broker expects to find.
+//! The bytes that Apache's broker, and other releases of Ogive, expect to find.
 
 use ogive_core::message::{Record, java_hash};
 use ogive_core::storage::{ErrorKind, KeyQuery, Request};
-use ogive_store::Store;
 use ogive_store::disk::FakeDisk;
+use ogive_store::{Store, repair, verify};
 
 use crate::support::*;
 
@@ -113,4 +113,35 @@ fn a_backup_stands_in_for_an_empty_document_until_the_next_save() {
     assert_eq!(Vec::from_iter(recovered.documents.values()), ["backup", "b"]);
     store.ask(Request::Save { name: "a.json", content: "new".into() }).unwrap();
     assert_eq!(list(&disk, "config"), ["a.json", "b.json", "b.json.bak"]);
+}
+
+#[test]
+fn a_later_format_is_refused_before_anything_is_changed() {
+    let (disk, _) = filled(2);
+    assert_eq!(read_file(&disk, "ogive/format"), b"1\n");
+    overwrite(&disk, "ogive/format", 0, b"2\n");
+    // Any change would now fail with an error of another kind.
+    disk.stop_after(0);
+    for _ in ["Ogive's", "Apache's"] {
+        let opened = Store::open(options(&disk)).map(drop);
+        let (verified, repaired) = (verify(options(&disk)).map(drop), repair(options(&disk), None).map(drop));
+        for error in [opened, verified, repaired].map(Result::unwrap_err) {
+            assert_eq!(error.kind(), ogive_store::ErrorKind::NewerFormat);
+            assert!(error.to_string().contains("is in format 2, and this release of Ogive reads up to format 1"));
+        }
+        disk.clear_faults();
+        pretend_apache_ran(&disk);
+        disk.stop_after(0);
+    }
+}
+
+#[test]
+fn a_format_that_is_no_number_is_damage_and_a_missing_one_is_the_first() {
+    let (disk, _) = filled(2);
+    for content in ["0\n", "?\n"] {
+        overwrite(&disk, "ogive/format", 0, content.as_bytes());
+        assert_eq!(Store::open(options(&disk)).unwrap_err().kind(), ogive_store::ErrorKind::Damaged);
+    }
+    remove(&disk, "ogive/format");
+    open(&disk).assert_filled(0..2);
 }

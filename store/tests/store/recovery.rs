@@ -2,19 +2,11 @@
 
 use ogive_core::message::Record;
 use ogive_core::storage::Request;
-use ogive_store::disk::FakeDisk;
+use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{ErrorKind, Store};
 
+use crate::logs::logged;
 use crate::support::*;
-
-/// A closed store with `count` messages, and their log offsets.
-fn filled(count: u64) -> (FakeDisk, Vec<u64>) {
-    let disk = FakeDisk::new(0);
-    let mut store = open(&disk);
-    let offsets = store.fill(0..count);
-    store.close().unwrap();
-    (disk, offsets)
-}
 
 #[test]
 fn everything_written_survives_the_death_of_the_process() {
@@ -35,6 +27,61 @@ fn a_restart_reads_no_more_of_a_long_log_than_of_a_short_one() {
     };
     // All that grows is one header for each index file.
     assert!(read_at_restart(300) < read_at_restart(30) + 1000);
+}
+
+#[test]
+fn a_restart_reads_no_queue_file() {
+    let (disk, _) = filled(30);
+    let read_at_restart = || {
+        let before = disk.bytes_read();
+        drop(open(&disk));
+        disk.bytes_read() - before
+    };
+    let with_files = read_at_restart();
+    remove(&disk, "consumequeue/orders/0");
+    assert_eq!(read_at_restart(), with_files);
+}
+
+#[test]
+fn a_start_warns_of_a_torn_tail_and_of_nothing_that_is_sound() {
+    let (disk, _) = filled(2);
+    let offset = open(&disk).fill(2..4)[1];
+    assert_eq!(logged(|| drop(open(&disk))), "");
+
+    overwrite(&disk, &log_file(offset), offset + 100, b"?");
+    let warning = logged(|| drop(open(&disk)));
+    assert!(warning.contains("cutting an unsynced tail") && warning.contains(&format!("byte {offset} ")), "{warning}");
+}
+
+#[test]
+fn a_log_file_may_end_where_the_synced_data_does_and_no_sooner() {
+    let (disk, _) = filled(14);
+    let end = open(&disk).status().log_end;
+    let file = disk.create(format!("/data/{}", log_file(end)).as_ref()).unwrap();
+    file.set_size(end % LOG_FILE_SIZE).unwrap();
+    open(&disk).assert_filled(0..14);
+
+    file.set_size(end % LOG_FILE_SIZE - 1).unwrap();
+    let error = Store::open(options(&disk)).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Damaged && error.to_string().contains(&format!("offset {})", end - 1)),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_rebuild_of_the_queues_can_be_stopped_at_any_step() {
+    for step in 0.. {
+        let (disk, _) = filled(12);
+        remove(&disk, "consumequeue");
+        disk.stop_after(step);
+        let finished = Store::open(options(&disk)).and_then(|(store, _)| store.close()).is_ok();
+        disk.clear_faults();
+        open(&disk).assert_filled(0..12);
+        if finished {
+            return assert!(step > 20);
+        }
+    }
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn set_usage(disk: &FakeDisk, percent: u64) {
     disk.set_capacity(disk.usage("/".as_ref()).unwrap().used_bytes * 100 / percent);
 }
 
-fn filled(disk: &FakeDisk) -> Store {
+fn running(disk: &FakeDisk) -> Store {
     let mut store = open(disk);
     store.fill(0..40);
     idle(&mut store, START_MS);
@@ -26,7 +26,7 @@ fn filled(disk: &FakeDisk) -> Store {
 #[test]
 fn expired_files_go_with_their_queue_and_index_files() {
     let disk = FakeDisk::new(0);
-    let mut store = filled(&disk);
+    let mut store = running(&disk);
     idle(&mut store, EXPIRY_MS);
 
     let Some(Completion::Trimmed(trimmed)) = store.poll_completion() else { panic!("expected a trim") };
@@ -55,7 +55,7 @@ fn outside_the_deletion_hour_expired_files_go_only_from_a_filling_disk() {
 #[test]
 fn a_nearly_full_disk_loses_only_as_many_young_files_as_it_must() {
     let disk = FakeDisk::new(0);
-    let mut store = filled(&disk);
+    let mut store = running(&disk);
     set_usage(&disk, 88);
     idle(&mut store, START_MS);
     assert_eq!(list(&disk, "commitlog").len(), 6);
@@ -80,7 +80,7 @@ fn without_forced_cleaning_a_full_disk_refuses_appends_until_space_returns() {
 #[test]
 fn retention_frees_a_disk_on_which_nothing_can_be_written() {
     let disk = FakeDisk::new(0);
-    let mut store = filled(&disk);
+    let mut store = running(&disk);
     set_usage(&disk, 100);
     assert!(store.try_append(&[message("orders", 0, &numbered(0))]).is_err());
     idle(&mut store, EXPIRY_MS);
@@ -115,7 +115,7 @@ fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
 
 #[test]
 fn a_trim_under_way_spares_a_topic_that_is_made_again_meanwhile() {
-    let mut store = filled(&FakeDisk::new(0));
+    let mut store = running(&FakeDisk::new(0));
     store.tick(EXPIRY_MS);
     let trim = store.poll_job().unwrap().run();
     store.ask(Request::DeleteTopic("orders".into())).unwrap();

@@ -24,6 +24,7 @@ pub(crate) fn small_files() -> StoreConfig {
 }
 
 pub(crate) fn options_with(disk: &FakeDisk, config: StoreConfig) -> Options {
+    crate::logs::listen();
     Options::new("/data", &BrokerConfig::default().with_store(config)).disk(disk.clone())
 }
 
@@ -33,6 +34,15 @@ pub(crate) fn options(disk: &FakeDisk) -> Options {
 
 pub(crate) fn open(disk: &FakeDisk) -> Store {
     Store::open(options(disk)).unwrap().0
+}
+
+/// A closed store with `count` messages, and their log offsets.
+pub(crate) fn filled(count: u64) -> (FakeDisk, Vec<u64>) {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    let offsets = store.fill(0..count);
+    store.close().unwrap();
+    (disk, offsets)
 }
 
 pub(crate) fn log_file(offset: u64) -> String {

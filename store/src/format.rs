@@ -1,0 +1,37 @@
+//! The number of a directory's format, by which one release knows that it cannot read what a later one has written.
+//!
+//! It has a file of its own, since it must hold when the checkpoint does not: once Apache's broker has run, and once
+//! a later release has changed the checkpoint's shape.
+
+use crate::directory::Directory;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Rises with each change that an earlier release would misread. A directory without the file has format 1.
+/// A release that raises it must [`save`] it in an older directory before it changes anything else there.
+const FORMAT: u32 = 1;
+const FILE: &str = "format";
+
+/// Comes right after the lock is taken, so that a directory which is refused is not changed.
+pub(crate) fn check(directory: &Directory) -> Result<()> {
+    let path = directory.own(FILE);
+    let Some(content) = directory.read(path.clone())? else { return Ok(()) };
+    match String::from_utf8_lossy(&content).trim().parse::<u32>() {
+        Ok(1..=FORMAT) => Ok(()),
+        Ok(found @ 1..) => {
+            let message = format!(
+                "{:?} is in format {found}, and this release of Ogive reads up to format {FORMAT}: use a later one",
+                directory.options().root
+            );
+            Err(Error::new(ErrorKind::NewerFormat, message))
+        }
+        _ => {
+            let message =
+                format!("{path:?} is damaged: it must hold a format's number, which is {FORMAT} in this release");
+            Err(Error::new(ErrorKind::Damaged, message))
+        }
+    }
+}
+
+pub(crate) fn save(directory: &Directory) -> Result<()> {
+    directory.replace(&directory.own(FILE), format!("{FORMAT}\n").as_bytes())
+}
