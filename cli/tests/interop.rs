@@ -2,13 +2,14 @@
 
 mod support;
 
+use ogive_tests::Site;
 use ogive_tests::apache::{Encoding, Java, Message, Mode, Version};
-use support::Site;
+use support::ogive;
 
 #[test]
 fn what_java_sent_in_every_mode_is_there_after_a_restart() {
     for (version, encoding) in [(Version::V4, Encoding::Json), (Version::V5, Encoding::Binary)] {
-        let site = Site::new();
+        let site = Site::new(ogive);
         let java = Java::new(version, &site.namesrv()).encoding(encoding);
         let mut server = site.serve(&[]);
         let bodies = ["同步".as_bytes().to_vec(), vec![b'a'; 1 << 20], b"oneway".to_vec()];

@@ -1,16 +1,18 @@
 //! The real binary on real files: killed under load, and checked and repaired offline.
 
+mod support;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::Output;
 use std::time::Duration;
 
 use ogive_core::message::Record;
 use ogive_core::wire::commands::{PullFlags, PullRequest};
 use ogive_core::wire::{RequestCode, ResponseCode};
-use ogive_tests::apache::{Port, Process, scratch_dir};
+use ogive_tests::Site;
+use ogive_tests::apache::Process;
 use ogive_tokio::producer::{RetryPolicy, SendStatus};
 use ogive_tokio::{Message, Producer, ProducerConfig};
 
@@ -34,13 +36,14 @@ async fn a_kill_under_load_loses_nothing_acknowledged_with_sync_flush() {
 
 #[tokio::test]
 async fn damage_is_named_and_cut_only_when_told() {
-    let mut site = Site::new("ASYNC_FLUSH");
-    site.load_until_killed(300).await;
-    let mut server = site.serve();
+    let mut loaded = Loaded::new("ASYNC_FLUSH");
+    loaded.load_until_killed(300).await;
+    let site = &loaded.site;
+    let mut server = site.serve(&[]);
     assert_fails(&site.store(&["verify"]), "another server");
     assert!(server.stop().success());
 
-    let file = site.data.join(format!("commitlog/{LOG_FILE_SIZE:020}"));
+    let file = site.config.data().join(format!("commitlog/{LOG_FILE_SIZE:020}"));
     fs::File::options().write(true).open(&file).unwrap().write_all_at(b"?", 90).unwrap();
     let verified = site.store(&["verify", "--json"]);
     assert_fails(&verified, "--cut-at 65536");
@@ -51,40 +54,44 @@ async fn damage_is_named_and_cut_only_when_told() {
     assert_fails(&site.store(&["repair"]), "nothing was changed");
     let damaged = fs::read(&file).unwrap();
     assert!(site.store(&["repair", "--cut-at", "65536"]).status.success());
-    assert_eq!(fs::read(site.data.join("ogive/cut-1-at-65536").join(file.file_name().unwrap())).unwrap(), damaged);
+    assert_eq!(
+        fs::read(site.config.data().join("ogive/cut-1-at-65536").join(file.file_name().unwrap())).unwrap(),
+        damaged
+    );
     assert!(site.store(&["verify"]).status.success());
-    let _server = site.serve();
-    assert_eq!(site.pull_all().len(), report["records"]);
+    let _server = site.serve(&[]);
+    assert_eq!(loaded.pull_all().len(), report["records"]);
 }
 
 #[test]
 fn a_second_server_on_the_directory_refuses_to_start() {
-    let site = Site::new("ASYNC_FLUSH");
-    let _first = site.serve();
+    let site = Site::new(support::ogive);
+    let _first = site.serve(&[]);
     let mut second = Process::spawn(
         "second",
-        site.command(&["serve", "--port", "0", "--namesrv-port", "0"]).arg("--data").arg(&site.data),
+        support::ogive().args(["serve", "--port", "0", "--namesrv-port", "0"]).arg("--data").arg(site.config.data()),
     );
     assert_eq!(second.wait().code(), Some(1));
     assert!(second.output().contains("another server"), "{}", second.output());
 }
 
 async fn survives_kills(flush_mode: &str) {
-    let mut site = Site::new(flush_mode);
+    let mut loaded = Loaded::new(flush_mode);
     let mut acknowledged = Places::new();
     for round in 0..6 {
-        for (place, number) in site.load_until_killed(fastrand::usize(500..2000)).await {
+        for (place, number) in loaded.load_until_killed(fastrand::usize(500..2000)).await {
             assert_eq!(acknowledged.insert(place, number), None, "{place:?} was given out twice");
         }
         // So that later kills find a checkpoint, and entries both in files and in memory.
         if round == 2 {
-            assert!(site.serve().stop().success());
+            assert!(loaded.site.serve(&[]).stop().success());
         }
     }
-    assert!(fs::read_dir(site.data.join("commitlog")).unwrap().count() > 20);
+    let site = &loaded.site;
+    assert!(fs::read_dir(site.config.data().join("commitlog")).unwrap().count() > 20);
 
-    let mut server = site.serve();
-    let stored = site.pull_all();
+    let mut server = site.serve(&[]);
+    let stored = loaded.pull_all();
     for (place, number) in &acknowledged {
         assert_eq!(stored.get(place), Some(number), "at {place:?}");
     }
@@ -102,49 +109,25 @@ async fn survives_kills(flush_mode: &str) {
     assert!(verified.stdout.starts_with(format!("{} sound records", stored.len()).as_bytes()), "{verified:?}");
 }
 
-/// A data directory with small files, and the ports for its server.
-struct Site {
-    data: PathBuf,
-    config: PathBuf,
-    broker: Port,
-    name_server: Port,
+/// A site with small files, and how many messages were sent to it.
+struct Loaded {
+    site: Site,
     next_number: u64,
 }
 
-impl Site {
+impl Loaded {
     fn new(flush_mode: &str) -> Self {
-        let config = scratch_dir().join("broker.conf");
-        let settings = [
-            format!("flushDiskType={flush_mode}\nsyncFlushTimeout=60000\nmappedFileSizeCommitLog={LOG_FILE_SIZE}"),
-            "mappedFileSizeConsumeQueue=2000\nmaxHashSlotNum=100\nmaxIndexNum=2000".into(),
-            "cleanFileForciblyEnable=false\ndiskSpaceWarningLevelRatio=100".into(),
-        ];
-        fs::write(&config, settings.join("\n")).unwrap();
-        Self { data: scratch_dir(), config, broker: Port::reserve(), name_server: Port::reserve(), next_number: 0 }
-    }
-
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ogive"));
-        command.args(arguments).arg("--config").arg(&self.config);
-        command
-    }
-
-    fn serve(&self) -> Process {
-        let (port, name_server_port) = (self.broker.number().to_string(), self.name_server.number().to_string());
-        let mut command = self.command(&["serve", "--port", &port, "--namesrv-port", &name_server_port]);
-        let mut server = Process::spawn("ogive serve", command.arg("--data").arg(&self.data));
-        server.wait_for_output("ready");
-        server
-    }
-
-    fn store(&self, arguments: &[&str]) -> Output {
-        self.command(&[&["store"], arguments].concat()).arg(&self.data).output().unwrap()
+        let mut site = Site::new(support::ogive);
+        site.config = site.config.set("flushDiskType", flush_mode).set("syncFlushTimeout", 60_000);
+        site.config = site.config.set("mappedFileSizeCommitLog", LOG_FILE_SIZE).set("mappedFileSizeConsumeQueue", 2000);
+        site.config = site.config.set("maxHashSlotNum", 100).set("maxIndexNum", 2000);
+        Self { site, next_number: 0 }
     }
 
     /// Starts a server and keeps sends in flight. Kills it once `count` are acknowledged, and gives all that were.
     async fn load_until_killed(&mut self, count: usize) -> Vec<((u32, u64), u64)> {
-        let mut server = self.serve();
-        let config = ProducerConfig::new("load").name_servers(self.name_server.address());
+        let mut server = self.site.serve(&[]);
+        let config = ProducerConfig::new("load").name_servers(self.site.namesrv());
         let config = config.retry(RetryPolicy::default().retries(0)).send_timeout(Duration::from_secs(60));
         let producer = Producer::start(config.close_timeout(Duration::ZERO)).await.unwrap();
         let (mut in_flight, mut acknowledged) = (VecDeque::new(), Vec::new());
@@ -197,7 +180,7 @@ impl Site {
             expression: Some("*"),
             ..PullRequest::default()
         };
-        let response = ogive_tests::call(&self.broker.address(), RequestCode::PULL_MESSAGE, &pull);
+        let response = ogive_tests::call(&self.site.broker(), RequestCode::PULL_MESSAGE, &pull);
         match response.response_code() {
             ResponseCode::SUCCESS => Some(response.body),
             ResponseCode::PULL_NOT_FOUND => None,

@@ -7,8 +7,11 @@ pub mod certificates;
 pub mod replicas;
 pub mod runtimes;
 pub mod sim;
+mod site;
+pub mod system;
 
 pub use call::{call, exchange};
+pub use site::Site;
 
 /// The code in the manual is compiled and run.
 #[cfg(doctest)]

@@ -1,11 +1,12 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use ogive_tests::Site;
 use ogive_tests::apache::{Port, Process, eventually};
 use ogive_tests::replicas::bodies;
 
 use crate::run;
-use crate::support::{Site, ogive};
+use crate::support::ogive;
 
 /// Sends to one fixed queue, and returns the offset.
 fn send(namesrv: &str, topic: &str) -> u64 {
@@ -23,7 +24,7 @@ fn get(address: &str, path: &str) -> String {
 
 #[test]
 fn it_is_routable_when_ready_and_keeps_its_messages_over_sigterm() {
-    let site = Site::new();
+    let site = Site::new(ogive);
     for offset in 0..2 {
         let mut server = site.serve(&[]);
         assert_eq!(send(&site.namesrv(), "DefaultCluster"), offset);
@@ -33,13 +34,13 @@ fn it_is_routable_when_ready_and_keeps_its_messages_over_sigterm() {
 
 #[test]
 fn an_ignored_key_warns_and_a_bad_or_unsafe_one_stops_the_start() {
-    let mut site = Site::new();
+    let mut site = Site::new(ogive);
     site.config = site.config.set("noSuchKey", 1);
     let output = site.serve(&[]).output();
     assert!(output.lines().any(|line| line.contains("WARN") && line.contains("noSuchKey")), "{output}");
 
     for (key, value) in [("flushDiskType", "SYNC"), ("maxMessageSize", "4M"), ("enableDLegerCommitLog", "true")] {
-        let mut site = Site::new();
+        let mut site = Site::new(ogive);
         site.config = site.config.set(key, value);
         let mut server = Process::spawn("ogive serve", &site.command());
         assert!(server.wait().code() == Some(1) && server.output().contains(&format!("{key} = \"{value}\"")));
@@ -60,9 +61,10 @@ fn a_broker_alone_registers_with_a_name_server_alone() {
 
 #[test]
 fn a_slave_serves_what_its_sync_master_called_ok_before_kill_9() {
-    let (mut master, slave_port) = (Site::new(), Port::reserve());
+    let (mut master, slave_port) = (Site::new(ogive), Port::reserve());
     master.config = master.config.set("brokerRole", "SYNC_MASTER");
-    let slave = Site::new().config.set("brokerRole", "SLAVE").set("brokerId", 1).set("listenPort", slave_port.number());
+    let slave =
+        Site::new(ogive).config.set("brokerRole", "SLAVE").set("brokerId", 1).set("listenPort", slave_port.number());
     let mut slave_command = ogive();
     slave_command.args(["serve", "--namesrv", &master.namesrv(), "--config"]).arg(slave.save());
     let (mut master_process, _slave_process) = (master.serve(&[]), Process::spawn("slave", &slave_command));
@@ -77,7 +79,7 @@ fn a_slave_serves_what_its_sync_master_called_ok_before_kill_9() {
 
 #[test]
 fn metrics_follow_the_traffic() {
-    let (site, metrics) = (Site::new(), Port::reserve());
+    let (site, metrics) = (Site::new(ogive), Port::reserve());
     let _server = site.serve(&["--metrics", &metrics.address()]);
     let _idle = TcpStream::connect(metrics.address()).unwrap();
     for _ in 0..3 {
@@ -100,7 +102,7 @@ fn metrics_follow_the_traffic() {
 
 #[test]
 fn a_store_that_refuses_sends_is_not_healthy() {
-    let (mut site, metrics) = (Site::new(), Port::reserve());
+    let (mut site, metrics) = (Site::new(ogive), Port::reserve());
     site.config = site.config.set("diskSpaceWarningLevelRatio", 0);
     let _server = site.serve(&["--metrics", &metrics.address()]);
     let health = || Some(get(&metrics.address(), "/health")).filter(|health| health.starts_with("HTTP/1.1 503"));
@@ -111,7 +113,7 @@ fn a_store_that_refuses_sends_is_not_healthy() {
 
 #[test]
 fn flags_cannot_undo_what_the_file_promises() {
-    let mut site = Site::new();
+    let mut site = Site::new(ogive);
     let (log, other) = (ogive_tests::apache::scratch_dir(), ogive_tests::apache::scratch_dir());
     site.config = site.config.set("flushDiskType", "SYNC_FLUSH").set("storePathCommitLog", log.display());
     for (flags, key) in

@@ -160,3 +160,19 @@ pub enum DecodeError {
     #[error("a binary header is malformed")]
     BadBinaryHeader,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unfinished_frame_gets_twice_the_room_of_what_came_and_no_more_than_it_announced() {
+        let mut decoder = Decoder::default();
+        let mut stream = Bytes::from([&996_u32.to_be_bytes()[..], &[0; 996]].concat());
+        let capacities = [3, 3, 2, 2, 10, 1, 29, 550, 399].map(|count| {
+            assert_eq!(decoder.decode(&mut stream.split_to(count)), Ok(None));
+            decoder.partial.capacity()
+        });
+        assert_eq!(capacities, [6, 6, 8, 20, 20, 42, 100, 1000, 1000]);
+    }
+}

@@ -92,6 +92,23 @@ fn a_broken_json_header_is_an_error() {
 }
 
 #[test]
+fn the_first_eight_bytes_are_held_to_the_limits() {
+    let begin = |announced: u32, header_length: u32| {
+        let mut prefix = Bytes::from([announced, header_length].map(u32::to_be_bytes).concat());
+        let mut decoder = Decoder::new(100, 50);
+        decoder.decode(&mut prefix).map(|_| decoder.buffered_bytes())
+    };
+    assert_eq!(begin(96, 50), Ok(8));
+    assert_eq!(begin(97, 50), Err(DecodeError::TooLong { length: 101, limit: 100 }));
+    assert_eq!(begin(96, 51), Err(DecodeError::HeaderOverLimit { limit: 50 }));
+    assert_eq!(begin(3, 0), Err(DecodeError::TooShort { length: 7 }));
+    assert_eq!(begin(4, 0), Err(DecodeError::BadJsonHeader));
+    assert_eq!(begin(4, 1), Err(DecodeError::HeaderTooLong));
+    assert_eq!(begin(4, 1 << 24), Err(DecodeError::BadBinaryHeader));
+    assert_eq!(begin(4, 2 << 24), Err(DecodeError::UnknownEncoding(2)));
+}
+
+#[test]
 fn a_body_is_a_view_of_the_input() {
     let mut bytes = Frame::new(Head::request(Encoding::Json, RequestCode(10), 1), &()).with_body(vec![1; 99]).encode();
     let end = bytes.as_ptr_range().end;

@@ -115,7 +115,8 @@ impl Broker {
         self.wait_until_registered();
     }
 
-    fn wait_until_registered(&self) {
+    /// Waits until its name servers know it.
+    pub fn wait_until_registered(&self) {
         eventually("the broker to register", || probe::is_registered(&self.namesrv, self.address()).then_some(()));
     }
 }
@@ -154,6 +155,11 @@ impl BrokerConfig {
     pub fn data_dir(mut self, path: impl AsRef<Path>) -> Self {
         self.data = path.as_ref().to_owned();
         self.set("storePathRootDir", path.as_ref().display())
+    }
+
+    /// The directory of the store.
+    pub fn data(&self) -> &Path {
+        &self.data
     }
 
     /// The text of the file.

@@ -17,6 +17,9 @@ enum Command {
         /// The first seed.
         #[arg(long, default_value_t = 0)]
         from: u64,
+        /// Starts no further seed after so many seconds.
+        #[arg(long)]
+        seconds: Option<u64>,
     },
     /// Runs one seed, and prints all that happens.
     Replay {
@@ -27,16 +30,21 @@ enum Command {
 
 fn main() -> ExitCode {
     let started = Instant::now();
+    let mut seed_count = 0_u64;
     let result = match Command::parse() {
-        Command::Run { count, from } => sim::run(from..from.saturating_add(count)),
+        Command::Run { count, from, seconds } => {
+            let has_time = |_: &u64| seconds.is_none_or(|limit| started.elapsed().as_secs() < limit);
+            sim::run((from..from.saturating_add(count)).take_while(has_time).inspect(|_| seed_count += 1))
+        }
         // The reader of a pipe, such as `head`, may have seen enough.
         Command::Replay { seed } => {
+            seed_count = 1;
             sim::replay(seed, |line| writeln!(io::stdout(), "{line}").unwrap_or_else(|_| process::exit(0)))
         }
     };
     match result {
         Ok(tally) => {
-            println!("{tally}passed in {:.1?}", started.elapsed());
+            println!("{tally}{seed_count} seeds passed in {:.1?}", started.elapsed());
             ExitCode::SUCCESS
         }
         Err(failure) => {

@@ -19,9 +19,8 @@ mod programs;
 mod random;
 
 use std::num::NonZero;
-use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 use std::{fmt, thread};
 
 use cluster::Cluster;
@@ -29,13 +28,12 @@ use notes::Notes;
 pub use notes::Tally;
 
 /// Runs `seeds` on every core, and stops at the first that fails.
-pub fn run(seeds: Range<u64>) -> Result<Tally, Failure> {
-    let next = AtomicU64::new(seeds.start);
-    let take_seed =
-        || next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |it| (it < seeds.end).then(|| it + 1)).ok();
+pub fn run(seeds: impl Iterator<Item = u64> + Send) -> Result<Tally, Failure> {
+    let seeds = Mutex::new(Some(seeds));
+    let seeds = || seeds.lock().expect("no run holds the lock");
     let work = || {
-        let runs = std::iter::from_fn(take_seed).map(|seed| run_one(seed, Notes::new(None)));
-        runs.sum::<Result<Tally, _>>().inspect_err(|_| next.store(seeds.end, Ordering::Relaxed))
+        let runs = std::iter::from_fn(|| seeds().as_mut()?.next()).map(|seed| run_one(seed, Notes::new(None)));
+        runs.sum::<Result<Tally, _>>().inspect_err(|_| *seeds() = None)
     };
     thread::scope(|scope| {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);

@@ -1,5 +1,6 @@
 //! The retry machine against a model that keeps the whole history and reads each decision off it.
 
+use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -29,6 +30,25 @@ fn defaults_allow_three_attempts_and_retry_busy() {
         });
         assert_eq!(steps, [Step::Retry, Step::Retry, Step::Fail(Delivery::Refused)]);
     }
+}
+
+#[test]
+fn a_count_of_retries_holds_for_every_mode_or_for_one() {
+    let policy = RetryPolicy::default().retries(5).retries_for(Mode::Pipelined, u32::MAX).same_broker(true);
+    assert_eq!([Mode::Awaited, Mode::Pipelined, Mode::Oneway].map(|mode| policy.max_attempts(mode)), [6, u32::MAX, 6]);
+    assert!(policy.same_broker && !RetryPolicy::default().same_broker);
+}
+
+#[test]
+fn a_send_remembers_its_mode_and_deadline() {
+    let retry = Retry::new(Mode::Oneway, at(7));
+    assert_eq!((retry.mode(), retry.deadline()), (Mode::Oneway, at(7)));
+}
+
+#[test]
+fn an_error_says_in_words_what_became_of_the_message() {
+    let words = [Delivery::NotSent, Delivery::Refused, Delivery::Unknown].map(|delivery| delivery.to_string());
+    assert_eq!(words, ["not sent", "refused", "may be stored"]);
 }
 
 fn at(millis: u64) -> Instant {

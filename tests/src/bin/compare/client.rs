@@ -3,10 +3,11 @@
 use std::fmt;
 use std::process::Command;
 
+use ogive_tests::system::sibling;
+
 use crate::load::Load;
 use crate::runs::Sample;
 use crate::server::{Vendor, java};
-use crate::system::sibling;
 use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
 /// How long a JVM runs under load before it is measured.

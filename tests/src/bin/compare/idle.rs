@@ -5,12 +5,13 @@ use std::{future, thread};
 
 use ogive_tests::apache::Process;
 use ogive_tests::runtimes::{Tokio, block_on_tokio, until};
+use ogive_tests::system::{memory_mb, sibling};
 use ogive_tokio::{Consumer, ConsumerConfig, Message, Producer, ProducerConfig};
 
 use crate::TOPIC;
 use crate::runs::{Plan, Runs, Sample};
 use crate::server::Server;
-use crate::system::{CpuWatch, memory_mb, sibling};
+use crate::system::CpuWatch;
 use crate::table::{Bar, Row};
 
 const SETTLE: Duration = Duration::from_secs(2);
@@ -31,7 +32,7 @@ pub(crate) fn measure(_: Plan) -> Vec<Row> {
     let watches = processes.map(|(role, process)| (role, CpuWatch::start(process)));
     thread::sleep(WATCH);
     // A process that has ended would use no CPU either. It has no memory, so this fails for it.
-    assert!(processes.iter().all(|(_, process)| memory_mb(process) > 0.0));
+    assert!(processes.iter().all(|(_, process)| memory_mb(process.id()) > 0.0));
     let row = |(role, watch): (&str, CpuWatch)| {
         let runs = Runs::new(role, vec![Sample::default().with("cpu_ms", watch.elapsed().as_secs_f64() * 1e3)]);
         let measure = format!("Idle {role}, ms of CPU in {} s", WATCH.as_secs());

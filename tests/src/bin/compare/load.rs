@@ -10,10 +10,10 @@ use bytes::Bytes;
 use ogive_driver::Message;
 use ogive_driver::producer::{Producer, ProducerConfig, SendStatus};
 use ogive_tests::runtimes::{AsyncStd, Runtime, Smol, Tokio, block_on, block_on_tokio};
+use ogive_tests::system::sibling;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::system::sibling;
 use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

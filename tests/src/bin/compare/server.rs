@@ -7,11 +7,12 @@ use std::{fmt, fs, thread};
 
 use ogive_core::wire::{RequestCode, ResponseCode};
 use ogive_tests::apache::{Port, Process, Version, scratch_dir};
+use ogive_tests::system::{memory_mb, sibling};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::client::{Blast, Client};
 use crate::runs::Sample;
-use crate::system::{self, CpuWatch, sibling};
+use crate::system::{self, CpuWatch};
 
 /// Enough to make the topic and the buffers. Ogive has no other warming up to do.
 const WARM_SENDS: usize = 50_000;
@@ -153,7 +154,7 @@ impl Server {
     }
 
     pub(crate) fn memory_mb(&self) -> f64 {
-        self.processes.iter().map(system::memory_mb).sum()
+        self.processes.iter().map(|process| memory_mb(process.id())).sum()
     }
 
     fn with_peak_memory(&self, load: impl FnOnce() -> Sample + Send) -> Sample {

@@ -3,17 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 use std::{env, io};
 
 use ogive_tests::apache::Process;
 use rustix::process::{Resource, getrlimit, setrlimit};
-
-/// A program in the build directory, by its path from this one's directory.
-pub(crate) fn sibling(path: &str) -> Command {
-    Command::new(env::current_exe().expect("find this program").with_file_name(path))
-}
 
 /// Children inherit it.
 pub(crate) fn raise_descriptor_limit() {
@@ -26,13 +20,6 @@ pub(crate) fn raise_descriptor_limit() {
 pub(crate) fn sync_disk() {
     #[cfg(target_os = "linux")]
     rustix::fs::syncfs(fs::File::open(env::temp_dir()).expect("open the temporary directory")).expect("sync the disk");
-}
-
-/// A process's own resident memory, which leaves out the page cache behind mapped files.
-pub(crate) fn memory_mb(process: &Process) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).expect("read a process's status");
-    let kibibytes = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-    kibibytes.map(|kibibytes: f64| kibibytes * 1024.0 / 1e6).expect("a running process has RssAnon")
 }
 
 /// A stopwatch for a process's CPU time. It is exact to the nanosecond, but misses threads that end meanwhile.
