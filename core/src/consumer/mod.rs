@@ -31,6 +31,7 @@ mod lane;
 mod lifecycle;
 mod lock;
 mod message;
+mod position;
 mod pull;
 mod report;
 mod requests;

@@ -1,4 +1,4 @@
-//! Finding a lane's place in its queue, and pulling from there.
+//! Pulling from a lane's queue.
 
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -7,15 +7,12 @@ use bytes::Bytes;
 
 use super::call::{Answer, Purpose, Server};
 use super::lane::{Lane, LaneId, Step};
-use super::{Consumer, ConsumerError, Event, FAILURE_PAUSE, Position, Timer, batch};
+use super::{Consumer, ConsumerError, Event, FAILURE_PAUSE, Position, Timer, batch, position};
 use crate::Now;
 use crate::filter::Filter;
 use crate::message::{Record, SysFlag};
 use crate::remoting::Request;
-use crate::wire::commands::{
-    BrokerData, OffsetResponse, PullFlags, PullRequest, PullResponse, QueryOffsetRequest, QueueRequest,
-    SearchOffsetRequest,
-};
+use crate::wire::commands::{BrokerData, PullFlags, PullRequest, PullResponse};
 use crate::wire::{RequestCode, ResponseCode};
 
 /// How long a broker may hold a pull for which it has nothing.
@@ -37,7 +34,7 @@ impl Consumer {
         }
         let (request, wait) = match reader.step {
             Step::Resume => (Some(self.offset_query(lane)), Duration::ZERO),
-            Step::Find(position) => (Some(position_query(lane, position)), Duration::ZERO),
+            Step::Find(position) => (Some(position::query(lane, position)), Duration::ZERO),
             Step::Pull => (self.pull_request(lane), WAIT_WITH_SLACK),
         };
         let Some(request) = request else { return };
@@ -78,22 +75,6 @@ impl Consumer {
             }
         }
         self.drive(now, id);
-    }
-
-    fn offset_query(&self, lane: &Lane) -> Request {
-        let queue = &lane.source.on_wire;
-        // A broker calls a young queue's missing offset 0. That is right for a queue that was added to the topic, whose
-        // end would skip messages, but must not overrule an application that chose where to start.
-        let zero_if_missing = !self.config.start_is_chosen
-            || (self.config.start == Position::Last && self.topics[lane.topic].is_late(queue));
-        let header = QueryOffsetRequest {
-            group: &self.group,
-            topic: &queue.topic,
-            queue_id: queue.id,
-            zero_if_missing: Some(zero_if_missing),
-            broker_name: Some(&queue.broker),
-        };
-        Request::new(RequestCode::QUERY_CONSUMER_OFFSET, &header)
     }
 
     /// `None` while flow control holds the lane back.
@@ -174,25 +155,6 @@ impl Consumer {
 }
 
 impl Lane {
-    fn handle_offset(&mut self, start: Position, answer: &Answer) -> Result<(), ConsumerError> {
-        let missing: &[_] = if self.reader.step == Step::Resume { &[ResponseCode::QUERY_NOT_FOUND] } else { &[] };
-        let offset = answer.read(format_args!("find the offset of {}", self.source.shown), missing, |frame| {
-            let found =
-                (frame.response_code() == ResponseCode::SUCCESS).then(|| frame.fields.parse::<OffsetResponse>());
-            Ok(found.transpose()?.map(|found| found.offset.max(0).cast_unsigned()))
-        })?;
-        match self.reader.step {
-            // A 0 may be invented, and Apache refuses to reset a group that has not stored an offset for every queue.
-            Step::Resume => self.commits.stored = offset.filter(|&offset| offset > 0),
-            Step::Find(Position::Time(time_ms)) => self.reader.skips_before_ms = Some(time_ms),
-            _ => {}
-        }
-        // Whatever is in the retry topic, this group put there.
-        let start = if self.source.is_retry { Position::First } else { start };
-        self.go_to(offset.map_or(start, Position::Offset));
-        Ok(())
-    }
-
     /// Holds the records of a pull that reached up to `end`.
     fn accept(&mut self, body: &Bytes, end: u64, filter: &Filter) {
         let was_isolating = core::mem::take(&mut self.reader.isolates);
@@ -240,20 +202,5 @@ impl Lane {
             self.window.push(offset, bytes());
         }
         self.window.next_offset = offset + 1;
-    }
-}
-
-fn position_query(lane: &Lane, position: Position) -> Request {
-    let queue = &lane.source.on_wire;
-    let (topic, queue_id, broker_name) = (&*queue.topic, queue.id, Some(&*queue.broker));
-    match position {
-        Position::Time(time_ms) => {
-            // Of several messages with the very time asked for, Apache 4.x finds any one.
-            let time_ms = time_ms.saturating_sub(1).max(0);
-            let header = SearchOffsetRequest { topic, queue_id, time_ms, boundary: None, broker_name };
-            Request::new(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, &header)
-        }
-        Position::Last => Request::new(RequestCode::GET_MAX_OFFSET, &QueueRequest { topic, queue_id, broker_name }),
-        _ => Request::new(RequestCode::GET_MIN_OFFSET, &QueueRequest { topic, queue_id, broker_name }),
     }
 }

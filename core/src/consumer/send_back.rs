@@ -25,6 +25,8 @@ const DEAD_LETTER_LEVEL: i32 = -1;
 /// Stored, though not as safely as the broker is set to. Apache promises no more of a copy that it makes itself.
 const STORED: [ResponseCode; 3] =
     [ResponseCode::FLUSH_DISK_TIMEOUT, ResponseCode::SLAVE_NOT_AVAILABLE, ResponseCode::FLUSH_SLAVE_TIMEOUT];
+/// How long a broker waits, by default, for its disk or a slave before it gives one of those codes.
+const DURABILITY_WAIT: Duration = Duration::from_secs(5);
 /// What told the broker how to store the original, and would mislead it about a copy.
 const DIRECTIONS: [&str; 8] = [
     property::WAIT,
@@ -69,7 +71,8 @@ impl Consumer {
             self.ask_about(now, back.lane, Server::Master, request, Duration::ZERO, Purpose::SendBack(back));
         } else if let Some(address) = self.copy_destination(back.lane, shunned) {
             let request = self.copy_request(back, &record, stored.slice_ref(record.body));
-            self.ask(now, &address, request, Purpose::SendBack(back));
+            let deadline = now.monotonic + DURABILITY_WAIT + self.config.client.request_timeout;
+            self.ask_by(now, &address, request, deadline, Purpose::SendBack(back));
         } else {
             self.fail_unroutable(self.config.retry_topic().into(), Purpose::SendBack(back));
         }

@@ -84,6 +84,20 @@ fn a_message_is_let_go_only_if_its_copy_was_stored() {
 }
 
 #[test]
+fn a_copy_is_awaited_for_as_long_as_its_broker_may_wait_for_a_slave() {
+    let mut world = refusing_world();
+    world.faults.insert(COPY, None);
+    world.send(0, &["a"]);
+    world.join(config());
+    world.wait(SECOND);
+    world.consume(0, Retry);
+    world.wait(7 * SECOND);
+    assert!(world.take(0).is_empty());
+    world.wait(3 * SECOND);
+    assert_eq!(world.take(0).len(), 1);
+}
+
+#[test]
 fn a_damaged_body_is_not_copied() {
     let mut world = refusing_world();
     world.send(0, &["flipped"]);
