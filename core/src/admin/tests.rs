@@ -67,13 +67,16 @@ fn a_topic_is_compared_with_the_brokers_own_settings_and_keeps_those_that_are_no
 }
 
 #[test]
-fn a_topic_that_the_name_server_has_yet_to_hear_of_is_not_overwritten() {
-    let (result, changes) = run(Operation::create_topic(NewTopic::new("T")), |code| match code {
+fn a_topic_that_the_name_server_has_yet_to_hear_of_is_written_again_only_as_it_is() {
+    let serve = |code| match code {
         RequestCode::GET_ROUTEINFO_BY_TOPIC => Some(response(ResponseCode::TOPIC_NOT_EXIST, &())),
         RequestCode::GET_TOPIC_CONFIG => Some(body(r#"{"readQueueNums":64,"writeQueueNums":64}"#)),
         _ => None,
-    });
+    };
+    let (result, changes) = run(Operation::create_topic(NewTopic::new("T")), serve);
     assert_eq!((result.unwrap_err().kind(), changes.len()), (AdminErrorKind::AlreadyExists, 0));
+    let (result, changes) = run(Operation::create_topic(NewTopic::new("T").queue_count(64)), serve);
+    assert_eq!((result.unwrap(), changes.len()), (vec!["b".into()], 1));
 }
 
 #[test]

@@ -110,7 +110,7 @@ impl NewTopic {
         Self { replace, ..self }
     }
 
-    fn create_on(self, mut brokers: Vec<Peer>) -> Result<Operation<Vec<String>>, AdminError> {
+    fn create_on(self, mut brokers: Vec<Peer>, route: TopicRoute) -> Result<Operation<Vec<String>>, AdminError> {
         if let Some(name) = &self.broker {
             brokers.retain(|broker| broker.name() == *name);
             if brokers.is_empty() {
@@ -120,7 +120,7 @@ impl NewTopic {
         let existing = Operation::all(brokers.iter().map(|broker| settings(broker, &self.name)));
         Ok(existing.then(move |existing| {
             let change = |(broker, old)| match old {
-                Ok(old) => self.change_on(broker, old),
+                Ok(old) => self.change_on(broker, old, &route),
                 // It fails in the end, but keeps no other broker from the change.
                 Err(error) => Ok(Operation::checked(|| Err(error))),
             };
@@ -128,15 +128,24 @@ impl NewTopic {
         }))
     }
 
-    fn change_on(&self, broker: &Peer, old: Option<TopicConfig>) -> Result<Operation<String>, AdminError> {
+    fn change_on(
+        &self,
+        broker: &Peer,
+        old: Option<TopicConfig>,
+        route: &TopicRoute,
+    ) -> Result<Operation<String>, AdminError> {
         let (topic, count, permissions) = (&self.name, self.queue_count as i32, self.permissions);
         match old.as_ref().filter(|_| !self.replace).map(|old| (old.read_count, old.write_count, old.permissions)) {
-            Some(old) if old == (count, count, permissions) => return Ok(Operation::done(broker.name())),
-            Some((_, count, _)) => {
-                let message = format!("the topic {topic:?} exists with other settings ({count} queues) on {broker}");
+            Some(old @ (_, old_count, _)) if old != (count, count, permissions) => {
+                let message =
+                    format!("the topic {topic:?} exists with other settings ({old_count} queues) on {broker}");
                 return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
             }
-            None => {}
+            Some(_) if route.queues.iter().any(|it| it.broker == broker.name()) => {
+                return Ok(Operation::done(broker.name()));
+            }
+            // Writing a topic again has the broker register it.
+            _ => {}
         }
         // A broker resets whatever the request leaves out, but for the attributes.
         let kept = old.unwrap_or_default();
@@ -190,9 +199,8 @@ impl Operation<Vec<String>> {
                 let message = format!("a topic has 1 to {MAX_QUEUES} queues on a broker, not {}", topic.queue_count);
                 return Err(AdminError::new(AdminErrorKind::InvalidInput, message));
             }
-            // Only the route shows that a topic is static.
             let known = masters(topic.cluster.clone()).zip(optional_route(&topic.name));
-            Ok(known.then(move |((_, brokers), _)| topic.create_on(brokers)))
+            Ok(known.then(move |((_, brokers), route)| topic.create_on(brokers, route.unwrap_or_default())))
         })
     }
 
