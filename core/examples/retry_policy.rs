@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ogive_core::Instant;
 use ogive_core::send::{Input, Mode, Retry, RetryPolicy, Step};
+use ogive_core::wire::ResponseCode;
 use proptest::prelude::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +46,11 @@ fn send(policy: &RetryPolicy, deadline: Instant, brokers: &[Broker]) -> (Step, I
         };
         let input;
         (input, now) = match *broker {
-            Broker::Healthy { latency } if now + latency < give_up => (Input::Answered(0), now + latency),
+            Broker::Healthy { latency } if now + latency < give_up => {
+                (Input::Answered(ResponseCode::SUCCESS), now + latency)
+            }
             Broker::Healthy { .. } | Broker::Silent => (Input::Unanswered, give_up),
-            Broker::Busy => (Input::Answered(2), now),
+            Broker::Busy => (Input::Answered(ResponseCode::SYSTEM_BUSY), now),
             Broker::Down => (Input::NotSent, now),
         };
         match retry.step(policy, input, now) {

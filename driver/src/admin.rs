@@ -30,14 +30,14 @@ pub struct Admin<R> {
 
 impl<R: Runtime> Admin<R> {
     /// Starts a client. It connects when it is first used.
-    pub fn start(config: AdminConfig) -> Result<Self, ConfigError> {
-        Self::start_with(config, SocketOptions::default())
+    pub async fn start(config: AdminConfig) -> Result<Self, ConfigError> {
+        Self::start_with(config, SocketOptions::default()).await
     }
 
     /// Like [`start`](Self::start), with other socket settings, such as TLS.
-    pub fn start_with(config: AdminConfig, options: SocketOptions) -> Result<Self, ConfigError> {
+    pub async fn start_with(config: AdminConfig, sockets: SocketOptions) -> Result<Self, ConfigError> {
         let machine = ogive_core::admin::Admin::new(config)?;
-        let engine = Engine::start::<R, ConfigError>(options, |_, _| {
+        let engine = Engine::start::<R, ConfigError>(sockets, |_, _| {
             Ok(Host { machine, waiting: BTreeMap::new(), stopped: false })
         })?;
         Ok(Self { engine: Arc::new(StopOnDrop(engine)), runtime: PhantomData })

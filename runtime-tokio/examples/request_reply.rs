@@ -10,7 +10,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let cluster = TestCluster::start().await;
     let producer = Producer::start(ProducerConfig::new("callers").name_servers(cluster.address())).await?;
     // A consumer takes seconds to find a topic that is created after it has started.
-    Admin::start(AdminConfig::new(cluster.address()))?.create_topic(NewTopic::new("shout")).await?;
+    Admin::start(AdminConfig::new(cluster.address())).await?.create_topic(NewTopic::new("shout")).await?;
 
     let config = ConsumerConfig::new("shouters").name_servers(cluster.address()).subscribe("shout");
     let consumer = Consumer::start(config.start_at(Position::First)).await?;

@@ -1,8 +1,7 @@
 //! Apache RocketMQ's on-disk format, for Ogive's broker.
 //!
 //! A [`Store`] runs the broker's [batches](ogive_core::storage::Batch) on a data directory that Apache's broker can
-//! also use. It has no thread and no clock: it hands out whatever waits for the disk as a [`Job`]. A
-//! [`StoreThread`] runs one on threads of its own, which is what a server wants.
+//! also use. A [`StoreThread`] gives it the threads and the clock that it needs.
 //!
 //! ```
 //! use std::sync::mpsc;
@@ -60,6 +59,7 @@ mod thread;
 
 pub use check::{Problem, Repair, Report, repair, verify};
 pub use error::{Error, ErrorKind};
+#[doc(hidden)]
 pub use job::{Finished, Job};
 pub use options::Options;
 pub use store::Store;

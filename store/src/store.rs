@@ -23,8 +23,7 @@ const MAX_CHECKPOINT_SCALE: usize = 4;
 
 /// A data directory, opened and locked.
 ///
-/// It writes and reads through the page cache on the caller's thread, and hands out every sync as a [`Job`]. After
-/// any call, drain [`poll_job`](Self::poll_job) and [`poll_completion`](Self::poll_completion).
+/// Hand it to a [`StoreThread`](crate::StoreThread), which runs it.
 ///
 /// Dropping it without [`close`](Self::close) is like a crash of the process: the next open recovers.
 #[derive(Debug)]
@@ -78,7 +77,9 @@ impl Store {
         Self::open_locked(&directory, lock)
     }
 
-    /// Runs a batch. It writes and reads, but never waits for a sync.
+    /// Runs a batch on the caller's thread, through the page cache. Every sync is handed out as a [`Job`], so after any
+    /// call, drain [`poll_job`](Self::poll_job) and [`poll_completion`](Self::poll_completion).
+    #[doc(hidden)]
     pub fn submit(&mut self, mut batch: Batch) {
         let start = self.contents.log.start();
         batch.execute(&mut self.contents);
@@ -93,12 +94,14 @@ impl Store {
     }
 
     /// How often to call [`tick`](Self::tick).
+    #[doc(hidden)]
     pub fn tick_interval(&self) -> Duration {
         self.contents.directory.options().config.flush_interval
     }
 
     /// Starts whatever is periodic: the flush, checkpoints, retention, and trying a failed disk again. `unix_ms`
     /// is the time on the clock that stamps the records.
+    #[doc(hidden)]
     pub fn tick(&mut self, unix_ms: i64) {
         let contents = &self.contents;
         self.sync_due |= contents.log.end() > self.synced
@@ -117,12 +120,14 @@ impl Store {
     }
 
     /// The next work to run. Its outcome must come back through [`handle_finished`](Self::handle_finished).
+    #[doc(hidden)]
     pub fn poll_job(&mut self) -> Option<Job> {
         let work = self.next_upkeep().or_else(|| self.next_sync())?;
         Some(Job { directory: self.contents.directory.clone(), work })
     }
 
     /// Takes the outcome of a job.
+    #[doc(hidden)]
     pub fn handle_finished(&mut self, finished: Finished) {
         if !matches!(finished.0, Outcome::Sync { .. }) {
             (self.upkeep, self.removing) = (Upkeep::Idle, false);
@@ -147,11 +152,13 @@ impl Store {
     }
 
     /// The next thing to tell the broker.
+    #[doc(hidden)]
     pub fn poll_completion(&mut self) -> Option<Completion> {
         self.completions.pop_front()
     }
 
     /// Runs jobs on this thread until none is left.
+    #[doc(hidden)]
     pub fn run_jobs(&mut self) {
         while let Some(job) = self.poll_job() {
             self.handle_finished(job.run());

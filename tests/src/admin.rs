@@ -15,7 +15,8 @@ use crate::apache::unique_name;
 
 /// Runs every operation, and panics at a wrong result. The cluster must have one broker, `broker-a`.
 pub async fn check_admin<R: Runtime>(name_servers: &str) {
-    let day = Day { admin: Admin::<R>::start(AdminConfig::new(name_servers)).unwrap(), name: unique_name("operated") };
+    let day =
+        Day { admin: Admin::<R>::start(AdminConfig::new(name_servers)).await.unwrap(), name: unique_name("operated") };
     day.look_at_the_cluster().await;
     day.create_a_topic().await;
     day.create_a_group().await;

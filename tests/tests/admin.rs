@@ -11,8 +11,8 @@ use ogive_smol::testing::Fault;
 use ogive_smol::{Admin, AdminConfig, Message, Producer, ProducerConfig, Smol, TestCluster};
 use ogive_tests::admin::{check_admin, failure};
 
-fn admin(name_servers: &str) -> Admin {
-    Admin::start(AdminConfig::new(name_servers)).unwrap()
+async fn admin(name_servers: &str) -> Admin {
+    Admin::start(AdminConfig::new(name_servers)).await.unwrap()
 }
 
 fn broker(cluster: &str, name: &str) -> BrokerConfig {
@@ -40,7 +40,7 @@ fn every_operation_works_on_every_runtime() {
 fn a_change_goes_to_one_cluster_which_must_be_named_if_there_are_two() {
     block_on(async {
         let cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b"), broker("west", "c")]).await;
-        let (admin, topic) = (admin(cluster.address()), || NewTopic::new("T").queue_count(1));
+        let (admin, topic) = (admin(cluster.address()).await, || NewTopic::new("T").queue_count(1));
         assert_eq!(failure(admin.create_topic(topic()).await), Some(AdminErrorKind::InvalidInput));
         assert_eq!(failure(admin.create_topic(topic().cluster("north")).await), Some(AdminErrorKind::NotFound));
         assert_eq!(
@@ -65,7 +65,7 @@ fn a_change_goes_to_one_cluster_which_must_be_named_if_there_are_two() {
 fn changes_survive_a_crash_and_a_topic_created_again_is_empty() {
     block_on(async {
         let mut cluster = TestCluster::start().await;
-        let admin = admin(cluster.address());
+        let admin = admin(cluster.address()).await;
         let producer = Producer::start(ProducerConfig::new("P").name_servers(cluster.address())).await.unwrap();
         admin.create_group(NewGroup::new("G").max_retries(2)).await.unwrap();
         for topic in ["kept", "renewed"] {
@@ -78,7 +78,7 @@ fn changes_survive_a_crash_and_a_topic_created_again_is_empty() {
 
         cluster.broker(0).kill().await;
         cluster.broker(0).restart().await;
-        let admin = self::admin(cluster.address());
+        let admin = self::admin(cluster.address()).await;
         assert_eq!(admin.describe_group("G").await.unwrap().max_retries, 2);
         for (topic, offset) in [("kept", 1), ("renewed", 0)] {
             let lag = admin.lag("G", Some(topic)).await.unwrap().remove(0);
@@ -92,7 +92,7 @@ fn a_silent_name_server_does_not_hold_up_a_question() {
     block_on(async {
         let (cluster, silent) = (TestCluster::start().await, TcpListener::bind("127.0.0.1:0").unwrap());
         let config = AdminConfig::new(format!("{};{}", silent.local_addr().unwrap(), cluster.address()));
-        let admin = Admin::start(config.request_timeout(Duration::MAX)).unwrap();
+        let admin = Admin::start(config.request_timeout(Duration::MAX)).await.unwrap();
         assert_eq!(admin.list_brokers().await.unwrap().len(), 1);
     });
 }
@@ -101,7 +101,7 @@ fn a_silent_name_server_does_not_hold_up_a_question() {
 fn a_failing_broker_is_named_and_the_others_are_still_changed() {
     block_on(async {
         let mut cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b")]).await;
-        let admin = admin(cluster.address());
+        let admin = admin(cluster.address()).await;
         cluster.broker(0).inject(Fault::answer(16).on_all_requests());
         let error = admin.create_topic(NewTopic::new("T")).await.unwrap_err();
         let expected = format!("broker a at {} answered 16 (NO_PERMISSION)", cluster.broker(0).address());
@@ -121,7 +121,7 @@ fn an_id_leads_only_to_brokers_that_the_name_server_lists() {
     block_on(async {
         let (cluster, bystander) = (TestCluster::start().await, TcpListener::bind("127.0.0.1:0").unwrap());
         let id = format!("7F000001{:08X}{:016X}", bystander.local_addr().unwrap().port(), 0);
-        assert_eq!(admin(cluster.address()).find_by_id(&id, None).await.unwrap(), []);
+        assert_eq!(admin(cluster.address()).await.find_by_id(&id, None).await.unwrap(), []);
         bystander.set_nonblocking(true).unwrap();
         assert!(bystander.accept().is_err());
     });
@@ -131,7 +131,7 @@ fn an_id_leads_only_to_brokers_that_the_name_server_lists() {
 fn bad_arguments_are_refused_before_anything_is_asked() {
     block_on(async {
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-        let admin = admin(&silent.local_addr().unwrap().to_string());
+        let admin = admin(&silent.local_addr().unwrap().to_string()).await;
         let failures = [
             failure(admin.create_topic(NewTopic::new("a b")).await),
             failure(admin.create_topic(NewTopic::new("T").queue_count(0)).await),
@@ -149,7 +149,7 @@ fn an_operation_ends_when_its_runtime_does() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let config = AdminConfig::new(silent.local_addr().unwrap().to_string());
-    let admin = runtime.block_on(async { ogive_tokio::Admin::start(config) }).unwrap();
+    let admin = runtime.block_on(ogive_tokio::Admin::start(config)).unwrap();
     let (result, ()) = block_on(futures_lite::future::zip(admin.list_topics(), async { drop(runtime) }));
     assert_eq!(failure(result), Some(AdminErrorKind::Stopped));
 }
@@ -164,7 +164,8 @@ fn the_doctor_tells_the_ways_in_which_a_name_server_can_be_wrong() {
             (cluster.broker(0).address(), 60_000, "looks like a broker's port"),
             (empty.address().to_owned(), 60_000, "no broker has registered"),
         ] {
-            let admin = Admin::start(AdminConfig::new(&address).request_timeout(Duration::from_millis(timeout_ms)));
+            let admin =
+                Admin::start(AdminConfig::new(&address).request_timeout(Duration::from_millis(timeout_ms))).await;
             let (stage, verdict, text) = trouble(admin.unwrap().diagnose(Some("T")).await.unwrap());
             assert_eq!((stage, verdict), (Stage::NameServer, Verdict::Failure));
             assert!(text.contains(&address) && text.contains(advice), "{text}");
@@ -176,7 +177,7 @@ fn the_doctor_tells_the_ways_in_which_a_name_server_can_be_wrong() {
 fn the_doctor_finds_a_missing_topic_and_one_that_it_may_be_meant_for() {
     block_on(async {
         let cluster = TestCluster::start_with([BrokerConfig::default().with_auto_create_topics(false)]).await;
-        let admin = admin(cluster.address());
+        let admin = admin(cluster.address()).await;
         admin.create_topic(NewTopic::new("shop%Orders")).await.unwrap();
         let (stage, verdict, text) = trouble(admin.diagnose(Some("orders")).await.unwrap());
         assert_eq!((stage, verdict), (Stage::Route, Verdict::Failure));
@@ -188,8 +189,8 @@ fn the_doctor_finds_a_missing_topic_and_one_that_it_may_be_meant_for() {
 fn the_doctor_finds_name_servers_that_disagree() {
     block_on(async {
         let (first, second) = (TestCluster::start().await, TestCluster::start().await);
-        admin(first.address()).create_topic(NewTopic::new("T")).await.unwrap();
-        let both = admin(&format!("{};{}", first.address(), second.address()));
+        admin(first.address()).await.create_topic(NewTopic::new("T")).await.unwrap();
+        let both = admin(&format!("{};{}", first.address(), second.address())).await;
         let (stage, verdict, text) = trouble(both.diagnose(Some("T")).await.unwrap());
         assert_eq!((stage, verdict), (Stage::Route, Verdict::Failure));
         assert!(text.contains(second.address()) && text.contains("namesrvAddr"), "{text}");
@@ -201,9 +202,11 @@ fn the_doctor_finds_an_advertised_address_that_leads_nowhere_or_to_another_broke
     block_on(async {
         let mut cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b")]).await;
         let (a, b) = (cluster.broker(0).address(), cluster.broker(1).address());
-        let misled = Admin::start(AdminConfig::new(cluster.address()).rewrite_address(&a, &b)).unwrap();
+        let misled = Admin::start(AdminConfig::new(cluster.address()).rewrite_address(&a, &b)).await.unwrap();
         cluster.broker(0).inject(Fault::disconnect().on_all_requests());
-        for (admin, finding) in [(admin(cluster.address()), "connection was lost"), (misled, "another broker, \"b\"")] {
+        for (admin, finding) in
+            [(admin(cluster.address()).await, "connection was lost"), (misled, "another broker, \"b\"")]
+        {
             let (stage, verdict, text) = trouble(admin.diagnose(None).await.unwrap());
             assert_eq!((stage, verdict), (Stage::Broker, Verdict::Failure));
             assert!([finding, &a, "brokerIP1"].iter().all(|piece| text.contains(piece)), "{text}");

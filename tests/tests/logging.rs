@@ -37,7 +37,7 @@ fn the_clients_log_what_happens_and_never_a_body() {
         producer.send(Message::new("orders", "confidential")).await.unwrap();
         producer.close().await;
 
-        cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK.0));
+        cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK));
         let config = ConsumerConfig::new("billing").name_servers(cluster.address()).subscribe("orders");
         let consumer = Consumer::start(config.start_at(Position::First)).await.unwrap();
         let every_event = async {

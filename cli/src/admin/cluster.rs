@@ -12,7 +12,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(Args { common }: Args) -> Result<()> {
-    let brokers = common.connect()?.list_brokers().await?;
+    let brokers = common.connect().await?.list_brokers().await?;
     let columns =
         ["cluster", "broker", "id", "address", "version", "in_per_second", "out_per_second", "disk_percent", "error"];
     let rows = brokers.iter().map(|broker| {

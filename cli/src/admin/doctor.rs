@@ -17,7 +17,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(Args { topic, common }: Args) -> Result<()> {
-    let checks = common.connect()?.diagnose(topic.as_deref()).await?;
+    let checks = common.connect().await?.diagnose(topic.as_deref()).await?;
     for check in &checks {
         let (step, finding, advice) = (step(check.stage), &check.finding, &check.advice);
         let verdict = match check.verdict {

@@ -48,7 +48,7 @@ enum Action {
         group: String,
         /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit
         #[arg(long, default_value_t = 16, value_name = "COUNT")]
-        max_retries: u16,
+        max_retries: u32,
         /// Refuse its pulls
         #[arg(long)]
         no_consume: bool,
@@ -69,7 +69,7 @@ enum Action {
 }
 
 pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
-    let admin = common.connect()?;
+    let admin = common.connect().await?;
     match action {
         Action::List { all } => common.print_list("group", &admin.list_groups().await?, all),
         Action::Describe { group } => describe(&group, &admin.describe_group(&group).await?, common.json),

@@ -25,7 +25,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(Args { id, key, topic, common }: Args) -> Result<()> {
-    let admin = common.connect()?;
+    let admin = common.connect().await?;
     let found = match (key, &topic) {
         (Some(key), Some(topic)) => admin.find_by_key(topic, &key).await?,
         _ => admin.find_by_id(id.unwrap_or_default().trim(), topic.as_deref()).await?,

@@ -34,11 +34,11 @@ struct Common {
 }
 
 impl Common {
-    fn connect(&self) -> Result<Admin> {
+    async fn connect(&self) -> Result<Admin> {
         let config = AdminConfig::new(&self.name_servers.addresses).request_timeout(Duration::from_secs(self.timeout));
         let config = self.rewrite.iter().fold(config, |config, (from, to)| config.rewrite_address(from, to));
         let config = self.name_servers.credentials()?.into_iter().fold(config, AdminConfig::credentials);
-        Ok(Admin::start_with(config, self.name_servers.sockets()?)?)
+        Ok(Admin::start_with(config, self.name_servers.sockets()?).await?)
     }
 
     /// Prints the names of topics or groups.

@@ -58,7 +58,7 @@ enum Action {
 }
 
 pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
-    let admin = common.connect()?;
+    let admin = common.connect().await?;
     match action {
         Action::List { all } => common.print_list("topic", &admin.list_topics().await?, all),
         Action::Describe { topic } => describe(&topic, &admin.describe_topic(&topic).await?, common.json),

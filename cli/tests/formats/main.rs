@@ -107,7 +107,7 @@ fn assert_opens_whole(original: &Path) {
         ogive_tests::call(&site.namesrv(), RequestCode::GET_KV_CONFIG, &[("namespace", "shop"), ("key", "city")]);
     assert_eq!(value.fields.get("value"), Some("杭州"));
     block_on_tokio(async {
-        let admin = Admin::start(AdminConfig::new(site.namesrv())).unwrap();
+        let admin = Admin::start(AdminConfig::new(site.namesrv())).await.unwrap();
         assert_settings(&admin).await;
         assert_messages(&admin, &site.namesrv()).await;
         assert_group_goes_on(&site.namesrv()).await;

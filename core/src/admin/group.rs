@@ -17,7 +17,7 @@ use crate::wire::{RequestCode, ResponseCode, json};
 #[derive(Clone, Debug)]
 pub struct NewGroup {
     name: String,
-    max_retries: u16,
+    max_retries: u32,
     may_consume: bool,
     cluster: Option<String>,
     replace: bool,
@@ -32,7 +32,7 @@ pub struct GroupDetails {
     /// Whether it may pull.
     pub may_consume: bool,
     /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit.
-    pub max_retries: i32,
+    pub max_retries: u32,
     /// The connected consumers, by client id.
     pub members: Vec<Member>,
     /// Whether each of them gets every message.
@@ -61,7 +61,7 @@ impl NewGroup {
 
     /// Sets how often a message is retried before it becomes a dead letter, unless the consumer names a limit.
     #[must_use]
-    pub fn max_retries(self, max_retries: u16) -> Self {
+    pub fn max_retries(self, max_retries: u32) -> Self {
         Self { max_retries, ..self }
     }
 
@@ -85,7 +85,11 @@ impl NewGroup {
 
     fn create_on(&self, broker: &Peer, old: Option<GroupConfig>) -> Result<Operation<String>, AdminError> {
         let base = old.clone().unwrap_or_else(|| GroupConfig::new(&self.name));
-        let new = GroupConfig { max_retries: self.max_retries.into(), may_consume: self.may_consume, ..base };
+        let new = GroupConfig {
+            max_retries: self.max_retries.try_into().unwrap_or(i32::MAX),
+            may_consume: self.may_consume,
+            ..base
+        };
         if !self.replace && old.is_some_and(|old| old != new) {
             let message = format!("the group {:?} exists with other settings on {broker}", self.name);
             return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
@@ -209,7 +213,7 @@ fn details(hosts: &[(Peer, GroupConfig)], connected: impl Iterator<Item = Connec
     GroupDetails {
         brokers: hosts.iter().map(|(broker, _)| broker.name()).collect(),
         may_consume: hosts[0].1.may_consume,
-        max_retries: hosts[0].1.max_retries,
+        max_retries: hosts[0].1.max_retries.try_into().unwrap_or(0),
         members: members.into_values().collect(),
         broadcasting,
         subscriptions,

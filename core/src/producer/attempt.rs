@@ -120,13 +120,13 @@ impl Producer {
         let code = frame.response_code();
         let Some(status) = SendStatus::of(code) else {
             let problem = Problem::Answered { code, remark: excerpt(&frame.remark) };
-            return self.fail_attempt(now, id, Input::Answered(code.0), problem);
+            return self.fail_attempt(now, id, Input::Answered(code), problem);
         };
         let response = match frame.fields.parse::<SendResponse<'_>>() {
             Ok(response) => response,
             Err(error) => return self.fail_attempt(now, id, Input::Unanswered, Problem::Unreadable(error)),
         };
-        let step = self.end_attempt(now, id, Input::Answered(code.0), true);
+        let step = self.end_attempt(now, id, Input::Answered(code), true);
         let pick = self.flights[id].current().pick.clone();
         if step == Step::Retry {
             self.flights[id].fallback = Some(Box::new((pick, frame)));

@@ -200,9 +200,9 @@ impl Attempt {
     }
 
     /// The broker's response code, for [`SendErrorKind::Broker`].
-    pub fn response_code(&self) -> Option<i32> {
+    pub fn response_code(&self) -> Option<ResponseCode> {
         match self.problem {
-            Problem::Answered { code, .. } | Problem::HeartbeatRefused { code, .. } => Some(code.0),
+            Problem::Answered { code, .. } | Problem::HeartbeatRefused { code, .. } => Some(code),
             _ => None,
         }
     }

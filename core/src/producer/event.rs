@@ -27,6 +27,7 @@ impl Ticket {
 #[non_exhaustive]
 pub enum Event {
     /// A send ended. Each accepted message gets exactly one of these, by its deadline.
+    #[non_exhaustive]
     Sent {
         /// From [`send`](super::Producer::send).
         ticket: Ticket,
@@ -34,6 +35,7 @@ pub enum Event {
         result: Result<Sent, SendError>,
     },
     /// A topic's queues are known, or cannot be.
+    #[non_exhaustive]
     Queues {
         /// From [`list_queues`](super::Producer::list_queues).
         ticket: Ticket,
@@ -43,6 +45,7 @@ pub enum Event {
     /// Every send that was accepted before this [`flush`](super::Producer::flush) has ended.
     Flushed(Ticket),
     /// A decision was written to the broker's connection, or could not be.
+    #[non_exhaustive]
     TransactionEnded {
         /// From [`end_transaction`](super::Producer::end_transaction).
         ticket: Ticket,
@@ -50,6 +53,7 @@ pub enum Event {
         result: Result<(), Failure>,
     },
     /// A broker asks how a transaction ended. Answer with [`end_transaction`](super::Producer::end_transaction).
+    #[non_exhaustive]
     CheckBack {
         /// The transaction.
         transaction: HalfMessage,
@@ -57,6 +61,7 @@ pub enum Event {
         message: Packed,
     },
     /// A request waits for [`release`](super::Producer::release).
+    #[non_exhaustive]
     BeforeRequest {
         /// Names it in `release`.
         ticket: Ticket,
@@ -64,6 +69,7 @@ pub enum Event {
         request: InterceptedRequest,
     },
     /// A released request was answered.
+    #[non_exhaustive]
     AfterResponse {
         /// The request as it was released.
         request: InterceptedRequest,

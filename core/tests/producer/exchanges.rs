@@ -120,7 +120,8 @@ fn a_restarted_producer_gets_check_backs_with_the_original_body() {
     assert!(net.events.is_empty());
 
     net.push("a", &check_back(properties));
-    let Some(Event::CheckBack { transaction, message }) = net.events.pop() else { panic!() };
+    let Some(Event::CheckBack { transaction, message, .. }) = net.events.pop() else { panic!() };
+    assert!(transaction.is_check_back());
     let message = message.unpack().unwrap();
     assert_eq!((message.body(), message.unique_key().unwrap().as_str()), (&body.into(), &*before.stored[0]));
     net.producer.end_transaction(net.now, &transaction, Decision::Rollback);
@@ -228,7 +229,7 @@ fn an_intercepted_request_waits_for_its_release_but_not_past_its_deadline() {
     let mut net = Net::new(config().intercept_requests(true), &[("a", 1)]);
     let release_all = |net: &mut Net| {
         while let Some(index) = net.events.iter().position(|event| matches!(event, Event::BeforeRequest { .. })) {
-            let Event::BeforeRequest { ticket, mut request } = net.events.remove(index) else { panic!() };
+            let Event::BeforeRequest { ticket, mut request, .. } = net.events.remove(index) else { panic!() };
             assert!(request.add_field("zone", "east") && !request.add_field("zone", "west"));
             net.producer.release(net.now, ticket, request);
             net.settle();

@@ -23,6 +23,7 @@ fn a_bad_message_is_refused_with_its_rule_before_anything_is_sent() {
         let error = net.send(message.clone()).unwrap_err();
         assert_eq!((error.kind(), error.delivery()), (SendErrorKind::InvalidMessage, Delivery::NotSent));
         assert_says(&error, &[rule]);
+        assert_says(error.broken_rule().unwrap(), &[rule]);
         assert_eq!(error.into_message(), message);
     }
     let elsewhere = SendOptions::new().queue(Queue::new("other", "a", 0));

@@ -210,7 +210,7 @@ impl Net {
             }
         }
         while let Some(event) = self.producer.poll_event() {
-            if let Event::Sent { ticket, result } = event {
+            if let Event::Sent { ticket, result, .. } = event {
                 assert!(self.results.insert(ticket, (self.now.monotonic, result)).is_none(), "a second result");
             } else {
                 self.events.push(event);

@@ -2,6 +2,7 @@ use ogive_core::message::Message;
 use ogive_core::producer::{Outcome, SendErrorKind, SendOptions, SendStatus};
 use ogive_core::remoting::CloseOnTimeout;
 use ogive_core::send::{Delivery, FaultTolerance, Mode, RetryPolicy};
+use ogive_core::wire::ResponseCode;
 
 use crate::net::{Conduct, Net, assert_says, config, message, ms};
 
@@ -69,7 +70,7 @@ fn a_failed_message_comes_back_and_keeps_its_key_when_sent_again() {
     net.set("a", Conduct::Answer(13));
     let original = Message::new("T", "compressible ".repeat(1_000)).with_tag("tag");
     let error = net.send(original.clone()).unwrap_err();
-    assert_eq!(error.attempts()[0].response_code(), Some(13));
+    assert_eq!(error.attempts()[0].response_code(), Some(ResponseCode::MESSAGE_ILLEGAL));
     assert!(!format!("{error:?}").contains("compressible"));
     let returned = error.into_message();
     let key = returned.unique_key().unwrap();
@@ -140,7 +141,7 @@ fn apaches_habits_can_be_switched_back_on() {
         errors.flat_map(|error| error.attempts().to_vec()).map(|it| it.queue().broker.to_string()).collect::<String>()
     };
     assert_eq!(hosts_of_failures(RetryPolicy::default().share_timeout(false), Conduct::Silent), "a");
-    assert_eq!(hosts_of_failures(RetryPolicy::default().codes([1, 14]), Conduct::Answer(2)), "a");
+    assert_eq!(hosts_of_failures(RetryPolicy::default().codes([1, 14].map(ResponseCode)), Conduct::Answer(2)), "a");
     assert_eq!(hosts_of_failures(RetryPolicy::default().same_broker(true), Conduct::Answer(2)), "aaa");
     assert_eq!(hosts_of_failures(RetryPolicy::default().retries_for(Mode::Awaited, 0), Conduct::Down), "a");
 }

@@ -2,7 +2,8 @@
 //!
 //! The machine's mutex is held for as long as a hundred frames take to encode or decode. Tasks on other threads would
 //! sleep on it, and drag the machine's tables from core to core. So they take only the desk's mutex, for moments, and
-//! the machine deals with the desk a batch at a time. Whoever holds both took the machine's first.
+//! the machine deals with the desk a batch at a time. Whoever holds both took the machine's first. An ordered send does
+//! take the machine's, so that it is in its lane once it is accepted.
 
 use std::collections::BTreeMap;
 use std::mem;

@@ -115,13 +115,13 @@ impl State {
 
     fn handle_event(&mut self, event: Event, afterwards: &mut Afterwards) {
         match event {
-            Event::Sent { ticket, result } => self.handle_sent(ticket, result, afterwards),
-            Event::Queues { ticket, result } => self.complete(ticket, Done::Queues(result)),
+            Event::Sent { ticket, result, .. } => self.handle_sent(ticket, result, afterwards),
+            Event::Queues { ticket, result, .. } => self.complete(ticket, Done::Queues(result)),
             Event::Flushed(ticket) => self.complete(ticket, Done::Flushed),
-            Event::TransactionEnded { ticket, result } => {
+            Event::TransactionEnded { ticket, result, .. } => {
                 self.complete(ticket, Done::TransactionEnded(result));
             }
-            Event::CheckBack { transaction, message } => match &mut self.checks {
+            Event::CheckBack { transaction, message, .. } => match &mut self.checks {
                 Some(checks) if checks.len() < MAX_WAITING_CHECKS => {
                     checks.push_back((transaction, message));
                     afterwards.extend(self.idle_checkers.drain(..));
@@ -129,14 +129,14 @@ impl State {
                 _ => afterwards
                     .call(move || tracing::warn!(id = ?transaction.id(), "no checker is free for a check-back")),
             },
-            Event::BeforeRequest { ticket, mut request } => {
+            Event::BeforeRequest { ticket, mut request, .. } => {
                 let (hooks, Some(engine)) = (self.hooks.clone(), self.engine.clone()) else { return };
                 afterwards.call(move || {
                     hooks.before_request(&mut request);
                     engine.update(|state, now, _| state.machine.release(now, ticket, request));
                 });
             }
-            Event::AfterResponse { request, response } => {
+            Event::AfterResponse { request, response, .. } => {
                 let hooks = self.hooks.clone();
                 afterwards.call(move || hooks.after_response(&request, &response));
             }

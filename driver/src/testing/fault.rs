@@ -25,8 +25,8 @@ enum Requests {
 
 impl Fault {
     /// Answers with this response code, such as 2 for busy or 14 for out of service.
-    pub fn answer(code: i32) -> Self {
-        Self::new(Verdict::Refuse(Refusal::new(ResponseCode(code), "a fault that the test injected")))
+    pub fn answer(code: impl Into<ResponseCode>) -> Self {
+        Self::new(Verdict::Refuse(Refusal::new(code.into(), "a fault that the test injected")))
     }
 
     /// Never answers.
@@ -46,8 +46,8 @@ impl Fault {
 
     /// Applies to the requests with this code instead of to sends, such as 11 for a pull or 37 for the decision on a
     /// transaction.
-    pub fn on_request_code(self, code: i32) -> Self {
-        Self { requests: Requests::WithCode(RequestCode(code)), ..self }
+    pub fn on_request_code(self, code: impl Into<RequestCode>) -> Self {
+        Self { requests: Requests::WithCode(code.into()), ..self }
     }
 
     /// Applies to every request: heartbeats, pulls and the rest.

@@ -44,7 +44,7 @@ impl<R: Runtime> OrderService<R> {
     /// Starts it on the cluster of these name servers.
     pub async fn start(name_servers: &str) -> Result<Self, Error> {
         // The first send would create a topic too, but its consumer would take seconds to find it.
-        let admin = Admin::<R>::start(AdminConfig::new(name_servers))?;
+        let admin = Admin::<R>::start(AdminConfig::new(name_servers)).await?;
         for topic in [EVENTS, QUESTIONS] {
             admin.create_topic(NewTopic::new(topic)).await?;
         }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ogive_driver::Runtime;
+use ogive_driver::producer::{RequestCode, ResponseCode};
 use ogive_driver::testing::{Fault, TestCluster};
 use order_service::{EVENTS, OrderService, TIME_TO_PAY};
 
@@ -79,9 +80,8 @@ async fn an_order_that_is_placed_twice_is_announced_once<R: Runtime>() {
 }
 
 async fn an_order_is_announced_although_its_commit_is_lost<R: Runtime>() {
-    const END_TRANSACTION: i32 = 37;
     let (mut cluster, service) = start::<R>().await;
-    cluster.broker(0).inject(Fault::stall().on_request_code(END_TRANSACTION).times(1));
+    cluster.broker(0).inject(Fault::stall().on_request_code(RequestCode::END_TRANSACTION).times(1));
     assert!(service.place("unheard").await.unwrap());
     assert_eq!(service.ask("unheard").await.unwrap(), "placed");
     assert_eq!(cluster.messages(EVENTS), []);
@@ -91,9 +91,8 @@ async fn an_order_is_announced_although_its_commit_is_lost<R: Runtime>() {
 }
 
 async fn no_order_is_taken_while_the_broker_refuses<R: Runtime>() {
-    const OUT_OF_SERVICE: i32 = 14;
     let (mut cluster, service) = start::<R>().await;
-    cluster.broker(0).inject(Fault::answer(OUT_OF_SERVICE));
+    cluster.broker(0).inject(Fault::answer(ResponseCode::SERVICE_NOT_AVAILABLE));
     assert!(service.place("refused").await.is_err());
 
     cluster.broker(0).heal();

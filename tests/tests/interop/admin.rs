@@ -27,7 +27,7 @@ fn mqadmin_of_both_versions_works_on_ogive() {
 fn a_reset_on_ogive_rewinds_a_running_java_consumer() {
     for version in Version::ALL {
         let (server, topic) = (block_on(Server::start(ServerConfig::default())).unwrap(), unique_name("rewound"));
-        let admin = Admin::start(AdminConfig::new(server.name_servers())).unwrap();
+        let admin = block_on(Admin::start(AdminConfig::new(server.name_servers()))).unwrap();
         block_on(admin.create_topic(NewTopic::new(&topic).queue_count(1))).unwrap();
         let java = Java::new(version, server.name_servers());
         java.send(Mode::Sync, &[Message::new(&topic, "a"), Message::new(&topic, "b")]);
@@ -48,7 +48,7 @@ fn apaches_broker_sends_ogives_name_server_a_compressed_registration() {
         let mut broker = Broker::start(version, cluster.address(), config);
         block_on(check_admin::<Smol>(cluster.address()));
         broker.stop();
-        let admin = Admin::start(AdminConfig::new(cluster.address())).unwrap();
+        let admin = block_on(Admin::start(AdminConfig::new(cluster.address()))).unwrap();
         block_on(eventually::<Smol, _>("no route", async || admin.list_topics().await.ok().filter(Vec::is_empty)));
     }
 }

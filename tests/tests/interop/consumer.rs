@@ -191,7 +191,7 @@ fn a_failure_is_retried_and_then_a_dead_letter_on_apache() {
 fn apache_takes_the_copies_of_messages_that_another_broker_will_not_take_back() {
     for version in Version::ALL {
         let mut cluster = block_on_tokio(TestCluster::start_with([BrokerConfig::default().with_name("refusing")]));
-        cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK.0));
+        cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK));
         let apache = Broker::start(version, cluster.address(), apache::BrokerConfig::new());
         let refusing = cluster.broker(0).address();
         for address in [apache.address(), &refusing] {

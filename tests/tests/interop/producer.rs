@@ -267,7 +267,7 @@ fn a_brokers_refusal_is_final_and_quoted() {
     on_each_version(async |bench| {
         let producer = bench.producer(|config| config.max_message_bytes(8 << 20).compression(None)).await;
         let error = producer.send(bench.message("x".repeat(5 << 20))).await.unwrap_err();
-        let codes: Vec<_> = error.attempts().iter().map(|attempt| attempt.response_code()).collect();
+        let codes: Vec<_> = error.attempts().iter().map(|attempt| attempt.response_code().map(|code| code.0)).collect();
         assert_eq!((error.delivery(), codes), (Delivery::Refused, vec![Some(13)]), "{error}");
     });
 }

@@ -150,7 +150,7 @@ async fn a_failing_handler_is_retried_and_ends_in_the_dead_letter_topic<R: Runti
 async fn a_message_whose_send_back_is_refused_comes_again_through_another_broker<R: Runtime>() {
     let mut setup = Setup::<R>::start_with(&["a", "b"]).await;
     setup.send(0..8).await;
-    setup.cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK.0));
+    setup.cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK));
     let consumer = Consumer::<R>::start(setup.config().route_interval(Duration::from_millis(50))).await.unwrap();
     let retry_queues = || consumer.status().iter().filter(|status| &*status.queue.topic == "%RETRY%G").count();
     until::<R, _>("both retry queues", || (retry_queues() == 2).then_some(())).await;
@@ -269,7 +269,7 @@ async fn queues_can_be_assigned_sought_and_committed_by_hand<R: Runtime>() {
 
 async fn a_request_gets_its_reply_through_any_broker<R: Runtime>() {
     let setup = Setup::<R>::start_with(&["a", "b"]).await;
-    let admin = Admin::<R>::start(AdminConfig::new(setup.cluster.address())).unwrap();
+    let admin = Admin::<R>::start(AdminConfig::new(setup.cluster.address())).await.unwrap();
     admin.create_topic(NewTopic::new("T").broker("a")).await.unwrap();
     let (consumer, replier) = (setup.consumer().await, crate::producer::<R>(setup.cluster.address()).await);
     let answer = async {

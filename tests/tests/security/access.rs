@@ -175,7 +175,7 @@ fn running_clients_rotate_their_credentials() {
         assert_eq!(consumer.receive().await.unwrap().unwrap().body(), "after");
         consumer.commit().await.unwrap();
 
-        let admin = Admin::start(AdminConfig::new(server.name_servers())).unwrap();
+        let admin = Admin::start(AdminConfig::new(server.name_servers())).await.unwrap();
         assert!(admin.describe_topic("T").await.unwrap_err().to_string().contains("not signed"));
         admin.set_credentials(Credentials::new("new", SECRET));
         admin.describe_topic("T").await.unwrap();

@@ -13,6 +13,7 @@ use crate::wire::ResponseCode;
 /// use std::time::Duration;
 /// use ogive_core::send::{Delivery, Input, Mode, Retry, RetryPolicy, Step};
 /// use ogive_core::Instant;
+/// use ogive_core::wire::ResponseCode;
 ///
 /// let at = |millis| Instant::START + Duration::from_millis(millis);
 /// let policy = RetryPolicy::default();
@@ -23,7 +24,8 @@ use crate::wire::ResponseCode;
 /// assert_eq!(retry.step(&policy, Input::Unanswered, at(1500)), Step::Retry);
 /// // The second finds the message illegal, but the first may have stored it.
 /// assert_eq!(retry.step(&policy, Input::Ready { brokers: 1 }, at(1500)), Step::Attempt { deadline: at(3000) });
-/// assert_eq!(retry.step(&policy, Input::Answered(13), at(1501)), Step::Fail(Delivery::Unknown));
+/// let illegal = Input::Answered(ResponseCode::MESSAGE_ILLEGAL);
+/// assert_eq!(retry.step(&policy, illegal, at(1501)), Step::Fail(Delivery::Unknown));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {
@@ -81,8 +83,8 @@ impl Retry {
     }
 
     /// Records a broker's answer and tells whether the policy retries it.
-    fn take_answer(&mut self, policy: &RetryPolicy, code: i32) -> bool {
-        match ResponseCode(code) {
+    fn take_answer(&mut self, policy: &RetryPolicy, code: ResponseCode) -> bool {
+        match code {
             ResponseCode::SUCCESS => {
                 self.stored = true;
                 false
@@ -93,9 +95,9 @@ impl Retry {
                 self.stored = true;
                 policy.retry_when_not_durable
             }
-            other => {
+            _ => {
                 // A broker answers a system error for anything thrown, before or after the append.
-                let delivery = if other == ResponseCode::SYSTEM_ERROR { Delivery::Unknown } else { Delivery::Refused };
+                let delivery = if code == ResponseCode::SYSTEM_ERROR { Delivery::Unknown } else { Delivery::Refused };
                 self.delivery = self.delivery.max(delivery);
                 policy.codes.contains(&code)
             }
@@ -127,7 +129,7 @@ pub enum Input {
     /// The whole frame of a oneway attempt was written.
     Written,
     /// The broker answered the attempt with this response code.
-    Answered(i32),
+    Answered(ResponseCode),
     /// No further attempt is possible: there is no route, time ran out between attempts, or the producer closed.
     Abandoned,
 }
@@ -186,7 +188,7 @@ pub enum Mode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RetryPolicy {
     retries: [u32; 3],
-    codes: Vec<i32>,
+    codes: Vec<ResponseCode>,
     retry_when_not_durable: bool,
     share_timeout: bool,
     pub(crate) same_broker: bool,
@@ -196,7 +198,7 @@ impl Default for RetryPolicy {
     fn default() -> Self {
         Self {
             retries: [2; 3],
-            codes: [1, 2, 14, 16, 17, 204, 205].into(),
+            codes: [1, 2, 14, 16, 17, 204, 205].map(ResponseCode).into(),
             retry_when_not_durable: false,
             share_timeout: true,
             same_broker: false,
@@ -218,7 +220,7 @@ impl RetryPolicy {
     }
 
     /// Sets the response codes that are retried. The default is 1, 2, 14, 16, 17, 204 and 205.
-    pub fn codes(mut self, codes: impl IntoIterator<Item = i32>) -> Self {
+    pub fn codes(mut self, codes: impl IntoIterator<Item = ResponseCode>) -> Self {
         self.codes = codes.into_iter().collect();
         self
     }

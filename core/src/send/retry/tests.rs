@@ -10,6 +10,7 @@ use proptest_state_machine::{ReferenceStateMachine, StateMachineTest, prop_state
 
 use super::{Delivery, Input, Mode, Retry, RetryPolicy, Step};
 use crate::time::Instant;
+use crate::wire::ResponseCode;
 
 const CODES: [i32; 12] = [0, 1, 2, 10, 11, 12, 13, 14, 16, 17, 204, -1];
 
@@ -26,7 +27,7 @@ fn defaults_allow_three_attempts_and_retry_busy() {
         let mut retry = Retry::new(mode, at(3000));
         let steps = [(); 3].map(|()| {
             retry.step(&policy, Input::Ready { brokers: 1 }, at(0));
-            retry.step(&policy, Input::Answered(2), at(0))
+            retry.step(&policy, Input::Answered(ResponseCode(2)), at(0))
         });
         assert_eq!(steps, [Step::Retry, Step::Retry, Step::Fail(Delivery::Refused)]);
     }
@@ -87,17 +88,17 @@ impl Model {
             Input::NotSent => true,
             _ if self.mode == Mode::Oneway => false,
             Input::Unanswered => true,
-            Input::Answered(0) => false,
-            Input::Answered(10..=12) => self.retry_when_not_durable,
-            Input::Answered(code) => self.codes.contains(&code),
+            Input::Answered(ResponseCode(0)) => false,
+            Input::Answered(ResponseCode(10..=12)) => self.retry_when_not_durable,
+            Input::Answered(ResponseCode(code)) => self.codes.contains(&code),
             _ => false,
         };
         let saw = |wanted: fn(&Input) -> bool| self.history.iter().any(wanted);
         if retryable && in_time && begun <= self.retries {
             Step::Retry
-        } else if saw(|input| matches!(input, Input::Written | Input::Answered(0 | 10..=12))) {
+        } else if saw(|input| matches!(input, Input::Written | Input::Answered(ResponseCode(0 | 10..=12)))) {
             Step::Succeed
-        } else if saw(|input| matches!(input, Input::Unanswered | Input::Answered(1))) {
+        } else if saw(|input| matches!(input, Input::Unanswered | Input::Answered(ResponseCode(1)))) {
             Step::Fail(Delivery::Unknown)
         } else if saw(|input| matches!(input, Input::Answered(_))) {
             Step::Fail(Delivery::Refused)
@@ -132,7 +133,7 @@ impl ReferenceStateMachine for Model {
     }
 
     fn transitions(model: &Self) -> BoxedStrategy<(u64, Input)> {
-        let answer = proptest::sample::select(&CODES[..]).prop_map(Input::Answered);
+        let answer = proptest::sample::select(&CODES[..]).prop_map(|code| Input::Answered(ResponseCode(code)));
         let input = match (model.expected, model.mode) {
             (Step::Attempt { .. }, Mode::Oneway) => {
                 prop_oneof![Just(Input::NotSent), Just(Input::Unanswered), Just(Input::Written)].boxed()
@@ -176,7 +177,7 @@ impl StateMachineTest for Subject {
         let policy = RetryPolicy::default()
             .retries(9)
             .retries_for(model.mode, model.retries)
-            .codes(model.codes.iter().copied())
+            .codes(model.codes.iter().copied().map(ResponseCode))
             .retry_when_not_durable(model.retry_when_not_durable)
             .share_timeout(model.share_timeout);
         Self { policy, retry: Retry::new(model.mode, at(model.deadline_ms)), attempts: 0 }

@@ -53,7 +53,7 @@ impl Load {
             Arc::new(Clients { name_server: name_server.into(), vendor, ledger: Mutex::default(), sends_per_tick });
         let runtime = Runtime::new().expect("start tokio");
         let (producer, consumer) = runtime.block_on(async {
-            clients.admin().create_topic(NewTopic::new(TOPIC).queue_count(4)).await.expect("make the topic");
+            clients.admin().await.create_topic(NewTopic::new(TOPIC).queue_count(4)).await.expect("make the topic");
             (clients.start_producer().await, clients.start_consumer().await)
         });
         let sending = runtime.spawn(clients.clone().send_steadily(producer.clone()));
@@ -116,8 +116,8 @@ impl Clients {
         self.ledger.lock().expect("a panic ends the process")
     }
 
-    pub(crate) fn admin(&self) -> Admin {
-        Admin::start(AdminConfig::new(&*self.name_server)).expect("start an admin client")
+    pub(crate) async fn admin(&self) -> Admin {
+        Admin::start(AdminConfig::new(&*self.name_server)).await.expect("start an admin client")
     }
 
     /// A producer that answers check-backs from the ledger.

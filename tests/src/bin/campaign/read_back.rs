@@ -36,7 +36,7 @@ pub(crate) async fn check(clients: &Clients) {
     }
 
     if clients.vendor == Vendor::Ogive {
-        let admin = clients.admin();
+        let admin = clients.admin().await;
         for &number in promised.keys().step_by(promised.len().div_ceil(MAX_SEARCHES) | 1) {
             let copies = admin.find_by_key(TOPIC, &message::key(number)).await.expect("search by key");
             let mut numbers = copies.iter().map(|copy| message::number_of(&copy.body, copy.keys()));
@@ -47,7 +47,7 @@ pub(crate) async fn check(clients: &Clients) {
 
 /// The number of the message at each place, up to where the queues end now.
 async fn read_all(clients: &Clients) -> BTreeMap<Place, u64> {
-    let topic = clients.admin().describe_topic(TOPIC).await.expect("ask where the queues end");
+    let topic = clients.admin().await.describe_topic(TOPIC).await.expect("ask where the queues end");
     let ends = BTreeMap::from_iter(topic.queues.iter().map(|state| (state.queue.id, state.end)));
     let count: u64 = ends.values().sum();
 

@@ -53,7 +53,7 @@ async fn come_and_go(clients: &Arc<Clients>) {
     for _ in 0..Kind::CYCLE {
         clients.send(&producer).await.await.expect("a send's task ends well");
     }
-    clients.admin().describe_topic(TOPIC).await.expect("describe the topic");
+    clients.admin().await.describe_topic(TOPIC).await.expect("describe the topic");
     time::sleep(ROUND / 4).await;
     // A handle that is only dropped must let go of everything too.
     if fastrand::bool() {

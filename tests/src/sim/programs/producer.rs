@@ -234,8 +234,8 @@ impl Program for ProducerProgram {
         let now = turn.world.now;
         loop {
             match producer.poll_event() {
-                Some(Event::Sent { ticket, result }) => self.handle_result(turn, ticket, result),
-                Some(Event::CheckBack { transaction, message }) => {
+                Some(Event::Sent { ticket, result, .. }) => self.handle_result(turn, ticket, result),
+                Some(Event::CheckBack { transaction, message, .. }) => {
                     let message = message.unpack().expect("a check-back is readable");
                     turn.world.ledger.check_body(message.flag(), message.body());
                     turn.world.notes.count("transactions: check-backs");
