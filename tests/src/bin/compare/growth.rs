@@ -62,10 +62,11 @@ pub(crate) fn queues(plan: Plan) -> Vec<Row> {
     cost_rows("Broker", &runs).into_iter().chain([Row::new(&making, "make_ms", Bar::None, &runs)]).collect()
 }
 
-/// Each connection has the same load. Fewer sends on each would only measure system calls that carry less.
+/// Each connection has the same load. Fewer sends on each would only measure system calls that carry less. The ratio
+/// is near its bar, so it gets more runs.
 pub(crate) fn connections(plan: Plan) -> Vec<Row> {
     let blast = |connections| into_broker(Blast { connections, in_flight: 8 * connections, ..Blast::USUAL });
-    cost_rows("Broker", &at_sizes(plan, &[1_000, 100], "connections", blast)).into()
+    cost_rows("Broker", &at_sizes(Plan { rounds: 15, ..plan }, &[1_000, 100], "connections", blast)).into()
 }
 
 /// The limits of the producer and of the broker are raised to fit.

@@ -31,11 +31,12 @@ enum Measure {
 }
 
 /// Each measure, with the words that ask for it.
-const MEASURES: [(&[&str], Measure); 17] = [
+const MEASURES: [(&[&str], Measure); 18] = [
     (&["producer"], Measure::Plain(peers::producer)),
     (&["runtimes"], Measure::Plain(runtimes::runtimes)),
     (&["tasks"], Measure::Plain(runtimes::tasks)),
     (&["broker", "memory"], Measure::OnBrokers(Flush::Async, peers::broker)),
+    (&["touched"], Measure::OnBrokers(Flush::Async, peers::touched)),
     (&["sustained", "memory"], Measure::OnBrokers(Flush::Async, peers::sustained)),
     (&["end-to-end"], Measure::OnBrokers(Flush::Async, peers::end_to_end)),
     (&["one-at-a-time"], Measure::OnBrokers(Flush::Async, peers::one_at_a_time)),

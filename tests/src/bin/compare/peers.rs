@@ -9,6 +9,7 @@ use crate::IN_FLIGHT;
 use crate::client::{Blast, Client, JVM_WARM_SECONDS};
 use crate::runs::{Plan, Runs, Sample};
 use crate::server::{Flush, Server, Sink, Vendor};
+use crate::system;
 use crate::table::{Bar, Row};
 
 const SECONDS: u32 = 3;
@@ -36,9 +37,18 @@ pub(crate) fn broker(brokers: &Brokers) -> Vec<Row> {
     ]
 }
 
+/// The same race, without what a virtual machine pays for memory that its host has taken back.
+pub(crate) fn touched(brokers: &Brokers) -> Vec<Row> {
+    let runs = brokers.race_for(brokers.plan, |server| {
+        system::touch_memory();
+        server.take(BLAST, SECONDS)
+    });
+    vec![Row::new("The same broker on memory that was just used, per second", "per_second", Bar::Faster(4.0), &runs)]
+}
+
 /// One long run, in which the disk has to keep up.
 pub(crate) fn sustained(brokers: &Brokers) -> Vec<Row> {
-    let runs = brokers.race_for(Plan { rounds: 1, ..brokers.plan }, 30, |_| BLAST);
+    let runs = brokers.race_for(Plan { rounds: 1, ..brokers.plan }, |server| server.take(BLAST, 30));
     vec![
         Row::new("The same broker for 30 s on end, per second", "per_second", Bar::Faster(4.0), &runs),
         Row::new("Server's peak RssAnon in those 30 s, MB", "peak_mb", Bar::Ceiling(64.0), &runs),
@@ -119,21 +129,21 @@ impl Brokers {
     }
 
     fn race(&self, client: fn(Vendor) -> Client) -> Vec<Runs> {
-        self.race_for(self.plan, SECONDS, client)
+        self.race_for(self.plan, |server| server.take(client(server.vendor), SECONDS))
     }
 
-    fn race_for(&self, plan: Plan, seconds: u32, client: fn(Vendor) -> Client) -> Vec<Runs> {
+    fn race_for(&self, plan: Plan, run: impl Fn(&Server) -> Sample) -> Vec<Runs> {
         plan.interleave(vendors(plan), |&vendor| {
             match self.apache.iter().find(|server| server.vendor == vendor) {
                 Some(server) => {
                     server.set_frozen(false);
                     // It first works off what fell due while it was frozen.
                     thread::sleep(Duration::from_secs(1));
-                    let sample = server.take(client(vendor), seconds);
+                    let sample = run(server);
                     server.set_frozen(true);
                     sample
                 }
-                None => Server::start(vendor, self.flush).warmed().take(client(vendor), seconds),
+                None => run(&Server::start(vendor, self.flush).warmed()),
             }
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, io};
+use std::{env, hint, io};
 
 use ogive_tests::apache::Process;
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -20,6 +20,12 @@ pub(crate) fn raise_descriptor_limit() {
 pub(crate) fn sync_disk() {
     #[cfg(target_os = "linux")]
     rustix::fs::syncfs(fs::File::open(env::temp_dir()).expect("open the temporary directory")).expect("sync the disk");
+}
+
+/// Uses and frees memory, for the page cache to take next. A virtual machine may give its free memory back to the host
+/// within seconds, and a page then takes many times longer to get than to fill.
+pub(crate) fn touch_memory() {
+    hint::black_box(vec![1_u8; 6 << 30]);
 }
 
 /// A stopwatch for a process's CPU time. It is exact to the nanosecond, but misses threads that end meanwhile.
