@@ -98,6 +98,22 @@ fn an_unsynced_tail_is_cut_at_its_first_bad_record_for_good() {
 }
 
 #[test]
+fn a_record_that_leaves_no_room_for_the_end_marker_is_cut() {
+    for (end, count) in [(LOG_FILE_SIZE - 8, 1), (LOG_FILE_SIZE - 7, 0), (LOG_FILE_SIZE + 1, 0)] {
+        let (disk, _) = filled(1);
+        let log_offset = open(&disk).status().log_end;
+        let encoded = |body_size| {
+            let mut bytes = Vec::new();
+            Record { log_offset, ..message("large", 0, &vec![b'x'; body_size]) }.encode(&mut bytes);
+            bytes
+        };
+        let record = encoded((end - log_offset) as usize - encoded(0).len());
+        overwrite(&disk, &log_file(0), log_offset, &record[..(end.min(LOG_FILE_SIZE) - log_offset) as usize]);
+        assert_eq!(open(&disk).bodies("large", 0).len(), count, "ending at {end}");
+    }
+}
+
+#[test]
 fn a_lost_write_in_the_properties_is_caught() {
     let (disk, _) = filled(2);
     let end = open(&disk).append(with_properties(message("orders", 0, "x"), "KEYS\x01key2")).log_end();
