@@ -89,6 +89,40 @@ fn a_failed_sync_leaves_no_hole_before_later_acknowledged_records() {
 }
 
 #[test]
+fn appends_stay_refused_until_a_restart_if_a_failed_sync_lost_pages() {
+    let (disk, _) = filled(1);
+    let mut store = open(&disk);
+    let offset = store.fill(1..4)[1];
+    disk.fail_next_sync();
+    store.sync().unwrap_err();
+    // The kernel counts those pages as clean, so it is free to drop them.
+    overwrite(&disk, &log_file(offset), offset, &[0; 512]);
+
+    idle(&mut store, START_MS);
+    assert_eq!(append_error(&mut store), ErrorKind::Unavailable);
+    let refusal = store.status().refusal.unwrap().to_string();
+    assert!(refusal.contains("a failed sync lost data") && refusal.contains(&format!("byte {offset} ")), "{refusal}");
+    drop(store);
+    open(&disk).assert_filled(0..2);
+}
+
+#[test]
+fn a_tail_is_written_again_up_to_its_last_byte() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    let body = "x".repeat(409);
+    let end = store.append(with_properties(message("orders", 0, &body), "KEYS\x01k1")).log_end();
+    assert_eq!(end, 513, "the last byte has a sector to itself");
+    disk.fail_next_sync();
+    store.sync().unwrap_err();
+    drop(store);
+
+    drop(open(&disk));
+    disk.lose_power();
+    assert_eq!(open(&disk).find(key_query("orders", "k1")), [body]);
+}
+
+#[test]
 fn a_document_that_could_not_be_saved_is_saved_later() {
     let disk = FakeDisk::new(0);
     let mut store = open(&disk);
