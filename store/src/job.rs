@@ -175,5 +175,10 @@ pub(crate) fn trim(directory: &Directory, log_start: u64, queues: Vec<(QueueName
 
 /// One at a time and in order, so that a power loss leaves no gap in the log, and no record without its entry.
 pub(crate) fn remove(directory: &Directory, paths: &[PathBuf]) -> Result<()> {
-    paths.iter().try_for_each(|path| directory.remove(path).and_then(|()| directory.sync_name(path)))
+    for siblings in paths.chunk_by(|one, next| one.parent() == next.parent()) {
+        // An earlier round may have removed a file here and then failed to sync.
+        directory.sync_name(&siblings[0])?;
+        siblings.iter().try_for_each(|path| directory.remove(path).and_then(|()| directory.sync_name(path)))?;
+    }
+    Ok(())
 }

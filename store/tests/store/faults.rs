@@ -110,16 +110,17 @@ fn appends_stay_refused_until_a_restart_if_a_failed_sync_lost_pages() {
 fn a_tail_is_written_again_up_to_its_last_byte() {
     let disk = FakeDisk::new(0);
     let mut store = open(&disk);
-    let body = "x".repeat(409);
-    let end = store.append(with_properties(message("orders", 0, &body), "KEYS\x01k1")).log_end();
-    assert_eq!(end, 513, "the last byte has a sector to itself");
+    let body = "x".repeat(408);
+    let end = store.append(message("orders", 0, &body)).log_end();
+    assert_eq!(end + 8, 513, "the last byte of the end marker has a sector to itself");
+    store.append(message("large", 0, &[7; 3900]));
     disk.fail_next_sync();
     store.sync().unwrap_err();
     drop(store);
 
     drop(open(&disk));
     disk.lose_power();
-    assert_eq!(open(&disk).find(key_query("orders", "k1")), [body]);
+    assert_eq!(open(&disk).bodies("large", 0).len(), 1);
 }
 
 #[test]

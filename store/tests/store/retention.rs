@@ -89,6 +89,25 @@ fn retention_frees_a_disk_on_which_nothing_can_be_written() {
 }
 
 #[test]
+fn a_removal_that_was_not_synced_leaves_no_gap_in_the_log() {
+    for (step, seed) in (0..3).flat_map(|step| (0..20).map(move |seed| (step, seed))) {
+        let disk = FakeDisk::new(seed);
+        let mut store = running(&disk);
+        // Each round expires more, and is stopped before it has done all.
+        for (unix_ms, changes) in [(EXPIRY_MS - 12_000, 1 + step), (EXPIRY_MS, 1)] {
+            disk.stop_after(changes);
+            store.tick(unix_ms);
+            store.run_jobs();
+            disk.clear_faults();
+        }
+        drop(store);
+        disk.lose_power();
+        let bodies = open(&disk).bodies("orders", 0);
+        assert!(bodies.ends_with(&Vec::from_iter((24..40).map(numbered))), "step {step}, seed {seed}");
+    }
+}
+
+#[test]
 fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
     let disk = FakeDisk::new(0);
     let mut store = open(&disk);
