@@ -148,11 +148,11 @@ impl Broker {
             self.documents.stale.remove(&document);
             let content = self.render(document).into();
             self.journal.push(Request::Save { name: document.file_name(), content }, |_| {});
-            let topics_version = self.topics.table().version;
-            self.journal.after_sync(move |broker, saved| match saved {
-                Ok(()) if document == Document::Topics => broker.topics.mark_saved(topics_version),
-                Ok(()) => {}
-                Err(_) => broker.documents.save_later(document),
+            let topics = (document == Document::Topics).then(|| self.snapshot_topics());
+            self.journal.after_sync(move |broker, saved| match (saved, topics) {
+                (Ok(()), Some(topics)) => broker.topics_saved(topics),
+                (Ok(()), None) => {}
+                (Err(_), _) => broker.documents.save_later(document),
             });
         }
     }

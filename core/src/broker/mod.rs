@@ -135,6 +135,7 @@ impl Broker {
         let config = if recovered.log_end.is_some() { config } else { config.for_memory_store()? };
         let saved = documents::Saved::load(&recovered.documents)?;
         let queues = queues::Queues::new(recovered.queues);
+        let topics = topics::Topics::new(now, &config, saved.topics);
         let ip = config.advertised_ip().unwrap_or(Ipv4Addr::LOCALHOST.into());
         let mut broker = Self {
             now,
@@ -152,12 +153,12 @@ impl Broker {
             }),
             access: access::Access::new(),
             dispatch: dispatch::Dispatch::new(),
-            registrar: registration::Registrar::new(&config),
+            registrar: registration::Registrar::new(&config, topics.table().clone()),
             journal: journal::Journal::new(),
             documents: documents::Documents::new(now, &config),
             scratch: send::Scratch::default(),
             replication: recovered.log_end.and_then(|log_end| replication::Replication::new(&config, log_end)),
-            topics: topics::Topics::new(now, &config, saved.topics),
+            topics,
             groups: groups::Groups::new(saved.groups),
             members: members::Members::default(),
             locks: locks::Locks::default(),

@@ -10,7 +10,7 @@ use core::time::Duration;
 
 use super::{Broker, BrokerConfig, CLOSE_TIMEOUT, Event};
 use crate::remoting::{Failure, Request};
-use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration};
+use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration, TopicTable};
 use crate::wire::{Frame, Permissions, RequestCode, ResponseCode, WriteFields, json};
 use crate::{Instant, Now};
 
@@ -24,7 +24,15 @@ pub(super) struct Registrar {
     name_servers: Vec<NameServer>,
     /// Counts the changes to the topics.
     revision: u64,
+    /// Only what is on disk is registered. A name server would go on routing to a topic that a crash had taken.
+    saved: Snapshot,
     held: VecDeque<Held>,
+}
+
+/// The topics at one revision.
+pub(super) struct Snapshot {
+    revision: u64,
+    table: TopicTable,
 }
 
 struct NameServer {
@@ -48,13 +56,14 @@ struct Held {
 }
 
 impl Registrar {
-    pub(super) fn new(config: &BrokerConfig) -> Self {
+    pub(super) fn new(config: &BrokerConfig, table: TopicTable) -> Self {
         let name_server = |address: &String| NameServer {
             address: address.as_str().into(),
             standing: Standing::Untried,
             due: Some(Instant::START),
         };
-        Self { name_servers: config.name_servers.iter().map(name_server).collect(), revision: 0, held: VecDeque::new() }
+        let name_servers = config.name_servers.iter().map(name_server).collect();
+        Self { name_servers, revision: 0, saved: Snapshot { revision: 0, table }, held: VecDeque::new() }
     }
 
     pub(super) fn topics_changed(&mut self) {
@@ -110,9 +119,18 @@ impl Broker {
         }
     }
 
+    pub(super) fn snapshot_topics(&self) -> Snapshot {
+        Snapshot { revision: self.registrar.revision, table: self.topics.table().clone() }
+    }
+
+    pub(super) fn topics_saved(&mut self, snapshot: Snapshot) {
+        self.topics.mark_saved(snapshot.table.version);
+        self.registrar.saved = snapshot;
+    }
+
     /// One registration at a time goes to each name server, so a burst of new topics costs two, not one each.
     pub(super) fn register_where_due(&mut self) {
-        let revision = self.registrar.revision;
+        let revision = self.registrar.saved.revision;
         let mut request = None;
         for index in 0..self.registrar.name_servers.len() {
             let name_server = &mut self.registrar.name_servers[index];
@@ -144,7 +162,7 @@ impl Broker {
     }
 
     fn registration(&self) -> Request {
-        let mut table = self.topics.table().clone();
+        let mut table = self.registrar.saved.table.clone();
         let allowed = Permissions(self.config.permission.cast_signed());
         for topic in table.topics.values_mut() {
             topic.permissions = topic.permissions.without(Permissions::READ_WRITE.without(allowed));

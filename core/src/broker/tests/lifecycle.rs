@@ -67,6 +67,24 @@ fn a_new_topic_is_routable_before_its_first_send_is_acknowledged() {
 }
 
 #[test]
+fn a_topic_that_a_crash_could_still_take_is_not_registered() {
+    let (mut rig, name_server) = registered();
+    rig.disk = Disk::Unsynced;
+    rig.post(RequestCode::SEND_MESSAGE, &SEND, "x");
+    assert_eq!(rig.requests_on(name_server), []);
+    rig.end_syncs(Err(storage::Error::new(storage::ErrorKind::Uncertain, "the sync failed")));
+
+    // A disk that keeps failing must not cost the broker its other routes.
+    rig.disk = Disk::Unsynced;
+    rig.wait(SECOND * 30);
+    let topics = take_registration(&mut rig, name_server, ResponseCode::SUCCESS);
+    assert!(topics.contains_key("TBW102") && !topics.contains_key(TOPIC));
+
+    rig.end_syncs(Ok(()));
+    assert!(take_registration(&mut rig, name_server, ResponseCode::SUCCESS).contains_key(TOPIC));
+}
+
+#[test]
 fn a_silent_name_server_holds_a_send_for_half_a_second_at_most() {
     let (mut rig, _) = registered();
     rig.post(RequestCode::SEND_MESSAGE, &SEND, "x");
