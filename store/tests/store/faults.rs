@@ -2,7 +2,7 @@
 
 use ogive_core::storage::{Completion, ErrorKind, Request};
 use ogive_store::Store;
-use ogive_store::disk::FakeDisk;
+use ogive_store::disk::{Disk, FakeDisk};
 
 use crate::support::*;
 
@@ -114,9 +114,10 @@ fn a_tail_is_written_again_up_to_its_last_byte() {
     let end = store.append(message("orders", 0, &body)).log_end();
     assert_eq!(end + 8, 513, "the last byte of the end marker has a sector to itself");
     store.append(message("large", 0, &[7; 3900]));
-    disk.fail_next_sync();
-    store.sync().unwrap_err();
     drop(store);
+    // The store's own sync would fail at the folder, and never get to this file.
+    disk.fail_next_sync();
+    disk.sync(&[format!("/data/{}", log_file(0)).into()]).unwrap_err();
 
     drop(open(&disk));
     disk.lose_power();
