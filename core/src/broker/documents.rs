@@ -157,7 +157,7 @@ impl Broker {
         }
     }
 
-    fn save_if_stale(&mut self, documents: &[Document]) {
+    pub(super) fn save_if_stale(&mut self, documents: &[Document]) {
         let Documents { due, stale, .. } = &mut self.documents;
         due.extend(documents.iter().filter(|document| stale.contains(document)));
     }

@@ -16,7 +16,7 @@ use crate::{Instant, Now};
 
 /// How soon a name server is tried again after a failure or a lost connection, on which it forgets the broker.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// The longest that an answer is held for a slow name server. Clients allow 3 s for the whole request.
+/// The longest that an answer is held for its route. Clients allow 3 s for the whole request.
 const MAX_HOLD: Duration = Duration::from_millis(500);
 const MAX_HELD: usize = 10_000;
 

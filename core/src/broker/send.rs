@@ -9,6 +9,7 @@ use core::mem;
 use core::net::SocketAddr;
 
 use super::delay::{TIMER_TOPIC, Wait};
+use super::documents::Document;
 use super::{Broker, FlushMode, Refusal, Role, transaction};
 use crate::Instant;
 use crate::message::name::{self, HALF_TOPIC};
@@ -38,8 +39,8 @@ pub(super) struct Ack {
     pub(super) replicated: bool,
     /// The queue that the producer is told, also for a message that is parked elsewhere first.
     queue_id: u32,
-    /// Whether this send created its topic.
-    created_topic: bool,
+    /// Whether its topic was not on disk yet, and so in no route.
+    new_topic: bool,
     arrived: Instant,
 }
 
@@ -47,7 +48,6 @@ pub(super) struct Ack {
 pub(super) struct Destination {
     pub(super) queue_id: u32,
     multi_tag: bool,
-    created_topic: bool,
 }
 
 /// The properties by which a producer steers its message.
@@ -103,12 +103,14 @@ impl Broker {
         }
 
         // An acknowledged message must not lie in a topic that a crash would forget.
-        let durable =
-            self.config.store.flush == FlushMode::Sync && !directions.skip_disk || !self.topics.is_saved(header.topic);
-        let Destination { queue_id, created_topic, .. } = destination;
+        let new_topic = !self.topics.is_saved(header.topic);
+        if new_topic {
+            self.save_if_stale(&[Document::Topics]);
+        }
+        let durable = self.config.store.flush == FlushMode::Sync && !directions.skip_disk || new_topic;
         let replicated = self.config.role() == Some(Role::SyncMaster) && !directions.skip_disk;
-        let ack =
-            Ack { to: request.responder(), durable, replicated, queue_id, created_topic, arrived: self.now.monotonic };
+        let (queue_id, arrived) = (destination.queue_id, self.now.monotonic);
+        let ack = Ack { to: request.responder(), durable, replicated, queue_id, new_topic, arrived };
         let record = self.record_of(request, &header, &destination);
         let result = if header.batch == Some(true) {
             self.store_batch(ack, &header, record, &directions, &properties)
@@ -136,11 +138,11 @@ impl Broker {
             return Err(Refusal::illegal(format_args!("the body has {size} bytes; maxMessageSize is {limit}")));
         }
 
-        let (config, created_topic) = match self.topics.get(topic) {
-            Some(config) => (config, false),
+        let config = match self.topics.get(topic) {
+            Some(config) => config,
             None => {
                 self.create_for_send(topic, header.template_topic, header.template_queue_count)?;
-                (self.topics.require(topic)?, true)
+                self.topics.require(topic)?
             }
         };
         // Other topics rely on their routes alone, so that producers can drain off a broker without errors.
@@ -153,7 +155,7 @@ impl Broker {
             Err(_) if config.write_count > 0 => self.random.u32(config.write_queues()),
             _ => return Err(no_such_queue(topic, queue_id.into(), queue_count)),
         };
-        Ok(Destination { queue_id, multi_tag: config.tagging == Tagging::Multiple, created_topic })
+        Ok(Destination { queue_id, multi_tag: config.tagging == Tagging::Multiple })
     }
 
     /// The record that a send asks for, with its properties as sent.
@@ -188,8 +190,8 @@ impl Broker {
 
     /// Answers a send that is stored.
     pub(super) fn acknowledge(&mut self, ack: Ack, appended: Appended, code: ResponseCode) {
-        if ack.created_topic {
-            let ack = Ack { created_topic: false, ..ack };
+        if ack.new_topic {
+            let ack = Ack { new_topic: false, ..ack };
             return self.when_routable(move |broker| broker.acknowledge(ack, appended, code));
         }
         self.stats.send_latencies.record(self.now.monotonic.duration_since(ack.arrived));

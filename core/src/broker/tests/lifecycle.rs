@@ -24,6 +24,10 @@ fn registered() -> (Rig, ConnectionId) {
     (rig, name_server)
 }
 
+fn failed_sync() -> Result<(), storage::Error> {
+    Err(storage::Error::new(storage::ErrorKind::Uncertain, "the sync failed"))
+}
+
 #[test]
 fn a_broker_is_registered_once_every_name_server_has_had_its_turn() {
     let mut rig = with_name_servers(2, BrokerConfig::default().with_trace_topic(true).with_permission(4));
@@ -58,12 +62,22 @@ fn a_broker_registers_again_in_time_and_after_a_lost_connection() {
 }
 
 #[test]
-fn a_new_topic_is_routable_before_its_first_send_is_acknowledged() {
-    let (mut rig, name_server) = registered();
-    rig.post(RequestCode::SEND_MESSAGE, &SEND, "x");
-    assert_eq!(rig.responses(), []);
-    assert!(take_registration(&mut rig, name_server, ResponseCode::SUCCESS).contains_key(TOPIC));
-    assert_eq!(codes(&rig.responses()), [0]);
+fn a_new_topic_is_routable_before_its_first_sends_are_acknowledged() {
+    for is_retry in [false, true] {
+        let (mut rig, name_server) = registered();
+        if is_retry {
+            rig.disk = Disk::Unsynced;
+            rig.post(RequestCode::SEND_MESSAGE, &SEND, "x");
+            rig.settle();
+            rig.end_syncs(failed_sync());
+            assert_eq!(codes(&rig.responses()), [1]);
+        }
+        rig.post(RequestCode::SEND_MESSAGE, &SEND, "x");
+        rig.post(RequestCode::SEND_MESSAGE, &SEND, "y");
+        assert_eq!(rig.responses(), []);
+        assert!(take_registration(&mut rig, name_server, ResponseCode::SUCCESS).contains_key(TOPIC));
+        assert_eq!(codes(&rig.responses()), [0, 0]);
+    }
 }
 
 #[test]
@@ -72,7 +86,7 @@ fn a_topic_that_a_crash_could_still_take_is_not_registered() {
     rig.disk = Disk::Unsynced;
     rig.post(RequestCode::SEND_MESSAGE, &SEND, "x");
     assert_eq!(rig.requests_on(name_server), []);
-    rig.end_syncs(Err(storage::Error::new(storage::ErrorKind::Uncertain, "the sync failed")));
+    rig.end_syncs(failed_sync());
 
     // A disk that keeps failing must not cost the broker its other routes.
     rig.disk = Disk::Unsynced;
