@@ -70,7 +70,7 @@ fn a_change_is_acknowledged_only_once_it_is_on_disk() {
         rig.disk = Disk::Unsynced;
         rig.post(code, header, "");
         assert_eq!(rig.responses(), [], "{code}");
-        rig.end_syncs(Err(storage::Error::new(storage::ErrorKind::Uncertain, "the disk failed")));
+        rig.end_syncs(failed_sync());
         assert_refused(&only(rig.responses()), ResponseCode::SYSTEM_ERROR, "the disk failed");
     }
 }

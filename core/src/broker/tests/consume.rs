@@ -76,7 +76,7 @@ fn a_message_whose_sync_failed_is_served_after_the_next_one_without_a_further_se
     rig.send(SendRequest { queue_id: 1, ..SEND }, "creates the topic");
     rig.disk = Disk::Unsynced;
     rig.send_with(&[("WAIT", "false")], "acknowledged");
-    rig.end_syncs(Err(storage::Error::new(storage::ErrorKind::Uncertain, "the sync failed")));
+    rig.end_syncs(failed_sync());
     assert_eq!(outcome(&rig.pull(PULL)), (19, 0));
     rig.wait(SECOND * 5);
     assert_eq!(bodies(&rig.pull(PULL).body), ["acknowledged"]);

@@ -24,10 +24,6 @@ fn registered() -> (Rig, ConnectionId) {
     (rig, name_server)
 }
 
-fn failed_sync() -> Result<(), storage::Error> {
-    Err(storage::Error::new(storage::ErrorKind::Uncertain, "the sync failed"))
-}
-
 #[test]
 fn a_broker_is_registered_once_every_name_server_has_had_its_turn() {
     let mut rig = with_name_servers(2, BrokerConfig::default().with_trace_topic(true).with_permission(4));

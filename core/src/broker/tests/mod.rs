@@ -321,6 +321,10 @@ fn log_offset(acknowledgement: &Frame) -> u64 {
     response.offset_ids.parse::<OffsetId>().unwrap().log_offset
 }
 
+fn failed_sync() -> Result<(), storage::Error> {
+    Err(storage::Error::new(storage::ErrorKind::Uncertain, "the disk failed"))
+}
+
 fn sync_flush() -> BrokerConfig {
     BrokerConfig::default().with_store(StoreConfig::default().with_flush(FlushMode::Sync))
 }
