@@ -27,9 +27,10 @@ pub(crate) struct Contents {
     pub(crate) log: Log,
     pub(crate) queues: Queues,
     pub(crate) index: Index,
+    /// The store time of the log's last record.
     pub(crate) newest_time: i64,
-    /// The newest store time among the records that are staged and not yet written.
-    staged_time: i64,
+    /// The store time of the last record that is staged and not yet written.
+    staged_time: Option<i64>,
     /// About how many queue entries are only in memory. Those of deleted topics and failed writes still count.
     pub(crate) pending_entries: usize,
     pub(crate) deletions: Deletions,
@@ -51,7 +52,7 @@ impl Contents {
             queues: Queues::new(directory, checkpoint),
             index,
             newest_time: checkpoint.newest_time,
-            staged_time: 0,
+            staged_time: None,
             pending_entries: 0,
             deletions,
             doomed_topics: BTreeSet::new(),
@@ -141,13 +142,13 @@ impl Backend for Contents {
             None => self.queues.create(topic, id),
         };
         let (log_offset, queue_offset) = (self.log.stage(size), queue.bounds().max);
-        Stamp { log_offset, queue_offset, not_before: self.newest_time.max(self.staged_time) }.apply(
+        Stamp { log_offset, queue_offset, not_before: self.staged_time.unwrap_or(self.newest_time) }.apply(
             records,
             |record| {
                 let lookups = record.lookups();
                 queue.push(lookups.entry(&self.directory.options().delay_levels));
                 self.pending_entries += 1;
-                self.staged_time = record.store_time();
+                self.staged_time = Some(record.store_time());
                 self.index.push(&lookups, record.log_offset(), record.store_time());
             },
         );
@@ -155,13 +156,13 @@ impl Backend for Contents {
     }
 
     fn write_staged(&mut self, records: &[u8]) -> Result<(), storage::Error> {
-        let staged_time = std::mem::take(&mut self.staged_time);
+        let staged_time = self.staged_time.take();
         if let Err(cause) = self.log.write_staged(records) {
             self.queues.retract(self.log.end());
             self.index.retract(self.log.end());
             return Err(self.fail(&cause));
         }
-        self.newest_time = staged_time;
+        self.newest_time = staged_time.unwrap_or(self.newest_time);
         Ok(())
     }
 

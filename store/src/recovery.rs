@@ -139,7 +139,7 @@ fn replay(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()> {
     let from = checkpoint.queued.min(checkpoint.indexed).max(contents.log.start());
     let first_unindexed = contents.index.last_offset().map_or(0, |last| last + 1).max(checkpoint.indexed);
     let stop = log::scan(&directory, from, u64::MAX, |record| {
-        contents.newest_time = contents.newest_time.max(record.store_time());
+        contents.newest_time = record.store_time();
         if record.log_offset() >= checkpoint.queued {
             requeue(contents, record)?;
         }

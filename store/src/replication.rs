@@ -47,7 +47,7 @@ impl LogFiles for Contents {
         let mut grown = BTreeSet::new();
         for (topic, record) in records {
             let lookups = record.lookups();
-            self.newest_time = self.newest_time.max(record.store_time());
+            self.newest_time = record.store_time();
             self.index.push(&lookups, record.log_offset(), record.store_time());
             if record.is_queued() {
                 let queue = match self.queues.get_mut(topic, record.queue_id()) {

@@ -19,6 +19,8 @@ const BODY_LENGTH_AT: usize = 84;
 const UNCOMMITTED: u32 = 0x4;
 /// The least that a disk writes, or fails to write, at once.
 const SECTOR_SIZE: usize = 512;
+/// The largest step back of the clock that store times hide, in milliseconds.
+const MAX_HIDDEN_STEP: i64 = 1000;
 
 /// One record of the log, whose lengths are known to add up. Making one copies and allocates nothing.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +69,8 @@ pub struct Stamp {
     pub log_offset: u64,
     /// Its place in its queue.
     pub queue_offset: u64,
-    /// The newest store time in the log. Searching by time relies on times that never fall.
+    /// The store time of the log's last record. A record that is up to a second earlier gets this time, which keeps
+    /// a search by time exact. One that is earlier still keeps its own, or a wrong time would pass to every later record.
     pub not_before: i64,
 }
 
@@ -222,7 +225,10 @@ impl Stamp {
     /// Writes the offsets and store time into each of `records`, and shows it to `stamped`.
     pub fn apply(mut self, mut records: &mut [u8], mut stamped: impl FnMut(StoredRecord<'_>)) {
         while let Some(prefix) = records.first_chunk_mut::<{ StoredRecord::PREFIX_SIZE }>() {
-            self.not_before = self.not_before.max(StoredRecord::announced_store_time(prefix));
+            let time = StoredRecord::announced_store_time(prefix);
+            if !(0..=MAX_HIDDEN_STEP).contains(&self.not_before.saturating_sub(time)) {
+                self.not_before = time;
+            }
             let time_at = store_time_at(prefix);
             prefix[time_at..][..8].copy_from_slice(&self.not_before.to_be_bytes());
             prefix[QUEUE_OFFSET_AT..][..8].copy_from_slice(&self.queue_offset.to_be_bytes());
