@@ -45,6 +45,12 @@ impl Document {
     }
 }
 
+/// Checks that a broker could start with `content` in the file `name`. A file that it does not read always passes.
+#[doc(hidden)]
+pub fn check_document(name: &str, content: &[u8]) -> Result<(), StartError> {
+    Saved::load(&[(name.into(), Bytes::copy_from_slice(content))].into()).map(drop)
+}
+
 /// What the last run left.
 pub(super) struct Saved {
     pub(super) topics: TopicTable,

@@ -64,6 +64,7 @@ use core::time::Duration;
 use bytes::Bytes;
 
 pub use config::{BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, ReplicationConfig, Role, StoreConfig};
+pub use documents::check_document;
 pub use event::{Event, StartError};
 pub use extension::{Context, Hook, IncomingMessage, Processor, Verdict};
 pub use refusal::Refusal;
