@@ -9,9 +9,9 @@ use ogive_core::broker::{Broker, BrokerConfig, Event};
 use ogive_core::storage::{MemoryStore, Status};
 use ogive_core::{Machine, Now};
 
-use super::{ServerError, exposure};
+use super::{ServerError, broker_log, exposure};
 use crate::blocking::unblock;
-use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop, log_closed};
+use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop};
 use crate::{Runtime, SocketOptions};
 
 /// How often to try for a free port whose neighbours are free too.
@@ -159,7 +159,7 @@ impl Hosted for HostedBroker {
                 Event::Closed => self.closed = true,
                 _ => {}
             }
-            afterwards.call(move || log(&event));
+            afterwards.call(move || broker_log::log(&event));
         }
     }
 
@@ -172,24 +172,6 @@ impl Hosted for HostedBroker {
         let waiters = std::mem::take(&mut self.status_waiters);
         afterwards.call(move || drop(waiters));
         afterwards.extend([self.store_waker.take(), self.starter.take()].into_iter().flatten());
-    }
-}
-
-fn log(event: &Event) {
-    match event {
-        Event::Disconnected(closed) => log_closed(closed),
-        Event::Registered { name_server, .. } => tracing::info!(?name_server, "registered with a name server"),
-        Event::RegistrationFailed { name_server, reason, .. } => {
-            tracing::warn!(?name_server, ?reason, "cannot register with a name server; trying again");
-        }
-        Event::Denied { peer, code, reason, .. } => tracing::warn!(%peer, %code, %reason, "denied a request"),
-        Event::Replicating { peer, .. } => tracing::info!(?peer, "replicating"),
-        Event::ReplicationFailed { peer, reason, .. } => tracing::warn!(?peer, ?reason, "replication is interrupted"),
-        Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
-        Event::Undeliverable { log_offset, reason, .. } => {
-            tracing::error!(log_offset, ?reason, "a parked message cannot be delivered");
-        }
-        _ => {}
     }
 }
 

@@ -3,6 +3,7 @@
 #[cfg(feature = "acl")]
 mod access;
 pub(crate) mod broker;
+mod broker_log;
 mod config;
 #[cfg(feature = "store")]
 mod disk;
