@@ -6,8 +6,8 @@ home=${OGIVE_APACHE_HOME:-$here/../../target/apache}
 mkdir -p "$home"
 home=$(cd "$home" && pwd)
 
-# The 4.9.8 broker and name server could not be had from Maven, so those two are the release before.
-declare -A releases=([client4]=4.9.8 [server4]=4.9.7 [client5]=5.3.3 [server5]=5.3.3)
+oldest=4.9.0
+newest=5.5.1
 
 fail() {
     echo "$0: $*" >&2
@@ -39,10 +39,23 @@ once() {
     echo "$directory"
 }
 
-# jars 4|5 client|server
+# release VERSION PART: the number of the release that a version stands for.
+release() {
+    case $1 in
+        # The 4.9.8 broker and name server could not be had from Maven, so those two are the release before.
+        4) if [[ $2 == client ]]; then echo 4.9.8; else echo 4.9.7; fi ;;
+        5) echo "${OGIVE_APACHE_5:-5.3.3}" ;;
+        oldest) echo "$oldest" ;;
+        newest) echo "$newest" ;;
+        [45].*.*) echo "$1" ;;
+        *) fail "the version is 4, 5, oldest, newest or the number of a release, not '$1'" ;;
+    esac
+}
+
+# jars VERSION client|server|proxy
 jars() {
-    local release=${releases[$2$1]:-}
-    [[ $release ]] || fail "the version is 4 or 5, not '$1'"
+    local release
+    release=$(release "$1" "$2")
     need java "a JDK, 17 or later"
     once "$2-$release-$(fingerprint "$here/pom.xml")" download_jars "$2" "$release"
 }
@@ -59,7 +72,7 @@ maven() {
         mvn --batch-mode --quiet --file "$here/pom.xml" -Dogive.output="$home/maven" "$@"
 }
 
-# classes 4|5: our Java tools, compiled against that client.
+# classes VERSION: our Java tools, compiled against that client.
 classes() {
     local libraries
     libraries=$(jars "$1" client)

@@ -33,6 +33,16 @@
       </dependencies>
     </profile>
     <profile>
+      <id>proxy</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-proxy</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>client</id>
       <dependencies>
         <dependency>

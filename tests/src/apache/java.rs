@@ -149,7 +149,7 @@ impl Java {
 
     /// Starts the JVM if it is not running. Wrong options make `mqadmin` end it.
     fn jvm_address(&self) -> String {
-        static JVMS: [Mutex<Option<(Process, Port)>>; 4] = [const { Mutex::new(None) }; 4];
+        static JVMS: [Mutex<Option<(Process, Port)>>; 8] = [const { Mutex::new(None) }; 8];
 
         let slot = &JVMS[self.version as usize * 2 + self.encoding as usize];
         let mut jvm = slot.lock().unwrap_or_else(PoisonError::into_inner);

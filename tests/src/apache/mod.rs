@@ -38,17 +38,21 @@ pub use process::{Process, eventually, scratch_dir};
 pub use secured::run_signed_go_client;
 pub use server::{Broker, BrokerConfig, Cluster, NameServer};
 
-/// A line of Apache RocketMQ.
+/// A release of Apache RocketMQ. `tests/apache/parts.sh` has their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
     /// 4.9.
     V4,
-    /// 5.3.
+    /// 5.3, or the release that `OGIVE_APACHE_5` names.
     V5,
+    /// The oldest release that Ogive's clients work with. Only its servers are used.
+    Oldest,
+    /// The newest release.
+    Newest,
 }
 
 impl Version {
-    /// Both versions.
+    /// The two versions that most tests run on.
     pub const ALL: [Self; 2] = [Self::V4, Self::V5];
 
     /// The command `tests/apache/run VERSION PROGRAM`, tuned for a quick start and not for speed.
@@ -57,8 +61,14 @@ impl Version {
     }
 
     fn command_with_flags(self, program: &str, flags: &str) -> Command {
+        let version = match self {
+            Self::V4 => "4",
+            Self::V5 => "5",
+            Self::Oldest => "oldest",
+            Self::Newest => "newest",
+        };
         let mut command = run_script();
-        command.args([["4", "5"][self as usize], program]).env("JAVA_OPTS", format!("{QUICK_START} {flags}"));
+        command.args([version, program]).env("JAVA_OPTS", format!("{QUICK_START} {flags}"));
         command
     }
 }

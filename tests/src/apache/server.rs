@@ -18,9 +18,11 @@ pub struct Cluster {
 impl Cluster {
     /// The cluster that all tests of this process share. Keep to topics and groups from [`super::unique_name`].
     pub fn shared(version: Version) -> &'static Self {
-        static SHARED: [LazyLock<Cluster>; 2] = [
+        static SHARED: [LazyLock<Cluster>; 4] = [
             LazyLock::new(|| Cluster::start(Version::V4, BrokerConfig::new())),
             LazyLock::new(|| Cluster::start(Version::V5, BrokerConfig::new())),
+            LazyLock::new(|| Cluster::start(Version::Oldest, BrokerConfig::new())),
+            LazyLock::new(|| Cluster::start(Version::Newest, BrokerConfig::new())),
         ];
         let cluster = &*SHARED[version as usize];
         cluster.name_server.0.process.show_on_panic();

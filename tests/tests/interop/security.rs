@@ -112,8 +112,8 @@ fn our_clients_sign_and_use_mutual_tls_on_apaches_brokers() {
         let namesrv = name_server.as_ref().unwrap().address().to_string();
         let config = apache::BrokerConfig::new().file("tls.properties", &properties);
         let config = match version {
-            Version::V4 => config.set("aclEnable", true).file("plain_acl.yml", RULES),
-            Version::V5 => config
+            Version::Oldest | Version::V4 => config.set("aclEnable", true).file("plain_acl.yml", RULES),
+            Version::V5 | Version::Newest => config
                 .set("authenticationEnabled", true)
                 .set(
                     "authenticationMetadataProvider",

@@ -29,8 +29,9 @@ impl fmt::Display for Vendor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Ogive => "Ogive",
-            Self::Apache(Version::V4) => "Apache 4.9",
+            Self::Apache(Version::Oldest | Version::V4) => "Apache 4.9",
             Self::Apache(Version::V5) => "Apache 5.3",
+            Self::Apache(Version::Newest) => "Apache 5.5",
         })
     }
 }
