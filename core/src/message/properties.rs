@@ -112,6 +112,13 @@ impl PropertiesBuf {
         self.0.clear();
     }
 
+    /// Appends a separator after the last pair, unless that would pass the limit. No pair may follow.
+    pub(crate) fn end_with_separator(&mut self) {
+        if self.0.len() < MAX_PROPERTIES_BYTES {
+            self.0.push(PAIR_END.into());
+        }
+    }
+
     /// Becomes a copy of `source` in the memory that it has.
     pub(crate) fn copy_from(&mut self, source: &Self) {
         self.0.clone_from(&source.0);

@@ -123,6 +123,8 @@ impl Encoder {
         let mut body = Vec::with_capacity(batch.encoded_bytes);
         for (_, message) in &batch.entries {
             self.set_properties(message);
+            // Apache 4.9.2 and older append the header's properties with no separator of their own.
+            self.properties.end_with_separator();
             BatchEntry { flag: message.flag(), body: message.body(), properties: self.properties.view() }
                 .encode(&mut body);
         }
@@ -148,7 +150,7 @@ pub(super) fn properties_bytes(config: &ProducerConfig, message: &Message, role:
     own + added + for_role - usize::from(own == 0)
 }
 
-/// What a message takes in the body of a batch.
+/// What a message takes in the body of a batch, with the separator after its properties.
 pub(super) fn entry_bytes(config: &ProducerConfig, message: &Message) -> usize {
-    BatchEntry::OVERHEAD_BYTES + message.body().len() + properties_bytes(config, message, Role::Plain)
+    BatchEntry::OVERHEAD_BYTES + message.body().len() + properties_bytes(config, message, Role::Plain) + 1
 }

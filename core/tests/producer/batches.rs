@@ -1,12 +1,12 @@
 use std::collections::BTreeSet;
 
-use ogive_core::message::Message;
+use ogive_core::message::{BatchEntry, Message, Properties};
 use ogive_core::producer::SendOptions;
 use ogive_core::send::Mode;
 
 use crate::net::{Conduct, Net, config, message, ms};
 
-/// With its unique key, it takes 163 bytes in a batch.
+/// With its unique key, it takes 164 bytes in a batch.
 fn hundred_bytes() -> Message {
     Message::new("T", vec![b'x'; 100])
 }
@@ -17,7 +17,7 @@ fn sizes(net: &Net) -> Vec<usize> {
 
 #[test]
 fn a_batch_is_split_at_the_limit_and_each_message_has_its_own_ids() {
-    for (limit, expected) in [(489, [3, 2].as_slice()), (488, &[2, 2, 1])] {
+    for (limit, expected) in [(492, [3, 2].as_slice()), (491, &[2, 2, 1])] {
         let mut net = Net::new(config().max_message_bytes(limit), &[("a", 1)]);
         let first = net.submit(net.producer.preparer().batch(vec![hundred_bytes(); 5], SendOptions::new()).unwrap());
         let receipts: Vec<_> = (0..5).map(|index| net.receipt(first.nth(index)).unwrap()).collect();
@@ -29,6 +29,19 @@ fn a_batch_is_split_at_the_limit_and_each_message_has_its_own_ids() {
             assert_eq!([receipt.queue_offset(), receipt.offset_id().unwrap().log_offset / 100], [index as u64; 2]);
         }
     }
+}
+
+#[test]
+fn ids_survive_a_broker_that_appends_to_each_entry_with_no_separator() {
+    let mut net = Net::new(config(), &[("a", 1)]);
+    let first = net.submit(net.producer.preparer().batch(vec![hundred_bytes(); 2], SendOptions::new()).unwrap());
+    let receipts = [0, 1].map(|index| net.receipt(first.nth(index)).unwrap());
+    let body = net.sends()[0].frame.body.clone();
+    let stored_ids = BatchEntry::parse_all(&body).map(|entry| {
+        let stored = [entry.unwrap().properties.as_bytes(), b"WAIT\x01true"].concat();
+        Properties::new(&stored).get("UNIQ_KEY").unwrap().to_owned()
+    });
+    assert_eq!(Vec::from_iter(stored_ids), receipts.map(|receipt| receipt.unique_key().to_string()));
 }
 
 #[test]
