@@ -310,8 +310,12 @@ impl Broker {
     }
 
     fn answer_pull(&mut self, to: Responder, response: Response<'_>, next_offset: u64, bounds: Bounds) {
-        let fields =
-            PullResponse { next_offset, min_offset: bounds.min, max_offset: bounds.max, suggested_broker_id: 0 };
+        let fields = PullResponse {
+            next_offset,
+            min_offset: bounds.min.cast_signed(),
+            max_offset: bounds.max,
+            suggested_broker_id: 0,
+        };
         self.answer(to, Response { fields: &fields, ..response });
     }
 }

@@ -79,7 +79,7 @@ pub enum ConsumerError {
         reason: String,
     },
     /// A broker said no.
-    #[error("cannot {task}: broker {broker:?} answered {code} {remark:?}")]
+    #[error("cannot {task}: broker {broker:?} answered {code} {remark:?}{}", advice(*.code, .remark))]
     #[non_exhaustive]
     Refused {
         /// What the consumer tried.
@@ -100,6 +100,17 @@ pub enum ConsumerError {
     /// The consumer is closed or closing.
     #[error("the consumer is closed")]
     Closed,
+}
+
+/// What to do about a refusal whose remark does not say.
+fn advice(code: ResponseCode, remark: &str) -> &'static str {
+    // Apache 5.x accepts the heartbeat for a group that it will not create, and then says that it has no members.
+    let has_no_members = code == ResponseCode::SYSTEM_ERROR && remark.starts_with("no consumer for this group");
+    if has_no_members || code == ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST {
+        ". If the broker does not create groups by itself, create it with `ogive group create`"
+    } else {
+        ""
+    }
 }
 
 /// What a consumer has done since it started, and what it holds now.

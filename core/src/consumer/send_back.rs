@@ -3,7 +3,7 @@
 //! The broker that holds the message is asked to copy it. If it will not, the consumer sends a copy of its own to any
 //! broker of the retry topic, so that a broker that is read-only or has lost its master holds no queue up.
 
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
@@ -13,7 +13,7 @@ use bytes::Bytes;
 use super::Consumer;
 use super::call::{Answer, Purpose, Server};
 use super::lane::LaneId;
-use super::topic::writable_masters;
+use super::topic::{WritableMaster, writable_masters};
 use crate::Now;
 use crate::message::{PropertiesBuf, Record, SysFlag, name, property};
 use crate::remoting::Request;
@@ -69,10 +69,10 @@ impl Consumer {
         if !back.is_copy {
             let request = self.reference_request(back, &record);
             self.ask_about(now, back.lane, Server::Master, request, Duration::ZERO, Purpose::SendBack(back));
-        } else if let Some(address) = self.copy_destination(back.lane, shunned) {
-            let request = self.copy_request(back, &record, stored.slice_ref(record.body));
+        } else if let Some(master) = self.copy_destination(back.lane, shunned) {
+            let request = self.copy_request(back, &master.name, &record, stored.slice_ref(record.body));
             let deadline = now.monotonic + DURABILITY_WAIT + self.config.client.request_timeout;
-            self.ask_by(now, &address, request, deadline, Purpose::SendBack(back));
+            self.ask_by(now, &master.address, request, deadline, Purpose::SendBack(back));
         } else {
             self.fail_unroutable(self.config.retry_topic().into(), Purpose::SendBack(back));
         }
@@ -119,7 +119,7 @@ impl Consumer {
         Request::new(RequestCode::CONSUMER_SEND_MSG_BACK, &header)
     }
 
-    fn copy_request(&self, back: SendBack, record: &Record<'_>, body: Bytes) -> Request {
+    fn copy_request(&self, back: SendBack, broker: &str, record: &Record<'_>, body: Bytes) -> Request {
         let mut properties: PropertiesBuf =
             record.properties.iter().filter(|(name, _)| !DIRECTIONS.contains(name)).collect();
         let origin_id = record.offset_id().to_string();
@@ -142,21 +142,22 @@ impl Consumer {
             reconsume_times: Some(record.reconsume_times.max(0).saturating_add(1)),
             // At the true limit, Apache 4.x would make a dead letter of it and 5.x would not.
             max_reconsume_times: Some(if back.is_final { 0 } else { i32::MAX }),
+            broker_name: Some(broker),
             ..SendRequest::default()
         };
         Request::new(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header)).with_body(body)
     }
 
     /// The masters take turns. A consumer that reads no retry topic has only dead letters, for its topic's brokers.
-    fn copy_destination(&mut self, lane: LaneId, shunned: Option<&str>) -> Option<String> {
+    fn copy_destination(&mut self, lane: LaneId, shunned: Option<&str>) -> Option<WritableMaster> {
         let retry_topic = self.config.retry_topic();
         let topic = self.topics.iter().find(|topic| *topic.name == retry_topic);
         let route = topic.unwrap_or(&self.topics[self.lanes[&lane].topic]).route.as_ref()?;
         let (last_resort, others): (Vec<_>, Vec<_>) =
-            writable_masters(route).map(|(master, _)| master).partition(|&master| Some(master) == shunned);
+            writable_masters(route).partition(|master| Some(&*master.address) == shunned);
         let masters = if others.is_empty() { last_resort } else { others };
         self.send_backs.copy_count = self.send_backs.copy_count.wrapping_add(1);
-        Some(masters[self.send_backs.copy_count.checked_rem(masters.len())?].into())
+        Some(masters[self.send_backs.copy_count.checked_rem(masters.len())?].clone())
     }
 
     fn delay_level(&self, record: &Record<'_>) -> i32 {

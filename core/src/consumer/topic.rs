@@ -186,11 +186,20 @@ impl Consumer {
     }
 }
 
-/// The address of each master that takes sends, with how many queues it has for them.
-pub(super) fn writable_masters(route: &TopicRoute) -> impl Iterator<Item = (&str, usize)> {
+/// A master that takes sends.
+#[derive(Clone, Debug)]
+pub(super) struct WritableMaster {
+    /// Every send names its broker, because behind Apache's proxy all brokers have one address.
+    pub(super) name: String,
+    pub(super) address: String,
+    pub(super) queue_count: usize,
+}
+
+pub(super) fn writable_masters(route: &TopicRoute) -> impl Iterator<Item = WritableMaster> {
     let writable = route.queues.iter().filter(|queues| queues.permissions.contains(Permissions::WRITE));
     writable.filter_map(|queues| {
-        let master = route.brokers.iter().find(|broker| broker.name == queues.broker)?.master()?;
-        Some((master, usize::try_from(queues.write_count).ok().filter(|&count| count > 0)?))
+        let address = route.brokers.iter().find(|broker| broker.name == queues.broker)?.master()?;
+        let queue_count = usize::try_from(queues.write_count).ok().filter(|&count| count > 0)?;
+        Some(WritableMaster { name: queues.broker.clone(), address: address.into(), queue_count })
     })
 }

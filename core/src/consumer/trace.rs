@@ -12,7 +12,7 @@ use core::time::Duration;
 use super::call::{Answer, Purpose};
 use super::lane::LaneId;
 use super::message::retries;
-use super::topic::writable_masters;
+use super::topic::{WritableMaster, writable_masters};
 use super::window::Held;
 use super::{Consumer, Outcome};
 use crate::Now;
@@ -94,11 +94,11 @@ impl Tracing {
         })
     }
 
-    /// The address and queue for the next message, taking the masters and their queues in turn.
-    fn destination(&self, topic: &str) -> Option<(String, i32)> {
+    /// The master and queue for the next message, taking the masters and their queues in turn.
+    fn destination(&self, topic: &str) -> Option<(WritableMaster, i32)> {
         let masters: Vec<_> = writable_masters(self.routes.get(topic)?).collect();
-        let (master, queue_count) = masters[self.sent_count.checked_rem(masters.len())?];
-        Some((master.into(), (self.sent_count / masters.len() % queue_count) as i32))
+        let master = &masters[self.sent_count.checked_rem(masters.len())?];
+        Some((master.clone(), (self.sent_count / masters.len() % master.queue_count) as i32))
     }
 }
 
@@ -131,7 +131,7 @@ impl Consumer {
                 tracing.parked = Some((message, records));
                 return;
             }
-            let Some((address, queue_id)) = tracing.destination(&message.0.topic) else {
+            let Some((master, queue_id)) = tracing.destination(&message.0.topic) else {
                 tracing.tracer.handle_lost(records);
                 continue;
             };
@@ -143,11 +143,12 @@ impl Consumer {
                 queue_id,
                 born_ms: now.unix_ms,
                 properties: Some(message.0.properties.as_str()),
+                broker_name: Some(&master.name),
                 ..SendRequest::default()
             };
             let request =
                 Request::new(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header)).with_body(message.0.body.clone());
-            self.ask(now, &address, request, Purpose::Trace { records });
+            self.ask(now, &master.address, request, Purpose::Trace { records });
         }
     }
 

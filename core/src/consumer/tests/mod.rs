@@ -1,3 +1,4 @@
+mod apache_5;
 mod delivery;
 mod group;
 mod send_back;

@@ -32,7 +32,8 @@ header! {
     pub(crate) struct PullResponse {
         /// Where the next pull starts, whatever the code.
         next_offset: u64 = "nextBeginOffset",
-        min_offset: u64 = "minOffset",
+        /// Apache gives -1 for an empty batch queue.
+        min_offset: i64 = "minOffset",
         max_offset: u64 = "maxOffset",
         /// The broker id to send the next pull to.
         suggested_broker_id: i64 = "suggestWhichBrokerId",
