@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use ogive_tokio::message::Queue;
 use ogive_tokio::testing::Fault;
 use ogive_tokio::{Message, Producer, ProducerConfig, Receipt, TestCluster};
 use serde_json::{Value, json};
@@ -50,6 +51,17 @@ impl Shell {
             producer.unwrap().send(message).await.unwrap()
         })
     }
+
+    /// Sends one message to each of these queues.
+    fn send_to_queues(&self, topic: &str, ids: impl IntoIterator<Item = u32>) {
+        self.runtime.block_on(async {
+            let producer = Producer::start(ProducerConfig::new("test").name_servers(self.cluster.address())).await;
+            let producer = producer.unwrap();
+            for id in ids {
+                producer.to_queue(Queue::new(topic, "broker-a", id)).send(Message::new(topic, "body")).await.unwrap();
+            }
+        });
+    }
 }
 
 #[test]
@@ -73,6 +85,77 @@ fn a_topic_is_created_listed_described_and_deleted() {
 
     assert_eq!(shell.json("topic delete orders"), [json!({ "topic": "orders", "brokers": ["broker-a"] })]);
     shell.assert_fails("topic describe orders", 1, "knows no topic \"orders\"");
+}
+
+#[test]
+fn replace_changes_only_the_settings_of_a_topic_that_are_given_and_shows_each() {
+    let shell = Shell::new();
+    shell.output("topic create wide --queues 16");
+    let shown = "topic wide is on broker-a\n\n\
+        BROKER    SETTING       BEFORE  AFTER\n\
+        broker-a  read_queues       16     16\n\
+        broker-a  write_queues      16     16\n\
+        broker-a  readable         yes    yes\n\
+        broker-a  writable         yes     no\n";
+    assert_eq!(shell.output("topic create wide --no-write --replace"), shown);
+
+    for (flags, queues, readable, writable) in [
+        ("--queues 20", 20, true, false),
+        ("--no-read", 20, false, false),
+        ("--write", 20, false, true),
+        ("--read", 20, true, true),
+    ] {
+        shell.output(&format!("topic create wide {flags} --replace"));
+        let expected = json!([{
+            "broker": "broker-a", "read_queues": queues, "write_queues": queues, "readable": readable, "writable": writable
+        }]);
+        assert_eq!(shell.json("topic describe wide")[0]["brokers"], expected, "{flags}");
+    }
+    shell.assert_fails("topic create wide --write --no-write --replace", 2, "cannot be used with");
+}
+
+#[test]
+fn replace_changes_only_the_settings_of_a_group_that_are_given_and_shows_each() {
+    let shell = Shell::new();
+    let setting = |name, before: Value, after: Value| json!({ "broker": "broker-a", "setting": name, "before": before, "after": after });
+    let created = shell.json("group create billing --max-retries 3").remove(0);
+    assert_eq!((&created["group"], &created["brokers"]), (&json!("billing"), &json!(["broker-a"])));
+    assert_eq!(created["settings"][1], setting("max_retries", Value::Null, json!(3)));
+
+    for (flags, may_consume, max_retries) in [
+        ("--no-consume", [true, false], [3, 3]),
+        ("--max-retries 5", [false, false], [3, 5]),
+        ("--consume", [false, true], [5, 5]),
+    ] {
+        let expected = json!([
+            setting("may_consume", json!(may_consume[0]), json!(may_consume[1])),
+            setting("max_retries", json!(max_retries[0]), json!(max_retries[1])),
+        ]);
+        assert_eq!(shell.json(&format!("group create billing {flags} --replace"))[0]["settings"], expected, "{flags}");
+    }
+}
+
+#[test]
+fn messages_that_fewer_queues_hide_are_reported_then_and_in_the_lag() {
+    let shell = Shell::new();
+    shell.output("topic create wide --queues 16");
+    shell.output("group create billing");
+    shell.output("group reset billing -t wide --to first");
+    shell.send_to_queues("wide", 0..16);
+
+    let (status, stdout, stderr) = shell.run("topic create wide --queues 6 --replace --json");
+    assert_eq!((status, &serde_json::from_str::<Value>(&stdout).unwrap()["hidden_messages"]), (0, &json!(10)));
+    assert!(stderr.starts_with("warning: 10 messages on broker-a") && stderr.contains("--queues 16"), "{stderr}");
+
+    shell.output("group reset billing -t wide --to last");
+    let (status, stdout, stderr) = shell.run("group lag billing --json");
+    let rows = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let lags = Vec::from_iter(rows.map(|row| (row["lag"].as_u64().unwrap(), row["hidden"].as_bool().unwrap())));
+    assert_eq!((status, lags), (0, [vec![(0, false); 6], vec![(1, true); 10]].concat()));
+    assert!(stderr.starts_with("warning: 10 messages") && stderr.contains("wide --queues 16 --replace"), "{stderr}");
+
+    shell.output("topic create wide --queues 16 --replace");
+    assert!(shell.json("group lag billing").iter().all(|row| row["hidden"] == false));
 }
 
 #[test]

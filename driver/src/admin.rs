@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 pub use ogive_core::admin::{
-    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, FoundMessage, GroupDetails, Listed,
-    Member, NewGroup, NewTopic, QueueLag, QueueReset, QueueState, ResetTo, Stage, TopicDetails, TopicOnBroker, Verdict,
+    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, FoundMessage, GroupChange,
+    GroupDetails, GroupOnBroker, Listed, Member, NewGroup, NewTopic, QueueLag, QueueReset, QueueState, ResetTo, Stage,
+    TopicChange, TopicDetails, TopicOnBroker, Verdict,
 };
 use ogive_core::admin::{Finished, Operation, OperationId};
 pub use ogive_core::route::ConfigError;
@@ -68,6 +69,12 @@ impl<R: Runtime> Admin<R> {
         self.run(Operation::create_topic(topic)).await
     }
 
+    /// Like [`create_topic`](Self::create_topic), but gives the settings before and after on each broker, and how many
+    /// messages a lower queue count has hidden.
+    pub async fn apply_topic(&self, topic: NewTopic) -> Result<Vec<TopicChange>, AdminError> {
+        self.run(Operation::apply_topic(topic)).await
+    }
+
     /// Deletes a topic and its messages, and gives the names of the brokers that had it. Name the cluster if there
     /// are several.
     pub async fn delete_topic(&self, topic: &str, cluster: Option<&str>) -> Result<Vec<String>, AdminError> {
@@ -87,6 +94,11 @@ impl<R: Runtime> Admin<R> {
     /// Creates a group, and gives the names of its brokers. It is no error if it exists just so.
     pub async fn create_group(&self, group: NewGroup) -> Result<Vec<String>, AdminError> {
         self.run(Operation::create_group(group)).await
+    }
+
+    /// Like [`create_group`](Self::create_group), but gives the settings before and after on each broker.
+    pub async fn apply_group(&self, group: NewGroup) -> Result<Vec<GroupChange>, AdminError> {
+        self.run(Operation::apply_group(group)).await
     }
 
     /// Deletes a group with its offsets and its retry topic, and gives the names of the brokers that had it. Its

@@ -23,6 +23,7 @@ pub async fn check_admin<R: Runtime>(name_servers: &str) {
     let receipts = day.send(name_servers).await;
     day.find_messages(&receipts).await;
     day.move_offsets(&receipts).await;
+    day.hide_a_queue().await;
     day.rewind_a_running_consumer(name_servers).await;
     day.delete_both().await;
 }
@@ -69,6 +70,10 @@ impl<R: Runtime> Day<R> {
         }
         assert_eq!(self.troubles().await, [(Stage::Permissions, Verdict::Failure)]);
         assert_eq!(failure(admin.create_topic(topic(2)).await), Some(AdminErrorKind::AlreadyExists));
+        let change = admin.apply_topic(NewTopic::new(name).writable(true).replace(true)).await.unwrap().remove(0);
+        assert_eq!((change.before.unwrap().writable, change.after.writable), (false, true));
+        assert_eq!(admin.describe_topic(name).await.unwrap().brokers, [change.after]);
+        assert_eq!(admin.describe_topic(name).await.unwrap().queues.len(), 4);
         admin.create_topic(topic(2).replace(true)).await.unwrap();
         assert_eq!(self.troubles().await, []);
         assert_eq!(
@@ -79,6 +84,7 @@ impl<R: Runtime> Day<R> {
         let topics = admin.list_topics().await.unwrap();
         let is_system = |name: &str| topics.iter().find(|topic| topic.name == name).map(|topic| topic.is_system);
         assert_eq!([name, "TBW102", "DefaultCluster", "broker-a"].map(is_system), [false, true, true, true].map(Some));
+        assert!(topics.iter().all(|topic| topic.is_system || !topic.name.contains("RMQ_SYS")), "{topics:?}");
     }
 
     async fn create_a_group(&self) {
@@ -91,6 +97,8 @@ impl<R: Runtime> Day<R> {
         assert!(!admin.describe_group(name).await.unwrap().may_consume);
         assert_eq!(failure(admin.create_group(NewGroup::new(name)).await), Some(AdminErrorKind::AlreadyExists));
         admin.create_group(NewGroup::new(name).max_retries(3).replace(true)).await.unwrap();
+        assert!(!admin.describe_group(name).await.unwrap().may_consume);
+        admin.create_group(NewGroup::new(name).may_consume(true).replace(true)).await.unwrap();
 
         let group = admin.describe_group(name).await.unwrap();
         assert_eq!((group.may_consume, group.max_retries, group.members), (true, 3, vec![]));
@@ -152,6 +160,18 @@ impl<R: Runtime> Day<R> {
         let queues = topic.queues.iter().map(|it| (it.start, it.end, it.last_store_ms > Some(second.store_ms)));
         assert_eq!(Vec::from_iter(queues), [(0, 0, false), (0, 3, true)]);
         assert_eq!((&topic.groups[0], topic.brokers[0].read_queue_count), (name, 2));
+    }
+
+    /// The group has consumed one of the three messages in queue 1.
+    async fn hide_a_queue(&self) {
+        let Self { admin, name } = self;
+        for (queue_count, hidden_messages) in [(1, 3), (2, 0)] {
+            let topic = NewTopic::new(name).queue_count(queue_count).replace(true);
+            assert_eq!(admin.apply_topic(topic).await.unwrap()[0].hidden_messages, hidden_messages);
+            let lags = admin.lag(name, None).await.unwrap();
+            let lags = Vec::from_iter(lags.iter().map(|it| (it.queue.id, it.lag, it.is_hidden)));
+            assert_eq!(lags, [(0, 0, false), (1, 2, queue_count == 1)]);
+        }
     }
 
     async fn rewind_a_running_consumer(&self, name_servers: &str) {

@@ -1,10 +1,12 @@
 //! `ogive group`.
 
 use anyhow::Result;
-use ogive_tokio::admin::{GroupDetails, NewGroup, ResetTo};
-use serde_json::json;
+use ogive_tokio::Admin;
+use ogive_tokio::admin::{GroupDetails, GroupOnBroker, NewGroup, QueueLag, ResetTo};
+use serde_json::{Value, json};
 
 use super::Common;
+use super::change::{Changes, Settings, switch};
 use super::table::{Table, row};
 use crate::{output, time};
 
@@ -43,22 +45,8 @@ enum Action {
         #[arg(long, value_name = "POSITION", value_parser = parse_position)]
         to: ResetTo,
     },
-    /// Create a group on each broker of a cluster
-    Create {
-        group: String,
-        /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit
-        #[arg(long, default_value_t = 16, value_name = "COUNT")]
-        max_retries: u32,
-        /// Refuse its pulls
-        #[arg(long)]
-        no_consume: bool,
-        /// The cluster; needed only if there are several
-        #[arg(short, long)]
-        cluster: Option<String>,
-        /// If it exists, give it these settings
-        #[arg(long)]
-        replace: bool,
-    },
+    /// Create a group on each broker of a cluster, or change it
+    Create(Create),
     /// Delete a group, with its offsets and its retry topic
     Delete {
         group: String,
@@ -68,33 +56,90 @@ enum Action {
     },
 }
 
+#[derive(Debug, clap::Args)]
+struct Create {
+    group: String,
+    /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit
+    /// [default for a new group: 16]
+    #[arg(long, value_name = "COUNT")]
+    max_retries: Option<u32>,
+    /// Refuse its pulls
+    #[arg(long)]
+    no_consume: bool,
+    /// Serve its pulls, as those of a new group are
+    #[arg(long, conflicts_with = "no_consume")]
+    consume: bool,
+    /// The cluster; needed only if there are several
+    #[arg(short, long)]
+    cluster: Option<String>,
+    /// If it exists, change the settings that are given and no others
+    #[arg(long)]
+    replace: bool,
+}
+
 pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
     let admin = common.connect().await?;
     match action {
         Action::List { all } => common.print_list("group", &admin.list_groups().await?, all),
         Action::Describe { group } => describe(&group, &admin.describe_group(&group).await?, common.json),
-        Action::Lag { group, topic } => {
-            let rows = admin.lag(&group, topic.as_deref()).await?.into_iter().map(|it| {
-                row![it.queue.topic, it.queue.broker, it.queue.id, it.committed, it.end, it.lag, it.last_consumed_ms]
-            });
-            Table::new(["topic", "broker", "queue_id", "committed", "end", "lag", "last_consumed_ms"], rows)
-                .print(common.json)
-        }
+        Action::Lag { group, topic } => show_lag(&admin.lag(&group, topic.as_deref()).await?, common.json),
         Action::Reset { group, topic, to } => {
             let resets = admin.reset_offsets(&group, &topic, to).await?;
             let rows = resets.iter().map(|it| row![it.queue.topic, it.queue.broker, it.queue.id, it.before, it.after]);
             Table::new(["topic", "broker", "queue_id", "before", "after"], rows).print(common.json)
         }
-        Action::Create { group, max_retries, no_consume, cluster, replace } => {
-            let new = NewGroup::new(&group).max_retries(max_retries).may_consume(!no_consume).replace(replace);
-            let created = admin.create_group(cluster.into_iter().fold(new, NewGroup::cluster)).await;
-            common.print_change("group", &group, "is on", &created.map_err(super::suggest_replace)?)
-        }
+        Action::Create(args) => create(&admin, args, common.json).await,
         Action::Delete { group, cluster } => {
             let brokers = admin.delete_group(&group, cluster.as_deref()).await?;
-            common.print_change("group", &group, "is deleted from", &brokers)
+            common.print_deletion("group", &group, &brokers)
         }
     }
+}
+
+async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
+    let new = NewGroup::new(&args.group).replace(args.replace);
+    let new = args.max_retries.into_iter().fold(new, NewGroup::max_retries);
+    let new = switch(args.consume, args.no_consume).into_iter().fold(new, NewGroup::may_consume);
+    let new = args.cluster.into_iter().fold(new, NewGroup::cluster);
+    let applied = admin.apply_group(new).await.map_err(super::suggest_replace)?;
+
+    let changes = Changes(applied.iter().map(|change| (change.before.as_ref(), &change.after)).collect());
+    if json {
+        output::json_line(&changes.to_json("group", &args.group))
+    } else {
+        changes.print("group", &args.group, args.replace)
+    }
+}
+
+impl Settings for GroupOnBroker {
+    fn broker(&self) -> &str {
+        &self.broker
+    }
+
+    fn values(&self) -> Vec<(&'static str, Value)> {
+        vec![("may_consume", self.may_consume.into()), ("max_retries", self.max_retries.into())]
+    }
+}
+
+fn show_lag(lags: &[QueueLag], json: bool) -> Result<()> {
+    for of_topic in lags.chunk_by(|a, b| a.queue.topic == b.queue.topic) {
+        let count = of_topic.iter().filter(|it| it.is_hidden).map(|it| it.lag).fold(0, u64::saturating_add);
+        let last = of_topic.iter().map(|it| &it.queue).max_by_key(|queue| queue.id);
+        if let Some(last) = last.filter(|_| count > 0) {
+            super::warn(&format!(
+                "{count} messages wait in hidden queues, which no consumer reads; \
+                 `ogive topic create {topic} --queues {needed} --replace` makes them readable",
+                topic = last.topic,
+                needed = u64::from(last.id) + 1,
+            ));
+        }
+    }
+    let rows = lags.iter().map(|it| {
+        let QueueLag { queue, committed, end, lag, last_consumed_ms, is_hidden, .. } = it;
+        row![queue.topic, queue.broker, queue.id, committed, end, lag, last_consumed_ms, is_hidden]
+    });
+    Table::new(["topic", "broker", "queue_id", "committed", "end", "lag", "last_consumed_ms", "hidden"], rows)
+        .print(json)
 }
 
 fn describe(group: &str, details: &GroupDetails, json: bool) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The commands that look at a cluster and change it.
 
+mod change;
 pub(crate) mod cluster;
 pub(crate) mod doctor;
 pub(crate) mod group;
@@ -7,6 +8,7 @@ pub(crate) mod message;
 mod table;
 pub(crate) mod topic;
 
+use std::io::{self, Write as _};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -49,14 +51,24 @@ impl Common {
         })
     }
 
-    /// Confirms a change to a topic or a group.
-    fn print_change(&self, what: &str, name: &str, outcome: &str, brokers: &[String]) -> Result<()> {
+    /// Confirms that a topic or a group is deleted.
+    fn print_deletion(&self, what: &str, name: &str, brokers: &[String]) -> Result<()> {
         if self.json {
             output::json_line(&json!({ what: name, "brokers": brokers }))
         } else {
-            output::line(Text(&format!("{what} {name} {outcome} {}", brokers.join(", "))))
+            print_outcome(what, name, "is deleted from", brokers)
         }
     }
+}
+
+fn print_outcome(what: &str, name: &str, outcome: &str, brokers: &[String]) -> Result<()> {
+    output::line(Text(&format!("{what} {name} {outcome} {}", brokers.join(", "))))
+}
+
+/// Goes to standard error, where it is seen even if a program reads the output.
+fn warn(message: &str) {
+    // The command has done its work, so a closed standard error must not fail it.
+    writeln!(io::stderr(), "warning: {}", Text(message)).ok();
 }
 
 fn parse_rewrite(rule: &str) -> Result<(String, String), &'static str> {
@@ -65,7 +77,7 @@ fn parse_rewrite(rule: &str) -> Result<(String, String), &'static str> {
 
 fn suggest_replace(error: AdminError) -> anyhow::Error {
     match error.kind() {
-        AdminErrorKind::AlreadyExists => anyhow!("{error}; add --replace to change it"),
+        AdminErrorKind::AlreadyExists => anyhow!("{error}; add --replace to change the settings that you name"),
         _ => error.into(),
     }
 }

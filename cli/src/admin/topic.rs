@@ -1,10 +1,12 @@
 //! `ogive topic`.
 
 use anyhow::Result;
-use ogive_tokio::admin::{NewTopic, TopicDetails};
-use serde_json::json;
+use ogive_tokio::Admin;
+use ogive_tokio::admin::{NewTopic, TopicChange, TopicDetails, TopicOnBroker};
+use serde_json::{Value, json};
 
 use super::Common;
+use super::change::{Changes, Settings, switch};
 use super::table::{Table, row};
 use crate::output;
 
@@ -26,28 +28,8 @@ enum Action {
     },
     /// Show a topic's brokers, queues and groups
     Describe { topic: String },
-    /// Create a topic on each broker of a cluster
-    Create {
-        topic: String,
-        /// How many queues it has on each broker
-        #[arg(short, long, default_value_t = 8)]
-        queues: u32,
-        /// Do not offer it to consumers
-        #[arg(long)]
-        no_read: bool,
-        /// Do not offer it to producers
-        #[arg(long)]
-        no_write: bool,
-        /// The cluster; needed only if there are several
-        #[arg(short, long)]
-        cluster: Option<String>,
-        /// Create it on the broker of this name only
-        #[arg(short, long)]
-        broker: Option<String>,
-        /// If it exists, give it these settings; fewer queues hide the messages in the others
-        #[arg(long)]
-        replace: bool,
-    },
+    /// Create a topic on each broker of a cluster, or change it
+    Create(Create),
     /// Delete a topic and its messages
     Delete {
         topic: String,
@@ -57,21 +39,89 @@ enum Action {
     },
 }
 
+#[derive(Debug, clap::Args)]
+struct Create {
+    topic: String,
+    /// How many queues it has on each broker [default for a new topic: 8]
+    #[arg(short, long)]
+    queues: Option<u32>,
+    /// Do not offer it to consumers
+    #[arg(long)]
+    no_read: bool,
+    /// Offer it to consumers, as a new topic is
+    #[arg(long, conflicts_with = "no_read")]
+    read: bool,
+    /// Do not offer it to producers
+    #[arg(long)]
+    no_write: bool,
+    /// Offer it to producers, as a new topic is
+    #[arg(long, conflicts_with = "no_write")]
+    write: bool,
+    /// The cluster; needed only if there are several
+    #[arg(short, long)]
+    cluster: Option<String>,
+    /// Create it on the broker of this name only
+    #[arg(short, long)]
+    broker: Option<String>,
+    /// If it exists, change the settings that are given and no others; fewer queues hide the messages in the rest
+    #[arg(long)]
+    replace: bool,
+}
+
 pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
     let admin = common.connect().await?;
     match action {
         Action::List { all } => common.print_list("topic", &admin.list_topics().await?, all),
         Action::Describe { topic } => describe(&topic, &admin.describe_topic(&topic).await?, common.json),
-        Action::Create { topic, queues, no_read, no_write, cluster, broker, replace } => {
-            let new = NewTopic::new(&topic).queue_count(queues).access(!no_read, !no_write).replace(replace);
-            let new = broker.into_iter().fold(cluster.into_iter().fold(new, NewTopic::cluster), NewTopic::broker);
-            let brokers = admin.create_topic(new).await.map_err(super::suggest_replace)?;
-            common.print_change("topic", &topic, "is on", &brokers)
-        }
+        Action::Create(args) => create(&admin, args, common.json).await,
         Action::Delete { topic, cluster } => {
             let brokers = admin.delete_topic(&topic, cluster.as_deref()).await?;
-            common.print_change("topic", &topic, "is deleted from", &brokers)
+            common.print_deletion("topic", &topic, &brokers)
         }
+    }
+}
+
+async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
+    let new = NewTopic::new(&args.topic).replace(args.replace);
+    let new = args.queues.into_iter().fold(new, NewTopic::queue_count);
+    let new = switch(args.read, args.no_read).into_iter().fold(new, NewTopic::readable);
+    let new = switch(args.write, args.no_write).into_iter().fold(new, NewTopic::writable);
+    let new = args.cluster.into_iter().fold(new, NewTopic::cluster);
+    let new = args.broker.into_iter().fold(new, NewTopic::broker);
+    let applied = admin.apply_topic(new).await.map_err(super::suggest_replace)?;
+
+    applied.iter().for_each(warn_of_hidden_messages);
+    let changes = Changes(applied.iter().map(|change| (change.before.as_ref(), &change.after)).collect());
+    if !json {
+        return changes.print("topic", &args.topic, args.replace);
+    }
+    let mut object = changes.to_json("topic", &args.topic);
+    object["hidden_messages"] = json!(applied.iter().map(|change| change.hidden_messages).fold(0, u64::saturating_add));
+    output::json_line(&object)
+}
+
+fn warn_of_hidden_messages(change: &TopicChange) {
+    if let TopicChange { before: Some(before), hidden_messages: count @ 1.., .. } = change {
+        super::warn(&format!(
+            "{count} messages on {} are now hidden from consumers, in the queues from {} on; \
+             `--queues {} --replace` makes them readable again",
+            before.broker, change.after.read_queue_count, before.read_queue_count,
+        ));
+    }
+}
+
+impl Settings for TopicOnBroker {
+    fn broker(&self) -> &str {
+        &self.broker
+    }
+
+    fn values(&self) -> Vec<(&'static str, Value)> {
+        vec![
+            ("read_queues", self.read_queue_count.into()),
+            ("write_queues", self.write_queue_count.into()),
+            ("readable", self.readable.into()),
+            ("writable", self.writable.into()),
+        ]
     }
 }
 

@@ -7,8 +7,8 @@ use alloc::{format, vec};
 
 use super::cluster::{BrokerFigures, figures};
 use super::operation::{Answer, Peer, Target, ask};
-use super::topic::{on_broker, optional_route, read_route, route_request, topic_names};
-use super::{AdminError, AdminErrorKind, Operation};
+use super::topic::{optional_route, read_route, route_request, topic_names};
+use super::{AdminError, AdminErrorKind, Operation, TopicOnBroker};
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
 use crate::wire::commands::{BrokerData, ClusterInfo, TopicRoute};
@@ -184,7 +184,7 @@ fn check_route(route: &TopicRoute) -> Operation<Vec<Check>> {
         "Check the topic's perm and queue counts, the broker's brokerPermission, and that a master is up.";
     let has_master = |name: &str| route.brokers.iter().any(|broker| broker.name == name && broker.master().is_some());
     let (mut writable, mut readable) = (0, 0);
-    for queues in route.queues.iter().map(on_broker) {
+    for queues in route.queues.iter().map(TopicOnBroker::of_route) {
         writable += u64::from(queues.write_queue_count) * u64::from(queues.writable && has_master(&queues.broker));
         readable += u64::from(queues.read_queue_count) * u64::from(queues.readable);
     }

@@ -1,27 +1,22 @@
-//! Listing, describing, creating and deleting consumer groups.
+//! Listing, describing and deleting consumer groups.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use serde::de::IgnoredAny;
+
 use super::cluster::{cluster_info, masters, readable};
 use super::operation::Peer;
-use super::{AdminError, AdminErrorKind, Listed, Operation, topic};
-use crate::message::name::{self, RETRY_PREFIX};
+use super::table::Table;
+use super::{AdminError, AdminErrorKind, GroupOnBroker, Listed, Operation, topic};
+use crate::message::name::RETRY_PREFIX;
 use crate::remoting::Request;
-use crate::wire::commands::{Connections, ConsumersRequest, DeleteGroupRequest, GroupConfig, GroupTable, MessageModel};
-use crate::wire::{RequestCode, ResponseCode, json};
-
-/// A consumer group to create.
-#[derive(Clone, Debug)]
-pub struct NewGroup {
-    name: String,
-    max_retries: u32,
-    may_consume: bool,
-    cluster: Option<String>,
-    replace: bool,
-}
+use crate::wire::commands::{
+    Connections, ConsumeStats, ConsumersRequest, DeleteGroupRequest, GroupConfig, GroupRequest, MessageModel,
+};
+use crate::wire::{RequestCode, ResponseCode};
 
 /// A consumer group's settings, and who is in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,59 +48,12 @@ pub struct Member {
     pub language: String,
 }
 
-impl NewGroup {
-    /// A group on each broker of the only cluster, which may consume and retries a message 16 times.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), max_retries: 16, may_consume: true, cluster: None, replace: false }
-    }
-
-    /// Sets how often a message is retried before it becomes a dead letter, unless the consumer names a limit.
-    #[must_use]
-    pub fn max_retries(self, max_retries: u32) -> Self {
-        Self { max_retries, ..self }
-    }
-
-    /// Sets whether it may pull.
-    #[must_use]
-    pub fn may_consume(self, may_consume: bool) -> Self {
-        Self { may_consume, ..self }
-    }
-
-    /// Names the cluster, which is needed if there are several.
-    #[must_use]
-    pub fn cluster(self, name: impl Into<String>) -> Self {
-        Self { cluster: Some(name.into()), ..self }
-    }
-
-    /// Sets whether a group that exists is given these settings. Its other settings and its offsets stay.
-    #[must_use]
-    pub fn replace(self, replace: bool) -> Self {
-        Self { replace, ..self }
-    }
-
-    fn create_on(&self, broker: &Peer, old: Option<GroupConfig>) -> Result<Operation<String>, AdminError> {
-        let base = old.clone().unwrap_or_else(|| GroupConfig::new(&self.name));
-        let new = GroupConfig {
-            max_retries: self.max_retries.try_into().unwrap_or(i32::MAX),
-            may_consume: self.may_consume,
-            ..base
-        };
-        if !self.replace && old.is_some_and(|old| old != new) {
-            let message = format!("the group {:?} exists with other settings on {broker}", self.name);
-            return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
-        }
-        let request = Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, &());
-        Ok(broker.change(request.with_body(json::to_vec(&new))))
-    }
-}
-
 impl Operation<Vec<Listed>> {
     /// Lists the groups of every broker, by name.
     pub fn list_groups() -> Self {
-        let tables =
-            cluster_info().then(|info| Ok(Operation::all(readable(info.brokers.values()).map(|it| table(&it)))));
-        tables.map(|tables| {
-            let names: BTreeSet<_> = tables.into_iter().flat_map(|table| table.groups.into_keys()).collect();
+        let read = |broker| Table::Groups.read::<IgnoredAny>(&broker);
+        all_brokers().then(move |brokers| Ok(Operation::all(brokers.into_iter().map(read)))).map(|tables| {
+            let names: BTreeSet<_> = tables.into_iter().flat_map(BTreeMap::into_keys).collect();
             names.into_iter().map(|name| Listed { is_system: is_system(&name), name }).collect()
         })
     }
@@ -115,7 +63,8 @@ impl Operation<GroupDetails> {
     /// Describes a group.
     pub fn describe_group(group: &str) -> Self {
         let name = String::from(group);
-        hosts(group).then(move |hosts| {
+        let group = name.clone();
+        all_brokers().then(|brokers| Ok(settings_among(brokers, group))).then(move |hosts| {
             let connections = Operation::all(hosts.iter().map(|(broker, _)| connections(broker, &name)));
             Ok(connections.map(move |connections| details(&hosts, connections.into_iter().flatten())))
         })
@@ -123,19 +72,6 @@ impl Operation<GroupDetails> {
 }
 
 impl Operation<Vec<String>> {
-    /// Creates a group, and gives the names of the brokers that have it. It is no error if it exists just so.
-    pub fn create_group(group: NewGroup) -> Self {
-        Self::checked(|| {
-            name::check_group(&group.name)?;
-            let name = group.name.clone();
-            let existing = masters(group.cluster.clone()).then(move |(_, brokers)| Ok(settings(brokers, &name)));
-            Ok(existing.then(move |existing| {
-                let changes = existing.into_iter().map(|(broker, old)| group.create_on(&broker, old));
-                changes.collect::<Result<Vec<_>, _>>().map(Operation::all)
-            }))
-        })
-    }
-
     /// Deletes a group from a cluster, with its offsets and its retry topic, and gives the names of the brokers that
     /// had it. Its dead letters stay. The cluster need not be named if there is only one.
     ///
@@ -147,7 +83,7 @@ impl Operation<Vec<String>> {
         let retry_topic = format!("{RETRY_PREFIX}{group}");
         masters(cluster.map(String::from)).zip(topic::optional_route(&retry_topic)).then(
             |((cluster, brokers), retries)| {
-                Ok(hosts_among(brokers.clone(), name).then(move |hosts| {
+                Ok(settings_among(brokers.clone(), name).then(move |hosts| {
                     let deleted = Operation::all(hosts.iter().map(|(broker, _)| broker.change(request.clone())));
                     // The group goes last, so that it can still be found if the first step must be repeated.
                     Ok(match retries {
@@ -160,10 +96,39 @@ impl Operation<Vec<String>> {
     }
 }
 
-/// The brokers that know a group, with its settings on each; never none.
-pub(super) fn hosts(group: &str) -> Operation<Vec<(Peer, GroupConfig)>> {
+/// The brokers that know a group; never none.
+///
+/// A broker on which the group has offsets is not asked for its table, which may be large or closed to this account.
+pub(super) fn hosts(group: &str) -> Operation<Vec<Peer>> {
     let group = String::from(group);
-    cluster_info().then(|info| Ok(hosts_among(readable(info.brokers.values()).collect(), group)))
+    all_brokers().then(|brokers| {
+        let hosts = Operation::all(
+            brokers
+                .into_iter()
+                .map(|broker| knows(broker.clone(), group.clone()).map(move |knows| knows.then_some(broker))),
+        );
+        Ok(hosts.try_map(move |hosts| at_least_one(hosts, &group)))
+    })
+}
+
+/// How far a group has come on one broker: in one topic, or in all in which it has offsets.
+pub(super) fn progress(broker: &Peer, group: &str, topic: Option<&str>) -> Operation<ConsumeStats> {
+    broker.fetch(Request::new(RequestCode::GET_CONSUME_STATS, &ConsumersRequest { group, topic, topics: None }))
+}
+
+/// A group's settings on one broker.
+///
+/// The table is tried first, because Apache 4.x cannot be asked for one group, and 5.x creates the group that it is
+/// asked for unless `autoCreateSubscriptionGroup` is off.
+pub(super) fn settings(broker: &Peer, group: &str) -> Operation<Option<GroupConfig>> {
+    let one_group = broker.ask(Request::new(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG, &GroupRequest { group }));
+    Table::Groups.find(broker, group).or_else(|table_error| {
+        Ok(one_group.try_map(|answer| match answer.code() {
+            Some(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST) => Ok(None),
+            Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) => Err(table_error),
+            _ => answer.json().map(Some),
+        }))
+    })
 }
 
 /// A group's members on one broker, unless none is connected.
@@ -175,29 +140,38 @@ pub(super) fn connections(broker: &Peer, group: &str) -> Operation<Option<Connec
     })
 }
 
-fn hosts_among(brokers: Vec<Peer>, group: String) -> Operation<Vec<(Peer, GroupConfig)>> {
-    settings(brokers, &group).try_map(move |settings| {
-        let hosts: Vec<_> = settings.into_iter().filter_map(|(broker, config)| Some((broker, config?))).collect();
-        let unknown = || AdminError::new(AdminErrorKind::NotFound, format!("no broker knows the group {group:?}"));
-        if hosts.is_empty() { Err(unknown()) } else { Ok(hosts) }
+fn all_brokers() -> Operation<Vec<Peer>> {
+    cluster_info().map(|info| readable(info.brokers.values()).collect())
+}
+
+fn knows(broker: Peer, group: String) -> Operation<bool> {
+    progress(&broker, &group, None).attempt().then(move |progress| match progress {
+        Ok(progress) if !progress.queues.is_empty() => Ok(Operation::done(true)),
+        Err(error) if error.kind() == AdminErrorKind::Unreachable => Err(error),
+        _ => Ok(settings(&broker, &group).map(|settings| settings.is_some())),
     })
 }
 
-/// Reads whole tables, because 4.x cannot be asked for one group, and 5.x creates the group that it is asked for.
-fn settings(brokers: Vec<Peer>, group: &str) -> Operation<Vec<(Peer, Option<GroupConfig>)>> {
-    Operation::all(brokers.into_iter().map(|broker| {
-        let group = String::from(group);
-        table(&broker).map(move |mut table| (broker, table.groups.remove(&group)))
-    }))
+/// Those of `brokers` that have settings for a group, with the settings; never none.
+fn settings_among(brokers: Vec<Peer>, group: String) -> Operation<Vec<(Peer, GroupConfig)>> {
+    let with_settings = |broker: Peer| settings(&broker, &group).map(|config| Some((broker, config?)));
+    Operation::all(brokers.into_iter().map(with_settings)).try_map(move |hosts| at_least_one(hosts, &group))
 }
 
-fn table(broker: &Peer) -> Operation<GroupTable> {
-    broker.fetch(Request::new(RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG, &()))
+fn at_least_one<T>(hosts: Vec<Option<T>>, group: &str) -> Result<Vec<T>, AdminError> {
+    let hosts: Vec<_> = hosts.into_iter().flatten().collect();
+    if hosts.is_empty() {
+        return Err(AdminError::new(AdminErrorKind::NotFound, format!("no broker knows the group {group:?}")));
+    }
+    Ok(hosts)
 }
 
 fn is_system(group: &str) -> bool {
     ["CID_RMQ_SYS_", "CID_ONS"].iter().any(|prefix| group.starts_with(prefix))
-        || matches!(group, "TOOLS_CONSUMER" | "SELF_TEST_C_GROUP" | "FILTERSRV_CONSUMER")
+        || matches!(
+            group,
+            "TOOLS_CONSUMER" | "SELF_TEST_C_GROUP" | "FILTERSRV_CONSUMER" | "CID_DefaultHeartBeatSyncerTopic"
+        )
 }
 
 fn details(hosts: &[(Peer, GroupConfig)], connected: impl Iterator<Item = Connections>) -> GroupDetails {
@@ -210,10 +184,12 @@ fn details(hosts: &[(Peer, GroupConfig)], connected: impl Iterator<Item = Connec
             members.entry(client_id.clone()).or_insert(Member { client_id, address, language });
         }
     }
+    let (first_broker, first_config) = &hosts[0];
+    let GroupOnBroker { may_consume, max_retries, .. } = GroupOnBroker::new(first_broker, first_config);
     GroupDetails {
         brokers: hosts.iter().map(|(broker, _)| broker.name()).collect(),
-        may_consume: hosts[0].1.may_consume,
-        max_retries: hosts[0].1.max_retries.try_into().unwrap_or(0),
+        may_consume,
+        max_retries,
         members: members.into_values().collect(),
         broadcasting,
         subscriptions,

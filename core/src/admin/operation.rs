@@ -88,6 +88,19 @@ impl<T: Send + 'static> Operation<T> {
         }
     }
 
+    /// Gives the error as a value, so that the work can go on.
+    pub(super) fn attempt(self) -> Operation<Result<T, AdminError>> {
+        match self.0 {
+            Step::Done(result) => Operation::done(result),
+            Step::Ask(calls, rest) => Operation(Step::Ask(calls, Box::new(|answers| rest(answers).attempt()))),
+        }
+    }
+
+    /// Tries something else if this fails.
+    pub(super) fn or_else(self, other: impl FnOnce(AdminError) -> Result<Self, AdminError> + Send + 'static) -> Self {
+        self.attempt().then(|result| result.map(Self::done).or_else(other))
+    }
+
     /// Runs both side by side, each to its end. Of two errors, the first counts.
     pub(super) fn zip<U: Send + 'static>(self, other: Operation<U>) -> Operation<(T, U)> {
         match (self.0, other.0) {

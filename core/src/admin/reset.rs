@@ -1,35 +1,18 @@
-//! How far behind a group is, and moving it.
+//! Moving a group's offsets.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::cluster::{master, readable};
-use super::operation::{Answer, Peer};
-use super::{AdminError, AdminErrorKind, Operation, group, topic};
+use super::cluster::master;
+use super::operation::Peer;
+use super::{AdminError, AdminErrorKind, Operation, group, queue, topic};
 use crate::remoting::Request;
 use crate::wire::commands::{
-    BrokerData, CommitOffsetRequest, ConsumeStats, ConsumersRequest, OffsetResponse, QueryOffsetRequest, QueueProgress,
-    QueueRequest, ResetOffsetRequest, ResetOffsets, SearchOffsetRequest, TopicRequest, TopicStats,
+    BrokerData, CommitOffsetRequest, QueueProgress, ResetOffsetRequest, ResetOffsets, SearchOffsetRequest,
 };
-use crate::wire::{Queue, RequestCode, ResponseCode};
-
-/// How far a group has come in one queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct QueueLag {
-    /// The queue.
-    pub queue: Queue,
-    /// The group's offset: the first position that it has not consumed. It is 0 if the group has none.
-    pub committed: u64,
-    /// The position that the queue's next message will get.
-    pub end: u64,
-    /// How many messages wait. Those that retention has removed do not count.
-    pub lag: u64,
-    /// When the last message that it consumed was stored, in Unix milliseconds.
-    pub last_consumed_ms: Option<i64>,
-}
+use crate::wire::{Language, Queue, RequestCode, ResponseCode};
 
 /// Where a reset puts a group in each queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,24 +38,6 @@ pub struct QueueReset {
     pub after: u64,
 }
 
-impl Operation<Vec<QueueLag>> {
-    /// Gives a group's lag in each queue, in order: of one topic, or of all in which it has offsets.
-    pub fn lag(group: &str, topic: Option<&str>) -> Self {
-        let brokers = match topic {
-            Some(topic) => group::hosts(group).zip(topic::route(topic)).map(|(_, it)| readable(&it.brokers).collect()),
-            None => group::hosts(group).map(|hosts| hosts.into_iter().map(|(broker, _)| broker).collect::<Vec<_>>()),
-        };
-        let request = progress_request(group, topic);
-        let lags =
-            brokers.then(move |brokers| Ok(Self::all(brokers.into_iter().map(|it| lag_on(it, request.clone())))));
-        lags.map(|lags| {
-            let mut lags = lags.concat();
-            lags.sort_by(|a, b| a.queue.cmp(&b.queue));
-            lags
-        })
-    }
-}
-
 impl Operation<Vec<QueueReset>> {
     /// Moves a group's offsets in every queue of a topic, forward or back, whether or not its consumers run.
     pub fn reset_offsets(group: &str, topic: &str, to: ResetTo) -> Self {
@@ -80,7 +45,7 @@ impl Operation<Vec<QueueReset>> {
         let (group, topic) = (String::from(group), String::from(topic));
         known.then(move |(hosts, mut route)| {
             // A topic may reach into a cluster in which the group has never been.
-            route.brokers.retain(|broker| hosts.iter().any(|(host, _)| host.name() == broker.name));
+            route.brokers.retain(|broker| hosts.iter().any(|host| host.name() == broker.name));
             if route.brokers.is_empty() {
                 let message = format!("no broker of the topic {topic:?} knows the group {group:?}");
                 return Err(AdminError::new(AdminErrorKind::NotFound, message));
@@ -106,8 +71,7 @@ struct Reset {
 
 impl Reset {
     fn run(self, queue_count: i32) -> Operation<Vec<QueueReset>> {
-        let before = self.broker.fetch(progress_request(&self.group, Some(&self.topic)));
-        before.then(move |before: ConsumeStats| {
+        group::progress(&self.broker, &self.group, Some(&self.topic)).then(move |before| {
             // Apache 4.x hides the topic while the group runs without it, and would leave the reset to those consumers.
             if before.queues.is_empty() {
                 let ids = 0..u32::try_from(queue_count).unwrap_or(0).min(topic::MAX_QUEUES);
@@ -115,7 +79,7 @@ impl Reset {
                 return Ok(Operation::all(queues.map(|queue| self.clone().query_and_commit(queue))));
             }
             Ok(self.through_broker(before.queues.keys().cloned().collect()).map(move |after| {
-                let before = |queue: &Queue| before.queues.get(queue).map_or(0, committed);
+                let before = |queue: &Queue| before.queues.get(queue).map_or(0, QueueProgress::committed);
                 after.into_iter().map(|(queue, after)| QueueReset { before: before(&queue), queue, after }).collect()
             }))
         })
@@ -129,7 +93,9 @@ impl Reset {
         };
         let (group, topic) = (&*self.group, &*self.topic);
         let header = ResetOffsetRequest { topic, group, time_ms, force: Some(true), queue_id: None, offset: None };
-        self.broker.ask(Request::new(RequestCode::INVOKE_BROKER_TO_RESET_OFFSET, &header)).then(|answer| {
+        // Apache 4.9.3 and older look at this request's language, and fail on `RUST`, which they do not know.
+        let request = Request::new(RequestCode::INVOKE_BROKER_TO_RESET_OFFSET, &header).with_language(Language::OTHER);
+        self.broker.ask(request).then(|answer| {
             let refusal = match (answer.json::<ResetOffsets>(), answer.code()) {
                 (Ok(reset), _) => return Ok(Operation::done(reset.offsets.0)),
                 (Err(refusal), Some(ResponseCode::CONSUMER_NOT_ONLINE | ResponseCode::SYSTEM_ERROR)) => refusal,
@@ -147,67 +113,34 @@ impl Reset {
     }
 
     fn query_and_commit(self, queue: Queue) -> Operation<QueueReset> {
-        let header =
-            QueryOffsetRequest { group: &self.group, topic: &self.topic, queue_id: queue.id, ..Default::default() };
-        self.broker.ask(Request::new(RequestCode::QUERY_CONSUMER_OFFSET, &header)).then(move |answer| {
-            let before = if answer.code() == Some(ResponseCode::QUERY_NOT_FOUND) { 0 } else { offset_in(&answer)? };
-            Ok(self.commit(queue).map(move |(queue, after)| QueueReset { queue, before, after }))
-        })
+        queue::committed(&self.broker, &self.group, &queue)
+            .then(move |before| Ok(self.commit(queue).map(move |(queue, after)| QueueReset { queue, before, after })))
     }
 
     fn commit(self, queue: Queue) -> Operation<(Queue, u64)> {
-        let ends = QueueRequest { topic: &self.topic, queue_id: queue.id, broker_name: None };
-        let search =
-            |time_ms| SearchOffsetRequest { topic: ends.topic, queue_id: queue.id, time_ms, ..Default::default() };
-        let request = match self.to {
-            ResetTo::First => Request::new(RequestCode::GET_MIN_OFFSET, &ends),
-            ResetTo::Last => Request::new(RequestCode::GET_MAX_OFFSET, &ends),
-            ResetTo::Time(time_ms) => Request::new(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, &search(time_ms.max(0))),
-        };
-        self.broker.ask(request).then(move |answer| {
-            let (group, topic, offset) = (&*self.group, &*self.topic, offset_in(&answer)?);
-            let header = CommitOffsetRequest { group, topic, queue_id: queue.id, offset, broker_name: None };
-            Ok(self
-                .broker
-                .change(Request::new(RequestCode::UPDATE_CONSUMER_OFFSET, &header))
-                .map(move |_| (queue, offset)))
+        self.find_offset(&queue).then(move |offset| {
+            let (group, topic, broker_name) = (&*self.group, &*self.topic, Some(&*queue.broker));
+            let header = CommitOffsetRequest { group, topic, queue_id: queue.id, offset, broker_name };
+            let request = Request::new(RequestCode::UPDATE_CONSUMER_OFFSET, &header);
+            Ok(self.broker.change(request).map(move |_| (queue, offset)))
         })
     }
-}
 
-fn lag_on(broker: Peer, request: Request) -> Operation<Vec<QueueLag>> {
-    broker.fetch(request).then(move |stats: ConsumeStats| {
-        let topics: BTreeSet<_> = stats.queues.keys().map(|queue| &*queue.topic).collect();
-        let ask = |topic| {
-            broker.fetch::<TopicStats>(Request::new(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic }))
-        };
-        Ok(Operation::all(topics.into_iter().map(ask)).map(|held| {
-            let held: BTreeMap<_, _> = held.into_iter().flat_map(|stats| stats.queues.0).collect();
-            let lag = |(queue, progress): (Queue, QueueProgress)| {
-                let (committed, end) = (committed(&progress), progress.broker_offset.try_into().unwrap_or(0_u64));
-                let lag = end.saturating_sub(committed.max(held.get(&queue).map_or(0, |held| held.min_offset)));
-                QueueLag {
-                    queue,
-                    committed,
-                    end,
-                    lag,
-                    last_consumed_ms: Some(progress.last_store_ms).filter(|&it| it > 0),
-                }
-            };
-            stats.queues.0.into_iter().map(lag).collect()
-        }))
-    })
-}
-
-fn progress_request(group: &str, topic: Option<&str>) -> Request {
-    Request::new(RequestCode::GET_CONSUME_STATS, &ConsumersRequest { group, topic, topics: None })
-}
-
-fn offset_in(answer: &Answer) -> Result<u64, AdminError> {
-    let OffsetResponse { offset } = answer.frame()?.fields.parse().map_err(|error| answer.malformed(error))?;
-    Ok(offset.try_into().unwrap_or(0))
-}
-
-fn committed(progress: &QueueProgress) -> u64 {
-    progress.consumer_offset.try_into().unwrap_or(0)
+    fn find_offset(&self, queue: &Queue) -> Operation<u64> {
+        match self.to {
+            ResetTo::First => queue::start(&self.broker, queue),
+            ResetTo::Last => queue::end(&self.broker, queue),
+            ResetTo::Time(time_ms) => {
+                let header = SearchOffsetRequest {
+                    topic: &queue.topic,
+                    queue_id: queue.id,
+                    time_ms: time_ms.max(0),
+                    boundary: None,
+                    broker_name: Some(&queue.broker),
+                };
+                let request = Request::new(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, &header);
+                self.broker.ask(request).try_map(|answer| queue::offset_in(&answer))
+            }
+        }
+    }
 }

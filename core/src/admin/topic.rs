@@ -1,4 +1,4 @@
-//! Listing, describing, creating and deleting topics.
+//! Listing, describing and deleting topics.
 
 use alloc::collections::BTreeSet;
 use alloc::format;
@@ -8,26 +8,15 @@ use alloc::vec::Vec;
 use super::cluster::{cluster_info, masters, readable};
 use super::operation::{Answer, Peer, Target, ask, ask_name_server};
 use super::{AdminError, AdminErrorKind, Listed, Operation};
-use crate::message::name::{self, REPLY_SUFFIX, TEMPLATE_TOPIC};
+use crate::message::name::{self, REPLY_SUFFIX};
 use crate::remoting::Request;
 use crate::wire::commands::{
-    DeleteRouteRequest, GroupList, QueueData, RouteRequest, Tagging, TopicConfig, TopicList, TopicRequest, TopicRoute,
-    TopicStats, TopicTable, UpdateTopicRequest,
+    DeleteRouteRequest, GroupList, QueueData, RouteRequest, TopicConfig, TopicList, TopicRequest, TopicRoute,
+    TopicStats,
 };
 use crate::wire::{Permissions, Queue, RequestCode, ResponseCode};
 
 pub(super) const MAX_QUEUES: u32 = 65_536;
-
-/// A topic to create.
-#[derive(Clone, Debug)]
-pub struct NewTopic {
-    name: String,
-    queue_count: u32,
-    permissions: Permissions,
-    cluster: Option<String>,
-    broker: Option<String>,
-    replace: bool,
-}
 
 /// Where a topic lives, what it holds, and who reads it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,96 +60,23 @@ pub struct QueueState {
     pub last_store_ms: Option<i64>,
 }
 
-impl NewTopic {
-    /// A topic with 8 queues on each broker of the only cluster, open to producers and consumers.
-    pub fn new(name: impl Into<String>) -> Self {
-        let permissions = Permissions::READ_WRITE;
-        Self { name: name.into(), queue_count: 8, permissions, cluster: None, broker: None, replace: false }
+impl TopicOnBroker {
+    pub(super) fn of_route(queues: &QueueData) -> Self {
+        Self::new(queues.broker.clone(), queues.read_count, queues.write_count, queues.permissions)
     }
 
-    /// Sets how many queues it has on each broker, from 1 to 65,536.
-    #[must_use]
-    pub fn queue_count(self, queue_count: u32) -> Self {
-        Self { queue_count, ..self }
+    pub(super) fn of_settings(broker: &Peer, config: &TopicConfig) -> Self {
+        Self::new(broker.name(), config.read_count, config.write_count, config.permissions)
     }
 
-    /// Sets whether routes offer it to consumers, and whether to producers.
-    #[must_use]
-    pub fn access(self, readable: bool, writable: bool) -> Self {
-        let bit = |set, bit| if set { bit } else { Permissions::default() };
-        Self { permissions: bit(readable, Permissions::READ) | bit(writable, Permissions::WRITE), ..self }
-    }
-
-    /// Names the cluster, which is needed if there are several.
-    #[must_use]
-    pub fn cluster(self, name: impl Into<String>) -> Self {
-        Self { cluster: Some(name.into()), ..self }
-    }
-
-    /// Creates it on this broker only.
-    #[must_use]
-    pub fn broker(self, name: impl Into<String>) -> Self {
-        Self { broker: Some(name.into()), ..self }
-    }
-
-    /// Sets whether a topic that exists is given these settings. Its other settings stay. With fewer queues, consumers
-    /// no longer see the messages in the others.
-    #[must_use]
-    pub fn replace(self, replace: bool) -> Self {
-        Self { replace, ..self }
-    }
-
-    fn create_on(self, mut brokers: Vec<Peer>, route: TopicRoute) -> Result<Operation<Vec<String>>, AdminError> {
-        if let Some(name) = &self.broker {
-            brokers.retain(|broker| broker.name() == *name);
-            if brokers.is_empty() {
-                return Err(AdminError::new(AdminErrorKind::NotFound, format!("the cluster has no broker {name:?}")));
-            }
+    fn new(broker: String, read_count: i32, write_count: i32, permissions: Permissions) -> Self {
+        Self {
+            broker,
+            read_queue_count: read_count.try_into().unwrap_or(0),
+            write_queue_count: write_count.try_into().unwrap_or(0),
+            readable: permissions.contains(Permissions::READ),
+            writable: permissions.contains(Permissions::WRITE),
         }
-        let existing = Operation::all(brokers.iter().map(|broker| settings(broker, &self.name)));
-        Ok(existing.then(move |existing| {
-            let change = |(broker, old)| match old {
-                Ok(old) => self.change_on(broker, old, &route),
-                // It fails in the end, but keeps no other broker from the change.
-                Err(error) => Ok(Operation::checked(|| Err(error))),
-            };
-            brokers.iter().zip(existing).map(change).collect::<Result<Vec<_>, _>>().map(Operation::all)
-        }))
-    }
-
-    fn change_on(
-        &self,
-        broker: &Peer,
-        old: Option<TopicConfig>,
-        route: &TopicRoute,
-    ) -> Result<Operation<String>, AdminError> {
-        let (topic, count, permissions) = (&self.name, self.queue_count as i32, self.permissions);
-        match old.as_ref().filter(|_| !self.replace).map(|old| (old.read_count, old.write_count, old.permissions)) {
-            Some(old @ (_, old_count, _)) if old != (count, count, permissions) => {
-                let message =
-                    format!("the topic {topic:?} exists with other settings ({old_count} queues) on {broker}");
-                return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
-            }
-            Some(_) if route.queues.iter().any(|it| it.broker == broker.name()) => {
-                return Ok(Operation::done(broker.name()));
-            }
-            // Writing a topic again has the broker register it.
-            _ => {}
-        }
-        // A broker resets whatever the request leaves out, but for the attributes.
-        let kept = old.unwrap_or_default();
-        let header = UpdateTopicRequest {
-            topic,
-            template: Some(TEMPLATE_TOPIC),
-            read_count: count,
-            write_count: count,
-            permissions,
-            tagging: Some(if kept.tagging == Tagging::Multiple { "MULTI_TAG" } else { "SINGLE_TAG" }),
-            sys_flag: Some(kept.sys_flag),
-            ordered: Some(kept.ordered),
-            attributes: None,
-        };
-        Ok(broker.change(Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC, &header)))
     }
 }
 
@@ -170,7 +86,10 @@ impl Operation<Vec<Listed>> {
         topic_names().zip(cluster_info()).map(|(topics, info)| {
             let is_system = |topic: &str| {
                 let cluster = topic.strip_suffix(REPLY_SUFFIX).unwrap_or(topic);
-                name::is_system_topic(topic) || info.clusters.contains_key(cluster) || info.brokers.contains_key(topic)
+                name::is_system_topic(topic)
+                    || is_system_topic_of_5_x(topic)
+                    || info.clusters.contains_key(cluster)
+                    || info.brokers.contains_key(topic)
             };
             topics.into_iter().map(|name| Listed { is_system: is_system(&name), name }).collect()
         })
@@ -191,19 +110,6 @@ impl Operation<TopicDetails> {
 }
 
 impl Operation<Vec<String>> {
-    /// Creates a topic, and gives the names of the brokers that have it. It is no error if it exists just so.
-    pub fn create_topic(topic: NewTopic) -> Self {
-        Self::checked(|| {
-            name::check_topic(&topic.name)?;
-            if !(1..=MAX_QUEUES).contains(&topic.queue_count) {
-                let message = format!("a topic has 1 to {MAX_QUEUES} queues on a broker, not {}", topic.queue_count);
-                return Err(AdminError::new(AdminErrorKind::InvalidInput, message));
-            }
-            let known = masters(topic.cluster.clone()).zip(optional_route(&topic.name));
-            Ok(known.then(move |((_, brokers), route)| topic.create_on(brokers, route.unwrap_or_default())))
-        })
-    }
-
     /// Deletes a topic and its messages from a cluster, and gives the names of the brokers that had it. The cluster
     /// need not be named if there is only one.
     pub fn delete_topic(topic: &str, cluster: Option<&str>) -> Self {
@@ -217,25 +123,6 @@ impl Operation<Vec<String>> {
             Ok(delete(&name, &cluster, &brokers))
         })
     }
-}
-
-/// A topic's settings on one broker. A route will not do: it may lag, and shows a read-only broker's permissions.
-fn settings(broker: &Peer, topic: &str) -> Operation<Result<Option<TopicConfig>, AdminError>> {
-    let (request, topic) = (Request::new(RequestCode::GET_TOPIC_CONFIG, &TopicRequest { topic }), String::from(topic));
-    broker.ask(request).then(move |answer| {
-        Ok(match answer.code() {
-            Some(ResponseCode::TOPIC_NOT_EXIST) => Operation::done(Ok(None)),
-            // Apache 4.x cannot be asked for one topic, and code 1 leaves open whether it exists. A denial would name a
-            // right on the topic, where it takes an administrator.
-            Some(
-                ResponseCode::REQUEST_CODE_NOT_SUPPORTED | ResponseCode::SYSTEM_ERROR | ResponseCode::NO_PERMISSION,
-            ) => {
-                let all = answer.peer.ask(Request::new(RequestCode::GET_ALL_TOPIC_CONFIG, &()));
-                all.map(move |all| all.json::<TopicTable>().map(|mut table| table.topics.remove(&topic)))
-            }
-            _ => Operation::done(answer.json().map(Some)),
-        })
-    })
 }
 
 /// Brokers go first, because one that still has the topic would register it again.
@@ -287,26 +174,21 @@ pub(super) fn read_route(answer: &Answer) -> Result<Option<TopicRoute>, AdminErr
     Ok(Some(route))
 }
 
-pub(super) fn on_broker(queues: &QueueData) -> TopicOnBroker {
-    TopicOnBroker {
-        broker: queues.broker.clone(),
-        read_queue_count: queues.read_count.try_into().unwrap_or(0),
-        write_queue_count: queues.write_count.try_into().unwrap_or(0),
-        readable: queues.permissions.contains(Permissions::READ),
-        writable: queues.permissions.contains(Permissions::WRITE),
-    }
+/// Whether only newer Apache brokers or their proxy keep `topic` for themselves. Ogive's broker gives it no meaning.
+fn is_system_topic_of_5_x(topic: &str) -> bool {
+    topic.starts_with("RMQ_SYS_ROCKSDB_") || matches!(topic, "CHECKPOINT_TOPIC" | "DefaultHeartBeatSyncerTopic")
 }
 
 fn details(route: &TopicRoute, answers: Vec<(TopicStats, GroupList)>) -> TopicDetails {
     let (stats, groups): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
     let queues = stats.into_iter().flat_map(|stats| stats.queues.0).map(|(queue, stats)| QueueState {
         queue,
-        start: stats.min_offset,
+        start: stats.start(),
         end: stats.max_offset,
         last_store_ms: Some(stats.last_store_ms).filter(|&time| time > 0),
     });
     TopicDetails {
-        brokers: route.queues.iter().map(on_broker).collect(),
+        brokers: route.queues.iter().map(TopicOnBroker::of_route).collect(),
         queues: queues.collect(),
         groups: groups.into_iter().flat_map(|list| list.groups).collect::<BTreeSet<_>>().into_iter().collect(),
     }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Credentials;
 use super::outbox::Outbox;
 use crate::ConnectionId;
-use crate::wire::{Fields, Frame, Head, RequestCode, ResponseCode, WriteFields};
+use crate::wire::{Fields, Frame, Head, Language, RequestCode, ResponseCode, WriteFields};
 
 /// A request of ours.
 #[derive(Clone, Debug)]
@@ -16,18 +16,24 @@ pub(crate) struct Request {
     pub(crate) code: RequestCode,
     pub(crate) fields: Fields,
     pub(crate) body: Bytes,
+    pub(crate) language: Language,
     pub(super) oneway: bool,
 }
 
 impl Request {
     /// A request with no body, which expects a response.
     pub(crate) fn new(code: RequestCode, fields: &dyn WriteFields) -> Self {
-        Self { code, fields: Fields::new(fields), body: Bytes::new(), oneway: false }
+        Self { code, fields: Fields::new(fields), body: Bytes::new(), language: Language::RUST, oneway: false }
     }
 
     /// Sets the body.
     pub(crate) fn with_body(self, body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..self }
+    }
+
+    /// Announces another language than Rust.
+    pub(crate) fn with_language(self, language: Language) -> Self {
+        Self { language, ..self }
     }
 
     /// Expects no response: the request ends when it is written.

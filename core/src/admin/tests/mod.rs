@@ -1,13 +1,16 @@
 //! Operations against answers that only Apache's servers give.
 
-use std::string::ToString;
-use std::vec;
+mod groups;
+mod queues;
+
+use std::string::{String, ToString};
 use std::vec::Vec;
+use std::{format, vec};
 
 use super::operation::{Answer, Call, Peer, Step, Target};
 use super::{AdminError, AdminErrorKind, NewTopic, Operation, QueueReset, ResetTo, Verdict};
 use crate::remoting::Request;
-use crate::wire::{Encoding, Frame, Head, Queue, RequestCode, ResponseCode, WriteFields};
+use crate::wire::{Encoding, Frame, Head, Language, Queue, RequestCode, ResponseCode, WriteFields};
 
 const CLUSTER: &str = r#"{"brokerAddrTable":{"b":{"brokerName":"b","cluster":"C","brokerAddrs":{0:"10.0.0.1:1"}}}}"#;
 /// As a read-only broker registers a topic of two queues, whatever the topic itself allows.
@@ -18,18 +21,31 @@ fn response(code: ResponseCode, fields: &dyn WriteFields) -> Frame {
     Frame::new(Head::request(Encoding::Json, RequestCode(0), 0).response(code), fields)
 }
 
-fn body(json: &'static str) -> Frame {
-    response(ResponseCode::SUCCESS, &()).with_body(json)
+fn body(json: &str) -> Frame {
+    response(ResponseCode::SUCCESS, &()).with_body(json.to_string())
+}
+
+/// A table of offsets that has `value` for the first queue of the topic `T`.
+fn of_queue_0(value: &str) -> String {
+    format!(r#"{{"offsetTable":{{{{"brokerName":"b","queueId":0,"topic":"T"}}:{value}}}}}"#)
 }
 
 /// Runs an operation on a cluster of one broker. Gives its result, and the requests that `serve` left unanswered.
 fn run<T>(
-    mut operation: Operation<T>,
+    operation: Operation<T>,
     serve: impl Fn(RequestCode) -> Option<Frame>,
+) -> (Result<T, AdminError>, Vec<Request>) {
+    run_by_request(operation, |request| serve(request.code))
+}
+
+/// Like [`run`], for answers that depend on more than the request's code.
+fn run_by_request<T>(
+    mut operation: Operation<T>,
+    mut serve: impl FnMut(&Request) -> Option<Frame>,
 ) -> (Result<T, AdminError>, Vec<Request>) {
     let mut changes = Vec::new();
     let mut answer = |Call { target, request }| {
-        let frame = serve(request.code).unwrap_or_else(|| match request.code {
+        let frame = serve(&request).unwrap_or_else(|| match request.code {
             RequestCode::GET_BROKER_CLUSTER_INFO => body(CLUSTER),
             RequestCode::GET_ROUTEINFO_BY_TOPIC => body(ROUTE),
             RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => body(r#"{"subscriptionGroupTable":{"G":{}}}"#),
@@ -67,7 +83,7 @@ fn a_topic_is_compared_with_the_brokers_own_settings_and_keeps_those_that_are_no
 }
 
 #[test]
-fn a_topic_that_the_name_server_has_yet_to_hear_of_is_written_again_only_as_it_is() {
+fn a_topic_that_the_name_server_has_yet_to_hear_of_is_registered_and_ends_as_it_was() {
     let serve = |code| match code {
         RequestCode::GET_ROUTEINFO_BY_TOPIC => Some(response(ResponseCode::TOPIC_NOT_EXIST, &())),
         RequestCode::GET_TOPIC_CONFIG => Some(body(r#"{"readQueueNums":64,"writeQueueNums":64}"#)),
@@ -76,7 +92,11 @@ fn a_topic_that_the_name_server_has_yet_to_hear_of_is_written_again_only_as_it_i
     let (result, changes) = run(Operation::create_topic(NewTopic::new("T")), serve);
     assert_eq!((result.unwrap_err().kind(), changes.len()), (AdminErrorKind::AlreadyExists, 0));
     let (result, changes) = run(Operation::create_topic(NewTopic::new("T").queue_count(64)), serve);
-    assert_eq!((result.unwrap(), changes.len()), (vec!["b".into()], 1));
+    assert_eq!(result.unwrap(), ["b"]);
+    assert!(changes.iter().all(|change| change.fields.get("readQueueNums") == Some("64")));
+    // Apache 5.x registers nothing for the first of these, as it changes nothing.
+    let taggings = Vec::from_iter(changes.iter().map(|change| change.fields.get("topicFilterType").unwrap()));
+    assert_eq!(taggings, ["SINGLE_TAG", "MULTI_TAG", "SINGLE_TAG"]);
 }
 
 #[test]
@@ -112,4 +132,44 @@ fn a_static_topic_is_named_as_such_and_left_alone() {
 
     let check = run(Operation::diagnose(Some("T")), serve).0.unwrap().pop().unwrap();
     assert_eq!((check.verdict, check.advice.as_deref()), (Verdict::Failure, Some("Use an ordinary topic.")));
+}
+
+#[test]
+fn a_reset_announces_a_language_that_old_brokers_know() {
+    let (result, _) =
+        run_by_request(Operation::reset_offsets("G", "T", ResetTo::First), |request| match request.code {
+            RequestCode::GET_CONSUME_STATS => Some(body(&of_queue_0(r#"{"consumerOffset":3}"#))),
+            RequestCode::INVOKE_BROKER_TO_RESET_OFFSET if request.language == Language::RUST => {
+                Some(response(ResponseCode::SYSTEM_ERROR, &()).with_remark("java.lang.NullPointerException"))
+            }
+            RequestCode::INVOKE_BROKER_TO_RESET_OFFSET => Some(body(&of_queue_0("1"))),
+            _ => None,
+        });
+    assert_eq!(result.unwrap(), [QueueReset { queue: Queue::new("T", "b", 0), before: 3, after: 1 }]);
+}
+
+#[test]
+fn the_system_topics_of_5_5_are_marked_as_such() {
+    let names = r#"{"topicList":["RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC","RMQ_SYS_ROCKSDB_TRANS_OP_HALF_TOPIC",
+        "CHECKPOINT_TOPIC","rmq_sys_wheel_timer","DefaultHeartBeatSyncerTopic","orders"]}"#;
+    let serve = |code| (code == RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER).then(|| body(names));
+    let topics = run(Operation::list_topics(), serve).0.unwrap();
+    assert_eq!(Vec::from_iter(topics.iter().filter(|topic| !topic.is_system).map(|topic| &topic.name)), ["orders"]);
+}
+
+#[test]
+fn a_topic_is_found_on_a_later_page() {
+    let (result, _) = run_by_request(Operation::apply_topic(NewTopic::new("T").replace(true)), |request| {
+        let page = |table: &str| {
+            let body = format!(r#"{{"topicConfigTable":{table}}}"#);
+            Some(response(ResponseCode::SUCCESS, &[("totalTopicNum", "2")]).with_body(body))
+        };
+        match (request.code, request.fields.get("topicSeq")) {
+            (RequestCode::GET_TOPIC_CONFIG, _) => Some(response(ResponseCode::SYSTEM_ERROR, &())),
+            (RequestCode::GET_ALL_TOPIC_CONFIG, Some("1")) => page(r#"{"T":{"readQueueNums":5}}"#),
+            (RequestCode::GET_ALL_TOPIC_CONFIG, _) => page(r#"{"A":{}}"#),
+            _ => None,
+        }
+    });
+    assert_eq!(result.unwrap()[0].after.read_queue_count, 5);
 }

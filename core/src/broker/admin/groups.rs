@@ -19,7 +19,12 @@ impl Broker {
         if request.frame.body.len() > MAX_BYTES {
             return Err(Refusal::error(format_args!("a group's settings are at most {MAX_BYTES} bytes")));
         }
-        let group: GroupConfig = self.body_of(request)?;
+        let mut group: GroupConfig = self.body_of(request)?;
+        // As on 5.x, a request without attributes leaves them as they are.
+        if let Some(attributes) = self.groups.get(&group.name).and_then(|old| old.other.0.get(GroupConfig::ATTRIBUTES))
+        {
+            group.other.0.entry(GroupConfig::ATTRIBUTES).or_insert_with(|| attributes.clone());
+        }
         if group.retry_queue_count > MAX_QUEUES as i32 {
             return Err(Refusal::error(format_args!("retryQueueNums is at most {MAX_QUEUES}")));
         }

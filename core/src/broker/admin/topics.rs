@@ -64,7 +64,14 @@ impl Broker {
         let newest: Vec<_> = queues.iter().map(|(queue, bounds)| store_time_before(queue, bounds.max)).collect();
         self.fetch_all_for(to, newest, move |broker, times: Vec<Option<i64>>| {
             let queues = queues.into_iter().zip(times).map(|((queue, bounds), time)| {
-                (queue, QueueStats { min_offset: bounds.min, max_offset: bounds.max, last_store_ms: time.unwrap_or(0) })
+                (
+                    queue,
+                    QueueStats {
+                        min_offset: bounds.min.cast_signed(),
+                        max_offset: bounds.max,
+                        last_store_ms: time.unwrap_or(0),
+                    },
+                )
             });
             broker.answer_json(to, &TopicStats { queues: queues.collect() })
         })

@@ -155,7 +155,10 @@ impl<T> Endpoint<T> {
             let credentials = self.config.credentials.as_ref();
             let writer = RequestWriter { head, outbox: &mut connection.outbox, credentials };
             let encoded = match pending.request.take() {
-                Some(request) => writer.write(request.code, &request.fields, &request.body),
+                Some(request) => {
+                    let writer = RequestWriter { head: Head { language: request.language, ..head }, ..writer };
+                    writer.write(request.code, &request.fields, &request.body)
+                }
                 None => write(&mut pending.token, writer),
             };
             if !encoded.fits {

@@ -37,6 +37,28 @@ header! {
         group: &'a str = "group",
     }
 
+    /// Asks for a [`Page`] of a broker's topics (21).
+    pub(crate) struct TopicPageRequest<'a> {
+        /// How many topics come before it.
+        first: u64 = "topicSeq",
+        count: u64 = "maxTopicNum",
+        /// The version of the earlier pages, as JSON. If the table has another by now, the answer is the first page.
+        version: Option<&'a str> = "dataVersion",
+    }
+
+    /// Asks for a [`Page`] of a broker's groups (201), as a [`TopicPageRequest`] does for topics.
+    pub(crate) struct GroupPageRequest<'a> {
+        first: u64 = "groupSeq",
+        count: u64 = "maxGroupNum",
+        version: Option<&'a str> = "dataVersion",
+    }
+
+    /// The size of the whole table, in an answer to 21 or 201. A broker that has no pages gives neither field.
+    pub(crate) struct PageResponse {
+        topic_count: Option<u64> = "totalTopicNum",
+        group_count: Option<u64> = "totalGroupNum",
+    }
+
     /// Deletes a consumer group (207).
     pub(crate) struct DeleteGroupRequest<'a> {
         group: &'a str = "groupName",
@@ -88,6 +110,18 @@ header! {
     }
 }
 
+/// A part of a broker's table of topics (21) or of groups (201), or all of it.
+#[derive(Debug, Deserialize)]
+#[serde(bound = "T: Deserialize<'de>")]
+pub(crate) struct Page<T> {
+    /// The table's version, kept whole because it is sent back.
+    #[serde(rename = "dataVersion", default)]
+    pub version: serde_json::Value,
+    /// The topics or groups, by name.
+    #[serde(rename = "subscriptionGroupTable", alias = "topicConfigTable", default)]
+    pub entries: BTreeMap<String, T>,
+}
+
 /// What each of a topic's queues holds (202).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -101,13 +135,20 @@ pub(crate) struct TopicStats {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct QueueStats {
-    /// The position of the oldest message.
-    pub min_offset: u64,
+    /// The position of the oldest message. Apache may give -1 for an empty queue.
+    pub min_offset: i64,
     /// The position that the next message will get.
     pub max_offset: u64,
     /// When the newest was stored, in Unix milliseconds; 0 or less if there is none.
     #[serde(rename = "lastUpdateTimestamp")]
     pub last_store_ms: i64,
+}
+
+impl QueueStats {
+    /// The position of the oldest message, or 0.
+    pub(crate) fn start(&self) -> u64 {
+        self.min_offset.try_into().unwrap_or(0)
+    }
 }
 
 /// How far a group has come (208).
@@ -135,6 +176,18 @@ pub(crate) struct QueueProgress {
     /// When the last committed message was stored, in Unix milliseconds; 0 if that is not known.
     #[serde(rename = "lastTimestamp")]
     pub last_store_ms: i64,
+}
+
+impl QueueProgress {
+    /// The committed offset, or 0.
+    pub(crate) fn committed(&self) -> u64 {
+        self.consumer_offset.try_into().unwrap_or(0)
+    }
+
+    /// The end of the queue, or 0.
+    pub(crate) fn end(&self) -> u64 {
+        self.broker_offset.try_into().unwrap_or(0)
+    }
 }
 
 /// The connected members of a consumer group (203) or, with only `members`, of a producer group (204).

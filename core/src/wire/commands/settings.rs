@@ -167,6 +167,9 @@ pub(crate) struct GroupConfig {
 }
 
 impl GroupConfig {
+    /// Among the other fields, the one that holds the attributes of 5.x.
+    pub(crate) const ATTRIBUTES: &str = "attributes";
+
     /// A group with Apache's defaults.
     pub(crate) fn new(name: impl Into<String>) -> Self {
         Self {

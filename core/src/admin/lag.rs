@@ -1,0 +1,114 @@
+//! How far behind a group is.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::cluster::readable;
+use super::operation::Peer;
+use super::queue::{self, HiddenQueue};
+use super::{AdminErrorKind, Operation, group, topic};
+use crate::remoting::Request;
+use crate::wire::commands::{QueueProgress, TopicRequest, TopicStats};
+use crate::wire::{Queue, RequestCode};
+
+/// How far a group has come in one queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueLag {
+    /// The queue.
+    pub queue: Queue,
+    /// The group's offset: the first position that it has not consumed. It is 0 if the group has none.
+    pub committed: u64,
+    /// The position that the queue's next message will get.
+    pub end: u64,
+    /// How many messages wait. Those that retention has removed do not count.
+    pub lag: u64,
+    /// When the last message that it consumed was stored, in Unix milliseconds.
+    pub last_consumed_ms: Option<i64>,
+    /// Whether the topic has too few read queues to include this one, so that no consumer gets its messages. Such a
+    /// queue is listed only while messages wait in it.
+    pub is_hidden: bool,
+}
+
+impl QueueLag {
+    fn new(queue: Queue, committed: u64, start: u64, end: u64) -> Self {
+        let lag = end.saturating_sub(committed.max(start));
+        Self { queue, committed, end, lag, last_consumed_ms: None, is_hidden: false }
+    }
+}
+
+impl Operation<Vec<QueueLag>> {
+    /// Gives a group's lag in each queue, in order: of one topic, or of all in which it has offsets.
+    pub fn lag(group: &str, topic: Option<&str>) -> Self {
+        let brokers = match topic {
+            Some(topic) => group::hosts(group).zip(topic::route(topic)).map(|(_, it)| readable(&it.brokers).collect()),
+            None => group::hosts(group),
+        };
+        let (group, topic) = (String::from(group), topic.map(String::from));
+        let on_broker = move |broker| lag_on_broker(broker, group.clone(), topic.as_deref());
+        brokers.then(|brokers| Ok(Self::all(brokers.into_iter().map(on_broker)))).map(|lags| {
+            let mut lags = lags.concat();
+            lags.sort_by(|a, b| a.queue.cmp(&b.queue));
+            lags
+        })
+    }
+}
+
+/// A group's progress in each read queue of one topic on one broker. There is at least one.
+type ReadQueues = BTreeMap<Queue, QueueProgress>;
+
+fn lag_on_broker(broker: Peer, group: String, topic: Option<&str>) -> Operation<Vec<QueueLag>> {
+    group::progress(&broker, &group, topic).then(move |stats| {
+        let mut topics = BTreeMap::<_, ReadQueues>::new();
+        for (queue, progress) in stats.queues.0 {
+            topics.entry(queue.topic.clone()).or_default().insert(queue, progress);
+        }
+        let lags =
+            topics.iter().map(|(topic, queues)| lag_in_topic(broker.clone(), group.clone(), topic, queues.clone()));
+        Ok(Operation::all(lags).map(|lags| lags.concat()))
+    })
+}
+
+fn lag_in_topic(broker: Peer, group: String, topic: &str, queues: ReadQueues) -> Operation<Vec<QueueLag>> {
+    let read_count = count_through_last(&queues);
+    let first_hidden = Queue::new(topic, broker.name(), read_count);
+    starts(&broker, topic, &queues).then(move |starts| {
+        let hidden = queue::find_hidden(&broker, first_hidden, count_through_last(&starts));
+        let readable = queues.into_iter().map(move |(queue, progress)| {
+            let start = starts.get(&queue).copied().unwrap_or(0);
+            let last_consumed_ms = Some(progress.last_store_ms).filter(|&time| time > 0);
+            QueueLag { last_consumed_ms, ..QueueLag::new(queue, progress.committed(), start, progress.end()) }
+        });
+        let hidden =
+            hidden.then(move |found| Ok(Operation::all(found.into_iter().map(|it| hidden_lag(&broker, &group, it)))));
+        Ok(hidden.map(|hidden| readable.chain(hidden.into_iter().filter(|it| it.lag > 0)).collect()))
+    })
+}
+
+fn hidden_lag(broker: &Peer, group: &str, HiddenQueue { queue, offsets }: HiddenQueue) -> Operation<QueueLag> {
+    queue::committed(broker, group, &queue).map(move |committed| QueueLag {
+        is_hidden: true,
+        ..QueueLag::new(queue, committed, offsets.start, offsets.end)
+    })
+}
+
+/// The offset of the oldest message in each queue that the broker lists for a topic.
+fn starts(broker: &Peer, topic: &str, queues: &ReadQueues) -> Operation<BTreeMap<Queue, u64>> {
+    let stats = broker.fetch::<TopicStats>(Request::new(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic }));
+    let starts = stats.map(|stats| stats.queues.0.into_iter().map(|(queue, it)| (queue, it.start())).collect());
+    let (broker, queues) = (broker.clone(), Vec::from_iter(queues.keys().cloned()));
+    starts.or_else(move |error| {
+        if error.kind() != AdminErrorKind::Refused {
+            return Err(error);
+        }
+        // Under Apache's ACL 2.0 the right to subscribe covers a question about one queue, but not about the topic.
+        let start_of = |queue: Queue| queue::start(&broker, &queue).map(|start| (queue, start));
+        Ok(Operation::all(queues.into_iter().map(start_of)).map(BTreeMap::from_iter))
+    })
+}
+
+/// How many queues a topic must have for the last of these to be one of them.
+fn count_through_last<T>(queues: &BTreeMap<Queue, T>) -> u32 {
+    queues.last_key_value().map_or(0, |(last, _)| last.id.saturating_add(1))
+}

@@ -1,0 +1,132 @@
+//! Creating a consumer group, or changing one that exists.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::cluster::masters;
+use super::operation::Peer;
+use super::{AdminError, AdminErrorKind, Operation, group};
+use crate::message::name;
+use crate::remoting::Request;
+use crate::wire::commands::GroupConfig;
+use crate::wire::{RequestCode, json};
+
+/// A consumer group to create, or with [`replace`](Self::replace) the settings to change in one that exists.
+#[derive(Clone, Debug)]
+pub struct NewGroup {
+    name: String,
+    max_retries: Option<u32>,
+    may_consume: Option<bool>,
+    cluster: Option<String>,
+    replace: bool,
+}
+
+/// What [`Operation::apply_group`] did on one broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupChange {
+    /// The settings until now, unless the broker did not have the group.
+    pub before: Option<GroupOnBroker>,
+    /// The settings from now on.
+    pub after: GroupOnBroker,
+}
+
+/// A consumer group's settings on one broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupOnBroker {
+    /// The broker's name.
+    pub broker: String,
+    /// Whether it may pull.
+    pub may_consume: bool,
+    /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit.
+    pub max_retries: u32,
+}
+
+impl NewGroup {
+    /// A group on each broker of the only cluster, which may consume and retries a message 16 times.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), max_retries: None, may_consume: None, cluster: None, replace: false }
+    }
+
+    /// Sets how often a message is retried before it becomes a dead letter, unless the consumer names a limit.
+    #[must_use]
+    pub fn max_retries(self, max_retries: u32) -> Self {
+        Self { max_retries: Some(max_retries), ..self }
+    }
+
+    /// Sets whether it may pull.
+    #[must_use]
+    pub fn may_consume(self, may_consume: bool) -> Self {
+        Self { may_consume: Some(may_consume), ..self }
+    }
+
+    /// Names the cluster, which is needed if there are several.
+    #[must_use]
+    pub fn cluster(self, name: impl Into<String>) -> Self {
+        Self { cluster: Some(name.into()), ..self }
+    }
+
+    /// Sets whether a group that exists is changed. Only the settings that were set here change, and its offsets stay.
+    #[must_use]
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    fn apply_on(&self, broker: &Peer, old: Option<GroupConfig>) -> Result<Operation<GroupChange>, AdminError> {
+        let defaults = GroupConfig::new(&self.name);
+        let mut new = self.set_in(old.clone().unwrap_or(defaults.clone()));
+        let summary = |config: &GroupConfig| GroupOnBroker::new(broker, config);
+        let (before, after) = (old.as_ref().map(summary), summary(&new));
+        if let Some(before) = before.as_ref().filter(|&it| !self.replace && *it != summary(&self.set_in(defaults))) {
+            let settings = format!("{} retries, may consume: {}", before.max_retries, before.may_consume);
+            let message = format!("the group {:?} exists with other settings ({settings}) on {broker}", self.name);
+            return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
+        }
+        // In a request, attributes are changes such as `+name`. A broker keeps those that the request leaves out.
+        new.other.0.remove(GroupConfig::ATTRIBUTES);
+        let request = Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, &()).with_body(json::to_vec(&new));
+        Ok(broker.change(request).map(|_| GroupChange { before, after }))
+    }
+
+    /// Gives `config` the name and the settings that were set here.
+    fn set_in(&self, config: GroupConfig) -> GroupConfig {
+        GroupConfig {
+            name: self.name.clone(),
+            max_retries: self.max_retries.map_or(config.max_retries, |count| count.try_into().unwrap_or(i32::MAX)),
+            may_consume: self.may_consume.unwrap_or(config.may_consume),
+            ..config
+        }
+    }
+}
+
+impl GroupOnBroker {
+    pub(super) fn new(broker: &Peer, config: &GroupConfig) -> Self {
+        let max_retries = config.max_retries.try_into().unwrap_or(0);
+        Self { broker: broker.name(), may_consume: config.may_consume, max_retries }
+    }
+}
+
+impl Operation<Vec<GroupChange>> {
+    /// Creates a group or changes it, and gives its settings before and after on each broker.
+    pub fn apply_group(group: NewGroup) -> Self {
+        Self::checked(|| {
+            name::check_group(&group.name)?;
+            Ok(masters(group.cluster.clone()).then(move |(_, brokers)| {
+                let existing = Operation::all(brokers.iter().map(|broker| group::settings(broker, &group.name)));
+                Ok(existing.then(move |existing| {
+                    let changes = brokers.iter().zip(existing).map(|(broker, old)| group.apply_on(broker, old));
+                    changes.collect::<Result<Vec<_>, _>>().map(Operation::all)
+                }))
+            }))
+        })
+    }
+}
+
+impl Operation<Vec<String>> {
+    /// Creates a group, and gives the names of the brokers that have it. It is no error if it exists just so.
+    pub fn create_group(group: NewGroup) -> Self {
+        Operation::apply_group(group).map(|changes| changes.into_iter().map(|change| change.after.broker).collect())
+    }
+}

@@ -1,0 +1,254 @@
+//! Creating a topic, or changing one that exists.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::cluster::masters;
+use super::operation::Peer;
+use super::table::Table;
+use super::topic::{MAX_QUEUES, optional_route};
+use super::{AdminError, AdminErrorKind, Operation, TopicOnBroker, queue};
+use crate::message::name::{self, TEMPLATE_TOPIC};
+use crate::remoting::Request;
+use crate::wire::commands::{Tagging, TopicConfig, TopicRequest, TopicRoute, UpdateTopicRequest};
+use crate::wire::{Permissions, Queue, RequestCode, ResponseCode};
+
+const DEFAULT_QUEUE_COUNT: i32 = 8;
+
+/// A topic to create, or with [`replace`](Self::replace) the settings to change in one that exists.
+#[derive(Clone, Debug)]
+pub struct NewTopic {
+    name: String,
+    queue_count: Option<u32>,
+    readable: Option<bool>,
+    writable: Option<bool>,
+    cluster: Option<String>,
+    broker: Option<String>,
+    replace: bool,
+}
+
+/// What [`Operation::apply_topic`] did on one broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicChange {
+    /// The settings until now, unless the broker did not have the topic.
+    pub before: Option<TopicOnBroker>,
+    /// The settings from now on.
+    pub after: TopicOnBroker,
+    /// If there are fewer read queues now, how many messages the others hold, consumed or not. No consumer gets them
+    /// until the count is raised again.
+    pub hidden_messages: u64,
+}
+
+impl NewTopic {
+    /// A topic with 8 queues on each broker of the only cluster, open to producers and consumers.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            queue_count: None,
+            readable: None,
+            writable: None,
+            cluster: None,
+            broker: None,
+            replace: false,
+        }
+    }
+
+    /// Sets how many queues it has on each broker, from 1 to 65,536.
+    #[must_use]
+    pub fn queue_count(self, queue_count: u32) -> Self {
+        Self { queue_count: Some(queue_count), ..self }
+    }
+
+    /// Sets whether routes offer it to consumers.
+    #[must_use]
+    pub fn readable(self, readable: bool) -> Self {
+        Self { readable: Some(readable), ..self }
+    }
+
+    /// Sets whether routes offer it to producers.
+    #[must_use]
+    pub fn writable(self, writable: bool) -> Self {
+        Self { writable: Some(writable), ..self }
+    }
+
+    /// Sets both [`readable`](Self::readable) and [`writable`](Self::writable).
+    #[must_use]
+    pub fn access(self, readable: bool, writable: bool) -> Self {
+        self.readable(readable).writable(writable)
+    }
+
+    /// Names the cluster, which is needed if there are several.
+    #[must_use]
+    pub fn cluster(self, name: impl Into<String>) -> Self {
+        Self { cluster: Some(name.into()), ..self }
+    }
+
+    /// Creates it on this broker only.
+    #[must_use]
+    pub fn broker(self, name: impl Into<String>) -> Self {
+        Self { broker: Some(name.into()), ..self }
+    }
+
+    /// Sets whether a topic that exists is changed. Only the settings that were set here change. With fewer queues,
+    /// consumers no longer see the messages in the others, which [`TopicChange::hidden_messages`] counts.
+    #[must_use]
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    fn check(&self) -> Result<(), AdminError> {
+        name::check_topic(&self.name)?;
+        match self.queue_count {
+            Some(count) if !(1..=MAX_QUEUES).contains(&count) => {
+                let message = format!("a topic has 1 to {MAX_QUEUES} queues on a broker, not {count}");
+                Err(AdminError::new(AdminErrorKind::InvalidInput, message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn apply(
+        self,
+        mut brokers: Vec<Peer>,
+        route: Option<TopicRoute>,
+    ) -> Result<Operation<Vec<TopicChange>>, AdminError> {
+        if let Some(name) = &self.broker {
+            brokers.retain(|broker| broker.name() == *name);
+            if brokers.is_empty() {
+                return Err(AdminError::new(AdminErrorKind::NotFound, format!("the cluster has no broker {name:?}")));
+            }
+        }
+        let existing = Operation::all(brokers.iter().map(|broker| settings(broker, &self.name).attempt()));
+        Ok(existing.then(move |existing| {
+            let change = |(broker, old)| match old {
+                Ok(old) => self.apply_on(broker, old, includes(route.as_ref(), broker)),
+                // It fails in the end, but keeps no other broker from the change.
+                Err(error) => Ok(Operation::checked(|| Err(error))),
+            };
+            brokers.iter().zip(existing).map(change).collect::<Result<Vec<_>, _>>().map(Operation::all)
+        }))
+    }
+
+    fn apply_on(
+        &self,
+        broker: &Peer,
+        old: Option<TopicConfig>,
+        has_route: bool,
+    ) -> Result<Operation<TopicChange>, AdminError> {
+        let defaults = TopicConfig::new("", DEFAULT_QUEUE_COUNT, Permissions::READ_WRITE);
+        let new = self.set_in(old.clone().unwrap_or(defaults.clone()));
+        let summary = |config: &TopicConfig| TopicOnBroker::of_settings(broker, config);
+        let (before, after) = (old.as_ref().map(summary), summary(&new));
+        if let Some(before) = before.as_ref().filter(|&it| !self.replace && *it != summary(&self.set_in(defaults))) {
+            let TopicOnBroker { write_queue_count, readable, writable, .. } = before;
+            let settings = format!("{write_queue_count} queues, readable: {readable}, writable: {writable}");
+            let message = format!("the topic {:?} exists with other settings ({settings}) on {broker}", self.name);
+            return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
+        }
+
+        let old_read_count = before.as_ref().map_or(0, |before| before.read_queue_count);
+        let hidden = count_hidden(broker, &self.name, after.read_queue_count, old_read_count);
+        let written = match (before.as_ref() == Some(&after), has_route) {
+            (true, true) if !self.replace => Operation::done(()),
+            (true, false) => register(broker.clone(), new),
+            _ => write(broker, &new),
+        };
+        // They are counted first, so that a failure to count them hides none.
+        Ok(hidden.then(|hidden_messages| Ok(written.map(move |()| TopicChange { before, after, hidden_messages }))))
+    }
+
+    /// Gives `config` the name and the settings that were set here.
+    fn set_in(&self, mut config: TopicConfig) -> TopicConfig {
+        config.name.clone_from(&self.name);
+        if let Some(count) = self.queue_count {
+            config.read_count = count.cast_signed();
+            config.write_count = count.cast_signed();
+        }
+        for (wanted, bit) in [(self.readable, Permissions::READ), (self.writable, Permissions::WRITE)] {
+            match wanted {
+                Some(true) => config.permissions = config.permissions | bit,
+                Some(false) => config.permissions = config.permissions.without(bit),
+                None => {}
+            }
+        }
+        config
+    }
+}
+
+impl Operation<Vec<TopicChange>> {
+    /// Creates a topic or changes it, and gives its settings before and after on each broker.
+    pub fn apply_topic(topic: NewTopic) -> Self {
+        Self::checked(|| {
+            topic.check()?;
+            let known = masters(topic.cluster.clone()).zip(optional_route(&topic.name));
+            Ok(known.then(move |((_, brokers), route)| topic.apply(brokers, route)))
+        })
+    }
+}
+
+impl Operation<Vec<String>> {
+    /// Creates a topic, and gives the names of the brokers that have it. It is no error if it exists just so.
+    pub fn create_topic(topic: NewTopic) -> Self {
+        Operation::apply_topic(topic).map(|changes| changes.into_iter().map(|change| change.after.broker).collect())
+    }
+}
+
+/// A topic's settings on one broker. A route will not do: it may lag, and shows a read-only broker's permissions.
+fn settings(broker: &Peer, topic: &str) -> Operation<Option<TopicConfig>> {
+    let (request, topic) = (Request::new(RequestCode::GET_TOPIC_CONFIG, &TopicRequest { topic }), String::from(topic));
+    broker.ask(request).then(move |answer| match answer.code() {
+        Some(ResponseCode::TOPIC_NOT_EXIST) => Ok(Operation::done(None)),
+        // Apache 4.x cannot be asked for one topic, and code 1 leaves open whether it exists. A denial would name a
+        // right on the topic, where it takes an administrator.
+        Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED | ResponseCode::SYSTEM_ERROR | ResponseCode::NO_PERMISSION) => {
+            Ok(Table::Topics.find(&answer.peer, &topic))
+        }
+        _ => answer.json().map(Some).map(Operation::done),
+    })
+}
+
+/// How many messages are in the queues that a topic loses when it goes from `old_count` to `new_count`.
+fn count_hidden(broker: &Peer, topic: &str, new_count: u32, old_count: u32) -> Operation<u64> {
+    if new_count >= old_count {
+        return Operation::done(0);
+    }
+    queue::find_hidden(broker, Queue::new(topic, broker.name(), new_count), old_count)
+        .map(|hidden| hidden.iter().map(|it| it.offsets.end - it.offsets.start).fold(0, u64::saturating_add))
+}
+
+/// Has a broker tell its name servers of a topic that it has already.
+fn register(broker: Peer, config: TopicConfig) -> Operation<()> {
+    let route = optional_route(&config.name);
+    write(&broker, &config).then(|()| Ok(route)).then(move |route| {
+        if includes(route.as_ref(), &broker) {
+            return Ok(Operation::done(()));
+        }
+        // Apache 5.x registers a topic only if the request changes it. So change the one setting that nothing acts on,
+        // and change it back.
+        let tagging = if config.tagging == Tagging::Single { Tagging::Multiple } else { Tagging::Single };
+        let changed = write(&broker, &TopicConfig { tagging, ..config.clone() });
+        Ok(changed.then(move |()| Ok(write(&broker, &config))))
+    })
+}
+
+/// A broker resets whatever the request leaves out, but for the attributes, which it keeps.
+fn write(broker: &Peer, config: &TopicConfig) -> Operation<()> {
+    let header = UpdateTopicRequest {
+        topic: &config.name,
+        template: Some(TEMPLATE_TOPIC),
+        read_count: config.read_count,
+        write_count: config.write_count,
+        permissions: config.permissions,
+        tagging: Some(if config.tagging == Tagging::Multiple { "MULTI_TAG" } else { "SINGLE_TAG" }),
+        sys_flag: Some(config.sys_flag),
+        ordered: Some(config.ordered),
+        attributes: None,
+    };
+    broker.change(Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC, &header)).map(drop)
+}
+
+fn includes(route: Option<&TopicRoute>, broker: &Peer) -> bool {
+    route.is_some_and(|route| route.queues.iter().any(|queues| queues.broker == broker.name()))
+}
