@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use ogive_core::storage::{Damage, Entry, StoredRecord};
 
 use crate::checkpoint::Checkpoint;
-use crate::directory::{Directory, OpenFile, Unsynced, found};
+use crate::directory::{Directory, Unsynced, found};
 use crate::error::{Error, ErrorKind, Result};
+use crate::lock::Lock;
 use crate::log::{self, Stop};
 use crate::queues::{ENTRY_SIZE, QueueFiles};
 use crate::{Options, Store, documents, foreign, format, recovery, takeover};
@@ -57,8 +58,8 @@ pub struct Repair {
 ///
 /// The sizes of the log and queue files are taken from the directory, not from `options`.
 pub fn verify(options: Options) -> Result<Report> {
-    let (directory, lock) = open(options)?;
-    Ok(inspect(&directory, &lock)?.0)
+    let (directory, _lock) = open(options)?;
+    Ok(inspect(&directory)?.0)
 }
 
 /// Rebuilds the queues and the index from the log.
@@ -67,8 +68,8 @@ pub fn verify(options: Options) -> Result<Report> {
 /// there on is then taken out of the store, sound records included, and kept in a folder beside it. Otherwise
 /// nothing is changed and the error says so.
 pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
-    let (directory, lock) = open(options)?;
-    let (before, mut checkpoint) = inspect(&directory, &lock)?;
+    let (directory, mut lock) = open(options)?;
+    let (before, mut checkpoint) = inspect(&directory)?;
     let end = before.log_end;
     match (&before.log_damage, cut_at) {
         (Some(problem), _) if cut_at != Some(end) => {
@@ -79,7 +80,7 @@ pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
         _ => {}
     }
 
-    recovery::create_folders(&directory)?;
+    recovery::create_folders(&directory, &mut lock)?;
     let kept_in = before.log_damage.as_ref().map(|_| keep_log_from(&directory, end)).transpose()?;
     let mut deletions = documents::load_deletions(&directory)?;
     checkpoint
@@ -93,10 +94,11 @@ pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
     (checkpoint.synced, checkpoint.indexed, checkpoint.last_indexed) = (checkpoint.synced.min(end), 0, None);
     checkpoint.newest_time = 0;
     checkpoint.install(&directory, &lock)?;
-    directory.remove(&directory.topics())?;
-    directory.remove(&directory.path("index"))?;
-    directory.sync_name(&directory.topics())?;
-    recovery::create_folders(&directory)?;
+    // The folders themselves stay: they are locked, and may be links or mount points.
+    for folder in [directory.topics(), directory.path("index")] {
+        directory.list(&folder)?.iter().try_for_each(|name| directory.remove(&folder.join(name)))?;
+        directory.sync(&[folder])?;
+    }
     Store::open_locked(&directory, lock)?.0.close()?;
     Ok(Repair { before, kept_in })
 }
@@ -115,16 +117,16 @@ impl fmt::Display for Problem {
 }
 
 /// Locks the directory, and takes the file sizes from it.
-fn open(options: Options) -> Result<(Directory, OpenFile)> {
+fn open(options: Options) -> Result<(Directory, Lock)> {
     let directory = Directory::new(options.clone())?;
     let log = directory.log();
     if log.list()?.is_empty() && directory.list(&directory.topics())?.is_empty() {
         let message = format!("{:?} is not a data directory: there is no log in {:?}", options.root, log.folder());
         return Err(Error::new(ErrorKind::Options, message));
     }
-    let lock = directory.lock()?;
+    let lock = Lock::take(&directory)?;
     format::check(&directory)?;
-    let (log_file_size, queue_file_size) = match Checkpoint::read(&directory, &lock)? {
+    let (log_file_size, queue_file_size) = match Checkpoint::read(&directory)? {
         Some(checkpoint) => (checkpoint.log_file_size, checkpoint.queue_file_size),
         None => {
             foreign::check(&directory)?;
@@ -139,13 +141,13 @@ fn open(options: Options) -> Result<(Directory, OpenFile)> {
     Ok((Directory::new(Options { log_file_size, queue_file_size, ..options })?, lock))
 }
 
-fn inspect(directory: &Directory, lock: &OpenFile) -> Result<(Report, Checkpoint)> {
-    let (checkpoint, unsynced, synced_time) = match Checkpoint::load(directory, lock)? {
+fn inspect(directory: &Directory) -> Result<(Report, Checkpoint)> {
+    let (checkpoint, unsynced, synced_time) = match Checkpoint::load(directory)? {
         Some(checkpoint) => (checkpoint.clone(), checkpoint.synced, 0),
         None => takeover::survey(directory).map(|survey| (survey.checkpoint, u64::MAX, survey.times.log_time))?,
     };
     let log_start = directory.log().list()?.first().map_or(0, |&first| first).max(checkpoint.log_start);
-    let deletions = documents::load_deletions(directory)?;
+    let (deletions, _) = documents::read_deletions(directory)?;
     let mut queues = QueueCheck { directory, checkpoint: &checkpoint, ahead: BTreeMap::new() };
     let (mut records, mut newest_time, mut queue_damage) = (0, 0, None);
     let stop = log::scan(directory, log_start, unsynced, |record| {

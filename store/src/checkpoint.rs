@@ -4,13 +4,12 @@ use bytes::Buf;
 use ogive_core::storage::MAX_OFFSET;
 use serde::{Deserialize, Serialize};
 
-use crate::directory::{Directory, OpenFile, found};
+use crate::directory::{Directory, found};
 use crate::error::{Error, Result};
 use crate::format;
+use crate::lock::{self, Lock};
 use crate::queues::Positions;
 
-/// What Ogive writes into the lock file. Apache's broker overwrites it as it starts, which voids our checkpoint.
-const OWNER_MARK: &[u8; 5] = b"ogive";
 const CHECKPOINT: &str = "checkpoint.json";
 const SYNCED: &str = "synced";
 
@@ -43,8 +42,8 @@ pub(crate) struct ApacheCheckpoint {
 
 impl Checkpoint {
     /// The checkpoint, unless it is missing or unreadable, or Apache's broker has run since.
-    pub(crate) fn read(directory: &Directory, lock: &OpenFile) -> Result<Option<Self>> {
-        if lock.read_array(0)? != *OWNER_MARK {
+    pub(crate) fn read(directory: &Directory) -> Result<Option<Self>> {
+        if !lock::is_marked(directory)? {
             return Ok(None);
         }
         let path = directory.own(CHECKPOINT);
@@ -57,8 +56,8 @@ impl Checkpoint {
     }
 
     /// Like `read`, but checked against the options and with the newest synced offset.
-    pub(crate) fn load(directory: &Directory, lock: &OpenFile) -> Result<Option<Self>> {
-        let Some(mut checkpoint) = Self::read(directory, lock)? else { return Ok(None) };
+    pub(crate) fn load(directory: &Directory) -> Result<Option<Self>> {
+        let Some(mut checkpoint) = Self::read(directory)? else { return Ok(None) };
         let options = directory.options();
         for (found, expected, setting) in [
             (checkpoint.log_file_size, options.log_file_size, "mappedFileSizeCommitLog"),
@@ -73,17 +72,17 @@ impl Checkpoint {
     }
 
     pub(crate) fn save(&self, directory: &Directory) -> Result<()> {
-        directory.replace(&directory.own(CHECKPOINT), &serde_json::to_vec(self).expect("the keys are names or numbers"))
+        let content = serde_json::to_vec(self).expect("the keys are names or numbers");
+        directory.replace(&[&directory.own(CHECKPOINT)], &content)
     }
 
     /// Saves a checkpoint that does not follow from the previous one, and marks the directory as Ogive's.
-    pub(crate) fn install(&self, directory: &Directory, lock: &OpenFile) -> Result<()> {
+    pub(crate) fn install(&self, directory: &Directory, lock: &Lock) -> Result<()> {
         directory.remove(&directory.own(SYNCED))?;
         directory.sync_name(&directory.own(SYNCED))?;
         format::save(directory)?;
         self.save(directory)?;
-        lock.write(0, OWNER_MARK)?;
-        directory.sync(&[lock.path().into()])
+        lock.mark()
     }
 
     fn is_coherent(&self) -> bool {

@@ -41,6 +41,8 @@ pub(crate) struct Contents {
     pub(crate) usage: Usage,
     /// Set from a failed write or sync until the log's tail is mended.
     pub(crate) fault: Option<storage::Error>,
+    /// Set for good once another server has the lock.
+    pub(crate) lock_fault: Option<storage::Error>,
 }
 
 impl Contents {
@@ -60,6 +62,7 @@ impl Contents {
             unsaved_documents: BTreeMap::new(),
             usage: Usage::default(),
             fault: None,
+            lock_fault: None,
         }
     }
 
@@ -111,8 +114,8 @@ impl Contents {
 
     pub(crate) fn refusal(&self) -> Option<storage::Error> {
         let limit = self.directory.options().config.disk_full_percent;
-        if self.fault.is_some() {
-            self.fault.clone()
+        if let Some(fault) = self.lock_fault.as_ref().or(self.fault.as_ref()) {
+            Some(fault.clone())
         } else if self.usage.is_above(limit) {
             let message = format!("the broker's disk is over {limit}% full; free some space");
             Some(storage::Error::new(ErrorKind::Unavailable, message))

@@ -56,16 +56,19 @@ impl Directory {
         Segments::new(self.clone(), self.topics().join(topic).join(id.to_string()), self.0.queue_file_size)
     }
 
-    pub(crate) fn lock(&self) -> Result<OpenFile> {
-        let path = self.path("lock");
-        match self.0.disk.lock(&path) {
-            Ok(file) => Ok(OpenFile { file, path }),
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-                let message = format!("another server, Ogive's or Apache's, is using {:?}: stop it first", self.0.root);
-                Err(Error::new(ErrorKind::Locked, message))
-            }
-            Err(cause) => Err(Error::io("lock", &path, &cause)),
-        }
+    /// The folders that the store writes, besides the data directory itself.
+    pub(crate) fn folders(&self) -> [PathBuf; 5] {
+        [self.0.log_directory.clone(), self.path("config"), self.topics(), self.path("index"), self.path("ogive")]
+    }
+
+    pub(crate) fn lock_file(&self, path: PathBuf) -> Result<OpenFile> {
+        let file = self.0.disk.lock_file(&path).map_err(|cause| lock_error(&folder_of(&path), &cause))?;
+        Ok(OpenFile { file, path })
+    }
+
+    pub(crate) fn lock_folder(&self, path: PathBuf) -> Result<OpenFile> {
+        let file = self.0.disk.lock_folder(&path).map_err(|cause| lock_error(&path, &cause))?;
+        Ok(OpenFile { file, path })
     }
 
     pub(crate) fn open(&self, path: PathBuf) -> Result<OpenFile> {
@@ -120,13 +123,16 @@ impl Directory {
         Ok(Some(content))
     }
 
-    /// Replaces a small file so that a power loss leaves the old content or the new, and afterwards only the new.
-    pub(crate) fn replace(&self, path: &Path, content: &[u8]) -> Result<()> {
-        let draft = path.with_extension("tmp");
-        self.create(draft.clone(), content.len() as u64)?.write(0, content)?;
-        self.sync(std::slice::from_ref(&draft))?;
-        self.0.disk.rename(&draft, path).map_err(|cause| Error::io("replace", path, &cause))?;
-        self.sync_name(path)
+    /// Gives small files of one folder this content. A power loss leaves each with the old content or the new, and
+    /// afterwards only the new.
+    pub(crate) fn replace(&self, paths: &[&Path], content: &[u8]) -> Result<()> {
+        let drafts = Vec::from_iter(paths.iter().map(|path| path.with_extension("tmp")));
+        drafts.iter().try_for_each(|draft| self.create(draft.clone(), content.len() as u64)?.write(0, content))?;
+        self.sync(&drafts)?;
+        for (draft, path) in drafts.iter().zip(paths) {
+            self.0.disk.rename(draft, path).map_err(|cause| Error::io("replace", path, &cause))?;
+        }
+        paths.first().map_or(Ok(()), |path| self.sync_name(path))
     }
 
     /// Removes a file or a whole folder, if it exists.
@@ -168,6 +174,10 @@ impl Directory {
 impl OpenFile {
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        self.file.is_at(path)
     }
 
     pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
@@ -214,6 +224,13 @@ pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
         Err(error) if error.is_not_found() => Ok(None),
         result => result.map(Some),
     }
+}
+
+fn lock_error(folder: &Path, cause: &io::Error) -> Error {
+    if cause.kind() != io::ErrorKind::WouldBlock {
+        return Error::io("lock", folder, cause);
+    }
+    Error::new(ErrorKind::Locked, format!("another server, Ogive's or Apache's, is using {folder:?}: stop it first"))
 }
 
 fn folder_of(path: &Path) -> PathBuf {

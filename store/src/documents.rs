@@ -1,9 +1,14 @@
 //! The broker's JSON documents in `config`, and the list of deleted topics.
+//!
+//! The log cannot give these back, so each is saved twice: as `NAME` and as `NAME.bak`. Apache's broker also falls back
+//! on that name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ogive_core::broker::check_document;
 
 use crate::directory::Directory;
 use crate::error::{Error, ErrorKind, Result};
@@ -13,38 +18,127 @@ pub(crate) type Deletions = BTreeMap<Arc<str>, u64>;
 
 const DELETIONS: &str = "deleted-topics.json";
 
-pub(crate) fn load(directory: &Directory) -> Result<BTreeMap<String, Bytes>> {
-    let folder = directory.path("config");
-    let mut documents = BTreeMap::new();
-    // Apache's save can be cut short with only the backup left. Its name sorts after the document's.
-    for file in directory.list(&folder)? {
-        let name = file.strip_suffix(".bak").unwrap_or(&file);
-        if name.ends_with(".json")
-            && !documents.contains_key(name)
-            && let Some(content) = directory.read(folder.join(&file))?.filter(|content| !content.is_empty())
-        {
-            documents.insert(name.to_owned(), content.into());
+/// A document and its copy, as they were found.
+#[derive(Debug)]
+pub(crate) struct Document {
+    pub(crate) path: PathBuf,
+    original: Option<Vec<u8>>,
+    copy: Option<Vec<u8>>,
+    /// What is wrong with the original, if anything is.
+    pub(crate) damage: Option<String>,
+}
+
+impl Document {
+    /// Reads both files, and changes neither.
+    pub(crate) fn read(directory: &Directory, path: PathBuf) -> Result<Self> {
+        let (original, copy) = (directory.read(path.clone())?, directory.read(with_suffix(&path, "bak"))?);
+        let damage = match &original {
+            Some(content) => check(&path, content).err(),
+            None => copy.is_some().then(|| "it is missing".into()),
+        };
+        Ok(Self { path, original, copy, damage })
+    }
+
+    /// The file's name.
+    pub(crate) fn name(&self) -> &str {
+        name_of(&self.path)
+    }
+
+    /// What it holds: the original, or the copy if only that is sound. An empty original counts as none.
+    pub(crate) fn content(&self) -> Option<&[u8]> {
+        self.stand_in().or(self.original.as_deref()).filter(|content| !content.is_empty())
+    }
+
+    /// The copy, if it is sound and the original is not.
+    pub(crate) fn stand_in(&self) -> Option<&[u8]> {
+        self.damage.as_ref().and(self.copy.as_deref()).filter(|copy| check(&self.path, copy).is_ok())
+    }
+
+    /// Makes the two files sound and equal, if one of them is sound. The start goes on if that fails, as it does on a
+    /// full disk.
+    fn mend(&self, directory: &Directory) {
+        let path = &self.path;
+        let mended = match (&self.damage, self.stand_in(), &self.original) {
+            (Some(damage), Some(copy), _) => {
+                tracing::warn!(?path, "a document is damaged, so its .bak is used: {damage}");
+                self.set_original_aside(directory).and_then(|()| directory.replace(&[path], copy))
+            }
+            (Some(damage), None, _) => {
+                tracing::warn!(?path, "a document is damaged, and has no sound .bak: {damage}");
+                Ok(())
+            }
+            // Apache's copy is the version before, and an earlier release of Ogive kept none.
+            (None, _, Some(original)) if self.copy != self.original => {
+                directory.replace(&[&with_suffix(path, "bak")], original)
+            }
+            (None, ..) => Ok(()),
+        };
+        if let Err(cause) = mended {
+            tracing::warn!(%cause, "cannot keep two copies of a document");
         }
     }
-    Ok(documents)
+
+    /// The original may hold a person's edits, with one mistake among them.
+    fn set_original_aside(&self, directory: &Directory) -> Result<()> {
+        let Some(original) = self.original.as_deref().filter(|content| !content.is_empty()) else { return Ok(()) };
+        directory.replace(&[&with_suffix(&self.path, "damaged")], original)
+    }
 }
 
-pub(crate) fn save(directory: &Directory, name: &str, content: &[u8]) -> Result<()> {
-    let path = directory.path("config").join(name);
-    directory.replace(&path, content)?;
-    // A backup that nobody keeps fresh could one day take over unnoticed.
-    directory.remove(&path.with_extension("json.bak"))
+/// Reads the documents in a folder, and changes nothing.
+pub(crate) fn read_folder(directory: &Directory, folder: &str) -> Result<Vec<Document>> {
+    let files = directory.list(&directory.path(folder))?;
+    let names: BTreeSet<_> = files.iter().map(|file| file.strip_suffix(".bak").unwrap_or(file)).collect();
+    let paths = names.into_iter().filter(|name| name.ends_with(".json")).map(|name| directory.path(folder).join(name));
+    paths.map(|path| Document::read(directory, path)).collect()
 }
 
-pub(crate) fn load_deletions(directory: &Directory) -> Result<Deletions> {
-    let path = directory.own(DELETIONS);
-    let Some(content) = directory.read(path.clone())? else { return Ok(Deletions::new()) };
-    serde_json::from_slice(&content).map_err(|cause| {
+/// Gives the broker's documents by name, and mends them.
+pub(crate) fn load(directory: &Directory) -> Result<BTreeMap<String, Bytes>> {
+    let documents = read_folder(directory, "config")?;
+    documents.iter().for_each(|document| document.mend(directory));
+    let named = |document: &Document| Some((document.name().to_owned(), Bytes::copy_from_slice(document.content()?)));
+    Ok(documents.iter().filter_map(named).collect())
+}
+
+pub(crate) fn save(directory: &Directory, path: &Path, content: &[u8]) -> Result<()> {
+    directory.replace(&[path, &with_suffix(path, "bak")], content)
+}
+
+/// Reads the list of deleted topics, and changes nothing.
+pub(crate) fn read_deletions(directory: &Directory) -> Result<(Deletions, Document)> {
+    let document = Document::read(directory, directory.own(DELETIONS))?;
+    let deletions = serde_json::from_slice(document.content().unwrap_or(b"{}")).map_err(|cause| {
+        let path = &document.path;
         let message = format!("{path:?} is damaged: {cause}; without it, deleted topics may get their messages back");
         Error::new(ErrorKind::Damaged, message)
-    })
+    })?;
+    Ok((deletions, document))
+}
+
+/// Gives the list of deleted topics, and mends it.
+pub(crate) fn load_deletions(directory: &Directory) -> Result<Deletions> {
+    let (deletions, document) = read_deletions(directory)?;
+    document.mend(directory);
+    Ok(deletions)
 }
 
 pub(crate) fn save_deletions(directory: &Directory, deletions: &Deletions) -> Result<()> {
-    directory.replace(&directory.own(DELETIONS), &serde_json::to_vec(deletions).expect("the keys are strings"))
+    save(directory, &directory.own(DELETIONS), &serde_json::to_vec(deletions).expect("the keys are strings"))
+}
+
+fn check(path: &Path, content: &[u8]) -> Result<(), String> {
+    match name_of(path) {
+        _ if content.is_empty() => Err("it is empty".into()),
+        DELETIONS => serde_json::from_slice::<Deletions>(content).map(drop).map_err(|cause| cause.to_string()),
+        name => check_document(name, content).map_err(|cause| cause.to_string()),
+    }
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    path.with_extension(format!("json.{suffix}"))
 }

@@ -33,5 +33,5 @@ pub(crate) fn check(directory: &Directory) -> Result<()> {
 }
 
 pub(crate) fn save(directory: &Directory) -> Result<()> {
-    directory.replace(&directory.own(FILE), format!("{FORMAT}\n").as_bytes())
+    directory.replace(&[&directory.own(FILE)], format!("{FORMAT}\n").as_bytes())
 }

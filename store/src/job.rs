@@ -131,7 +131,8 @@ impl LogSync {
         if let Some(deletions) = &self.deletions {
             documents::save_deletions(directory, deletions)?;
         }
-        self.documents.iter().try_for_each(|(name, content)| documents::save(directory, name, content))
+        let folder = directory.path("config");
+        self.documents.iter().try_for_each(|(name, content)| documents::save(directory, &folder.join(name), content))
     }
 }
 

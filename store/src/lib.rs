@@ -46,6 +46,7 @@ mod foreign;
 mod format;
 mod index;
 mod job;
+mod lock;
 mod log;
 mod options;
 mod pending;

@@ -7,37 +7,42 @@ use ogive_core::storage::{Damage, MAX_OFFSET, StoredRecord};
 
 use crate::checkpoint::{ApacheCheckpoint, Checkpoint};
 use crate::contents::{CHECKPOINT_ENTRIES, Contents};
-use crate::directory::{Directory, OpenFile, Unsynced};
+use crate::directory::{Directory, Unsynced};
 use crate::error::Result;
 use crate::index::Index;
+use crate::lock::{self, Lock};
 use crate::log::{self, Stop};
 use crate::queues::QueueFiles;
-use crate::{documents, format, job, takeover};
+use crate::{documents, foreign, format, job, takeover};
 
-pub(crate) fn lock(directory: &Directory) -> Result<OpenFile> {
+/// Locks the directory and gives it its folders. One that is refused stays as it was.
+pub(crate) fn lock(directory: &Directory) -> Result<Lock> {
     let mut unsynced = Unsynced::default();
     directory.create_folder(&directory.options().root, &mut unsynced)?;
     unsynced.sync(directory)?;
-    let lock = directory.lock()?;
+    let mut lock = Lock::take(directory)?;
     format::check(directory)?;
-    create_folders(directory).map(|()| lock)
+    if !lock::is_marked(directory)? {
+        foreign::check(directory)?;
+    }
+    create_folders(directory, &mut lock).map(|()| lock)
 }
 
-pub(crate) fn create_folders(directory: &Directory) -> Result<()> {
+pub(crate) fn create_folders(directory: &Directory, lock: &mut Lock) -> Result<()> {
     let mut unsynced = Unsynced::default();
-    let folders = ["config", "consumequeue", "index", "ogive"].map(|name| directory.path(name));
-    for folder in folders.into_iter().chain([directory.log().folder().into()]) {
+    for folder in directory.folders() {
         directory.create_folder(&folder, &mut unsynced)?;
         // A killed process can leave names that are visible and not yet on disk, and recovery is about to rely on them.
         unsynced.name(&folder);
         unsynced.content(folder);
     }
+    lock.cover_folders()?;
     unsynced.sync(directory)
 }
 
 /// Gives the contents, and the log offset up to which a checkpoint covers them.
-pub(crate) fn recover(directory: &Directory, lock: &OpenFile) -> Result<(Contents, u64)> {
-    let mut checkpoint = match Checkpoint::load(directory, lock)? {
+pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u64)> {
+    let mut checkpoint = match Checkpoint::load(directory)? {
         Some(checkpoint) => checkpoint,
         None => takeover::adopt(directory, lock)?,
     };

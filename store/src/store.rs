@@ -7,9 +7,10 @@ use std::time::Duration;
 use ogive_core::storage::{self, Batch, Completion, Recovered};
 
 use crate::contents::{CHECKPOINT_ENTRIES, Contents};
-use crate::directory::{Directory, OpenFile};
-use crate::error::{Error, Result};
+use crate::directory::Directory;
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::{CheckpointWrite, Finished, Job, LogSync, Outcome, Trim, Work};
+use crate::lock::Lock;
 use crate::{Options, documents, recovery};
 
 /// A checkpoint starts once the log has grown by this much, which bounds what a restart reads again.
@@ -44,7 +45,7 @@ pub struct Store {
     wanted_start: u64,
     removing: bool,
     upkeep: Upkeep,
-    _lock: OpenFile,
+    lock: Lock,
 }
 
 #[derive(Debug)]
@@ -103,6 +104,7 @@ impl Store {
     /// is the time on the clock that stamps the records.
     #[doc(hidden)]
     pub fn tick(&mut self, unix_ms: i64) {
+        self.renew_lock();
         let contents = &self.contents;
         self.sync_due |= contents.log.end() > self.synced
             || contents.fault.is_some()
@@ -122,6 +124,9 @@ impl Store {
     /// The next work to run. Its outcome must come back through [`handle_finished`](Self::handle_finished).
     #[doc(hidden)]
     pub fn poll_job(&mut self) -> Option<Job> {
+        if self.contents.lock_fault.is_some() {
+            return None;
+        }
         let work = self.next_upkeep().or_else(|| self.next_sync())?;
         Some(Job { directory: self.contents.directory.clone(), work })
     }
@@ -172,6 +177,9 @@ impl Store {
     /// If a job is still out.
     pub fn close(mut self) -> Result<()> {
         assert!(!self.syncing && !matches!(self.upkeep, Upkeep::Busy), "a store was closed with a job still out");
+        if let Some(fault) = &self.contents.lock_fault {
+            return Err(Error::new(ErrorKind::Locked, fault));
+        }
         self.run_jobs();
         self.checkpoint = CheckpointState::Due;
         self.run_jobs();
@@ -183,7 +191,7 @@ impl Store {
         directory.sync_name(&directory.path("abort"))
     }
 
-    pub(crate) fn open_locked(directory: &Directory, lock: OpenFile) -> Result<(Self, Recovered)> {
+    pub(crate) fn open_locked(directory: &Directory, lock: Lock) -> Result<(Self, Recovered)> {
         let (contents, checkpointed) = recovery::recover(directory, &lock)?;
         let queues = contents.queues.iter().map(|(name, queue)| (name, queue.bounds())).collect();
         let log_end = Some(contents.log.end());
@@ -201,9 +209,25 @@ impl Store {
             removing: false,
             upkeep: Upkeep::Idle,
             contents,
-            _lock: lock,
+            lock,
         };
         Ok((store, Recovered { queues, documents: documents::load(directory)?, log_end }))
+    }
+
+    /// Another server that has got the lock may have written anything, so the store writes nothing more.
+    fn renew_lock(&mut self) {
+        if self.contents.lock_fault.is_some() {
+            return;
+        }
+        match self.lock.renew() {
+            Ok(()) => {}
+            Err(cause) if cause.kind() == ErrorKind::Locked => {
+                let message = format!("the lock file was replaced, and {cause}, then restart this one");
+                tracing::error!("refusing messages: {message}");
+                self.contents.lock_fault = Some(storage::Error::new(storage::ErrorKind::Unavailable, message));
+            }
+            Err(cause) => tracing::warn!(%cause, "cannot renew the lock; will try again"),
+        }
     }
 
     fn next_sync(&mut self) -> Option<Work> {

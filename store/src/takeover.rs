@@ -3,12 +3,13 @@
 use ogive_core::storage::QueueName;
 
 use crate::checkpoint::{ApacheCheckpoint, Checkpoint};
-use crate::directory::{Directory, OpenFile, Unsynced};
+use crate::directory::{Directory, Unsynced};
 use crate::error::Result;
 use crate::index::Index;
+use crate::lock::Lock;
 use crate::log::{self, Log};
 use crate::queues::{Positions, QueueFiles};
-use crate::{foreign, recovery};
+use crate::recovery;
 
 /// Apache's own allowance for the time between stamping a record and queueing it.
 const CHECKPOINT_SLACK_MS: i64 = 3000;
@@ -23,7 +24,7 @@ pub(crate) struct Survey {
 }
 
 /// Changes nothing unless the log is sound. A crash part of the way leaves the directory fit to be adopted again.
-pub(crate) fn adopt(directory: &Directory, lock: &OpenFile) -> Result<Checkpoint> {
+pub(crate) fn adopt(directory: &Directory, lock: &Lock) -> Result<Checkpoint> {
     let Survey { mut checkpoint, times, closed_cleanly } = survey(directory)?;
     let from = checkpoint.queued;
     let end = log::scan(directory, from, u64::MAX, |record| {
@@ -62,11 +63,13 @@ pub(crate) fn adopt(directory: &Directory, lock: &OpenFile) -> Result<Checkpoint
     }
     directory.sync_ancestors()?;
     checkpoint.install(directory, lock)?;
+    if !has_log {
+        tracing::info!(path = ?directory.options().root, "created a new, empty data directory");
+    }
     Ok(checkpoint)
 }
 
 pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
-    foreign::check(directory)?;
     let options = directory.options();
     directory.log().check_sizes("mappedFileSizeCommitLog")?;
     let log_files = directory.log().list()?;

@@ -31,7 +31,8 @@ struct State {
     names: BTreeMap<PathBuf, Node>,
     durable_names: BTreeMap<PathBuf, Node>,
     files: Vec<Content>,
-    locks: BTreeSet<PathBuf>,
+    locks: BTreeSet<Node>,
+    folders_made: usize,
     capacity_bytes: u64,
     /// Files that were opened before the last power loss belong to a dead process.
     boot: u64,
@@ -41,9 +42,9 @@ struct State {
     bytes_read: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Node {
-    Folder,
+    Folder(usize),
     File(usize),
 }
 
@@ -64,21 +65,22 @@ struct Image {
 #[derive(Debug)]
 struct FakeFile {
     disk: FakeDisk,
-    number: usize,
+    node: Node,
     boot: u64,
-    lock: Option<PathBuf>,
+    is_locked: bool,
 }
 
 impl FakeDisk {
     /// An empty disk of 1 TiB.
     pub fn new(seed: u64) -> Self {
-        let names = BTreeMap::from([("/".into(), Node::Folder)]);
+        let names = BTreeMap::from([("/".into(), Node::Folder(0))]);
         Self(Arc::new(Mutex::new(State {
             random: Rng::with_seed(seed),
             durable_names: names.clone(),
             names,
             files: Vec::new(),
             locks: BTreeSet::new(),
+            folders_made: 0,
             capacity_bytes: 1 << 40,
             boot: 0,
             changes_until_outage: None,
@@ -136,6 +138,41 @@ impl FakeDisk {
         (state.durable_names, state.names) = (names.clone(), names);
     }
 
+    /// Flips the `bits` of one byte, as a failing disk does. Like the two faults below, it outlasts a power loss, and
+    /// no planted failure stands in its way.
+    pub fn flip(&self, path: &Path, position: u64, bits: u8) -> io::Result<()> {
+        let (number, within) = (position / SECTOR_SIZE, (position % SECTOR_SIZE) as usize);
+        let flip = |sector: &mut Sector| Arc::make_mut(sector)[within] ^= bits;
+        self.damage(path, |content| {
+            for image in [&mut content.live, &mut content.durable] {
+                flip(image.sectors.entry(number).or_insert_with(|| Arc::new([0; SECTOR_SIZE as usize])));
+            }
+            content.unsynced_sectors.get_mut(&number).into_iter().flatten().flatten().for_each(flip);
+        })
+    }
+
+    /// Cuts a file to `size`, as a copy that was stopped leaves it.
+    pub fn shorten(&self, path: &Path, size: u64) -> io::Result<()> {
+        self.damage(path, |content| {
+            content.set_size(size);
+            content.sync(false);
+        })
+    }
+
+    /// Removes a file, or a folder with all that is in it, as a person does by mistake.
+    pub fn lose(&self, path: &Path) {
+        let mut state = self.state();
+        state.names.retain(|name, _| !name.starts_with(path));
+        state.durable_names.retain(|name, _| !name.starts_with(path));
+    }
+
+    /// Every file in `folder` or below it, in order.
+    pub fn files(&self, folder: &Path) -> Vec<PathBuf> {
+        let state = self.state();
+        let files = state.names.iter().filter(|(path, node)| matches!(node, Node::File(_)) && path.starts_with(folder));
+        files.map(|(path, _)| path.clone()).collect()
+    }
+
     /// How many bytes have been read from files so far.
     pub fn bytes_read(&self) -> u64 {
         self.state().bytes_read
@@ -143,6 +180,12 @@ impl FakeDisk {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    fn damage(&self, path: &Path, change: impl FnOnce(&mut Content)) -> io::Result<()> {
+        let number = self.file(path, false)?.number()?;
+        change(&mut self.state().files[number]);
+        Ok(())
     }
 
     fn file(&self, path: &Path, create: bool) -> io::Result<FakeFile> {
@@ -153,8 +196,8 @@ impl FakeDisk {
             state.files.push(Content::default());
         }
         match state.node(path)? {
-            Node::File(number) => Ok(FakeFile { disk: self.clone(), number, boot: state.boot, lock: None }),
-            Node::Folder => Err(ErrorKind::IsADirectory.into()),
+            node @ Node::File(_) => Ok(FakeFile { disk: self.clone(), node, boot: state.boot, is_locked: false }),
+            Node::Folder(_) => Err(ErrorKind::IsADirectory.into()),
         }
     }
 }
@@ -168,13 +211,14 @@ impl Disk for FakeDisk {
         Ok(Box::new(self.file(path, true)?))
     }
 
-    fn lock(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let mut file = self.file(path, true)?;
-        if !self.state().locks.insert(path.into()) {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        file.lock = Some(path.into());
-        Ok(Box::new(file))
+    fn lock_file(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.file(path, true)?.locked()
+    }
+
+    fn lock_folder(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let node = self.state().node(path)?;
+        let boot = self.state().boot;
+        FakeFile { disk: self.clone(), node, boot, is_locked: false }.locked()
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
@@ -182,7 +226,9 @@ impl Disk for FakeDisk {
         if state.names.contains_key(path) {
             Err(ErrorKind::AlreadyExists.into())
         } else {
-            state.add(path, Node::Folder)
+            state.folders_made += 1;
+            let node = Node::Folder(state.folders_made);
+            state.add(path, node)
         }
     }
 
@@ -218,8 +264,8 @@ impl Disk for FakeDisk {
             let fails = std::mem::take(&mut state.fail_next_sync);
             match state.node(path)? {
                 Node::File(number) => state.files[number].sync(fails),
-                Node::Folder if fails => {}
-                Node::Folder => state.sync_folder(path),
+                Node::Folder(_) if fails => {}
+                Node::Folder(_) => state.sync_folder(path),
             }
             if fails {
                 return Err(io::Error::other("the sync failed"));
@@ -267,7 +313,7 @@ impl State {
     fn used_bytes(&self) -> u64 {
         let sectors = self.names.values().map(|node| match node {
             Node::File(number) => self.files[*number].live.sectors.len() as u64,
-            Node::Folder => 0,
+            Node::Folder(_) => 0,
         });
         sectors.sum::<u64>() * SECTOR_SIZE
     }
@@ -330,6 +376,15 @@ impl Image {
 }
 
 impl FakeFile {
+    fn locked(mut self) -> io::Result<Box<dyn File>> {
+        self.is_locked = self.disk.state().locks.insert(self.node);
+        if self.is_locked { Ok(Box::new(self)) } else { Err(ErrorKind::WouldBlock.into()) }
+    }
+
+    fn number(&self) -> io::Result<usize> {
+        if let Node::File(number) = self.node { Ok(number) } else { Err(ErrorKind::IsADirectory.into()) }
+    }
+
     fn state(&self) -> io::Result<MutexGuard<'_, State>> {
         Some(self.disk.state()).filter(|state| state.boot == self.boot).ok_or_else(|| io::Error::other("stale file"))
     }
@@ -341,7 +396,8 @@ impl File for FakeFile {
         state.bytes_read += buffer.len() as u64;
         buffer.fill(0);
         let end = offset + buffer.len() as u64;
-        for (number, sector) in state.files[self.number].live.sectors.range(offset / SECTOR_SIZE..=end / SECTOR_SIZE) {
+        for (number, sector) in state.files[self.number()?].live.sectors.range(offset / SECTOR_SIZE..=end / SECTOR_SIZE)
+        {
             let start = number * SECTOR_SIZE;
             let (from, to) = (offset.max(start), end.min(start + SECTOR_SIZE));
             buffer[(from - offset) as usize..(to - offset) as usize]
@@ -358,7 +414,7 @@ impl File for FakeFile {
             bytes = &bytes[..state.random.usize(..=bytes.len())];
         }
         let mut free_sectors = state.capacity_bytes.saturating_sub(state.used_bytes()) / SECTOR_SIZE;
-        let content = &mut state.files[self.number];
+        let content = &mut state.files[self.number()?];
         while !bytes.is_empty() {
             let (number, within) = (offset / SECTOR_SIZE, (offset % SECTOR_SIZE) as usize);
             let (part, rest) = bytes.split_at(bytes.len().min(SECTOR_SIZE as usize - within));
@@ -376,21 +432,25 @@ impl File for FakeFile {
     }
 
     fn size(&self) -> io::Result<u64> {
-        Ok(self.state()?.files[self.number].live.size)
+        Ok(self.state()?.files[self.number()?].live.size)
     }
 
     fn set_size(&self, size: u64) -> io::Result<()> {
         let mut state = self.state()?;
         state.change()?;
-        state.files[self.number].set_size(size);
+        state.files[self.number()?].set_size(size);
         Ok(())
+    }
+
+    fn is_at(&self, path: &Path) -> bool {
+        self.state().is_ok_and(|state| state.names.get(path) == Some(&self.node))
     }
 }
 
 impl Drop for FakeFile {
     fn drop(&mut self) {
-        if let (Some(path), Ok(mut state)) = (&self.lock, self.state()) {
-            state.locks.remove(path);
+        if let (true, Ok(mut state)) = (self.is_locked, self.state()) {
+            state.locks.remove(&self.node);
         }
     }
 }

@@ -21,8 +21,12 @@ pub trait Disk: Debug + Send + Sync {
     /// Opens a file for reading and writing, making it if it is missing.
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>>;
 
-    /// Like `create`, but holds a lock until the file is dropped. Gives [`io::ErrorKind::WouldBlock`] if it is taken.
-    fn lock(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    /// Like `create`, but holds a lock that Apache's broker heeds, until the file is dropped. Gives
+    /// [`io::ErrorKind::WouldBlock`] if it is taken, also by this process.
+    fn lock_file(&self, path: &Path) -> io::Result<Box<dyn File>>;
+
+    /// Like `lock_file`, for a folder that exists. Apache's broker does not heed it.
+    fn lock_folder(&self, path: &Path) -> io::Result<Box<dyn File>>;
 
     /// Makes one folder, whose parent must exist and which itself must not.
     fn create_folder(&self, path: &Path) -> io::Result<()>;
@@ -56,6 +60,9 @@ pub trait File: Debug + Send {
 
     /// Cuts the file, or extends it with zeros that take no space.
     fn set_size(&self, size: u64) -> io::Result<()>;
+
+    /// Whether `path` leads to this very file.
+    fn is_at(&self, path: &Path) -> bool;
 }
 
 /// How full a partition is.

@@ -1,11 +1,8 @@
 //! The operating system's files.
 
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
-
-use rustix::fs::FlockOperation::NonBlockingLockExclusive;
-use rustix::io::Errno;
 
 use super::{Disk, File, Usage};
 
@@ -15,28 +12,29 @@ pub(crate) struct OsDisk;
 #[derive(Debug)]
 struct OsFile {
     file: fs::File,
-    /// The folder of a lock file, itself locked.
-    _folder: Option<fs::File>,
+    /// A child process shares our descriptors until it has started its program, so closing would not unlock at once.
+    unlock: Option<fn(&fs::File) -> io::Result<()>>,
 }
 
 impl Disk for OsDisk {
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(OsFile { file: fs::File::open(path)?, _folder: None }))
+        Ok(Box::new(OsFile { file: fs::File::open(path)?, unlock: None }))
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(OsFile { file: create(path)?, _folder: None }))
+        Ok(Box::new(OsFile { file: create(path)?, unlock: None }))
     }
 
-    fn lock(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        // Java takes an `fcntl` lock, which `flock` would not conflict with. But that lock belongs to the process,
-        // and closing any handle on the file drops it. So a second store in this process is stopped at the folder.
-        let folder = fs::File::open(path.with_file_name("."))?;
-        rustix::fs::flock(&folder, NonBlockingLockExclusive)?;
+    fn lock_file(&self, path: &Path) -> io::Result<Box<dyn File>> {
         let file = create(path)?;
-        rustix::fs::fcntl_lock(&file, NonBlockingLockExclusive)
-            .map_err(|errno| if errno == Errno::ACCESS { Errno::WOULDBLOCK } else { errno })?;
-        Ok(Box::new(OsFile { file, _folder: Some(folder) }))
+        java_lock::lock(&file)?;
+        Ok(Box::new(OsFile { file, unlock: Some(java_lock::unlock) }))
+    }
+
+    fn lock_folder(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let file = fs::File::open(path)?;
+        file.try_lock()?;
+        Ok(Box::new(OsFile { file, unlock: Some(fs::File::unlock) }))
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
@@ -59,7 +57,6 @@ impl Disk for OsDisk {
         // Each sync waits for the device, so thousands of queue files take seconds one by one.
         #[cfg(target_os = "linux")]
         if paths.len() > 256 {
-            use std::os::unix::fs::MetadataExt;
             let devices = paths.iter().map(|path| Ok((fs::metadata(path)?.dev(), path)));
             let devices = devices.collect::<io::Result<std::collections::BTreeMap<_, _>>>()?;
             return devices.values().try_for_each(|path| Ok(rustix::fs::syncfs(fs::File::open(path)?)?));
@@ -100,8 +97,56 @@ impl File for OsFile {
     fn set_size(&self, size: u64) -> io::Result<()> {
         self.file.set_len(size)
     }
+
+    fn is_at(&self, path: &Path) -> bool {
+        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+        matches!((self.file.metadata().map(identity), fs::metadata(path).map(identity)), (Ok(own), Ok(it)) if own == it)
+    }
+}
+
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        drop(self.unlock.map(|unlock| unlock(&self.file)));
+    }
 }
 
 fn create(path: &Path) -> io::Result<fs::File> {
     fs::File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+/// A lock that conflicts with Java's, which is `fcntl`'s `F_SETLK`. That kind itself will not do: a process loses it
+/// when it closes any descriptor of the file, as any code that reads or syncs the file does.
+#[cfg(target_os = "linux")]
+mod java_lock {
+    use std::{fs, io};
+
+    use nix::fcntl::{FcntlArg, fcntl};
+    use nix::libc;
+
+    pub(super) fn lock(file: &fs::File) -> io::Result<()> {
+        set(file, libc::F_WRLCK)
+    }
+
+    pub(super) fn unlock(file: &fs::File) -> io::Result<()> {
+        set(file, libc::F_UNLCK)
+    }
+
+    fn set(file: &fs::File, kind: libc::c_int) -> io::Result<()> {
+        let whole = libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
+        Ok(fcntl(file, FcntlArg::F_OFD_SETLK(&whole)).map(drop)?)
+    }
+}
+
+/// On macOS and the BSDs, `flock` conflicts with Java's `fcntl` lock, and belongs to one descriptor.
+#[cfg(not(target_os = "linux"))]
+mod java_lock {
+    use std::{fs, io};
+
+    pub(super) fn lock(file: &fs::File) -> io::Result<()> {
+        Ok(file.try_lock()?)
+    }
+
+    pub(super) fn unlock(file: &fs::File) -> io::Result<()> {
+        file.unlock()
+    }
 }

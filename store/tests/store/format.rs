@@ -103,19 +103,6 @@ fn abort_exists_until_a_clean_close_leaves_apaches_checkpoint() {
 }
 
 #[test]
-fn a_backup_stands_in_for_an_empty_document_until_the_next_save() {
-    let disk = FakeDisk::new(0);
-    drop(open(&disk));
-    for (name, content) in [("a.json", ""), ("a.json.bak", "backup"), ("b.json", "b"), ("b.json.bak", "stale")] {
-        overwrite(&disk, &format!("config/{name}"), 0, content.as_bytes());
-    }
-    let (mut store, recovered) = Store::open(options(&disk)).unwrap();
-    assert_eq!(Vec::from_iter(recovered.documents.values()), ["backup", "b"]);
-    store.ask(Request::Save { name: "a.json", content: "new".into() }).unwrap();
-    assert_eq!(list(&disk, "config"), ["a.json", "b.json", "b.json.bak"]);
-}
-
-#[test]
 fn a_later_format_is_refused_before_anything_is_changed() {
     let (disk, _) = filled(2);
     assert_eq!(read_file(&disk, "ogive/format"), b"1\n");

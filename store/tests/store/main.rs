@@ -3,9 +3,11 @@
 mod check;
 mod checkpoints;
 mod conformance;
+mod documents;
 mod faults;
 mod foreign;
 mod format;
+mod locks;
 mod logs;
 mod power_loss;
 mod recovery;

@@ -177,13 +177,6 @@ fn removed_queues_and_index_are_rebuilt_without_a_deleted_topic() {
 }
 
 #[test]
-fn a_second_store_on_the_directory_is_refused() {
-    let disk = FakeDisk::new(0);
-    let _first = open(&disk);
-    assert_eq!(Store::open(options(&disk)).unwrap_err().kind(), ErrorKind::Locked);
-}
-
-#[test]
 fn a_file_size_that_does_not_match_names_its_setting() {
     for (config, key) in [
         (small_files().with_log_file_size(8192), "mappedFileSizeCommitLog"),

@@ -104,5 +104,5 @@ fn open_files_do_not_grow_with_the_queues() {
 
     let targets = std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
     let root = directory.path().canonicalize().unwrap();
-    assert_eq!(targets.filter(|target| target.starts_with(&root)).count(), 4);
+    assert_eq!(targets.filter(|target| target.starts_with(&root)).count(), 9);
 }
