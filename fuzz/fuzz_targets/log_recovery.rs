@@ -42,7 +42,7 @@ fuzz_target!(|input: &[u8]| {
     for (queue, bounds) in recovered.queues {
         let (topic, times) = (queue.topic.clone(), 0..=i64::MAX);
         let mut batch = Batch::new(0);
-        batch.push(Request::Search { queue: queue.clone(), time: 9000 });
+        batch.push(Request::Search { queue: queue.clone(), time: 9000, now: i64::MAX });
         batch.push(Request::FindKey(KeyQuery { topic, key: "k".into(), times, max_count: 9, max_bytes: 9000 }));
         let read = Read { queue, offset: bounds.min, max_count: 99, max_bytes: 9000, max_scan: 99, tag_codes: None };
         batch.push(Request::Read(read));

@@ -211,7 +211,8 @@ impl Store {
             contents,
             lock,
         };
-        Ok((store, Recovered { queues, documents: documents::load(directory)?, log_end }))
+        let last_store_ms = store.contents.newest_time;
+        Ok((store, Recovered { queues, documents: documents::load(directory)?, log_end, last_store_ms }))
     }
 
     /// Another server that has got the lock may have written anything, so the store writes nothing more.

@@ -8,9 +8,10 @@ use core::mem;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use super::delay::LevelOffsets;
+use super::delay::{LevelOffsets, TIMER_TOPIC, lacks_logged_progress};
 use super::offsets::Offsets;
-use super::{Broker, BrokerConfig, Refusal, StartError};
+use super::{Broker, BrokerConfig, Event, Refusal, StartError};
+use crate::message::name::SCHEDULE_TOPIC;
 use crate::remoting::{Responder, Response};
 use crate::storage::Request;
 use crate::wire::commands::{GroupTable, TopicTable};
@@ -57,6 +58,7 @@ pub(super) struct Saved {
     pub(super) groups: GroupTable,
     pub(super) offsets: Offsets,
     pub(super) delay_offsets: LevelOffsets,
+    pub(super) missing: Vec<Document>,
 }
 
 impl Saved {
@@ -68,6 +70,7 @@ impl Saved {
             groups: Document::Groups.load(files)?,
             offsets,
             delay_offsets: Document::DelayOffsets.load(files)?,
+            missing: Document::ALL.into_iter().filter(|document| !files.contains_key(document.file_name())).collect(),
         })
     }
 }
@@ -107,6 +110,31 @@ impl Documents {
 }
 
 impl Broker {
+    /// Derives what it can of the documents that the broker has started without, and reports what it cannot.
+    pub(super) fn make_up_for(&mut self, missing: &[Document]) {
+        let has_messages = self.queues.iter().next().is_some();
+        for &document in missing {
+            // From then on, its absence means that it was lost.
+            self.documents.save_later(document);
+            let consequence = match document {
+                Document::Topics if has_messages => {
+                    self.restore_topics_from_queues();
+                    "the topics that hold messages are made again, with default settings"
+                }
+                Document::Groups if has_messages => "any settings of consumer groups are lost",
+                Document::Offsets if has_messages && lacks_logged_progress(&self.queues, TIMER_TOPIC) => {
+                    "consumer groups start as new ones do, and timers that have fired will fire again"
+                }
+                Document::Offsets if has_messages => "consumer groups start as new ones do",
+                Document::DelayOffsets if lacks_logged_progress(&self.queues, SCHEDULE_TOPIC) => {
+                    "delayed messages that were delivered will be delivered again"
+                }
+                _ => continue,
+            };
+            self.report(Event::DocumentMissing { name: document.file_name(), consequence });
+        }
+    }
+
     /// A document as it would be saved now.
     pub(super) fn render(&self, document: Document) -> Vec<u8> {
         match document {
@@ -128,6 +156,9 @@ impl Broker {
 
     pub(super) fn save_progress_if_due(&mut self) {
         let now = self.now.monotonic;
+        if self.documents.next_deadline() <= now && self.lanes.has_unlogged_progress() {
+            self.log_lane_progress();
+        }
         if self.documents.next_offset_save <= now {
             self.documents.next_offset_save = now + self.config.consumer_offset_save_interval;
             self.commit_transaction_cursors();

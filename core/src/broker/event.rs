@@ -72,6 +72,37 @@ pub enum Event {
         /// Why not.
         reason: String,
     },
+    /// A reader has passed over a damaged record, whose message is lost. Each is reported once, and at most 100 a
+    /// minute; [`Stats::bad_records`](super::Stats::bad_records) counts them all.
+    #[non_exhaustive]
+    BadRecord {
+        /// Its position in the log.
+        log_offset: u64,
+        /// Its topic. This and the next two may be unknown for a record that was looked for by id or by key.
+        topic: Option<Arc<str>>,
+        /// Its queue.
+        queue_id: Option<u32>,
+        /// Its position in that queue.
+        queue_offset: Option<u64>,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The Unix clock has jumped by over two seconds, or at the start is that far behind the log's last record.
+    #[non_exhaustive]
+    ClockJumped {
+        /// How far, in milliseconds. It is negative for a jump back.
+        by_ms: i64,
+        /// What the clock says now, in Unix milliseconds.
+        unix_ms: i64,
+    },
+    /// The broker has started without a document, and the log cannot tell all that it held.
+    #[non_exhaustive]
+    DocumentMissing {
+        /// Its file name.
+        name: &'static str,
+        /// What follows from that.
+        consequence: &'static str,
+    },
     /// [`Broker::close`] has finished. Nothing more will be asked of the store.
     Closed,
 }

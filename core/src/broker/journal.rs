@@ -12,7 +12,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::send::Ack;
 use super::{Broker, Event, FlushMode, Refusal};
-use crate::message::{MAX_PROPERTIES_BYTES, Record};
+use crate::message::{MAX_PROPERTIES_BYTES, Properties, Record, SysFlag};
 use crate::remoting::Responder;
 use crate::storage::{Appended, Batch, Error, ErrorKind, Page, Reply, Request, Status, TimePosition};
 use crate::wire::ResponseCode;
@@ -196,6 +196,26 @@ impl Broker {
         Ok(())
     }
 
+    /// A record that no producer has sent.
+    pub(super) fn own_record<'a>(&self, topic: &'a str, queue_id: u32, body: &'a [u8]) -> Record<'a> {
+        Record {
+            topic,
+            queue_id,
+            queue_offset: 0,
+            log_offset: 0,
+            flag: 0,
+            sys_flag: SysFlag::default(),
+            born_ms: self.now.unix_ms,
+            born_host: self.store_host,
+            store_ms: self.now.unix_ms,
+            store_host: self.store_host,
+            reconsume_times: 0,
+            half_log_offset: 0,
+            body,
+            properties: Properties::default(),
+        }
+    }
+
     /// Appends a record of the broker's own making, and calls `then` once it is as safe as the flush mode promises.
     pub(super) fn append(
         &mut self,
@@ -298,6 +318,11 @@ impl Broker {
         let id = batch.id();
         if let Some(end) = self.replication.as_ref().and_then(|_| batch.log_end()) {
             self.log_written(id, end);
+        }
+        for record in batch.take_bad_records() {
+            if let Some(event) = self.bad_records.note(self.now.monotonic, record) {
+                self.report(event);
+            }
         }
         let mut replies = batch.replies();
         for waiter in waiters.drain(..) {

@@ -36,7 +36,7 @@ impl Broker {
         // The last message at or before a time is the one before the first that is after it.
         let wants_last = boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
         let time = time_ms.saturating_add(wants_last.into());
-        let search = Request::Search { queue: QueueName::new(topic, queue_id), time };
+        let search = Request::Search { queue: QueueName::new(topic, queue_id), time, now: self.now.unix_ms };
         self.fetch_for(to, search, move |broker, TimePosition { offset, before, .. }| {
             broker.answer_offset(to, offset - u64::from(wants_last && before.is_some()))
         })
@@ -110,7 +110,9 @@ impl Broker {
 }
 
 pub(super) fn no_message_at(log_offset: u64) -> Refusal {
-    Refusal::error(format_args!("no message starts at offset {log_offset} of the log; it may have expired"))
+    Refusal::error(format_args!(
+        "no message starts at offset {log_offset} of the log; it may have expired or be damaged"
+    ))
 }
 
 /// After a power loss, another message may lie at the offset that a client remembers. `id` is what the client calls

@@ -28,6 +28,8 @@
 
 mod access;
 mod admin;
+mod bad_records;
+mod clock;
 mod config;
 mod delay;
 mod dispatch;
@@ -93,6 +95,7 @@ pub struct Broker {
     events: VecDeque<Event>,
     stats: Stats,
     meter: admin::Meter,
+    bad_records: bad_records::BadRecords,
 
     endpoint: Endpoint<Option<dispatch::OnAnswer>>,
     access: access::Access,
@@ -147,6 +150,7 @@ impl Broker {
             events: VecDeque::new(),
             stats: Stats::default(),
             meter: admin::Meter::new(now),
+            bad_records: bad_records::BadRecords::default(),
             endpoint: Endpoint::new(EndpointConfig {
                 idle_timeout: config.idle_timeout,
                 limits: config.limits(),
@@ -164,15 +168,19 @@ impl Broker {
             members: members::Members::default(),
             locks: locks::Locks::default(),
             parked: pull::Parked::default(),
-            lanes: delay::Lanes::new(&config, &queues, &saved.delay_offsets, &saved.offsets),
+            lanes: delay::Lanes::new(now, &config, &queues, &saved.delay_offsets, &saved.offsets),
             offsets: saved.offsets,
             transactions: transaction::Transactions::default(),
             queues,
             config,
         };
+        if clock::is_in_future(recovered.last_store_ms, now.unix_ms) {
+            broker.note_clock_jump(now.unix_ms.saturating_sub(recovered.last_store_ms));
+        }
         if broker.config.is_slave() {
             broker.start_as_slave();
         } else {
+            broker.make_up_for(&saved.missing);
             broker.pull_back_offsets();
             broker.load_transactions();
         }
@@ -200,7 +208,7 @@ impl Broker {
 
     /// The store has news. Completions must come in the order in which the store gave them.
     pub fn handle_storage(&mut self, now: Now, completion: Completion) {
-        self.now = now;
+        self.set_now(now);
         match completion {
             Completion::Executed(batch) => self.executed(batch),
             Completion::Synced { through, result } => self.synced(through, &result),
@@ -212,7 +220,7 @@ impl Broker {
     /// Stops cleanly: refuses new requests, leaves the name servers, finishes what is in hand, saves its documents
     /// and closes every connection. Keep driving it until [`Event::Closed`].
     pub fn close(&mut self, now: Now) {
-        self.now = now;
+        self.set_now(now);
         if self.phase == Phase::Serving {
             self.phase = Phase::Draining { deadline: now.monotonic + CLOSE_TIMEOUT };
             self.unregister();
@@ -225,8 +233,23 @@ impl Broker {
         self.phase == Phase::Serving
     }
 
+    fn set_now(&mut self, now: Now) {
+        let before = core::mem::replace(&mut self.now, now);
+        if let Some(by_ms) = clock::jump_ms(before, now) {
+            self.note_clock_jump(by_ms);
+        }
+    }
+
+    fn note_clock_jump(&mut self, by_ms: i64) {
+        self.stats.clock_jumps += 1;
+        self.report(Event::ClockJumped { by_ms, unix_ms: self.now.unix_ms });
+        if by_ms < 0 {
+            self.lanes.wake_all(self.now);
+        }
+    }
+
     fn advance(&mut self, now: Now) {
-        self.now = now;
+        self.set_now(now);
         while let Some(incoming) = self.endpoint.poll_incoming() {
             match incoming {
                 Incoming::Request(request) => self.receive(&request),
@@ -248,6 +271,10 @@ impl Broker {
         let phase = self.phase;
         match phase {
             Phase::Serving => self.register_where_due(),
+            // This comes before replication stops, so that a slave ends with the same log.
+            Phase::Draining { .. } if self.journal.is_idle() && self.lanes.has_unlogged_progress() => {
+                self.log_lane_progress();
+            }
             Phase::Draining { deadline } if self.journal.is_idle() && self.stop_replicating() => {
                 self.phase = Phase::Saving { deadline };
                 self.save_everything();
@@ -311,7 +338,7 @@ impl Machine for Broker {
 
     /// Delays, timers and check-backs go by the Unix clock, so a test can move that one alone.
     fn handle_timeout(&mut self, now: Now) {
-        self.now = now;
+        self.set_now(now);
         self.endpoint.handle_timeout(now);
         self.expire_pulls(now.monotonic);
         self.expire_unsynced_sends();
@@ -374,25 +401,6 @@ impl Machine for Broker {
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Broker").field("name", &self.config.name).field("phase", &self.phase).finish_non_exhaustive()
-    }
-}
-
-/// A moment on the Unix clock, with the monotonic instant at which it was expected to come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Alarm {
-    unix_ms: i64,
-    expected: Instant,
-}
-
-impl Alarm {
-    fn new(now: Now, unix_ms: i64) -> Self {
-        let wait = Duration::from_millis(unix_ms.saturating_sub(now.unix_ms).try_into().unwrap_or(0));
-        Self { unix_ms, expected: now.monotonic + wait }
-    }
-
-    /// Whether either clock has got there. They disagree once the Unix clock has jumped.
-    fn has_rung(self, now: Now) -> bool {
-        self.unix_ms <= now.unix_ms || self.expected <= now.monotonic
     }
 }
 

@@ -74,8 +74,7 @@ impl Broker {
             None if bounds.max == 0 => return self.answer_offset(to, 0),
             None => {}
         }
-        let queue = QueueName::new(topic, queue_id);
-        let first = Request::Read(Read { queue, offset: 0, max_count: 1, max_bytes: 0, max_scan: 1, tag_codes: None });
+        let first = Request::Read(Read::one(QueueName::new(topic, queue_id), 0));
         self.fetch_for(to, Request::Status, move |broker, Status { log_end, .. }| {
             if log_end <= YOUNG_BYTES {
                 return broker.answer_offset(to, 0);

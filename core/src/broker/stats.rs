@@ -41,6 +41,10 @@ pub struct Stats {
     pub check_backs: u64,
     /// Requests and syncs that the store failed.
     pub storage_failures: u64,
+    /// Damaged records that readers have passed over. One that many readers meet counts once.
+    pub bad_records: u64,
+    /// Jumps of the Unix clock by over two seconds, either way.
+    pub clock_jumps: u64,
     /// Connections that are open now, those to name servers included.
     pub connections: usize,
     /// Appends that wait for the store now.
@@ -108,6 +112,7 @@ impl Broker {
     /// Its figures at this moment.
     pub fn stats(&self) -> Stats {
         Stats {
+            bad_records: self.bad_records.count(),
             connections: self.endpoint.connections().len(),
             pending_appends: self.journal.pending_appends(),
             pending_reads: self.journal.pending_reads(),

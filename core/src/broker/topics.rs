@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use super::delay::{TIMER_LANE_COUNT, TIMER_TOPIC};
 use super::documents::Document;
@@ -59,6 +60,29 @@ impl Topics {
 }
 
 impl Broker {
+    /// Makes every queue that holds records readable.
+    pub(super) fn restore_topics_from_queues(&mut self) {
+        let queues = self.queues.iter().filter(|(.., bounds)| bounds.min < bounds.max);
+        for (topic, id) in queues.map(|(topic, id, _)| (String::from(topic), id)).collect::<Vec<_>>() {
+            self.make_readable(&topic, id);
+        }
+    }
+
+    /// Creates or widens `topic`, so that it has the queue `id`.
+    pub(super) fn make_readable(&mut self, topic: &str, id: u32) {
+        let count = id.saturating_add(1).try_into().unwrap_or(i32::MAX);
+        let config = match self.topics.get(topic) {
+            Some(known) if count <= known.read_count.max(known.write_count) => return,
+            Some(known) => TopicConfig { read_count: count, write_count: count, ..known.clone() },
+            None => {
+                let count = count.max(self.config.default_queue_count.cast_signed());
+                TopicConfig::new(topic, count, Permissions::READ_WRITE)
+            }
+        };
+        // Past the limit of topics, or under a name that no client may use, the queue stays out of reach.
+        drop(self.put_topic(config));
+    }
+
     /// Creates or changes a topic, saves it and tells the name servers.
     pub(super) fn put_topic(&mut self, topic: TopicConfig) -> Result<(), Refusal> {
         name::check_topic(&topic.name)?;

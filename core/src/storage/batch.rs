@@ -8,7 +8,7 @@ use core::ops::{Range, RangeInclusive};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Error, Reply};
+use super::{BadRecord, Error, Reply};
 
 /// Requests on their way to a store, and then their replies on the way back.
 ///
@@ -21,6 +21,7 @@ pub struct Batch {
     pub(super) records: BytesMut,
     pub(super) steps: Vec<Step>,
     pub(super) replies: Vec<Result<Reply, Error>>,
+    pub(super) bad_records: Vec<BadRecord>,
 }
 
 /// What a store tells the broker.
@@ -63,6 +64,8 @@ pub enum Request {
         queue: QueueName,
         /// A store time, in Unix milliseconds.
         time: i64,
+        /// The present. A store time after it was taken from a wrong clock.
+        now: i64,
     },
     /// Finds records by key, newest first. Gives [`Reply::Records`].
     FindKey(KeyQuery),
@@ -148,7 +151,14 @@ impl Batch {
     /// An empty batch. Ids must rise in the order in which batches are submitted.
     #[doc(hidden)]
     pub fn new(id: u64) -> Self {
-        Self { id, needs_sync: false, records: BytesMut::new(), steps: Vec::new(), replies: Vec::new() }
+        Self {
+            id,
+            needs_sync: false,
+            records: BytesMut::new(),
+            steps: Vec::new(),
+            replies: Vec::new(),
+            bad_records: Vec::new(),
+        }
     }
 
     /// Empties the batch and gives it a new id, keeping its buffers.
@@ -161,13 +171,14 @@ impl Batch {
         let _ = self.records.try_reclaim(self.records.capacity() + 1);
         self.steps.clear();
         self.replies.clear();
+        self.bad_records.clear();
     }
 
     /// Appends the records that `encode` adds to the buffer: one, or several for the same queue, which then get
     /// consecutive offsets or fail together. Gives [`Reply::Appended`].
     ///
-    /// The store fills in each record's queue offset and log offset, and raises a store time that lies before the
-    /// newest in the log.
+    /// The store fills in each record's queue offset and log offset, and raises a store time that lies
+    /// [just before](super::Stamp::not_before) that of the log's last record.
     #[doc(hidden)]
     pub fn append(&mut self, encode: impl FnOnce(&mut BytesMut)) {
         let start = self.records.len();
@@ -231,10 +242,23 @@ impl Batch {
         })
     }
 
+    /// Takes the bad records that the reads of a batch have passed over.
+    #[doc(hidden)]
+    pub fn take_bad_records(&mut self) -> Vec<BadRecord> {
+        core::mem::take(&mut self.bad_records)
+    }
+
     /// Takes the replies of a batch that has run: one per request, in order.
     #[doc(hidden)]
     pub fn replies(&mut self) -> impl ExactSizeIterator<Item = Result<Reply, Error>> {
         self.replies.drain(..)
+    }
+}
+
+impl Read {
+    /// A read of the one record at `offset`.
+    pub fn one(queue: QueueName, offset: u64) -> Self {
+        Self { queue, offset, max_count: 1, max_bytes: 0, max_scan: 1, tag_codes: None }
     }
 }
 

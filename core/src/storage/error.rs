@@ -24,7 +24,7 @@ pub enum ErrorKind {
     Busy,
     /// A write or a sync failed. The data may or may not be there after a restart.
     Uncertain,
-    /// A read failed, or found damaged data.
+    /// A read failed.
     Unreadable,
 }
 

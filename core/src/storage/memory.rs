@@ -65,7 +65,12 @@ impl MemoryStore {
             queues.iter().map(|(&id, queue)| (QueueName::new(topic.clone(), id), queue.bounds()))
         });
         let documents = self.documents.iter().map(|(&name, content)| (name.into(), content.clone()));
-        Recovered { queues: queues.collect(), documents: documents.collect(), log_end: None }
+        Recovered {
+            queues: queues.collect(),
+            documents: documents.collect(),
+            log_end: None,
+            last_store_ms: self.newest_time,
+        }
     }
 
     /// Runs a batch at once and gives its completions.
@@ -82,6 +87,25 @@ impl MemoryStore {
         let is_in_topic =
             |bytes: &&Bytes| StoredRecord::parse(bytes).is_ok_and(|record| record.topic() == topic.as_bytes());
         self.log.values().filter(is_in_topic).cloned().collect()
+    }
+
+    /// Changes the bytes of the record at `log_offset`, as a faulty disk would.
+    #[cfg(test)]
+    pub(crate) fn damage(&mut self, log_offset: u64, change: impl FnOnce(&mut [u8])) {
+        let mut record = self.log[&log_offset].to_vec();
+        change(&mut record);
+        self.log.insert(log_offset, record.into());
+    }
+
+    /// The entry at `offset` of a queue, for a test to damage.
+    #[cfg(test)]
+    pub(crate) fn entry_mut(&mut self, topic: &str, id: u32, offset: usize) -> &mut Entry {
+        &mut self.topics.get_mut(topic).unwrap().get_mut(&id).unwrap().entries[offset]
+    }
+
+    #[cfg(test)]
+    pub(crate) fn remove_document(&mut self, name: &str) {
+        self.documents.remove(name);
     }
 
     fn queue(&self, topic: &str, id: u32) -> Option<&Queue> {

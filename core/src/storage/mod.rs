@@ -10,6 +10,7 @@
 //!   read, and they survive the death of the process.
 //! - A batch that [needs a sync](Batch::needs_sync) is later covered by a [`Completion::Synced`]. Only then does it
 //!   survive a power loss. One sync covers many batches, and no read waits for it.
+//! - A read passes over a bad record, and notes it in its batch. Only a failure of the disk fails a read.
 //! - A saved document never reaches the disk before the records appended ahead of it, so a saved cursor never gets
 //!   ahead of the work that it stands for.
 
@@ -18,6 +19,7 @@ mod batch;
 mod error;
 mod files;
 mod memory;
+mod reader;
 mod reply;
 mod stored;
 
@@ -31,6 +33,6 @@ pub use {
     backend::Backend,
     batch::{KeyQuery, QueueName, Read, Request},
     files::{Copied, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, end_marker},
-    reply::{Appended, Entry, Page, Reply, TimePosition},
+    reply::{Appended, BadRecord, Entry, Page, Reply, TimePosition},
     stored::{Damage, Lookups, Stamp, StoredRecord, StoredRecords},
 };

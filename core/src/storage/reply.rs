@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::{Copied, Error, LogPiece, QueueName, StoredRecord, StoredRecords};
+use super::{Copied, Damage, Error, LogPiece, QueueName, StoredRecord, StoredRecords};
 
 /// What a store holds when it opens, for [`Broker::new`](crate::broker::Broker::new).
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,9 @@ pub struct Recovered {
     /// Where the log ends, if it is kept in [files](super::LogFiles).
     #[doc(hidden)]
     pub log_end: Option<u64>,
+    /// The store time of the log's last record in Unix milliseconds, or 0 if there is none.
+    #[doc(hidden)]
+    pub last_store_ms: i64,
 }
 
 /// The answer to one request. Each [`Request`](super::Request) says which it gives.
@@ -31,11 +34,11 @@ pub enum Reply {
     Appended(Appended),
     /// Part of a queue.
     Page(Page),
-    /// One record, or `None` if no queue holds one at that offset.
+    /// One record, or `None` if no queue holds a sound one at that offset.
     Record(Option<Bytes>),
     /// Records back to back, possibly none.
     Records(Bytes),
-    /// A store time in Unix milliseconds, or `None` if the offset is outside the queue.
+    /// A store time in Unix milliseconds, or `None` if the offset is outside the queue or its record is bad.
     StoreTime(Option<i64>),
     /// Where a time falls in a queue.
     Position(TimePosition),
@@ -78,7 +81,7 @@ pub struct Entry {
 /// The result of a [`Read`](super::Read).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page {
-    /// The matching records, back to back.
+    /// The matching records that are sound, back to back.
     pub records: Bytes,
     /// One entry for each of them.
     pub entries: Vec<Entry>,
@@ -86,6 +89,17 @@ pub struct Page {
     pub next_offset: u64,
     /// The queue's bounds at the time of the read.
     pub bounds: Bounds,
+}
+
+/// A record that a read has passed over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadRecord {
+    /// Where it was looked for in the log.
+    pub log_offset: u64,
+    /// Its queue and its offset there, unless it was looked for by log offset and no longer tells.
+    pub position: Option<(QueueName, u64)>,
+    /// What is wrong with it.
+    pub damage: Damage,
 }
 
 /// Where a time falls in a queue. Times are Unix milliseconds.

@@ -60,6 +60,9 @@ pub enum Damage {
     /// The properties [look torn](StoredRecord::may_be_torn).
     #[error("the properties were only partly written")]
     Torn,
+    /// The record that a queue's entry points at is another, or lies outside the log.
+    #[error("the queue's entry does not point at its record")]
+    Entry,
 }
 
 /// The place that a store gives to the first record of an append. The others follow it.
@@ -111,6 +114,11 @@ impl<'a> StoredRecord<'a> {
     pub fn announced_size(prefix: &[u8; StoredRecord::PREFIX_SIZE], log_offset: u64) -> Result<usize, Damage> {
         let size = checked_size(prefix)?;
         (u64_at(prefix, LOG_OFFSET_AT) == log_offset).then_some(size).ok_or(Damage::Offset)
+    }
+
+    /// The log offset that `prefix` names, whether or not it starts a record.
+    pub fn announced_log_offset(prefix: &[u8; StoredRecord::PREFIX_SIZE]) -> u64 {
+        u64_at(prefix, LOG_OFFSET_AT)
     }
 
     /// The store time of the record that starts with `prefix`.

@@ -18,6 +18,22 @@ pub(super) fn log(event: &Event) {
         Event::Undeliverable { log_offset, reason, .. } => {
             tracing::error!(log_offset, ?reason, "a parked message cannot be delivered");
         }
+        Event::BadRecord { log_offset, topic, queue_id, queue_offset, reason, .. } => tracing::error!(
+            topic = topic.as_deref(),
+            queue_id,
+            queue_offset,
+            log_offset,
+            ?reason,
+            "passed over a damaged record, whose message is lost; run `ogive store verify`"
+        ),
+        Event::ClockJumped { by_ms, unix_ms, .. } => {
+            let direction = if *by_ms < 0 { "back" } else { "forward" };
+            let seconds = by_ms.unsigned_abs().saturating_add(500) / 1000;
+            tracing::warn!(unix_ms, "the system clock has jumped {direction} by {seconds} s");
+        }
+        Event::DocumentMissing { name, consequence, .. } => {
+            tracing::warn!("config/{name} is missing or empty: {consequence}");
+        }
         _ => {}
     }
 }

@@ -222,7 +222,7 @@ fn store_times_never_fall_and_can_be_searched(store: &mut impl Subject) {
         (301, 4, Some(300), None),
     ] {
         let position = Reply::Position(TimePosition { offset, at, before });
-        assert_eq!(store.ask(Request::Search { queue: queue.clone(), time }), Ok(position));
+        assert_eq!(store.ask(Request::Search { queue: queue.clone(), time, now: i64::MAX }), Ok(position));
     }
     assert_eq!(store.ask(Request::StoreTime { queue: queue.clone(), offset: 2 }), Ok(Reply::StoreTime(Some(200))));
     assert_eq!(store.ask(Request::StoreTime { queue, offset: 4 }), Ok(Reply::StoreTime(None)));

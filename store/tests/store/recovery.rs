@@ -147,16 +147,14 @@ fn a_missing_log_file_stops_the_start() {
 }
 
 #[test]
-fn a_record_damaged_before_the_checkpoint_is_reported_and_not_served() {
+fn a_record_damaged_before_the_checkpoint_is_passed_over() {
     // In the body, and in the high bytes of the producer's port.
-    for (position, reason) in [(100, "checksum"), (53, "impossible")] {
+    for position in [100, 53] {
         let (disk, offsets) = filled(5);
         overwrite(&disk, &log_file(0), offsets[2] + position, b"?");
-        let mut store = open(&disk);
-        assert_eq!(store.read(read_from("orders", 0, 0)).next_offset, 2);
-        let error = store.ask(Request::Read(read_from("orders", 0, 2))).unwrap_err();
-        assert!(error.to_string().contains(reason), "{error}");
-        assert_eq!(store.read(read_from("orders", 0, 3)).next_offset, 5);
+        let page = open(&disk).read(read_from("orders", 0, 0));
+        assert!(page.entries.iter().map(|entry| entry.log_offset).eq([0, 1, 3, 4].map(|index| offsets[index])));
+        assert_eq!(page.next_offset, 5);
     }
 }
 

@@ -169,6 +169,7 @@ impl<P: Program> Node for Host<P> {
         let started_at = self.process.as_ref().map_or(world.now, |process| process.started_at);
         let unix_ms = EPOCH_MS + world.now.as_millis() as i64 + self.clock_error_ms;
         let now = Now { monotonic: Instant::START + (world.now - started_at), unix_ms };
+        world.ledger.note_clock(self.id, world.now, self.clock_error_ms);
         let mut turn = Turn { node: self.id, now, resumed_at: self.stalled_until, world };
         let Some(process) = &mut self.process else { return self.start(&mut turn) };
 
@@ -297,7 +298,7 @@ impl<M: Machine> Process<M> {
                 known.partial.extend_from_slice(&bytes);
                 let hop = Hop { connection: socket.connection(), from: turn.world.network.peer(socket), to: turn.node };
                 for frame in Frame::take_whole(&mut known.partial) {
-                    turn.world.ledger.arrived(hop, frame, turn.now.unix_ms);
+                    turn.world.ledger.arrived(hop, frame);
                 }
                 self.machine.handle_bytes(turn.now, known.id, bytes);
             }

@@ -50,7 +50,8 @@ impl Broker {
             return self.move_group(reset, [(id, offset)]);
         }
         let time = if time_ms < 0 { i64::MAX } else { time_ms };
-        let searches = ids.clone().map(|id| Request::Search { queue: QueueName::new(topic, id), time });
+        let now = self.now.unix_ms;
+        let searches = ids.clone().map(|id| Request::Search { queue: QueueName::new(topic, id), time, now });
         self.fetch_all_for(to, searches, move |broker, found: Vec<TimePosition>| {
             broker.move_group(reset, ids.zip(found.into_iter().map(|found| found.offset)))
         })

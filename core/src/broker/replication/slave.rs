@@ -5,7 +5,6 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::mem;
 
 use crate::Instant;
@@ -17,9 +16,9 @@ use crate::broker::topics::Topics;
 use crate::broker::{Broker, Event, Refusal};
 use crate::remoting::{Failure, IncomingRequest, Request};
 use crate::storage::{Bounds, QueueName};
-use crate::wire::commands::{RegisterBrokerResponse, TopicConfig};
+use crate::wire::commands::RegisterBrokerResponse;
 use crate::wire::json::{self, JsonError};
-use crate::wire::{Frame, Permissions, RequestCode, ResponseCode};
+use crate::wire::{Frame, RequestCode, ResponseCode};
 
 const REFUSED: [(RequestCode, Handler); 9] = [
     (RequestCode::SEND_MESSAGE, refuse_write),
@@ -61,10 +60,7 @@ impl Broker {
     pub(in crate::broker) fn start_as_slave(&mut self) {
         REFUSED.into_iter().for_each(|(code, handler)| self.dispatch.replace(code, handler));
         // A crash may have come between storing a topic's records and saving the topic.
-        let queues = self.queues.iter().filter(|(.., bounds)| bounds.min < bounds.max);
-        for (topic, id) in queues.map(|(topic, id, _)| (topic.to_string(), id)).collect::<Vec<_>>() {
-            self.make_readable(&topic, id);
-        }
+        self.restore_topics_from_queues();
         if let (Some(replication), Some(address)) = (&mut self.replication, &self.config.replication.master_address) {
             replication.replicator.follow(self.now.monotonic, address);
         }
@@ -101,6 +97,7 @@ impl Broker {
                 let highest = replication.slave.newer_queues.entry(queue.topic.clone()).or_default();
                 *highest = queue.id.max(*highest);
             }
+            // Records come sooner than their topic's settings, and the master may die in between.
             self.make_readable(&queue.topic, queue.id);
             self.queues.set_bounds(queue, *bounds);
             self.wake_pulls(&queue.topic, queue.id);
@@ -171,26 +168,12 @@ impl Broker {
                 self.documents.save_later(document);
             }
             Document::DelayOffsets => {
-                self.lanes = Lanes::new(&self.config, &self.queues, &json::from_slice(content)?, &self.offsets);
+                self.lanes =
+                    Lanes::new(self.now, &self.config, &self.queues, &json::from_slice(content)?, &self.offsets);
                 self.documents.save_later(document);
             }
         }
         Ok(())
-    }
-
-    /// Records come sooner than their topic's settings, and the master may die in between.
-    fn make_readable(&mut self, topic: &str, id: u32) {
-        let count = id.saturating_add(1).try_into().unwrap_or(i32::MAX);
-        let config = match self.topics.get(topic) {
-            Some(known) if count <= known.read_count.max(known.write_count) => return,
-            Some(known) => TopicConfig { read_count: count, write_count: count, ..known.clone() },
-            None => {
-                let count = count.max(self.config.default_queue_count.cast_signed());
-                TopicConfig::new(topic, count, Permissions::READ_WRITE)
-            }
-        };
-        // Past the limit of topics, or under a name that no client may use, it waits for the master's table.
-        drop(self.put_topic(config));
     }
 
     fn report_once(&mut self, peer: Arc<str>, reason: String) {

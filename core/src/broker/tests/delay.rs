@@ -2,16 +2,15 @@ use proptest::prelude::*;
 
 use super::*;
 
-const HOUR: Duration = Duration::from_secs(3600);
 const RETRY_TOPIC: &str = "%RETRY%billing";
 const DEAD_LETTERS: &str = "%DLQ%billing";
 
 /// Saves progress rarely, so that days pass quickly.
-fn patient_rig() -> Rig {
+pub(super) fn patient_rig() -> Rig {
     Rig::with(BrokerConfig::default().with_consumer_offset_save_interval(HOUR).with_delay_offset_save_interval(HOUR))
 }
 
-fn send_back(rig: &mut Rig, log_offset: u64, delay_level: i32) -> Frame {
+pub(super) fn send_back(rig: &mut Rig, log_offset: u64, delay_level: i32) -> Frame {
     let header =
         SendBackRequest { group: GROUP, log_offset, delay_level, max_reconsume_times: Some(2), ..Default::default() };
     rig.ask(RequestCode::CONSUMER_SEND_MSG_BACK, &header, "")
@@ -83,14 +82,14 @@ fn a_delivery_that_the_store_refuses_is_tried_again() {
 }
 
 #[test]
-fn delays_follow_the_unix_clock_when_it_jumps() {
+fn delays_come_due_when_the_unix_clock_jumps_past_them() {
     let mut rig = Rig::new();
     rig.send_with(&[("DELAY", "18")], "level");
     rig.send_with(&[("TIMER_DELAY_SEC", "7100")], "timer");
-    rig.now.unix_ms -= 3_600_000;
-    rig.wait(HOUR * 2);
+    rig.now.unix_ms += 7_099_000;
+    rig.broker.handle_timeout(rig.now);
     assert!(rig.delivered().is_empty());
-    rig.now.unix_ms += 3_600_000;
+    rig.now.unix_ms += 101_000;
     rig.broker.handle_timeout(rig.now);
     assert_eq!(rig.delivered(), ["timer", "level"]);
 }

@@ -157,6 +157,8 @@ fn a_damaged_document_stops_the_start_and_is_named() {
 #[test]
 fn an_idle_broker_asks_nothing_of_its_store() {
     let mut rig = Rig::new();
+    rig.wait(SECOND * 10);
+    assert_eq!(rig.store.recovered().documents.len(), 4);
     rig.send(SEND, "x");
     rig.disk = Disk::Stalled;
     rig.wait(SECOND * 3600);

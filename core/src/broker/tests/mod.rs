@@ -1,10 +1,13 @@
 //! A broker over the in-memory store, with a clock that the test moves.
 
 mod admin;
+mod clock;
 mod consume;
+mod damage;
 mod delay;
 mod extend;
 mod lifecycle;
+mod lost_documents;
 mod send;
 mod transaction;
 
@@ -25,6 +28,7 @@ const GROUP: &str = "billing";
 /// The unique keys of a message that a power loss took, and of the one that got its place in the log.
 const LOST_KEY: &str = "7F000001FC76CFC931074B5720840001";
 const SUCCESSOR_KEY: &str = "7F000001FC76CFC931074B5720840002";
+const HOUR: Duration = Duration::from_secs(3600);
 const SECOND: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
 const PEER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 7)), 5000);
@@ -274,6 +278,12 @@ impl Rig {
     /// The bodies in queue 0 of [`TOPIC`].
     fn delivered(&mut self) -> Vec<String> {
         bodies(&self.stored(TOPIC, 0))
+    }
+
+    /// Where a search puts `time_ms` in queue 0 of [`TOPIC`].
+    fn offset_at(&mut self, time_ms: i64) -> i64 {
+        let header = SearchOffsetRequest { topic: TOPIC, time_ms, ..Default::default() };
+        self.ask(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, &header, "").fields.parse::<OffsetResponse>().unwrap().offset
     }
 
     /// Fills the store, so that it refuses appends until [`make_room`](Self::make_room).

@@ -9,9 +9,9 @@ const ROUND: Duration = Duration::from_secs(60);
 
 /// One copy of a half message, as an end request names it.
 #[derive(Clone, Copy, Debug)]
-struct Half {
+pub(super) struct Half {
     queue_offset: u64,
-    log_offset: u64,
+    pub(super) log_offset: u64,
 }
 
 fn half_properties(key: &str) -> String {
@@ -19,7 +19,7 @@ fn half_properties(key: &str) -> String {
 }
 
 impl Rig {
-    fn prepare(&mut self, body: &str) -> Half {
+    pub(super) fn prepare(&mut self, body: &str) -> Half {
         self.prepare_with(&half_properties(body), SysFlag(4), body.to_string())
     }
 
@@ -38,13 +38,13 @@ impl Rig {
         self.post(RequestCode::END_TRANSACTION, &header, "");
     }
 
-    fn end(&mut self, half: Half, decision: TransactionState) -> Frame {
+    pub(super) fn end(&mut self, half: Half, decision: TransactionState) -> Frame {
         self.post_end(half, decision);
         only(self.responses())
     }
 
     /// The check-backs of the next round, each with its body.
-    fn checks(&mut self) -> Vec<(Half, Bytes)> {
+    pub(super) fn checks(&mut self) -> Vec<(Half, Bytes)> {
         self.heartbeat("producer", &["shop"], vec![]);
         self.wait(ROUND);
         let parse = |check: Frame| {
@@ -54,7 +54,7 @@ impl Rig {
         self.requests_on(self.client).into_iter().map(parse).collect()
     }
 
-    fn asked_about(&mut self) -> Vec<String> {
+    pub(super) fn asked_about(&mut self) -> Vec<String> {
         self.checks().iter().flat_map(|(_, record)| bodies(record)).collect()
     }
 }

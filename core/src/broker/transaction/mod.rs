@@ -15,7 +15,8 @@ use core::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Alarm, Broker, Refusal, millis};
+use super::clock::Alarm;
+use super::{Broker, Refusal, millis};
 use crate::acl::{Caller, Use};
 use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC};
 use crate::message::{PropertiesBuf, Record, TransactionState, UniqueKey, property};
@@ -46,7 +47,7 @@ struct Open {
     newest: u64,
     /// No op for this transaction lies before this position.
     op_floor: u64,
-    check_from_ms: i64,
+    check_from: Alarm,
     /// Whether the producer has set that time, which may then be hours away.
     has_immunity: bool,
     decision: Option<Decision>,
@@ -77,7 +78,7 @@ struct End {
 
 impl Open {
     fn is_due(&self, now: Now) -> bool {
-        self.check_from_ms <= now.unix_ms
+        self.check_from.has_rung(now)
     }
 }
 
@@ -185,12 +186,14 @@ impl Broker {
             let immunity = immunity.map(|seconds| Duration::from_secs(seconds).min(MAX_IMMUNITY));
             // The producer's clock may be wrong, so it counts only for a copy, whose own time says nothing.
             let begun_ms = if id == half.queue_offset { half.store_ms } else { half.born_ms.min(half.store_ms) };
+            // It cannot have begun in the future, whatever the clock said then.
+            let begun_ms = begun_ms.min(self.now.unix_ms);
             let check_from_ms = begun_ms.saturating_add(millis(immunity.unwrap_or(self.config.transaction_timeout)));
             let has_immunity = immunity.is_some();
             Open {
                 newest: id,
                 op_floor,
-                check_from_ms,
+                check_from: Alarm::new(self.now, check_from_ms),
                 has_immunity,
                 decision: None,
                 busy: false,

@@ -8,7 +8,7 @@ use super::{Decision, already_decided};
 use crate::broker::send::unpark;
 use crate::broker::{Broker, Event, Refusal};
 use crate::message::name::{HALF_OP_TOPIC, UNDECIDED_TOPIC};
-use crate::message::{Properties, Record, SysFlag, TransactionState, property};
+use crate::message::{Properties, Record, TransactionState, property};
 use crate::remoting::Response;
 use crate::storage::{Error, ErrorKind, KeyQuery, Request};
 
@@ -111,20 +111,8 @@ impl Broker {
 
     fn op<'a>(&self, half_offset: &'a str) -> Record<'a> {
         Record {
-            topic: HALF_OP_TOPIC,
-            queue_id: 0,
-            queue_offset: 0,
-            log_offset: 0,
-            flag: 0,
-            sys_flag: SysFlag::default(),
-            born_ms: self.now.unix_ms,
-            born_host: self.store_host,
-            store_ms: self.now.unix_ms,
-            store_host: self.store_host,
-            reconsume_times: 0,
-            half_log_offset: 0,
-            body: half_offset.as_bytes(),
             properties: Properties::new(OP_PROPERTIES),
+            ..self.own_record(HALF_OP_TOPIC, 0, half_offset.as_bytes())
         }
     }
 }

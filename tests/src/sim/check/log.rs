@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use ogive_store::disk::{Disk, FakeDisk};
@@ -33,8 +34,7 @@ pub(in crate::sim) struct LogFiles {
 pub(super) struct Log {
     pub(super) facts: BrokerFacts,
     pub(super) records: Vec<Stored>,
-    /// The latest that the broker's Unix clock has shown.
-    pub(super) latest_ms: i64,
+    pub(super) clock: Clock,
     /// The first final decision that has reached each transaction.
     pub(super) decisions: BTreeMap<u64, Decision>,
     /// Positions whose record was served, and then lost in a power loss. A consumer may be past them.
@@ -43,6 +43,15 @@ pub(super) struct Log {
     pub(super) acknowledged: BTreeSet<i32>,
     pub(super) has_lost_records: bool,
     has_lost_power: bool,
+}
+
+/// A broker's Unix clock. A jump forward makes delays due, and a jump back does not make them wait.
+#[derive(Default)]
+pub(super) struct Clock {
+    /// The true time, plus all of its jumps forward.
+    pub(super) passed_ms: i64,
+    error_ms: i64,
+    skipped_ms: i64,
 }
 
 pub(super) struct Stored {
@@ -67,7 +76,7 @@ impl Ledger {
         let log = Log {
             facts,
             records,
-            latest_ms: 0,
+            clock: Clock::default(),
             decisions,
             served_and_lost,
             acknowledged,
@@ -77,9 +86,13 @@ impl Ledger {
         self.logs.insert(broker, log);
     }
 
-    pub(in crate::sim) fn note_clock(&mut self, broker: NodeId, unix_ms: i64) {
-        let log = self.log_mut(broker);
-        log.latest_ms = log.latest_ms.max(unix_ms);
+    /// A node's turn begins at the true time `now`, with a Unix clock that is off by `error_ms`.
+    pub(in crate::sim) fn note_clock(&mut self, node: NodeId, now: Duration, error_ms: i64) {
+        if let Some(Log { clock, .. }) = self.logs.get_mut(&node) {
+            clock.skipped_ms += (error_ms - clock.error_ms).max(0);
+            clock.error_ms = error_ms;
+            clock.passed_ms = now.as_millis() as i64 + clock.skipped_ms;
+        }
     }
 
     pub(in crate::sim) fn lost_power(&mut self, broker: NodeId) {
@@ -93,8 +106,7 @@ impl Ledger {
     }
 
     /// Reads the whole log again.
-    pub(in crate::sim) fn recovered(&mut self, broker: NodeId, unix_ms: i64) {
-        self.note_clock(broker, unix_ms);
+    pub(in crate::sim) fn recovered(&mut self, broker: NodeId) {
         let Log { records, facts, .. } = &self.logs[&broker];
         self.cut(broker, records.iter().take_while(|stored| facts.files.holds(stored)).count());
         self.closed_cleanly(broker);

@@ -77,15 +77,15 @@ impl Ledger {
         }
     }
 
-    /// A machine is about to read the last byte of a frame, when its Unix clock says `unix_ms`.
-    pub(super) fn arrived(&mut self, hop: Hop, frame: Frame, unix_ms: i64) {
+    /// A machine is about to read the last byte of a frame.
+    pub(super) fn arrived(&mut self, hop: Hop, frame: Frame) {
         if frame.is_response() || !self.logs.contains_key(&hop.to) {
             return;
         }
         self.notes
             .trace(format_args!("c{} <- {}: request {} [{}]", hop.connection, hop.from.0, frame.code, frame.opaque));
         if let Some(send) = frame.as_send().filter(|send| !send.is_copy()) {
-            self.attempt_arrived(hop, frame.opaque, &send, unix_ms);
+            self.attempt_arrived(hop, frame.opaque, &send);
         } else if frame.code == END_TRANSACTION {
             self.decision_arrived(hop.to, &frame);
         }

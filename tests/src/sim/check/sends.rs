@@ -81,7 +81,7 @@ pub(super) struct Attempt {
     pub(super) queue: QueueName,
     /// Its producer's version of the route, if that has held since the send was accepted.
     route_version: Option<u64>,
-    /// By the broker's clock.
+    /// By the time that has [passed](super::log::Clock::passed_ms) for its broker.
     pub(super) arrived_ms: Option<i64>,
     answer: Option<Verdict>,
 }
@@ -243,9 +243,10 @@ impl Ledger {
         }
     }
 
-    pub(super) fn attempt_arrived(&mut self, hop: Hop, opaque: i32, send: &Send, unix_ms: i64) {
+    pub(super) fn attempt_arrived(&mut self, hop: Hop, opaque: i32, send: &Send) {
+        let passed_ms = self.logs[&hop.to].clock.passed_ms;
         for entry in &send.entries {
-            self.story_mut(entry.number).attempt_mut(hop, opaque).arrived_ms = Some(unix_ms);
+            self.story_mut(entry.number).attempt_mut(hop, opaque).arrived_ms = Some(passed_ms);
         }
     }
 

@@ -23,6 +23,10 @@ impl Ledger {
             return log.check_op(record, &self.notes);
         }
 
+        if record.is_progress() {
+            return;
+        }
+
         let (number, story) = (record.entry.number, self.story(record.entry.number));
         self.check_accounted_for(broker, number, Some(record));
         let sent = story.sent.as_ref().expect("it has been accounted for");
@@ -40,8 +44,9 @@ impl Ledger {
         let arrived_ms = arrived_ms.unwrap_or_else(|| panic!("{record} was not sent to that queue"));
         match story.intent.kind {
             Kind::Delayed(delay) => {
-                let early_ms = arrived_ms + delay.as_millis() as i64 - log.latest_ms;
-                assert!(early_ms <= 0, "never early: {record} comes {early_ms} ms before its time");
+                let early_ms = arrived_ms + delay.as_millis() as i64 - log.clock.passed_ms;
+                // The two clocks do not begin their milliseconds together.
+                assert!(early_ms <= 1, "never early: {record} comes {early_ms} ms before its time");
                 self.notes.count("delays: deliveries");
             }
             Kind::Transactional => log.check_delivery(record, &self.notes),
@@ -63,6 +68,13 @@ impl Ledger {
     }
 }
 
+impl Record {
+    /// Whether it is the broker's note of how far its delays and timers have come.
+    fn is_progress(&self) -> bool {
+        (self.topic(), self.queue.1) == (TIMERS_TOPIC, 54)
+    }
+}
+
 impl Log {
     /// A delayed message or a retry that has yet to reach its topic.
     pub(super) fn still_parked(&self) -> Option<String> {
@@ -72,6 +84,8 @@ impl Log {
                 .any(|copy| Some(copy.topic()) == parked.entry.property("REAL_TOPIC") && copy.retries == parked.retries)
         };
         let mut parked = self.records.iter().filter(|stored| [LEVELS_TOPIC, TIMERS_TOPIC].contains(&stored.topic()));
-        parked.find(|parked| !has_arrived(parked)).map(|parked| format!("the delivery of {}", **parked))
+        parked
+            .find(|parked| !parked.is_progress() && !has_arrived(parked))
+            .map(|parked| format!("the delivery of {}", **parked))
     }
 }

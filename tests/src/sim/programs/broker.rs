@@ -108,7 +108,7 @@ impl Program for BrokerProgram {
                 return None;
             }
         };
-        turn.world.ledger.recovered(turn.node, turn.now.unix_ms);
+        turn.world.ledger.recovered(turn.node);
         turn.world.network.listen(turn.node, self.config.listen_address().port());
         self.config.replication_address().inspect(|address| turn.world.network.listen(turn.node, address.port()));
         let (agenda, next_tick) = (BTreeMap::new(), now + store.tick_interval());
@@ -127,7 +127,6 @@ impl Program for BrokerProgram {
                 running.store.tick(turn.now.unix_ms);
             }
         }
-        turn.world.ledger.note_clock(turn.node, turn.now.unix_ms);
         while let Some(step) = running.agenda.first_entry().filter(|step| step.key().0 <= now) {
             let step = step.remove();
             running.take_step(step, broker, turn);
@@ -172,7 +171,7 @@ impl Program for BrokerProgram {
                 Ok(()) => {
                     turn.world.ledger.closed_cleanly(turn.node);
                     self.disk.lose_power();
-                    turn.world.ledger.recovered(turn.node, turn.now.unix_ms);
+                    turn.world.ledger.recovered(turn.node);
                 }
                 Err(error) => self.expect_failure(turn, "close", &error),
             },

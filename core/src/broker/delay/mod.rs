@@ -5,26 +5,34 @@
 //! overshoot, and at its end is delivered or takes a shorter one; there is a lane for each digit of each decade from
 //! 0.1 s to 90,000 s, so a day-long timer is copied at most six times. All that is pending lies in the store.
 
+mod future;
+mod progress;
+
 use alloc::string::ToString;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use bytes::Bytes;
+use future::FutureRecords;
+use progress::Logged;
+pub(super) use progress::lacks_logged_progress;
 use serde::{Deserialize, Serialize};
 
+use super::clock::{Alarm, is_in_future};
 use super::documents::Document;
 use super::offsets::Offsets;
 use super::queues::Queues;
 use super::send::{Directions, park, unpark};
-use super::{Alarm, Broker, BrokerConfig, Event, Refusal, millis};
-use crate::Instant;
+use super::{Broker, BrokerConfig, Event, Refusal, millis};
 use crate::message::name::SCHEDULE_TOPIC;
-use crate::message::{PropertiesBuf, Record, property};
+use crate::message::{Properties, PropertiesBuf, Record, property};
 use crate::storage::{Error, ErrorKind, Page, QueueName, Read, Request, StoredRecord};
 use crate::wire::json::BareKeyMap;
+use crate::{Instant, Now};
 
 /// Not the topic of Apache 5, which would fire all that it found there again.
 pub(super) const TIMER_TOPIC: &str = crate::message::name::TIMER_TOPIC;
-/// The group whose offsets are the timer lanes' progress.
+/// The group whose offsets repeat the timer lanes' [progress], for `consumerOffset.json`.
 const TIMER_GROUP: &str = "CID_RMQ_SYS_TIMER";
 /// The shortest timer lane, and the most by which a timer can be late for waiting behind another.
 const TIMER_STEP_MS: i64 = 100;
@@ -34,7 +42,7 @@ pub(super) const TIMER_LANE_COUNT: usize = 9 * TIMER_DECADES as usize;
 /// How long a lane rests after the store has failed it.
 const RETRY_DELAY_MS: i64 = 1000;
 /// A lane that sleeps longer than this lets go of the records that it has read ahead.
-const MAX_READ_AHEAD_MS: i64 = 1000;
+const MAX_READ_AHEAD: Duration = Duration::from_secs(1);
 
 /// How a message is to wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +67,7 @@ pub(super) struct Lanes {
     lanes: Vec<Lane>,
     /// No lane is expected to wake before this.
     next_wake: Option<Instant>,
+    logged: Logged,
 }
 
 struct Lane {
@@ -69,6 +78,9 @@ struct Lane {
     /// The records from `offset` on, or from the end of the round that is under way.
     read_ahead: Bytes,
     state: State,
+    /// None of its records was stored after this.
+    grew_at: Instant,
+    future: Option<FutureRecords>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,12 +96,73 @@ enum State {
     },
 }
 
+/// Why a lane has stopped moving records on.
+enum Halt {
+    EndOfPage,
+    NotDue(Alarm),
+    InFuture { offset: u64, store_ms: i64 },
+}
+
+/// How a record that is due leaves its lane. `timer_ms` is when its timer ends, if it has one.
+enum Release {
+    AsItIs {
+        timer_ms: Option<i64>,
+    },
+    /// The end that it names was taken from a clock that was ahead.
+    Corrected {
+        timer_ms: i64,
+    },
+}
+
+impl Lane {
+    /// Decides whether `head` is due.
+    fn release(&self, now: Now, head: Record<'_>) -> Result<Release, Halt> {
+        let Record { queue_offset: offset, store_ms, .. } = head;
+        let timer_ms = (head.topic == TIMER_TOPIC).then(|| number(head.properties, property::TIMER_OUT_MS)).flatten();
+        let due_ms = store_ms.saturating_add(self.delay_ms).min(timer_ms.unwrap_or(i64::MAX));
+        if due_ms <= now.unix_ms {
+            return Ok(Release::AsItIs { timer_ms });
+        }
+        let alarm = Alarm::new(now, due_ms);
+        let future = match self.future.filter(|future| offset < future.end) {
+            Some(future) => future,
+            None if is_in_future(store_ms, now.unix_ms) => return Err(Halt::InFuture { offset, store_ms }),
+            None => return Err(Halt::NotDue(alarm)),
+        };
+        let alarm = alarm.no_later_than(future.due(store_ms));
+        if !alarm.has_rung(now) {
+            return Err(Halt::NotDue(alarm));
+        }
+        // A timer keeps its end if it was given a time and not a duration, or was set before the clock went ahead.
+        Ok(match timer_ms.zip(timer_duration_ms(head.properties)) {
+            Some((end_ms, duration_ms)) if is_in_future(end_ms.saturating_sub(duration_ms), future.found_ms) => {
+                Release::Corrected { timer_ms: now.unix_ms.saturating_add(end_ms.saturating_sub(due_ms)) }
+            }
+            _ => Release::AsItIs { timer_ms },
+        })
+    }
+}
+
 impl Lanes {
-    pub(super) fn new(config: &BrokerConfig, queues: &Queues, levels: &LevelOffsets, offsets: &Offsets) -> Self {
+    pub(super) fn new(
+        now: Now,
+        config: &BrokerConfig,
+        queues: &Queues,
+        levels: &LevelOffsets,
+        offsets: &Offsets,
+    ) -> Self {
         let lane = |topic, id, delay_ms, offset: Option<u64>| {
             // A power loss can take records that a saved position had passed, and their places are then used again.
             let offset = offset.unwrap_or(0).min(queues.bounds(topic, id).max);
-            Lane { queue: QueueName::new(topic, id), delay_ms, offset, read_ahead: Bytes::new(), state: State::Empty }
+            Lane {
+                queue: QueueName::new(topic, id),
+                delay_ms,
+                offset,
+                read_ahead: Bytes::new(),
+                state: State::Empty,
+                grew_at: now.monotonic,
+                future: None,
+            }
         };
         let timers = (0..TIMER_LANE_COUNT as u32)
             .map(|id| lane(TIMER_TOPIC, id, timer_lane_delay_ms(id), offsets.get(TIMER_GROUP, TIMER_TOPIC, id)));
@@ -100,7 +173,7 @@ impl Lanes {
             let delay = delays.get(id as usize).or(delays.last()).copied().unwrap_or_default();
             lane(SCHEDULE_TOPIC, id, millis(delay), levels.by_level.get(&(id + 1)).copied())
         });
-        Self { lanes: timers.chain(levels).collect(), next_wake: None }
+        Self { lanes: timers.chain(levels).collect(), next_wake: None, logged: Logged::Unread }
     }
 
     pub(super) fn level_offsets(&self) -> LevelOffsets {
@@ -110,6 +183,15 @@ impl Lanes {
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         self.next_wake
+    }
+
+    /// Makes the lanes that sleep look at their heads again, whose store times may now lie in the future.
+    pub(super) fn wake_all(&mut self, now: Now) {
+        for index in 0..self.lanes.len() {
+            if let State::Sleeping(alarm) = self.lanes[index].state {
+                self.sleep(index, alarm.no_later_than(now.monotonic));
+            }
+        }
     }
 
     fn sleep(&mut self, index: usize, alarm: Alarm) {
@@ -171,13 +253,22 @@ impl Broker {
 /// Coming out.
 impl Broker {
     pub(super) fn lane_grew(&mut self, topic: &str, queue_id: u32) {
-        let index = queue_id as usize + if topic == TIMER_TOPIC { 0 } else { TIMER_LANE_COUNT };
-        if self.lanes.lanes.get(index).is_some_and(|lane| lane.state == State::Empty) {
+        let index = match topic {
+            TIMER_TOPIC if queue_id == progress::QUEUE_ID => return,
+            TIMER_TOPIC => queue_id as usize,
+            _ => TIMER_LANE_COUNT + queue_id as usize,
+        };
+        let Some(lane) = self.lanes.lanes.get_mut(index) else { return };
+        lane.grew_at = self.now.monotonic;
+        if lane.state == State::Empty {
             self.run_lane(index);
         }
     }
 
     pub(super) fn wake_lanes(&mut self) {
+        if self.lanes.logged == Logged::Unread {
+            return self.read_lane_progress(self.queues.bounds(TIMER_TOPIC, progress::QUEUE_ID).max);
+        }
         self.lanes.next_wake = None;
         for index in 0..self.lanes.lanes.len() {
             match self.lanes.lanes[index].state {
@@ -190,41 +281,43 @@ impl Broker {
 
     /// Moves on what is due at the head of a lane; failing that, sleeps or reads.
     fn run_lane(&mut self, index: usize) {
-        if !self.is_serving() {
+        if !self.is_serving() || matches!(self.lanes.logged, Logged::Unread | Logged::Reading) {
             return;
         }
-        let Lane { delay_ms, offset, ref read_ahead, .. } = self.lanes.lanes[index];
+        let Lane { offset, ref read_ahead, .. } = self.lanes.lanes[index];
         let (records, mut taken) = (read_ahead.clone(), 0);
-        let (mut pending, mut end, mut next_due_ms) = (0, offset, None);
-        while let Ok(stored) = StoredRecord::parse(&records[taken..]) {
-            let record = Record::parse_unchecked(stored.as_bytes()).map(|(record, _)| record);
-            let timer_ms = record.ok().filter(|_| index < TIMER_LANE_COUNT).and_then(timer_of);
-            let due_ms = stored.store_time().saturating_add(delay_ms).min(timer_ms.unwrap_or(i64::MAX));
-            if due_ms > self.now.unix_ms {
-                next_due_ms = Some(due_ms);
-                break;
-            }
-            (taken, end) = (taken + stored.size(), stored.queue_offset() + 1);
-            let (offset, log_offset) = (stored.queue_offset(), stored.log_offset());
-            match record.map_err(|_| "it is malformed").and_then(|record| self.next_stop(record, timer_ms)) {
+        let (mut pending, mut end) = (0, offset);
+        let halt = loop {
+            let Ok(stored) = StoredRecord::parse(&records[taken..]) else { break Halt::EndOfPage };
+            let Ok((record, _)) = Record::parse_unchecked(stored.as_bytes()) else { break Halt::EndOfPage };
+            let (offset, log_offset) = (record.queue_offset, record.log_offset);
+            let mut corrected = PropertiesBuf::default();
+            let (record, timer_ms) = match self.lanes.lanes[index].release(self.now, record) {
+                Ok(Release::AsItIs { timer_ms }) => (record, timer_ms),
+                Ok(Release::Corrected { timer_ms }) => (with_timer(record, timer_ms, &mut corrected), Some(timer_ms)),
+                Err(halt) => break halt,
+            };
+            (taken, end) = (taken + stored.size(), offset + 1);
+            match self.next_stop(record, timer_ms) {
                 Ok(copy) => {
                     pending += 1;
                     self.append(copy, move |broker, copied| broker.moved(index, offset, log_offset, copied.err()));
                 }
                 Err(reason) => self.report(Event::Undeliverable { log_offset, reason: reason.into() }),
             }
-        }
+        };
 
-        let keeps_rest = next_due_ms.is_some_and(|due_ms| due_ms.saturating_sub(self.now.unix_ms) <= MAX_READ_AHEAD_MS);
+        let keeps_rest = matches!(halt, Halt::NotDue(alarm) if alarm.expected <= self.now.monotonic + MAX_READ_AHEAD);
         self.lanes.lanes[index].read_ahead = if keeps_rest { records.slice(taken..) } else { Bytes::new() };
         if pending > 0 {
             self.lanes.lanes[index].state = State::Moving { pending, end, failed: false };
             return;
         }
         self.advance_lane(index, end);
-        match next_due_ms {
-            Some(due_ms) => self.lanes.sleep(index, Alarm::new(self.now, due_ms)),
-            None => self.read_lane(index),
+        match halt {
+            Halt::EndOfPage => self.read_lane(index),
+            Halt::NotDue(alarm) => self.lanes.sleep(index, alarm),
+            Halt::InFuture { offset, store_ms } => self.find_future_records(index, offset, store_ms),
         }
     }
 
@@ -257,6 +350,7 @@ impl Broker {
         if core::mem::replace(&mut lane.offset, offset) == offset {
             return;
         }
+        self.lanes.logged = Logged::Outdated;
         if index < TIMER_LANE_COUNT {
             self.set_offset(TIMER_GROUP, TIMER_TOPIC, index as u32, offset);
         } else {
@@ -279,6 +373,11 @@ impl Broker {
                 broker.lanes.lanes[index].read_ahead = page.records;
                 broker.run_lane(index);
             }
+            // It held only bad records.
+            Ok(page) if page.next_offset > offset => {
+                broker.advance_lane(index, page.next_offset);
+                broker.run_lane(index);
+            }
             _ => broker.rest_lane(index),
         });
     }
@@ -294,8 +393,20 @@ pub(super) fn read_from(queue: QueueName, offset: u64) -> Request {
     Request::Read(Read { queue, offset, max_count: 1024, max_bytes: 256 * 1024, max_scan: 1024, tag_codes: None })
 }
 
-fn timer_of(record: Record<'_>) -> Option<i64> {
-    record.properties.get(property::TIMER_OUT_MS)?.parse().ok()
+fn number(properties: Properties<'_>, name: &str) -> Option<i64> {
+    properties.get(name)?.parse().ok()
+}
+
+/// How long a timer was to run, unless it was given the time of its end.
+fn timer_duration_ms(properties: Properties<'_>) -> Option<i64> {
+    let seconds = number(properties, property::TIMER_DELAY_SECONDS);
+    seconds.map(|seconds| seconds.saturating_mul(1000)).or_else(|| number(properties, property::TIMER_DELAY_MS))
+}
+
+fn with_timer<'a>(record: Record<'a>, unix_ms: i64, properties: &'a mut PropertiesBuf) -> Record<'a> {
+    *properties = record.properties.into();
+    properties.set(property::TIMER_OUT_MS, itoa::Buffer::new().format(unix_ms));
+    Record { properties: properties.view(), ..record }
 }
 
 /// The longest lane that overshoots `left_ms` by no more than a step.
