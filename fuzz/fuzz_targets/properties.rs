@@ -8,8 +8,9 @@ use libfuzzer_sys::fuzz_target;
 use ogive_core::message::{Properties, PropertiesBuf};
 
 fuzz_target!(|encoded: &[u8]| {
-    let properties = Properties::new(encoded);
-    let mut copy = PropertiesBuf::from(properties);
+    let text = Properties::new(encoded).to_text();
+    let properties = Properties::new(&*text);
+    let mut copy = PropertiesBuf::from(Properties::new(encoded));
     assert!(copy.view().iter().eq(properties.iter()));
     for (name, value) in properties.iter().collect::<BTreeMap<_, _>>() {
         assert_eq!(properties.get(name), Some(value));

@@ -149,7 +149,10 @@ fn messages(answer: &Answer, not_found: ResponseCode) -> Result<Vec<FoundMessage
             born_host: record.born_host,
             store_ms: record.store_ms,
             retries: record.reconsume_times.try_into().unwrap_or(0),
-            properties: record.properties.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            properties: crate::message::PropertiesBuf::from(record.properties)
+                .iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
             still_compressed: body.is_err(),
             body: body.unwrap_or(stored),
         }

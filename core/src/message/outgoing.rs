@@ -145,6 +145,8 @@ impl Message {
 
     /// A message that came from a broker, whose properties are taken as they are.
     pub(crate) fn received(topic: &str, body: Bytes, flag: i32, properties: Properties<'_>) -> Self {
+        let text = properties.to_text();
+        let properties = Properties::new(&*text);
         let unique_key = properties.get(property::UNIQUE_KEY).and_then(|key| key.parse().ok());
         let others = properties.iter().filter(|&(name, _)| unique_key.is_none() || name != property::UNIQUE_KEY);
         Self(Box::new(Parts {

@@ -2,9 +2,12 @@
 //!
 //! 0x01 parts a name from its value and 0x02 parts the pairs. There is no escaping.
 
+use alloc::borrow::Cow;
 use alloc::string::String;
 use core::ops::Range;
 use core::{fmt, iter, mem, str};
+
+use crate::wire::text;
 
 /// The most bytes that a message's properties may take, separators included.
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
@@ -15,7 +18,10 @@ const PAIR_END: u8 = 0x02;
 /// A view of encoded properties.
 ///
 /// It reads as Java does: a pair with an empty name or value does not count, and of two with one name the last does.
-/// A pair that is not UTF-8 is passed over too, but stays in [`as_bytes`](Self::as_bytes).
+///
+/// The properties of a message are always UTF-8. Those of a raw [`Record`](super::Record) may not be, because Apache
+/// stores a batch's entries as they came. A view cannot lend such a pair as text and passes over it, so read a
+/// record's properties through [`to_text`](Self::to_text) or a [`PropertiesBuf`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Properties<'a>(&'a [u8]);
 
@@ -49,6 +55,27 @@ impl<'a> Properties<'a> {
         self.0
     }
 
+    /// The encoded form as Java reads it, with U+FFFD for whatever is not UTF-8. Valid text is not copied.
+    ///
+    /// ```
+    /// use ogive_core::message::Properties;
+    ///
+    /// let text = Properties::new(b"KEYS\x01order-\xB6\xA9").to_text();
+    /// assert_eq!(Properties::new(&*text).get("KEYS"), Some("order-\u{FFFD}\u{FFFD}"));
+    /// ```
+    pub fn to_text(self) -> Cow<'a, str> {
+        text(self.0)
+    }
+
+    /// Like [`iter`](Self::iter), with the bytes of every pair, UTF-8 or not.
+    pub(crate) fn iter_bytes(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        self.pairs().filter_map(move |pair| {
+            let pair = &self.0[pair];
+            let name_end = name_end(pair)?;
+            Some((&pair[..name_end], &pair[name_end + 1..]))
+        })
+    }
+
     fn pairs(self) -> impl Iterator<Item = Range<usize>> {
         // The portable search: pairs are too short to repay the call that picks a wider one.
         let (search, mut start) = (memchr::arch::all::memchr::One::new(PAIR_END), 0);
@@ -62,13 +89,19 @@ impl<'a> Properties<'a> {
 
 #[inline]
 fn split_pair(pair: &str) -> Option<(&str, &str)> {
-    let (name, rest) = pair.split_at(pair.bytes().position(|byte| byte == NAME_END)?);
-    (!name.is_empty() && rest.len() > 1).then(|| (name, &rest[1..]))
+    let name_end = name_end(pair.as_bytes())?;
+    Some((&pair[..name_end], &pair[name_end + 1..]))
+}
+
+/// Where a pair's name ends, if it has both a name and a value.
+#[inline]
+fn name_end(pair: &[u8]) -> Option<usize> {
+    pair.iter().position(|&byte| byte == NAME_END).filter(|&end| end > 0 && end + 1 < pair.len())
 }
 
 impl fmt::Debug for Properties<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.iter()).finish()
+        f.debug_map().entries(Properties::new(&*self.to_text()).iter()).finish()
     }
 }
 
@@ -158,7 +191,7 @@ impl<'a> FromIterator<(&'a str, &'a str)> for PropertiesBuf {
 
 impl From<Properties<'_>> for PropertiesBuf {
     fn from(properties: Properties<'_>) -> Self {
-        properties.iter().collect()
+        Properties::new(&*properties.to_text()).iter().collect()
     }
 }
 

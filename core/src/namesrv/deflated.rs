@@ -4,7 +4,6 @@
 //! has a 4-byte length before it. What follows the topics is of no use here.
 
 use alloc::string::{String, ToString};
-use core::str;
 
 use bytes::Bytes;
 use nom::Parser;
@@ -39,7 +38,8 @@ pub(super) fn parse(body: Bytes) -> Result<TopicTable, String> {
 
 /// Reads `name read-queues write-queues permissions`, and ignores what follows.
 fn topic(line: &[u8]) -> Option<TopicConfig> {
-    let mut words = str::from_utf8(line).ok()?.split(' ');
+    let line = String::from_utf8_lossy(line);
+    let mut words = line.split(' ');
     let name = words.next()?;
     let mut number = || words.next()?.parse().ok();
     let (read_count, write_count, permissions) = (number()?, number()?, number()?);

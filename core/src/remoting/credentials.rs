@@ -91,7 +91,7 @@ mod tests {
     use alloc::format;
 
     use super::*;
-    use crate::wire::{Encoding, RequestCode};
+    use crate::wire::{Decoder, Encoding, Frame, RequestCode};
 
     fn sign(credentials: &Credentials, fields: &dyn WriteFields) -> (Head, Fields) {
         let mut head = Head::request(Encoding::Binary, RequestCode::SEND_MESSAGE, 1);
@@ -125,6 +125,18 @@ mod tests {
             (399, sign(&credentials, &[("topic", "T")]).1.get(SIGNATURE))
         );
         assert!(credentials.has_signed(&with_flag, b"hi"));
+    }
+
+    #[test]
+    fn text_that_is_not_utf8_is_checked_as_java_reads_it() {
+        let credentials = Credentials::new("ak", "sk");
+        let (head, fields) = sign(&credentials, &[("keys", "\u{FFFD}")]);
+        let mut bytes = Frame::new(head, &fields).encode().to_vec();
+        // The start of a four-byte character is as long as the one U+FFFD that takes its place.
+        let at = memchr::memmem::find(&bytes, "\u{FFFD}".as_bytes()).unwrap();
+        bytes[at..][..3].copy_from_slice(b"\xF0\x9F\x98");
+        let received = Decoder::default().decode(&mut bytes.into()).unwrap().unwrap();
+        assert!(credentials.has_signed(&received.fields, b"hi"));
     }
 
     #[test]

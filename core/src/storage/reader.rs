@@ -148,7 +148,7 @@ impl<S: Backend> Reader<'_, S> {
             let matches = StoredRecord::parse(&bytes).is_ok_and(|record| {
                 record.topic() == query.topic.as_bytes()
                     && query.times.contains(&record.store_time())
-                    && record.lookups().keys().any(|key| key == &*query.key)
+                    && record.lookups().keys().any(|key| *key == *query.key)
             });
             if matches {
                 if count > 0 && records.len() + bytes.len() > query.max_bytes {

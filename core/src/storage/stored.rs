@@ -1,10 +1,12 @@
 //! A borrowed view of a stored record, for the few fields that a store reads and writes.
 
+use alloc::borrow::Cow;
 use core::time::Duration;
 
 use super::Entry;
 use crate::message::name::SCHEDULE_TOPIC;
 use crate::message::{Properties, Record, RecordError, SysFlag, extend_java_hash, java_hash, property};
+use crate::wire::text;
 
 const MAGIC_AT: usize = 4;
 const QUEUE_ID_AT: usize = 12;
@@ -77,14 +79,14 @@ pub struct Stamp {
     pub not_before: i64,
 }
 
-/// The properties by which a record is found again.
+/// The properties by which a record is found again. They are read as Java reads them, also where they are not UTF-8.
 #[derive(Clone, Copy, Debug)]
 pub struct Lookups<'a> {
     record: StoredRecord<'a>,
-    tags: &'a str,
-    keys: &'a str,
-    unique_key: &'a str,
-    delay_level: &'a str,
+    tags: &'a [u8],
+    keys: &'a [u8],
+    unique_key: &'a [u8],
+    delay_level: &'a [u8],
 }
 
 impl<'a> StoredRecord<'a> {
@@ -190,13 +192,18 @@ impl<'a> StoredRecord<'a> {
 
     /// Finds its tags, keys and delay level, in one pass over the properties.
     pub fn lookups(&self) -> Lookups<'a> {
-        let mut found = Lookups { record: *self, tags: "", keys: "", unique_key: "", delay_level: "" };
-        for (name, value) in Properties::new(self.properties).iter() {
+        const TAGS: &[u8] = property::TAGS.as_bytes();
+        const KEYS: &[u8] = property::KEYS.as_bytes();
+        const UNIQUE_KEY: &[u8] = property::UNIQUE_KEY.as_bytes();
+        const DELAY: &[u8] = property::DELAY.as_bytes();
+
+        let mut found = Lookups { record: *self, tags: &[], keys: &[], unique_key: &[], delay_level: &[] };
+        for (name, value) in Properties::new(self.properties).iter_bytes() {
             match name {
-                property::TAGS => found.tags = value,
-                property::KEYS => found.keys = value,
-                property::UNIQUE_KEY => found.unique_key = value,
-                property::DELAY => found.delay_level = value,
+                TAGS => found.tags = value,
+                KEYS => found.keys = value,
+                UNIQUE_KEY => found.unique_key = value,
+                DELAY => found.delay_level = value,
                 _ => {}
             }
         }
@@ -255,26 +262,27 @@ impl Stamp {
 impl<'a> Lookups<'a> {
     /// The record's queue entry. `delay_levels` give a delayed record its due time.
     pub fn entry(&self, delay_levels: &[Duration]) -> Entry {
-        let tag_code = self.due_time(delay_levels).unwrap_or_else(|| java_hash(self.tags).into());
+        let tag_code = self.due_time(delay_levels).unwrap_or_else(|| java_hash(&text(self.tags)).into());
         Entry { log_offset: self.record.log_offset(), size: self.record.size() as u32, tag_code }
     }
 
     /// The record's `UNIQ_KEY`, then each word of its `KEYS`.
-    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        [self.unique_key].into_iter().chain(self.keys.split(' ')).filter(|key| !key.is_empty())
+    pub fn keys(&self) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
+        let words = self.keys.split(|&byte| byte == b' ');
+        [self.unique_key].into_iter().chain(words).filter(|key| !key.is_empty()).map(text)
     }
 
     /// The numbers under which Apache's index files hold these keys.
     pub fn key_hashes(&self) -> impl Iterator<Item = u32> + use<'a> {
         let topic = str::from_utf8(self.record.topic).unwrap_or_default();
-        self.keys().map(move |key| key_hash(topic, key))
+        self.keys().map(move |key| key_hash(topic, &key))
     }
 
     fn due_time(&self, delay_levels: &[Duration]) -> Option<i64> {
         if self.record.topic != SCHEDULE_TOPIC.as_bytes() {
             return None;
         }
-        let level: usize = self.delay_level.parse().ok()?;
+        let level: usize = text(self.delay_level).parse().ok()?;
         let delay = delay_levels.get(level.checked_sub(1)?).or(delay_levels.last())?;
         Some(self.record.store_time().saturating_add(delay.as_millis().try_into().ok()?))
     }

@@ -1,5 +1,7 @@
 //! The binary header, which Apache calls `ROCKETMQ`.
 
+use alloc::string::String;
+
 use bytes::{BufMut, Bytes, BytesMut};
 use nom::combinator::{all_consuming, verify};
 use nom::multi::{length_data, many0_count};
@@ -19,9 +21,25 @@ pub(super) fn read(header: &[u8], frame: &Bytes) -> Option<Frame> {
     Some(Frame {
         head: Head { encoding: Encoding::Binary, code, language, version, opaque, flag },
         remark: frame.slice_ref(remark),
-        fields: Fields(frame.slice_ref(entries)),
+        fields: as_text(Fields(frame.slice_ref(entries)))?,
         body: Bytes::new(),
     })
+}
+
+/// The fields with U+FFFD for whatever is not UTF-8. `None` if that makes a key too long for its length field.
+fn as_text(fields: Fields) -> Option<Fields> {
+    let is_text = |bytes: &[u8]| bytes.is_ascii() || str::from_utf8(bytes).is_ok();
+    if fields.0.is_ascii() || fields.entries().all(|(key, value)| is_text(key) && is_text(value)) {
+        return Some(fields);
+    }
+    let mut entries = BytesMut::new();
+    let mut writer = FieldWriter::new(Encoding::Binary, &mut entries);
+    for (key, value) in fields.entries() {
+        let (key, value) = (String::from_utf8_lossy(key), String::from_utf8_lossy(value));
+        u16::try_from(key.len()).ok()?;
+        writer.entry(key.as_bytes(), value.as_bytes());
+    }
+    Some(Fields(entries.freeze()))
 }
 
 /// One key with its value. This runs for every field of every frame, so it does without combinators.

@@ -8,7 +8,7 @@ use nom::multi::length_data;
 use nom::number::complete::{be_u8, be_u24, be_u32};
 use nom::{IResult, Parser};
 
-use super::{Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES, binary, json};
+use super::{Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES, binary, json, text};
 
 const LENGTH_BYTES: usize = 4;
 /// The frame's length, the header's encoding and the header's length.
@@ -104,7 +104,7 @@ impl Decoder {
         let parts: IResult<_, _, ()> = (be_u8, length_data(be_u24)).parse_complete(&bytes[LENGTH_BYTES..]);
         let (body, (encoding, header)) = parts.map_err(|_| DecodeError::HeaderTooLong)?;
         let mut frame = match encoding {
-            0 => json::header::read(header, &mut self.arena).ok_or(DecodeError::BadJsonHeader)?,
+            0 => json::header::read(text(header).as_bytes(), &mut self.arena).ok_or(DecodeError::BadJsonHeader)?,
             1 => binary::read(header, &bytes).ok_or(DecodeError::BadBinaryHeader)?,
             _ => return Err(DecodeError::UnknownEncoding(encoding)),
         };

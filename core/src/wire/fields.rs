@@ -34,7 +34,7 @@ impl Fields {
         str::from_utf8(value).ok()
     }
 
-    /// Every key with its value, as sent. Peers write UTF-8, but nothing makes them.
+    /// Every key with its value, in the order sent. Both are UTF-8, with U+FFFD for any bytes that were not.
     pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut rest = &self.0[..];
         core::iter::from_fn(move || {
@@ -137,7 +137,7 @@ impl<'a> FieldWriter<'a> {
         self.key(key.as_bytes(), |key, out| out.extend_from_slice(key))
     }
 
-    fn entry(&mut self, key: &[u8], value: &[u8]) {
+    pub(super) fn entry(&mut self, key: &[u8], value: &[u8]) {
         self.key(key, json::escape).text(value);
     }
 

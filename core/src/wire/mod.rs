@@ -2,6 +2,8 @@
 //!
 //! A frame is a 4-byte length, 1 byte that names the header's encoding, 3 bytes of header length, the header and the
 //! body. [`Decoder`] cuts a byte stream into [`Frame`]s whose bodies are views of the input.
+//!
+//! Text that is not UTF-8, such as GBK from a C++ client, is read as Java reads it: with U+FFFD for the bad bytes.
 
 mod binary;
 mod code;
@@ -15,6 +17,7 @@ mod header;
 pub mod json;
 pub(crate) mod queue;
 pub(crate) mod sys_flag;
+mod text;
 mod value;
 
 pub use code::{Language, RequestCode, ResponseCode};
@@ -24,6 +27,7 @@ pub use frame::{Encoding, Frame, Head};
 pub(crate) use header::header;
 #[doc(inline)]
 pub use json::JsonError;
+pub(crate) use text::text;
 pub(crate) use value::FieldValue;
 #[doc(hidden)]
 pub use {

@@ -29,7 +29,8 @@ pub fn from_slice<T: DeserializeOwned>(json: &[u8]) -> Result<T, JsonError> {
 }
 
 pub(crate) fn from_slice_to_depth<T: DeserializeOwned>(json: &[u8], max_depth: usize) -> Result<T, JsonError> {
-    serde_json::from_slice(&quote_keys(json, max_depth)?).map_err(|error| JsonError(error.to_string()))
+    let standard = quote_keys(super::text(json).as_bytes(), max_depth)?;
+    serde_json::from_slice(&standard).map_err(|error| JsonError(error.to_string()))
 }
 
 /// Writes a body compactly, with the keys of each [`BareKeyMap`] as fastjson writes them.
@@ -40,6 +41,13 @@ pub fn to_vec<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 /// Writes a body compactly as standard JSON, in which every key is quoted.
 pub fn to_standard_vec<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     quote_keys(&to_vec(value), usize::MAX).expect("no body is that deep")
+}
+
+/// How many bytes `text` takes inside a JSON string.
+pub(crate) fn escaped_len(text: &str) -> usize {
+    let mut escaped = bytes::BytesMut::new();
+    escape(text.as_bytes(), &mut escaped);
+    escaped.len()
 }
 
 /// Why a body cannot be read.
