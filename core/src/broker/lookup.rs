@@ -7,11 +7,11 @@ use crate::acl::Use;
 use crate::message::{OffsetId, Record, UniqueKey, name, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::{KeyQuery, QueueName, Request, StoredRecords, TimePosition};
+use crate::wire::ResponseCode;
 use crate::wire::commands::{
     OffsetResponse, QueryMessageRequest, QueryMessageResponse, QueueRequest, SearchOffsetRequest, StoreTimeResponse,
     ViewMessageRequest,
 };
-use crate::wire::{MAX_FRAME_BYTES, ResponseCode};
 
 /// The most messages that a search by key returns.
 const MAX_KEY_MATCHES: i32 = 64;
@@ -64,7 +64,7 @@ impl Broker {
             key: key.into(),
             times: begin_ms..=end_ms,
             max_count: max_count.clamp(0, MAX_KEY_MATCHES) as usize,
-            max_bytes: MAX_FRAME_BYTES / 2,
+            max_bytes: self.config.max_frame_size as usize / 2,
         };
         self.fetch_for(to, Request::FindKey(query), move |broker, records: Bytes| {
             let newest = StoredRecords::new(&records).next();

@@ -50,6 +50,7 @@ mod replication;
 mod reply;
 mod retry;
 mod send;
+mod size_limits;
 mod stats;
 #[cfg(test)]
 mod tests;

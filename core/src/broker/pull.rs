@@ -14,7 +14,7 @@ use crate::message::Record;
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::{Bounds, Page, QueueName, Read, Request, StoredRecords};
 use crate::wire::commands::{CheckSubscription, MessageModel, PullFlags, PullRequest, PullResponse};
-use crate::wire::{MAX_FRAME_BYTES, Permissions, ResponseCode};
+use crate::wire::{Permissions, ResponseCode};
 use crate::{ConnectionId, Instant};
 
 /// The most positions that a pull with a tag filter looks at, unless it asks for more messages than that.
@@ -164,7 +164,7 @@ impl Broker {
                 header.max_bytes.filter(|&asked| asked > 0).unwrap_or(i32::MAX),
                 self.config.max_pull_size,
             )
-            .min(MAX_FRAME_BYTES / 2),
+            .min(self.config.max_frame_size as usize / 2),
             wait_until: self.now.monotonic + wait.min(MAX_WAIT),
             stage: Stage::New,
         });
@@ -329,7 +329,8 @@ fn matching(records: &[u8], filter: &Filter) -> (Bytes, usize) {
     let passes = |bytes: &&[u8]| {
         Record::parse_unchecked(bytes).is_ok_and(|(record, _)| {
             // A filter may ask for thousands of names, and each lookup would scan them all.
-            let properties: BTreeMap<_, _> = record.properties.iter().collect();
+            let text = record.properties.to_text();
+            let properties: BTreeMap<_, _> = crate::message::Properties::new(&*text).iter().collect();
             filter.matches(|name| properties.get(name).copied())
         })
     };

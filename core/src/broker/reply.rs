@@ -2,8 +2,9 @@
 
 use alloc::string::ToString;
 
+use super::size_limits::SizeLimits;
 use super::{Broker, Refusal};
-use crate::message::{PropertiesBuf, property};
+use crate::message::{PropertiesBuf, Record, property};
 use crate::remoting::{IncomingRequest, Request};
 use crate::wire::commands::{PushReplyRequest, SendRequest};
 use crate::wire::{RequestCode, ResponseCode};
@@ -13,9 +14,14 @@ impl Broker {
         let header: SendRequest<'_> = request.frame.fields.parse()?;
         let destination = self.accept_send(&header, &request.frame.body)?;
         let record = self.record_of(request, &header, &destination);
+        if header.batch == Some(true) {
+            return Err(Refusal::illegal("a batch cannot hold a reply; send it alone"));
+        }
+        let mut properties = PropertiesBuf::from(record.properties);
+        SizeLimits::of(&self.config).check(record.body, &properties, false)?;
         if self.config.store_replies {
             // The copy is only a record of the exchange: the answer tells whether the push worked.
-            self.append(record, |_, _| {});
+            self.append(Record { properties: properties.view(), ..record }, |_, _| {});
         }
 
         let requester = record.properties.get(property::REPLY_TO_CLIENT);
@@ -23,7 +29,6 @@ impl Broker {
         let connection = self.members.producer_with_id(requester).ok_or_else(|| {
             Refusal::error(format_args!("the requester {requester:?} has sent this broker no heartbeat as a producer"))
         })?;
-        let mut properties = PropertiesBuf::from(record.properties);
         properties.set(property::PUSH_REPLY_TIME, &self.now.unix_ms.to_string());
         let push = PushReplyRequest {
             producer_group: header.producer_group,

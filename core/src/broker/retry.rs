@@ -1,13 +1,13 @@
 //! Messages that a consumer failed on: they come again after a delay, and in the end become dead letters.
 
 use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::String;
 
 use super::delay::Wait;
 use super::send::is_deliverable;
 use super::{Broker, Refusal};
 use crate::message::name::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
-use crate::message::{PropertiesBuf, Record, property};
+use crate::message::{MAX_PROPERTIES_BYTES, Record, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::wire::Permissions;
 use crate::wire::commands::{GroupConfig, SendBackRequest, SendRequest};
@@ -78,13 +78,7 @@ impl Broker {
         if name::is_forbidden_topic(failed.topic) || failed.topic == super::delay::TIMER_TOPIC {
             return Err(Refusal::error("that message has not been delivered, so it cannot be sent back"));
         }
-        let mut properties = PropertiesBuf::from(failed.properties);
-        if failed.properties.get(property::RETRY_TOPIC).is_none() {
-            properties.push(property::RETRY_TOPIC, failed.topic);
-        }
-        if failed.properties.get(property::ORIGIN_MESSAGE_ID).is_none() {
-            properties.push(property::ORIGIN_MESSAGE_ID, &failed.offset_id().to_string());
-        }
+        let mut properties = failed.properties_for_retry();
         properties.set(property::WAIT, "false");
 
         let is_dead = retry.delay_level < 0 || failed.reconsume_times >= retry.max_retries;
@@ -103,9 +97,15 @@ impl Broker {
             self.stats.retries += 1;
         }
 
+        let mut record = Record { properties: properties.view(), ..record };
+        if is_dead && record.properties.as_bytes().len() > MAX_PROPERTIES_BYTES {
+            // Apache leaves no room for what a retry adds to the messages that it stores. A dead letter needs none of it.
+            record.properties = failed.properties;
+        }
+
         // The consumer commits past the message on our word, so its new topic must outlive a crash too.
         let topic_is_saved = self.topics.is_saved(topic);
-        self.append(Record { properties: properties.view(), ..record }, move |broker, stored| match stored {
+        self.append(record, move |broker, stored| match stored {
             Ok(_) if topic_is_saved => broker.answer(to, Response::success()),
             Ok(_) => broker.answer_when_saved(to),
             Err(error) => broker.refuse(to, Refusal::error(error)),

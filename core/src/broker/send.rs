@@ -10,10 +10,12 @@ use core::net::SocketAddr;
 
 use super::delay::{TIMER_TOPIC, Wait};
 use super::documents::Document;
-use super::{Broker, FlushMode, Refusal, Role, transaction};
+use super::size_limits::SizeLimits;
+use super::{Broker, FlushMode, Refusal, Role};
 use crate::Instant;
+pub(super) use crate::message::Directions;
 use crate::message::name::{self, HALF_TOPIC};
-use crate::message::{BatchEntry, MAX_PROPERTIES_BYTES, OffsetId, Properties, PropertiesBuf, Record, property};
+use crate::message::{BatchEntry, OffsetId, Properties, PropertiesBuf, Record, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::Appended;
 use crate::wire::commands::{SendRequest, SendResponse, Tagging};
@@ -50,43 +52,6 @@ pub(super) struct Destination {
     multi_tag: bool,
 }
 
-/// The properties by which a producer steers its message.
-#[derive(Default)]
-pub(super) struct Directions<'a> {
-    skip_disk: bool,
-    transactional: bool,
-    pub(super) delay_level: Option<&'a str>,
-    pub(super) timer_seconds: Option<&'a str>,
-    pub(super) timer_ms: Option<&'a str>,
-    pub(super) timer_at_ms: Option<&'a str>,
-    pub(super) cancels_timer: bool,
-}
-
-impl<'a> Directions<'a> {
-    /// Finds them, and copies to `stored` what the record keeps, in one pass.
-    fn read(properties: Properties<'a>, stored: &mut PropertiesBuf) -> Self {
-        let mut found = Self::default();
-        for (name, value) in properties.iter() {
-            match name {
-                property::WAIT => {
-                    found.skip_disk = !value.eq_ignore_ascii_case("true");
-                    continue;
-                }
-                _ if is_stamp(name) => continue,
-                property::TRANSACTIONAL => found.transactional = value.eq_ignore_ascii_case("true"),
-                property::DELAY => found.delay_level = Some(value),
-                property::TIMER_DELAY_SECONDS => found.timer_seconds = Some(value),
-                property::TIMER_DELAY_MS => found.timer_ms = Some(value),
-                property::TIMER_DELIVER_MS => found.timer_at_ms = Some(value),
-                "TIMER_DEL_UNIQKEY" => found.cancels_timer = true,
-                _ => {}
-            }
-            stored.push(name, value);
-        }
-        found
-    }
-}
-
 impl Broker {
     pub(super) fn send(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
         let header: SendRequest<'_> = request.frame.fields.parse()?;
@@ -94,7 +59,13 @@ impl Broker {
 
         let mut properties = mem::take(&mut self.scratch.properties);
         properties.clear();
-        let directions = Directions::read(Properties::new(header.properties.unwrap_or_default()), &mut properties);
+        // One pass finds the directions and copies what the record keeps.
+        let sent = Properties::new(header.properties.unwrap_or_default()).iter();
+        let directions = Directions::read(sent.inspect(|&(name, value)| {
+            if name != property::WAIT && !is_stamp(name) {
+                properties.push(name, value);
+            }
+        }));
         properties.push(property::CLUSTER, &self.config.cluster_name);
         // A 5.x consumer traces only messages that name their region.
         properties.push(property::REGION, &self.config.region);
@@ -131,6 +102,9 @@ impl Broker {
         name::check_topic(topic)?;
         if name::is_forbidden_topic(topic) || topic == TIMER_TOPIC {
             return Err(Refusal::forbidden(format_args!("only the broker itself writes to the topic {topic:?}")));
+        }
+        if header.sys_flag.contains(SysFlag::OF_BATCH) {
+            return Err(Refusal::illegal("sysFlag marks the message as part of a batch queue; this broker has none"));
         }
         let limit = self.config.max_message_size;
         if body.len() > limit as usize {
@@ -246,18 +220,17 @@ impl Broker {
         }
         self.dispatch.before_send(header, record.body, properties)?;
 
-        let mut reserved_bytes = 0;
         if directions.transactional {
             record.sys_flag = record.sys_flag.with_transaction(TransactionState::None);
         }
-        if is_half && dead_letter_topic.is_none() {
+        let is_half = is_half && dead_letter_topic.is_none();
+        if is_half {
             self.accept_half(wait.is_some(), properties)?;
             park(&mut record, properties, HALF_TOPIC, 0);
-            reserved_bytes = transaction::CHECK_PROPERTIES_BYTES;
         } else if let Some(wait) = wait {
             self.delay(wait, &mut record, properties);
         }
-        check_properties(properties, reserved_bytes)?;
+        SizeLimits::of(&self.config).check(record.body, properties, is_half)?;
         self.journal.append_send(ack, |out| Record { properties: properties.view(), ..record }.encode(out));
         Ok(())
     }
@@ -270,12 +243,13 @@ impl Broker {
         directions: &Directions<'_>,
         shared: &PropertiesBuf,
     ) -> Result<(), Refusal> {
-        let in_transaction = directions.transactional || batch.sys_flag.transaction() != TransactionState::None;
-        if in_transaction || self.wait_of(directions)?.is_some() {
-            return Err(Refusal::illegal("a batch cannot be delayed or transactional"));
+        if batch.sys_flag.transaction() != TransactionState::None {
+            return Err(Refusal::illegal("a batch cannot be transactional (sysFlag)"));
         }
+        check_batchable(directions, batch.topic)?;
+        let size_limits = SizeLimits::of(&self.config);
+        size_limits.check(&[], shared, false)?;
         // Any entry may be refused, so none goes to the journal before all are encoded.
-        check_properties(shared, 0)?;
         let mut records = Vec::with_capacity(2 * batch.body.len());
         let mut properties = PropertiesBuf::default();
         for (index, entry) in BatchEntry::parse_all(batch.body).enumerate() {
@@ -286,14 +260,16 @@ impl Broker {
                     format_args!("{max_count} messages (maxBatchCount) and {MAX_BATCH_RECORD_BYTES} bytes as stored");
                 return Err(Refusal::illegal(format_args!("a batch is limited to {limits}")));
             }
-            str::from_utf8(own.as_bytes()).map_err(|_| Refusal::illegal("a message's properties are not UTF-8"))?;
+            let text = own.to_text();
+            let own = Properties::new(&*text);
+            check_batchable(&Directions::of(own), batch.topic)?;
             // A 5.x client gives the batch a unique key of its own, which must not hide those of its messages.
             properties.clear();
             properties.extend(own.iter().filter(|&(name, _)| !is_stamp(name)));
             let named: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
             properties.extend(shared.view().iter().filter(|&(name, _)| is_stamp(name) || !named.contains(name)));
             self.dispatch.before_send(header, body, &mut properties)?;
-            check_properties(&properties, 0)?;
+            size_limits.check(body, &properties, false)?;
             Record { flag, body, properties: properties.view(), ..batch }.encode(&mut records);
         }
         if records.is_empty() {
@@ -334,12 +310,9 @@ fn is_stamp(name: &str) -> bool {
     matches!(name, property::CLUSTER | property::REGION | property::TRACE_ON)
 }
 
-fn check_properties(properties: &PropertiesBuf, reserved_bytes: usize) -> Result<(), Refusal> {
-    let size = properties.as_str().len() + reserved_bytes;
-    if size > MAX_PROPERTIES_BYTES {
-        let remark =
-            format_args!("the properties take {size} bytes with the broker's; the limit is {MAX_PROPERTIES_BYTES}");
-        return Err(Refusal::illegal(remark));
+fn check_batchable(directions: &Directions<'_>, topic: &str) -> Result<(), Refusal> {
+    match directions.bar_to_batching(topic) {
+        Some(bar) => Err(Refusal::illegal(format_args!("a batch cannot hold {bar}; send it alone"))),
+        None => Ok(()),
     }
-    Ok(())
 }

@@ -3,7 +3,6 @@
 //! The broker that holds the message is asked to copy it. If it will not, the consumer sends a copy of its own to any
 //! broker of the retry topic, so that a broker that is read-only or has lost its master holds no queue up.
 
-use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
@@ -121,10 +120,7 @@ impl Consumer {
 
     fn copy_request(&self, back: SendBack, broker: &str, record: &Record<'_>, body: Bytes) -> Request {
         let mut properties: PropertiesBuf =
-            record.properties.iter().filter(|(name, _)| !DIRECTIONS.contains(name)).collect();
-        let origin_id = record.offset_id().to_string();
-        let origin = [(property::RETRY_TOPIC, record.topic), (property::ORIGIN_MESSAGE_ID, &*origin_id)];
-        properties.extend(origin.into_iter().filter(|(name, _)| record.properties.get(name).is_none()));
+            record.properties_for_retry().iter().filter(|(name, _)| !DIRECTIONS.contains(name)).collect();
         if !back.is_final {
             properties.push(property::DELAY, itoa::Buffer::new().format(self.delay_level(record)));
         }

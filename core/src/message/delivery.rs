@@ -7,8 +7,14 @@ use bytes::Bytes;
 
 use super::{InvalidMessage, Message, Properties, name, property};
 
-/// A message has at most one of these; Apache would silently prefer the first.
-const DELAYS: [&str; 3] = [property::DELAY, property::TIMER_DELAY_MS, property::TIMER_DELIVER_MS];
+/// What a new delay replaces. A broker would prefer some to it, and `TIMER_OUT_MS` would switch a new timer off.
+const DELAYS: [&str; 5] = [
+    property::DELAY,
+    property::TIMER_DELAY_SECONDS,
+    property::TIMER_DELAY_MS,
+    property::TIMER_DELIVER_MS,
+    property::TIMER_OUT_MS,
+];
 
 impl Message {
     /// The reply to a consumed request, made from that request's properties. Send it like any other message.
@@ -71,6 +77,13 @@ mod tests {
         let message = Message::new("T", "x").with_delay_level(3).with_delay(Duration::from_secs(2));
         assert_eq!(message.properties().iter().collect::<Vec<_>>(), [("TIMER_DELAY_MS", "2000")]);
         assert_eq!(message.with_delay_level(0), Message::new("T", "x"));
+    }
+
+    #[test]
+    fn a_delivered_timer_message_can_be_given_a_new_timer() {
+        let delivered = Properties::new("TIMER_DELAY_SEC\u{1}9\u{2}TIMER_OUT_MS\u{1}1000");
+        let message = Message::received("T", "x".into(), 0, delivered).with_delay(Duration::from_secs(2));
+        assert_eq!(message.properties().iter().collect::<Vec<_>>(), [("TIMER_DELAY_MS", "2000")]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod batch;
 mod compression;
 mod delivery;
+mod directions;
 mod id;
 pub(crate) mod name;
 mod outgoing;
@@ -15,6 +16,7 @@ pub use batch::{BatchEntry, BatchError};
 #[doc(hidden)]
 pub use compression::decompress;
 pub use compression::{Compression, DecompressError};
+pub(crate) use directions::Directions;
 pub use id::{OffsetId, ParseIdError, UniqueKey};
 pub(crate) use id::{UniqueKeys, UnreadOffsetId};
 pub use name::InvalidName;

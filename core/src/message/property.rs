@@ -64,8 +64,10 @@ pub(crate) const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
 pub(crate) const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 /// A 5.x timer: deliver at this Unix time.
 pub(crate) const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
-/// When a parked timer message is due.
+/// When a timer message is due. The broker adds it, so a send that has it was delivered before.
 pub(crate) const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
+/// The unique key of a 5.x timer message that is not to be delivered after all.
+pub(crate) const TIMER_TO_CANCEL: &str = "TIMER_DEL_UNIQKEY";
 /// Seconds before the first check-back. Applications set it as a property of their own.
 pub(crate) const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 
@@ -107,6 +109,7 @@ const RESERVED: &[&str] = &[
     TIMER_DELAY_MS,
     TIMER_DELIVER_MS,
     TIMER_OUT_MS,
+    TIMER_TO_CANCEL,
     "BUYER_ID",
     "TRANSFER_FLAG",
     "CORRECTION_FLAG",
@@ -121,7 +124,6 @@ const RESERVED: &[&str] = &[
     "TIMER_ENQUEUE_MS",
     "TIMER_DEQUEUE_MS",
     "TIMER_ROLL_TIMES",
-    "TIMER_DEL_UNIQKEY",
     "TIMER_DELAY_LEVEL",
     "__BORNHOST",
     "BORN_TIMESTAMP",

@@ -1,5 +1,6 @@
 //! A message as a broker stores it, and as a pull returns it.
 
+use alloc::string::ToString;
 use core::net::{IpAddr, SocketAddr};
 use core::{iter, str};
 
@@ -9,7 +10,7 @@ use nom::multi::length_data;
 use nom::number::complete::{be_i32, be_i64, be_u8, be_u16, be_u32, be_u64, be_u128};
 use nom::{IResult, Parser};
 
-use super::{DecompressError, Message, OffsetId, Properties, SysFlag, decompress};
+use super::{DecompressError, Message, OffsetId, Properties, PropertiesBuf, SysFlag, decompress, name, property};
 
 /// One stored record, as a view of its bytes. `Bytes::slice_ref` turns the body into an owned one without a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +84,20 @@ impl<'a> Record<'a> {
     pub fn to_message(&self, limit_bytes: usize) -> Result<Message, DecompressError> {
         let body = decompress(Bytes::copy_from_slice(self.body), self.sys_flag, limit_bytes)?;
         Ok(Message::received(self.topic, body, self.flag, self.properties))
+    }
+
+    /// The properties of a copy for a retry or dead-letter topic, which say where the message came from.
+    pub(crate) fn properties_for_retry(&self) -> PropertiesBuf {
+        let mut properties = PropertiesBuf::from(self.properties);
+        // In any other topic, these two were sent on from another message and name that one's origin.
+        let is_copy = self.topic.starts_with(name::RETRY_PREFIX) || self.topic.starts_with(name::DEAD_LETTER_PREFIX);
+        let id = self.offset_id().to_string();
+        for (name, value) in [(property::RETRY_TOPIC, self.topic), (property::ORIGIN_MESSAGE_ID, &id)] {
+            if !is_copy || self.properties.get(name).is_none() {
+                properties.set(name, value);
+            }
+        }
+        properties
     }
 
     /// How many bytes [`encode`](Self::encode) writes.

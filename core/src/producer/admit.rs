@@ -4,15 +4,17 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::flight::{Batch, Flight, Payload, Wait};
-use super::prepare::{Content, Role, Single};
+use super::prepare::{Content, Role, Single, bar_to_batching};
 use super::topics::TopicId;
 use super::{Outgoing, Producer, SendOptions, Ticket, encode};
-use crate::message::Message;
+use crate::message::{MAX_PROPERTIES_BYTES, Message};
 use crate::send::{Mode, Retry};
 use crate::{Instant, Now};
 
 /// A broker answers a batch with each message's id in one header, which must stay within what we read.
 const MAX_BATCH_MESSAGES: usize = 16_384;
+/// A broker may refuse properties that are near their limit, and would then refuse the whole automatic batch.
+const MAX_GATHERED_PROPERTIES_BYTES: usize = MAX_PROPERTIES_BYTES / 2;
 
 /// What is in flight, against the limits on that. See [`Producer::room`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +100,8 @@ impl Producer {
             && (single.role, &terms.options) == (Role::Plain, &SendOptions::default())
             && terms.mode != Mode::Oneway
             && single.compressed.is_none()
-            && single.traits.bar_to_batching(&single.message).is_none()
+            && bar_to_batching(&single.message).is_none()
+            && single.message.properties().as_bytes().len() <= MAX_GATHERED_PROPERTIES_BYTES
             && encode::entry_bytes(&self.config, &single.message) < auto.bytes
             && self.is_open()
         {

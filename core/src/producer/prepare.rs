@@ -10,8 +10,11 @@ use bytes::Bytes;
 use super::error::Cause;
 use super::{ProducerConfig, SendError, encode};
 use crate::Instant;
-use crate::message::{InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, SysFlag, name, property};
+use crate::message::{Directions, InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, SysFlag, name, property};
 use crate::send::{Mode, OrderKey};
+
+/// The property that marks a reply, with its value.
+const REPLY: (&str, &str) = (property::MESSAGE_TYPE, property::REPLY);
 
 /// Where one send goes and how long it may take. By default, to the next queue in turn, within the producer's timeout.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -124,7 +127,7 @@ impl Preparer {
         let checked = messages.iter().try_for_each(|message| {
             let traits = self.check(message, Role::Plain, &options)?;
             let (bytes, limit) = (encode::entry_bytes(&self.0, message), self.0.max_message_bytes);
-            match traits.bar_to_batching(message) {
+            match bar_to_batching(message) {
                 Some(bar) => Err(InvalidMessage::NotBatchable(bar)),
                 None if message.topic() != first.topic() => Err(InvalidMessage::NotBatchable("more than one topic")),
                 None if traits.skips_store_wait != skips_store_wait => {
@@ -223,30 +226,24 @@ pub(super) fn weight(message: &Message) -> usize {
 
 impl Traits {
     pub(super) fn of(message: &Message) -> Self {
-        let mut traits = Self::default();
-        for pair in message.0.properties.iter() {
-            match pair {
-                (property::DELAY, _) => traits.has_delay_level = true,
-                (property::TIMER_DELAY_MS | property::TIMER_DELIVER_MS, _) => traits.has_timer = true,
-                (property::MESSAGE_TYPE, property::REPLY) => traits.is_reply = true,
-                (property::WAIT, "false") => traits.skips_store_wait = true,
-                _ => {}
-            }
+        let mut is_reply = false;
+        let properties = message.0.properties.iter().inspect(|&pair| is_reply |= pair == REPLY);
+        let directions = Directions::read(properties);
+        Self {
+            has_delay_level: directions.has_delay_level(),
+            has_timer: directions.has_timer(),
+            is_reply,
+            skips_store_wait: directions.skip_disk,
         }
-        traits
     }
 
     pub(super) fn is_delayed(self) -> bool {
         self.has_delay_level || self.has_timer
     }
+}
 
-    /// What keeps `message` out of any batch.
-    pub(super) fn bar_to_batching(self, message: &Message) -> Option<&'static str> {
-        let bars = [
-            (self.is_delayed(), "a message with a delay or a timer"),
-            (self.is_reply, "a reply"),
-            (message.topic().starts_with(name::RETRY_PREFIX), "a message for a retry topic"),
-        ];
-        bars.into_iter().find_map(|(applies, bar)| applies.then_some(bar))
-    }
+/// What keeps `message` out of any batch.
+pub(super) fn bar_to_batching(message: &Message) -> Option<&'static str> {
+    let is_reply = message.0.properties.iter().any(|pair| pair == REPLY);
+    Directions::of(message.properties()).bar_to_batching(message.topic()).or(is_reply.then_some("a reply"))
 }

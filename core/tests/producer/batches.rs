@@ -4,7 +4,7 @@ use ogive_core::message::{BatchEntry, Message, Properties};
 use ogive_core::producer::SendOptions;
 use ogive_core::send::Mode;
 
-use crate::net::{Conduct, Net, config, message, ms};
+use crate::net::{Conduct, Net, config, delivered_with, message, ms};
 
 /// With its unique key, it takes 164 bytes in a batch.
 fn hundred_bytes() -> Message {
@@ -88,4 +88,15 @@ fn sends_that_a_batch_would_change_go_alone() {
         net.sends()[5..].iter().map(|send| send.property("WAIT").unwrap()).collect::<Vec<_>>(),
         ["true", "false"]
     );
+}
+
+#[test]
+fn a_message_that_a_broker_would_refuse_in_a_batch_is_never_gathered() {
+    let mut net = Net::new(config().auto_batch(100_000, ms(10)), &[("a", 1)]);
+    let crowded = message().with_property("a", &"x".repeat(32_700));
+    for message in [delivered_with("TIMER_DELAY_SEC\u{1}5"), delivered_with("TRAN_MSG\u{1}true"), crowded] {
+        net.start(message, Mode::Pipelined, SendOptions::new());
+    }
+    net.pass(ms(10));
+    assert_eq!(net.sends().iter().map(|send| send.frame.head.code).collect::<Vec<_>>(), [310; 3]);
 }

@@ -5,7 +5,7 @@ use ogive_core::message::{Compression, Message, Queue, decompress};
 use ogive_core::producer::{Producer, ProducerConfig, SendErrorKind, SendOptions};
 use ogive_core::send::{Delivery, RetryPolicy};
 
-use crate::net::{Net, assert_says, config, message, ms};
+use crate::net::{Net, assert_says, config, delivered_with, message, ms};
 
 #[test]
 fn a_bad_message_is_refused_with_its_rule_before_anything_is_sent() {
@@ -48,6 +48,9 @@ fn a_bad_batch_is_refused_whole() {
         (Message::new("U", "x"), "more than one topic"),
         (message().with_delay_level(2), "a delay or a timer"),
         (message().with_delay(ms(1)), "a delay or a timer"),
+        (delivered_with("TIMER_DELAY_SEC\u{1}5"), "TIMER_DELAY_SEC"),
+        (delivered_with("TIMER_DEL_UNIQKEY\u{1}a"), "cancels a timer"),
+        (delivered_with("TRAN_MSG\u{1}true"), "transactional"),
         (message().without_waiting_for_store(), "wait for the store"),
         (Message::new("%RETRY%G", "x"), "retry topic"),
         (message().with_property("a", &"x".repeat(32_766)), "32768 bytes, over the limit of 32767"),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ogive_core::message::{BatchEntry, Message, OffsetId, Properties};
+use ogive_core::message::{BatchEntry, Message, OffsetId, Properties, Record};
 use ogive_core::producer::{
     Event, Outcome, Outgoing, Producer, ProducerConfig, Receipt, SendError, SendOptions, Sent, Ticket,
 };
@@ -346,4 +346,26 @@ impl Seen {
 pub(crate) fn assert_says(error: &impl ToString, parts: &[&str]) {
     let text = error.to_string();
     assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
+}
+
+/// A message that was read from a record, and so can have properties that an application may not set.
+pub(crate) fn delivered_with(properties: &str) -> Message {
+    let host = "127.0.0.1:1".parse().unwrap();
+    let record = Record {
+        topic: "T",
+        queue_id: 0,
+        queue_offset: 0,
+        log_offset: 0,
+        flag: 0,
+        sys_flag: Default::default(),
+        born_ms: 0,
+        born_host: host,
+        store_ms: 0,
+        store_host: host,
+        reconsume_times: 0,
+        half_log_offset: 0,
+        body: b"x",
+        properties: Properties::new(properties),
+    };
+    record.to_message(1).unwrap()
 }

@@ -9,6 +9,9 @@ mod extend;
 mod lifecycle;
 mod lost_documents;
 mod send;
+mod sent_on;
+mod size_limits;
+mod text;
 mod transaction;
 
 use alloc::collections::BTreeMap;

@@ -2,7 +2,7 @@ use super::*;
 use crate::message::{BatchEntry, Properties};
 use crate::storage::ErrorKind;
 
-fn batch(entries: &[(&str, &str)]) -> Vec<u8> {
+pub(super) fn batch(entries: &[(&str, &str)]) -> Vec<u8> {
     let mut body = Vec::new();
     for (flag, (properties, text)) in (0..).zip(entries) {
         BatchEntry { flag, body: text.as_bytes(), properties: Properties::new(properties) }.encode(&mut body);
@@ -10,7 +10,7 @@ fn batch(entries: &[(&str, &str)]) -> Vec<u8> {
     body
 }
 
-fn send_batch(rig: &mut Rig, properties: &str, body: Vec<u8>) -> Frame {
+pub(super) fn send_batch(rig: &mut Rig, properties: &str, body: Vec<u8>) -> Frame {
     let header = SendRequest { batch: Some(true), properties: Some(properties), ..SEND };
     rig.ask(RequestCode::SEND_BATCH_MESSAGE, &header, body)
 }
@@ -61,6 +61,7 @@ fn each_bad_send_gets_its_code_and_stores_nothing() {
         (SendRequest { properties: Some(&long), ..SEND }, 13, "32767"),
         (SendRequest { properties: Some("DELAY\x01soon"), ..SEND }, 13, "DELAY"),
         (SendRequest { sys_flag: SysFlag(4), ..SEND }, 13, "prepared"),
+        (SendRequest { sys_flag: SysFlag(0xC0), ..SEND }, 13, "batch queue"),
         (SendRequest { topic: "", ..SEND }, 1, "`topic` is missing"),
     ];
     for (header, code, cause) in cases {
@@ -134,7 +135,7 @@ fn a_bad_batch_stores_none_of_its_messages() {
     let cases = [
         ("", good[..good.len() - 1].to_vec(), "middle"),
         ("", Vec::new(), "empty"),
-        ("DELAY\x011", good.clone(), "delayed"),
+        ("DELAY\x011", good.clone(), "(DELAY)"),
         ("TRAN_MSG\x01true", good, "transactional"),
         ("", batch(&[("", "1"), (&format!("a\x01{}", "x".repeat(32_740)), "2")]), "32767"),
         (&format!("a\x01{}", "x".repeat(30_000)), batch(&[("", "1"); 2000]), "bytes as stored"),
@@ -143,6 +144,39 @@ fn a_bad_batch_stores_none_of_its_messages() {
         assert_refused(&send_batch(&mut rig, properties, body), ResponseCode::MESSAGE_ILLEGAL, cause);
     }
     assert!(rig.delivered().is_empty());
+}
+
+#[test]
+fn a_batch_is_refused_if_any_message_asks_for_more_than_a_place_in_its_queue() {
+    let mut rig = Rig::new();
+    for (name, value) in [
+        ("DELAY", "3"),
+        ("DELAY", "soon"),
+        ("TIMER_DELAY_SEC", "5"),
+        ("TIMER_DELAY_MS", "5"),
+        ("TIMER_DELIVER_MS", "9000000000000"),
+        ("TIMER_DEL_UNIQKEY", "a"),
+        ("TRAN_MSG", "true"),
+    ] {
+        let asking = format!("{name}\x01{value}");
+        for (shared, own) in [("", &*asking), (&*asking, "")] {
+            let response = send_batch(&mut rig, shared, batch(&[("", "1"), (own, "2")]));
+            assert_refused(&response, ResponseCode::MESSAGE_ILLEGAL, name);
+        }
+    }
+    let to_retry_topic = SendRequest { topic: "%RETRY%billing", batch: Some(true), ..SEND };
+    let as_reply = SendRequest { batch: Some(true), ..SEND };
+    for (code, header, cause) in [
+        (RequestCode::SEND_BATCH_MESSAGE, to_retry_topic, "retry topic"),
+        (RequestCode::SEND_REPLY_MESSAGE, as_reply, "a reply"),
+    ] {
+        assert_refused(&rig.ask(code, &header, batch(&[("", "1")])), ResponseCode::MESSAGE_ILLEGAL, cause);
+    }
+    assert_eq!(rig.broker.queues().count(), 0);
+
+    let asking_nothing = [("DELAY\x010", "1"), ("TRAN_MSG\x01false", "2"), ("TIMER_DELAY_SEC\x010", "3")];
+    send_batch(&mut rig, "", batch(&asking_nothing));
+    assert_eq!(rig.delivered(), ["1", "2", "3"]);
 }
 
 #[test]

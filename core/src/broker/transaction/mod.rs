@@ -25,8 +25,6 @@ use crate::storage::Request;
 use crate::wire::commands::EndTransactionRequest;
 use crate::{Instant, Now};
 
-/// What a half's properties must leave free for the two that a check-back adds.
-pub(super) const CHECK_PROPERTIES_BYTES: usize = 96;
 const MAX_OPEN: usize = 1_000_000;
 /// A half that is left alone for longer could expire from the log before its first check.
 const MAX_IMMUNITY: Duration = Duration::from_secs(24 * 3600);

@@ -1,0 +1,75 @@
+//! What a message's properties ask of a broker. The producer and the broker read them by the same rules.
+
+use super::{Properties, name, property};
+
+/// The properties by which a producer steers its message.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Directions<'a> {
+    pub(crate) skip_disk: bool,
+    pub(crate) transactional: bool,
+    pub(crate) delay_level: Option<&'a str>,
+    pub(crate) timer_seconds: Option<&'a str>,
+    pub(crate) timer_ms: Option<&'a str>,
+    pub(crate) timer_at_ms: Option<&'a str>,
+    pub(crate) cancels_timer: bool,
+}
+
+impl<'a> Directions<'a> {
+    /// Finds them among a message's `properties`, which it takes to their end.
+    #[inline]
+    pub(crate) fn read(properties: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut found = Self::default();
+        let mut timer_has_run = false;
+        for (name, value) in properties {
+            match name {
+                property::WAIT => found.skip_disk = !value.eq_ignore_ascii_case("true"),
+                property::TRANSACTIONAL => found.transactional = value.eq_ignore_ascii_case("true"),
+                property::DELAY => found.delay_level = Some(value),
+                property::TIMER_DELAY_SECONDS => found.timer_seconds = Some(value),
+                property::TIMER_DELAY_MS => found.timer_ms = Some(value),
+                property::TIMER_DELIVER_MS => found.timer_at_ms = Some(value),
+                property::TIMER_TO_CANCEL => found.cancels_timer = true,
+                property::TIMER_OUT_MS => timer_has_run = true,
+                _ => {}
+            }
+        }
+        if timer_has_run {
+            // A delivered timer message that is sent on with its properties does not wait again, as on Apache.
+            return Self { timer_seconds: None, timer_ms: None, timer_at_ms: None, cancels_timer: false, ..found };
+        }
+        found
+    }
+
+    pub(crate) fn of(properties: Properties<'a>) -> Self {
+        Self::read(properties.iter())
+    }
+
+    pub(crate) fn has_delay_level(&self) -> bool {
+        asks_to_wait(self.delay_level)
+    }
+
+    pub(crate) fn has_timer(&self) -> bool {
+        self.cancels_timer || [self.timer_seconds, self.timer_ms, self.timer_at_ms].into_iter().any(asks_to_wait)
+    }
+
+    /// What keeps the message out of a batch for `topic`, in words that follow "a batch cannot hold".
+    ///
+    /// A batch goes straight to its queue, so it takes no message that the broker would have to put elsewhere first.
+    pub(crate) fn bar_to_batching(&self, topic: &str) -> Option<&'static str> {
+        let bars = [
+            (self.has_delay_level(), "a message with a delay or a timer (DELAY)"),
+            (asks_to_wait(self.timer_seconds), "a message with a delay or a timer (TIMER_DELAY_SEC)"),
+            (asks_to_wait(self.timer_ms), "a message with a delay or a timer (TIMER_DELAY_MS)"),
+            (asks_to_wait(self.timer_at_ms), "a message with a delay or a timer (TIMER_DELIVER_MS)"),
+            (self.cancels_timer, "a message that cancels a timer (TIMER_DEL_UNIQKEY)"),
+            (self.transactional, "a transactional message (TRAN_MSG)"),
+            (topic.starts_with(name::RETRY_PREFIX), "a message for a retry topic"),
+        ];
+        bars.into_iter().find_map(|(applies, bar)| applies.then_some(bar))
+    }
+}
+
+/// Java's clients write 0 or less for no wait. A value that is no number still shows that its sender wanted one.
+fn asks_to_wait(value: Option<&str>) -> bool {
+    value.is_some_and(|value| !matches!(value.parse(), Ok(..=0_i64)))
+}
