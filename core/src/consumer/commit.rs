@@ -39,6 +39,32 @@ impl Commits {
     }
 }
 
+impl Lane {
+    /// Whether it has handed out a message that the stored offset does not cover.
+    pub(super) fn has_uncommitted(&self) -> bool {
+        self.window.handed_out_end > self.commits.stored.unwrap_or(0)
+    }
+
+    pub(super) fn check_lock(&self, now: Instant) -> Result<(), ConsumerError> {
+        match &self.lock {
+            Some(lock) if lock.has_expired(now) => Err(ConsumerError::LockExpired(self.source.shown.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Tells a lane that cannot store its position from one that has nothing to store.
+    fn check_committable(&self, now: Instant) -> Result<(), ConsumerError> {
+        self.check_lock(now)?;
+        if matches!(self.reader.step, Step::Find(_)) {
+            return Err(ConsumerError::PositionUnknown(self.source.shown.clone()));
+        }
+        if self.leaving == Some(Leaving::Unlocking) && self.has_uncommitted() {
+            return Err(ConsumerError::GivenUp(self.source.shown.clone()));
+        }
+        Ok(())
+    }
+}
+
 /// A call of `commit`.
 #[derive(Debug)]
 pub(super) struct Awaited {
@@ -48,11 +74,15 @@ pub(super) struct Awaited {
 
 impl Consumer {
     /// Stores the position of each queue on its broker. [`Event::Committed`] tells how that ended.
+    ///
+    /// It fails if any position cannot be stored, or if a queue or its lock was lost with messages that no commit had
+    /// covered. The other queues are stored all the same. A broadcasting consumer has nothing to store.
     pub fn commit(&mut self, now: Now) -> CommitId {
         self.id_count += 1;
         let id = CommitId(self.id_count);
+        let result = self.uncommitted.take(self.lanes.values());
         // The extra count ends a commit that has no queue to wait for.
-        self.awaited.insert(id, Awaited { remaining: self.lanes.len() + 1, result: Ok(()) });
+        self.awaited.insert(id, Awaited { remaining: self.lanes.len() + 1, result });
         self.commit_all(now, Some(id));
         self.count_commit(id, if self.is_closed { Err(ConsumerError::Closed) } else { Ok(()) });
         self.advance(now);
@@ -84,7 +114,9 @@ impl Consumer {
             self.config.sharing != Sharing::Broadcasting && may_read && lane.leaving != Some(Leaving::Unlocking);
         let is_due = |offset| lane.commits.stored != Some(offset) || lane.commits.repeat_at <= now.monotonic;
         let Some(offset) = lane.position().filter(|&offset| may_commit && is_due(offset)) else {
-            return waiters.into_iter().for_each(|waiter| self.count_commit(waiter, Ok(())));
+            let stores_offsets = self.config.sharing != Sharing::Broadcasting;
+            let result = if stores_offsets { lane.check_committable(now.monotonic) } else { Ok(()) };
+            return self.end_commit(id, &waiters, &result);
         };
         (lane.commits.is_asking, lane.commits.repeat_at) = (true, now.monotonic + REPEAT_AFTER);
         let queue = &lane.source.on_wire;
@@ -105,18 +137,22 @@ impl Consumer {
         let was_failing = mem::replace(&mut lane.commits.is_failing, result.is_err());
         (lane.commits.is_asking, lane.commits.stored) = (false, result.is_ok().then_some(offset));
         if let Err(error) = &result {
-            if let Some(closing) = &mut self.closing
-                && lane.leaving == Some(Leaving::Committing)
-                && !lane.commits.is_wanted
-            {
-                closing.result = result.clone();
-            }
             self.report_failure(error.clone(), was_failing);
+        }
+        self.end_commit(id, waiters, &result);
+        self.drive(now, id);
+    }
+
+    /// Passes the result of a lane's commit to the calls of `commit` that wait for it, and to `close` if it is the last.
+    fn end_commit(&mut self, id: LaneId, waiters: &[CommitId], result: &Result<(), ConsumerError>) {
+        let lane = &self.lanes[&id];
+        let is_last = lane.leaving == Some(Leaving::Committing) && !lane.commits.is_wanted;
+        if let Some(closing) = self.closing.as_mut().filter(|_| is_last && result.is_err()) {
+            closing.result = result.clone();
         }
         for &waiter in waiters {
             self.count_commit(waiter, result.clone());
         }
-        self.drive(now, id);
     }
 
     /// Counts one queue's part of a call of `commit`.

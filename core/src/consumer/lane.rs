@@ -7,7 +7,7 @@ use super::commit::Commits;
 use super::lock::Lock;
 use super::message::Source;
 use super::window::Window;
-use super::{Consumer, Position, QueueStatus, Sharing, Timer};
+use super::{Consumer, ConsumerError, Position, QueueStatus, Sharing, Timer};
 use crate::message::{Queue, name};
 use crate::remoting::RequestId;
 use crate::wire::commands::BrokerData;
@@ -44,8 +44,8 @@ pub(super) struct Reader {
     /// The last request failed, or the lock was refused. Nobody waits for a stalled lane.
     pub(super) is_stalled: bool,
     pub(super) broker_id: i64,
-    /// The next pull takes one message, to learn how far a damaged record reaches.
-    pub(super) isolates: bool,
+    /// Pulls before this offset take one message each, so that a damaged record cannot hide its neighbours.
+    pub(super) isolates_before: u64,
     /// Apache 4.x finds the message nearest to a time, which may be an earlier one.
     pub(super) skips_before_ms: Option<i64>,
     pub(super) queue_end: Option<u64>,
@@ -78,7 +78,7 @@ impl Reader {
             not_before: Instant::START,
             is_stalled: false,
             broker_id: BrokerData::MASTER_ID,
-            isolates: false,
+            isolates_before: 0,
             skips_before_ms: None,
             queue_end: None,
         }
@@ -170,6 +170,9 @@ impl Consumer {
         {
             lane.leaving = Some(Leaving::Committing);
             lane.commits.is_wanted |= self.config.auto_commit;
+            if let (Some(closing), expired @ Err(_)) = (&mut self.closing, lane.check_lock(now.monotonic)) {
+                closing.result = expired;
+            }
         }
         if !lane.is_listed && lane.leaving.is_none() && lane.window.has_ready() {
             lane.is_listed = true;
@@ -198,8 +201,14 @@ impl Consumer {
         for &waiter in &lane.commits.waiters {
             self.count_commit(waiter, Ok(()));
         }
+        let is_taken_away = self.config.sharing == Sharing::Clustering && !self.config.auto_commit;
         if self.config.sharing == Sharing::Broadcasting {
             self.config.resume.extend(lane.position().map(|offset| (lane.source.shown.clone(), offset)));
+        } else if is_taken_away || self.closing.is_some() {
+            self.uncommitted.note(&lane, ConsumerError::GivenUp(lane.source.shown.clone()));
+        } else {
+            // The application has let the queue go itself, or leaves its commits to the consumer.
+            self.uncommitted.forget(&lane.source.on_wire);
         }
         if self.closing.is_some() {
             self.parted.push(lane.status());

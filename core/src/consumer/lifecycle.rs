@@ -92,7 +92,8 @@ impl Consumer {
         }
         let requests = self.config.client.request_timeout.saturating_mul(4);
         let deadline = now.monotonic + self.config.drain_timeout + requests;
-        self.closing = Some(Closing { result: Ok(()), deadline, has_unregistered: false });
+        let result = if self.config.auto_commit { self.uncommitted.take(self.lanes.values()) } else { Ok(()) };
+        self.closing = Some(Closing { result, deadline, has_unregistered: false });
         self.starting = None;
         self.pushed = Default::default();
         for id in self.lanes.keys().copied().collect::<Vec<_>>() {

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::call::{Answer, Purpose, Server};
 use super::lane::{Lane, LaneId, Leaving};
-use super::{Consumer, FAILURE_PAUSE, Timer};
+use super::{Consumer, ConsumerError, Event, FAILURE_PAUSE, Timer};
 use crate::remoting::Request;
 use crate::wire::commands::{LockRequest, LockResponse};
 use crate::wire::{RequestCode, json};
@@ -18,6 +18,7 @@ const TRUST_FOR: Duration = Duration::from_secs(30);
 #[derive(Debug, Default)]
 pub(super) struct Lock {
     held_until: Option<Instant>,
+    was_ever_held: bool,
     ask_at: Instant,
     is_asking: bool,
 }
@@ -25,6 +26,11 @@ pub(super) struct Lock {
 impl Lock {
     pub(super) fn is_held(&self, now: Instant) -> bool {
         self.held_until.is_some_and(|until| now < until)
+    }
+
+    /// A lock that was never granted has not expired: nothing was read under it.
+    pub(super) fn has_expired(&self, now: Instant) -> bool {
+        self.was_ever_held && !self.is_held(now)
     }
 }
 
@@ -40,7 +46,7 @@ impl Consumer {
             self.ask_lock(now, id, RequestCode::LOCK_BATCH_MQ, Purpose::Lock { lane: id, asked_at: now.monotonic });
         }
         if has_expired {
-            self.restart_lane(id, None);
+            self.lose_lock(id);
         }
     }
 
@@ -55,14 +61,15 @@ impl Consumer {
         self.timers.insert(lock.ask_at, Timer::Lane(id));
         match granted {
             Ok(true) => {
+                lock.was_ever_held = true;
                 // Another member may have read on in a gap, so a lock that ran out is not simply extended.
                 if lock.held_until.replace(asked_at + TRUST_FOR).is_some_and(|until| until <= now.monotonic) {
-                    self.restart_lane(id, None);
+                    self.lose_lock(id);
                 }
             }
             Ok(false) => {
                 if lock.held_until.take().is_some() {
-                    self.restart_lane(id, None);
+                    self.lose_lock(id);
                 }
             }
             Err(error) => self.report_failure(error, was_stalled),
@@ -76,6 +83,15 @@ impl Consumer {
             *leaving = Some(Leaving::Unlocking);
             self.ask_lock(now, id, RequestCode::UNLOCK_BATCH_MQ, Purpose::Unlock(id));
         }
+    }
+
+    /// Drops what was read under the lock, because another member may have read on since.
+    fn lose_lock(&mut self, id: LaneId) {
+        let lane = &self.lanes[&id];
+        let error = ConsumerError::LockExpired(lane.source.shown.clone());
+        self.uncommitted.note(lane, error.clone());
+        self.events.push_back(Event::Problem(error));
+        self.restart_lane(id, None);
     }
 
     fn ask_lock(&mut self, now: Now, id: LaneId, code: RequestCode, purpose: Purpose) {

@@ -7,6 +7,7 @@ use core::net::SocketAddr;
 
 use bytes::Bytes;
 
+use super::Outcome;
 use super::lane::LaneId;
 use crate::message::{
     DecompressError, OffsetId, Properties, Queue, Record, RecordError, SysFlag, decompress, name, property,
@@ -32,15 +33,22 @@ impl Pulled {
     /// Checks the body's checksum and decompresses it. A body that was not compressed is not copied.
     pub fn decode(self) -> Result<ReceivedMessage, Undecodable> {
         let Self { source, offset, record, failures, .. } = self;
-        let body = Record::parse(&record).map_err(UndecodableCause::from).and_then(|(parsed, _)| {
+        let decoded = Record::parse(&record).map_err(UndecodableCause::from).and_then(|(parsed, _)| {
             // A sound one was taken apart when it was pulled.
             if parsed.sys_flag.contains(SysFlag::PACKED_BATCH) {
                 return Err(UndecodableCause::Batch);
             }
-            Ok(decompress(record.slice_ref(parsed.body), parsed.sys_flag, source.max_body_bytes)?)
+            let body = decompress(record.slice_ref(parsed.body), parsed.sys_flag, source.max_body_bytes)?;
+            let converted_properties = match parsed.properties.to_text() {
+                Cow::Borrowed(_) => None,
+                Cow::Owned(text) => Some(text.into()),
+            };
+            Ok((body, converted_properties))
         });
-        match body {
-            Ok(body) => Ok(ReceivedMessage { source, record, body, failures }),
+        match decoded {
+            Ok((body, converted_properties)) => {
+                Ok(ReceivedMessage { source, record, body, converted_properties, failures })
+            }
             Err(cause) => Err(Undecodable { source, offset, record, cause }),
         }
     }
@@ -62,6 +70,8 @@ pub struct ReceivedMessage {
     source: Arc<Source>,
     record: Bytes,
     body: Bytes,
+    /// Stands in for the record's properties if those are not UTF-8.
+    converted_properties: Option<Arc<str>>,
     failures: u32,
 }
 
@@ -97,9 +107,9 @@ impl ReceivedMessage {
         self.properties().get(name)
     }
 
-    /// Every property, RocketMQ's own included.
+    /// Every property, RocketMQ's own included. Bytes that are not UTF-8 read as U+FFFD, as in Java.
     pub fn properties(&self) -> Properties<'_> {
-        self.record().properties
+        self.converted_properties.as_deref().map_or_else(|| self.record().properties, Properties::new)
     }
 
     /// The application's flag.
@@ -176,6 +186,17 @@ impl Undecodable {
     /// What is wrong with it.
     pub fn cause(&self) -> UndecodableCause {
         self.cause
+    }
+
+    /// What to [`settle`](super::Consumer::settle) it with: [`Outcome::Undecodable`] if a consumer with other settings
+    /// or features may read it, and otherwise [`Outcome::Damaged`].
+    pub fn outcome(&self) -> Outcome {
+        match self.cause {
+            UndecodableCause::Body(DecompressError::Corrupt)
+            | UndecodableCause::Record(_)
+            | UndecodableCause::Batch => Outcome::Damaged,
+            UndecodableCause::Body(_) => Outcome::Undecodable,
+        }
     }
 
     /// The queue that it was read from.

@@ -15,7 +15,7 @@
 //!         let outcome = match pulled.decode() {
 //!             Ok(message) if message.body().is_ascii() => Outcome::Acknowledged,
 //!             Ok(_) => Outcome::Retry,
-//!             Err(_) => Outcome::Undecodable,
+//!             Err(undecodable) => undecodable.outcome(),
 //!         };
 //!         consumer.settle(now, delivery, outcome);
 //!     }
@@ -39,6 +39,7 @@ mod send_back;
 mod settle;
 mod topic;
 mod trace;
+mod uncommitted;
 mod window;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -96,6 +97,7 @@ pub struct Consumer {
     parted: Vec<QueueStatus>,
     pushed: requests::Pushed,
     awaited: BTreeMap<CommitId, commit::Awaited>,
+    uncommitted: uncommitted::Uncommitted,
     tracing: Option<trace::Tracing>,
     send_backs: send_back::SendBacks,
     id_count: u64,
@@ -145,6 +147,7 @@ impl Consumer {
             parted: Vec::new(),
             pushed: requests::Pushed::default(),
             awaited: BTreeMap::new(),
+            uncommitted: uncommitted::Uncommitted::default(),
             tracing: config.trace.clone().map(|topic| trace::Tracing::new(topic, config.group.clone(), instance)),
             send_backs: send_back::SendBacks::default(),
             id_count: 0,

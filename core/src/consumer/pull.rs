@@ -1,6 +1,8 @@
 //! Pulling from a lane's queue.
 
 use alloc::vec::Vec;
+use core::cell::LazyCell;
+use core::ops::Range;
 use core::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +12,7 @@ use super::lane::{Lane, LaneId, Step};
 use super::{Consumer, ConsumerError, Event, FAILURE_PAUSE, Position, Timer, batch, position};
 use crate::Now;
 use crate::filter::Filter;
-use crate::message::{Record, SysFlag};
+use crate::message::{Properties, Record, SysFlag};
 use crate::remoting::Request;
 use crate::wire::commands::{BrokerData, PullFlags, PullRequest, PullResponse};
 use crate::wire::{RequestCode, ResponseCode};
@@ -48,7 +50,7 @@ impl Consumer {
     pub(super) fn handle_step(&mut self, now: Now, id: LaneId, epoch: u64, answer: &Answer) {
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.reader.epoch == epoch) else { return };
         (lane.reader.is_asking, lane.reader.request) = (false, None);
-        let before = (lane.reader.step, lane.window.next_offset, lane.reader.isolates);
+        let before = (lane.reader.step, lane.window.next_offset, lane.reader.isolates_before);
         let result = match lane.reader.step {
             Step::Pull => self.handle_pull(id, answer),
             _ => lane.handle_offset(self.config.start, answer),
@@ -56,7 +58,7 @@ impl Consumer {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         let was_stalled = core::mem::replace(&mut lane.reader.is_stalled, result.is_err());
         match result {
-            Ok(()) if before != (lane.reader.step, lane.window.next_offset, lane.reader.isolates) => {
+            Ok(()) if before != (lane.reader.step, lane.window.next_offset, lane.reader.isolates_before) => {
                 lane.reader.not_before = now.monotonic;
                 // Were a new group's first place not stored at once, the next member would start at a later end.
                 lane.commits.is_wanted |= before.0 != Step::Pull && self.config.auto_commit;
@@ -89,7 +91,7 @@ impl Consumer {
         if room_bytes < share_bytes.div_ceil(4) {
             return None;
         }
-        let count = if lane.reader.isolates { 1 } else { room.min(self.config.pull_messages) };
+        let count = if lane.isolates() { 1 } else { room.min(self.config.pull_messages) };
         let (queue, subscription) = (&lane.source.on_wire, &self.topics[lane.topic].subscription);
         let header = PullRequest {
             group: &self.group,
@@ -155,25 +157,28 @@ impl Consumer {
 }
 
 impl Lane {
+    fn isolates(&self) -> bool {
+        self.window.next_offset < self.reader.isolates_before
+    }
+
     /// Holds the records of a pull that reached up to `end`.
     fn accept(&mut self, body: &Bytes, end: u64, filter: &Filter) {
-        let was_isolating = core::mem::take(&mut self.reader.isolates);
-        let mut rest = &body[..];
-        while !rest.is_empty() {
-            let Ok((record, after)) = Record::parse_unchecked(rest) else {
-                if !was_isolating {
-                    self.reader.isolates = true;
-                    return;
-                }
-                self.window.push(self.window.next_offset.min(end - 1), body.slice_ref(rest));
-                break;
-            };
-            let stored = &rest[..rest.len() - after.len()];
+        let (records, unreadable) = split_records(body);
+        let is_sound = unreadable.is_empty() && are_in_order(&records, self.window.next_offset..end);
+        if !is_sound && !self.isolates() {
+            // No checksum covers lengths and offsets, so only the broker can tell which record is where.
+            self.reader.isolates_before = end;
+            return;
+        }
+        for (record, stored) in records {
             match record.sys_flag.contains(SysFlag::PACKED_BATCH).then(|| batch::unpack(stored)).flatten() {
                 Some(messages) => self.accept_batch(messages, end, filter),
                 None => self.hold(&record, end, filter, || body.slice_ref(stored)),
             }
-            rest = after;
+        }
+        if !unreadable.is_empty() {
+            // The broker stops at the one record that it was asked for, after any that the filter leaves out.
+            self.window.push(end - 1, body.slice_ref(unreadable));
         }
         self.window.next_offset = end;
     }
@@ -197,10 +202,33 @@ impl Lane {
         let offset = record.queue_offset.max(self.window.next_offset).min(end - 1);
         self.reader.skips_before_ms.take_if(|time_ms| record.store_ms >= *time_ms);
         // Brokers compare only the hashes of tags.
-        let is_wanted = filter.is_sql() || filter.matches(|name| record.properties.get(name));
+        let text = LazyCell::new(|| record.properties.to_text());
+        let is_wanted = filter.is_sql() || filter.matches(|name| Properties::new(&**text).get(name));
         if is_wanted && self.reader.skips_before_ms.is_none() {
             self.window.push(offset, bytes());
         }
         self.window.next_offset = offset + 1;
     }
+}
+
+/// The records that `body` starts with, each with its bytes, and the rest, which is no record.
+fn split_records(mut body: &[u8]) -> (Vec<(Record<'_>, &[u8])>, &[u8]) {
+    let mut records = Vec::new();
+    while let Ok((record, rest)) = Record::parse_unchecked(body) {
+        records.push((record, &body[..body.len() - rest.len()]));
+        body = rest;
+    }
+    (records, body)
+}
+
+/// Whether the records name rising offsets among those that were `pulled`.
+fn are_in_order(records: &[(Record<'_>, &[u8])], mut pulled: Range<u64>) -> bool {
+    records.iter().all(|(record, _)| {
+        // A pull from the middle of a packed batch brings all of it.
+        let is_packed = record.sys_flag.contains(SysFlag::PACKED_BATCH);
+        let offset = if is_packed { record.queue_offset.max(pulled.start) } else { record.queue_offset };
+        let is_in_order = pulled.contains(&offset);
+        pulled.start = offset.saturating_add(1);
+        is_in_order
+    })
 }

@@ -94,6 +94,15 @@ pub enum ConsumerError {
     /// The queue is not among this consumer's.
     #[error("the queue {0} is not assigned to this consumer")]
     NotAssigned(Queue),
+    /// An orderly consumer's lock on the queue ran out or went to another member, so its offset could not be stored.
+    #[error("the lock on the queue {0} has expired; its messages since the last commit will come again")]
+    LockExpired(Queue),
+    /// The consumer lost the queue before the messages that it had handed out were committed.
+    #[error("the queue {0} was given up before this commit; its messages since the last commit will come again")]
+    GivenUp(Queue),
+    /// The broker has not told the offset of the position that the consumer is to read the queue from.
+    #[error("cannot commit the queue {0}: its broker has not told which offset the wanted position is")]
+    PositionUnknown(Queue),
     /// The queue is not in the route of a subscribed topic.
     #[error("no subscribed topic has the queue {0}")]
     UnknownQueue(Queue),
@@ -129,7 +138,7 @@ pub struct ConsumerStats {
     pub dead_lettered: u64,
     /// Messages that the application let go without an outcome.
     pub abandoned: u64,
-    /// Messages that could not be decoded.
+    /// Messages that could not be decoded, damaged ones included.
     pub undecodable: u64,
     /// Changes of this member's share of a topic.
     pub rebalances: u64,

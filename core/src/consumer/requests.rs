@@ -69,7 +69,7 @@ impl Consumer {
             Outcome::Acknowledged => "CR_SUCCESS",
             Outcome::Retry | Outcome::DeadLetter => "CR_LATER",
             Outcome::Abandoned => "CR_RETURN_NULL",
-            Outcome::Undecodable => "CR_THROW_EXCEPTION",
+            Outcome::Undecodable | Outcome::Damaged => "CR_THROW_EXCEPTION",
         };
         let spent_ms = now.monotonic.duration_since(since).as_millis() as u64;
         let body = DirectResult { result: result.into(), orderly: self.config.orderly, auto_commit: true, spent_ms };

@@ -28,6 +28,9 @@ pub enum Outcome {
     /// It could not be decoded. Where retries go through the broker it is retried, since another member or a later
     /// build may read it. Otherwise it would hold up its queue, and goes to the dead-letter topic.
     Undecodable,
+    /// It is damaged, so that no consumer can read it. It goes to the dead-letter topic if it can be copied and a broker
+    /// takes it. Either way its queue goes on.
+    Damaged,
 }
 
 impl Consumer {
@@ -102,15 +105,21 @@ impl Consumer {
             }
             Outcome::Retry => self.stats.retried += 1,
             Outcome::Undecodable => self.stats.undecodable += 1,
+            Outcome::Damaged => {
+                self.stats.undecodable += 1;
+                held.is_damaged = true;
+            }
             Outcome::DeadLetter => {}
         }
         // Neither bytes that are no record nor a damaged batch can be copied. They were reported, and stay in the log.
-        let parsed = Record::parse_unchecked(&held.record).ok();
+        // Nor can a body that fails its checksum: Apache would give the copy a new one, and deliver it as sound.
+        let is_read = !matches!(outcome, Outcome::Undecodable | Outcome::Damaged);
+        let parsed = if is_read { Record::parse_unchecked(&held.record) } else { Record::parse(&held.record) }.ok();
         let Some((record, _)) = parsed.filter(|(record, _)| !record.sys_flag.contains(SysFlag::PACKED_BATCH)) else {
             return lane.window.finish(sequence);
         };
         let through_broker = self.config.retries_through_broker();
-        let is_final = outcome == Outcome::DeadLetter
+        let is_final = matches!(outcome, Outcome::DeadLetter | Outcome::Damaged)
             || (outcome == Outcome::Undecodable && !through_broker)
             || retries(&record, held.retried) >= self.config.retry_limit();
         if is_final || through_broker {
@@ -123,8 +132,12 @@ impl Consumer {
         }
     }
 
+    /// Hands a message out again after a wait, unless it is damaged and would only fail again.
     pub(super) fn deliver_again(&mut self, now: Now, id: LaneId, sequence: u64) {
-        if let Some(failures) = self.lanes.get_mut(&id).and_then(|lane| lane.window.put_back(sequence)) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        if lane.window.is_damaged(sequence) {
+            lane.window.finish(sequence);
+        } else if let Some(failures) = lane.window.put_back(sequence) {
             let delay = self.config.redelivery_delay.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
             self.timers.insert(now.monotonic + delay, Timer::Redeliver(id, sequence));
         }

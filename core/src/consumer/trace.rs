@@ -71,7 +71,7 @@ impl Tracing {
         // The positions in Java's `ConsumeReturnType`.
         let code = match outcome {
             Outcome::Acknowledged => 0,
-            Outcome::Undecodable => 2,
+            Outcome::Undecodable | Outcome::Damaged => 2,
             Outcome::Abandoned => 3,
             Outcome::Retry | Outcome::DeadLetter => 4,
         };

@@ -27,6 +27,8 @@ pub(super) struct Window {
     orphan: Option<u64>,
     /// Where the next pull starts.
     pub(super) next_offset: u64,
+    /// The offset after the newest message that was handed out, or 0.
+    pub(super) handed_out_end: u64,
     pub(super) last_handed_out_at: Instant,
 }
 
@@ -39,6 +41,7 @@ pub(super) struct Held {
     /// How many of those were retries in place. Only they count against the limit.
     pub(super) retried: u32,
     pub(super) handed_out_at: Instant,
+    pub(super) is_damaged: bool,
     state: State,
 }
 
@@ -83,7 +86,7 @@ impl Window {
     pub(super) fn push(&mut self, offset: u64, record: Bytes) {
         self.bytes += record.len();
         let (handed_out_at, state) = (Instant::START, State::Waiting);
-        self.held.push_back(Held { offset, record, failures: 0, retried: 0, handed_out_at, state });
+        self.held.push_back(Held { offset, record, failures: 0, retried: 0, handed_out_at, is_damaged: false, state });
     }
 
     pub(super) fn hand_out(&mut self, now: Instant) -> Option<(u64, &Held)> {
@@ -94,6 +97,7 @@ impl Window {
         self.fresh = self.fresh.max(sequence + 1);
         self.busy_count += 1;
         self.last_handed_out_at = now;
+        self.handed_out_end = self.handed_out_end.max(self.get(sequence)?.offset + 1);
         let held = self.get(sequence)?;
         (held.state, held.handed_out_at) = (State::Out, now);
         Some((sequence, held))
@@ -111,6 +115,10 @@ impl Window {
     /// The record of a message that was [taken back](Self::take_back), unless it is gone since.
     pub(super) fn returning(&mut self, sequence: u64) -> Option<Bytes> {
         self.get(sequence).map(|held| held.record.clone())
+    }
+
+    pub(super) fn is_damaged(&mut self, sequence: u64) -> bool {
+        self.get(sequence).is_some_and(|held| held.is_damaged)
     }
 
     pub(super) fn finish(&mut self, sequence: u64) {

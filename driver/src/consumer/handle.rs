@@ -99,8 +99,8 @@ impl<R: Runtime> Consumer<R> {
 impl<R: Runtime> Consumer<R> {
     /// The next message, or `None` once the consumer is closing. Dropping this future loses nothing.
     ///
-    /// An error is about one message only, and the next call goes on. That message has been set aside already: for a
-    /// retry, or where that would hold up its queue, in the dead-letter topic.
+    /// An error is about one message only, and the next call goes on. That message has been logged, counted and
+    /// settled as its [`outcome`](Undecodable::outcome) says.
     pub async fn receive(&self) -> Option<Result<PendingMessage, Undecodable>> {
         poll_fn(|context| self.poll_receive(context)).await
     }

@@ -37,7 +37,8 @@ impl<R: Runtime> Consumer<R> {
                 let slot = slots.take().await;
                 match self.receive().await {
                     Some(Ok(message)) => R::spawn(handle(message, handler.clone(), slot)),
-                    Some(Err(error)) => tracing::error!(error = ?error.to_string(), "set a message aside"),
+                    // `receive` has logged it.
+                    Some(Err(_)) => {}
                     None => break self.closed().await,
                 }
             }

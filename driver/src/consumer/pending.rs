@@ -43,7 +43,10 @@ impl PendingMessage {
         match pulled.decode() {
             Ok(message) => Ok(Self { message, settler }),
             Err(error) => {
-                settler.settle(Outcome::Undecodable);
+                let (queue, offset, cause) = (error.queue(), error.queue_offset(), error.cause());
+                let (topic, broker, queue_id) = (&queue.topic, &queue.broker, queue.id);
+                tracing::warn!(?topic, ?broker, queue_id, offset, %cause, "a message cannot be read");
+                settler.settle(error.outcome());
                 Err(error)
             }
         }

@@ -223,7 +223,7 @@ fn an_undecodable_message_is_reported_and_neither_blocks_nor_vanishes() {
         }
         let too_large = UndecodableCause::from(DecompressError::TooLarge { limit_bytes: 1_999 });
         assert_eq!(causes, [too_large, RecordError::Checksum.into(), RecordError::Magic(0).into()]);
-        assert_eq!(delay_levels(&world), [level, level]);
+        assert_eq!(delay_levels(&world), [level]);
         assert_eq!(world.consume(0, Acknowledged), ["fine"]);
         world.wait(SECOND);
         assert_eq!(world.offsets[&queue(0)], 4);

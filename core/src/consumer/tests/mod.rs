@@ -1,4 +1,6 @@
 mod apache_5;
+mod commit;
+mod damage;
 mod delivery;
 mod group;
 mod send_back;

@@ -4,7 +4,7 @@ use std::vec;
 use std::vec::Vec;
 
 use super::world::{SECOND, World, config, queue, record};
-use crate::consumer::Outcome::{self, Abandoned, DeadLetter, Retry};
+use crate::consumer::Outcome::{Abandoned, DeadLetter, Retry};
 use crate::consumer::Sharing;
 use crate::message::{BatchEntry, Compression, Properties, Queue, Record, SysFlag, TransactionState};
 use crate::wire::commands::SendRequest;
@@ -95,20 +95,6 @@ fn a_copy_is_awaited_for_as_long_as_its_broker_may_wait_for_a_slave() {
     assert!(world.take(0).is_empty());
     world.wait(3 * SECOND);
     assert_eq!(world.take(0).len(), 1);
-}
-
-#[test]
-fn a_damaged_body_is_not_copied() {
-    let mut world = refusing_world();
-    world.send(0, &["flipped"]);
-    world.queues.get_mut(&queue(0)).unwrap()[0][88] ^= 1;
-    world.join(config());
-    world.wait(SECOND);
-    let pulled = world.members[0].poll_message(world.now).unwrap();
-    world.settle(0, pulled.id(), Outcome::Undecodable);
-    world.wait(SECOND);
-    assert_eq!((world.seen(COPY).len(), world.offsets[&queue(0)]), (0, 0));
-    assert!(world.members[0].poll_message(world.now).is_some());
 }
 
 #[test]
