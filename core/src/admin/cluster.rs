@@ -89,6 +89,13 @@ pub(super) fn figures(broker: &Peer) -> Operation<Result<BrokerFigures, AdminErr
     })
 }
 
+/// Any answer tells, even a refusal, so this asks something that every broker knows.
+pub(super) fn is_apache_4(broker: &Peer) -> Operation<bool> {
+    broker
+        .ask(Request::new(RequestCode::GET_BROKER_RUNTIME_INFO, &()))
+        .try_map(|answer| Ok(answer.response()?.head.is_from_apache_4()))
+}
+
 pub(super) fn cluster_info() -> Operation<ClusterInfo> {
     ask_name_server(Request::new(RequestCode::GET_BROKER_CLUSTER_INFO, &())).try_map(|answer| answer.json())
 }

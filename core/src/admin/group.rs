@@ -125,7 +125,7 @@ pub(super) fn settings(broker: &Peer, group: &str) -> Operation<Option<GroupConf
     Table::Groups.find(broker, group).or_else(|table_error| {
         Ok(one_group.try_map(|answer| match answer.code() {
             Some(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST) => Ok(None),
-            Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) => Err(table_error),
+            Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) | None => Err(table_error),
             _ => answer.json().map(Some),
         }))
     })

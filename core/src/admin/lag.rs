@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use super::cluster::readable;
 use super::operation::Peer;
 use super::queue::{self, HiddenQueue};
-use super::{AdminErrorKind, Operation, group, topic};
+use super::{Operation, group, topic};
 use crate::remoting::Request;
 use crate::wire::commands::{QueueProgress, TopicRequest, TopicStats};
 use crate::wire::{Queue, RequestCode};
@@ -98,13 +98,10 @@ fn starts(broker: &Peer, topic: &str, queues: &ReadQueues) -> Operation<BTreeMap
     let stats = broker.fetch::<TopicStats>(Request::new(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic }));
     let starts = stats.map(|stats| stats.queues.0.into_iter().map(|(queue, it)| (queue, it.start())).collect());
     let (broker, queues) = (broker.clone(), Vec::from_iter(queues.keys().cloned()));
-    starts.or_else(move |error| {
-        if error.kind() != AdminErrorKind::Refused {
-            return Err(error);
-        }
-        // Under Apache's ACL 2.0 the right to subscribe covers a question about one queue, but not about the topic.
+    // Under Apache's ACL 2.0 the right to subscribe covers questions about one queue, but not about the topic.
+    starts.if_refused(move || {
         let start_of = |queue: Queue| queue::start(&broker, &queue).map(|start| (queue, start));
-        Ok(Operation::all(queues.into_iter().map(start_of)).map(BTreeMap::from_iter))
+        Operation::all(queues.into_iter().map(start_of)).map(BTreeMap::from_iter)
     })
 }
 

@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::cluster::masters;
+use super::cluster::{is_apache_4, masters};
 use super::operation::Peer;
 use super::table::Table;
 use super::topic::{MAX_QUEUES, optional_route};
@@ -197,15 +197,22 @@ impl Operation<Vec<String>> {
 
 /// A topic's settings on one broker. A route will not do: it may lag, and shows a read-only broker's permissions.
 fn settings(broker: &Peer, topic: &str) -> Operation<Option<TopicConfig>> {
-    let (request, topic) = (Request::new(RequestCode::GET_TOPIC_CONFIG, &TopicRequest { topic }), String::from(topic));
-    broker.ask(request).then(move |answer| match answer.code() {
-        Some(ResponseCode::TOPIC_NOT_EXIST) => Ok(Operation::done(None)),
-        // Apache 4.x cannot be asked for one topic, and code 1 leaves open whether it exists. A denial would name a
-        // right on the topic, where it takes an administrator.
-        Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED | ResponseCode::SYSTEM_ERROR | ResponseCode::NO_PERMISSION) => {
-            Ok(Table::Topics.find(&answer.peer, &topic))
+    let in_table = Table::Topics.find(broker, topic);
+    let one_topic = broker.ask(Request::new(RequestCode::GET_TOPIC_CONFIG, &TopicRequest { topic }));
+    // Apache 4.x cannot be asked for one topic, and its older releases leave an unknown request unanswered.
+    is_apache_4(broker).then(|is_apache_4| {
+        if is_apache_4 {
+            return Ok(in_table);
         }
-        _ => answer.json().map(Some).map(Operation::done),
+        Ok(one_topic.then(|answer| match answer.code() {
+            Some(ResponseCode::TOPIC_NOT_EXIST) => Ok(Operation::done(None)),
+            // Code 1 leaves open whether the topic exists. A denial would name a right on the topic, where it takes an
+            // administrator.
+            Some(
+                ResponseCode::REQUEST_CODE_NOT_SUPPORTED | ResponseCode::SYSTEM_ERROR | ResponseCode::NO_PERMISSION,
+            ) => Ok(in_table),
+            _ => answer.json().map(Some).map(Operation::done),
+        }))
     })
 }
 

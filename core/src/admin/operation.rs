@@ -101,6 +101,11 @@ impl<T: Send + 'static> Operation<T> {
         self.attempt().then(|result| result.map(Self::done).or_else(other))
     }
 
+    /// Tries something else if a server refuses this.
+    pub(super) fn if_refused(self, other: impl FnOnce() -> Self + Send + 'static) -> Self {
+        self.or_else(|error| if error.kind() == AdminErrorKind::Refused { Ok(other()) } else { Err(error) })
+    }
+
     /// Runs both side by side, each to its end. Of two errors, the first counts.
     pub(super) fn zip<U: Send + 'static>(self, other: Operation<U>) -> Operation<(T, U)> {
         match (self.0, other.0) {
@@ -224,16 +229,20 @@ impl Answer {
         self.code() == Some(ResponseCode::SUCCESS)
     }
 
+    /// The response, whatever its code.
+    pub(super) fn response(&self) -> Result<&Frame, AdminError> {
+        let unreachable = |failure| AdminError::new(AdminErrorKind::Unreachable, format!("{}: {failure}", self.peer));
+        self.outcome.as_ref().map_err(unreachable)
+    }
+
     /// The response, if it is a success.
     pub(super) fn frame(&self) -> Result<&Frame, AdminError> {
-        match &self.outcome {
-            Ok(frame) if self.succeeded() => Ok(frame),
-            Ok(frame) => {
-                let message = format!("{} answered {} {:?}", self.peer, frame.response_code(), excerpt(&frame.remark));
-                Err(AdminError::new(AdminErrorKind::Refused, message))
-            }
-            Err(failure) => Err(AdminError::new(AdminErrorKind::Unreachable, format!("{}: {failure}", self.peer))),
+        let frame = self.response()?;
+        if !self.succeeded() {
+            let message = format!("{} answered {} {:?}", self.peer, frame.response_code(), excerpt(&frame.remark));
+            return Err(AdminError::new(AdminErrorKind::Refused, message));
         }
+        Ok(frame)
     }
 
     pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T, AdminError> {

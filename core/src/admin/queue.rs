@@ -10,7 +10,7 @@ use super::operation::{Answer, Peer};
 use super::topic::MAX_QUEUES;
 use super::{AdminError, Operation};
 use crate::remoting::Request;
-use crate::wire::commands::{OffsetResponse, QueryOffsetRequest, QueueRequest};
+use crate::wire::commands::{OffsetResponse, QueryOffsetRequest, QueueRequest, SearchOffsetRequest};
 use crate::wire::{Queue, RequestCode, ResponseCode};
 
 /// How many queues a search asks about at once.
@@ -24,7 +24,21 @@ pub(super) struct HiddenQueue {
 
 /// The offset of a queue's oldest message.
 pub(super) fn start(broker: &Peer, queue: &Queue) -> Operation<u64> {
-    ask_for_offset(broker, queue, RequestCode::GET_MIN_OFFSET)
+    // Under Apache's ACL 2.0 the right to subscribe covers a search by time, but not the direct question.
+    let search = first_from(broker, queue, 0);
+    ask_for_offset(broker, queue, RequestCode::GET_MIN_OFFSET).if_refused(|| search)
+}
+
+/// The offset of the first message that was stored at or after `time_ms`.
+pub(super) fn first_from(broker: &Peer, queue: &Queue, time_ms: i64) -> Operation<u64> {
+    let header = SearchOffsetRequest {
+        topic: &queue.topic,
+        queue_id: queue.id,
+        time_ms,
+        boundary: None,
+        broker_name: Some(&queue.broker),
+    };
+    broker.ask(Request::new(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, &header)).try_map(|answer| offset_in(&answer))
 }
 
 /// The offset that a queue's next message will get.
@@ -80,7 +94,7 @@ fn ask_for_offset(broker: &Peer, queue: &Queue, code: RequestCode) -> Operation<
 }
 
 /// Apache gives -1 for an empty batch queue, which counts as 0.
-pub(super) fn offset_in(answer: &Answer) -> Result<u64, AdminError> {
+fn offset_in(answer: &Answer) -> Result<u64, AdminError> {
     let OffsetResponse { offset } = answer.frame()?.fields.parse().map_err(|error| answer.malformed(error))?;
     Ok(offset.try_into().unwrap_or(0))
 }

@@ -9,9 +9,7 @@ use super::cluster::master;
 use super::operation::Peer;
 use super::{AdminError, AdminErrorKind, Operation, group, queue, topic};
 use crate::remoting::Request;
-use crate::wire::commands::{
-    BrokerData, CommitOffsetRequest, QueueProgress, ResetOffsetRequest, ResetOffsets, SearchOffsetRequest,
-};
+use crate::wire::commands::{BrokerData, CommitOffsetRequest, QueueProgress, ResetOffsetRequest, ResetOffsets};
 use crate::wire::{Language, Queue, RequestCode, ResponseCode};
 
 /// Where a reset puts a group in each queue.
@@ -130,17 +128,7 @@ impl Reset {
         match self.to {
             ResetTo::First => queue::start(&self.broker, queue),
             ResetTo::Last => queue::end(&self.broker, queue),
-            ResetTo::Time(time_ms) => {
-                let header = SearchOffsetRequest {
-                    topic: &queue.topic,
-                    queue_id: queue.id,
-                    time_ms: time_ms.max(0),
-                    boundary: None,
-                    broker_name: Some(&queue.broker),
-                };
-                let request = Request::new(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, &header);
-                self.broker.ask(request).try_map(|answer| queue::offset_in(&answer))
-            }
+            ResetTo::Time(time_ms) => queue::first_from(&self.broker, queue, time_ms.max(0)),
         }
     }
 }

@@ -97,6 +97,12 @@ impl Head {
         Self { flag: self.flag | Self::ONEWAY, ..self }
     }
 
+    /// Whether the sender is one of Apache's programs from before 5.0.0.
+    pub(crate) fn is_from_apache_4(self) -> bool {
+        const VERSION_5_0_0: i32 = 413;
+        self.language == Language::JAVA && self.version < VERSION_5_0_0
+    }
+
     /// Whether this is a response.
     pub fn is_response(self) -> bool {
         self.flag & Self::RESPONSE != 0

@@ -89,8 +89,10 @@ fn the_lag_of_a_group_with_offsets_takes_no_table_and_only_the_right_to_subscrib
     let (result, _) = run(Operation::lag("G", None), |code| match code {
         TABLE | ONE_GROUP => panic!("asked for {code}"),
         RequestCode::GET_CONSUME_STATS => Some(body(&of_queue_0(r#"{"brokerOffset":9,"consumerOffset":2}"#))),
-        RequestCode::GET_TOPIC_STATS_INFO => Some(response(ResponseCode::NO_PERMISSION, &())),
-        RequestCode::GET_MIN_OFFSET => Some(response(ResponseCode::SUCCESS, &[("offset", "4")])),
+        RequestCode::GET_TOPIC_STATS_INFO | RequestCode::GET_MIN_OFFSET => {
+            Some(response(ResponseCode::NO_PERMISSION, &()))
+        }
+        RequestCode::SEARCH_OFFSET_BY_TIMESTAMP => Some(response(ResponseCode::SUCCESS, &[("offset", "4")])),
         RequestCode::GET_MAX_OFFSET => Some(response(ResponseCode::SUCCESS, &[("offset", "0")])),
         _ => None,
     });

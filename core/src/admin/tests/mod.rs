@@ -48,6 +48,7 @@ fn run_by_request<T>(
         let frame = serve(&request).unwrap_or_else(|| match request.code {
             RequestCode::GET_BROKER_CLUSTER_INFO => body(CLUSTER),
             RequestCode::GET_ROUTEINFO_BY_TOPIC => body(ROUTE),
+            RequestCode::GET_BROKER_RUNTIME_INFO => body("{}"),
             RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => body(r#"{"subscriptionGroupTable":{"G":{}}}"#),
             _ => {
                 changes.push(request);
@@ -68,7 +69,11 @@ fn run_by_request<T>(
 #[test]
 fn a_topic_is_compared_with_the_brokers_own_settings_and_keeps_those_that_are_not_named() {
     let apache_4 = |code| match code {
-        RequestCode::GET_TOPIC_CONFIG => Some(response(ResponseCode::REQUEST_CODE_NOT_SUPPORTED, &())),
+        RequestCode::GET_BROKER_RUNTIME_INFO => {
+            let head = Head { language: Language::JAVA, version: 393, ..body("").head };
+            Some(Frame::new(head, &()))
+        }
+        RequestCode::GET_TOPIC_CONFIG => panic!("Apache 4.9.0 would never answer"),
         RequestCode::GET_ALL_TOPIC_CONFIG => Some(body(
             r#"{"topicConfigTable":{"T":{"readQueueNums":2,"writeQueueNums":2,"order":true,"topicFilterType":"MULTI_TAG"}}}"#,
         )),
