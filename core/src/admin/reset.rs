@@ -74,7 +74,7 @@ impl Reset {
             if before.queues.is_empty() {
                 let ids = 0..u32::try_from(queue_count).unwrap_or(0).min(topic::MAX_QUEUES);
                 let queues = ids.map(|id| Queue::new(&*self.topic, self.broker.name(), id));
-                return Ok(Operation::all(queues.map(|queue| self.clone().query_and_commit(queue))));
+                return Ok(commit_all(queues.map(|queue| self.clone().query_and_commit(queue))));
             }
             Ok(self.through_broker(before.queues.keys().cloned().collect()).map(move |after| {
                 let before = |queue: &Queue| before.queues.get(queue).map_or(0, QueueProgress::committed);
@@ -103,7 +103,7 @@ impl Reset {
             Ok(group::connections(&self.broker, &self.group).then(move |connected| match connected {
                 Some(_) => Err(refusal),
                 None => {
-                    let commits = Operation::all(queues.into_iter().map(|queue| self.clone().commit(queue)));
+                    let commits = commit_all(queues.into_iter().map(|queue| self.clone().commit(queue)));
                     Ok(commits.map(BTreeMap::from_iter))
                 }
             }))
@@ -131,4 +131,11 @@ impl Reset {
             ResetTo::Time(time_ms) => queue::first_from(&self.broker, queue, time_ms.max(0)),
         }
     }
+}
+
+/// The first goes alone. Apache loses offsets when two commits at once are a group's first in a topic, as each of them
+/// creates the table of offsets.
+fn commit_all<T: Send + 'static>(mut commits: impl Iterator<Item = Operation<T>>) -> Operation<Vec<T>> {
+    let (first, rest) = (Operation::all(commits.next()), Operation::all(commits));
+    first.then(|first| Ok(rest.map(|rest| first.into_iter().chain(rest).collect())))
 }

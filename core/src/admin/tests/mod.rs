@@ -178,3 +178,20 @@ fn a_topic_is_found_on_a_later_page() {
     });
     assert_eq!(result.unwrap()[0].after.read_queue_count, 5);
 }
+
+#[test]
+fn a_reset_commits_in_other_queues_only_once_the_first_commit_is_done() {
+    let mut asked = Vec::new();
+    let (result, _) = run_by_request(Operation::reset_offsets("G", "T", ResetTo::Last), |request| {
+        asked.extend(request.fields.get("queueId").map(String::from));
+        match request.code {
+            RequestCode::GET_CONSUME_STATS => Some(body("{}")),
+            RequestCode::QUERY_CONSUMER_OFFSET | RequestCode::GET_MAX_OFFSET => {
+                Some(response(ResponseCode::SUCCESS, &[("offset", "9")]))
+            }
+            _ => None,
+        }
+    });
+    assert_eq!(result.unwrap().len(), 2);
+    assert_eq!(asked, ["0", "0", "0", "1", "1", "1"]);
+}
