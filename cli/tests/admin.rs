@@ -159,6 +159,16 @@ fn messages_that_fewer_queues_hide_are_reported_then_and_in_the_lag() {
 }
 
 #[test]
+fn lag_finds_a_hidden_queue_however_far_out_it_is() {
+    let shell = Shell::new();
+    shell.output("topic create wide --queues 300");
+    shell.output("group create billing");
+    shell.send_to_queues("wide", [299]);
+    assert_eq!(shell.run("topic create wide --queues 1 --replace").0, 0);
+    assert!(shell.run("group lag billing -t wide").2.contains("--queues 300"));
+}
+
+#[test]
 fn a_groups_lag_follows_its_resets() {
     let shell = Shell::new();
     shell.output("topic create orders -q 1");

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use futures_lite::future::block_on;
 use ogive_core::broker::BrokerConfig;
+use ogive_core::wire::{Encoding, Frame, Head, RequestCode};
 use ogive_driver::Runtime;
 use ogive_smol::admin::{AdminErrorKind, Check, NewGroup, NewTopic, ResetTo, Stage, Verdict};
 use ogive_smol::testing::Fault;
 use ogive_smol::{Admin, AdminConfig, Message, Producer, ProducerConfig, Smol, TestCluster};
 use ogive_tests::admin::{check_admin, failure};
+use ogive_tests::{call, exchange};
 
 async fn admin(name_servers: &str) -> Admin {
     Admin::start(AdminConfig::new(name_servers)).await.unwrap()
@@ -84,6 +86,24 @@ fn changes_survive_a_crash_and_a_topic_created_again_is_empty() {
             let lag = admin.lag("G", Some(topic)).await.unwrap().remove(0);
             assert_eq!((lag.committed, lag.end), (offset, offset), "{topic}");
         }
+    });
+}
+
+#[test]
+fn a_change_to_a_group_keeps_its_attributes() {
+    block_on(async {
+        let mut cluster = TestCluster::start().await;
+        let (admin, broker) = (admin(cluster.address()).await, cluster.broker(0).address());
+        let head = Head::request(Encoding::Json, RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, 1);
+        exchange(
+            &broker,
+            &Frame::new(head, &()).with_body(r#"{"groupName":"G","attributes":{"priority.factor":"50"}}"#),
+        );
+        admin.create_group(NewGroup::new("G").max_retries(3).replace(true)).await.unwrap();
+
+        let answer = call(&broker, RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG, &[("group", "G")]);
+        let group: serde_json::Value = serde_json::from_slice(&answer.body).unwrap();
+        assert!(group["retryMaxTimes"] == 3 && group["attributes"]["priority.factor"] == "50", "{group}");
     });
 }
 

@@ -24,7 +24,7 @@ pub(super) const MAX_QUEUES: u32 = 65_536;
 pub struct TopicDetails {
     /// Its brokers, by name.
     pub brokers: Vec<TopicOnBroker>,
-    /// The queues that producers write, in order.
+    /// The queues that producers write, in order. Ogive's broker adds any other that was ever written to.
     pub queues: Vec<QueueState>,
     /// The groups that subscribe to it or hold offsets in it, sorted.
     pub groups: Vec<String>,

@@ -48,6 +48,12 @@ impl Queues {
         self.unsynced.len()
     }
 
+    /// The ids of a topic's queues that were ever written, from `first` on.
+    pub(super) fn written_ids(&self, topic: &str, first: u32) -> impl Iterator<Item = u32> {
+        let queues = self.by_topic.get(topic).into_iter().flat_map(move |queues| queues.range(first..));
+        queues.filter(|(_, queue)| queue.bounds.max > 0).map(|(&id, _)| id)
+    }
+
     /// Every queue that was ever written.
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, u32, Bounds)> {
         self.by_topic.iter().flat_map(|(topic, queues)| queues.iter().map(|(&id, queue)| (&**topic, id, queue.bounds)))

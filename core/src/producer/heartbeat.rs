@@ -9,11 +9,8 @@ use crate::remoting::{Failure, Request};
 use crate::route::excerpt;
 use crate::send::Input;
 use crate::wire::commands::{Heartbeat, ProducerData};
-use crate::wire::{Frame, Language, RequestCode, ResponseCode, json};
+use crate::wire::{Frame, RequestCode, ResponseCode, json};
 use crate::{ConnectionId, Now};
-
-/// The version of Apache RocketMQ 5.0.0, the first with timers.
-const FIRST_VERSION_WITH_TIMERS: i32 = 413;
 
 /// What a broker's answer to a heartbeat has shown.
 #[derive(Clone, Copy, Debug)]
@@ -47,11 +44,7 @@ impl Producer {
         answer: Result<Frame, Failure>,
     ) {
         let greeted = answer.map_err(Problem::Transport).and_then(|frame| match frame.response_code() {
-            ResponseCode::SUCCESS => {
-                let is_apache_4 =
-                    frame.head.language == Language::JAVA && frame.head.version < FIRST_VERSION_WITH_TIMERS;
-                Ok(Greeted { has_timers: !is_apache_4 })
-            }
+            ResponseCode::SUCCESS => Ok(Greeted { has_timers: !frame.head.is_from_apache_4() }),
             code => Err(Problem::HeartbeatRefused { code, remark: excerpt(&frame.remark) }),
         });
         match (&greeted, self.greetings.get_mut(&connection)) {

@@ -60,18 +60,14 @@ impl Broker {
         let TopicRequest { topic } = request.frame.fields.parse()?;
         let (to, ids) = (request.responder(), self.topics.require(topic)?.write_queues());
         check_queue_count(ids.len())?;
+        // Unlike Apache, it also lists the queues that a lower count has left behind, so that a tool can find them.
+        let ids = ids.clone().chain(self.queues.written_ids(topic, ids.end));
         let queues: Vec<_> = ids.map(|id| (self.own_queue(topic, id), self.queues.bounds(topic, id))).collect();
         let newest: Vec<_> = queues.iter().map(|(queue, bounds)| store_time_before(queue, bounds.max)).collect();
         self.fetch_all_for(to, newest, move |broker, times: Vec<Option<i64>>| {
             let queues = queues.into_iter().zip(times).map(|((queue, bounds), time)| {
-                (
-                    queue,
-                    QueueStats {
-                        min_offset: bounds.min.cast_signed(),
-                        max_offset: bounds.max,
-                        last_store_ms: time.unwrap_or(0),
-                    },
-                )
+                let (min_offset, max_offset) = (bounds.min.cast_signed(), bounds.max);
+                (queue, QueueStats { min_offset, max_offset, last_store_ms: time.unwrap_or(0) })
             });
             broker.answer_json(to, &TopicStats { queues: queues.collect() })
         })

@@ -126,7 +126,7 @@ pub(crate) struct Page<T> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct TopicStats {
-    /// The queues that producers write.
+    /// At least the queues that producers write.
     #[serde(rename = "offsetTable")]
     pub queues: BareKeyMap<Queue, QueueStats>,
 }
