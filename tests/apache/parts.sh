@@ -6,6 +6,7 @@ home=${OGIVE_APACHE_HOME:-$here/../../target/apache}
 mkdir -p "$home"
 home=$(cd "$home" && pwd)
 
+# docs/compatibility.md names these two.
 oldest=4.9.0
 newest=5.5.1
 

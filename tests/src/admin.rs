@@ -17,10 +17,11 @@ use crate::apache::unique_name;
 pub async fn check_admin<R: Runtime>(name_servers: &str) {
     let day =
         Day { admin: Admin::<R>::start(AdminConfig::new(name_servers)).await.unwrap(), name: unique_name("operated") };
-    day.look_at_the_cluster().await;
     day.create_a_topic().await;
     day.create_a_group().await;
     let receipts = day.send(name_servers).await;
+    // Apache 4.9.0 does not know its disk use until it has stored a message.
+    day.look_at_the_cluster().await;
     day.find_messages(&receipts).await;
     day.move_offsets(&receipts).await;
     day.hide_a_queue().await;

@@ -21,6 +21,7 @@ mod native;
 mod port;
 mod probe;
 mod process;
+mod proxy;
 mod secured;
 mod server;
 
@@ -35,6 +36,7 @@ pub use mqadmin::check_mqadmin;
 pub use native::{check_cpp_client, check_go_client};
 pub use port::Port;
 pub use process::{Process, eventually, scratch_dir};
+pub use proxy::Proxy;
 pub use secured::run_signed_go_client;
 pub use server::{Broker, BrokerConfig, Cluster, NameServer};
 

@@ -53,13 +53,13 @@ impl Stage {
 }
 
 /// A running consumer, and what its handler was given. The handler fails on the body `fail`.
-struct Inbox {
+pub(crate) struct Inbox {
     consumer: Consumer,
     messages: Arc<Mutex<Vec<ReceivedMessage>>>,
 }
 
 impl Inbox {
-    fn start(config: ConsumerConfig) -> Self {
+    pub(crate) fn start(config: ConsumerConfig) -> Self {
         let inbox = Self { consumer: block_on_tokio(Consumer::start(config)).unwrap(), messages: Arc::default() };
         let (consumer, messages) = (inbox.consumer.clone(), inbox.messages.clone());
         let handler = move |message: ReceivedMessage| {
@@ -74,7 +74,7 @@ impl Inbox {
         eventually("the messages", || Some(self.messages.lock().unwrap().clone()).filter(|all| all.len() >= at_least))
     }
 
-    fn bodies(&self, at_least: usize) -> Vec<String> {
+    pub(crate) fn bodies(&self, at_least: usize) -> Vec<String> {
         self.messages(at_least).iter().map(|message| String::from_utf8_lossy(message.body()).into()).collect()
     }
 
@@ -235,7 +235,7 @@ fn a_batch_queue_of_apache_5_is_read_and_retried_message_by_message() {
     assert_eq!((first.queue_offset(), &first.body()[..]), (2, &b"2"[..]));
 }
 
-fn create_topic(broker: &str, topic: &str, attributes: Option<&str>) {
+pub(crate) fn create_topic(broker: &str, topic: &str, attributes: Option<&str>) {
     let header = UpdateTopicRequest {
         topic,
         template: Some("TBW102"),
@@ -251,7 +251,7 @@ fn create_topic(broker: &str, topic: &str, attributes: Option<&str>) {
 }
 
 /// The batch has a unique key of its own, as one from Java 5.x does. Only then does a batch queue keep it packed.
-fn send_batch(broker: &str, topic: &str, bodies: &[&str]) {
+pub(crate) fn send_batch(broker: &str, topic: &str, bodies: &[&str]) {
     let mut batch = Vec::new();
     for body in bodies {
         BatchEntry { flag: 0, body: body.as_bytes(), properties: Properties::new("TAGS\u{1}tag") }.encode(&mut batch);

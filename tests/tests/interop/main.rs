@@ -5,6 +5,8 @@ mod broker;
 mod consumer;
 mod handover;
 mod harness;
+mod newest;
+mod oldest;
 mod producer;
 mod replication;
 mod security;
