@@ -57,7 +57,7 @@ impl<'a> Record<'a> {
     /// Reads the record at the start of `input` and checks its body's CRC. Returns it with the bytes that follow.
     pub fn parse(input: &'a [u8]) -> Result<(Self, &'a [u8]), RecordError> {
         let (record, crc, rest) = Self::parse_with_crc(input)?;
-        if crc == body_crc(record.body) { Ok((record, rest)) } else { Err(RecordError::Checksum) }
+        Ok((record.check_crc(crc)?, rest))
     }
 
     /// Like [`parse`](Self::parse), but does not check the CRC, so its cost does not grow with the body.
@@ -66,12 +66,13 @@ impl<'a> Record<'a> {
         Self::parse_with_crc(input).map(|(record, _, rest)| (record, rest))
     }
 
-    /// Reads a run of records, such as the body of a pull's response. An error ends the run.
+    /// Reads a run of records, such as the body of a pull's response. It goes on after a record whose body fails
+    /// its checksum. Any other error hides where the next record starts, and ends the run.
     pub fn parse_all(mut input: &'a [u8]) -> impl Iterator<Item = Result<Self, RecordError>> {
         iter::from_fn(move || {
-            let parsed = (!input.is_empty()).then(|| Self::parse(input))?;
-            input = parsed.map_or(&[], |(_, rest)| rest);
-            Some(parsed.map(|(record, _)| record))
+            let parsed = (!input.is_empty()).then(|| Self::parse_with_crc(input))?;
+            input = parsed.map_or(&[], |(_, _, rest)| rest);
+            Some(parsed.and_then(|(record, crc, _)| record.check_crc(crc)))
         })
     }
 
@@ -136,6 +137,10 @@ impl<'a> Record<'a> {
         out.put_slice(self.topic.as_bytes());
         out.put_u16(self.properties.as_bytes().len() as u16);
         out.put_slice(self.properties.as_bytes());
+    }
+
+    fn check_crc(self, crc: u32) -> Result<Self, RecordError> {
+        if crc == body_crc(self.body) { Ok(self) } else { Err(RecordError::Checksum) }
     }
 
     fn has_long_topic(&self) -> bool {
@@ -269,6 +274,9 @@ mod tests {
             let body_end = bytes.len() - properties.len() - 2 - topic.len() - 1 - usize::from(topic.len() > 127);
             bytes[body_end - 1] ^= 1;
             prop_assert_eq!(Record::parse(&bytes), Err(RecordError::Checksum));
+
+            record.encode(&mut bytes);
+            prop_assert!(Record::parse_all(&bytes).eq([Err(RecordError::Checksum), Ok(record)]));
         }
     }
 }
