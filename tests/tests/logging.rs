@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use tracing_subscriber::filter::LevelFilter;
 
 /// For each event, what its line must hold.
-const EXPECTED: [&[&str]; 9] = [
+const EXPECTED: [&[&str]; 10] = [
     &["INFO", "::producer", "the route changed", "topic=\"orders\"", "queue_count=4"],
     &["WARN", "retrying a send", "topic=\"orders\"", "broker-a", "SERVICE_NOT_AVAILABLE"],
     &["DEBUG", "the producer closed"],
@@ -22,6 +22,7 @@ const EXPECTED: [&[&str]; 9] = [
     &["WARN", "the handler failed", "out of stock", "retries=0"],
     &["DEBUG", "retrying a message", "orders@broker-a", "offset=0"],
     &["WARN", "will try again", "cannot send back a message", "NO_PERMISSION"],
+    &["WARN", "a message cannot be read", "topic=\"orders\"", "queue_id=", "offset=0", "limit of 100 bytes"],
 ];
 
 #[test]
@@ -35,11 +36,12 @@ fn the_clients_log_what_happens_and_never_a_body() {
         cluster.broker(0).inject(Fault::answer(14).times(1));
         let producer = Producer::start(ProducerConfig::new("shop").name_servers(cluster.address())).await.unwrap();
         producer.send(Message::new("orders", "confidential")).await.unwrap();
+        producer.send(Message::new("orders", "confidential".repeat(1_000))).await.unwrap();
         producer.close().await;
 
         cluster.broker(0).inject(Fault::answer(16).on_request_code(RequestCode::CONSUMER_SEND_MSG_BACK));
         let config = ConsumerConfig::new("billing").name_servers(cluster.address()).subscribe("orders");
-        let consumer = Consumer::start(config.start_at(Position::First)).await.unwrap();
+        let consumer = Consumer::start(config.start_at(Position::First).max_body_bytes(100)).await.unwrap();
         let every_event = async {
             for parts in EXPECTED {
                 let is_logged = || log().lines().any(|line| parts.iter().all(|part| line.contains(part)));

@@ -17,7 +17,7 @@ use ogive_tests::replicas::{Site, bodies, pull, settings};
 use ogive_tests::runtimes::block_on_tokio;
 use ogive_tokio::producer::SendStatus;
 use ogive_tokio::server::{BrokerConfig, NameServerConfig, ReplicationConfig, Role, ServerErrorKind};
-use ogive_tokio::{Consumer, ConsumerConfig, Message, NameServer, Position, Producer, ProducerConfig};
+use ogive_tokio::{Consumer, ConsumerConfig, Decision, Message, NameServer, Position, Producer, ProducerConfig};
 use ogive_tokio::{Server, ServerConfig};
 
 const TOPIC: &str = "orders";
@@ -282,4 +282,55 @@ fn the_replication_port_opens_only_for_a_master_on_disk_and_obeys_the_white_list
         eventually("the slave to be dropped", || slave.write_all(&0_u64.to_be_bytes()).is_err().then_some(()));
         block_on_tokio(server.shutdown()).unwrap();
     }
+}
+
+#[test]
+fn messages_that_fill_a_log_file_reach_the_slave_as_dead_letters_after_a_wait_and_a_retry() {
+    let cluster = Cluster::start();
+    let master = Site::start(&cluster.namesrv, settings("SYNC_MASTER").set("messageDelayLevel", "1s"));
+    let slave = Site::start(&cluster.namesrv, settings("SLAVE").set("messageDelayLevel", "1s"));
+    master.wait_for_slave();
+
+    let group = "g".repeat(120);
+    let mut sent = block_on_tokio(async {
+        let config = ProducerConfig::new("test").name_servers(&cluster.namesrv).send_timeout(Duration::from_secs(60));
+        let builder = Producer::builder(config.compression(None)).checker(1, |_| async { Decision::Commit });
+        let producer = builder.start().await.unwrap();
+        let mut sent = Vec::new();
+        for kind in ["plain", "delay level", "timer", "transaction"] {
+            let send = async |size| {
+                let message = Message::new(TOPIC, vec![b'x'; size]).with_property("a", &"x".repeat(31_900));
+                match kind {
+                    "plain" => producer.send(message).await.map(drop),
+                    "delay level" => producer.send(message.with_delay_level(1)).await.map(drop),
+                    "timer" => producer.send(message.with_delay(Duration::from_millis(250))).await.map(drop),
+                    _ => {
+                        producer.begin_transaction(message).await?.commit().await.unwrap();
+                        Ok(())
+                    }
+                }
+            };
+            let refusal = send(65_536).await.unwrap_err().to_string();
+            let (_, stated) = refusal.split_once("mappedFileSizeCommitLog is 65536, which leaves ").expect(&refusal);
+            let size: usize = stated.split(' ').next().unwrap().parse().unwrap();
+            send(size).await.unwrap();
+            sent.push(size);
+        }
+
+        let config = ConsumerConfig::new(&group).name_servers(&cluster.namesrv).subscribe(TOPIC);
+        let consumer = Consumer::start(config.start_at(Position::First).max_retries(1)).await.unwrap();
+        for _ in 0..2 * sent.len() {
+            consumer.receive().await.unwrap().unwrap().retry();
+        }
+        consumer.close().await.unwrap();
+        assert_eq!(consumer.stats().dead_lettered, 4);
+        sent
+    });
+
+    let dead_letters = || Some(bodies(&slave.address(), &format!("%DLQ%{group}"), 0, 0)).filter(|it| it.len() == 4);
+    let mut arrived: Vec<_> =
+        eventually("the slave to have the dead letters", dead_letters).iter().map(Vec::len).collect();
+    arrived.sort_unstable();
+    sent.sort_unstable();
+    assert_eq!(arrived, sent);
 }
