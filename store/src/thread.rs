@@ -1,5 +1,7 @@
 //! A store on threads of its own.
 
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -17,17 +19,22 @@ const MAX_BYTES_ON_CALLER: usize = 16 << 10;
 /// Runs a [`Store`] on three threads: one for batches, one for syncs of the log, and one for checkpoints and
 /// retention. Batches that arrive during a sync share the next one.
 ///
+/// If any of the threads panics, the store stops as in a crash and drops its `complete` function, which is how its owner
+/// finds out. [`close`](Self::close) then passes the panic on.
+///
 /// Dropping it closes the store and waits for that, as [`close`](Self::close) does.
 #[derive(Debug)]
 pub struct StoreThread {
     inbox: Sender<Message>,
     store: Arc<Mutex<Option<Store>>>,
     thread: Option<JoinHandle<Result<()>>>,
+    workers: Vec<JoinHandle<()>>,
 }
 
 enum Message {
     Batch(Batch),
     Finished(Finished),
+    JobPanicked(Box<dyn Any + Send>),
     Close,
 }
 
@@ -35,12 +42,13 @@ impl StoreThread {
     /// Starts the threads. `complete` is called on one of them, in order, and holds up the store while it runs.
     pub fn spawn(store: Store, complete: impl FnMut(Completion) + Send + 'static) -> io::Result<Self> {
         let (inbox, messages) = mpsc::channel();
-        let (syncs, upkeep) = (spawn_worker("ogive-sync", &inbox)?, spawn_worker("ogive-upkeep", &inbox)?);
+        let (syncs, sync_worker) = spawn_worker("ogive-sync", &inbox)?;
+        let (upkeep, upkeep_worker) = spawn_worker("ogive-upkeep", &inbox)?;
         let thread = thread::Builder::new().name("ogive-store".into());
         let store = Arc::new(Mutex::new(Some(store)));
         let shared = store.clone();
         let thread = thread.spawn(move || run(&shared, &messages, &syncs, &upkeep, complete))?;
-        Ok(Self { inbox, store, thread: Some(thread) })
+        Ok(Self { inbox, store, thread: Some(thread), workers: vec![sync_worker, upkeep_worker] })
     }
 
     /// Queues a batch, and never blocks. The broker limits how many it has out.
@@ -73,7 +81,11 @@ impl StoreThread {
         drop(self.inbox.send(Message::Close));
         match self.thread.take() {
             // `complete` may own the last reference to this handle, and a thread cannot wait for itself.
-            Some(thread) if thread.thread().id() != thread::current().id() => thread.join(),
+            Some(thread) if thread.thread().id() != thread::current().id() => {
+                let closed = thread.join();
+                // After a panic a job may still be writing, and the directory must stay locked until it is done.
+                self.workers.drain(..).try_for_each(JoinHandle::join).and(closed)
+            }
             _ => Ok(Ok(())),
         }
     }
@@ -87,11 +99,16 @@ impl Drop for StoreThread {
     }
 }
 
-fn spawn_worker(name: &str, inbox: &Sender<Message>) -> io::Result<Sender<Job>> {
+fn spawn_worker(name: &str, inbox: &Sender<Message>) -> io::Result<(Sender<Job>, JoinHandle<()>)> {
     let (sender, jobs) = mpsc::channel::<Job>();
     let inbox = inbox.clone();
-    let work = move || jobs.iter().for_each(|job| drop(inbox.send(Message::Finished(job.run()))));
-    thread::Builder::new().name(name.into()).spawn(work).map(|_| sender)
+    let work = move || {
+        for job in jobs {
+            let ran = panic::catch_unwind(AssertUnwindSafe(|| job.run()));
+            drop(inbox.send(ran.map_or_else(Message::JobPanicked, Message::Finished)));
+        }
+    };
+    Ok((sender, thread::Builder::new().name(name.into()).spawn(work)?))
 }
 
 fn run(
@@ -116,6 +133,8 @@ fn run(
                 jobs_out -= 1;
                 store.handle_finished(finished);
             }
+            // This poisons the mutex, which keeps `try_run` away too.
+            Ok(Message::JobPanicked(payload)) => panic::resume_unwind(payload),
             Ok(Message::Close) | Err(RecvTimeoutError::Disconnected) => closing = true,
             Err(RecvTimeoutError::Timeout) => {}
         }

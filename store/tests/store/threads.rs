@@ -1,10 +1,14 @@
 //! The store on real files and its own threads.
 
-use std::sync::mpsc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
+use std::{io, thread};
 
 use ogive_core::broker::BrokerConfig;
 use ogive_core::storage::{Completion, Request};
+use ogive_store::disk::{Disk, FakeDisk, File, Usage};
 use ogive_store::{ErrorKind, Options, Store, StoreThread};
 
 use crate::support::*;
@@ -60,7 +64,7 @@ fn only_a_small_append_runs_on_the_callers_thread() {
     }
     // The store's own thread has it for a moment at each tick.
     let ran = (0..6000).find_map(|_| {
-        std::thread::sleep(Duration::from_millis(10));
+        thread::sleep(Duration::from_millis(10));
         store.try_run(append("small")).ok()
     });
     assert!(matches!(ran, Some(Completion::Executed(batch)) if batch.log_end().is_some()));
@@ -77,7 +81,7 @@ fn the_log_is_flushed_without_being_asked() {
     store.submit(batch);
     let note = directory.path().join("new/data/ogive/synced");
     let flushed = (0..6000).any(|_| {
-        std::thread::sleep(Duration::from_millis(10));
+        thread::sleep(Duration::from_millis(10));
         std::fs::read(&note).is_ok_and(|note| note.starts_with(&93u64.to_be_bytes()))
     });
     assert!(flushed);
@@ -105,4 +109,69 @@ fn open_files_do_not_grow_with_the_queues() {
     let targets = std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
     let root = directory.path().canonicalize().unwrap();
     assert_eq!(targets.filter(|target| target.starts_with(&root)).count(), 9);
+}
+
+/// Panics when the thread for syncs uses it.
+#[derive(Debug)]
+struct PanickingDisk(FakeDisk);
+
+impl Disk for PanickingDisk {
+    fn sync(&self, paths: &[PathBuf]) -> io::Result<()> {
+        assert!(thread::current().name() != Some("ogive-sync"), "planted");
+        self.0.sync(paths)
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.0.open(path)
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.0.create(path)
+    }
+
+    fn lock_file(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.0.lock_file(path)
+    }
+
+    fn lock_folder(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.0.lock_folder(path)
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.0.create_folder(path)
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        self.0.list(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.0.rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.0.remove(path)
+    }
+
+    fn usage(&self, path: &Path) -> io::Result<Usage> {
+        self.0.usage(path)
+    }
+}
+
+#[test]
+fn a_panic_in_a_worker_ends_the_store_and_reaches_its_owner() {
+    let disk = FakeDisk::new(0);
+    let store = Store::open(options(&disk).disk(PanickingDisk(disk))).unwrap().0;
+    let (sender, completions) = mpsc::channel();
+    let store = StoreThread::spawn(store, move |completion| sender.send(completion).unwrap()).unwrap();
+    let mut batch = new_batch();
+    batch.append(|buffer| message("t", 0, "x").encode(buffer));
+    batch.request_sync();
+    store.submit(batch);
+
+    let next = || completions.recv_timeout(Duration::from_secs(60));
+    assert!(matches!(next(), Ok(Completion::Executed(_))));
+    assert!(matches!(next(), Err(RecvTimeoutError::Disconnected)));
+    let payload = catch_unwind(AssertUnwindSafe(|| store.close())).unwrap_err();
+    assert_eq!(payload.downcast_ref(), Some(&"planted"));
 }
