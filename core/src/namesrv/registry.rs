@@ -50,6 +50,8 @@ struct Broker {
     cluster: String,
     processes: BTreeMap<i64, Process>,
     topics: BTreeMap<String, QueueData>,
+    /// An administrator has taken write permission away. It is kept apart from the topics, which registrations replace.
+    write_wiped: bool,
 }
 
 #[derive(Debug)]
@@ -79,6 +81,10 @@ impl Registry {
 
         let broker = self.brokers.entry(name.into()).or_default();
         broker.cluster = cluster.into();
+        // A new connection is the only sign of a restart that a registration has.
+        if is_master && broker.processes.get(&id).is_none_or(|master| master.connection != arrival.connection) {
+            broker.write_wiped = false;
+        }
         broker.processes.retain(|&other_id, other| {
             let stays = (other_id == id) == (other.address == address);
             if !stays {
@@ -103,7 +109,7 @@ impl Registry {
         self.next_expiry = self.next_expiry.into_iter().chain([process.expiry()]).min();
         broker.processes.insert(id, process);
 
-        // An unchanged table must not undo what an administrator did here, such as taking write permission away.
+        // An unchanged table must not undo what an administrator did here, such as giving write permission.
         let changed = known.flatten() != Some(table.version);
         for (topic, config) in table.topics {
             if is_master && (changed || !broker.topics.contains_key(&topic)) {
@@ -190,9 +196,12 @@ impl Registry {
     /// Returns how many topics the broker has.
     pub(super) fn set_writable(&mut self, name: &str, writable: bool) -> usize {
         let Some(broker) = self.brokers.get_mut(name) else { return 0 };
-        for QueueData { permissions, .. } in broker.topics.values_mut() {
-            *permissions =
-                if writable { *permissions | Permissions::WRITE } else { permissions.without(Permissions::WRITE) };
+        broker.write_wiped = !writable;
+        if writable {
+            // As on Apache, this includes the topics that the broker registered as read-only.
+            for queues in broker.topics.values_mut() {
+                queues.permissions = queues.permissions | Permissions::WRITE;
+            }
         }
         broker.topics.len()
     }
@@ -204,7 +213,11 @@ impl Registry {
         let mut route = TopicRoute::default();
         for (name, broker) in &self.brokers {
             if let Some(queues) = broker.topics.get(topic) {
-                route.queues.push(queues.clone());
+                let mut queues = queues.clone();
+                if broker.write_wiped {
+                    queues.permissions = queues.permissions.without(Permissions::WRITE);
+                }
+                route.queues.push(queues);
                 route.brokers.push(broker.data(name));
             }
         }

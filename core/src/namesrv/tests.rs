@@ -201,17 +201,29 @@ fn a_replaced_master_cannot_unregister_its_successor() {
 }
 
 #[test]
-fn write_permission_stays_away_until_the_brokers_topics_change() {
+fn write_permission_stays_wiped_when_the_brokers_topics_change() {
+    let mut fixture = Fixture::new();
+    fixture.register(A, 1, &[("T", 4), ("U", 1)]);
+    assert_eq!(fixture.ask(RequestCode::WIPE_WRITE_PERM_OF_BROKER, &A).fields.get("wipeTopicCount"), Some("2"));
+    fixture.register(A, 2, &[("T", 8), ("U", 1), ("%RETRY%new", 1)]);
+    fixture.register(B, 1, &[("T", 2), ("V", 1)]);
+    assert_eq!([fixture.queues("T"), fixture.queues("%RETRY%new")].concat(), ["a:8r", "b:2", "a:1r"]);
+    assert_eq!(fixture.ask(RequestCode::ADD_WRITE_PERM_OF_BROKER, &A).fields.get("addTopicCount"), Some("3"));
+    assert_eq!([fixture.queues("T"), fixture.queues("%RETRY%new")].concat(), ["a:8", "b:2", "a:1"]);
+}
+
+#[test]
+fn write_permission_comes_back_with_a_restart_of_the_master_but_not_of_a_slave() {
     let mut fixture = Fixture::new();
     let topics = [("T", 4), ("U", 1)];
     fixture.register(A, 1, &topics);
-    assert_eq!(fixture.ask(RequestCode::WIPE_WRITE_PERM_OF_BROKER, &A).fields.get("wipeTopicCount"), Some("2"));
-    fixture.register(A, 1, &topics);
+    fixture.ask(RequestCode::WIPE_WRITE_PERM_OF_BROKER, &A);
+    fixture.reconnect();
+    fixture.register(A_SLAVE, 1, &topics);
     assert_eq!(fixture.queues("T"), ["a:4r"]);
-    fixture.register(A, 2, &[("T", 8)]);
-    assert_eq!([fixture.queues("T"), fixture.queues("U")].concat(), ["a:8", "a:1r"]);
-    assert_eq!(fixture.ask(RequestCode::ADD_WRITE_PERM_OF_BROKER, &A).fields.get("addTopicCount"), Some("2"));
-    assert_eq!(fixture.queues("U"), ["a:1"]);
+    fixture.reconnect();
+    fixture.register(A, 1, &topics);
+    assert_eq!(fixture.queues("T"), ["a:4"]);
 }
 
 #[test]
