@@ -2,7 +2,6 @@
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
-use core::mem;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -21,8 +20,6 @@ pub(super) struct KeyValueStore {
     namespaces: BTreeMap<String, BTreeMap<String, String>>,
     #[serde(skip)]
     bytes: usize,
-    #[serde(skip)]
-    unsaved: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,23 +50,24 @@ impl KeyValueStore {
             return Err(Full);
         }
         self.namespaces.entry(namespace.into()).or_default().insert(key.into(), value.into());
-        (self.bytes, self.unsaved) = (bytes, true);
+        self.bytes = bytes;
         Ok(())
     }
 
-    pub(super) fn delete(&mut self, namespace: &str, key: &str) {
-        let Some(values) = self.namespaces.get_mut(namespace) else { return };
-        let Some(value) = values.remove(key) else { return };
+    /// Returns whether the key was there.
+    pub(super) fn delete(&mut self, namespace: &str, key: &str) -> bool {
+        let Some(values) = self.namespaces.get_mut(namespace) else { return false };
+        let Some(value) = values.remove(key) else { return false };
         // Brokers clear a topic's ordered flag when it is missing from this list, so even an empty one is sent.
         if values.is_empty() && namespace != ORDERED_TOPICS {
             self.namespaces.remove(namespace);
         }
         self.bytes -= cost(namespace, key, &value);
-        self.unsaved = true;
+        true
     }
 
-    pub(super) fn take_unsaved(&mut self) -> Option<Bytes> {
-        mem::take(&mut self.unsaved).then(|| json::to_vec(self).into())
+    pub(super) fn encode(&self) -> Bytes {
+        json::to_vec(self).into()
     }
 }
 

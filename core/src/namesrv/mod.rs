@@ -7,9 +7,11 @@ mod deflated;
 mod key_values;
 mod registry;
 mod requests;
+mod saves;
 #[cfg(test)]
 mod tests;
 
+use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::convert::Infallible;
@@ -18,12 +20,14 @@ use core::time::Duration;
 use bytes::Bytes;
 
 use crate::machine::delegate_to_endpoint;
-use crate::remoting::{Closed, Endpoint, EndpointConfig, Incoming, Limits};
+use crate::remoting::{Closed, Endpoint, EndpointConfig, Incoming, Limits, Response};
+use crate::wire::ResponseCode;
 use crate::wire::commands::TopicRoute;
 use crate::wire::json::JsonError;
 use crate::{ConnectionId, Instant, Machine, Now};
 use key_values::{KeyValueStore, ORDERED_TOPICS};
 use registry::Registry;
+use saves::Saves;
 
 /// A name server, as a [`Machine`] that only accepts connections.
 ///
@@ -35,6 +39,7 @@ pub struct NameServer {
     endpoint: Endpoint<Infallible>,
     registry: Registry,
     key_values: KeyValueStore,
+    saves: Saves,
 }
 
 /// A name server's settings. The defaults are Apache's.
@@ -42,6 +47,7 @@ pub struct NameServer {
 pub struct NameServerConfig {
     broker_timeout: Duration,
     ordered_routes: bool,
+    confirm_saves: bool,
     limits: Limits,
 }
 
@@ -54,7 +60,8 @@ pub enum Event {
     /// A broker process is no longer in the routes.
     BrokerLeft(BrokerProcess, Departure),
     /// The key-value store has changed. This is all of it, as Apache's `kvConfig.json`, to be saved for
-    /// [`NameServer::load_key_values`]. The answer to the change does not wait for that.
+    /// [`NameServer::load_key_values`]. The answer to the change waits for that only with
+    /// [`NameServerConfig::confirm_saves`].
     KeyValuesChanged(Bytes),
     /// A connection has ended.
     Disconnected(Closed),
@@ -92,6 +99,7 @@ impl NameServer {
         let mut endpoint = EndpointConfig { limits: config.limits, ..EndpointConfig::default() };
         endpoint.idle_timeout = endpoint.idle_timeout.max(config.broker_timeout);
         Self {
+            saves: Saves::new(config.confirm_saves),
             config,
             endpoint: Endpoint::new(endpoint),
             registry: Registry::default(),
@@ -103,6 +111,19 @@ impl NameServer {
     pub fn load_key_values(&mut self, saved: &[u8]) -> Result<(), JsonError> {
         self.key_values = KeyValueStore::load(saved)?;
         Ok(())
+    }
+
+    /// The save that [`Event::KeyValuesChanged`] asked for has ended, perhaps with the reason why it failed. Call this
+    /// only with [`NameServerConfig::confirm_saves`].
+    pub fn handle_saved(&mut self, now: Now, result: Result<(), String>) {
+        let (code, remark) = match &result {
+            Ok(()) => (ResponseCode::SUCCESS, String::new()),
+            Err(reason) => (ResponseCode::SYSTEM_ERROR, format!("the change applies, but is not saved yet: {reason}")),
+        };
+        for to in self.saves.finish(now.monotonic, result.is_ok()) {
+            self.endpoint.respond(to, Response::new(code, &remark));
+        }
+        self.advance(now);
     }
 
     /// The route that a client would be given for `topic`.
@@ -130,6 +151,7 @@ impl Machine for NameServer {
 
     fn handle_timeout(&mut self, now: Now) {
         self.registry.expire(now.monotonic);
+        self.saves.handle_timeout(now.monotonic);
         self.endpoint.handle_timeout(now);
         self.advance(now);
     }
@@ -140,11 +162,13 @@ impl Machine for NameServer {
     }
 
     fn poll_event(&mut self) -> Option<Event> {
-        self.registry.poll_event().or_else(|| self.key_values.take_unsaved().map(Event::KeyValuesChanged))
+        self.registry
+            .poll_event()
+            .or_else(|| self.saves.start().then(|| Event::KeyValuesChanged(self.key_values.encode())))
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        self.endpoint.poll_timeout().into_iter().chain(self.registry.next_expiry()).min()
+        [self.endpoint.poll_timeout(), self.registry.next_expiry(), self.saves.next_retry()].into_iter().flatten().min()
     }
 }
 
@@ -162,6 +186,14 @@ impl NameServerConfig {
         Self { ordered_routes, ..self }
     }
 
+    /// Whether the event loop reports each save of the key-value store to [`NameServer::handle_saved`]. A change is
+    /// then answered once it is saved, and a save that failed is asked for again after a second. Off by default; an
+    /// adapter sets it by whether it has a file.
+    #[must_use]
+    pub fn confirm_saves(self, confirm_saves: bool) -> Self {
+        Self { confirm_saves, ..self }
+    }
+
     /// Sets the limits on connections, frames and buffers.
     #[must_use]
     pub fn limits(self, limits: Limits) -> Self {
@@ -171,6 +203,11 @@ impl NameServerConfig {
 
 impl Default for NameServerConfig {
     fn default() -> Self {
-        Self { broker_timeout: Duration::from_secs(120), ordered_routes: false, limits: Limits::default() }
+        Self {
+            broker_timeout: Duration::from_secs(120),
+            ordered_routes: false,
+            confirm_saves: false,
+            limits: Limits::default(),
+        }
     }
 }

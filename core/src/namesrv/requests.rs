@@ -84,8 +84,9 @@ impl NameServer {
 
             RequestCode::PUT_KV_CONFIG => {
                 let KeyValueRequest { namespace, key, value } = fields.parse()?;
+                self.saves.check_room()?;
                 self.key_values.put(namespace, key, value.unwrap_or_default())?;
-                self.reply(to, &())
+                self.reply_to_change(to)
             }
             RequestCode::GET_KV_CONFIG => {
                 let KeyValueRequest { namespace, key, .. } = fields.parse()?;
@@ -94,8 +95,10 @@ impl NameServer {
             }
             RequestCode::DELETE_KV_CONFIG => {
                 let KeyValueRequest { namespace, key, .. } = fields.parse()?;
-                self.key_values.delete(namespace, key);
-                self.reply(to, &())
+                self.saves.check_room()?;
+                // A key that is gone may still be in the file, if its removal is not saved yet.
+                let changed = self.key_values.delete(namespace, key) || !self.saves.is_idle();
+                if changed { self.reply_to_change(to) } else { self.reply(to, &()) }
             }
             RequestCode::GET_KVLIST_BY_NAMESPACE => {
                 let NamespaceRequest { namespace } = fields.parse()?;
@@ -166,6 +169,13 @@ impl NameServer {
     fn set_writable(&mut self, to: Responder, BrokerRequest { name }: BrokerRequest<'_>, writable: bool) -> Answered {
         let count = self.registry.set_writable(name, writable).to_string();
         self.reply(to, &[(if writable { "addTopicCount" } else { "wipeTopicCount" }, &*count)])
+    }
+
+    fn reply_to_change(&mut self, to: Responder) -> Answered {
+        match self.saves.changed(to) {
+            Some(to) => self.reply(to, &()),
+            None => Ok(()),
+        }
     }
 
     fn reply(&mut self, to: Responder, fields: &dyn WriteFields) -> Answered {

@@ -227,6 +227,35 @@ fn write_permission_comes_back_with_a_restart_of_the_master_but_not_of_a_slave()
 }
 
 #[test]
+fn a_change_is_answered_once_it_is_saved_and_a_failed_save_is_tried_again() {
+    let mut fixture = Fixture::with(NameServerConfig::default().confirm_saves(true));
+    let put = |fixture: &mut Fixture, key| {
+        let put = request(RequestCode::PUT_KV_CONFIG, &[("namespace", "N"), ("key", key), ("value", "v")]);
+        fixture.server.handle_bytes(fixture.now, fixture.connection, put.encode());
+    };
+    let answers = |fixture: &mut Fixture| {
+        let mut chunks = Vec::new();
+        fixture.server.poll_transmit(fixture.now, fixture.connection, &mut chunks);
+        Vec::from_iter(frames(chunks.concat().into()).iter().map(Frame::response_code))
+    };
+    let to_save = |content: &'static str| Some(Event::KeyValuesChanged(content.into()));
+
+    put(&mut fixture, "a");
+    assert_eq!(fixture.server.poll_event(), to_save(r#"{"configTable":{"N":{"a":"v"}}}"#));
+    put(&mut fixture, "b");
+    assert_eq!((answers(&mut fixture), fixture.server.poll_event()), (vec![], None));
+    fixture.server.handle_saved(fixture.now, Ok(()));
+    assert_eq!(answers(&mut fixture), [ResponseCode::SUCCESS]);
+
+    let both = to_save(r#"{"configTable":{"N":{"a":"v","b":"v"}}}"#);
+    assert_eq!(fixture.server.poll_event(), both);
+    fixture.server.handle_saved(fixture.now, Err("the disk is full".into()));
+    assert_eq!((answers(&mut fixture), fixture.server.poll_event()), (vec![ResponseCode::SYSTEM_ERROR], None));
+    fixture.wait(1);
+    assert_eq!(fixture.server.poll_event(), both);
+}
+
+#[test]
 fn a_newcomer_that_registers_one_topic_is_asked_for_the_rest() {
     let mut fixture = Fixture::new();
     let query = request(RequestCode::QUERY_DATA_VERSION, &A).with_body(r#"{"counter":5,"timestamp":0}"#);
