@@ -80,7 +80,8 @@ use crate::{Action, Addresses, ConnectionId, Instant, Machine, Now};
 
 /// How often silent members and expired locks are dropped, and rates are sampled.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
-/// How long a closing broker waits for its peers. It waits for its store however long that takes.
+/// How long a closing broker waits for answers. It waits longer for clients that are still reading theirs, and for its
+/// store however long that takes.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One broker.
@@ -286,6 +287,8 @@ impl Broker {
     }
 
     fn finish_closing(&mut self, deadline: Instant) {
+        self.endpoint.stop_taking_requests(self.now);
+        let deadline = self.endpoint.flush_deadline(deadline);
         if deadline <= self.now.monotonic || self.endpoint.request_count() == 0 && self.endpoint.is_flushed() {
             self.phase = Phase::Closed;
             self.endpoint.close_all();
@@ -392,7 +395,7 @@ impl Machine for Broker {
                 ];
                 deadlines.into_iter().flatten().min()
             }
-            Phase::Saving { deadline } if self.journal.is_idle() => Some(deadline),
+            Phase::Saving { deadline } if self.journal.is_idle() => Some(self.endpoint.flush_deadline(deadline)),
             _ => None,
         };
         always.into_iter().flatten().chain(by_phase).min()

@@ -2,6 +2,7 @@
 
 mod admin;
 mod clock;
+mod closing;
 mod consume;
 mod damage;
 mod delay;

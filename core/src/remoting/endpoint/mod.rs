@@ -1,5 +1,6 @@
 //! Any number of connections, and the table of our requests on them.
 
+mod closing;
 mod requests;
 mod socket;
 
@@ -31,6 +32,8 @@ pub(crate) struct Endpoint<T> {
     next_opaque: i32,
     actions: VecDeque<Action>,
     incoming: VecDeque<Incoming<T>>,
+    /// Since when it has taken no more requests.
+    closing_since: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -60,6 +63,7 @@ impl<T> Endpoint<T> {
             next_opaque: 0,
             actions: VecDeque::new(),
             incoming: VecDeque::new(),
+            closing_since: None,
         }
     }
 
@@ -134,7 +138,9 @@ impl<T> Endpoint<T> {
     fn enforce_limits(&mut self, id: ConnectionId) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let limits = &self.config.limits;
-        self.actions.extend(connection.regulate_reading(limits));
+        if self.closing_since.is_none() {
+            self.actions.extend(connection.regulate_reading(limits));
+        }
         if connection.frame_started.is_some()
             && let (expiry, _) = connection.expiry(&self.config)
             && expiry < connection.check_at

@@ -45,6 +45,9 @@ impl<T> Endpoint<T> {
     pub(crate) fn handle_bytes(&mut self, now: Now, id: ConnectionId, mut bytes: Bytes) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let Some(Addresses { peer, .. }) = connection.addresses else { return };
+        if self.closing_since.is_some() && !connection.dialled {
+            return;
+        }
         connection.last_traffic = now.monotonic;
         connection.read_count += 1;
         let all_buffered = connection.decoder.buffered_bytes() + bytes.len();
