@@ -66,7 +66,9 @@ use core::time::Duration;
 
 use bytes::Bytes;
 
-pub use config::{BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, ReplicationConfig, Role, StoreConfig};
+pub use config::{
+    BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, ReplicationConfig, Role, StoreConfig,
+};
 pub use documents::check_document;
 pub use event::{Event, StartError};
 pub use extension::{Context, Hook, IncomingMessage, Processor, Verdict};

@@ -16,8 +16,8 @@ use crate::remoting::Limits;
 use crate::storage::MemoryStore;
 pub use replication::{ReplicationConfig, Role};
 use syntax::{
-    Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, QueueFileSize,
-    Syntax, Time, settings,
+    Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, Percent,
+    QueueFileSize, Size, Syntax, Time, settings,
 };
 
 const KIB: u32 = 1024;
@@ -72,18 +72,18 @@ settings! {
     /// The most connections, those to name servers included.
     pub(crate) max_connections, with_max_connections(u32): u32 = 10_000, "maxConnections" as Number(1, INT);
     /// The longest frame, in bytes. Stock clients take none over the default.
-    pub(crate) max_frame_size, with_max_frame_size(u32): u32 = 16 * MIB, "maxFrameSize" as Number(4 * KIB, 16 * MIB);
+    pub(crate) max_frame_size, with_max_frame_size(u32): u32 = 16 * MIB, "maxFrameSize" as Size(4 * KIB, 16 * MIB);
     /// The longest header, in bytes.
-    pub(crate) max_header_size, with_max_header_size(u32): u32 = MIB, "maxHeaderSize" as Number(KIB, 16 * MIB);
+    pub(crate) max_header_size, with_max_header_size(u32): u32 = MIB, "maxHeaderSize" as Size(KIB, 16 * MIB);
     /// How long a frame may take from its first byte to its last.
     pub(crate) frame_timeout, with_frame_timeout(Duration): Duration = Duration::from_secs(60),
         "frameTimeoutMillis" as Time::millis(1);
     /// The most bytes of unfinished frames and unread responses on one connection.
     pub(crate) max_connection_buffer_size, with_max_connection_buffer_size(u32): u32 = 256 * MIB,
-        "maxConnectionBufferSize" as Number(4 * KIB, u32::MAX);
+        "maxConnectionBufferSize" as Size(4 * KIB, u32::MAX);
     /// The most such bytes on all connections.
     pub(crate) max_total_buffer_size, with_max_total_buffer_size(u32): u32 = 1024 * MIB,
-        "maxTotalBufferSize" as Number(4 * KIB, u32::MAX);
+        "maxTotalBufferSize" as Size(4 * KIB, u32::MAX);
     /// How deeply a request's JSON body may be nested. A heartbeat takes 6 levels.
     pub(crate) max_json_depth, with_max_json_depth(u32): u32 = 64, "maxJsonDepth" as Number(6, 64);
     /// How deeply an SQL92 filter may be nested.
@@ -116,7 +116,7 @@ settings! {
     pub(crate) trace_on, with_trace_on(bool): bool = true, "traceOn" as Flag;
 
     /// The largest body, in bytes as sent. A frame holds at most 16 MiB, headers included.
-    pub(crate) max_message_size, with_max_message_size(u32): u32 = 4 * MIB, "maxMessageSize" as Number(1, INT);
+    pub(crate) max_message_size, with_max_message_size(u32): u32 = 4 * MIB, "maxMessageSize" as Size(1, INT);
     /// How many sends may wait for storage before the broker answers "busy".
     pub(crate) send_queue_capacity, with_send_queue_capacity(u32): u32 = 10_000,
         "sendThreadPoolQueueCapacity" as Number(1, INT);
@@ -164,7 +164,7 @@ settings! {
         "maxTransferCountOnMessageInMemory" as Number(1, INT);
     /// The most bytes in one pull response. Its first message goes out whatever its size.
     pub(crate) max_pull_size, with_max_pull_size(u32): u32 = 256 * KIB,
-        "maxTransferBytesOnMessageInMemory" as Number(1, INT);
+        "maxTransferBytesOnMessageInMemory" as Size(1, INT);
     /// Whether a group's members are told when one joins or leaves.
     pub(crate) notify_member_changes, with_notify_member_changes(bool): bool = true,
         "notifyConsumerIdsChangedEnable" as Flag;
@@ -185,7 +185,7 @@ settings! {
     pub log_dir, with_log_dir(impl Into<String> as String): Option<String> = None,
         "storePathCommitLog" as Optional(LOG_PATH);
     /// The size of a commit log file, in bytes. It must match the files that are already there.
-    pub log_file_size, with_log_file_size(u32): u32 = 1024 * MIB, "mappedFileSizeCommitLog" as Number(4 * KIB, INT);
+    pub log_file_size, with_log_file_size(u32): u32 = 1024 * MIB, "mappedFileSizeCommitLog" as Size(4 * KIB, INT);
     /// The size of a queue file, in bytes: a multiple of 20. It must match the files that are already there.
     pub queue_file_size, with_queue_file_size(u32): u32 = 6_000_000, "mappedFileSizeConsumeQueue" as QueueFileSize;
     /// Whether messages are indexed by key.
@@ -208,14 +208,14 @@ settings! {
     /// The hours of the day, in UTC, at which expired files are deleted.
     pub delete_hours, with_delete_hours(Vec<u8>): Vec<u8> = [4].into(), "deleteWhen" as HoursOfDay;
     /// The disk use, in percent, above which expired files are deleted at any hour.
-    pub disk_clean_percent, with_disk_clean_percent(u8): u8 = 75, "diskMaxUsedSpaceRatio" as Number(0, 100);
+    pub disk_clean_percent, with_disk_clean_percent(u8): u8 = 75, "diskMaxUsedSpaceRatio" as Percent(0);
     /// Whether files that have not expired are deleted when the disk is nearly full.
     pub force_clean, with_force_clean(bool): bool = true, "cleanFileForciblyEnable" as Flag;
     /// The disk use, in percent, above which that happens.
     pub disk_force_clean_percent, with_disk_force_clean_percent(u8): u8 = 85,
-        "diskSpaceCleanForciblyRatio" as Number(30, 100);
+        "diskSpaceCleanForciblyRatio" as Percent(30);
     /// The disk use, in percent, above which sends are refused.
-    pub disk_full_percent, with_disk_full_percent(u8): u8 = 90, "diskSpaceWarningLevelRatio" as Number(0, 100);
+    pub disk_full_percent, with_disk_full_percent(u8): u8 = 90, "diskSpaceWarningLevelRatio" as Percent(0);
 }
 
 /// When a send is acknowledged.
@@ -236,6 +236,17 @@ pub struct ConfigError {
     key: &'static str,
     value: String,
     reason: String,
+}
+
+/// Something in a `broker.conf` that was passed over, and is worth a warning. Each case holds the key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfigWarning {
+    /// The key has no effect.
+    IgnoredKey(String),
+    /// A comment followed the value, and was dropped. Apache takes it for a part of the value, and so misreads the
+    /// setting.
+    DroppedComment(String),
 }
 
 /// Why a setting was refused.
@@ -280,25 +291,43 @@ impl BrokerConfig {
     /// effect, for the caller to warn about.
     ///
     /// Spaces around keys and values do not matter, nor does the letter case of keys, booleans and names such as
-    /// `SYNC_FLUSH`. Of a repeated key, the last value holds.
+    /// `SYNC_FLUSH`. Of a repeated key, the last value holds. A `#` starts a comment, except in a name or a path.
     pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (K, V)>,
     ) -> Result<(Self, Vec<String>), ConfigError> {
+        let (config, warnings) = Self::from_pairs_with_warnings(pairs)?;
+        let ignored = warnings.into_iter().filter_map(|warning| match warning {
+            ConfigWarning::IgnoredKey(key) => Some(key),
+            ConfigWarning::DroppedComment(_) => None,
+        });
+        Ok((config, ignored.collect()))
+    }
+
+    /// Like [`from_pairs`](Self::from_pairs), but returns all that was passed over.
+    pub fn from_pairs_with_warnings<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<(Self, Vec<ConfigWarning>), ConfigError> {
         let mut config = Self::default();
-        let mut ignored = Vec::new();
+        let mut warnings = Vec::new();
         for (key, value) in pairs {
-            let (key, value) = (key.as_ref().trim_start_matches('\u{feff}').trim(), value.as_ref().trim());
+            let (key, mut value) = (key.as_ref().trim_start_matches('\u{feff}').trim(), value.as_ref().trim());
+            if let Some((before, _)) = value.split_once('#')
+                && allows_comment(key)
+            {
+                value = before.trim_end();
+                warnings.push(ConfigWarning::DroppedComment(key.to_owned()));
+            }
             let is_set =
                 config.set(key, value)? || config.store.set(key, value)? || config.replication.set(key, value)?;
             if !(is_set || is_harmless(key, value)?) {
-                ignored.push(key.to_owned());
+                warnings.push(ConfigWarning::IgnoredKey(key.to_owned()));
             }
         }
         config.check_replication()?;
         if config.id() != i64::from(config.replication.slave_id) {
-            ignored.push("brokerId".into());
+            warnings.push(ConfigWarning::IgnoredKey("brokerId".into()));
         }
-        Ok((config, ignored))
+        Ok((config, warnings))
     }
 
     /// Every setting under Apache's key, sorted. This is what `mqadmin getBrokerConfig` shows.
@@ -420,6 +449,13 @@ impl ConfigError {
     fn invalid(key: &'static str, value: &str, expected: &str) -> Self {
         Self { kind: ConfigErrorKind::Invalid, key, value: value.to_owned(), reason: format!("expected {expected}") }
     }
+}
+
+fn allows_comment(key: &str) -> bool {
+    BrokerConfig::allows_comment(key)
+        .or_else(|| StoreConfig::allows_comment(key))
+        .or_else(|| ReplicationConfig::allows_comment(key))
+        .unwrap_or_else(|| UNSUPPORTED.iter().any(|(known, ..)| known.eq_ignore_ascii_case(key)))
 }
 
 /// Whether `key` is an unsupported setting that is switched off. It is an error if it is switched on.

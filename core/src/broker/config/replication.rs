@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use super::syntax::{Addresses, Flag, HOST, Number, Optional, Syntax, Time, settings};
+use super::syntax::{Addresses, Flag, HOST, Number, Optional, Size, Syntax, Time, settings};
 use super::{BrokerConfig, ConfigError, INT, MIB};
 
 settings! {
@@ -29,7 +29,7 @@ settings! {
     pub(crate) slave_timeout, with_slave_timeout(Duration): Duration = Duration::from_secs(3),
         "slaveTimeout" as Time::millis(1);
     /// A send does not wait for a slave that lacks this many bytes of the log.
-    pub(crate) max_lag, with_max_lag(u32): u32 = 256 * MIB, "haSlaveFallbehindMax" as Number(1, INT);
+    pub(crate) max_lag, with_max_lag(u32): u32 = 256 * MIB, "haSlaveFallbehindMax" as Size(1, INT);
     /// How long either side stays quiet before it shows that it is alive.
     pub(crate) heartbeat_interval, with_heartbeat_interval(Duration): Duration = Duration::from_secs(5),
         "haSendHeartbeatInterval" as Time::millis(1);

@@ -9,7 +9,7 @@ use core::net::IpAddr;
 use core::str::FromStr;
 use core::time::Duration;
 
-use super::{FlushMode, INT};
+use super::{FlushMode, INT, KIB};
 
 /// Declares each setting once: its field, builder method, default, Apache key and [`Syntax`].
 macro_rules! settings {
@@ -56,6 +56,14 @@ macro_rules! settings {
                 Ok(false)
             }
 
+            /// Whether a `#` in this key's value starts a comment; `None` if it is not one of these settings.
+            pub(super) fn allows_comment(key: &str) -> Option<bool> {
+                $(if key.eq_ignore_ascii_case($key) {
+                    return Some($syntax.allows_comment());
+                })+
+                None
+            }
+
             pub(in crate::broker) fn pairs(&self) -> Vec<(&'static str, String)> {
                 alloc::vec![$(($key, $syntax.show(&self.$field))),+]
             }
@@ -71,6 +79,11 @@ pub(super) trait Syntax {
     fn parse(&self, text: &str) -> Result<Self::Value, String>;
 
     fn show(&self, value: &Self::Value) -> String;
+
+    /// Whether a `#` can only be the start of a comment. In a name or a path, it may be meant as a part of it.
+    fn allows_comment(&self) -> bool {
+        true
+    }
 }
 
 pub(super) struct Flag;
@@ -90,6 +103,17 @@ impl Syntax for Flag {
 /// The least and the greatest value.
 pub(super) struct Number<T>(pub T, pub T);
 
+impl<T: FromStr + Display + PartialOrd> Number<T> {
+    /// Reads a number of `unit`. Apache takes no units, so text that has one is refused, but the error gives the number
+    /// that was `meant`.
+    fn parse_plain(&self, text: &str, unit: &str, meant: impl FnOnce(&str) -> Option<T>) -> Result<T, String> {
+        self.parse(text).map_err(|expected| match meant(text).filter(|meant| self.0 <= *meant && *meant <= self.1) {
+            Some(meant) => format!("{unit}, as a plain number: write {meant}"),
+            None => format!("{unit}: {expected}"),
+        })
+    }
+}
+
 impl<T: FromStr + Display + PartialOrd> Syntax for Number<T> {
     type Value = T;
 
@@ -104,6 +128,53 @@ impl<T: FromStr + Display + PartialOrd> Syntax for Number<T> {
     }
 }
 
+/// A number of bytes: the least and the greatest.
+pub(super) struct Size(pub u32, pub u32);
+
+impl Size {
+    /// Reads what people write for a size, such as `8MB` or `8 * 1024 * 1024`.
+    fn meant(text: &str) -> Option<u32> {
+        text.split('*').try_fold(1_u32, |product, factor| {
+            let (count, unit) = split_unit(factor)?;
+            let power = match &*unit.to_ascii_lowercase() {
+                "" | "b" => 0,
+                "k" | "kb" | "kib" => 1,
+                "m" | "mb" | "mib" => 2,
+                "g" | "gb" | "gib" => 3,
+                _ => return None,
+            };
+            product.checked_mul(count)?.checked_mul(KIB.pow(power))
+        })
+    }
+}
+
+impl Syntax for Size {
+    type Value = u32;
+
+    fn parse(&self, text: &str) -> Result<u32, String> {
+        Number(self.0, self.1).parse_plain(text, "bytes", Self::meant)
+    }
+
+    fn show(&self, value: &u32) -> String {
+        value.to_string()
+    }
+}
+
+/// A whole percentage, from this least value.
+pub(super) struct Percent(pub u8);
+
+impl Syntax for Percent {
+    type Value = u8;
+
+    fn parse(&self, text: &str) -> Result<u8, String> {
+        Number(self.0, 100).parse_plain(text, "percent", |text| text.strip_suffix('%')?.trim_end().parse().ok())
+    }
+
+    fn show(&self, value: &u8) -> String {
+        value.to_string()
+    }
+}
+
 pub(super) struct QueueFileSize;
 
 impl Syntax for QueueFileSize {
@@ -112,7 +183,7 @@ impl Syntax for QueueFileSize {
     /// Rounds up to whole entries, as Apache does.
     fn parse(&self, text: &str) -> Result<u32, String> {
         const ENTRY_SIZE: u32 = 20;
-        Ok(Number(1, INT - INT % ENTRY_SIZE).parse(text)?.next_multiple_of(ENTRY_SIZE))
+        Ok(Size(1, INT - INT % ENTRY_SIZE).parse(text)?.next_multiple_of(ENTRY_SIZE))
     }
 
     fn show(&self, value: &u32) -> String {
@@ -144,8 +215,11 @@ impl Syntax for Time {
     type Value = Duration;
 
     fn parse(&self, text: &str) -> Result<Duration, String> {
-        let count = Number(self.min, INT).parse(text).map_err(|number| format!("{}: {number}", self.unit_name))?;
-        Ok(self.unit * count)
+        let meant = |text: &str| {
+            let (nanos, unit) = (DelayLevels::level(text)?.as_nanos(), self.unit.as_nanos());
+            nanos.is_multiple_of(unit).then(|| (nanos / unit).try_into().ok())?
+        };
+        Ok(self.unit * Number(self.min, INT).parse_plain(text, self.unit_name, meant)?)
     }
 
     fn show(&self, value: &Duration) -> String {
@@ -161,9 +235,9 @@ impl DelayLevels {
     const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
     fn level(text: &str) -> Option<Duration> {
-        let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+        let (count, unit) = split_unit(text)?;
         let (_, millis) = Self::UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
-        Some(Duration::from_millis(*millis) * count.parse().ok()?)
+        Some(Duration::from_millis(*millis) * count)
     }
 }
 
@@ -254,11 +328,20 @@ impl Syntax for Text {
     type Value = String;
 
     fn parse(&self, text: &str) -> Result<String, String> {
-        if self.0(text) { Ok(text.to_owned()) } else { Err(self.1.to_owned()) }
+        let Self(is_valid, expected) = self;
+        match text {
+            _ if is_valid(text) => Ok(text.to_owned()),
+            _ if text.contains('#') => Err(format!("{expected}; put a comment on a line of its own")),
+            _ => Err(String::from(*expected)),
+        }
     }
 
     fn show(&self, text: &String) -> String {
         text.clone()
+    }
+
+    fn allows_comment(&self) -> bool {
+        false
     }
 }
 
@@ -293,6 +376,17 @@ impl<S: Syntax> Syntax for Optional<S> {
     fn show(&self, value: &Self::Value) -> String {
         value.as_ref().map(|value| self.0.show(value)).unwrap_or_default()
     }
+
+    fn allows_comment(&self) -> bool {
+        self.0.allows_comment()
+    }
+}
+
+/// A whole number, and what follows it.
+fn split_unit(text: &str) -> Option<(u32, &str)> {
+    let text = text.trim();
+    let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    Some((count.parse().ok()?, unit.trim_start()))
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {

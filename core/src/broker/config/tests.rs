@@ -73,7 +73,8 @@ fn a_bad_value_names_its_key() {
         ("brokerIP1", "10.0.0.1:10911"),
         ("brokerName", "../up"),
         ("deleteWhen", "24"),
-        ("fileReservedTime", "48 # two days"),
+        ("fileReservedTime", "# two days"),
+        ("brokerName", "broker#1"),
         ("storePathCommitLog", "/a,/b"),
         ("transactionCheckInterval", "0"),
     ] {
@@ -82,6 +83,44 @@ fn a_bad_value_names_its_key() {
     }
     let error = read(&[("listenPort", "\x1b")]).unwrap_err();
     assert_eq!(error.to_string(), r#"listenPort = "\u{1b}": expected a whole number from 0 to 65535"#);
+}
+
+#[test]
+fn a_comment_after_a_number_or_a_switch_is_dropped_with_a_warning() {
+    for (key, value, comment) in [
+        ("brokerId", "0", " ## master"),
+        ("fileReservedTime", "48", "#两天"),
+        ("autoCreateTopicEnable", "false", "\t# true in tests"),
+        ("flushDiskType", "SYNC_FLUSH", " # or ASYNC_FLUSH"),
+        ("brokerRole", "SYNC_MASTER", " #"),
+        ("deleteWhen", "05;17", " # twice"),
+        ("enableDLegerCommitLog", "false", " # not yet"),
+    ] {
+        let commented = BrokerConfig::from_pairs_with_warnings([(key, format!("{value}{comment}"))]);
+        let clean = read(&[(key, value)]).unwrap().0;
+        assert_eq!(commented, Ok((clean, vec![ConfigWarning::DroppedComment(key.into())])));
+    }
+    let (config, warnings) = BrokerConfig::from_pairs_with_warnings([("storePathRootDir", "/disk #1")]).unwrap();
+    assert_eq!((config.store.root_dir.as_deref(), warnings), (Some("/disk #1"), vec![]));
+}
+
+#[test]
+fn the_error_for_a_unit_gives_the_number_to_write() {
+    for (key, value, advice) in [
+        ("maxMessageSize", "8MB", "bytes, as a plain number: write 8388608"),
+        ("maxMessageSize", "512 k # small", "write 524288"),
+        ("maxMessageSize", "1024 * 1024*4", "write 4194304"),
+        ("mappedFileSizeCommitLog", "1GiB", "write 1073741824"),
+        ("fileReservedTime", "3d", "hours, as a plain number: write 72"),
+        ("syncFlushTimeout", "5s", "write 5000"),
+        ("diskMaxUsedSpaceRatio", "80%", "write 80"),
+        ("maxFrameSize", "1G", "from 4096 to 16777216"),
+        ("maxMessageSize", "99GB", "from 1 to 2147483647"),
+        ("fileReservedTime", "90m", "from 0 to 2147483647"),
+    ] {
+        let error = read(&[(key, value)]).unwrap_err().to_string();
+        assert!(error.ends_with(advice), "{error}");
+    }
 }
 
 #[test]
