@@ -10,8 +10,8 @@ use futures_rustls::pki_types::{CertificateDer, ServerName};
 use futures_rustls::rustls::client::WantsClientCert;
 use futures_rustls::rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 
-use super::verify::KeyHolder;
-use super::{Identity, Roots, TlsError, handshake_failed, provider};
+use super::verify::{AnyServer, Pinned};
+use super::{Identity, Roots, TlsError, explain_handshake, handshake_failed, provider};
 
 /// How a client sets up TLS. The handshake counts towards its connect timeout.
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ pub enum Trust {
     /// The same, from one of these authorities.
     Roots(Roots),
     /// Any server at all, so that anyone on the path can read and change the traffic. It is meant for Apache's test
-    /// mode, in which a server makes up its own certificate.
+    /// mode, in which a server makes up its own certificate. It also accepts one of X.509 version 1.
     DangerouslyAnyServer,
 }
 
@@ -40,14 +40,14 @@ impl TlsClient {
         let builder = match trust {
             Trust::System => builder().with_root_certificates(Roots::system()?.0),
             Trust::Roots(roots) => builder().with_root_certificates(roots.0),
-            Trust::DangerouslyAnyServer => builder().dangerous().with_custom_certificate_verifier(KeyHolder::of(None)),
+            Trust::DangerouslyAnyServer => builder().dangerous().with_custom_certificate_verifier(Arc::new(AnyServer)),
         };
         Self::build(builder, identity)
     }
 
     /// A client that accepts only the server with this very certificate.
     pub(super) fn pinned(server: CertificateDer<'static>, identity: Identity) -> Result<Self, TlsError> {
-        Self::build(builder().dangerous().with_custom_certificate_verifier(KeyHolder::of(Some(server))), Some(identity))
+        Self::build(builder().dangerous().with_custom_certificate_verifier(Arc::new(Pinned(server))), Some(identity))
     }
 
     fn build(
@@ -55,9 +55,7 @@ impl TlsClient {
         identity: Option<Identity>,
     ) -> Result<Self, TlsError> {
         let config = match identity {
-            Some(Identity { chain, key }) => {
-                builder.with_client_auth_cert(chain, key).map_err(TlsError::about("the certificate with this key"))?
-            }
+            Some(Identity { chain, key }) => builder.with_client_auth_cert(chain, key).map_err(TlsError::identity)?,
             None => builder.with_no_client_auth(),
         };
         Ok(Self { config: config.into(), server_name: None })
@@ -77,7 +75,7 @@ impl TlsClient {
     ) -> io::Result<TlsStream<S>> {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = self.server_name.clone().map_or_else(|| host.to_owned().try_into(), Ok).map_err(handshake_failed)?;
-        TlsConnector::from(self.config.clone()).connect(name, stream).await.map_err(handshake_failed)
+        TlsConnector::from(self.config.clone()).connect(name, stream).await.map_err(explain_handshake)
     }
 }
 

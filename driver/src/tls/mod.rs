@@ -13,8 +13,8 @@ use std::sync::Arc;
 pub use client::{TlsClient, Trust};
 use futures_rustls::pki_types::pem::PemObject;
 use futures_rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use futures_rustls::rustls::RootCertStore;
 use futures_rustls::rustls::crypto::{CryptoProvider, ring};
+use futures_rustls::rustls::{self, CertificateError, OtherError, RootCertStore};
 pub(crate) use server::Accepted;
 pub use server::{ClientCertificates, TlsServer};
 
@@ -29,7 +29,8 @@ impl Identity {
     /// Reads the chain and the key, which may be one text.
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, TlsError> {
         // The parser's own errors can quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(without_mark(key)).map_err(|_| "expected an unencrypted key in PEM");
+        let key = PrivateKeyDer::from_pem_slice(without_mark(key))
+            .map_err(|_| "expected an unencrypted key in PEM, as `openssl pkey -in FILE` writes it");
         let key = key.map_err(TlsError::about("the private key"))?;
         Ok(Self { chain: certificates(chain)?, key })
     }
@@ -80,6 +81,10 @@ impl TlsError {
     fn about<E: ToString>(subject: &'static str) -> impl Fn(E) -> Self {
         move |reason| Self { subject, reason: reason.to_string() }
     }
+
+    fn identity(error: rustls::Error) -> Self {
+        Self::about("the certificate with this key")(explain(&error))
+    }
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
@@ -97,6 +102,28 @@ fn without_mark(pem: &[u8]) -> &[u8] {
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
+}
+
+/// The error's own text, or advice where that text would not help.
+fn explain(error: &rustls::Error) -> String {
+    match error {
+        rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(cause)))
+            if cause.downcast_ref() == Some(&webpki::Error::UnsupportedCertVersion) =>
+        {
+            "the certificate is X.509 version 1, and version 3 is needed: sign it again with \
+             `openssl x509 -req -extfile FILE ...`, where FILE names its holder in a line such as \
+             `subjectAltName=DNS:mq.example,IP:192.0.2.7`"
+                .into()
+        }
+        _ => error.to_string(),
+    }
+}
+
+fn explain_handshake(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(cause) => handshake_failed(explain(cause)),
+        None => handshake_failed(error),
+    }
 }
 
 fn handshake_failed(error: impl std::fmt::Display) -> io::Error {

@@ -12,7 +12,7 @@ use futures_rustls::rustls::server::WebPkiClientVerifier;
 use futures_rustls::server::TlsStream;
 
 use super::verify::OwnOr;
-use super::{Identity, Roots, TlsClient, TlsError, handshake_failed, provider};
+use super::{Identity, Roots, TlsClient, TlsError, explain_handshake, handshake_failed, provider};
 use crate::Runtime;
 
 /// Starts a TLS handshake. As the first byte of a frame it would announce 369 MB, so it cannot be one.
@@ -65,7 +65,7 @@ impl TlsServer {
             .expect("ring supports the default versions")
             .with_client_cert_verifier(Arc::new(OwnOr { own, others }))
             .with_single_cert(identity.chain, identity.key)
-            .map_err(TlsError::about("the certificate with this key"))?;
+            .map_err(TlsError::identity)?;
         Ok(Self {
             config: config.into(),
             own_client,
@@ -110,7 +110,7 @@ impl TlsServer {
             acceptor
                 .accept_with(stream, |session| drop(session.read_tls(&mut &first[..])))
                 .await
-                .map_err(handshake_failed)
+                .map_err(explain_handshake)
         };
         let too_slow = async {
             R::sleep(self.handshake_timeout).await;

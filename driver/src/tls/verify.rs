@@ -1,4 +1,4 @@
-//! The two checks of a certificate that go by no authority. Either way, the peer must prove that it holds the key.
+//! The checks of a certificate that go by no authority.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use futures_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_sig
 use futures_rustls::rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use futures_rustls::rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
-/// Both of rustls's traits ask for these three.
+/// Has the peer prove that it holds the certificate's key. Both of rustls's traits ask for these three.
 macro_rules! check_signatures {
     () => {
         fn verify_tls12_signature(
@@ -35,17 +35,51 @@ macro_rules! check_signatures {
     };
 }
 
-/// Accepts the server that has this certificate or, without one, any server.
+/// Accepts any server, and does not read its certificate, which may be of a version that rustls cannot. Proof that the
+/// server holds the key would add nothing, since anyone can make a certificate for a key of their own.
 #[derive(Debug)]
-pub(super) struct KeyHolder(Option<CertificateDer<'static>>);
+pub(super) struct AnyServer;
 
-impl KeyHolder {
-    pub(super) fn of(certificate: Option<CertificateDer<'static>>) -> Arc<Self> {
-        Arc::new(Self(certificate))
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        algorithms().supported_schemes()
     }
 }
 
-impl ServerCertVerifier for KeyHolder {
+/// Accepts only the server that has this certificate.
+#[derive(Debug)]
+pub(super) struct Pinned(pub(super) CertificateDer<'static>);
+
+impl ServerCertVerifier for Pinned {
     fn verify_server_cert(
         &self,
         shown: &CertificateDer<'_>,
@@ -54,8 +88,7 @@ impl ServerCertVerifier for KeyHolder {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let accepted = self.0.as_ref().is_none_or(|expected| expected == shown);
-        accepted.then(ServerCertVerified::assertion).ok_or(CertificateError::UnknownIssuer.into())
+        (*shown == self.0).then(ServerCertVerified::assertion).ok_or(CertificateError::UnknownIssuer.into())
     }
 
     check_signatures!();

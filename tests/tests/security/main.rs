@@ -6,3 +6,4 @@ mod limits;
 mod rights;
 mod support;
 mod tls;
+mod version_1;

@@ -185,7 +185,8 @@ fn a_key_stays_out_of_debug_output_and_errors() {
 
     let one_line = key.replace('\n', "");
     let error = Identity::from_pem(chain.as_bytes(), one_line.as_bytes()).unwrap_err();
-    assert_eq!(error.to_string(), "cannot use the private key for TLS: expected an unencrypted key in PEM");
+    let expected = "expected an unencrypted key in PEM, as `openssl pkey -in FILE` writes it";
+    assert_eq!(error.to_string(), format!("cannot use the private key for TLS: {expected}"));
     let from_notepad = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes();
     Identity::from_pem(&from_notepad(&chain), &from_notepad(&key)).unwrap();
 }
