@@ -28,6 +28,7 @@ mod blocking;
 pub mod consumer;
 mod directory;
 mod engine;
+mod panic;
 pub mod producer;
 mod runtime;
 pub mod server;

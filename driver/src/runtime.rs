@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use futures_io::{AsyncRead, AsyncWrite};
+use futures_lite::AsyncWriteExt;
 
 /// An async runtime: tasks, a timer and TCP.
 ///
@@ -32,4 +33,10 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Starts watching a listener that is in non-blocking mode.
     fn watch_listener(listener: TcpListener) -> io::Result<Self::Listener>;
+
+    /// Shuts down the writing half of a connection, and leaves it open for reading. The default is right for a stream
+    /// whose [`poll_close`](AsyncWrite::poll_close) does that.
+    fn shutdown_write(stream: &mut Self::Stream) -> impl Future<Output = io::Result<()>> + Send {
+        stream.close()
+    }
 }

@@ -11,7 +11,7 @@
 use std::io;
 use std::time::Duration;
 
-use async_std::net::{TcpListener, TcpStream};
+use async_std::net::{Shutdown, TcpListener, TcpStream};
 
 ogive_driver::export!(crate::AsyncStd);
 
@@ -45,5 +45,9 @@ impl ogive_driver::Runtime for AsyncStd {
 
     fn watch_listener(listener: std::net::TcpListener) -> io::Result<TcpListener> {
         Ok(listener.into())
+    }
+
+    async fn shutdown_write(stream: &mut TcpStream) -> io::Result<()> {
+        stream.shutdown(Shutdown::Write)
     }
 }

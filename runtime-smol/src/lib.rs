@@ -11,7 +11,7 @@
 //! ```
 
 use std::io;
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,5 +50,9 @@ impl ogive_driver::Runtime for Smol {
 
     fn watch_listener(listener: TcpListener) -> io::Result<Self::Listener> {
         Async::new_nonblocking(listener)
+    }
+
+    async fn shutdown_write(stream: &mut Self::Stream) -> io::Result<()> {
+        stream.get_ref().shutdown(Shutdown::Write)
     }
 }

@@ -1,5 +1,6 @@
 //! Work that waits until the engine's mutex is free.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 
 use bytes::Bytes;
@@ -32,7 +33,10 @@ impl Afterwards {
     }
 
     pub(super) fn run(self) {
-        self.jobs.into_iter().for_each(|job| job());
+        for job in self.jobs {
+            // A subscriber may panic when it cannot write. The tasks must be woken all the same.
+            drop(catch_unwind(AssertUnwindSafe(job)));
+        }
         self.earlier_wakers.into_iter().chain(self.last_waker).for_each(Waker::wake);
     }
 }

@@ -2,25 +2,32 @@
 //!
 //! No system call and no user code runs under the mutex. What must follow from a change, such as waking a task, is
 //! noted in [`Afterwards`] and done once the mutex is free.
+//!
+//! A panic under the mutex or in one of the tasks stops the engine, because the machine may be half changed.
 
 mod afterwards;
 mod establish;
+mod linger;
+mod listen;
 mod options;
 mod socket;
 mod timer;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 pub(crate) use afterwards::Afterwards;
+use futures_lite::FutureExt;
 use ogive_core::remoting::{CloseCause, Closed};
 use ogive_core::{Action, ConnectionId, Instant, Machine, Now};
 pub use options::SocketOptions;
 
 use crate::Runtime;
+use crate::panic::Panic;
 
 /// A machine, together with whatever its handles wait on.
 pub(crate) trait Hosted: Send + 'static {
@@ -56,6 +63,10 @@ struct Inner<H> {
     sockets: BTreeMap<ConnectionId, socket::Orders>,
     timer: timer::Orders,
     stopped: bool,
+    /// The first one, which has stopped the engine.
+    panic: Option<Panic>,
+    /// Whether it stopped because the machine had closed.
+    finished: bool,
     task_count: usize,
     /// Woken when the engine stops, and again when its last task has ended.
     stop_watchers: Vec<Waker>,
@@ -75,11 +86,13 @@ impl<H: Hosted> Engine<H> {
             sockets: BTreeMap::new(),
             timer: timer::Orders::default(),
             stopped: false,
+            panic: None,
+            finished: false,
             task_count: 0,
             stop_watchers: Vec::new(),
         };
         let engine = Self(Arc::new(Shared { started, options, inner: Mutex::new(inner) }));
-        R::spawn(timer::run::<R, H>(engine.task(), StopOnDrop(engine.clone())));
+        engine.spawn::<R>(timer::run::<R, H>(StopOnDrop(engine.clone())));
         engine.update(|_, _, _| ());
         Ok(engine)
     }
@@ -89,10 +102,42 @@ impl<H: Hosted> Engine<H> {
         self.update_inner(|inner, now, afterwards| change(&mut inner.hosted, now, afterwards))
     }
 
+    /// Like [`update`](Self::update), for an input that is dropped once the engine has stopped.
+    pub(crate) fn input(&self, give: impl FnOnce(&mut H::Machine, Now)) {
+        self.update_inner(|inner, now, _| {
+            if !inner.stopped {
+                give(inner.hosted.machine(), now);
+            }
+        });
+    }
+
     /// Looks at the state, or leaves a waker in it. This is cheaper than [`update`](Self::update), but must give the
     /// machine no input.
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&mut H) -> T) -> T {
-        look(&mut self.lock().hosted)
+        self.under_mutex(|inner, _| look(&mut inner.hosted))
+    }
+
+    /// Runs `work` as one of the engine's tasks, which [`stopped`](Self::stopped) waits for.
+    pub(crate) fn spawn<R: Runtime>(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let task = self.task();
+        R::spawn(async move {
+            task.engine.supervise_async(work).await;
+            drop(task);
+        });
+    }
+
+    /// Runs `work` on this thread. If it panics, the engine stops and the caller goes on.
+    pub(crate) fn supervise(&self, work: impl FnOnce()) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(work)) {
+            self.fail(Panic::new(&payload));
+        }
+    }
+
+    /// Like [`supervise`](Self::supervise), for a future.
+    pub(crate) async fn supervise_async(&self, work: impl Future<Output = ()>) {
+        if let Err(payload) = AssertUnwindSafe(work).catch_unwind().await {
+            self.fail(Panic::new(&payload));
+        }
     }
 
     /// The time on the machine's monotonic clock.
@@ -103,7 +148,7 @@ impl<H: Hosted> Engine<H> {
     /// Moves the Unix clock that the machine sees, and leaves the monotonic one alone.
     pub(crate) fn advance_calendar(&self, duration: Duration) {
         self.lock().calendar_lead += duration;
-        self.update(|hosted, now, _| hosted.machine().handle_timeout(now));
+        self.input(Machine::handle_timeout);
     }
 
     pub(crate) fn calendar_lead(&self) -> Duration {
@@ -118,6 +163,15 @@ impl<H: Hosted> Engine<H> {
     /// Waits until the engine has stopped and all of its sockets are closed.
     pub(crate) async fn stopped(&self) {
         self.watch(|inner| inner.stopped && inner.task_count == 0).await;
+    }
+
+    /// The panic that has stopped the engine, if one has.
+    pub(crate) fn panic(&self) -> Option<Panic> {
+        self.lock().panic.clone()
+    }
+
+    fn fail(&self, panic: Panic) {
+        self.under_mutex(|inner, afterwards| inner.fail(panic, afterwards));
     }
 
     async fn watch(&self, condition: impl Fn(&Inner<H>) -> bool) {
@@ -135,19 +189,31 @@ impl<H: Hosted> Engine<H> {
     }
 
     fn update_inner<T>(&self, change: impl FnOnce(&mut Inner<H>, Now, &mut Afterwards) -> T) -> T {
-        let mut now = read_clock(self.0.started);
-        let mut afterwards = Afterwards::default();
-        let mut inner = self.lock();
-        inner.latest = inner.latest.max(now.monotonic);
-        now = Now { monotonic: inner.latest, ..now + inner.calendar_lead };
-        let result = change(&mut inner, now, &mut afterwards);
-        inner.settle(now, &mut afterwards);
-        drop(inner);
-        afterwards.run();
-        result
+        let clock = read_clock(self.0.started);
+        self.under_mutex(|inner, afterwards| {
+            inner.latest = inner.latest.max(clock.monotonic);
+            let now = Now { monotonic: inner.latest, ..clock + inner.calendar_lead };
+            let result = change(inner, now, afterwards);
+            inner.settle(now, afterwards);
+            result
+        })
     }
 
-    /// A panic under the mutex ends its own task. The other connections are better served than abandoned.
+    /// If `work` panics, the engine stops before the mutex is free, so that no other task acts on what was left half
+    /// done. The panic then goes on to the caller.
+    fn under_mutex<T>(&self, work: impl FnOnce(&mut Inner<H>, &mut Afterwards) -> T) -> T {
+        let mut afterwards = Afterwards::default();
+        let mut inner = self.lock();
+        let result = catch_unwind(AssertUnwindSafe(|| work(&mut inner, &mut afterwards)));
+        if let Err(payload) = &result {
+            inner.fail(Panic::new(payload), &mut afterwards);
+        }
+        drop(inner);
+        afterwards.run();
+        result.unwrap_or_else(|payload| resume_unwind(payload))
+    }
+
+    /// Poisoning is ignored, since the engine must still be stopped after a panic.
     fn lock(&self) -> MutexGuard<'_, Inner<H>> {
         self.0.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -184,6 +250,7 @@ impl<H: Hosted> Inner<H> {
         }
         self.timer.wake_by(self.hosted.machine().poll_timeout(), afterwards);
         if self.hosted.is_finished() {
+            self.finished = true;
             self.stop(afterwards);
         }
     }
@@ -193,6 +260,11 @@ impl<H: Hosted> Inner<H> {
             give(orders);
             afterwards.extend(orders.waker.take());
         }
+    }
+
+    fn fail(&mut self, panic: Panic, afterwards: &mut Afterwards) {
+        self.panic.get_or_insert(panic);
+        self.stop(afterwards);
     }
 
     fn stop(&mut self, afterwards: &mut Afterwards) {

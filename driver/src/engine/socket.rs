@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures_io::{AsyncRead, AsyncWrite};
 use futures_lite::AsyncWriteExt;
 use futures_lite::future::poll_once;
-use ogive_core::{ConnectionId, Machine};
+use ogive_core::{ConnectionId, Instant, Machine};
 
 use super::{Engine, Hosted};
 
@@ -28,12 +28,14 @@ pub(super) struct Orders {
     pub(super) waker: Option<Waker>,
 }
 
+/// Serves a connection to its end. If the machine closed it with nothing left to write, this returns the time of its
+/// last traffic.
 pub(super) async fn serve<H: Hosted, S: AsyncRead + AsyncWrite + Unpin>(
     engine: &Engine<H>,
     connection: ConnectionId,
     peer: SocketAddr,
     stream: S,
-) {
+) -> Option<Instant> {
     let mut socket = Socket {
         engine,
         connection,
@@ -44,16 +46,19 @@ pub(super) async fn serve<H: Hosted, S: AsyncRead + AsyncWrite + Unpin>(
         unflushed_bytes: 0,
         transmit: false,
         yielded: false,
+        last_traffic: None,
     };
     match poll_fn(|context| socket.poll(context)).await {
         Ok(()) => {
             // TLS has a goodbye to say, but the peer is not waited for.
             let _ = poll_once(socket.stream.close()).await;
             tracing::debug!(%peer, "closed a connection");
+            socket.last_traffic.filter(|_| socket.chunks.is_empty() && socket.unflushed_bytes == 0)
         }
         Err(error) => {
             tracing::debug!(%peer, %error, "lost a connection");
             engine.report_closed(connection, &error);
+            None
         }
     }
 }
@@ -71,6 +76,7 @@ struct Socket<'a, H, S> {
     unflushed_bytes: usize,
     transmit: bool,
     yielded: bool,
+    last_traffic: Option<Instant>,
 }
 
 impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
@@ -100,16 +106,17 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
     fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.unflushed_bytes == 0 {
             if mem::take(&mut self.transmit) && self.chunks.is_empty() {
-                self.engine
-                    .update(|hosted, now, _| hosted.machine().poll_transmit(now, self.connection, &mut self.chunks));
+                self.engine.input(|machine, now| machine.poll_transmit(now, self.connection, &mut self.chunks));
             }
             self.unflushed_bytes = ready!(self.poll_write_chunks(context))?;
         }
         ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-        self.engine.update(|hosted, now, _| {
-            hosted.machine().handle_written(now, self.connection, mem::take(&mut self.unflushed_bytes));
+        let written = mem::take(&mut self.unflushed_bytes);
+        self.engine.input(|machine, now| {
+            self.last_traffic = Some(now.monotonic);
+            machine.handle_written(now, self.connection, written);
             if self.chunks.is_empty() {
-                hosted.machine().poll_transmit(now, self.connection, &mut self.chunks);
+                machine.poll_transmit(now, self.connection, &mut self.chunks);
             }
         });
         Poll::Ready(Ok(()))
@@ -149,7 +156,10 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
             self.buffer_bytes = MAX_READ_BYTES.min(2 * self.buffer_bytes);
         }
         let bytes = self.buffer.split_to(count).freeze();
-        self.engine.update(|hosted, now, _| hosted.machine().handle_bytes(now, self.connection, bytes));
+        self.engine.input(|machine, now| {
+            self.last_traffic = Some(now.monotonic);
+            machine.handle_bytes(now, self.connection, bytes);
+        });
         Poll::Ready(Ok(()))
     }
 }
@@ -171,8 +181,9 @@ impl<H: Hosted> Engine<H> {
     pub(super) fn report_closed(&self, connection: ConnectionId, error: &io::Error) {
         let reason = error.to_string();
         self.update_inner(|inner, now, _| {
-            inner.sockets.remove(&connection);
-            inner.hosted.machine().handle_closed(now, connection, &reason);
+            if inner.sockets.remove(&connection).is_some() {
+                inner.hosted.machine().handle_closed(now, connection, &reason);
+            }
         });
     }
 }

@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use futures_lite::future::or;
 use ogive_core::{ConnectionId, Instant, Machine};
 
-use super::{Afterwards, Hosted, StopOnDrop, Task, establish};
+use super::{Afterwards, Hosted, StopOnDrop, establish};
 use crate::Runtime;
 
 #[derive(Default)]
@@ -36,15 +36,15 @@ impl Orders {
 }
 
 /// Without this task no deadline would be kept, so the engine stops if the runtime drops it.
-pub(super) async fn run<R: Runtime, H: Hosted>(task: Task<H>, _stop: StopOnDrop<H>) {
-    let engine = &task.engine;
+pub(super) async fn run<R: Runtime, H: Hosted>(stop: StopOnDrop<H>) {
+    let engine = &stop.0;
     loop {
         let (alarm, dials) = match &mut *engine.lock() {
             inner if inner.stopped => return,
             inner => (inner.timer.alarm, mem::take(&mut inner.timer.dials)),
         };
         for (connection, address) in dials {
-            R::spawn(establish::dial::<R, H>(engine.task(), connection, address));
+            engine.spawn::<R>(establish::dial::<R, H>(engine.clone(), connection, address));
         }
         let new_orders = poll_fn(|context| {
             let inner = &mut *engine.lock();
@@ -59,7 +59,9 @@ pub(super) async fn run<R: Runtime, H: Hosted>(task: Task<H>, _stop: StopOnDrop<
             R::sleep(alarm.duration_since(engine.instant())).await;
             engine.update_inner(|inner, now, _| {
                 inner.timer.alarm = None;
-                inner.hosted.machine().handle_timeout(now);
+                if !inner.stopped {
+                    inner.hosted.machine().handle_timeout(now);
+                }
             });
         };
         or(ring, new_orders).await;

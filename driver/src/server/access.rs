@@ -1,7 +1,7 @@
 //! The files that hold the rules of access control, and the thread that watches them.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 use std::{fs, io, mem, thread};
 
@@ -39,27 +39,29 @@ impl RuleFiles {
     }
 
     /// Hands the broker the rules after each change that leaves the files sound, until the result is dropped.
-    pub(super) fn watch(mut self, engine: Engine<HostedBroker>) -> Sender<()> {
+    pub(super) fn watch(self, engine: Engine<HostedBroker>) -> Sender<()> {
         let (watching, dropped) = mpsc::channel();
-        thread::spawn(move || {
-            let mut seen = self.applied.clone();
-            while dropped.recv_timeout(LOOK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                let before = mem::replace(&mut seen, read(&self.paths));
-                if seen != before || seen == self.applied {
-                    continue;
-                }
-                self.applied = before;
-                match parse(&self.applied) {
-                    Ok(rules) => {
-                        let accounts = rules.account_count();
-                        engine.update(|hosted, _, _| hosted.broker.set_access_rules(rules));
-                        tracing::info!(accounts, "reloaded the access rules");
-                    }
-                    Err(reason) => tracing::error!(%reason, "keeping the old access rules"),
-                }
-            }
-        });
+        thread::spawn(move || engine.supervise(|| self.apply_changes(&engine, &dropped)));
         watching
+    }
+
+    fn apply_changes(mut self, engine: &Engine<HostedBroker>, dropped: &Receiver<()>) {
+        let mut seen = self.applied.clone();
+        while dropped.recv_timeout(LOOK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let before = mem::replace(&mut seen, read(&self.paths));
+            if seen != before || seen == self.applied {
+                continue;
+            }
+            self.applied = before;
+            match parse(&self.applied) {
+                Ok(rules) => {
+                    let accounts = rules.account_count();
+                    engine.input(|broker, _| broker.set_access_rules(rules));
+                    tracing::info!(accounts, "reloaded the access rules");
+                }
+                Err(reason) => tracing::error!(%reason, "keeping the old access rules"),
+            }
+        }
     }
 }
 

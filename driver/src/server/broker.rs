@@ -9,6 +9,7 @@ use ogive_core::broker::{Broker, BrokerConfig, Event};
 use ogive_core::storage::{MemoryStore, Status};
 use ogive_core::{Machine, Now};
 
+use super::outcome::Outcome;
 use super::{ServerError, broker_log, exposure};
 use crate::blocking::unblock;
 use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop};
@@ -28,8 +29,8 @@ pub(crate) enum Storage {
 pub(crate) struct RunningBroker {
     pub(crate) engine: Engine<HostedBroker>,
     settings: BrokerConfig,
-    /// Gives the result of closing the store, if that is on disk.
-    store_closed: Option<async_channel::Receiver<Result<(), ServerError>>>,
+    /// Known once the sockets and the store are closed.
+    pub(super) outcome: Outcome,
     _stop: StopOnDrop<HostedBroker>,
 }
 
@@ -72,11 +73,18 @@ impl RunningBroker {
                 closed: false,
             })
         })?;
-        #[cfg(feature = "store")]
-        let store_closed = disk.map(|disk| disk.serve::<R>(engine.clone()));
-        #[cfg(not(feature = "store"))]
-        let store_closed = None;
-        let running = Self { _stop: StopOnDrop(engine.clone()), engine, settings, store_closed };
+        let outcome = Outcome::of_engine::<R, _>("broker", engine.clone(), {
+            #[cfg(feature = "store")]
+            let serving = disk.map(|disk| disk.serve(engine.clone()));
+            async move {
+                #[cfg(feature = "store")]
+                if let Some(serving) = serving {
+                    serving.await?;
+                }
+                Ok(())
+            }
+        });
+        let running = Self { _stop: StopOnDrop(engine.clone()), engine, settings, outcome };
         listeners.into_iter().try_for_each(|listener| running.engine.listen::<R>(listener)).map_err(cannot_listen)?;
         Ok(running)
     }
@@ -110,10 +118,15 @@ impl RunningBroker {
     }
 
     pub(crate) async fn close(&self) -> Result<(), ServerError> {
-        self.engine.update(|hosted, now, _| hosted.broker.close(now));
-        self.engine.stopped().await;
-        let Some(store_closed) = &self.store_closed else { return Ok(()) };
-        store_closed.recv().await.unwrap_or_else(|_| Err(ServerError::storage("the store failed while it was closing")))
+        self.engine.begin_closing();
+        self.outcome.clone().wait().await
+    }
+}
+
+impl Engine<HostedBroker> {
+    /// Closing answers the held pulls, and so runs hooks. A panic there is reported like any other of the broker's.
+    pub(super) fn begin_closing(&self) {
+        self.supervise(|| self.input(Broker::close));
     }
 }
 

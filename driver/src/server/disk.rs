@@ -1,6 +1,7 @@
 //! The task between a broker and its store on disk.
 
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,9 +15,9 @@ use ogive_store::{Options, Store, StoreThread};
 
 use super::ServerError;
 use super::broker::HostedBroker;
-use crate::Runtime;
 use crate::blocking::unblock;
-use crate::engine::{Engine, StopOnDrop};
+use crate::engine::Engine;
+use crate::panic::Panic;
 
 pub(crate) struct Disk {
     pub(super) recovered: Recovered,
@@ -39,17 +40,15 @@ impl Disk {
         Ok(Self { recovered, store, completions, batches_out: 0.into(), may_block })
     }
 
-    /// Serves the broker until it stops, then closes the store and tells how that went.
-    pub(super) fn serve<R: Runtime>(self, engine: Engine<HostedBroker>) -> Receiver<Result<(), ServerError>> {
-        let (sender, closed) = async_channel::bounded(1);
-        R::spawn(async move {
-            // If the store ends or panics, the broker must not go on as if it could keep anything.
-            let stop = StopOnDrop(engine.clone());
-            or(self.submit_batches(&engine), self.deliver_completions(&engine)).await;
-            drop(stop);
-            drop(sender.try_send(unblock(|| self.store.close()).await.map_err(ServerError::storage)));
-        });
-        closed
+    /// Serves the broker until it or the store's thread ends, then closes the store and tells how that went.
+    pub(super) async fn serve(self, engine: Engine<HostedBroker>) -> Result<(), ServerError> {
+        engine.supervise_async(or(self.submit_batches(&engine), self.deliver_completions(&engine))).await;
+        // Without its store, the broker must not go on as if it could keep anything.
+        engine.stop();
+        match unblock(|| catch_unwind(AssertUnwindSafe(|| self.store.close()))).await {
+            Ok(closed) => closed.map_err(ServerError::storage),
+            Err(payload) => Err(ServerError::panicked("store", &Panic::new(&payload))),
+        }
     }
 
     /// Runs as a task of its own, so that all the sockets that were ready have added to a batch before it goes.
@@ -57,7 +56,9 @@ impl Disk {
         poll_fn(|context| {
             let (batch, closed) = engine.inspect(|hosted| {
                 hosted.store_waker = Some(context.waker().clone());
-                (hosted.broker.poll_storage(), hosted.closed)
+                // A broker that has panicked may have left its next batch half written.
+                let batch = if hosted.closed { None } else { hosted.broker.poll_storage() };
+                (batch, hosted.closed)
             });
             batch.into_iter().for_each(|batch| self.submit(batch, engine));
             if closed { Poll::Ready(()) } else { Poll::Pending }
@@ -69,7 +70,7 @@ impl Disk {
         let is_next = self.batches_out.load(Relaxed) == 0 && self.completions.is_empty();
         let ran = if self.may_block && is_next { self.store.try_run(batch) } else { Err(batch) };
         match ran {
-            Ok(completion) => engine.update(|hosted, now, _| hosted.broker.handle_storage(now, completion)),
+            Ok(completion) => engine.input(|broker, now| broker.handle_storage(now, completion)),
             Err(batch) => {
                 self.batches_out.fetch_add(1, Relaxed);
                 self.store.submit(batch);
@@ -80,7 +81,7 @@ impl Disk {
     async fn deliver_completions(&self, engine: &Engine<HostedBroker>) {
         while let Ok(completion) = self.completions.recv().await {
             self.batches_out.fetch_sub(matches!(completion, Completion::Executed(_)).into(), Relaxed);
-            engine.update(|hosted, now, _| hosted.broker.handle_storage(now, completion));
+            engine.input(|broker, now| broker.handle_storage(now, completion));
         }
     }
 }

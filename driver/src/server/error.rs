@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 
-/// Why a server cannot start, or did not stop cleanly.
+use crate::panic::Panic;
+
+/// Why a server cannot start, has failed, or did not stop cleanly.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ServerError {
@@ -22,6 +24,8 @@ pub enum ServerErrorKind {
     Listen,
     /// The data directory is in use, damaged, or cannot be read or written.
     Storage,
+    /// A part of the running server has panicked, such as a hook or a thread of the store, or its runtime is gone.
+    Failed,
 }
 
 impl ServerError {
@@ -36,6 +40,14 @@ impl ServerError {
 
     pub(super) fn storage(cause: impl Display) -> Self {
         Self { kind: ServerErrorKind::Storage, message: cause.to_string() }
+    }
+
+    pub(super) fn panicked(part: &str, panic: &Panic) -> Self {
+        Self { kind: ServerErrorKind::Failed, message: format!("the {part} {panic}") }
+    }
+
+    pub(super) fn runtime_gone() -> Self {
+        Self { kind: ServerErrorKind::Failed, message: "the server's runtime has shut down".into() }
     }
 
     pub(super) fn listen(role: &str, address: SocketAddr) -> impl Fn(io::Error) -> Self {

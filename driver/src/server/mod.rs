@@ -11,6 +11,7 @@ mod error;
 mod exposure;
 mod key_values;
 mod name_server;
+mod outcome;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -18,23 +19,27 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 pub(crate) use config::MEMORY_BYTES;
 pub use config::ServerConfig;
 pub use error::{ServerError, ServerErrorKind};
+use futures_lite::future::or;
 pub use name_server::NameServer;
 use ogive_core::Now;
 pub use ogive_core::broker::{
-    BrokerConfig, ConfigError, ConfigErrorKind, FlushMode, Latencies, Progress, ReplicationConfig, Role, Stats,
-    StoreConfig,
+    BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, Latencies, Progress, ReplicationConfig, Role,
+    Stats, StoreConfig,
 };
 pub use ogive_core::namesrv::NameServerConfig;
 pub use ogive_core::remoting::Limits;
 pub use ogive_core::storage::Status as StoreStatus;
 
 use crate::Runtime;
-use broker::RunningBroker;
+use crate::engine::Engine;
+use broker::{HostedBroker, RunningBroker};
+use name_server::HostedNameServer;
 
 /// A broker, and unless told otherwise a name server, that stock RocketMQ clients can use.
 ///
 /// Dropping it stops it as a crash would: no acknowledged message is lost, but the latest consumer offsets may be.
-/// [`shutdown`](Self::shutdown) saves everything.
+/// [`shutdown`](Self::shutdown) saves everything. If a part of it fails, all of it stops: see
+/// [`stopped`](Self::stopped).
 pub struct Server<R> {
     broker: RunningBroker,
     name_server: Option<NameServer<R>>,
@@ -68,15 +73,31 @@ impl<R: Runtime> Server<R> {
         }
 
         let name_servers = awaited.join(";");
-        let broker = RunningBroker::start::<R>(settings, storage, config.sockets, config.setups).await?;
+        let broker = match RunningBroker::start::<R>(settings, storage, config.sockets, config.setups).await {
+            Ok(broker) => broker,
+            Err(error) => {
+                // The caller may try again at once, and then needs the name server's port and file.
+                if let Some(name_server) = name_server {
+                    name_server.shutdown().await;
+                }
+                return Err(error);
+            }
+        };
+        if let Some(name_server) = &name_server {
+            R::spawn(stop_together(broker.engine.clone(), name_server.engine().clone()));
+        }
         broker.registered(&awaited).await;
-        Ok(Self {
+        let server = Self {
             #[cfg(feature = "acl")]
             _watching_rules: rule_files.map(|files| files.watch(broker.engine.clone())),
             broker,
             name_server,
             name_servers,
-        })
+        };
+        if server.broker.engine.inspect(|hosted| hosted.closed) {
+            server.stopped().await?;
+        }
+        Ok(server)
     }
 
     /// What to give clients as their name servers: its own, or else those that it registers with.
@@ -95,7 +116,7 @@ impl<R: Runtime> Server<R> {
     }
 
     /// Gives `action` the broker's state machine, to read its figures or to answer a request that a processor has
-    /// kept. The broker stands still meanwhile, so `action` must not block.
+    /// kept. The broker stands still meanwhile, so `action` must not block. If it panics, the server stops.
     pub fn with_broker<T>(&self, action: impl FnOnce(&mut ogive_core::broker::Broker, Now) -> T) -> T {
         self.broker.engine.update(|hosted, now, _| action(&mut hosted.broker, now))
     }
@@ -106,14 +127,31 @@ impl<R: Runtime> Server<R> {
         self.broker.store_status().await
     }
 
-    /// Leaves the name servers, finishes the requests in hand, saves everything and frees the ports and the data
-    /// directory. Dropping the future is like dropping the server.
-    pub async fn shutdown(self) -> Result<(), ServerError> {
-        let closed = self.broker.close().await;
-        if let Some(name_server) = self.name_server {
-            name_server.shutdown().await;
+    /// Waits until the server has stopped and has freed its ports and its data directory, and tells why.
+    ///
+    /// A server stops by itself if the broker, a hook, a processor, a thread of the store or the name server panics.
+    /// It then closes every connection, on which name servers drop its routes, and the error has the kind
+    /// [`Failed`](ServerErrorKind::Failed) and the panic's message. No acknowledged message is lost.
+    ///
+    /// The future does not borrow the server, and dropping it changes nothing.
+    pub fn stopped(&self) -> impl Future<Output = Result<(), ServerError>> + Send + use<R> {
+        let broker = self.broker.outcome.clone().wait();
+        let name_server = self.name_server.as_ref().map(NameServer::stopped);
+        async move {
+            let broker = broker.await;
+            match name_server {
+                Some(name_server) => broker.and(name_server.await),
+                None => broker,
+            }
         }
-        closed
+    }
+
+    /// Leaves the name servers, finishes the requests in hand, saves everything and frees the ports and the data
+    /// directory. Clients that are slow to read their answers can delay that by up to 40 s. A server that has failed
+    /// gives the error of [`stopped`](Self::stopped). Dropping the future is like dropping the server.
+    pub async fn shutdown(self) -> Result<(), ServerError> {
+        self.broker.engine.begin_closing();
+        self.stopped().await
     }
 }
 
@@ -121,6 +159,14 @@ impl<R> fmt::Debug for Server<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("name_servers", &self.name_servers).finish_non_exhaustive()
     }
+}
+
+/// Once either part has stopped, stops the other. A broker that is still sound saves everything first.
+async fn stop_together(broker: Engine<HostedBroker>, name_server: Engine<HostedNameServer>) {
+    or(broker.stopped(), name_server.stopped()).await;
+    broker.begin_closing();
+    broker.stopped().await;
+    name_server.stop();
 }
 
 /// Where this machine reaches a listener.

@@ -5,11 +5,15 @@ use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use async_channel::{Receiver, Sender};
+use bytes::Bytes;
 use ogive_core::namesrv::{self, Event, NameServerConfig};
 use ogive_core::{Machine, Now};
 
 use super::ServerError;
 use super::key_values::KeyValueFile;
+use super::outcome::Outcome;
+use crate::blocking::unblock;
 use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop, log_closed};
 use crate::{Runtime, SocketOptions};
 
@@ -17,6 +21,7 @@ use crate::{Runtime, SocketOptions};
 pub struct NameServer<R> {
     running: StopOnDrop<HostedNameServer>,
     address: SocketAddr,
+    outcome: Outcome,
     runtime: PhantomData<R>,
 }
 
@@ -30,19 +35,19 @@ impl<R: Runtime> NameServer<R> {
     ///
     /// Routes are never saved, since brokers register again. The key-value store, which holds the queue lists of
     /// ordered topics, is saved in `key_value_file` if there is one, in the format of Apache's `kvConfig.json`.
+    /// A change is answered once it is on disk. Beside the file lie a copy, which ends in `.bak`, and a lock that
+    /// keeps a second name server out, which ends in `.lock`.
     pub async fn start_with(
         address: SocketAddr,
         config: NameServerConfig,
         sockets: SocketOptions,
         key_value_file: Option<PathBuf>,
     ) -> Result<Self, ServerError> {
-        let mut machine = namesrv::NameServer::new(config);
-        let file = key_value_file.map(KeyValueFile::new);
-        if let Some(file) = &file
-            && let Some(saved) = file.read()?
-        {
-            machine.load_key_values(&saved).map_err(|error| file.unreadable(error))?;
-        }
+        let mut machine = namesrv::NameServer::new(config.confirm_saves(key_value_file.is_some()));
+        let (file, machine) = match key_value_file {
+            Some(path) => unblock(|| KeyValueFile::open(path, &mut machine).map(|file| (Some(file), machine))).await?,
+            None => (None, machine),
+        };
         let cannot_listen = ServerError::listen("name server", address);
         let listener = sockets.bind(address).map_err(&cannot_listen)?;
         let address = listener.local_addr().map_err(&cannot_listen)?;
@@ -52,10 +57,15 @@ impl<R: Runtime> NameServer<R> {
                 "the name server listens beyond loopback without requiring client certificates: whoever reaches it can change every route",
             );
         }
-        let hosted = HostedNameServer { machine, file, version: 0 };
+        let (unsaved, changes) = async_channel::bounded(1);
+        let hosted = HostedNameServer { machine, unsaved };
         let running = StopOnDrop(Engine::start::<R, ServerError>(sockets, |_, _| Ok(hosted))?);
+        if let Some(file) = file {
+            running.0.spawn::<R>(save_changes(running.0.clone(), file, changes));
+        }
         running.0.listen::<R>(listener).map_err(cannot_listen)?;
-        Ok(Self { running, address, runtime: PhantomData })
+        let outcome = Outcome::of_engine::<R, _>("name server", running.0.clone(), async { Ok(()) });
+        Ok(Self { running, address, outcome, runtime: PhantomData })
     }
 
     /// The address that it listens on.
@@ -63,10 +73,20 @@ impl<R: Runtime> NameServer<R> {
         self.address
     }
 
-    /// Stops it, and waits until its port is free. Dropping the future only ends the wait.
+    /// Waits until it has stopped, which it does by itself only if it panics. The error then has the kind
+    /// [`Failed`](super::ServerErrorKind::Failed). The future does not borrow the name server.
+    pub fn stopped(&self) -> impl Future<Output = Result<(), ServerError>> + Send + use<R> {
+        self.outcome.clone().wait()
+    }
+
+    /// Stops it, and waits until its port and its file are free. Dropping the future only ends the wait.
     pub async fn shutdown(self) {
         self.running.0.stop();
         self.running.0.stopped().await;
+    }
+
+    pub(super) fn engine(&self) -> &Engine<HostedNameServer> {
+        &self.running.0
     }
 }
 
@@ -76,10 +96,10 @@ impl<R> fmt::Debug for NameServer<R> {
     }
 }
 
-struct HostedNameServer {
+pub(super) struct HostedNameServer {
     machine: namesrv::NameServer,
-    file: Option<KeyValueFile>,
-    version: u64,
+    /// Leads to the task that saves, if there is one. The machine has one save under way at a time.
+    unsaved: Sender<Bytes>,
 }
 
 impl Hosted for HostedNameServer {
@@ -91,13 +111,12 @@ impl Hosted for HostedNameServer {
 
     fn dispatch(&mut self, _: Now, afterwards: &mut Afterwards) {
         while let Some(event) = self.machine.poll_event() {
-            match (event, self.file.clone()) {
-                (Event::KeyValuesChanged(content), Some(file)) => {
-                    self.version += 1;
-                    let version = self.version;
-                    afterwards.call(move || file.save(version, &content));
+            match event {
+                Event::KeyValuesChanged(content) => {
+                    let unsaved = self.unsaved.clone();
+                    afterwards.call(move || drop(unsaved.try_send(content)));
                 }
-                (event, _) => afterwards.call(move || log(&event)),
+                event => afterwards.call(move || log(&event)),
             }
         }
     }
@@ -106,7 +125,28 @@ impl Hosted for HostedNameServer {
         false
     }
 
-    fn handle_stopped(&mut self, _: &mut Afterwards) {}
+    fn handle_stopped(&mut self, afterwards: &mut Afterwards) {
+        let unsaved = self.unsaved.clone();
+        afterwards.call(move || {
+            unsaved.close();
+        });
+    }
+}
+
+async fn save_changes(engine: Engine<HostedNameServer>, mut file: KeyValueFile, changes: Receiver<Bytes>) {
+    let mut was_failing = false;
+    while let Ok(content) = changes.recv().await {
+        let saved;
+        (saved, file) = unblock(move || (file.save(&content), file)).await;
+        match &saved {
+            Err(error) if !was_failing => tracing::error!(%error, "cannot save the keys and values; trying again"),
+            Ok(()) if was_failing => tracing::info!("saved the keys and values"),
+            _ => {}
+        }
+        was_failing = saved.is_err();
+        let saved = saved.map_err(|error| error.to_string());
+        engine.input(|machine, now| machine.handle_saved(now, saved));
+    }
 }
 
 fn log(event: &Event) {

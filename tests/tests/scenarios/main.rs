@@ -5,6 +5,7 @@ mod failover;
 mod producer_handle;
 mod sending;
 mod server;
+mod stopping;
 mod test_cluster;
 
 use ogive_driver::Runtime;
