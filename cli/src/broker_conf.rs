@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use java_properties::PropertiesIter;
-use ogive_tokio::server::BrokerConfig;
+use ogive_tokio::server::{BrokerConfig, ConfigWarning};
 
 /// What a file sets.
 #[derive(Debug, Default)]
@@ -34,13 +34,46 @@ pub(crate) fn check_owns_log(directory: &Path, broker: &BrokerConfig) -> Result<
 
 /// Reads the settings, and warns about each key that has no effect.
 pub(crate) fn read(path: &Path) -> Result<Settings> {
-    let is_tls = |(key, _): &(String, String)| key.to_ascii_lowercase().starts_with("tls.");
-    let (tls, others): (Vec<_>, _) = read_pairs(path)?.into_iter().partition(is_tls);
-    let (broker, ignored) = BrokerConfig::from_pairs(others).with_context(|| path.display().to_string())?;
-    for key in ignored {
-        tracing::warn!(?key, "ignoring a setting in {}", path.display());
+    from_pairs(path, read_pairs(path)?)
+}
+
+/// Like [`read`], for pairs that came from the file at `path`.
+pub(crate) fn from_pairs(path: &Path, pairs: Vec<(String, String)>) -> Result<Settings> {
+    let (tls, others): (Vec<_>, _) = pairs.into_iter().partition(|(key, _)| is_tls(key));
+    let (broker, warnings) =
+        BrokerConfig::from_pairs_with_warnings(others).with_context(|| path.display().to_string())?;
+    for warning in warnings {
+        match warning {
+            ConfigWarning::IgnoredKey(key) => warn_of_ignored_key(path, &key),
+            ConfigWarning::DroppedComment(key) => warn_of_comment(&key),
+            other => tracing::warn!(warning = ?other, "passing over a part of {}", path.display()),
+        }
     }
     Ok(Settings { broker, tls })
+}
+
+pub(crate) fn is_tls(key: &str) -> bool {
+    key.to_ascii_lowercase().starts_with("tls.")
+}
+
+pub(crate) fn warn_of_ignored_key(path: &Path, key: &str) {
+    tracing::warn!(?key, "ignoring a setting in {}", path.display());
+}
+
+/// The value of a number or a switch. A comment after it is dropped, with a warning.
+pub(crate) fn without_comment<'v>(key: &str, value: &'v str) -> &'v str {
+    let Some((before, _)) = value.split_once('#') else { return value };
+    warn_of_comment(key);
+    before.trim_end()
+}
+
+/// Reads `true` or `false`.
+pub(crate) fn switch(key: &str, value: &str) -> Result<bool> {
+    without_comment(key, value).to_ascii_lowercase().parse().ok().context("expected true or false")
+}
+
+fn warn_of_comment(key: &str) {
+    tracing::warn!(?key, "dropping the comment after a value; Apache would not, so put it on a line of its own");
 }
 
 /// Reads a file of Java properties.

@@ -87,7 +87,7 @@ async fn print_all(consumer: &Consumer, mut remaining: Option<u64>, json: bool) 
                 message.acknowledge();
                 remaining = remaining.map(|count| count - 1);
             }
-            Err(error) => eprintln!("error: {}", Text(&error.to_string())),
+            Err(error) => output::error_line(format_args!("error: {}", Text(&error.to_string()))),
         }
     }
     Ok(())

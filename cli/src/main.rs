@@ -5,9 +5,12 @@ mod bench;
 mod broker_conf;
 mod consume;
 mod decode;
+mod descriptors;
 mod input;
+mod log;
 mod metrics;
 mod name_servers;
+mod namesrv;
 mod output;
 mod pem;
 mod send;
@@ -18,12 +21,15 @@ mod store;
 mod time;
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 use tracing::level_filters::LevelFilter;
+
+use crate::log::Log;
 
 /// A RocketMQ name server, broker and client in one small binary.
 ///
@@ -44,7 +50,7 @@ enum Command {
     /// Run a name server and a broker
     Serve(serve::Args),
     /// Run a name server alone
-    Namesrv(serve::NameServerArgs),
+    Namesrv(namesrv::Args),
     /// Send a message, or one for each line of a file
     Send(send::Args),
     /// Print a topic's messages, as a member of a consumer group
@@ -73,19 +79,31 @@ enum Command {
 fn main() -> ExitCode {
     let Cli { command, log } = Cli::parse();
     let level = log.unwrap_or(command.default_log_level());
-    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).with_target(false).init();
-    match command.runtime().map_err(Into::into).and_then(|runtime| runtime.block_on(command.run())) {
-        Ok(()) => ExitCode::SUCCESS,
+    let log = if command.is_server() { Log::Queued } else { Log::Direct };
+    let run = || {
+        log.install(level)?;
+        command.runtime()?.block_on(command.run())
+    };
+    let status = match catch_unwind(AssertUnwindSafe(run)) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
         // The reader, such as `head`, has all that it wanted.
-        Err(error) if error.downcast_ref::<output::Closed>().is_some() => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", output::Text(&format!("{error:#}")));
+        Ok(Err(error)) if error.downcast_ref::<output::Closed>().is_some() => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            log.line(format_args!("error: {}", output::Text(&format!("{error:#}"))));
             ExitCode::FAILURE
         }
-    }
+        // The panic hook has printed the cause.
+        Err(_) => ExitCode::FAILURE,
+    };
+    log.flush();
+    status
 }
 
 impl Command {
+    fn is_server(&self) -> bool {
+        matches!(self, Self::Serve(_) | Self::Namesrv(_))
+    }
+
     fn default_log_level(&self) -> LevelFilter {
         match self {
             Self::Serve(_) | Self::Namesrv(_) => LevelFilter::INFO,
@@ -107,7 +125,7 @@ impl Command {
     async fn run(self) -> Result<()> {
         match self {
             Self::Serve(args) => serve::run(args).await,
-            Self::Namesrv(args) => serve::run_name_server(args).await,
+            Self::Namesrv(args) => namesrv::run(args).await,
             Self::Send(args) => send::run(args).await,
             Self::Consume(args) => consume::run(args).await,
             Self::Bench(args) => bench::run(args).await,

@@ -21,7 +21,9 @@ use tokio::time::{sleep, timeout};
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A connection serves one request, within this time.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// These fit in the file descriptors that the server keeps from clients, so that a full server can still be watched.
 const MAX_CONNECTIONS: usize = 16;
+const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Serves until the future is dropped.
@@ -32,7 +34,7 @@ pub(crate) async fn serve(listener: TcpListener, server: &Server) -> Infallible 
                 Ok((stream, _)) => serve_connection(stream, server).await,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection for metrics");
-                    sleep(Duration::from_millis(100)).await;
+                    sleep(ACCEPT_RETRY).await;
                 }
             }
         }
@@ -119,6 +121,7 @@ impl Collector for Figures {
             ("rollbacks", "Transactions rolled back.", stats.rollbacks),
             ("check_backs", "Questions to producers about open transactions.", stats.check_backs),
             ("storage_failures", "Requests and syncs that the store failed.", stats.storage_failures),
+            ("lost_log_lines", "Log lines that standard error did not take.", crate::log::lost_lines()),
         ];
         for (name, help, value) in counters {
             let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;

@@ -14,6 +14,11 @@ pub(crate) fn line(line: impl Display) -> Result<()> {
     }
 }
 
+/// Prints one line to standard error. Unlike `eprintln!`, it does not panic if that fails.
+pub(crate) fn error_line(line: impl Display) {
+    drop(writeln!(io::stderr(), "{line}"));
+}
+
 /// Prints one JSON value on one line.
 pub(crate) fn json_line(value: &impl Serialize) -> Result<()> {
     line(Json(value))

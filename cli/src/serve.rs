@@ -1,17 +1,15 @@
-//! `ogive serve` and `ogive namesrv`.
+//! `ogive serve`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::future::pending;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ogive_tokio::server::{BrokerConfig, FlushMode, NameServerConfig};
-use ogive_tokio::{NameServer, Server, ServerConfig};
+use ogive_tokio::{Server, ServerConfig};
 use tokio::net::TcpListener;
 
 use crate::server_tls::ServerTls;
-use crate::{broker_conf, metrics, signals};
-
-const NAME_SERVER_PORT: u16 = 9876;
+use crate::{broker_conf, descriptors, metrics, namesrv, signals};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -31,7 +29,7 @@ pub(crate) struct Args {
     #[arg(long)]
     port: Option<u16>,
     /// The name server's port, or 0 for a free one
-    #[arg(long, value_name = "PORT", default_value_t = NAME_SERVER_PORT)]
+    #[arg(long, value_name = "PORT", default_value_t = namesrv::DEFAULT_PORT)]
     namesrv_port: u16,
     /// Run no name server, and register with these instead: host:port;host:port
     #[arg(short, long, value_name = "ADDRS", conflicts_with = "namesrv_port")]
@@ -52,27 +50,6 @@ pub(crate) struct Args {
     tls: ServerTls,
 }
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct NameServerArgs {
-    /// The port, or 0 for a free one
-    #[arg(long, default_value_t = NAME_SERVER_PORT)]
-    port: u16,
-    /// The address to listen on
-    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
-    bind: IpAddr,
-    /// Where to keep keys and values, as Apache's kvConfig.json [default: in memory]
-    #[arg(long, value_name = "FILE")]
-    kv_file: Option<PathBuf>,
-    /// Give routes the fixed queue lists of ordered topics, like Apache's orderMessageEnable
-    #[arg(long)]
-    ordered_routes: bool,
-    /// A broker.conf to take the tls.* keys and the limits on connections, frames and buffers from
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    #[command(flatten)]
-    tls: ServerTls,
-}
-
 pub(crate) async fn run(args: Args) -> Result<()> {
     let stop = signals::stop_requested()?;
     let file = args.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
@@ -80,6 +57,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let directory = args.directory(&broker)?;
     let sockets = args.tls.sockets(&file.tls, !broker.name_servers().is_empty())?;
     let (limits, rules) = (broker.limits(), args.access_rules(&broker)?);
+    descriptors::raise_limit(limits.max_connections);
     let config = ServerConfig::default().broker(broker).socket_options(sockets);
     let config = rules.into_iter().fold(config, ServerConfig::access_rules);
     let config = match &directory {
@@ -109,30 +87,25 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         data = ?directory.unwrap_or_else(|| "in memory".into()),
         "ready",
     );
-    match metrics {
-        Some(listener) => tokio::select! {
-            () = stop => {}
-            never = metrics::serve(listener, &server) => match never {},
-        },
-        None => stop.await,
-    }
-    server.shutdown().await?;
+    serve_until(stop, server, metrics).await?;
     tracing::info!("stopped");
     Ok(())
 }
 
-pub(crate) async fn run_name_server(args: NameServerArgs) -> Result<()> {
-    let stop = signals::stop_requested()?;
-    let file = args.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
-    let config = NameServerConfig::default().ordered_routes(args.ordered_routes).limits(file.broker.limits());
-    let address = SocketAddr::new(args.bind, args.port);
-    let name_server =
-        NameServer::start_with(address, config, args.tls.sockets(&file.tls, false)?, args.kv_file).await?;
-    tracing::info!(namesrv = %name_server.address(), "ready");
-    stop.await;
-    name_server.shutdown().await;
-    tracing::info!("stopped");
-    Ok(())
+/// Serves until `stop`, or until the server fails.
+async fn serve_until(stop: impl Future<Output = ()>, server: Server, metrics: Option<TcpListener>) -> Result<()> {
+    let serve_metrics = async {
+        match metrics {
+            Some(listener) => metrics::serve(listener, &server).await,
+            None => pending().await,
+        }
+    };
+    tokio::select! {
+        () = stop => tracing::info!("stopping"),
+        stopped = server.stopped() => stopped?,
+        never = serve_metrics => match never {},
+    }
+    Ok(server.shutdown().await?)
 }
 
 impl Args {
@@ -175,5 +148,20 @@ impl Args {
         };
         broker_conf::check_owns_log(&directory, broker)?;
         Ok(Some(directory))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn serving_ends_with_an_error_when_the_broker_panics() {
+        let server = Server::start(ServerConfig::default()).await.unwrap();
+        catch_unwind(AssertUnwindSafe(|| server.with_broker(|_, _| panic!("a bug")))).unwrap_err();
+        let error = serve_until(pending(), server, None).await.unwrap_err();
+        assert_eq!(error.to_string(), r#"the broker panicked: "a bug""#);
     }
 }

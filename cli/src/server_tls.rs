@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use ogive_tokio::SocketOptions;
 use ogive_tokio::tls::{ClientCertificates, Identity, TlsClient, TlsServer, Trust};
 
-use crate::pem;
+use crate::{broker_conf, pem};
 
 /// Each flag takes precedence over the key that its help names.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -100,7 +100,7 @@ impl ServerTls {
         let mut base = Self::default();
         let named = keys.iter().rfind(|(key, _)| key.eq_ignore_ascii_case("tls.config.file"));
         let file = self.file.clone().or(named.map(|(_, path)| path.into()));
-        let from_file = file.as_deref().map(crate::broker_conf::read_pairs).transpose()?.unwrap_or_default();
+        let from_file = file.as_deref().map(broker_conf::read_pairs).transpose()?.unwrap_or_default();
         for (key, value) in from_file.iter().chain(keys) {
             base.set(key, value).with_context(|| key.clone())?;
         }
@@ -118,15 +118,16 @@ impl ServerTls {
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let path = || (!value.is_empty()).then(|| PathBuf::from(value));
-        let flag = || value.to_ascii_lowercase().parse::<bool>().context("expected true or false");
+        let word = || broker_conf::without_comment(key, value);
+        let flag = || broker_conf::switch(key, value);
         match &*key.to_ascii_lowercase() {
-            "tls.server.mode" => self.mode = Some(choice(value)?),
+            "tls.server.mode" => self.mode = Some(choice(word())?),
             "tls.server.certpath" => self.certificate = path(),
             "tls.server.keypath" => self.key = path(),
             "tls.server.trustcertpath" => self.client_roots = path(),
-            "tls.server.need.client.auth" => self.client_auth = Some(choice(value)?),
+            "tls.server.need.client.auth" => self.client_auth = Some(choice(word())?),
             "tls.server.handshaketimeoutmillis" => {
-                self.handshake_timeout = Some(Duration::from_millis(value.parse().context("expected milliseconds")?));
+                self.handshake_timeout = Some(Duration::from_millis(word().parse().context("expected milliseconds")?));
             }
             "tls.test.mode.enable" => self.test_mode = flag()?,
             "tls.enable" => self.dialling.enabled = Some(flag()?),

@@ -45,7 +45,7 @@ impl Outcome {
             )),
             Self::Written => output::line(format_args!("{prefix}{}", self.status())),
             Self::Failed { error, .. } => {
-                eprintln!("{prefix}{}", Text(error));
+                output::error_line(format_args!("{prefix}{}", Text(error)));
                 Ok(())
             }
         }

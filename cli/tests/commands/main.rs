@@ -2,6 +2,8 @@
 
 mod consume;
 mod decode;
+mod namesrv;
+mod process;
 mod send;
 mod serve;
 #[path = "../support/mod.rs"]

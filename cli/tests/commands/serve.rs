@@ -9,12 +9,12 @@ use crate::run;
 use crate::support::ogive;
 
 /// Sends to one fixed queue, and returns the offset.
-fn send(namesrv: &str, topic: &str) -> u64 {
+pub(crate) fn send(namesrv: &str, topic: &str) -> u64 {
     let sent = run(&["send", "-n", namesrv, "-t", topic, "x", "--order-key", "k", "--json"], b"");
     sent.json_lines()[0]["queue_offset"].as_u64().unwrap_or_else(|| panic!("{sent:?}"))
 }
 
-fn get(address: &str, path: &str) -> String {
+pub(crate) fn get(address: &str, path: &str) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
     write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
     let mut response = String::new();

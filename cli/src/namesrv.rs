@@ -1,0 +1,114 @@
+//! `ogive namesrv`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use ogive_tokio::NameServer;
+use ogive_tokio::server::{BrokerConfig, Limits, NameServerConfig};
+
+use crate::server_tls::ServerTls;
+use crate::{broker_conf, descriptors, signals};
+
+pub(crate) const DEFAULT_PORT: u16 = 9876;
+
+/// The keys that mean to a name server what they mean to a broker.
+const SHARED_KEYS: [&str; 8] = [
+    "listenPort",
+    "bindAddress",
+    "maxConnections",
+    "maxFrameSize",
+    "maxHeaderSize",
+    "frameTimeoutMillis",
+    "maxConnectionBufferSize",
+    "maxTotalBufferSize",
+];
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The port, or 0 for a free one (listenPort) [default: 9876]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The address to listen on (bindAddress) [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    bind: Option<IpAddr>,
+    /// Where to keep keys and values, as Apache's kvConfig.json (kvConfigPath) [default: in memory]
+    #[arg(long, value_name = "FILE")]
+    kv_file: Option<PathBuf>,
+    /// Give routes the fixed queue lists of ordered topics (orderMessageEnable)
+    #[arg(long)]
+    ordered_routes: bool,
+    /// Apache's file of name server settings, also with tls.* keys and limits; the flags take precedence
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    tls: ServerTls,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let stop = signals::stop_requested()?;
+    let file = args.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default();
+    let address = SocketAddr::new(args.bind.unwrap_or(file.address.ip()), args.port.unwrap_or(file.address.port()));
+    let config = NameServerConfig::default().ordered_routes(args.ordered_routes || file.ordered_routes);
+    let sockets = args.tls.sockets(&file.tls, false)?;
+    descriptors::raise_limit(file.limits.max_connections);
+
+    let key_value_file = args.kv_file.or(file.key_value_file);
+    let name_server = NameServer::start_with(address, config.limits(file.limits), sockets, key_value_file).await?;
+    tracing::info!(namesrv = %name_server.address(), "ready");
+    tokio::select! {
+        () = stop => {}
+        stopped = name_server.stopped() => stopped?,
+    }
+    name_server.shutdown().await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// What a name server's file sets.
+#[derive(Debug)]
+struct Settings {
+    address: SocketAddr,
+    key_value_file: Option<PathBuf>,
+    ordered_routes: bool,
+    limits: Limits,
+    tls: Vec<(String, String)>,
+}
+
+impl Settings {
+    /// Reads the file, and warns about each key that has no effect.
+    fn read(path: &Path) -> Result<Self> {
+        let mut settings = Self::default();
+        let mut shared = vec![("listenPort".to_owned(), DEFAULT_PORT.to_string())];
+        for (key, value) in broker_conf::read_pairs(path)? {
+            let is = |name: &str| name.eq_ignore_ascii_case(&key);
+            // A name server dials nobody.
+            let is_for_dialling = is("tls.enable") || key.to_ascii_lowercase().starts_with("tls.client.");
+            if is("kvConfigPath") {
+                settings.key_value_file = (!value.is_empty()).then(|| value.into());
+            } else if is("orderMessageEnable") {
+                let switch = broker_conf::switch(&key, &value);
+                settings.ordered_routes = switch.with_context(|| format!("{}: {key} = {value:?}", path.display()))?;
+            } else if SHARED_KEYS.into_iter().any(is) || (broker_conf::is_tls(&key) && !is_for_dialling) {
+                shared.push((key, value));
+            } else {
+                broker_conf::warn_of_ignored_key(path, &key);
+            }
+        }
+        let broker_conf::Settings { broker, tls } = broker_conf::from_pairs(path, shared)?;
+        Ok(Self { address: broker.listen_address(), limits: broker.limits(), tls, ..settings })
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let shared = BrokerConfig::default().with_port(DEFAULT_PORT);
+        Self {
+            address: shared.listen_address(),
+            key_value_file: None,
+            ordered_routes: false,
+            limits: shared.limits(),
+            tls: Vec::new(),
+        }
+    }
+}
