@@ -121,6 +121,8 @@ impl Collector for Figures {
             ("rollbacks", "Transactions rolled back.", stats.rollbacks),
             ("check_backs", "Questions to producers about open transactions.", stats.check_backs),
             ("storage_failures", "Requests and syncs that the store failed.", stats.storage_failures),
+            ("bad_records", "Damaged records that readers passed over.", stats.bad_records),
+            ("clock_jumps", "Jumps of the system clock by over two seconds.", stats.clock_jumps),
             ("lost_log_lines", "Log lines that standard error did not take.", crate::log::lost_lines()),
         ];
         for (name, help, value) in counters {

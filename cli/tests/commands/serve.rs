@@ -94,6 +94,8 @@ fn metrics_follow_the_traffic() {
         "\nogive_queue_end_offset{topic=\"T\",queue=\"3\"} 3\n",
         "\nogive_consumer_lag{group=\"g\",topic=\"T\",queue=\"3\"} 2\n",
         "\nogive_disk_used_bytes ",
+        "\nogive_bad_records_total 0\n",
+        "\nogive_clock_jumps_total ",
     ];
     assert!(expected.iter().all(|line| page.contains(line)), "{page}");
     assert!(get(&metrics.address(), "/health").starts_with("HTTP/1.1 200"));
