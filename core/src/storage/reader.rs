@@ -163,15 +163,23 @@ impl<S: Backend> Reader<'_, S> {
 
     /// Fills `buffer` with the record at `offset` of `queue`. Returns whether it is sound, and the one that is meant.
     fn read_entry(&mut self, queue: &QueueName, offset: u64, entry: Entry, buffer: &mut [u8]) -> Result<bool, Error> {
-        let is_meant = |record: StoredRecord<'_>| {
-            record.size() == entry.size as usize
-                && record.topic() == queue.topic.as_bytes()
-                && (record.queue_id(), record.queue_offset()) == (queue.id, offset)
+        let is_of_queue = |record: &StoredRecord<'_>| {
+            (record.size(), record.topic(), record.queue_id())
+                == (entry.size as usize, queue.topic.as_bytes(), queue.id)
         };
-        let checked = match self.store.read_log(entry.log_offset, buffer)? {
-            true => StoredRecord::verify(buffer, entry.log_offset)
-                .and_then(|record| is_meant(record).then_some(()).ok_or(Damage::Entry)),
+        let record = match self.store.read_log(entry.log_offset, buffer)? {
+            true => StoredRecord::verify(buffer, entry.log_offset),
             false => Err(Damage::Entry),
+        };
+        let checked = match record.and_then(|record| Some(record).filter(is_of_queue).ok_or(Damage::Entry)) {
+            Ok(record) if record.queue_offset() == offset => Ok(()),
+            Ok(record) if self.position_of(record)?.is_some() => Err(Damage::Entry),
+            // Apache's recovery can shift a queue against its records. Consumers commit the offset that a record names.
+            Ok(_) => {
+                StoredRecord::set_queue_offset(buffer, offset);
+                Ok(())
+            }
+            Err(damage) => Err(damage),
         };
         Ok(self.is_sound(queue, offset, entry, checked))
     }

@@ -128,6 +128,11 @@ impl<'a> StoredRecord<'a> {
         u64_at(prefix, store_time_at(prefix)).cast_signed()
     }
 
+    /// Writes another queue offset into the record that `bytes` start with.
+    pub(super) fn set_queue_offset(bytes: &mut [u8], offset: u64) {
+        bytes[QUEUE_OFFSET_AT..][..8].copy_from_slice(&offset.to_be_bytes());
+    }
+
     /// The whole record.
     pub fn as_bytes(&self) -> &'a [u8] {
         self.bytes
