@@ -282,6 +282,11 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("forceVerifyPropCRC", &["false"], "a checksum of properties"),
     ("storeType", &["default"], "another kind of store"),
     ("configManagerVersion", &["v1"], "keeping topics, groups and offsets in RocksDB"),
+    ("timerRocksDBEnable", &["false"], "keeping timers in RocksDB"),
+    ("transRocksDBEnable", &["false"], "keeping transactions in RocksDB"),
+    ("indexRocksDBEnable", &["false"], "keeping the key index in RocksDB"),
+    ("popConsumerKVServiceEnable", &["false"], "keeping popped messages in RocksDB"),
+    ("rocksdbCQDoubleWriteEnable", &["false"], "keeping queues in RocksDB"),
     ("messageStorePlugIn", &[""], "a store plug-in"),
     ("readOnlyCommitLogStorePaths", &[""], "a commit log in several directories"),
 ];

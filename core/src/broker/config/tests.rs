@@ -132,6 +132,9 @@ fn a_promise_of_safety_that_is_not_kept_is_an_error() {
         ("enableDLegerCommitLog", "true"),
         ("enableControllerMode", "true"),
         ("storeType", "defaultRocksDB"),
+        ("timerRocksDBEnable", "true"),
+        ("transRocksDBEnable", "true"),
+        ("indexRocksDBEnable", "true"),
         ("configManagerVersion", "v2"),
     ] {
         let error = read(&[(key, value)]).unwrap_err();
