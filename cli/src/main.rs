@@ -106,7 +106,7 @@ impl Command {
 
     fn default_log_level(&self) -> LevelFilter {
         match self {
-            Self::Serve(_) | Self::Namesrv(_) => LevelFilter::INFO,
+            Self::Serve(_) | Self::Namesrv(_) | Self::Store(_) => LevelFilter::INFO,
             // It keeps trying, and would otherwise seem to wait for no reason.
             Self::Consume(_) => LevelFilter::WARN,
             _ => LevelFilter::ERROR,

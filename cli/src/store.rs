@@ -1,9 +1,9 @@
-//! `ogive store`: checks and repairs a data directory that no server is using.
+//! `ogive store`: checks, repairs and copies a data directory.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use ogive_store::{Options, Problem, Report};
+use anyhow::{Result, anyhow, bail};
+use ogive_store::{Backup, ErrorKind, Options, Problem, Repair, Report};
 use serde_json::{Value, json};
 
 use crate::broker_conf;
@@ -11,16 +11,27 @@ use crate::output::{self, Text};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Read the whole log and the queues, and name the first damaged record; changes nothing
+    /// Read the whole log, the queues and the documents, and say what is damaged; changes nothing
     Verify(Target),
     /// Rebuild the queues and the key index from the log
     Repair {
         #[command(flatten)]
         target: Target,
+        /// Take the damaged records out of the log, and keep their bytes in DIR/ogive. All other messages keep their
+        /// offsets
+        #[arg(long, conflicts_with = "cut_at")]
+        drop_damaged: bool,
         /// Cut a damaged log at the offset that verify names. All later messages leave the store, and their files are
         /// kept in DIR/ogive
         #[arg(long, value_name = "OFFSET")]
         cut_at: Option<u64>,
+    },
+    /// Copy a data directory, also one that a server is using
+    Backup {
+        #[command(flatten)]
+        target: Target,
+        /// The directory to make; it must be missing or empty
+        destination: PathBuf,
     },
 }
 
@@ -39,7 +50,9 @@ pub(crate) struct Target {
 pub(crate) fn run(command: Command) -> Result<()> {
     match command {
         Command::Verify(target) => verify(&target),
-        Command::Repair { target, cut_at } => repair(&target, cut_at),
+        Command::Repair { target, drop_damaged: true, .. } => drop_damaged(&target),
+        Command::Repair { target, cut_at, .. } => repair(&target, cut_at),
+        Command::Backup { target, destination } => backup(&target, &destination),
     }
 }
 
@@ -51,28 +64,56 @@ fn verify(target: &Target) -> Result<()> {
         print_report(&report)?;
     }
     if report.log_damage.is_some() {
-        let end = report.log_end;
+        let Report { damaged_records, records_after_damage, log_end, .. } = report;
         bail!(
-            "the log is damaged: restore the file, or give up all from there on with `ogive store repair --cut-at {end}`"
+            "the log is damaged: restore the file, or give up the damaged records ({damaged_records}) with \
+            `ogive store repair --drop-damaged`; `--cut-at {log_end}` gives up {records_after_damage} sound ones too"
         );
     }
     if report.queue_damage.is_some() {
         bail!("a queue is damaged: `ogive store repair` rebuilds it from the log, and loses nothing");
     }
+    if !report.document_damage.is_empty() {
+        bail!("a document is damaged: the next start restores it if its .bak is sound; if not, mend it or remove both");
+    }
     Ok(())
 }
 
 fn repair(target: &Target, cut_at: Option<u64>) -> Result<()> {
-    let repair = ogive_store::repair(target.options()?, cut_at)?;
-    let kept_in = repair.kept_in.as_deref().map(|folder| folder.to_string_lossy());
+    let repair = ogive_store::repair(target.options()?, cut_at).map_err(|error| match error.kind() {
+        ErrorKind::Damaged => anyhow!("{error}; see `ogive store repair --help` for --drop-damaged and --cut-at"),
+        _ => error.into(),
+    })?;
+    if !target.json {
+        print_report(&repair.before)?;
+    }
+    print_repair(target, &repair, "cut the log there; the files as they were are in")
+}
+
+fn drop_damaged(target: &Target) -> Result<()> {
+    let mut printed = Ok(());
+    let repair = ogive_store::drop_damaged(target.options()?, |report| {
+        if !target.json {
+            printed = print_report(report);
+        }
+        let kept = report.records + report.records_after_damage;
+        tracing::info!("dropping {} damaged records, and keeping {kept}", report.damaged_records);
+    })?;
+    printed?;
+    print_repair(target, &repair, "dropped the damaged records; their bytes are in")
+}
+
+fn backup(target: &Target, destination: &Path) -> Result<()> {
+    let Backup { messages, log_start, log_end, .. } = ogive_store::backup(target.options()?, destination)?;
+    let path = destination.to_string_lossy();
     if target.json {
-        return output::json_line(&json!({ "before": report_json(&repair.before), "kept_in": kept_in }));
+        output::json_line(&json!({ "path": path, "messages": messages, "log_start": log_start, "log_end": log_end }))
+    } else {
+        output::line(format_args!(
+            "copied {messages} messages, from log offset {log_start} to {log_end}, to {}",
+            Text(&path)
+        ))
     }
-    print_report(&repair.before)?;
-    if let Some(folder) = kept_in {
-        output::line(format_args!("cut the log there; the files as they were are in {}", Text(&folder)))?;
-    }
-    output::line("rebuilt the queues and the key index")
 }
 
 impl Target {
@@ -85,18 +126,32 @@ impl Target {
 }
 
 fn print_report(report: &Report) -> Result<()> {
-    let Report { records, log_start, log_end, .. } = report;
+    let Report { records, log_start, log_end, damaged_records, records_after_damage, .. } = report;
     output::line(format_args!("{records} sound records, from log offset {log_start} to {log_end}"))?;
-    for (what, problem) in [
-        ("damaged record", &report.log_damage),
-        ("damaged queue", &report.queue_damage),
-        ("unsynced record that the next start drops", &report.torn_tail),
-    ] {
-        if let Some(problem) = problem {
-            output::line(format_args!("{what}: {}", Text(&problem.to_string())))?;
-        }
+    if report.log_damage.is_some() {
+        output::line(format_args!("{damaged_records} damaged and {records_after_damage} more sound records follow"))?;
     }
-    Ok(())
+    for (what, problems) in [
+        ("damaged record", report.log_damage.as_slice()),
+        ("damaged queue", report.queue_damage.as_slice()),
+        ("damaged document", &report.document_damage),
+        ("unsynced record that the next start drops", report.torn_tail.as_slice()),
+    ] {
+        problems.iter().try_for_each(|problem| output::line(format_args!("{what}: {}", Text(&problem.to_string()))))?;
+    }
+    if report.leftovers.is_empty() { Ok(()) } else { output::line(report.leftovers) }
+}
+
+/// `kept` is what comes before the name of the folder that holds what was taken out of the log.
+fn print_repair(target: &Target, repair: &Repair, kept: &str) -> Result<()> {
+    let kept_in = repair.kept_in.as_deref().map(Path::to_string_lossy);
+    if target.json {
+        return output::json_line(&json!({ "before": report_json(&repair.before), "kept_in": kept_in }));
+    }
+    if let Some(folder) = kept_in {
+        output::line(format_args!("{kept} {}", Text(&folder)))?;
+    }
+    output::line("rebuilt the queues and the key index")
 }
 
 fn report_json(report: &Report) -> Value {
@@ -107,6 +162,11 @@ fn report_json(report: &Report) -> Value {
         "log_start": report.log_start,
         "log_end": report.log_end,
         "log_damage": report.log_damage.as_ref().map(problem),
+        "damaged_records": report.damaged_records,
+        "records_after_damage": report.records_after_damage,
+        "document_damage": Vec::from_iter(report.document_damage.iter().map(problem)),
+        "pending_timers": report.leftovers.timers,
+        "popped_unacknowledged": report.leftovers.popped,
         "queue_damage": report.queue_damage.as_ref().map(problem),
         "torn_tail": report.torn_tail.as_ref().map(problem),
     })

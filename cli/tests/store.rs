@@ -1,4 +1,4 @@
-//! The real binary on real files: killed under load, and checked and repaired offline.
+//! The real binary on real files: killed and copied under load, and checked and repaired offline.
 
 mod support;
 
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ogive_core::message::Record;
 use ogive_core::wire::commands::{PullFlags, PullRequest};
-use ogive_core::wire::{RequestCode, ResponseCode};
+use ogive_core::wire::{Frame, RequestCode, ResponseCode};
 use ogive_tests::Site;
 use ogive_tests::apache::Process;
 use ogive_tokio::producer::{RetryPolicy, SendStatus};
@@ -60,7 +60,81 @@ async fn damage_is_named_and_cut_only_when_told() {
     );
     assert!(site.store(&["verify"]).status.success());
     let _server = site.serve(&[]);
-    assert_eq!(loaded.pull_all().len(), report["records"]);
+    assert_eq!(pull_all(site).len(), report["records"]);
+}
+
+#[tokio::test]
+async fn a_repair_drops_only_the_damaged_record_and_says_so_first() {
+    let mut loaded = Loaded::new("ASYNC_FLUSH");
+    loaded.load_until_killed(300).await;
+    let site = &loaded.site;
+    let mut server = site.serve(&[]);
+    let mut expected = pull_all(site);
+    assert!(server.stop().success());
+
+    let file = site.config.data().join(format!("commitlog/{LOG_FILE_SIZE:020}"));
+    let log = fs::read(&file).unwrap();
+    let (damaged, _) = Record::parse(&log).unwrap();
+    expected.remove(&(damaged.queue_id, damaged.queue_offset)).unwrap();
+    fs::File::options().write(true).open(&file).unwrap().write_all_at(b"?", 90).unwrap();
+    assert_fails(&site.store(&["verify"]), "give up the damaged records (1) with `ogive store repair --drop-damaged`");
+
+    let repaired = site.store(&["repair", "--drop-damaged"]);
+    let announcement = format!("dropping 1 damaged records, and keeping {}", expected.len());
+    assert!(String::from_utf8_lossy(&repaired.stderr).contains(&announcement), "{repaired:?}");
+    assert!(repaired.status.success() && site.store(&["verify"]).status.success());
+    let _server = site.serve(&[]);
+    assert_eq!(pull_all(site), expected);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backup_under_load_starts_and_holds_all_that_was_acknowledged_and_had_not_expired() {
+    let mut site = Loaded::new("ASYNC_FLUSH").site;
+    let every_hour = Vec::from_iter((0..24).map(|hour| format!("{hour:02}"))).join(";");
+    site.config =
+        site.config.set("fileReservedTime", 0).set("deleteWhen", every_hour).set("flushIntervalCommitLog", 50);
+    let _server = site.serve(&[]);
+    let (acknowledged, mut seen) = tokio::sync::watch::channel(Places::new());
+    let config = ProducerConfig::new("load").name_servers(site.namesrv()).send_timeout(Duration::from_secs(60));
+    let producer = Producer::start(config.request_timeout(Duration::from_secs(60))).await.unwrap();
+    let load = tokio::spawn(async move {
+        for number in 0.. {
+            let receipt = producer.send(Message::new(TOPIC, body(number))).await.unwrap();
+            acknowledged.send_modify(|places| places.extend([((receipt.queue().id, receipt.queue_offset()), number)]));
+        }
+    });
+
+    let first_file = site.config.data().join(format!("commitlog/{:020}", 0));
+    for round in 1..=4 {
+        let before = seen.wait_for(|it| it.len() >= round * 400 && !first_file.exists()).await.unwrap().clone();
+        let copy = Loaded::new("ASYNC_FLUSH").site;
+        let mut command = support::ogive();
+        let made = command.args(["store", "backup"]).arg(site.config.data()).arg(copy.config.data()).output().unwrap();
+        assert!(made.status.success() && String::from_utf8_lossy(&made.stderr).contains("copying the log"), "{made:?}");
+        assert!(copy.store(&["verify"]).status.success());
+
+        let _restored = copy.serve(&[]);
+        let stored = pull_all(&copy);
+        for queue in 0..QUEUES {
+            let min = first_offset(&copy, queue);
+            let kept = before.range((queue, min)..(queue + 1, 0));
+            kept.for_each(|(place, number)| assert_eq!(stored.get(place), Some(number), "at {place:?}"));
+            assert!(min <= first_offset(&site, queue), "the copy lacks messages that the server still has");
+        }
+    }
+    assert!(!load.is_finished());
+    load.abort();
+}
+
+#[test]
+fn a_second_server_with_another_directory_and_the_same_log_refuses_to_start() {
+    let (first, mut second) = (Site::new(support::ogive), Site::new(support::ogive));
+    let _running = first.serve(&[]);
+    let log = first.config.data().join("commitlog");
+    second.config = second.config.set("storePathCommitLog", log.display());
+    let mut second = Process::spawn("second", &mut second.command());
+    assert_eq!(second.wait().code(), Some(1));
+    assert!(second.output().contains(&format!("is using {log:?}")), "{}", second.output());
 }
 
 #[test]
@@ -91,7 +165,7 @@ async fn survives_kills(flush_mode: &str) {
     assert!(fs::read_dir(site.config.data().join("commitlog")).unwrap().count() > 20);
 
     let mut server = site.serve(&[]);
-    let stored = loaded.pull_all();
+    let stored = pull_all(site);
     for (place, number) in &acknowledged {
         assert_eq!(stored.get(place), Some(number), "at {place:?}");
     }
@@ -152,41 +226,46 @@ impl Loaded {
         producer.close().await;
         acknowledged
     }
+}
 
-    fn pull_all(&self) -> Places {
-        let mut places = Places::new();
-        for queue_id in 0..QUEUES {
-            let mut offset = 0;
-            while let Some(records) = self.pull(queue_id, offset) {
-                for record in Record::parse_all(&records).map(Result::unwrap) {
-                    let number = u64::from_be_bytes(*record.body.first_chunk().unwrap());
-                    assert_eq!((record.queue_offset, record.body), (offset, &body(number)[..]));
-                    places.insert((queue_id, offset), number);
-                    offset += 1;
-                }
+fn pull_all(site: &Site) -> Places {
+    let mut places = Places::new();
+    for queue_id in 0..QUEUES {
+        let mut offset = first_offset(site, queue_id);
+        loop {
+            let response = pull(site, queue_id, offset);
+            match response.response_code() {
+                ResponseCode::SUCCESS | ResponseCode::PULL_RETRY_IMMEDIATELY => {}
+                ResponseCode::PULL_NOT_FOUND => break,
+                _ => panic!("a pull gave {response:?}"),
             }
+            for record in Record::parse_all(&response.body).map(Result::unwrap) {
+                let number = u64::from_be_bytes(*record.body.first_chunk().unwrap());
+                assert!(record.queue_offset >= offset && record.body == body(number));
+                places.insert((queue_id, record.queue_offset), number);
+            }
+            offset = response.fields.get("nextBeginOffset").unwrap().parse().unwrap();
         }
-        places
     }
+    places
+}
 
-    fn pull(&self, queue_id: u32, offset: u64) -> Option<bytes::Bytes> {
-        let pull = PullRequest {
-            group: "reader",
-            topic: TOPIC,
-            queue_id,
-            queue_offset: offset as i64,
-            max_count: 32,
-            flags: PullFlags::EXPRESSION,
-            expression: Some("*"),
-            ..PullRequest::default()
-        };
-        let response = ogive_tests::call(&self.site.broker(), RequestCode::PULL_MESSAGE, &pull);
-        match response.response_code() {
-            ResponseCode::SUCCESS => Some(response.body),
-            ResponseCode::PULL_NOT_FOUND => None,
-            _ => panic!("a pull gave {response:?}"),
-        }
-    }
+fn first_offset(site: &Site, queue_id: u32) -> u64 {
+    pull(site, queue_id, 0).fields.get("minOffset").unwrap().parse().unwrap()
+}
+
+fn pull(site: &Site, queue_id: u32, offset: u64) -> Frame {
+    let pull = PullRequest {
+        group: "reader",
+        topic: TOPIC,
+        queue_id,
+        queue_offset: offset as i64,
+        max_count: 32,
+        flags: PullFlags::EXPRESSION,
+        expression: Some("*"),
+        ..PullRequest::default()
+    };
+    ogive_tests::call(&site.broker(), RequestCode::PULL_MESSAGE, &pull)
 }
 
 /// Sizes differ, so that files end at every kind of place.

@@ -1,17 +1,26 @@
 //! The small files that say how much of a directory can be trusted without reading it.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Buf;
+use ogive_core::broker::StoreConfig;
 use ogive_core::storage::MAX_OFFSET;
 use serde::{Deserialize, Serialize};
 
 use crate::directory::{Directory, found};
+use crate::documents::Deletions;
 use crate::error::{Error, Result};
-use crate::format;
+use crate::index::IndexFile;
 use crate::lock::{self, Lock};
 use crate::queues::Positions;
+use crate::{Options, format};
 
 const CHECKPOINT: &str = "checkpoint.json";
 const SYNCED: &str = "synced";
+/// The checkpoint's first member is a checksum of the bytes after it. The first release wrote none.
+const CHECKSUM_MEMBER: &str = r#"{"checksum":"#;
 
 /// Ogive's checkpoint. Apache's holds only times, which cannot say where synced data ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +39,30 @@ pub(crate) struct Checkpoint {
     pub(crate) last_indexed: Option<u64>,
     pub(crate) newest_time: i64,
     pub(crate) queues: Positions,
+    /// Set while the queues are rebuilt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) former: Option<FormerQueues>,
+    /// The first record in each index file, by which the loss of one is noticed.
+    #[serde(default)]
+    pub(crate) index_files: Vec<u64>,
+    #[serde(default)]
+    pub(crate) settings: Option<Settings>,
+}
+
+/// Where the queues stood before a rebuild. A queue whose last records are lost must not give their positions out again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FormerQueues {
+    pub(crate) queued: u64,
+    pub(crate) queues: Positions,
+}
+
+/// The other settings that the queue and index files were written with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub(crate) index: bool,
+    pub(crate) index_slots: u32,
+    pub(crate) index_entries: u32,
+    pub(crate) delay_levels: Vec<Duration>,
 }
 
 /// Apache's `checkpoint`: the store times up to which each part is on disk.
@@ -48,7 +81,8 @@ impl Checkpoint {
         }
         let path = directory.own(CHECKPOINT);
         let content = directory.read(path.clone())?.unwrap_or_default();
-        let checkpoint = serde_json::from_slice(&content).ok().filter(Self::is_coherent);
+        let checkpoint =
+            serde_json::from_slice(&content).ok().filter(Self::is_coherent).filter(|_| is_intact(&content));
         if checkpoint.is_none() {
             tracing::warn!(?path, "the checkpoint is missing or damaged; going by the queue files instead");
         }
@@ -57,7 +91,7 @@ impl Checkpoint {
 
     /// Like `read`, but checked against the options and with the newest synced offset.
     pub(crate) fn load(directory: &Directory) -> Result<Option<Self>> {
-        let Some(mut checkpoint) = Self::read(directory)? else { return Ok(None) };
+        let Some(checkpoint) = Self::read(directory)? else { return Ok(None) };
         let options = directory.options();
         for (found, expected, setting) in [
             (checkpoint.log_file_size, options.log_file_size, "mappedFileSizeCommitLog"),
@@ -67,13 +101,55 @@ impl Checkpoint {
                 return Err(Error::wrong_size(&options.root, found, expected, setting));
             }
         }
-        checkpoint.synced = checkpoint.synced.max(read_synced(directory)?);
-        Ok(Some(checkpoint))
+        checkpoint.with_newest_sync(directory).map(Some)
+    }
+
+    pub(crate) fn with_newest_sync(self, directory: &Directory) -> Result<Self> {
+        Ok(Self { synced: self.synced.max(read_synced(directory)?), ..self })
     }
 
     pub(crate) fn save(&self, directory: &Directory) -> Result<()> {
-        let content = serde_json::to_vec(self).expect("the keys are names or numbers");
-        directory.replace(&[&directory.own(CHECKPOINT)], &content)
+        let object = serde_json::to_vec(self).expect("the keys are names or numbers");
+        let members = &object[1..];
+        directory.replace(&[&directory.own(CHECKPOINT)], &[checksum_of(members).as_bytes(), members].concat())
+    }
+
+    /// Makes it say that no queue holds anything, though each keeps its place.
+    pub(crate) fn rewind_queues(&mut self, directory: &Directory) -> Result<()> {
+        self.former.get_or_insert_with(|| FormerQueues { queued: self.queued, queues: self.queues.clone() });
+        self.queued = 0;
+        self.queues.values_mut().flat_map(|queues| queues.values_mut()).for_each(|(min, max)| *max = *min);
+        // Apache's broker would otherwise trust half-built queues after a crash.
+        ApacheCheckpoint::default().save(directory)?;
+        directory.sync(&[directory.path("checkpoint")])
+    }
+
+    /// Makes it say that the index holds only `files`, which are its oldest.
+    pub(crate) fn rewind_index(&mut self, files: &[IndexFile]) {
+        self.note_index(files);
+        self.indexed = self.last_indexed.unwrap_or(0);
+    }
+
+    pub(crate) fn note_index(&mut self, files: &[IndexFile]) {
+        self.last_indexed = files.last().map(|file| file.last_offset);
+        self.index_files = files.iter().map(|file| file.first_offset).collect();
+    }
+
+    /// Whether the queues or the index are to be rebuilt.
+    pub(crate) fn is_rewound(&self) -> bool {
+        self.former.is_some() || self.indexed < self.queued
+    }
+
+    /// Forgets the topics that were deleted after their queues were noted here, and gives their names.
+    pub(crate) fn forget_deleted(&mut self, deletions: &Deletions, log_start: u64) -> BTreeSet<Arc<str>> {
+        let deleted_since = |queued: u64| {
+            deletions.iter().filter(move |&(_, &offset)| offset >= queued.max(log_start)).map(|(topic, _)| topic)
+        };
+        if let Some(former) = &mut self.former {
+            deleted_since(former.queued).for_each(|topic| drop(former.queues.remove(topic)));
+        }
+        deleted_since(self.queued).for_each(|topic| drop(self.queues.remove(topic)));
+        deleted_since(self.queued).cloned().collect()
     }
 
     /// Saves a checkpoint that does not follow from the previous one, and marks the directory as Ogive's.
@@ -91,6 +167,33 @@ impl Checkpoint {
             && self.synced <= MAX_OFFSET
             && queues.all(|&(min, max)| min <= max && max <= MAX_OFFSET)
     }
+}
+
+impl Settings {
+    pub(crate) fn of(options: &Options) -> Self {
+        let StoreConfig { index, index_slots, index_entries, .. } = options.config;
+        Self { index, index_slots, index_entries, delay_levels: options.delay_levels.clone() }
+    }
+
+    pub(crate) fn apply_to(self, options: &mut Options) {
+        let Self { index, index_slots, index_entries, delay_levels } = self;
+        let config = &mut options.config;
+        (config.index, config.index_slots, config.index_entries) = (index, index_slots, index_entries);
+        options.delay_levels = delay_levels;
+    }
+
+    pub(crate) fn has_index_of(&self, options: &Options) -> bool {
+        (self.index_slots, self.index_entries) == (options.config.index_slots, options.config.index_entries)
+    }
+}
+
+fn checksum_of(members: &[u8]) -> String {
+    format!("{CHECKSUM_MEMBER}{},", crc32fast::hash(members))
+}
+
+fn is_intact(content: &[u8]) -> bool {
+    let members = content.splitn(2, |&byte| byte == b',').last().unwrap_or_default();
+    !content.starts_with(CHECKSUM_MEMBER.as_bytes()) || content.starts_with(checksum_of(members).as_bytes())
 }
 
 /// Notes how far the log is synced, between checkpoints. The note itself is not synced: a stale one is still true.

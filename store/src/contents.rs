@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ogive_core::storage::{self, Backend, Bounds, Entry, ErrorKind, LogFiles, Stamp, Status, StoredRecord};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Settings};
 use crate::directory::Directory;
 use crate::disk::Usage;
 use crate::documents::Deletions;
@@ -33,6 +33,8 @@ pub(crate) struct Contents {
     staged_time: Option<i64>,
     /// About how many queue entries are only in memory. Those of deleted topics and failed writes still count.
     pub(crate) pending_entries: usize,
+    /// On a slave, the entry for messages that a repair on the master has dropped.
+    pub(crate) newest_filler: Option<Entry>,
     pub(crate) deletions: Deletions,
     /// Deleted topics whose folders are still to be removed.
     pub(crate) doomed_topics: BTreeSet<Arc<str>>,
@@ -56,6 +58,7 @@ impl Contents {
             newest_time: checkpoint.newest_time,
             staged_time: None,
             pending_entries: 0,
+            newest_filler: None,
             deletions,
             doomed_topics: BTreeSet::new(),
             deletions_unsaved: false,
@@ -90,17 +93,20 @@ impl Contents {
     /// The checkpoint that holds once the log is synced and everything now pending is on disk.
     pub(crate) fn checkpoint(&self) -> Checkpoint {
         let (options, end) = (self.directory.options(), self.log.end());
-        Checkpoint {
+        let mut checkpoint = Checkpoint {
             log_file_size: options.log_file_size,
             queue_file_size: options.queue_file_size,
             log_start: self.log.start(),
             synced: end,
             queued: end,
             indexed: end,
-            last_indexed: self.index.last_offset(),
             newest_time: self.newest_time,
             queues: self.queues.positions(),
-        }
+            settings: Some(Settings::of(options)),
+            ..Checkpoint::default()
+        };
+        checkpoint.note_index(self.index.files());
+        checkpoint
     }
 
     /// Refuses appends until the log is mended, and gives the error for the data that `cause` put in doubt.
@@ -140,10 +146,7 @@ impl Backend for Contents {
         }
         let first = StoredRecord::parse(records)?;
         let (topic, id) = (first.topic_name()?, first.queue_id());
-        let queue = match self.queues.get_mut(topic, id) {
-            Some(queue) => queue,
-            None => self.queues.create(topic, id),
-        };
+        let queue = self.queues.get_or_create(topic, id);
         let (log_offset, queue_offset) = (self.log.stage(size), queue.bounds().max);
         Stamp { log_offset, queue_offset, not_before: self.staged_time.unwrap_or(self.newest_time) }.apply(
             records,
@@ -210,7 +213,7 @@ impl Backend for Contents {
         let mut status = Status::default();
         status.log_start = self.log.start();
         status.log_end = self.log.end();
-        status.earliest_store_ms = self.log.first_time(self.log.start()).map_err(unreadable)?;
+        status.earliest_store_ms = self.log.store_time_at(self.log.start()).map_err(unreadable)?;
         status.used_bytes = self.usage.used_bytes;
         status.capacity_bytes = self.usage.capacity_bytes;
         status.refusal = self.refusal();

@@ -103,6 +103,10 @@ impl Directory {
         Ok(())
     }
 
+    pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        self.0.disk.resolve(path).map_err(|cause| Error::io("find", path, &cause))
+    }
+
     /// The sorted names in a folder; none if it is missing.
     pub(crate) fn list(&self, path: &Path) -> Result<Vec<String>> {
         let mut names = found(self.0.disk.list(path).map_err(|cause| Error::io("list", path, &cause)))?;

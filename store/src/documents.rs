@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ogive_core::broker::check_document;
+use ogive_core::wire::json;
+use serde::de::IgnoredAny;
 
 use crate::directory::Directory;
 use crate::error::{Error, ErrorKind, Result};
@@ -17,6 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) type Deletions = BTreeMap<Arc<str>, u64>;
 
 const DELETIONS: &str = "deleted-topics.json";
+const KEY_VALUES: &str = "kvConfig.json";
 
 /// A document and its copy, as they were found.
 #[derive(Debug)]
@@ -85,8 +88,14 @@ impl Document {
     }
 }
 
-/// Reads the documents in a folder, and changes nothing.
-pub(crate) fn read_folder(directory: &Directory, folder: &str) -> Result<Vec<Document>> {
+/// Reads the broker's documents, and those of a name server that shares the directory. Changes nothing.
+pub(crate) fn read_all(directory: &Directory) -> Result<Vec<Document>> {
+    let mut documents = read_folder(directory, "config")?;
+    documents.extend(read_folder(directory, "namesrv")?);
+    Ok(documents)
+}
+
+fn read_folder(directory: &Directory, folder: &str) -> Result<Vec<Document>> {
     let files = directory.list(&directory.path(folder))?;
     let names: BTreeSet<_> = files.iter().map(|file| file.strip_suffix(".bak").unwrap_or(file)).collect();
     let paths = names.into_iter().filter(|name| name.ends_with(".json")).map(|name| directory.path(folder).join(name));
@@ -131,6 +140,7 @@ fn check(path: &Path, content: &[u8]) -> Result<(), String> {
     match name_of(path) {
         _ if content.is_empty() => Err("it is empty".into()),
         DELETIONS => serde_json::from_slice::<Deletions>(content).map(drop).map_err(|cause| cause.to_string()),
+        KEY_VALUES => json::from_slice::<IgnoredAny>(content).map(drop).map_err(|cause| cause.to_string()),
         name => check_document(name, content).map_err(|cause| cause.to_string()),
     }
 }

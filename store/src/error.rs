@@ -47,6 +47,10 @@ impl Error {
         Self::new(ErrorKind::Options, message)
     }
 
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self.kind, ErrorKind::Io(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         self.kind == ErrorKind::Io(io::ErrorKind::NotFound)
     }

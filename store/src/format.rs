@@ -10,9 +10,18 @@ use crate::error::{Error, ErrorKind, Result};
 /// A release that raises it must [`save`] it in an older directory before it changes anything else there.
 const FORMAT: u32 = 1;
 const FILE: &str = "format";
+/// Lies in a backup until that is whole.
+const UNFINISHED: &str = "unfinished-backup";
 
 /// Comes right after the lock is taken, so that a directory which is refused is not changed.
 pub(crate) fn check(directory: &Directory) -> Result<()> {
+    if directory.read(directory.own(UNFINISHED))?.is_some() {
+        let root = &directory.options().root;
+        return Err(Error::new(
+            ErrorKind::Damaged,
+            format!("{root:?} is a backup that was not finished: make another"),
+        ));
+    }
     let path = directory.own(FILE);
     let Some(content) = directory.read(path.clone())? else { return Ok(()) };
     match String::from_utf8_lossy(&content).trim().parse::<u32>() {
@@ -34,4 +43,13 @@ pub(crate) fn check(directory: &Directory) -> Result<()> {
 
 pub(crate) fn save(directory: &Directory) -> Result<()> {
     directory.replace(&[&directory.own(FILE)], format!("{FORMAT}\n").as_bytes())
+}
+
+pub(crate) fn mark_unfinished(directory: &Directory) -> Result<()> {
+    directory.sync_name(directory.create(directory.own(UNFINISHED), 0)?.path())
+}
+
+pub(crate) fn mark_finished(directory: &Directory) -> Result<()> {
+    directory.remove(&directory.own(UNFINISHED))?;
+    directory.sync_name(&directory.own(UNFINISHED))
 }

@@ -4,6 +4,7 @@
 //! after each. So a slot never points at a lost entry, and a header never counts a key that cannot be found. If the
 //! header's turn never comes, the same keys come again from the log and make the same entries.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -48,7 +49,7 @@ pub(crate) struct IndexFile {
     name: u64,
     first_time: i64,
     pub(crate) last_time: i64,
-    first_offset: u64,
+    pub(crate) first_offset: u64,
     pub(crate) last_offset: u64,
     used_slots: u32,
     /// Entries count from 1, so that 0 can end a chain.
@@ -70,27 +71,34 @@ struct IndexEntry {
 }
 
 impl Index {
-    /// Loads the headers. Files that were only begun are removed, and so is the first that `trusted` rejects, with
-    /// all after it.
-    pub(crate) fn open(directory: &Directory, trusted: impl Fn(&IndexFile) -> bool) -> Result<Self> {
-        let mut files = Vec::new();
-        for name in directory
-            .list(&directory.path("index"))?
-            .iter()
-            .filter(|name| name.len() == 17)
-            .filter_map(|it| it.parse().ok())
-        {
+    /// Loads the headers. Files that were only begun or cut short are removed, and so is the first that `trusted`
+    /// rejects, with all after it. `is_size_known` says that the files were made with the configured size.
+    pub(crate) fn open(
+        directory: &Directory,
+        is_size_known: bool,
+        mut trusted: impl FnMut(&IndexFile) -> bool,
+    ) -> Result<Self> {
+        let names = directory.list(&directory.path("index"))?;
+        let (mut files, mut sizes) = (Vec::new(), BTreeMap::new());
+        for name in names.iter().filter(|name| name.len() == 17).filter_map(|name| name.parse().ok()) {
             let file = directory.open(path(directory, name))?;
             let header = IndexFile::decode(name, file.read_array(0)?);
-            let (size, expected) = (file.size()?, file_size(directory));
-            if header.next_entry > 1 && size != expected {
-                return Err(Error::wrong_size(file.path(), size, expected, "maxHashSlotNum and maxIndexNum"));
+            if header.next_entry > 1 {
+                sizes.insert(name, file.size()?);
             }
             files.push(header);
         }
+        let expected = file_size(directory);
+        if let Some((&name, &size)) = sizes.first_key_value()
+            && !is_size_known
+            && sizes.values().all(|&size| size != expected)
+        {
+            let setting = "maxHashSlotNum and maxIndexNum, or remove the file to have the index rebuilt";
+            return Err(Error::wrong_size(&path(directory, name), size, expected, setting));
+        }
         // Names are local times, whose order a change of time zone can upset.
         files.sort_by_key(|file| (file.next_entry <= 1, file.first_offset));
-        let kept = files.iter().take_while(|file| file.next_entry > 1 && trusted(file)).count();
+        let kept = files.iter().take_while(|file| sizes.get(&file.name) == Some(&expected) && trusted(file)).count();
         for file in files.split_off(kept).iter().rev() {
             directory.remove(&path(directory, file.name))?;
             directory.sync_name(&path(directory, file.name))?;
@@ -108,6 +116,10 @@ impl Index {
     /// The newest record that the files know.
     pub(crate) fn last_offset(&self) -> Option<u64> {
         self.files.last().map(|file| file.last_offset)
+    }
+
+    pub(crate) fn files(&self) -> &[IndexFile] {
+        &self.files
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = PathBuf> {
@@ -183,12 +195,16 @@ impl IndexWrite {
         while let Some(first) = keys.first() {
             let room =
                 |file: &IndexFile| directory.options().config.index_entries.saturating_sub(file.next_entry) as usize;
-            let mut header = files.pop_if(|file| whole_records(keys, room(file)) > 0).unwrap_or_else(|| {
+            let takes_more =
+                |file: &mut IndexFile| !first.is_before(file.last_time) && whole_records(keys, room(file)) > 0;
+            let mut header = files.pop_if(takes_more).unwrap_or_else(|| {
                 let after_newest = files.iter().map(|file| file.name + 1).max().unwrap_or(0);
                 IndexFile::starting_with(first, after_newest)
             });
             // A record with more keys than a whole file holds is the only one to be split.
             let count = Some(whole_records(keys, room(&header))).filter(|&count| count > 0).unwrap_or(room(&header));
+            let count =
+                keys[..count].chunk_by(|one, next| !next.is_before(one.end_time())).next().map_or(0, <[_]>::len);
             header.add(directory, &keys[..count])?;
             files.push(header);
             keys = &keys[count..];
@@ -236,7 +252,7 @@ impl IndexFile {
 
         self.used_slots = self.used_slots.saturating_add(previous.iter().filter(|&&it| it == 0).count() as u32);
         self.next_entry += keys.len() as u32;
-        (self.last_offset, self.last_time) = (last.log_offset, last.time() + 999);
+        (self.last_offset, self.last_time) = (last.log_offset, last.end_time());
         self.save(directory, &file)
     }
 
@@ -313,6 +329,16 @@ impl IndexFile {
 impl Key {
     fn time(&self) -> i64 {
         i64::from(self.unix_seconds) * 1000
+    }
+
+    /// The latest that its record can have been stored.
+    fn end_time(&self) -> i64 {
+        self.time() + 999
+    }
+
+    /// Whether the clock has gone back since `time`. A search needs each file's times in order, so that starts a file.
+    fn is_before(&self, time: i64) -> bool {
+        self.time() + TIME_SLACK_MS <= time
     }
 }
 

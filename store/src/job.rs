@@ -139,7 +139,7 @@ impl LogSync {
 impl CheckpointWrite {
     fn run(mut self, directory: &Directory) -> Result<Vec<IndexFile>> {
         let index = self.tables.run(directory)?;
-        self.checkpoint.last_indexed = index.last().map(|file| file.last_offset);
+        self.checkpoint.note_index(&index);
         self.checkpoint.save(directory)?;
         let time = self.checkpoint.newest_time;
         let index_time = index.last().map_or(0, |file| file.last_time);

@@ -34,7 +34,6 @@
 //! Items that these pages do not show, and the feature `fake-disk`, serve Ogive's other crates and its tests. They may
 //! change in any release.
 
-mod check;
 mod checkpoint;
 mod contents;
 mod directory;
@@ -42,26 +41,35 @@ mod directory;
 pub mod disk;
 mod documents;
 mod error;
+mod filler;
 mod foreign;
 mod format;
 mod index;
 mod job;
+mod leftovers;
 mod lock;
 mod log;
+mod offline;
 mod options;
 mod pending;
+mod progress;
 mod queues;
 mod recovery;
+mod replay;
 mod replication;
+mod requeue;
+mod retention;
+mod scan;
 mod segments;
 mod store;
 mod takeover;
 mod thread;
 
-pub use check::{Problem, Repair, Report, repair, verify};
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use job::{Finished, Job};
+pub use leftovers::Leftovers;
+pub use offline::{Backup, Problem, Repair, Report, backup, drop_damaged, repair, verify};
 pub use options::Options;
 pub use store::Store;
 pub use thread::StoreThread;

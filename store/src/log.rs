@@ -1,12 +1,12 @@
-//! The commit log: appending to it, walking it, and making its tail sound again.
+//! The commit log: appending to it, and making its tail sound again.
 
-use std::fmt::Display;
 use std::ops::Range;
 
-use ogive_core::storage::{Damage, END_MARKER_SIZE, StoredRecord, end_marker};
+use ogive_core::storage::{END_MARKER_SIZE, Entry, StoredRecord, end_marker};
 
 use crate::directory::{Directory, Unsynced, found};
 use crate::error::{Error, ErrorKind, Result};
+use crate::scan;
 use crate::segments::Segments;
 
 const CHUNK_SIZE: u64 = 256 << 10;
@@ -19,13 +19,6 @@ pub(crate) struct Log {
     staged_end: u64,
     /// Where the staged records leave a file for the next.
     staged_markers: Vec<u64>,
-}
-
-/// Where a [`scan`] met something that is not a record. At the log's end that is zeros.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Stop {
-    pub(crate) offset: u64,
-    pub(crate) damage: Damage,
 }
 
 impl Log {
@@ -101,10 +94,22 @@ impl Log {
         Ok(within)
     }
 
-    /// When the first record of the file at `start` was stored, if it has one.
-    pub(crate) fn first_time(&mut self, start: u64) -> Result<Option<i64>> {
+    /// The bytes that `entry` points at, if the log has them.
+    pub(crate) fn read_entry(&mut self, entry: Entry) -> Result<Option<Vec<u8>>> {
+        // The prefix comes first, so that a damaged size allocates nothing.
         let mut prefix = [0; StoredRecord::PREFIX_SIZE];
-        let has_record = self.read(start, &mut prefix)? && StoredRecord::announced_size(&prefix, start).is_ok();
+        let has_prefix = found(self.read(entry.log_offset, &mut prefix))? == Some(true);
+        if !has_prefix || StoredRecord::announced_size(&prefix, entry.log_offset) != Ok(entry.size as usize) {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; entry.size as usize];
+        Ok(self.read(entry.log_offset, &mut bytes)?.then_some(bytes))
+    }
+
+    /// When the record at `offset` was stored, if one starts there.
+    pub(crate) fn store_time_at(&mut self, offset: u64) -> Result<Option<i64>> {
+        let mut prefix = [0; StoredRecord::PREFIX_SIZE];
+        let has_record = self.read(offset, &mut prefix)? && StoredRecord::announced_size(&prefix, offset).is_ok();
         Ok(has_record.then(|| StoredRecord::announced_store_time(&prefix)))
     }
 
@@ -118,43 +123,6 @@ impl Log {
             (offset, records) = (file_end, after);
         }
         self.files.write(offset, records)
-    }
-}
-
-/// Shows each sound record from `from` on to `visit`. Records that start at `unsynced` or later may have been torn by
-/// a power loss, and are checked for that too.
-pub(crate) fn scan(
-    directory: &Directory,
-    from: u64,
-    unsynced: u64,
-    mut visit: impl FnMut(StoredRecord<'_>) -> Result<()>,
-) -> Result<Stop> {
-    let mut reader = ReadAhead { files: directory.log(), start: from, bytes: Vec::new() };
-    let mut offset = from;
-    loop {
-        let room = reader.files.file_end(offset) - offset;
-        let prefix = reader.get(offset, room.min(StoredRecord::PREFIX_SIZE as u64))?;
-        if prefix.starts_with(&end_marker(room)) {
-            offset += room;
-            continue;
-        }
-        let announced =
-            prefix.first_chunk().ok_or(Damage::Magic).and_then(|it| StoredRecord::announced_size(it, offset));
-        let record = match announced {
-            Ok(size) if size as u64 + END_MARKER_SIZE > room => Err(Damage::Lengths),
-            Ok(size) => StoredRecord::verify(reader.get(offset, size as u64)?, offset),
-            Err(damage) => Err(damage),
-        };
-        match record.and_then(|record| record.topic_name().map(|_| record)) {
-            Ok(record) if offset >= unsynced && record.may_be_torn() => {
-                return Ok(Stop { offset, damage: Damage::Torn });
-            }
-            Ok(record) => {
-                offset += record.size() as u64;
-                visit(record)?;
-            }
-            Err(damage) => return Ok(Stop { offset, damage }),
-        }
     }
 }
 
@@ -177,10 +145,12 @@ pub(crate) fn mend(directory: &Directory, unsynced: Range<u64>) -> Result<()> {
         files.write(offset, &chunk[..used])?;
         offset = end;
     }
-    let stop = scan(directory, unsynced.start, u64::MAX, |_| Ok(()))?;
+    let stop = scan::until_damage(directory, unsynced.start, u64::MAX, |_| ())?;
     if stop.offset < unsynced.end {
-        let message =
-            format!("a failed sync lost data: {}; restart to recover", place(directory, stop.offset, stop.damage));
+        let message = format!(
+            "a failed sync lost data: {}; restart to recover",
+            scan::place(directory, stop.offset, stop.damage)
+        );
         return Err(Error::new(ErrorKind::Damaged, message));
     }
     files.note_written(unsynced, &mut changed);
@@ -190,36 +160,4 @@ pub(crate) fn mend(directory: &Directory, unsynced: Range<u64>) -> Result<()> {
 /// Tries whether the disk takes writes again, with zeros at the log's end.
 pub(crate) fn probe(directory: &Directory, end: u64) -> Result<()> {
     directory.log().write(end, &vec![0; CHUNK_SIZE.min(directory.options().log_file_size) as usize])
-}
-
-/// The error for data that had reached the disk and is no longer sound.
-pub(crate) fn damaged(directory: &Directory, stop: Stop) -> Error {
-    let place = place(directory, stop.offset, stop.damage);
-    let message = format!("synced data is damaged: {place}; restore the file, or see `ogive store repair`");
-    Error::new(ErrorKind::Damaged, message)
-}
-
-pub(crate) fn place(directory: &Directory, offset: u64, problem: impl Display) -> String {
-    let files = directory.log();
-    format!("{:?}, byte {} (log offset {offset}): {problem}", files.path(offset), offset - files.file_start(offset))
-}
-
-struct ReadAhead {
-    files: Segments,
-    start: u64,
-    bytes: Vec<u8>,
-}
-
-impl ReadAhead {
-    /// `size` bytes within one file. A missing file reads as zeros.
-    fn get(&mut self, offset: u64, size: u64) -> Result<&[u8]> {
-        if offset + size > self.start + self.bytes.len() as u64 {
-            self.start = offset;
-            self.bytes.resize(size.max(CHUNK_SIZE).min(self.files.file_end(offset) - offset) as usize, 0);
-            if found(self.files.read(offset, &mut self.bytes))?.is_none() {
-                self.bytes.fill(0);
-            }
-        }
-        Ok(&self.bytes[(offset - self.start) as usize..][..size as usize])
-    }
 }

@@ -10,7 +10,7 @@ use ogive_core::storage::{Bounds, Entry, QueueName};
 
 use crate::checkpoint::Checkpoint;
 use crate::directory::{Directory, Unsynced, found};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::pending::Pending;
 use crate::segments::Segments;
 
@@ -73,8 +73,12 @@ impl Queues {
         self.topics.get_mut(topic)?.get_mut(&id)
     }
 
-    pub(crate) fn create(&mut self, topic: &str, id: u32) -> &mut Queue {
-        self.topics.entry(topic.into()).or_default().entry(id).or_default()
+    pub(crate) fn get_or_create(&mut self, topic: &str, id: u32) -> &mut Queue {
+        // `entry` would allocate the name for each message.
+        if !self.topics.contains_key(topic) {
+            self.topics.insert(topic.into(), BTreeMap::new());
+        }
+        self.topics.get_mut(topic).expect("it was just put there").entry(id).or_default()
     }
 
     /// Forgets a topic, and tells whether it had queues.
@@ -104,7 +108,13 @@ impl Queues {
         let split = queue.written.clamp(offsets.start, offsets.end);
         let mut entries = Vec::new();
         if offsets.start < split {
-            entries = QueueFiles::new(&self.directory, topic, id).read(offsets.start..split)?;
+            let mut files = QueueFiles::new(&self.directory, topic, id);
+            entries = files.read(offsets.start..split)?;
+            // Readers pass over a damaged entry. They must wait for these, which the next start brings back.
+            if entries.iter().any(is_unused) && !files.hold(queue.on_disk())? {
+                let message = format!("{:?} has lost entries; a restart rebuilds them", files.files.folder());
+                return Err(Error::new(ErrorKind::Damaged, message));
+            }
         }
         let pending = queue.pending.iter().skip(split.saturating_sub(queue.written) as usize);
         entries.extend(pending.take((offsets.end - split) as usize).map(decode));
@@ -133,6 +143,22 @@ impl Queues {
         writes
     }
 
+    /// Moves each queue's start past the entries in memory whose records lie before `log_start`, and gives the queues
+    /// that this changes. Those in the files must have been passed already.
+    pub(crate) fn trim_pending(&mut self, log_start: u64) -> Vec<(QueueName, u64)> {
+        let mut trimmed = Vec::new();
+        for (topic, queues) in &mut self.topics {
+            for (&id, queue) in queues {
+                let expired = queue.pending.iter().take_while(|entry| decode(entry).log_offset < log_start).count();
+                if expired > 0 {
+                    queue.min = queue.written + expired as u64;
+                    trimmed.push((QueueName::new(topic.clone(), id), queue.min));
+                }
+            }
+        }
+        trimmed
+    }
+
     /// Notes that what was frozen is on disk.
     pub(crate) fn release(&mut self) {
         for queue in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
@@ -148,21 +174,16 @@ impl Queue {
     }
 
     pub(crate) fn on_disk(&self) -> Bounds {
-        Bounds { min: self.min, max: self.written }
+        Bounds { min: self.min.min(self.written), max: self.written }
     }
 
     pub(crate) fn push(&mut self, entry: Entry) {
         self.pending.push(encode(entry));
     }
 
-    /// Adds an entry whose position a master has chosen. The queue starts there if it is empty, or if that position is
-    /// taken, which means that the master has deleted the topic and made it again.
-    pub(crate) fn push_at(&mut self, offset: u64, entry: Entry) {
-        let Bounds { min, max } = self.bounds();
-        if offset < max || (offset > max && min == max) {
-            *self = Self { min: offset, written: offset, ..Self::default() };
-        }
-        self.push(entry);
+    /// Empties the queue, and makes `offset` its next position.
+    pub(crate) fn restart_at(&mut self, offset: u64) {
+        *self = Self { min: offset, written: offset, ..Self::default() };
     }
 
     pub(crate) fn trim(&mut self, min: u64) {
@@ -188,7 +209,13 @@ impl QueueWrite {
         }
         let (start, bytes) = (self.first * ENTRY_SIZE, self.entries.as_flattened());
         queue.files.note_written(start..start + bytes.len() as u64, unsynced);
-        queue.files.write(start, bytes)
+        if found(queue.files.write(start, bytes))?.is_none() {
+            // One queue must not make every checkpoint fail.
+            tracing::error!(folder = ?queue.files.folder(), "a queue's files were removed; a restart rebuilds them");
+            directory.create_folder(queue.files.folder(), unsynced)?;
+            queue.files.write(start, bytes)?;
+        }
+        Ok(())
     }
 }
 
@@ -203,19 +230,35 @@ impl QueueFiles {
         Ok(bytes.as_chunks().0.iter().map(decode).collect())
     }
 
+    /// Whether every file that holds some of `offsets` is there, has its size, and has the first and last of its share.
+    pub(crate) fn hold(&mut self, offsets: Bounds) -> Result<bool> {
+        for share in self.files.pieces(offsets.min * ENTRY_SIZE..offsets.max * ENTRY_SIZE) {
+            let Some(file) = found(self.directory.open(self.files.path(share.start)))? else { return Ok(false) };
+            let is_used = |byte| Ok(!is_unused(&decode(&file.read_array(byte - self.files.file_start(byte))?)));
+            if file.size()? < self.files.file_end(0) || !is_used(share.start)? || !is_used(share.end - ENTRY_SIZE)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The positions for which there are files, from the first file's start to the last one's end.
+    pub(crate) fn extent(&self) -> Result<Range<u64>> {
+        let starts = self.files.list()?;
+        let (Some(first), Some(&last)) = (starts.first(), starts.last()) else { return Ok(0..0) };
+        Ok(first / ENTRY_SIZE..self.files.file_end(last) / ENTRY_SIZE)
+    }
+
     /// The positions whose records start within `log`, going by the files alone.
     pub(crate) fn find_bounds(&mut self, log: Range<u64>) -> Result<Bounds> {
-        let starts = self.files.list()?;
-        let (Some(first), Some(&last)) = (starts.first(), starts.last()) else { return Ok(Bounds::default()) };
-        let all = first / ENTRY_SIZE..self.files.file_end(last) / ENTRY_SIZE;
+        let all = self.extent()?;
         let max = self.first_at_or_after(all.clone(), log.end)?;
         Ok(Bounds { min: self.first_at_or_after(all.start..max, log.start)?, max })
     }
 
     /// The queue's first position once the log starts at `log_start`.
     pub(crate) fn find_min(&mut self, on_disk: Bounds, log_start: u64) -> Result<u64> {
-        let first_file = self.files.list()?.first().map_or(0, |start| start / ENTRY_SIZE);
-        let offsets = first_file.clamp(on_disk.min, on_disk.max)..on_disk.max;
+        let offsets = self.extent()?.start.clamp(on_disk.min, on_disk.max)..on_disk.max;
         // Files are missing if a recovery was stopped while it began the queue anew. The next one does that again.
         Ok(found(self.first_at_or_after(offsets, log_start))?.unwrap_or(on_disk.min))
     }
@@ -254,6 +297,10 @@ impl QueueFiles {
         }
         Ok(offsets.start)
     }
+}
+
+fn is_unused(entry: &Entry) -> bool {
+    (entry.log_offset, entry.size) == (0, 0)
 }
 
 fn encode(entry: Entry) -> RawEntry {

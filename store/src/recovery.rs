@@ -1,19 +1,17 @@
 //! Opening a directory. There is one path, whether it was closed cleanly or not: find the log's end, mend the tail,
 //! and replay the log from the checkpoint.
 
-use std::cmp::Ordering;
+use ogive_core::storage::{Bounds, Damage, QueueName};
 
-use ogive_core::storage::{Damage, MAX_OFFSET, StoredRecord};
-
-use crate::checkpoint::{ApacheCheckpoint, Checkpoint};
-use crate::contents::{CHECKPOINT_ENTRIES, Contents};
+use crate::checkpoint::Checkpoint;
+use crate::contents::Contents;
 use crate::directory::{Directory, Unsynced};
 use crate::error::Result;
 use crate::index::Index;
 use crate::lock::{self, Lock};
-use crate::log::{self, Stop};
 use crate::queues::QueueFiles;
-use crate::{documents, foreign, format, job, takeover};
+use crate::scan::{self, Stop};
+use crate::{documents, foreign, format, job, log, replay, takeover};
 
 /// Locks the directory and gives it its folders. One that is refused stays as it was.
 pub(crate) fn lock(directory: &Directory) -> Result<Lock> {
@@ -49,24 +47,21 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
     mark_running(directory)?;
     // Retention may have been stopped between giving files up and removing them.
     job::remove(directory, &directory.log().paths_before(checkpoint.log_start)?)?;
-    let log_start = check_log_files(directory, &checkpoint)?;
-
+    let log_start = check_log_files(directory, &mut checkpoint)?;
     let deletions = documents::load_deletions(directory)?;
-    let deleted_since =
-        |topic: &str| deletions.get(topic).is_some_and(|&offset| offset >= checkpoint.queued.max(log_start));
-    let doomed_topics = directory.list(&directory.topics())?.into_iter().filter(|it| deleted_since(it)).map(Into::into);
-    let doomed_topics = doomed_topics.collect();
-    checkpoint.queues.retain(|topic, _| !deleted_since(topic));
+    let mut doomed_topics = checkpoint.forget_deleted(&deletions, log_start);
+    // Only a name that is a folder's is known to be safe in a path.
+    let folders = directory.list(&directory.topics())?;
+    doomed_topics.retain(|topic| folders.binary_search_by(|folder| folder.as_str().cmp(topic)).is_ok());
 
-    let end = log::scan(directory, checkpoint.synced, checkpoint.synced, |_| Ok(()))?;
+    let end = scan::until_damage(directory, checkpoint.synced, checkpoint.synced, |_| ())?;
     if end.damage != Damage::Magic {
-        tracing::warn!("cutting an unsynced tail: {}", log::place(directory, end.offset, end.damage));
+        tracing::warn!("cutting an unsynced tail: {}", scan::place(directory, end.offset, end.damage));
     }
     log::mend(directory, checkpoint.synced..end.offset)?;
     checkpoint.synced = end.offset;
 
-    let index = Index::open(directory, |file| file.last_offset < end.offset)?;
-    index.secure_headers_from(checkpoint.indexed)?;
+    let index = open_index(directory, &checkpoint, log_start)?;
     rewind_for_lost_files(directory, &mut checkpoint, &index, log_start)?;
     let mut contents = Contents::new(directory, &checkpoint, index, deletions);
     contents.doomed_topics = doomed_topics;
@@ -74,7 +69,7 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
     if log_start > checkpoint.log_start {
         catch_up_with_retention(&mut contents, log_start)?;
     }
-    replay(&mut contents, &checkpoint)?;
+    replay::run(&mut contents, &checkpoint)?;
     Ok((contents, checkpoint.queued.min(checkpoint.indexed)))
 }
 
@@ -84,118 +79,91 @@ pub(crate) fn mark_running(directory: &Directory) -> Result<()> {
     directory.sync_name(abort.path())
 }
 
-/// Makes `checkpoint` say that no queue holds anything, though each keeps its place.
-pub(crate) fn rewind_queues(directory: &Directory, checkpoint: &mut Checkpoint) -> Result<()> {
-    checkpoint.queued = 0;
-    checkpoint.queues.values_mut().flat_map(|queues| queues.values_mut()).for_each(|(min, max)| *max = *min);
-    // Apache's broker would otherwise trust half-built queues after a crash.
-    ApacheCheckpoint::default().save(directory)?;
-    directory.sync(&[directory.path("checkpoint")])
-}
-
 /// Checks that no file is missing before the synced offset, and gives the log's start.
-fn check_log_files(directory: &Directory, &Checkpoint { log_start, synced, .. }: &Checkpoint) -> Result<u64> {
+pub(crate) fn check_log_files(directory: &Directory, checkpoint: &mut Checkpoint) -> Result<u64> {
     let log = directory.log();
     let starts = log.list()?;
-    let start = starts.first().map_or(log_start, |&first| first).min(log.file_start(synced));
+    let start = starts.first().map_or(checkpoint.log_start, |&first| first);
+    // On a full disk, retention goes on though nothing can be noted.
+    let synced = checkpoint.synced.max(start);
+    checkpoint.synced = synced;
+
     let mut expected = (start..synced).step_by(directory.options().log_file_size as usize);
     if let Some(offset) = expected.find(|start| starts.binary_search(start).is_err()) {
-        return Err(log::damaged(directory, Stop { offset, damage: Damage::Magic }));
+        return Err(scan::lost(directory, Stop { offset, damage: Damage::Magic }));
     }
     if synced > log.file_start(synced) {
         let offset = log.file_start(synced) + directory.open(log.path(synced))?.size()?;
         if offset < synced {
-            return Err(log::damaged(directory, Stop { offset, damage: Damage::Lengths }));
+            return Err(scan::lost(directory, Stop { offset, damage: Damage::Lengths }));
         }
     }
     Ok(start)
 }
 
-/// Queues and the index are rebuilt if their files were removed. The checkpoint says so first, in case of a crash.
+/// Keeps the index files up to the first that is missing.
+fn open_index(directory: &Directory, checkpoint: &Checkpoint, log_start: u64) -> Result<Index> {
+    let noted = &checkpoint.index_files;
+    // Retention may have removed each file that ends before the log starts, and a file ends before the next starts.
+    let mut next = noted.iter().skip(1).take_while(|&&first_offset| first_offset <= log_start).count();
+    if checkpoint.last_indexed.is_some_and(|last| last < log_start) {
+        next = noted.len();
+    }
+    let is_size_known = checkpoint.settings.as_ref().is_some_and(|it| it.has_index_of(directory.options()));
+    let index = Index::open(directory, is_size_known, |file| {
+        let follows_gap = noted.get(next).is_some_and(|&expected| file.first_offset > expected.max(log_start));
+        next += noted[next..].iter().take_while(|&&first_offset| first_offset <= file.first_offset).count();
+        !follows_gap && file.last_offset < checkpoint.synced
+    })?;
+    index.secure_headers_from(checkpoint.indexed).map(|()| index)
+}
+
+/// Queues and the index are rebuilt if they have lost files. The checkpoint says so first, in case of a crash.
 fn rewind_for_lost_files(directory: &Directory, checkpoint: &mut Checkpoint, index: &Index, start: u64) -> Result<()> {
-    let on_disk = directory.list(&directory.topics())?;
-    let has_folder = |topic: &str| on_disk.binary_search_by(|name| name.as_str().cmp(topic)).is_ok();
-    let queues_lost = !checkpoint.queues.keys().all(|topic| has_folder(topic));
+    let incomplete_queue = find_incomplete_queue(directory, checkpoint, start)?;
+    if let Some(queue) = &incomplete_queue {
+        tracing::warn!(%queue, "queue files are missing or short; rebuilding the queues from the log");
+        checkpoint.rewind_queues(directory)?;
+    }
     let index_lost = checkpoint.last_indexed.filter(|&offset| offset >= start) > index.last_offset();
-    if queues_lost {
-        tracing::warn!("queue files are missing; rebuilding them from the log");
-        rewind_queues(directory, checkpoint)?;
-    }
     if index_lost {
-        tracing::warn!("index files are missing; rebuilding them from the log");
-        checkpoint.last_indexed = index.last_offset();
-        checkpoint.indexed = index.last_offset().unwrap_or(0);
+        tracing::warn!("index files are missing or short; rebuilding them from the log");
+        checkpoint.rewind_index(index.files());
     }
-    if queues_lost || index_lost { checkpoint.save(directory) } else { Ok(()) }
+    if incomplete_queue.is_some() || index_lost { checkpoint.save(directory) } else { Ok(()) }
+}
+
+/// The first queue whose files do not hold what the checkpoint says, now that the log starts at `log_start`.
+pub(crate) fn find_incomplete_queue(
+    directory: &Directory,
+    checkpoint: &Checkpoint,
+    log_start: u64,
+) -> Result<Option<QueueName>> {
+    // A rebuild is under way.
+    if checkpoint.queued == 0 {
+        return Ok(None);
+    }
+    for (topic, queues) in &checkpoint.queues {
+        for (&id, &(min, max)) in queues.iter().filter(|(_, (_, max))| *max > 0) {
+            let mut files = QueueFiles::new(directory, topic, id);
+            let extent = files.extent()?;
+            // Retention may have removed the oldest files since.
+            let min = if log_start > checkpoint.log_start { extent.start.clamp(min, max) } else { min };
+            // Apache's broker reads even an empty queue's position from its files.
+            if extent.is_empty() || !files.hold(Bounds { min, max })? {
+                return Ok(Some(QueueName::new(topic.clone(), id)));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// Retention does not wait for a checkpoint, so that it works on a full disk.
 fn catch_up_with_retention(contents: &mut Contents, log_start: u64) -> Result<()> {
     let queues = contents.queues.iter().map(|(name, queue)| (name, queue.on_disk())).collect();
     for (name, min) in job::trim(&contents.directory, log_start, queues)?.queues {
-        contents.queues.create(&name.topic, name.id).trim(min);
+        contents.queues.get_or_create(&name.topic, name.id).trim(min);
     }
     contents.log.trim(log_start);
-    Ok(())
-}
-
-fn replay(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()> {
-    let directory = contents.directory.clone();
-    let from = checkpoint.queued.min(checkpoint.indexed).max(contents.log.start());
-    let first_unindexed = contents.index.last_offset().map_or(0, |last| last + 1).max(checkpoint.indexed);
-    let stop = log::scan(&directory, from, u64::MAX, |record| {
-        contents.newest_time = record.store_time();
-        if record.log_offset() >= checkpoint.queued {
-            requeue(contents, record)?;
-        }
-        if record.log_offset() >= first_unindexed {
-            contents.index.push(&record.lookups(), record.log_offset(), record.store_time());
-        }
-        if contents.pending() >= CHECKPOINT_ENTRIES { write_tables(contents) } else { Ok(()) }
-    })?;
-    if stop.offset < checkpoint.synced {
-        return Err(log::damaged(&directory, stop));
-    }
-    Ok(())
-}
-
-fn requeue(contents: &mut Contents, record: StoredRecord<'_>) -> Result<()> {
-    let (Ok(topic), id, offset) = (record.topic_name(), record.queue_id(), record.queue_offset()) else {
-        return Ok(());
-    };
-    let deleted = contents.deletions.get(topic).is_some_and(|&deleted_at| record.log_offset() < deleted_at);
-    if deleted || !record.is_queued() {
-        return Ok(());
-    }
-    let queue = match contents.queues.get_mut(topic, id) {
-        Some(queue) => queue,
-        None => contents.queues.create(topic, id),
-    };
-    let (bounds, on_disk) = (queue.bounds(), queue.on_disk());
-    match offset.cmp(&bounds.max) {
-        Ordering::Equal => {}
-        // Its topic was deleted and made again, with no note of that.
-        Ordering::Less => {
-            queue.continue_at(offset);
-            if offset < on_disk.max && on_disk.min < on_disk.max {
-                let mut unsynced = Unsynced::default();
-                QueueFiles::new(&contents.directory, topic, id).cut(offset, &mut unsynced)?;
-                unsynced.sync(&contents.directory)?;
-            }
-        }
-        // The queue's older records have expired.
-        Ordering::Greater if bounds.min == bounds.max && offset < MAX_OFFSET => queue.continue_at(offset),
-        Ordering::Greater => {
-            tracing::warn!(topic, id, offset, "a record skips ahead of its queue, and is put at {}", bounds.max);
-        }
-    }
-    queue.push(record.lookups().entry(&contents.directory.options().delay_levels));
-    contents.pending_entries += 1;
-    Ok(())
-}
-
-fn write_tables(contents: &mut Contents) -> Result<()> {
-    let index_files = contents.freeze().run(&contents.directory)?;
-    contents.release(contents.pending_entries, index_files);
     Ok(())
 }

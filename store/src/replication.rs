@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ogive_core::storage::{
-    self, Backend, Copied, Damage, ErrorKind, LogFiles, LogPiece, MAX_OFFSET, QueueName, StoredRecord,
+    self, Backend, Bounds, Copied, Damage, Entry, ErrorKind, LogFiles, LogPiece, MAX_OFFSET, QueueName, StoredRecord,
 };
 
 use crate::checkpoint::Checkpoint;
 use crate::contents::Contents;
 use crate::error::Result;
-use crate::job;
-use crate::log::Log;
+use crate::log::{self, Log};
+use crate::{filler, job, requeue};
 
 impl LogFiles for Contents {
     fn log(&mut self, range: Range<u64>, max_bytes: usize) -> Result<LogPiece, storage::Error> {
@@ -46,16 +46,16 @@ impl LogFiles for Contents {
 
         let mut grown = BTreeSet::new();
         for (topic, record) in records {
+            if filler::is_filler(record) {
+                self.newest_filler = Some(record.lookups().entry(&[]));
+                continue;
+            }
             let lookups = record.lookups();
             self.newest_time = record.store_time();
             self.index.push(&lookups, record.log_offset(), record.store_time());
             if record.is_queued() {
-                let queue = match self.queues.get_mut(topic, record.queue_id()) {
-                    Some(queue) => queue,
-                    None => self.queues.create(topic, record.queue_id()),
-                };
-                queue.push_at(record.queue_offset(), lookups.entry(&self.directory.options().delay_levels));
-                self.pending_entries += 1;
+                let entry = lookups.entry(&self.directory.options().delay_levels);
+                self.push_at(topic, record.queue_id(), record.queue_offset(), entry);
                 grown.insert((topic, record.queue_id()));
             }
         }
@@ -65,11 +65,29 @@ impl LogFiles for Contents {
 }
 
 impl Contents {
+    /// Adds an entry whose position the master has chosen. The master may have deleted the topic and made it again, and
+    /// a repair there may have dropped the messages before it.
+    fn push_at(&mut self, topic: &str, id: u32, position: u64, entry: Entry) {
+        let queue = self.queues.get_or_create(topic, id);
+        let Bounds { min, max } = queue.bounds();
+        if position != max && (position == 0 || min == max) {
+            queue.restart_at(position);
+        } else if position > max
+            && let Err(cause) = requeue::skip_to(self, &QueueName::new(topic, id), position, self.newest_filler)
+        {
+            tracing::error!(%cause, "a queue's positions now differ from the master's; run `ogive store repair`");
+        }
+        self.queues.get_or_create(topic, id).push(entry);
+        self.pending_entries += 1;
+    }
+
     /// Moves an empty log. Recovery starts from the checkpoint, so that moves before anything is written.
     fn start_log_at(&mut self, start: u64) -> Result<()> {
         Checkpoint { log_start: start, synced: start, queued: start, indexed: start, ..self.checkpoint() }
             .save(&self.directory)?;
         self.log = Log::new(&self.directory, start..start);
+        // Recovery would take the loss of this file for retention's work, if a later one were on disk.
+        log::mend(&self.directory, start..start)?;
         job::remove(&self.directory, &self.directory.log().paths_before(start)?)
     }
 }

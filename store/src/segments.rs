@@ -17,6 +17,22 @@ pub(crate) struct Segments {
     writing: Option<(u64, OpenFile)>,
 }
 
+#[derive(Debug)]
+pub(crate) struct FileSize {
+    path: PathBuf,
+    start: u64,
+    pub(crate) size: u64,
+}
+
+/// Checks that `files` were made with the `configured` size. If one has it, then a shorter one is only damaged.
+pub(crate) fn check_sizes(files: &[FileSize], configured: u64, setting: &str) -> Result<()> {
+    let is_in_use = files.iter().any(|file| file.size == configured);
+    match files.iter().find(|file| !is_in_use || file.size > configured || file.start % configured != 0) {
+        Some(file) => Err(Error::wrong_size(&file.path, file.size, configured, setting)),
+        None => Ok(()),
+    }
+}
+
 impl Segments {
     pub(crate) fn new(directory: Directory, folder: PathBuf, file_size: u64) -> Self {
         Self { directory, folder, file_size, reading: None, writing: None }
@@ -56,22 +72,16 @@ impl Segments {
         Ok(starts.filter_map(|start| start.try_into().ok()).collect())
     }
 
-    /// The size that the oldest file was made with, whatever is configured.
-    pub(crate) fn first_size(&self) -> Result<Option<u64>> {
-        let Some(start) = self.list()?.first().copied() else { return Ok(None) };
-        Ok(Some(self.directory.open(self.folder.join(format!("{start:020}")))?.size()?).filter(|&size| size > 0))
-    }
-
-    /// Checks that the files were made with the configured size. An empty one was only begun.
-    pub(crate) fn check_sizes(&self, setting: &str) -> Result<()> {
+    /// Each file that exists, with its start and its size, whatever size is configured. An empty one was only begun,
+    /// and is left out.
+    pub(crate) fn sizes(&self) -> Result<Vec<FileSize>> {
+        let mut sizes = Vec::new();
         for start in self.list()? {
-            let file = self.directory.open(self.folder.join(format!("{start:020}")))?;
-            let size = file.size()?;
-            if (size != self.file_size && size != 0) || start != self.file_start(start) {
-                return Err(Error::wrong_size(file.path(), size, self.file_size, setting));
-            }
+            let path = self.folder.join(format!("{start:020}"));
+            let size = self.directory.open(path.clone())?.size()?;
+            sizes.extend((size > 0).then_some(FileSize { path, start, size }));
         }
-        Ok(())
+        Ok(sizes)
     }
 
     pub(crate) fn read(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()> {
@@ -132,7 +142,7 @@ impl Segments {
     }
 
     /// Splits `range` at the ends of files.
-    fn pieces(&self, mut range: Range<u64>) -> impl Iterator<Item = Range<u64>> + use<> {
+    pub(crate) fn pieces(&self, mut range: Range<u64>) -> impl Iterator<Item = Range<u64>> + use<> {
         let file_size = self.file_size;
         std::iter::from_fn(move || {
             let piece = range.start..range.end.min((range.start / file_size + 1) * file_size);

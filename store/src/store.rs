@@ -1,7 +1,8 @@
 //! The store as a state machine: when to sync, checkpoint and trim, and what follows from each.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_core::storage::{self, Batch, Completion, Recovered};
@@ -11,6 +12,7 @@ use crate::directory::Directory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{CheckpointWrite, Finished, Job, LogSync, Outcome, Trim, Work};
 use crate::lock::Lock;
+use crate::retention::Retention;
 use crate::{Options, documents, recovery};
 
 /// A checkpoint starts once the log has grown by this much, which bounds what a restart reads again.
@@ -41,6 +43,9 @@ pub struct Store {
     since_checkpoint: Duration,
     /// How many times the usual amount of log or entries starts the next checkpoint.
     checkpoint_scale: usize,
+    /// Whether the last checkpoint failed for lack of space.
+    checkpoint_needs_space: bool,
+    retention: Retention,
     /// Where retention wants the log to start.
     wanted_start: u64,
     removing: bool,
@@ -141,18 +146,18 @@ impl Store {
             Outcome::Sync { sync, log, documents, writable } => self.finish_sync(sync, log, documents, writable),
             Outcome::Checkpoint { log_end, entries, index: Ok(index_files), .. } => {
                 self.contents.release(entries, index_files);
-                self.checkpointed = log_end;
+                (self.checkpointed, self.checkpoint_needs_space) = (log_end, false);
             }
             Outcome::Checkpoint { doomed_topics, index: Err(cause), .. } => {
                 tracing::error!(%cause, "cannot write a checkpoint; will try again");
-                self.contents.doomed_topics.extend(doomed_topics);
-                self.checkpoint = CheckpointState::Failed(cause);
+                self.fail_checkpoint(doomed_topics, cause);
             }
             Outcome::Trim(Ok(trim)) => self.finish_trim(trim),
             Outcome::Trim(Err(cause)) | Outcome::Remove(Err(cause)) => {
                 tracing::warn!(%cause, "cannot remove old files");
             }
-            Outcome::Remove(Ok(())) => {}
+            // Until a checkpoint notes the new starts, a queue file that is lost looks like one that has expired.
+            Outcome::Remove(Ok(())) => self.checkpoint = CheckpointState::Due,
         }
     }
 
@@ -205,6 +210,8 @@ impl Store {
             checkpoint: CheckpointState::Waiting,
             since_checkpoint: Duration::ZERO,
             checkpoint_scale: 1,
+            checkpoint_needs_space: false,
+            retention: Retention::new(contents.newest_time),
             wanted_start: 0,
             removing: false,
             upkeep: Upkeep::Idle,
@@ -296,12 +303,15 @@ impl Store {
         }
         match (sync.checkpoint, result) {
             (Some(write), Ok(())) => self.upkeep = Upkeep::Ready(Box::new(Work::Checkpoint(*write))),
-            (Some(write), Err(cause)) => {
-                contents.doomed_topics.extend(write.tables.doomed_topics);
-                (self.upkeep, self.checkpoint) = (Upkeep::Idle, CheckpointState::Failed(cause));
-            }
+            (Some(write), Err(cause)) => self.fail_checkpoint(write.tables.doomed_topics, cause),
             (None, _) => {}
         }
+    }
+
+    fn fail_checkpoint(&mut self, doomed_topics: BTreeSet<Arc<str>>, cause: Error) {
+        self.contents.doomed_topics.extend(doomed_topics);
+        self.checkpoint_needs_space = cause.is_disk_full();
+        (self.upkeep, self.checkpoint) = (Upkeep::Idle, CheckpointState::Failed(cause));
     }
 
     fn next_upkeep(&mut self) -> Option<Work> {
@@ -320,29 +330,19 @@ impl Store {
     }
 
     fn apply_retention(&mut self, unix_ms: i64) -> Result<()> {
-        const HOUR_MS: i64 = 3_600_000;
-        let Contents { directory, log, usage, .. } = &mut self.contents;
-        let (config, file_size) = (&directory.options().config, directory.options().log_file_size);
-        *usage = directory.usage()?;
-        let removable = |start| start + file_size < self.checkpointed;
-        let mut start = log.start();
-
-        let hour = (unix_ms / HOUR_MS).rem_euclid(24) as u8;
-        if config.delete_hours.contains(&hour) || usage.is_above(config.disk_clean_percent) {
-            let cutoff = unix_ms.saturating_sub(config.retention.as_millis().try_into().unwrap_or(i64::MAX));
-            // A file was finished when the next got its first record. That time, unlike an mtime, survives a copy.
-            while removable(start) && log.first_time(start + file_size)?.is_some_and(|time| time < cutoff) {
-                start += file_size;
-            }
+        let contents = &mut self.contents;
+        contents.usage = contents.directory.usage()?;
+        // While files are being removed the usage is stale, and acting on it would remove more than is needed.
+        let wanted = self.retention.wanted_start(contents, unix_ms, self.synced, !self.removing)?;
+        // Only a checkpoint keeps the position of a queue whose records all go, so one comes first if there is space.
+        let covered =
+            contents.directory.log().file_start(self.checkpointed.saturating_sub(1)).max(contents.log.start());
+        self.wanted_start = if self.checkpoint_needs_space { wanted } else { wanted.min(covered) };
+        if self.wanted_start < wanted
+            && matches!((&self.checkpoint, &self.upkeep), (CheckpointState::Waiting, Upkeep::Idle))
+        {
+            self.checkpoint = CheckpointState::Due;
         }
-        // While files are being removed the usage is stale, and acting on it would evict more than is needed.
-        let limit = config.disk_force_clean_percent;
-        if config.force_clean && usage.is_above(limit) && start == log.start() && !self.removing && removable(start) {
-            let file = directory.log().path(start);
-            tracing::warn!(?file, "the disk is over {limit}% full, so messages are removed before they expire");
-            start += file_size;
-        }
-        self.wanted_start = start;
         Ok(())
     }
 
@@ -359,6 +359,7 @@ impl Store {
                 queue.trim(*min);
             }
         }
+        queues.extend(contents.queues.trim_pending(log_start));
         contents.log.trim(log_start);
         contents.deletions.retain(|topic, offset| *offset >= log_start || contents.doomed_topics.contains(topic));
         expired_files.extend(contents.index.trim(log_start));

@@ -1,15 +1,19 @@
 //! Making a checkpoint for a directory that Apache's broker used last, or that is new.
 
-use ogive_core::storage::QueueName;
+use std::ops::Range;
+
+use ogive_core::storage::{Bounds, Damage, Entry, QueueName};
 
 use crate::checkpoint::{ApacheCheckpoint, Checkpoint};
-use crate::directory::{Directory, Unsynced};
+use crate::directory::{Directory, Unsynced, found};
 use crate::error::Result;
 use crate::index::Index;
 use crate::lock::Lock;
-use crate::log::{self, Log};
+use crate::log::Log;
 use crate::queues::{Positions, QueueFiles};
-use crate::recovery;
+use crate::scan::{self, Stop};
+use crate::segments::{self, FileSize};
+use crate::{Leftovers, recovery};
 
 /// Apache's own allowance for the time between stamping a record and queueing it.
 const CHECKPOINT_SLACK_MS: i64 = 3000;
@@ -17,31 +21,42 @@ const CHECKPOINT_SLACK_MS: i64 = 3000;
 /// What can be told of a directory from Apache's files alone.
 #[derive(Debug)]
 pub(crate) struct Survey {
-    /// Right for the queues; `synced` is only what is known without reading the log.
+    /// Right for the queues and the log's end, but not yet for the index.
     pub(crate) checkpoint: Checkpoint,
-    pub(crate) times: ApacheCheckpoint,
+    /// What follows the log's last record.
+    pub(crate) end: Stop,
+    /// Whether Apache's checkpoint says that later records had reached the disk.
+    pub(crate) has_lost_tail: bool,
+    index_time: i64,
     closed_cleanly: bool,
 }
 
-/// Changes nothing unless the log is sound. A crash part of the way leaves the directory fit to be adopted again.
+/// Where the log ends.
+struct End {
+    stop: Stop,
+    newest_time: i64,
+    /// Whether no record is as new as Apache's checkpoint says that one is.
+    is_too_soon: bool,
+}
+
+/// Changes nothing unless the whole log is there. A crash part of the way leaves the directory fit to be adopted again.
 pub(crate) fn adopt(directory: &Directory, lock: &Lock) -> Result<Checkpoint> {
-    let Survey { mut checkpoint, times, closed_cleanly } = survey(directory)?;
-    let from = checkpoint.queued;
-    let end = log::scan(directory, from, u64::MAX, |record| {
-        checkpoint.newest_time = checkpoint.newest_time.max(record.store_time());
-        Ok(())
-    })?;
-    let has_log = !directory.log().list()?.is_empty();
-    if end.offset < checkpoint.synced || (has_log && checkpoint.newest_time < times.log_time) {
-        return Err(log::damaged(directory, end));
+    let Survey { mut checkpoint, end, has_lost_tail, index_time, closed_cleanly } = survey(directory)?;
+    if has_lost_tail {
+        return Err(scan::lost(directory, end));
     }
+    recovery::check_log_files(directory, &mut checkpoint)?;
+    let leftovers = Leftovers::count(directory, checkpoint.log_start..end.offset)?;
+    if !leftovers.is_empty() {
+        tracing::warn!("{leftovers}");
+    }
+    let (from, has_log) = (checkpoint.queued, !directory.log().list()?.is_empty());
 
     // Apache syncs only full index files, and removes the others after a crash.
-    let index = Index::open(directory, |file| {
-        file.last_offset < end.offset && (closed_cleanly || file.last_time <= times.index_time)
+    let index = Index::open(directory, false, |file| {
+        file.last_offset < end.offset && (closed_cleanly || file.last_time <= index_time)
     })?;
-    checkpoint.synced = end.offset;
-    checkpoint.last_indexed = index.last_offset();
+    checkpoint.note_index(index.files());
     checkpoint.indexed = match index.last_offset() {
         _ if !directory.options().config.index => end.offset,
         Some(_) if closed_cleanly => from,
@@ -59,7 +74,7 @@ pub(crate) fn adopt(directory: &Directory, lock: &Lock) -> Result<Checkpoint> {
     }
     unsynced.sync(directory)?;
     if has_log && from == checkpoint.log_start {
-        recovery::rewind_queues(directory, &mut checkpoint)?;
+        checkpoint.rewind_queues(directory)?;
     }
     directory.sync_ancestors()?;
     checkpoint.install(directory, lock)?;
@@ -71,37 +86,106 @@ pub(crate) fn adopt(directory: &Directory, lock: &Lock) -> Result<Checkpoint> {
 
 pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
     let options = directory.options();
-    directory.log().check_sizes("mappedFileSizeCommitLog")?;
+    segments::check_sizes(&directory.log().sizes()?, options.log_file_size, "mappedFileSizeCommitLog")?;
     let log_files = directory.log().list()?;
     let log_start = log_files.first().copied().unwrap_or(0);
     let times = ApacheCheckpoint::load(directory)?;
     let closed_cleanly = !directory.list(&options.root)?.iter().any(|name| name == "abort");
     let names = list_queues(directory)?;
-    for name in &names {
-        directory.queue(&name.topic, name.id).check_sizes("mappedFileSizeConsumeQueue")?;
-    }
+    segments::check_sizes(
+        &queue_file_sizes(directory, &names)?,
+        options.queue_file_size,
+        "mappedFileSizeConsumeQueue",
+    )?;
 
-    let (queued, synced) = if closed_cleanly {
-        // The newest queued record is read again: it must be there, and it tells the newest store time.
-        let newest = newest_queued(directory, &names)?.filter(|&offset| offset >= log_start);
-        newest.map_or((log_start, log_start), |offset| (offset, offset + 1))
+    // The queue files are trusted up to the end of this, which is a record or empty.
+    let newest_queued = if let Some(queue) = find_incomplete(directory, &names)? {
+        tracing::warn!(%queue, "queue files may be missing or short, so the queues are taken from the log");
+        log_start..log_start
+    } else if closed_cleanly {
+        let newest = newest_entry(directory, &names)?.filter(|entry| entry.log_offset >= log_start);
+        newest.map_or(log_start..log_start, |it| it.log_offset..it.log_offset + u64::from(it.size))
     } else if names.is_empty() {
-        (log_start, log_start)
+        log_start..log_start
     } else {
         let trusted_until = times.log_time.min(times.queue_time).saturating_sub(CHECKPOINT_SLACK_MS);
         let start = newest_file_begun_by(directory, &log_files, trusted_until)?.unwrap_or(log_start);
-        (start, start)
+        start..start
     };
+    let queued = newest_queued.end;
 
     let mut queues = Positions::new();
     for name in names {
-        let bounds = QueueFiles::new(directory, &name.topic, name.id).find_bounds(log_start..queued)?;
-        queues.entry(name.topic).or_default().insert(name.id, (bounds.min, bounds.max));
+        let bounds = found(QueueFiles::new(directory, &name.topic, name.id).find_bounds(log_start..queued))?;
+        let Bounds { min, max } = bounds.unwrap_or_default();
+        queues.entry(name.topic).or_default().insert(name.id, (min, max));
     }
-    let (log_file_size, queue_file_size) = (options.log_file_size, options.queue_file_size);
-    let checkpoint =
-        Checkpoint { log_file_size, queue_file_size, log_start, synced, queued, queues, ..Checkpoint::default() };
-    Ok(Survey { checkpoint, times, closed_cleanly })
+    let files_end = log_files.last().map_or(0, |&last| directory.log().file_end(last));
+    let end = find_end(directory, newest_queued, times.log_time, files_end)?;
+    let checkpoint = Checkpoint {
+        log_file_size: options.log_file_size,
+        queue_file_size: options.queue_file_size,
+        log_start,
+        synced: end.stop.offset,
+        queued,
+        newest_time: end.newest_time,
+        queues,
+        ..Checkpoint::default()
+    };
+    Ok(Survey {
+        checkpoint,
+        end: end.stop,
+        has_lost_tail: end.is_too_soon,
+        index_time: times.index_time,
+        closed_cleanly,
+    })
+}
+
+pub(crate) fn queue_file_sizes(directory: &Directory, names: &[QueueName]) -> Result<Vec<FileSize>> {
+    let mut sizes = Vec::new();
+    for name in names {
+        sizes.extend(directory.queue(&name.topic, name.id).sizes()?);
+    }
+    Ok(sizes)
+}
+
+/// Reads on from `newest_queued`, and passes any damage to records that were stored by `synced_time`.
+fn find_end(directory: &Directory, newest_queued: Range<u64>, synced_time: i64, files_end: u64) -> Result<End> {
+    let (mut from, mut is_too_soon, mut newest_time) = (newest_queued.start, files_end > 0 && synced_time > 0, 0);
+    loop {
+        let stop = scan::until_damage(directory, from, u64::MAX, |record| {
+            newest_time = record.store_time();
+            is_too_soon &= newest_time < synced_time;
+        })?;
+        if stop.offset < newest_queued.end {
+            // That record's time cannot be read, and it is the last one after a clean stop.
+            (from, is_too_soon) = (newest_queued.end, false);
+            continue;
+        }
+        let is_plain_end = !is_too_soon && stop.damage == Damage::Magic;
+        let next = if is_plain_end { None } else { scan::find_sound(directory, stop.offset..files_end)? };
+        // Apache never erases a tail that it has cut, so a sound record counts only if its time fits.
+        let fits = |time: i64| (newest_time..=synced_time).contains(&time);
+        let mut log = Log::new(directory, 0..files_end);
+        match next {
+            Some(next) if is_too_soon || log.store_time_at(next)?.is_some_and(fits) => from = next,
+            _ => return Ok(End { stop, newest_time, is_too_soon }),
+        }
+    }
+}
+
+/// The first queue whose files have a gap or are short. One whose last file is full counts too: only the log can tell
+/// whether there was another.
+fn find_incomplete<'a>(directory: &Directory, names: &'a [QueueName]) -> Result<Option<&'a QueueName>> {
+    for name in names {
+        let mut files = QueueFiles::new(directory, &name.topic, name.id);
+        let (extent, bounds) = (files.extent()?, found(files.find_bounds(0..i64::MAX as u64))?);
+        match bounds {
+            Some(bounds) if bounds.max < extent.end && files.hold(bounds)? => {}
+            _ => return Ok(Some(name)),
+        }
+    }
+    Ok(None)
 }
 
 pub(crate) fn list_queues(directory: &Directory) -> Result<Vec<QueueName>> {
@@ -114,22 +198,22 @@ pub(crate) fn list_queues(directory: &Directory) -> Result<Vec<QueueName>> {
     Ok(names)
 }
 
-fn newest_queued(directory: &Directory, names: &[QueueName]) -> Result<Option<u64>> {
-    let mut newest = None;
+fn newest_entry(directory: &Directory, names: &[QueueName]) -> Result<Option<Entry>> {
+    let mut last_entries = Vec::new();
     for name in names {
         let mut files = QueueFiles::new(directory, &name.topic, name.id);
         let bounds = files.find_bounds(0..i64::MAX as u64)?;
         if bounds.min < bounds.max {
-            newest = newest.max(files.read(bounds.max - 1..bounds.max)?.first().map(|entry| entry.log_offset));
+            last_entries.extend(files.read(bounds.max - 1..bounds.max)?);
         }
     }
-    Ok(newest)
+    Ok(last_entries.into_iter().max_by_key(|entry| entry.log_offset))
 }
 
 fn newest_file_begun_by(directory: &Directory, starts: &[u64], time: i64) -> Result<Option<u64>> {
     let mut log = Log::new(directory, 0..u64::MAX);
     for &start in starts.iter().rev() {
-        if log.first_time(start)?.is_some_and(|first| first <= time) {
+        if log.store_time_at(start)?.is_some_and(|first| first <= time) {
             return Ok(Some(start));
         }
     }

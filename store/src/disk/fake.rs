@@ -232,6 +232,10 @@ impl Disk for FakeDisk {
         }
     }
 
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        self.state().node(path).map(|_| path.into())
+    }
+
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
         let state = self.state();
         state.node(path)?;

@@ -31,6 +31,9 @@ pub trait Disk: Debug + Send + Sync {
     /// Makes one folder, whose parent must exist and which itself must not.
     fn create_folder(&self, path: &Path) -> io::Result<()>;
 
+    /// The absolute path of something that exists, with no link in it.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+
     /// The names in a folder, in any order.
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
 

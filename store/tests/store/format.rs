@@ -1,7 +1,7 @@
 //! The bytes that Apache's broker, and other releases of Ogive, expect to find.
 
 use ogive_core::message::{Record, java_hash};
-use ogive_core::storage::{ErrorKind, KeyQuery, Request};
+use ogive_core::storage::{ErrorKind, KeyQuery};
 use ogive_store::disk::FakeDisk;
 use ogive_store::{Store, repair, verify};
 

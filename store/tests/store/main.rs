@@ -1,12 +1,17 @@
 //! The file store and the in-memory store, through their public API.
 
+mod backup;
 mod check;
 mod checkpoints;
+mod clock;
 mod conformance;
+mod damage;
+mod derived;
 mod documents;
 mod faults;
 mod foreign;
 mod format;
+mod leftovers;
 mod locks;
 mod logs;
 mod power_loss;
@@ -16,3 +21,4 @@ mod replication;
 mod retention;
 mod support;
 mod threads;
+mod watched;

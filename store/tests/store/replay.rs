@@ -63,15 +63,41 @@ fn a_topic_that_is_made_again_at_once_keeps_its_first_record() {
 }
 
 #[test]
-fn a_record_whose_position_is_taken_ends_its_queue() {
+fn a_record_whose_position_is_damaged_keeps_its_true_one() {
+    for (number, position) in [11, 13].into_iter().flat_map(|it| [0, 7, 12, 14, 900, u64::MAX].map(|claim| (it, claim)))
+    {
+        // With no record after it, a claim of 0 cannot be told from a topic that was made again.
+        if (number, position) == (13, 0) {
+            continue;
+        }
+        let (disk, _) = filled(10);
+        let offset = open(&disk).fill(10..14)[number - 10];
+        claim(&disk, offset, position);
+        let warning = logged(|| assert_eq!(recovered_positions(&disk), 0..14, "{number} claims {position}"));
+        assert!(warning.contains("place in its queue is damaged"), "{warning}");
+        assert_eq!(open(&disk).bodies("orders", 0), Vec::from_iter((0..14).map(numbered)));
+    }
+}
+
+#[test]
+fn a_first_record_with_an_impossible_position_starts_its_queue() {
+    let (disk, _) = filled(0);
+    let offset = open(&disk).fill(0..1)[0];
+    claim(&disk, offset, MAX_OFFSET);
+    assert_eq!(recovered_positions(&disk), 0..1);
+}
+
+#[test]
+fn records_that_agree_on_earlier_positions_end_their_queue_there() {
     // Ten entries fill two files. A third is begun only by a checkpoint.
-    for (position, used_bytes) in [(7, 40), (10, 100), (11, 100)] {
+    for (position, used_bytes) in [(7, 40), (10, 100)] {
         let (disk, _) = filled(10);
         let entries = read_file(&disk, &format!("{QUEUE}/00000000000000000100"));
-        let last = open(&disk).fill(10..13)[2];
-        claim(&disk, last, position);
+        let offsets = open(&disk).fill(10..15);
+        claim(&disk, offsets[3], position);
+        claim(&disk, offsets[4], position + 1);
 
-        assert_eq!(recovered_positions(&disk), 0..position + 1);
+        assert_eq!(recovered_positions(&disk), 0..position + 2);
         assert_eq!(list(&disk, QUEUE).len(), 2);
         let expected = [&entries[..used_bytes], &[0; 100][used_bytes..]].concat();
         assert_eq!(read_file(&disk, &format!("{QUEUE}/00000000000000000100")), expected);
@@ -86,19 +112,8 @@ fn a_queue_that_is_rebuilt_starts_at_its_oldest_record_and_may_begin_again() {
     open(&disk).assert_filled(6..12);
 
     claim(&disk, offsets[11], 0);
-    remove(&disk, "consumequeue");
+    ["consumequeue", "ogive"].iter().for_each(|path| remove(&disk, path));
     assert_eq!(recovered_positions(&disk), 0..1);
-}
-
-#[test]
-fn a_record_that_skips_ahead_takes_the_next_position() {
-    for (count, position) in [(2, 9), (0, MAX_OFFSET)] {
-        let (disk, _) = filled(count);
-        let last = open(&disk).fill(count..count + 1)[0];
-        claim(&disk, last, position);
-        let warning = logged(|| assert_eq!(recovered_positions(&disk), 0..count + 1));
-        assert!(warning.contains("skips ahead"), "{warning}");
-    }
 }
 
 #[test]

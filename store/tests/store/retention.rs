@@ -27,7 +27,7 @@ fn running(disk: &FakeDisk) -> Store {
 fn expired_files_go_with_their_queue_and_index_files() {
     let disk = FakeDisk::new(0);
     let mut store = running(&disk);
-    idle(&mut store, EXPIRY_MS);
+    idle_an_hour(&mut store, EXPIRY_MS);
 
     let Some(Completion::Trimmed(trimmed)) = store.poll_completion() else { panic!("expected a trim") };
     assert_eq!(trimmed, [(QueueName::new("orders", 0), 24)]);
@@ -83,9 +83,38 @@ fn retention_frees_a_disk_on_which_nothing_can_be_written() {
     let mut store = running(&disk);
     set_usage(&disk, 100);
     assert!(store.try_append(&[message("orders", 0, &numbered(0))]).is_err());
-    idle(&mut store, EXPIRY_MS);
+    idle_an_hour(&mut store, EXPIRY_MS);
     while store.poll_completion().is_some() {}
     assert_eq!(store.append(message("orders", 0, "x")).first().queue_offset(), 40);
+}
+
+#[test]
+fn a_disk_that_filled_before_any_checkpoint_is_cleaned_also_after_a_restart() {
+    for restart_after_ticks in [None, Some(0), Some(1), Some(2), Some(3), Some(4)] {
+        let disk = FakeDisk::new(0);
+        let mut store = open(&disk);
+        store.fill(0..100);
+        set_usage(&disk, 100);
+        assert!(store.try_append(&[message("orders", 0, &numbered(0))]).is_err());
+        if let Some(ticks) = restart_after_ticks {
+            for _ in 0..ticks {
+                store.tick(START_MS);
+                store.run_jobs();
+            }
+            drop(store);
+            store = open(&disk);
+        }
+        idle(&mut store, START_MS);
+        while store.poll_completion().is_some() {}
+
+        store.fill(100..101);
+        let min = store.read(read_from("orders", 0, 0)).bounds.min;
+        assert!((1..60).contains(&min), "{min}");
+        store.assert_filled(min..101);
+        store.close().unwrap();
+        assert!(ogive_store::verify(options(&disk)).unwrap().is_sound());
+        open(&disk).assert_filled(min..101);
+    }
 }
 
 #[test]
@@ -93,6 +122,7 @@ fn a_removal_that_was_not_synced_leaves_no_gap_in_the_log() {
     for (step, seed) in (0..3).flat_map(|step| (0..20).map(move |seed| (step, seed))) {
         let disk = FakeDisk::new(seed);
         let mut store = running(&disk);
+        idle_an_hour(&mut store, EXPIRY_MS - 25_000);
         // Each round expires more, and is stopped before it has done all.
         for (unix_ms, changes) in [(EXPIRY_MS - 12_000, 1 + step), (EXPIRY_MS, 1)] {
             disk.stop_after(changes);
@@ -115,7 +145,7 @@ fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
     store.ask(Request::DeleteTopic("quiet".into())).unwrap();
     store.try_append(&[message("quiet", 0, "x"); 7]).unwrap();
     store.fill(0..40);
-    idle(&mut store, EXPIRY_MS);
+    idle_an_hour(&mut store, EXPIRY_MS);
     store.close().unwrap();
 
     remove(&disk, "consumequeue");
@@ -135,6 +165,7 @@ fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
 #[test]
 fn a_trim_under_way_spares_a_topic_that_is_made_again_meanwhile() {
     let mut store = running(&FakeDisk::new(0));
+    idle_an_hour(&mut store, EXPIRY_MS - 25_000);
     store.tick(EXPIRY_MS);
     let trim = store.poll_job().unwrap().run();
     store.ask(Request::DeleteTopic("orders".into())).unwrap();

@@ -226,6 +226,12 @@ pub(crate) fn idle(store: &mut Store, unix_ms: i64) {
     }
 }
 
+/// Lets as many ticks pass at `unix_ms` as retention needs to believe that the clock has jumped there.
+pub(crate) fn idle_an_hour(store: &mut Store, unix_ms: i64) {
+    (0..7200).for_each(|_| store.tick(unix_ms));
+    idle(store, unix_ms);
+}
+
 pub(crate) fn queue_list(recovered: &Recovered) -> Vec<(&str, u32, u64, u64)> {
     recovered.queues.iter().map(|(name, bounds)| (&*name.topic, name.id, bounds.min, bounds.max)).collect()
 }

@@ -1,17 +1,18 @@
 //! The store on real files and its own threads.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
 use ogive_core::broker::BrokerConfig;
 use ogive_core::storage::{Completion, Request};
-use ogive_store::disk::{Disk, FakeDisk, File, Usage};
+use ogive_store::disk::FakeDisk;
 use ogive_store::{ErrorKind, Options, Store, StoreThread};
 
 use crate::support::*;
+use crate::watched::Watched;
 
 fn real_options(directory: &tempfile::TempDir) -> Options {
     let config = small_files().with_log_file_size(1 << 16).with_disk_full_percent(100).with_force_clean(false);
@@ -111,57 +112,11 @@ fn open_files_do_not_grow_with_the_queues() {
     assert_eq!(targets.filter(|target| target.starts_with(&root)).count(), 9);
 }
 
-/// Panics when the thread for syncs uses it.
-#[derive(Debug)]
-struct PanickingDisk(FakeDisk);
-
-impl Disk for PanickingDisk {
-    fn sync(&self, paths: &[PathBuf]) -> io::Result<()> {
-        assert!(thread::current().name() != Some("ogive-sync"), "planted");
-        self.0.sync(paths)
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        self.0.open(path)
-    }
-
-    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        self.0.create(path)
-    }
-
-    fn lock_file(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        self.0.lock_file(path)
-    }
-
-    fn lock_folder(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        self.0.lock_folder(path)
-    }
-
-    fn create_folder(&self, path: &Path) -> io::Result<()> {
-        self.0.create_folder(path)
-    }
-
-    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        self.0.list(path)
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.0.rename(from, to)
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        self.0.remove(path)
-    }
-
-    fn usage(&self, path: &Path) -> io::Result<Usage> {
-        self.0.usage(path)
-    }
-}
-
 #[test]
 fn a_panic_in_a_worker_ends_the_store_and_reaches_its_owner() {
     let disk = FakeDisk::new(0);
-    let store = Store::open(options(&disk).disk(PanickingDisk(disk))).unwrap().0;
+    let panic_on_sync_thread = |_: &Path| assert!(thread::current().name() != Some("ogive-sync"), "planted");
+    let store = Store::open(options(&disk).disk(Watched(disk, panic_on_sync_thread))).unwrap().0;
     let (sender, completions) = mpsc::channel();
     let store = StoreThread::spawn(store, move |completion| sender.send(completion).unwrap()).unwrap();
     let mut batch = new_batch();

@@ -6,10 +6,13 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ogive_core::message::Record;
 use ogive_core::wire::RequestCode;
 use ogive_core::wire::commands::{CommitOffsetRequest, QueryOffsetRequest};
 use ogive_store::{ErrorKind, Options, Store};
-use ogive_tests::apache::{BrokerConfig, Cluster, Java, Message, Mode, Sent, Stored, Version, eventually, scratch_dir};
+use ogive_tests::apache::{
+    BrokerConfig, Cluster, Java, Message, Mode, Port, Process, Sent, Stored, Version, eventually, scratch_dir,
+};
 use ogive_tests::call;
 use ogive_tokio::{Decision, Producer, ProducerConfig, Server, ServerConfig, server};
 use tokio::runtime::Runtime;
@@ -106,6 +109,73 @@ fn messages_and_keys_pass_between_brokers_that_crash() {
         orders.send(&java, "apache-again");
         orders.check(&java);
     }
+}
+
+#[test]
+fn apache_is_refused_beside_ogive_which_loses_nothing() {
+    let runtime = Runtime::new().unwrap();
+    let (config, mut orders) = (small_files(), Orders::default());
+    // The first run makes the directory, and the second follows Apache's attempt on it.
+    for version in Version::ALL {
+        let ogive = start_ogive(&runtime, &config);
+        let java = Java::new(version, ogive.name_servers());
+        java.create_topic(ORDERS, 3);
+        orders.send(&java, &format!("before-{version:?}"));
+
+        let port = Port::reserve();
+        let beside = config.clone().set("namesrvAddr", ogive.name_servers()).set("listenPort", port.number());
+        let beside = beside.set("haListenPort", port.number() + 1).set("bindAddress", "127.0.0.1").save();
+        let mut command = version.command("broker");
+        command.env("OGIVE_APACHE_SCRATCH", beside.with_file_name("")).arg("-c").arg(&beside);
+        let mut apache = Process::spawn("Apache's broker", &command);
+        assert!(!apache.wait().success() && apache.output().contains("Lock failed"), "{}", apache.output());
+
+        orders.send(&java, &format!("after-{version:?}"));
+        runtime.block_on(ogive.shutdown()).unwrap();
+        assert_sound(config.data());
+    }
+    let ogive = start_ogive(&runtime, &config);
+    orders.check(&Java::new(Version::V4, ogive.name_servers()));
+}
+
+#[test]
+fn what_the_newest_apache_leaves_undelivered_is_counted_and_a_batch_queue_is_refused() {
+    let mut apache = Cluster::start(Version::Newest, BrokerConfig::new());
+    let (java, broker) = (Java::new(Version::V5, apache.namesrv()), apache.broker.address().to_owned());
+    java.create_topic(ORDERS, 1);
+    java.create_topic(DELAYED, 1);
+    let timer = |seconds| Message::new(DELAYED, seconds).property("TIMER_DELAY_SEC", seconds);
+    java.send(Mode::Sync, &["1", "3600", "7200"].map(timer));
+    expect(&java, DELAYED, &["1"]);
+    java.send(Mode::Sync, &["a", "b", "c"].map(|body| Message::new(ORDERS, body)));
+    expect(&java, ORDERS, &["a", "b", "c"]);
+    pop_all_and_acknowledge_the_first(&broker);
+    apache.broker.stop();
+    let leftovers = ogive_store::verify(options(apache.broker.data_dir())).unwrap().leftovers;
+    assert_eq!((leftovers.timers, leftovers.popped), (2, 2));
+
+    apache.broker.restart();
+    java.mqadmin(&format!("updateTopic -b {broker} -t batches -a +queue.type=BatchCQ"));
+    apache.broker.stop();
+    let error = Store::open(options(apache.broker.data_dir())).unwrap_err().to_string();
+    assert!(error.contains("\"batches\"") && error.contains("batch queues"), "{error}");
+    assert!(!apache.broker.data_dir().join("ogive").exists());
+}
+
+fn pop_all_and_acknowledge_the_first(broker: &str) {
+    const POP: RequestCode = RequestCode(200_050);
+    const ACK: RequestCode = RequestCode(200_051);
+    let queue = [("consumerGroup", "poppers"), ("topic", ORDERS), ("queueId", "0")];
+    let pop =
+        [("maxMsgNums", "32"), ("invisibleTime", "3600000"), ("pollTime", "0"), ("bornTime", "0"), ("initMode", "0")];
+    let pop: [_; 8] = [&queue[..], &pop].concat().try_into().unwrap();
+    let popped = call(broker, POP, &pop);
+    assert_eq!(Record::parse_all(&popped.body).count(), 3, "{popped:?}");
+
+    let field = |name| popped.fields.get(name).unwrap();
+    let handle = format!("0 {} 3600000 {} 0 broker-a 0 0", field("popTime"), field("reviveQid"));
+    let ack: [_; 5] = [&queue[..], &[("offset", "0"), ("extraInfo", &*handle)]].concat().try_into().unwrap();
+    assert_eq!(call(broker, ACK, &ack).head.code, 0);
 }
 
 /// Each broker in turn fills several log, queue and index files.

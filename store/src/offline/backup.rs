@@ -1,0 +1,177 @@
+//! Copying a data directory while its server runs.
+//!
+//! The log only grows at its end and loses files at its start, so it can be copied at any time. The queues and the
+//! index change in place, so they are not copied: they are built from the copy's log.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::checkpoint::Checkpoint;
+use crate::directory::{Directory, OpenFile, Unsynced, found};
+use crate::documents::{self, Document};
+use crate::error::{Error, ErrorKind, Result};
+use crate::progress::Progress;
+use crate::{Options, Store, format, job, recovery};
+
+/// How many log files are opened ahead of the one being copied. Retention cannot take an open file away.
+const MAX_OPEN_FILES: usize = 128;
+/// These say what exists. The other documents say how far somebody has come.
+const DEFINITIONS: [&str; 2] = ["topics.json", "subscriptionGroup.json"];
+
+/// What [`backup`] has copied.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Backup {
+    /// The log offset at which the copy's log starts.
+    pub log_start: u64,
+    /// The log offset at which it ends.
+    pub log_end: u64,
+    /// How many messages its queues hold, those of the broker's own topics included.
+    pub messages: u64,
+}
+
+/// Copies a data directory of Ogive's to `destination`, which must be missing or empty. A server may be using the
+/// directory, and is not disturbed.
+///
+/// The copy is a cleanly closed data directory, with its log in `commitlog`. It holds every message that was
+/// acknowledged, and had not expired, when this began. Progress is logged. A copy that was not finished does not open.
+///
+/// # Errors
+///
+/// If Apache's broker was the last to use the directory, if `destination` is in use or lies inside it, or if a file
+/// cannot be read or written.
+pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backup> {
+    let source = super::existing(options)?;
+    format::check(&source)?;
+    let Some(checkpoint) = Checkpoint::read(&source)? else {
+        let root = &source.options().root;
+        let message = format!("Ogive was not the last to run in {root:?}: stop Apache's broker, and copy its files");
+        return Err(Error::new(ErrorKind::Options, message));
+    };
+    let source = super::as_written(&source, Some(&checkpoint))?;
+    let mut checkpoint = checkpoint.with_newest_sync(&source)?;
+    log_extent(&source)?;
+    let copy = empty_copy(&source, destination.into())?;
+    let lock = recovery::lock(&copy)?;
+    format::mark_unfinished(&copy)?;
+
+    // Progress is read before the log, so that it cannot be ahead of it. Definitions are read after, so that every
+    // message has its topic.
+    documents::save_deletions(&copy, &documents::read_deletions(&source)?.0)?;
+    copy_documents(&source, &copy, |document| !DEFINITIONS.contains(&document.name()))?;
+    copy_log(&source, &copy, checkpoint.synced)?;
+    copy_documents(&source, &copy, |document| DEFINITIONS.contains(&document.name()))?;
+
+    checkpoint.rewind_queues(&copy)?;
+    checkpoint.rewind_index(&[]);
+    copy.sync_ancestors()?;
+    checkpoint.install(&copy, &lock)?;
+    let (store, recovered) = Store::open_locked(&copy, lock)?;
+    store.close()?;
+    format::mark_finished(&copy)?;
+    Ok(Backup {
+        log_start: copy.log().list()?.first().map_or(0, |&first| first),
+        log_end: recovered.log_end.unwrap_or(0),
+        messages: recovered.queues.iter().map(|(_, bounds)| bounds.max - bounds.min).sum(),
+    })
+}
+
+fn empty_copy(source: &Directory, root: PathBuf) -> Result<Directory> {
+    let refuse = |reason| Err(Error::new(ErrorKind::Options, format!("cannot back up to {root:?}: {reason}")));
+    // A new file system has this folder and nothing else.
+    if source.list(&root)?.iter().any(|name| name != "lost+found") {
+        return refuse("it is not empty");
+    }
+    if lies_in(source, &root)? {
+        return refuse("it lies inside the data directory");
+    }
+    Directory::new(Options { log_directory: root.join("commitlog"), root, ..source.options().clone() })
+}
+
+fn lies_in(source: &Directory, path: &Path) -> Result<bool> {
+    let options = source.options();
+    for ancestor in path.ancestors().map(|ancestor| Path::new(".").join(ancestor)) {
+        if let Some(real) = found(source.resolve(&ancestor))? {
+            let [root, log] = [&options.root, &options.log_directory].map(|folder| source.resolve(folder));
+            return Ok(real.starts_with(root?) || real.starts_with(log?));
+        }
+    }
+    Ok(false)
+}
+
+fn copy_documents(source: &Directory, copy: &Directory, is_wanted: impl Fn(&Document) -> bool) -> Result<()> {
+    for document in documents::read_all(source)?.iter().filter(|document| is_wanted(document)) {
+        if let Some(damage) = document.damage.as_ref().filter(|_| document.stand_in().is_none()) {
+            let message = format!("{:?} is damaged, and has no sound .bak: {damage}", document.path);
+            return Err(Error::new(ErrorKind::Damaged, message));
+        }
+        let Ok(relative) = document.path.strip_prefix(&source.options().root) else { continue };
+        let (path, mut unsynced) = (copy.path(relative), Unsynced::default());
+        path.parent().map_or(Ok(()), |folder| copy.create_folder(folder, &mut unsynced))?;
+        unsynced.sync(copy)?;
+        document.content().map_or(Ok(()), |content| documents::save(copy, &path, content))?;
+    }
+    Ok(())
+}
+
+/// Copies the files that the log has now. The last may grow meanwhile, and recovery finds where its copy ends.
+fn copy_log(source: &Directory, copy: &Directory, synced: u64) -> Result<()> {
+    let mut files = OpenLog { directory: source, extent: log_extent(source)?, files: VecDeque::new() };
+    let mut unsynced = Unsynced::default();
+    let Range { start: mut next, end } = files.extent.clone();
+    let mut progress = Progress::new("copying the log", next..synced.max(source.log().file_start(end - 1))).announced();
+    while let Some((start, original)) = files.pop_oldest()? {
+        if start > next {
+            // Retention has overtaken the copy, so the files before this one have expired too.
+            job::remove(copy, &copy.log().paths_before(start)?)?;
+            unsynced = Unsynced::default();
+        }
+        let file = copy.create(copy.log().path(start), source.options().log_file_size)?;
+        super::copy_sparse(&original, &file, 0..original.size()?, |position| progress.reach(start + position))?;
+        next = source.log().file_end(start);
+        copy.log().note_written(start..next, &mut unsynced);
+    }
+    unsynced.sync(copy)
+}
+
+/// From the start of the log's first file to the end of its last.
+fn log_extent(directory: &Directory) -> Result<Range<u64>> {
+    let log = directory.log();
+    let starts = log.list()?;
+    let (Some(&first), Some(&last)) = (starts.first(), starts.last()) else {
+        let message = format!("there is no log in {:?}: give the settings that move it", log.folder());
+        return Err(Error::new(ErrorKind::Options, message));
+    };
+    Ok(first..log.file_end(last))
+}
+
+/// The oldest files of a log that are still to be copied.
+struct OpenLog<'a> {
+    directory: &'a Directory,
+    /// The part of the log whose files are still to be opened.
+    extent: Range<u64>,
+    files: VecDeque<(u64, OpenFile)>,
+}
+
+impl OpenLog<'_> {
+    fn pop_oldest(&mut self) -> Result<Option<(u64, OpenFile)>> {
+        let log = self.directory.log();
+        while self.files.len() < MAX_OPEN_FILES && !self.extent.is_empty() {
+            let start = self.extent.start;
+            self.extent.start = log.file_end(start);
+            if let Some(file) = found(self.directory.open(log.path(start)))? {
+                self.files.push_back((start, file));
+                continue;
+            }
+            let remaining = log_extent(self.directory)?;
+            if remaining.start < start {
+                let message = format!("{:?} is missing from the log; see `ogive store repair`", log.path(start));
+                return Err(Error::new(ErrorKind::Damaged, message));
+            }
+            // The file has expired. The copy needs one at least, even if all that were listed have.
+            self.extent = remaining.start..self.extent.end.max(log.file_end(remaining.start));
+        }
+        Ok(self.files.pop_front())
+    }
+}

@@ -1,0 +1,109 @@
+//! Bringing the queues and the index from a checkpoint up to the log's end.
+
+use std::ops::Range;
+
+use crate::checkpoint::Checkpoint;
+use crate::contents::{CHECKPOINT_ENTRIES, Contents};
+use crate::error::Result;
+use crate::filler;
+use crate::progress::Progress;
+use crate::requeue::{LOST_SIZE, Requeue};
+use crate::scan::{self, Damaged, Piece};
+
+/// How many damaged places get a log line each.
+const MAX_DAMAGE_LINES: u64 = 10;
+
+struct Replay<'a> {
+    contents: &'a mut Contents,
+    requeue: Requeue,
+    progress: Progress,
+    first_unqueued: u64,
+    first_unindexed: u64,
+    /// How many entries may wait in memory before they are written.
+    max_pending: usize,
+    damaged_places: u64,
+}
+
+pub(crate) fn run(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()> {
+    let Range { mut start, end } =
+        checkpoint.queued.min(checkpoint.indexed).max(contents.log.start())..checkpoint.synced;
+    let progress = Progress::new("building the queues and the key index from the log", start..end);
+    let mut replay = Replay {
+        requeue: Requeue::default(),
+        progress: if checkpoint.is_rewound() && start < end { progress.announced() } else { progress },
+        first_unqueued: checkpoint.queued,
+        first_unindexed: contents.index.last_offset().map_or(0, |last| last + 1).max(checkpoint.indexed),
+        max_pending: CHECKPOINT_ENTRIES,
+        damaged_places: 0,
+        contents,
+    };
+    if let Some(former) = &checkpoint.former {
+        replay.walk(start..former.queued.min(end))?;
+        replay.requeue.reach(replay.contents, &former.queues)?;
+        start = start.max(former.queued);
+    }
+    replay.walk(start..end)?;
+    if replay.damaged_places > MAX_DAMAGE_LINES {
+        tracing::error!("the log has {} damaged places; see `ogive store verify`", replay.damaged_places);
+    }
+    replay.requeue.finish(replay.contents)
+}
+
+impl Replay<'_> {
+    fn walk(&mut self, range: Range<u64>) -> Result<()> {
+        let directory = self.contents.directory.clone();
+        scan::walk(&directory, range, |piece| {
+            self.progress.reach(piece.log_offset());
+            self.take(piece)?;
+            if self.contents.pending() >= self.max_pending { self.write_tables() } else { Ok(()) }
+        })
+    }
+
+    fn take(&mut self, piece: Piece<'_>) -> Result<()> {
+        let offset = piece.log_offset();
+        match piece {
+            Piece::Record(record) if filler::is_filler(record) => self.requeue.loss(offset, record.size() as u32),
+            Piece::Record(record) => {
+                self.contents.newest_time = record.store_time();
+                if offset >= self.first_unqueued {
+                    self.requeue.record(self.contents, record)?;
+                }
+                if offset >= self.first_unindexed {
+                    self.contents.index.push(&record.lookups(), offset, record.store_time());
+                }
+            }
+            Piece::Damaged(damaged, record) => {
+                self.report(&damaged);
+                self.requeue.loss(offset, LOST_SIZE);
+                if let Some(record) = record.filter(|_| offset >= self.first_unqueued) {
+                    self.requeue.damaged_record(self.contents, record)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, damaged: &Damaged) {
+        self.damaged_places += 1;
+        if self.damaged_places <= MAX_DAMAGE_LINES {
+            let place = scan::place(&self.contents.directory, damaged.range.start, damaged.damage);
+            let bytes = damaged.range.end - damaged.range.start;
+            tracing::error!("passing over {bytes} damaged bytes: {place}; see `ogive store verify`");
+        }
+    }
+
+    fn write_tables(&mut self) -> Result<()> {
+        let tables = self.contents.freeze();
+        let doomed_topics = tables.doomed_topics.clone();
+        match tables.run(&self.contents.directory) {
+            Ok(index_files) => self.contents.release(self.contents.pending_entries, index_files),
+            // Only a store that has started can clean its disk.
+            Err(cause) if cause.is_disk_full() => {
+                self.contents.doomed_topics = doomed_topics;
+                self.max_pending = usize::MAX;
+            }
+            Err(cause) => return Err(cause),
+        }
+        Ok(())
+    }
+}

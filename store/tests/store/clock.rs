@@ -1,0 +1,72 @@
+//! What a wrong clock does to retention and to the key index.
+
+use ogive_core::message::Record;
+use ogive_core::storage::KeyQuery;
+use ogive_store::Store;
+use ogive_store::disk::FakeDisk;
+
+use crate::support::*;
+
+const DAY_MS: i64 = 86_400_000;
+
+/// Stores `count` messages with the key `key`. Six fill a log file.
+fn send(store: &mut Store, count: usize, store_ms: i64) {
+    let body = numbered(0);
+    let record = with_properties(Record { store_ms, ..message("orders", 0, &body) }, "KEYS\x01key");
+    (0..count).for_each(|_| drop(store.append(record)));
+}
+
+fn log_files(disk: &FakeDisk) -> usize {
+    list(disk, "commitlog").len()
+}
+
+#[test]
+fn a_clock_that_is_days_ahead_for_a_while_removes_nothing() {
+    for restart in [false, true] {
+        let disk = FakeDisk::new(0);
+        let mut store = open(&disk);
+        send(&mut store, 24, START_MS);
+        idle(&mut store, START_MS);
+        if restart {
+            drop(store);
+            store = open(&disk);
+        }
+        idle(&mut store, START_MS + 5 * DAY_MS);
+        idle_an_hour(&mut store, START_MS);
+        assert_eq!(log_files(&disk), 4);
+
+        idle_an_hour(&mut store, START_MS + 5 * DAY_MS);
+        assert_eq!(log_files(&disk), 1);
+    }
+}
+
+#[test]
+fn a_file_that_was_begun_at_a_wrong_time_neither_expires_others_early_nor_keeps_them() {
+    for wrong_ms in [START_MS - 400 * DAY_MS, START_MS + 400 * DAY_MS] {
+        let disk = FakeDisk::new(0);
+        let mut store = open(&disk);
+        for store_ms in [START_MS, wrong_ms, wrong_ms, START_MS + 1000, START_MS + 2000] {
+            send(&mut store, 6, store_ms);
+        }
+        idle_an_hour(&mut store, START_MS + DAY_MS);
+        assert_eq!(log_files(&disk), 5);
+        idle_an_hour(&mut store, START_MS + 4 * DAY_MS);
+        assert_eq!(log_files(&disk), 1);
+    }
+}
+
+#[test]
+fn keys_are_found_by_time_on_both_sides_of_a_jump() {
+    for jump in [DAY_MS, -DAY_MS] {
+        let disk = FakeDisk::new(0);
+        let mut store = open(&disk);
+        for store_ms in [START_MS, START_MS + jump, START_MS + 5000] {
+            send(&mut store, 2, store_ms);
+        }
+        store.close().unwrap();
+        let mut store = open(&disk);
+        let mut count = |times| store.find(KeyQuery { times, ..key_query("orders", "key") }).len();
+        assert_eq!(count(START_MS..=START_MS + 5000), 4);
+        assert_eq!(count(START_MS + jump..=START_MS + jump), 2);
+    }
+}
