@@ -194,7 +194,9 @@ impl<R: Runtime> Day<R> {
         consume(&[1, 2]).await;
         let group = admin.describe_group(name).await.unwrap();
         let members = Vec::from_iter(group.members.iter().map(|member| (&*member.client_id, &*member.language)));
-        assert_eq!((members, &*group.subscriptions[name]), (vec![(&*consumer.client_id(), "RUST")], "tag"));
+        let version = admin.list_brokers().await.unwrap().remove(0).figures.unwrap().version.unwrap();
+        let language = if version == "V4_9_0" { "" } else { "RUST" };
+        assert_eq!((members, &*group.subscriptions[name]), (vec![(&*consumer.client_id(), language)], "tag"));
 
         admin.reset_offsets(name, name, ResetTo::First).await.unwrap();
         consume(&[0, 1, 2]).await;
