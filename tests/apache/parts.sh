@@ -64,6 +64,11 @@ jars() {
 download_jars() {
     maven --activate-profiles "$1" -Drocketmq.version="$2" -DincludeScope=runtime -DoutputDirectory="$3" \
         org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+    # Our tools use fastjson 1, which Apache's newest client no longer brings.
+    if [[ $1 == client ]] && ! compgen -G "$3/fastjson-1.*.jar" >/dev/null; then
+        maven -Dartifact=com.alibaba:fastjson:1.2.83 -DoutputDirectory="$3" \
+            org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy
+    fi
 }
 
 # Two runs of Maven must not write to its local repository at once.
