@@ -56,7 +56,7 @@ impl Operator<'_> {
     }
 
     fn watches_a_consumer(&self, client: &str) {
-        let version = ["V4_9_8", "V5_3_3"][self.java.version as usize];
+        let version = if self.java.version == Version::V4 { "V4_9_8" } else { "V5_" };
         let (host, _) = client.split_once('@').expect("a client id starts with its host");
         self.expect("topicStatus -t $name", &["broker-a 0 0 0\n", "broker-a 1 0 3 2"]);
         self.expect("topicList -c", &["DefaultCluster $name $name\n"]);
