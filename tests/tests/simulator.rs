@@ -14,11 +14,17 @@ fn clusters_keep_their_promises_under_every_kind_of_fault() {
     let expected = [
         ("faults", &faults[..]),
         ("faults", &more_faults),
+        ("faults", &["wrong date", "flipped byte", "lost derived file", "emptied document"]),
+        (
+            "damage",
+            &["flipped bytes", "reports", "missing files", "short files", "emptied documents", "lost documents"],
+        ),
+        ("clocks", &["jumps reported"]),
         ("network", &["full sockets"]),
         ("sends", &["stored", "written", "not sent", "refused", "unknown", "retries", "pairs in order"]),
         ("store", &["records lost without a promise", "recoveries cut short"]),
         ("replication", &["confirmed sends", "sends without a slave", "sends that timed out"]),
-        ("delays", &["deliveries"]),
+        ("delays", &["deliveries", "deliveries on time"]),
         ("transactions", &["commits", "rollbacks", "check-backs", "contradictions"]),
         ("consumers", &["deliveries in order", "duplicates", "commits", "rebalances", "retries", "dead letters"]),
         ("consumers", &["copies"]),

@@ -8,6 +8,7 @@ use super::random::Random;
 
 /// The most by which a node's Unix clock is off.
 const MAX_CLOCK_ERROR_MS: i64 = 20_000;
+const DAY_MS: i64 = 86_400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
@@ -18,6 +19,8 @@ pub(super) enum Fault {
     /// The process does not run, while its kernel still accepts connections and bytes.
     Stall,
     ClockJump,
+    /// The Unix clock is off by days, through any restart, and then right again.
+    WrongDate,
     Reset,
     LostBytes,
     Partition,
@@ -26,15 +29,20 @@ pub(super) enum Fault {
     SlowDisk,
     FailedWrite,
     FailedSync,
+    /// These three happen while a broker is down, so each comes with a restart.
+    FlippedByte,
+    LostDerivedFile,
+    EmptiedDocument,
 }
 
 impl Fault {
-    const ALL: [(Self, &'static str); 13] = [
+    const ALL: [(Self, &'static str); 17] = [
         (Self::Restart, "faults: restart"),
         (Self::Crash, "faults: crash"),
         (Self::PowerLoss, "faults: power loss"),
         (Self::Stall, "faults: stall"),
         (Self::ClockJump, "faults: clock jump"),
+        (Self::WrongDate, "faults: wrong date"),
         (Self::Reset, "faults: reset"),
         (Self::LostBytes, "faults: lost bytes"),
         (Self::Partition, "faults: partition"),
@@ -43,6 +51,9 @@ impl Fault {
         (Self::SlowDisk, "faults: slow disk"),
         (Self::FailedWrite, "faults: failed write"),
         (Self::FailedSync, "faults: failed sync"),
+        (Self::FlippedByte, "faults: flipped byte"),
+        (Self::LostDerivedFile, "faults: lost derived file"),
+        (Self::EmptiedDocument, "faults: emptied document"),
     ];
 }
 
@@ -107,6 +118,22 @@ fn strike(world: &mut World, nodes: &mut [Box<dyn Node>], victim: NodeId, fault:
         Fault::ClockJump => {
             nodes[victim.0].set_clock_error(random.i64(-MAX_CLOCK_ERROR_MS..=MAX_CLOCK_ERROR_MS));
             true
+        }
+        Fault::WrongDate => {
+            nodes[victim.0].set_date_error(random.pick([-5, -1, 1, 1, 5]) * DAY_MS, until);
+            true
+        }
+        Fault::FlippedByte | Fault::LostDerivedFile | Fault::EmptiedDocument => {
+            // A flipped byte in a tail that is not known to be synced cannot be told from a torn write.
+            let stop = match fault {
+                Fault::FlippedByte => Fault::Restart,
+                _ => random.pick([Fault::Restart, Fault::Restart, Fault::Crash, Fault::PowerLoss]),
+            };
+            let applies = nodes[victim.0].suffer(world, fault, until);
+            if applies {
+                nodes[victim.0].suffer(world, stop, until);
+            }
+            applies
         }
         _ => nodes[victim.0].suffer(world, fault, until),
     }

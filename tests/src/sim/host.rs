@@ -99,6 +99,8 @@ pub(super) trait Node {
     /// Returns whether the fault applies.
     fn suffer(&mut self, world: &mut World, fault: Fault, until: Duration) -> bool;
     fn set_clock_error(&mut self, error_ms: i64);
+    /// Adds to the clock's error for a while.
+    fn set_date_error(&mut self, error_ms: i64, until: Duration);
     fn owes(&self) -> Option<String>;
     /// Stops cleanly, and stays down.
     fn shut_down(&mut self, now: Duration);
@@ -113,6 +115,8 @@ pub(super) struct Host<P: Program> {
     starts_at: Option<Duration>,
     stalled_until: Duration,
     clock_error_ms: i64,
+    date_error_ms: i64,
+    date_wrong_until: Duration,
     /// When the process ends, and how.
     doom: Option<(Duration, Ending)>,
     /// When its own timers or its program's next need a turn.
@@ -146,6 +150,8 @@ impl<P: Program + 'static> Host<P> {
             starts_at: Some(starts_at),
             stalled_until: Duration::ZERO,
             clock_error_ms: 0,
+            date_error_ms: 0,
+            date_wrong_until: Duration::ZERO,
             doom: None,
             next_timer: None,
         })
@@ -167,9 +173,10 @@ impl<P: Program> Node for Host<P> {
 
     fn take_turn(&mut self, world: &mut World) {
         let started_at = self.process.as_ref().map_or(world.now, |process| process.started_at);
-        let unix_ms = EPOCH_MS + world.now.as_millis() as i64 + self.clock_error_ms;
+        let error_ms = self.clock_error_ms + if world.now < self.date_wrong_until { self.date_error_ms } else { 0 };
+        let unix_ms = EPOCH_MS + world.now.as_millis() as i64 + error_ms;
         let now = Now { monotonic: Instant::START + (world.now - started_at), unix_ms };
-        world.ledger.note_clock(self.id, world.now, self.clock_error_ms);
+        world.ledger.note_clock(self.id, world.now, error_ms);
         let mut turn = Turn { node: self.id, now, resumed_at: self.stalled_until, world };
         let Some(process) = &mut self.process else { return self.start(&mut turn) };
 
@@ -213,6 +220,10 @@ impl<P: Program> Node for Host<P> {
 
     fn set_clock_error(&mut self, error_ms: i64) {
         self.clock_error_ms = error_ms;
+    }
+
+    fn set_date_error(&mut self, error_ms: i64, until: Duration) {
+        (self.date_error_ms, self.date_wrong_until) = (error_ms, until);
     }
 
     fn owes(&self) -> Option<String> {

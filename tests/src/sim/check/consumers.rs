@@ -1,5 +1,7 @@
 //! At least once: what brokers serve, what the group commits, and the order in which it gets messages.
 
+use std::ops::Range;
+
 use super::format::{Frame, QueueName, Record, Send};
 use super::log::{Log, Promise};
 use super::sends::STORED;
@@ -45,19 +47,22 @@ impl Ledger {
         self.notes.count("consumers: commits");
     }
 
-    /// A pull gets the very records of the log, from the offset that it asked for and with no gap.
+    /// A pull gets the very records of the log, from the offset that it asked for and with no gap but damage.
     pub(super) fn check_pulled(&mut self, broker: NodeId, request: &Frame, answer: &Frame) {
         let (log, queue) = (self.log_mut(broker), queue_of(request));
         let (mut rest, mut offset) = (answer.body.clone(), request.number("queueOffset"));
         while !rest.is_empty() {
             let record = Record::take(&mut rest).expect("a torn record is served");
+            offset = log.after_damage(&queue, offset..record.queue_offset);
             assert!((&record.queue, record.queue_offset) == (&queue, offset), "{record} is served for offset {offset}");
-            let stored = log.at_mut(record.log_offset).filter(|stored| ***stored == record);
+            let stored = log.at_mut(record.log_offset).filter(|stored| ***stored == record && !stored.is_damaged);
             let stored = stored.unwrap_or_else(|| panic!("{record} is served, but is not in the log"));
             stored.promise(Promise::Crash);
             (stored.is_served, offset) = (true, offset + 1);
         }
-        assert_eq!(answer.number::<u64>("nextBeginOffset"), offset, "a pull's next offset does not follow its records");
+        let next_offset = answer.number("nextBeginOffset");
+        let offset = log.after_damage(&queue, offset..next_offset);
+        assert_eq!(next_offset, offset, "a pull's next offset does not follow its records");
     }
 
     /// On the broker's word the consumer lets the message go, so there must be a copy as safe as a send.
@@ -108,6 +113,12 @@ impl Log {
         unfinished
             .find(|stored| is_owed(stored.entry.number))
             .map(|stored| format!("a consumer to finish {}", **stored))
+    }
+
+    /// Where a reader may get to among `offsets` by passing over damaged records alone.
+    fn after_damage(&self, queue: &QueueName, offsets: Range<u64>) -> u64 {
+        let is_damaged = |offset: &u64| self.queue(queue).any(|it| it.queue_offset == *offset && it.is_damaged);
+        offsets.start + offsets.take_while(is_damaged).count() as u64
     }
 
     fn unfinished_before<'a>(&'a self, queue: &'a QueueName, offset: u64) -> Option<&'a Record> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use bytes::{Buf, Bytes};
@@ -171,6 +172,14 @@ impl Record {
 
     pub(super) fn topic(&self) -> &str {
         &self.queue.0
+    }
+
+    /// Where its size, magic number, checksum, queue id, queue offset, log offset, body and topic are, and the three
+    /// lengths. A change to any other field cannot be noticed.
+    pub(super) fn checked_fields(&self) -> [Range<usize>; 10] {
+        let body_end = 88 + self.entry.body.len();
+        let topic_end = body_end + 1 + self.topic().len();
+        [0..4, 4..8, 8..12, 12..16, 20..28, 28..36, 84..88, 88..body_end, body_end..topic_end, topic_end..topic_end + 2]
     }
 
     pub(super) fn end(&self) -> u64 {

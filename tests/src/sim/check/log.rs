@@ -42,6 +42,8 @@ pub(super) struct Log {
     /// The messages that the broker has answered with code 0.
     pub(super) acknowledged: BTreeSet<i32>,
     pub(super) has_lost_records: bool,
+    /// Whether a fault may have taken a note of how far its delays and timers had come.
+    pub(super) may_repeat_delays: bool,
     has_lost_power: bool,
 }
 
@@ -60,6 +62,8 @@ pub(super) struct Stored {
     pub(super) is_served: bool,
     /// The group has acknowledged it, or the broker has taken it back.
     pub(super) is_finished: bool,
+    /// Its bytes have changed. Its other fields are as they were written.
+    pub(super) is_damaged: bool,
 }
 
 /// What a record must survive.
@@ -81,6 +85,7 @@ impl Ledger {
             served_and_lost,
             acknowledged,
             has_lost_records: false,
+            may_repeat_delays: false,
             has_lost_power: false,
         };
         self.logs.insert(broker, log);
@@ -93,6 +98,10 @@ impl Ledger {
             clock.error_ms = error_ms;
             clock.passed_ms = now.as_millis() as i64 + clock.skipped_ms;
         }
+    }
+
+    pub(in crate::sim) fn may_repeat_delays(&mut self, broker: NodeId) {
+        self.log_mut(broker).may_repeat_delays = true;
     }
 
     pub(in crate::sim) fn lost_power(&mut self, broker: NodeId) {
@@ -129,7 +138,13 @@ impl Ledger {
             let log = self.log_mut(broker);
             let is_finished =
                 !log.facts.syncs_sends && log.served_and_lost.contains(&(record.queue.clone(), record.queue_offset));
-            log.records.push(Stored { record, promise: Promise::Nothing, is_served: false, is_finished });
+            log.records.push(Stored {
+                record,
+                promise: Promise::Nothing,
+                is_served: false,
+                is_finished,
+                is_damaged: false,
+            });
         }
     }
 
@@ -175,6 +190,14 @@ impl Stored {
     pub(super) fn promise(&mut self, promise: Promise) {
         self.promise = self.promise.max(promise);
     }
+
+    /// No consumer is owed it any more.
+    pub(super) fn damage(&mut self, position: usize, bits: u8) {
+        let mut bytes = self.bytes.to_vec();
+        bytes[position] ^= bits;
+        self.record.bytes = bytes.into();
+        (self.is_damaged, self.is_finished) = (true, true);
+    }
 }
 
 impl Deref for Stored {
@@ -186,6 +209,12 @@ impl Deref for Stored {
 }
 
 impl LogFiles {
+    /// The file that holds a log offset, and the position there.
+    pub(super) fn locate(&self, offset: u64) -> (PathBuf, u64) {
+        let within = offset % self.file_size;
+        (self.folder.join(format!("{:020}", offset - within)), within)
+    }
+
     fn holds(&self, record: &Record) -> bool {
         self.read(record.log_offset, record.bytes.len() as u64).is_some_and(|bytes| bytes == record.bytes)
     }
@@ -200,9 +229,9 @@ impl LogFiles {
     }
 
     fn read(&self, offset: u64, size: u64) -> Option<Bytes> {
-        let within = offset % self.file_size;
+        let (file, within) = self.locate(offset);
         let mut bytes = (size <= self.room(offset)).then(|| vec![0; size as usize])?;
-        self.disk.open(&self.folder.join(format!("{:020}", offset - within))).ok()?.read(within, &mut bytes).ok()?;
+        self.disk.open(&file).ok()?.read(within, &mut bytes).ok()?;
         Some(bytes.into())
     }
 

@@ -2,6 +2,7 @@
 //! bytes of each commit log, and what the applications were told.
 
 mod consumers;
+mod damage;
 mod format;
 mod log;
 mod replicas;

@@ -20,6 +20,8 @@ pub(in crate::sim) struct Intent {
     pub(in crate::sim) kind: Kind,
     pub(in crate::sim) key: Option<i32>,
     pub(in crate::sim) skips_disk: bool,
+    /// Whether every fault was over when it was made.
+    pub(in crate::sim) is_in_calm: bool,
     pub(in crate::sim) timeout: Duration,
     pub(in crate::sim) limits: Limits,
 }

@@ -1,4 +1,4 @@
-//! What a broker may put in its log: only what it was sent, whole, and no sooner than is due.
+//! What a broker may put in its log: only what it was sent, whole, and when it is due.
 
 use super::Ledger;
 use super::format::Record;
@@ -9,6 +9,9 @@ use crate::sim::network::NodeId;
 
 pub(super) const LEVELS_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 const TIMERS_TOPIC: &str = "rmq_sys_timer_lanes";
+/// In the calm a delayed message is late by at most this and its own delay, which is what a small jump of the clock
+/// may cost. A jump of days costs no more.
+const LATENESS_MS: i64 = 4000;
 /// The properties that a broker may drop or change.
 const DIRECTIONS: [&str; 2] = ["WAIT", "DELAY"];
 /// Those that a consumer leaves out of its own copy as well.
@@ -43,14 +46,28 @@ impl Ledger {
         let arrived_ms = attempts.filter_map(|attempt| attempt.arrived_ms).min();
         let arrived_ms = arrived_ms.unwrap_or_else(|| panic!("{record} was not sent to that queue"));
         match story.intent.kind {
-            Kind::Delayed(delay) => {
-                let early_ms = arrived_ms + delay.as_millis() as i64 - log.clock.passed_ms;
-                // The two clocks do not begin their milliseconds together.
-                assert!(early_ms <= 1, "never early: {record} comes {early_ms} ms before its time");
-                self.notes.count("delays: deliveries");
-            }
+            Kind::Delayed(delay) => self.check_delayed(broker, record, arrived_ms, delay.as_millis() as i64),
             Kind::Transactional => log.check_delivery(record, &self.notes),
             Kind::Plain | Kind::Oneway => {}
+        }
+    }
+
+    fn check_delayed(&self, broker: NodeId, delivery: &Record, arrived_ms: i64, delay_ms: i64) {
+        let (log, story) = (&self.logs[&broker], self.story(delivery.entry.number));
+        let late_ms = log.clock.passed_ms - arrived_ms - delay_ms;
+        // The two clocks do not begin their milliseconds together.
+        assert!(late_ms >= -1, "never early: {delivery} comes {} ms before its time", -late_ms);
+        self.notes.count("delays: deliveries");
+
+        let repeats = log.copies(delivery.entry.number).filter(|copy| copy.topic() == delivery.topic()).count();
+        let attempts = story.attempts.iter().filter(|it| it.broker == broker && it.may_be_stored()).count();
+        assert!(
+            repeats < attempts || log.may_repeat_delays,
+            "once: {delivery} comes again, with no fault to excuse it"
+        );
+        if story.intent.is_in_calm && story.attempts.len() == 1 && repeats == 0 {
+            assert!(late_ms <= delay_ms + LATENESS_MS, "on time: {delivery} comes {late_ms} ms late");
+            self.notes.count("delays: deliveries on time");
         }
     }
 
@@ -84,8 +101,7 @@ impl Log {
                 .any(|copy| Some(copy.topic()) == parked.entry.property("REAL_TOPIC") && copy.retries == parked.retries)
         };
         let mut parked = self.records.iter().filter(|stored| [LEVELS_TOPIC, TIMERS_TOPIC].contains(&stored.topic()));
-        parked
-            .find(|parked| !parked.is_progress() && !has_arrived(parked))
-            .map(|parked| format!("the delivery of {}", **parked))
+        let owed = parked.find(|it| !it.is_progress() && !has_arrived(it) && !self.has_damaged(it.entry.number));
+        owed.map(|parked| format!("the delivery of {}", **parked))
     }
 }

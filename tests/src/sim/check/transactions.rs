@@ -1,11 +1,11 @@
 //! A transaction is delivered at most once, as the first final decision that reaches its broker says.
 //!
 //! It is known by the queue offset of its first half message. A decision that a crash takes before any record shows it
-//! was never made.
+//! was never made, and damage to one of its records may take a decision too.
 
 use super::Ledger;
 use super::format::{Frame, Record};
-use super::log::Log;
+use super::log::{Log, Stored};
 use crate::sim::network::NodeId;
 use crate::sim::notes::Notes;
 
@@ -46,7 +46,10 @@ impl Log {
     pub(super) fn check_delivery(&self, delivery: &Record, notes: &Notes) {
         let half = delivery.half_log_offset.and_then(|offset| self.at(offset));
         let id = identity(half.unwrap_or_else(|| panic!("{delivery} is delivered without a half message")));
-        assert!(!self.is_delivered(id), "first decision: {delivery} is delivered twice");
+        assert!(self.deliveries(id).all(|it| it.is_damaged), "first decision: {delivery} is delivered twice");
+        if self.has_damaged(delivery.entry.number) || self.ops(id).any(|op| op.is_damaged) {
+            return;
+        }
         assert!(!self.is_closed(id), "first decision: {delivery} is delivered after its transaction was closed");
         let decision = self.decisions.get(&id);
         assert!(decision == Some(&Decision::Commit), "first decision: {delivery} is delivered after {decision:?}");
@@ -63,18 +66,20 @@ impl Log {
         // A retry can store one message as two halves. After a restart the broker cannot tell such twins apart, and takes
         // the delivery of one for that of both, which loses nothing.
         let is_delivered = self.copies(half.entry.number).any(|copy| copy.half_log_offset.is_some());
-        assert!(is_delivered || is_given_up, "first decision: {half} is dropped without a rollback");
+        let is_damaged = self.has_damaged(half.entry.number) || self.ops(id).any(|op| op.is_damaged);
+        assert!(is_delivered || is_given_up || is_damaged, "first decision: {half} is dropped without a rollback");
     }
 
     pub(super) fn forget_unstored_decisions(&mut self) {
         let mut decisions = std::mem::take(&mut self.decisions);
-        decisions.retain(|&id, _| self.is_closed(id) || self.is_delivered(id));
+        decisions.retain(|&id, _| self.is_closed(id) || self.deliveries(id).next().is_some());
         self.decisions = decisions;
     }
 
     pub(super) fn still_undecided(&self) -> Option<String> {
         let mut firsts = self.halves().filter(|half| identity(half) == half.queue_offset);
-        firsts.find(|half| !self.is_closed(half.queue_offset)).map(|half| format!("the end of the transaction {half}"))
+        let open = firsts.find(|half| !self.is_closed(half.queue_offset) && !self.has_damaged(half.entry.number));
+        open.map(|half| format!("the end of the transaction {half}"))
     }
 
     fn halves(&self) -> impl Iterator<Item = &Record> {
@@ -85,15 +90,19 @@ impl Log {
         self.halves().find(|half| half.queue_offset == queue_offset)
     }
 
-    /// An op may name any copy of the half message.
     fn is_closed(&self, id: u64) -> bool {
-        let copies: Vec<_> = self.halves().filter(|half| identity(half) == id).map(|half| half.queue_offset).collect();
-        self.records.iter().any(|op| op.topic() == OP_TOPIC && copies.contains(&closed_by(op)))
+        self.ops(id).next().is_some()
     }
 
-    fn is_delivered(&self, id: u64) -> bool {
-        let deliveries = self.records.iter().filter(|stored| stored.retries == 0);
-        deliveries.filter_map(|stored| self.at(stored.half_log_offset?)).any(|half| identity(half) == id)
+    /// An op may name any copy of the half message.
+    fn ops(&self, id: u64) -> impl Iterator<Item = &Stored> {
+        let copies: Vec<_> = self.halves().filter(|half| identity(half) == id).map(|half| half.queue_offset).collect();
+        self.records.iter().filter(move |op| op.topic() == OP_TOPIC && copies.contains(&closed_by(op)))
+    }
+
+    fn deliveries(&self, id: u64) -> impl Iterator<Item = &Stored> {
+        let half_of = |stored: &Stored| self.at(stored.half_log_offset?);
+        self.records.iter().filter(move |it| it.retries == 0 && half_of(it).is_some_and(|half| identity(half) == id))
     }
 }
 

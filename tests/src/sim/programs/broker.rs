@@ -1,6 +1,7 @@
 //! A broker with its file store. What the store's threads would do side by side happens here in a random order.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use ogive_core::{Machine, Now};
 use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{ErrorKind, Finished, Job, Options, Store};
 
-use super::{DELAY_LEVELS, REPLICATION_PORT, Setting, broker_name};
+use super::{DELAY_LEVELS, REPLICATION_PORT, Setting, broker_name, damage};
 use crate::sim::check::{BrokerFacts, LogFiles};
 use crate::sim::faults::Fault;
 use crate::sim::host::{Ending, Program, Turn, World};
@@ -31,6 +32,9 @@ pub(in crate::sim) struct BrokerProgram {
     /// When the disk, which has a fault, is sound again.
     mended_at: Option<Duration>,
     store: Option<RunningStore>,
+    /// What is to happen to its files before it next starts.
+    damage: Vec<Fault>,
+    was_closed_cleanly: bool,
 }
 
 struct RunningStore {
@@ -68,13 +72,33 @@ impl BrokerProgram {
         let has_every_topic = setting.has_topics_at_start;
         world.ledger.add_broker(node, BrokerFacts { files, syncs_sends, has_every_topic, waits_for_slave, master });
         let sync_time = random.pick_millis([1, 20, 100]);
-        Self { config, disk, sync_time, slow_until: Duration::ZERO, mended_at: None, store: None }
+        Self {
+            config,
+            disk,
+            sync_time,
+            slow_until: Duration::ZERO,
+            mended_at: None,
+            store: None,
+            damage: Vec::new(),
+            was_closed_cleanly: false,
+        }
     }
 
     fn mend_disk_if_due(&mut self, now: Duration) {
         if self.mended_at.take_if(|at| *at <= now).is_some() {
             self.disk.clear_faults();
             self.disk.set_capacity(DISK_BYTES);
+        }
+    }
+
+    fn damage_files(&mut self, turn: &mut Turn<'_>) {
+        for fault in mem::take(&mut self.damage) {
+            match fault {
+                Fault::FlippedByte if self.was_closed_cleanly => damage::flip_byte(&self.disk, turn),
+                Fault::LostDerivedFile => damage::lose_derived_file(&self.disk, Path::new(ROOT), turn),
+                Fault::EmptiedDocument => damage::empty_document(&self.disk, Path::new(ROOT), turn),
+                _ => {}
+            }
         }
     }
 
@@ -95,6 +119,8 @@ impl Program for BrokerProgram {
     fn start(&mut self, turn: &mut Turn<'_>) -> Option<Broker> {
         let now = turn.world.now;
         self.mend_disk_if_due(now);
+        self.damage_files(turn);
+        self.was_closed_cleanly = false;
         if turn.world.is_stormy() && !now.is_zero() && turn.world.random.percent(15) {
             self.doom(turn.world);
         }
@@ -144,10 +170,21 @@ impl Program for BrokerProgram {
         }
         while let Some(event) = broker.poll_event() {
             match event {
+                Event::StorageFailed(error) => {
+                    turn.world.notes.trace(format_args!("{error:?}"));
+                    turn.world.ledger.may_repeat_delays(turn.node);
+                }
                 Event::Closed => running.is_closing = true,
                 Event::Undeliverable { log_offset, reason, .. } => {
                     panic!("the record at {log_offset} is lost: {reason}")
                 }
+                Event::BadRecord { log_offset, ref topic, queue_id, queue_offset, .. } => {
+                    turn.world.notes.trace(format_args!("{event:?}"));
+                    let position = topic.as_deref().zip(queue_id).zip(queue_offset);
+                    let position = position.map(|((topic, id), offset)| (topic, id, offset));
+                    turn.world.ledger.check_bad_record(turn.node, log_offset, position);
+                }
+                Event::ClockJumped { .. } => turn.world.notes.count("clocks: jumps reported"),
                 Event::Connected(_) => {}
                 other => turn.world.notes.trace(format_args!("{other:?}")),
             }
@@ -169,6 +206,7 @@ impl Program for BrokerProgram {
         match (ending, self.store.take()) {
             (Ending::Exit, Some(RunningStore { store, .. })) => match store.close() {
                 Ok(()) => {
+                    self.was_closed_cleanly = true;
                     turn.world.ledger.closed_cleanly(turn.node);
                     self.disk.lose_power();
                     turn.world.ledger.recovered(turn.node);
@@ -181,10 +219,19 @@ impl Program for BrokerProgram {
             }
             _ => self.disk.clear_faults(),
         }
+        if !self.was_closed_cleanly {
+            turn.world.ledger.may_repeat_delays(turn.node);
+        }
     }
 
     fn suffer(&mut self, world: &mut World, fault: Fault, until: Duration) -> bool {
         match fault {
+            // A slave copies no further than a damaged record, until its master is repaired.
+            Fault::FlippedByte if self.config.role().is_some() => return false,
+            Fault::FlippedByte | Fault::LostDerivedFile | Fault::EmptiedDocument => {
+                self.damage.push(fault);
+                return true;
+            }
             Fault::SlowDisk => self.slow_until = until,
             Fault::FailedWrite => self.disk.fail_next_write(),
             Fault::FailedSync => self.disk.fail_next_sync(),

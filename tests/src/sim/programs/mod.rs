@@ -2,6 +2,7 @@
 
 mod broker;
 mod consumer;
+mod damage;
 mod name_server;
 mod producer;
 

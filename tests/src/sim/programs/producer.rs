@@ -104,7 +104,10 @@ impl ProducerProgram {
         } else if now < turn.world.healed_at {
             self.next_burst = Some(turn.world.healed_at);
         } else if let Some(&broker) = self.unproven.last() {
-            let (message, intent) = self.message(turn, self.setting.topics[0], Kind::Plain, 1);
+            let random = &mut turn.world.random;
+            let (level, timer) = (random.pick(DELAY_LEVELS), random.millis(1..=4_500));
+            let kind = random.pick([Kind::Plain, Kind::Delayed(level), Kind::Delayed(timer)]);
+            let (message, intent) = self.message(turn, self.setting.topics[0], kind, 1);
             let queue = broker.map(|broker| Queue::new(message.topic(), broker_name(broker), 0));
             let options = queue.into_iter().fold(SendOptions::new(), SendOptions::queue);
             let outgoing = producer.preparer().message(message, Mode::Awaited, options).expect("a valid message");
@@ -162,8 +165,11 @@ impl ProducerProgram {
             _ => message,
         };
         let (limits, timeout) = (self.limits, self.timeout);
-        let producer = turn.node;
-        (message, Intent { number, producer, topic, body, kind, key: None, skips_disk: false, timeout, limits })
+        let (producer, is_in_calm) = (turn.node, turn.world.now >= turn.world.healed_at);
+        (
+            message,
+            Intent { number, producer, topic, body, kind, key: None, skips_disk: false, is_in_calm, timeout, limits },
+        )
     }
 
     fn handle_result(&mut self, turn: &mut Turn<'_>, ticket: Ticket, result: Result<Sent, SendError>) {
