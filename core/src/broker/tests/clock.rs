@@ -132,6 +132,17 @@ fn a_jump_forward_gives_up_no_transaction() {
 }
 
 #[test]
+fn a_half_that_was_stamped_in_the_past_is_not_given_up_during_its_immunity() {
+    let mut rig = Rig::with(BrokerConfig::default().with_max_transaction_checks(1));
+    let properties = [("TRAN_MSG", "true"), ("PGROUP", "shop"), ("CHECK_IMMUNITY_TIME_IN_SECONDS", "590")];
+    rig.with_clock_error(-DAY_MS, |rig| rig.send_with(&properties, "x"));
+    rig.wait(SECOND * 590);
+    assert_eq!(rig.broker.stats().open_transactions, 1);
+    rig.wait(SECOND * 60);
+    assert_eq!(rig.broker.stats().undecided_transactions, 1);
+}
+
+#[test]
 fn a_test_that_moves_only_the_unix_clock_gets_to_the_last_check() {
     let mut rig = Rig::with(BrokerConfig::default().with_max_transaction_checks(2));
     rig.prepare("x");

@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::Decision;
+use super::{Decision, Open};
+use crate::Now;
 use crate::acl::Use;
 use crate::broker::clock::Alarm;
 use crate::broker::send::unpark;
@@ -33,10 +34,14 @@ pub(super) struct Round {
 }
 
 impl Round {
-    /// One jump of the clock must not take away a producer's time to answer its last check. A clock that jumps for
-    /// every round is a test's, which does want to get to the end.
-    fn may_give_up(&self) -> bool {
-        self.early_count != 1
+    /// A jump of the clock must not cut short a transaction's immunity, or a producer's time to answer its last check.
+    fn may_give_up(&self, open: &Open, now: Now) -> bool {
+        match self.early_count {
+            0 => !open.check_from.is_early(now),
+            1 => false,
+            // A clock that jumps for every round is a test's, which does want to get to the end.
+            _ => true,
+        }
     }
 }
 
@@ -93,7 +98,10 @@ impl Broker {
         let check_count =
             record.properties.get(property::CHECK_TIMES).and_then(|count| count.parse().ok()).unwrap_or(0);
         let is_due = open.is_due(self.now);
-        if is_due && check_count >= self.config.max_transaction_checks && self.transactions.round.may_give_up() {
+        if is_due
+            && check_count >= self.config.max_transaction_checks
+            && self.transactions.round.may_give_up(open, self.now)
+        {
             open.decision.get_or_insert(Decision::GiveUp);
         }
         if open.decision.is_some() {
