@@ -6,9 +6,9 @@ use crate::message::TransactionState::{Commit, Rollback};
 use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC};
 use crate::storage::{Backend, Entry, Status};
 
-/// A byte of the size, magic, checksum, queue id, queue offset, log offset, body's length, body, topic's length and topic
+/// A byte of the size, magic, checksum, queue id, log offset, body's length, body, topic's length and topic
 /// of a record whose body is one byte long.
-const NOTICEABLE: [usize; 10] = [3, 4, 8, 15, 27, 35, 87, 88, 89, 90];
+const NOTICEABLE: [usize; 9] = [3, 4, 8, 15, 35, 87, 88, 89, 90];
 const BODY: usize = 88;
 
 impl Rig {
@@ -74,6 +74,14 @@ fn entries_that_point_at_another_record_or_at_nothing_are_passed_at_both_ends_of
         assert_eq!(rig.consume(PullRequest { max_count, ..PULL }), ["d", "e"]);
     }
     assert_eq!(rig.broker.stats().bad_records, 5);
+}
+
+#[test]
+fn a_record_that_names_another_queue_offset_is_served_under_the_right_one() {
+    let mut rig = Rig::new();
+    let [_, changed, _] = rig.send_each(&[], ["a", "b", "c"]);
+    rig.flip(changed, 27);
+    assert!(records(&rig.pull(PULL).body).iter().map(|record| record.queue_offset).eq(0..3));
 }
 
 #[test]

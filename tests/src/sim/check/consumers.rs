@@ -55,7 +55,7 @@ impl Ledger {
             let record = Record::take(&mut rest).expect("a torn record is served");
             offset = log.after_damage(&queue, offset..record.queue_offset);
             assert!((&record.queue, record.queue_offset) == (&queue, offset), "{record} is served for offset {offset}");
-            let stored = log.at_mut(record.log_offset).filter(|stored| ***stored == record && !stored.is_damaged);
+            let stored = log.at_mut(record.log_offset).filter(|stored| ***stored == record);
             let stored = stored.unwrap_or_else(|| panic!("{record} is served, but is not in the log"));
             stored.promise(Promise::Crash);
             (stored.is_served, offset) = (true, offset + 1);
@@ -117,7 +117,7 @@ impl Log {
 
     /// Where a reader may get to among `offsets` by passing over damaged records alone.
     fn after_damage(&self, queue: &QueueName, offsets: Range<u64>) -> u64 {
-        let is_damaged = |offset: &u64| self.queue(queue).any(|it| it.queue_offset == *offset && it.is_damaged);
+        let is_damaged = |offset: &u64| self.queue(queue).any(|it| it.queue_offset == *offset && it.is_damaged());
         offsets.start + offsets.take_while(is_damaged).count() as u64
     }
 

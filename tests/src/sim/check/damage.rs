@@ -15,7 +15,7 @@ impl Ledger {
     pub(in crate::sim) fn damage_record(&mut self, broker: NodeId, random: &mut Random) -> Option<(PathBuf, u64, u8)> {
         let Log { records, facts, .. } = self.logs.get_mut(&broker).expect("it is a broker");
         let first = if random.percent(70) { records.len().saturating_sub(RECENT) } else { 0 };
-        let sound: Vec<_> = records[first..].iter_mut().filter(|stored| !stored.is_damaged).collect();
+        let sound: Vec<_> = records[first..].iter_mut().filter(|stored| !stored.is_damaged()).collect();
         let stored = random.choice(sound)?;
         let field = random.pick(stored.checked_fields());
         let (position, bits) = (random.usize(field), random.u8(1..));
@@ -33,7 +33,7 @@ impl Ledger {
             Some(position) => (stored.topic(), stored.queue.1, stored.queue_offset) == position,
             None => stored.log_offset == log_offset,
         };
-        let sound = self.logs[&broker].records.iter().find(|stored| is_meant(stored) && !stored.is_damaged);
+        let sound = self.logs[&broker].records.iter().find(|stored| is_meant(stored) && !stored.is_damaged());
         assert!(sound.is_none(), "damage: the sound record at {position:?}, {log_offset} is reported as bad");
         self.notes.count("damage: reports");
     }
@@ -42,6 +42,6 @@ impl Ledger {
 impl Log {
     /// Whether any record of a message is damaged, so that it may never arrive.
     pub(super) fn has_damaged(&self, number: i32) -> bool {
-        self.copies(number).any(|copy| copy.is_damaged)
+        self.copies(number).any(|copy| copy.is_damaged())
     }
 }

@@ -62,8 +62,8 @@ pub(super) struct Stored {
     pub(super) is_served: bool,
     /// The group has acknowledged it, or the broker has taken it back.
     pub(super) is_finished: bool,
-    /// Its bytes have changed. Its other fields are as they were written.
-    pub(super) is_damaged: bool,
+    /// What the disk holds in its place, if a byte of it has been flipped.
+    damaged: Option<Bytes>,
 }
 
 /// What a record must survive.
@@ -143,7 +143,7 @@ impl Ledger {
                 promise: Promise::Nothing,
                 is_served: false,
                 is_finished,
-                is_damaged: false,
+                damaged: None,
             });
         }
     }
@@ -195,8 +195,12 @@ impl Stored {
     pub(super) fn damage(&mut self, position: usize, bits: u8) {
         let mut bytes = self.bytes.to_vec();
         bytes[position] ^= bits;
-        self.record.bytes = bytes.into();
-        (self.is_damaged, self.is_finished) = (true, true);
+        self.damaged = Some(bytes.into());
+        self.is_finished = true;
+    }
+
+    pub(super) fn is_damaged(&self) -> bool {
+        self.damaged.is_some()
     }
 }
 
@@ -215,8 +219,9 @@ impl LogFiles {
         (self.folder.join(format!("{:020}", offset - within)), within)
     }
 
-    fn holds(&self, record: &Record) -> bool {
-        self.read(record.log_offset, record.bytes.len() as u64).is_some_and(|bytes| bytes == record.bytes)
+    fn holds(&self, stored: &Stored) -> bool {
+        let expected = stored.damaged.as_ref().unwrap_or(&stored.bytes);
+        self.read(stored.log_offset, expected.len() as u64).is_some_and(|bytes| bytes == expected)
     }
 
     fn next_record(&self, offset: u64) -> Option<Record> {

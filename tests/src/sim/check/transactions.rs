@@ -46,8 +46,8 @@ impl Log {
     pub(super) fn check_delivery(&self, delivery: &Record, notes: &Notes) {
         let half = delivery.half_log_offset.and_then(|offset| self.at(offset));
         let id = identity(half.unwrap_or_else(|| panic!("{delivery} is delivered without a half message")));
-        assert!(self.deliveries(id).all(|it| it.is_damaged), "first decision: {delivery} is delivered twice");
-        if self.has_damaged(delivery.entry.number) || self.ops(id).any(|op| op.is_damaged) {
+        assert!(self.deliveries(id).all(|it| it.is_damaged()), "first decision: {delivery} is delivered twice");
+        if self.has_damaged(delivery.entry.number) || self.ops(id).any(|op| op.is_damaged()) {
             return;
         }
         assert!(!self.is_closed(id), "first decision: {delivery} is delivered after its transaction was closed");
@@ -66,7 +66,7 @@ impl Log {
         // A retry can store one message as two halves. After a restart the broker cannot tell such twins apart, and takes
         // the delivery of one for that of both, which loses nothing.
         let is_delivered = self.copies(half.entry.number).any(|copy| copy.half_log_offset.is_some());
-        let is_damaged = self.has_damaged(half.entry.number) || self.ops(id).any(|op| op.is_damaged);
+        let is_damaged = self.has_damaged(half.entry.number) || self.ops(id).any(|op| op.is_damaged());
         assert!(is_delivered || is_given_up || is_damaged, "first decision: {half} is dropped without a rollback");
     }
 
