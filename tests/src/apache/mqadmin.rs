@@ -56,7 +56,11 @@ impl Operator<'_> {
     }
 
     fn watches_a_consumer(&self, client: &str) {
-        let version = if self.java.version == Version::V4 { "V4_9_8" } else { "V5_" };
+        let release = match self.java.version {
+            Version::V4 => "4.9.8".to_owned(),
+            _ => std::env::var("OGIVE_APACHE_5").unwrap_or_else(|_| "5.3.3".to_owned()),
+        };
+        let version = format!("V{}", release.replace('.', "_"));
         let (host, _) = client.split_once('@').expect("a client id starts with its host");
         self.expect("topicStatus -t $name", &["broker-a 0 0 0\n", "broker-a 1 0 3 2"]);
         self.expect("topicList -c", &["DefaultCluster $name $name\n"]);
