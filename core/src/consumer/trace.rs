@@ -1,5 +1,6 @@
 //! A trace record before and after each message. They are sent once, one message at a time, and may be lost.
 
+use alloc::borrow::Cow;
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -16,7 +17,7 @@ use super::topic::{WritableMaster, writable_masters};
 use super::window::Held;
 use super::{Consumer, Outcome};
 use crate::Now;
-use crate::message::{Message, Record, property};
+use crate::message::{Message, Properties, Record, property};
 use crate::remoting::Request;
 use crate::route::RouteUpdate;
 use crate::trace::{DEFAULT_REGION, TraceTopic, Tracer};
@@ -58,7 +59,8 @@ impl Tracing {
 
     pub(super) fn record_before(&mut self, now: Now, lane: LaneId, sequence: u64, held: &Held) {
         let Some(traced) = self.traced(lane, sequence, held) else { return };
-        let Traced { delivery, id, keys, region, retries } = &traced;
+        let Traced { delivery, id, retries, .. } = &traced;
+        let (keys, region) = (traced.keys(), &traced.region());
         let fields: &[&dyn Display] =
             &[&"SubBefore", &now.unix_ms, region, &self.group, delivery, id, retries, &keys.unwrap_or("null")];
         self.tracer.record(now.monotonic, region, traced.lookup_keys(), fields);
@@ -66,7 +68,8 @@ impl Tracing {
 
     pub(super) fn record_after(&mut self, now: Now, lane: LaneId, sequence: u64, held: &Held, outcome: Outcome) {
         let Some(traced) = self.traced(lane, sequence, held) else { return };
-        let Traced { delivery, id, keys, region, .. } = &traced;
+        let Traced { delivery, id, .. } = &traced;
+        let (keys, region) = (traced.keys(), traced.region());
         let cost_ms = now.monotonic.duration_since(held.handed_out_at).as_millis();
         // The positions in Java's `ConsumeReturnType`.
         let code = match outcome {
@@ -84,13 +87,16 @@ impl Tracing {
 
     fn traced<'a>(&self, lane: LaneId, sequence: u64, held: &'a Held) -> Option<Traced<'a>> {
         let (record, _) = Record::parse_unchecked(&held.record).ok()?;
-        let get = |name| record.properties.get(name);
-        (get(property::TRACE_ON) != Some("false")).then(|| Traced {
+        let properties = record.properties.to_text();
+        let get = |name| Properties::new(&*properties).get(name);
+        if get(property::TRACE_ON) == Some("false") {
+            return None;
+        }
+        Some(Traced {
             delivery: format!("{:016X}-{:X}-{sequence:X}-{:X}", self.instance, lane.0, held.failures),
             id: get(property::UNIQUE_KEY).map_or_else(|| record.offset_id().to_string(), String::from),
-            keys: get(property::KEYS),
-            region: get(property::REGION).unwrap_or(DEFAULT_REGION),
             retries: retries(&record, held.failures),
+            properties,
         })
     }
 
@@ -106,14 +112,21 @@ struct Traced<'a> {
     /// Pairs the two records of one delivery.
     delivery: String,
     id: String,
-    keys: Option<&'a str>,
-    region: &'a str,
+    properties: Cow<'a, str>,
     retries: u32,
 }
 
 impl Traced<'_> {
+    fn keys(&self) -> Option<&str> {
+        Properties::new(&*self.properties).get(property::KEYS)
+    }
+
+    fn region(&self) -> &str {
+        Properties::new(&*self.properties).get(property::REGION).unwrap_or(DEFAULT_REGION)
+    }
+
     fn lookup_keys(&self) -> impl Iterator<Item = &str> + Clone {
-        iter::once(&*self.id).chain(self.keys)
+        iter::once(&*self.id).chain(self.keys())
     }
 }
 

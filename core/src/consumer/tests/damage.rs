@@ -7,7 +7,8 @@ use std::{format, vec};
 use super::world::{SECOND, World, config, queue, record};
 use crate::consumer::Outcome::Acknowledged;
 use crate::consumer::{ConsumerConfig, Sharing};
-use crate::message::{Compression, Properties, Record, SysFlag};
+use crate::message::{Compression, Properties, Queue, Record, SysFlag, name};
+use crate::trace::TraceTopic;
 use crate::wire::{RequestCode, ResponseCode};
 
 const SEND_BACK: RequestCode = RequestCode::CONSUMER_SEND_MSG_BACK;
@@ -135,4 +136,17 @@ fn properties_in_gbk_are_filtered_and_shown_as_java_reads_them() {
     world.join(ConsumerConfig::new("G").name_servers("namesrv:1").subscribe_tags("T", format!("y || {as_read}")));
     let (_, message) = &world.take(0)[0];
     assert_eq!((message.tag(), message.keys().collect::<Vec<_>>()), (Some(as_read), vec!["a", as_read]));
+}
+
+#[test]
+fn a_key_that_is_not_utf_8_is_traced_as_text() {
+    let mut world = World::new(1);
+    world.queues.insert(Queue::new(name::TRACE_TOPIC, "b", 0), vec![]);
+    world.store(&queue(0), Record { properties: Properties::new(b"KEYS\x01order-\xB6\xA9"), ..record(b"a", "") });
+    world.join(config().trace(TraceTopic::System));
+    world.consume(0, Acknowledged);
+    world.close(0);
+
+    let before_and_after = String::from_utf8(world.seen(COPY)[0].body.to_vec()).unwrap();
+    assert_eq!(before_and_after.matches("\u{1}order-\u{FFFD}\u{FFFD}").count(), 2, "{before_and_after:?}");
 }
