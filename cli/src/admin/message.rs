@@ -32,6 +32,9 @@ pub(crate) async fn run(Args { id, key, topic, common }: Args) -> Result<()> {
     };
     let hint = if topic.is_some() { "" } else { "; unless that is an offset id, add --topic" };
     ensure!(!found.is_empty(), "no such message is stored{hint}");
+    for damage in &found[0].damaged_records {
+        super::warn(&damage.to_string());
+    }
     for (index, message) in found.iter().enumerate() {
         if common.json {
             table(message).print(true)?;

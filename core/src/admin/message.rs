@@ -45,6 +45,8 @@ pub struct FoundMessage {
     pub body: Bytes,
     /// Whether the body could not be decompressed: it is damaged, over 32 MiB, or needs a Cargo feature.
     pub still_compressed: bool,
+    /// One error for each damaged record that the search left out. Every message of one search has the same list.
+    pub damaged_records: Vec<AdminError>,
 }
 
 impl FoundMessage {
@@ -66,6 +68,9 @@ impl FoundMessage {
 
 impl Operation<Vec<FoundMessage>> {
     /// Finds the messages that have `key` among their keys, oldest first: at most the newest 64 of each broker.
+    ///
+    /// Damaged records are left out, and listed in [`FoundMessage::damaged_records`]. If no sound message is found
+    /// beside them, the search fails.
     pub fn find_by_key(topic: &str, key: &str) -> Self {
         let wanted = String::from(key);
         search(topic, key, move |message| message.keys().any(|key| key == wanted))
@@ -105,13 +110,12 @@ fn search(
         _ => Ok(topic::route(topic).then(|route| Ok(Operation::all(readable(&route.brokers).map(ask))))),
     });
     let topic = String::from(topic);
-    found.map(move |found| {
-        let mut found: Vec<_> =
-            found.into_iter().flatten().filter(|it| *it.queue.topic == topic && matches(it)).collect();
+    found.try_map(move |records| {
+        let mut found = select(records, |message| *message.queue.topic == topic && matches(message))?;
         found.sort_by_key(|message| (message.store_ms, message.queue.broker.clone(), message.offset_id.log_offset));
         // A key that a message lists twice is indexed twice.
         found.dedup();
-        found
+        Ok(found)
     })
 }
 
@@ -128,10 +132,32 @@ fn view(id: OffsetId) -> Operation<Vec<FoundMessage>> {
         let ask = |broker: Peer| broker.ask(request.clone()).try_map(|it| messages(&it, ResponseCode::SYSTEM_ERROR));
         Ok(Operation::all(readable(holders).map(ask)))
     });
-    found.map(move |found| found.into_iter().flatten().filter(|message| message.offset_id == id).collect())
+    found.try_map(move |records| select(records, |message| message.offset_id == id))
 }
 
-fn messages(answer: &Answer, not_found: ResponseCode) -> Result<Vec<FoundMessage>, AdminError> {
+/// The records in one broker's answer, each as a message or as the reason why it cannot be read.
+type Records = Vec<Result<FoundMessage, AdminError>>;
+
+/// The sound messages that are wanted. Damage is an error only if there is no message to report it with.
+fn select(records: Vec<Records>, is_wanted: impl Fn(&FoundMessage) -> bool) -> Result<Vec<FoundMessage>, AdminError> {
+    let (mut found, mut damaged) = (Vec::new(), Vec::new());
+    for record in records.into_iter().flatten() {
+        match record {
+            Ok(message) if is_wanted(&message) => found.push(message),
+            Ok(_) => {}
+            Err(error) => damaged.push(error),
+        }
+    }
+    if found.is_empty() && !damaged.is_empty() {
+        return Err(damaged.swap_remove(0));
+    }
+    for message in &mut found {
+        message.damaged_records.clone_from(&damaged);
+    }
+    Ok(found)
+}
+
+fn messages(answer: &Answer, not_found: ResponseCode) -> Result<Records, AdminError> {
     // Apache 4.x denies access with code 1, which is also how it says that an offset holds nothing.
     let is_denied = answer.outcome.as_ref().is_ok_and(|frame| excerpt(&frame.remark).contains("AclException"));
     if answer.code() == Some(not_found) && !is_denied {
@@ -155,7 +181,10 @@ fn messages(answer: &Answer, not_found: ResponseCode) -> Result<Vec<FoundMessage
                 .collect(),
             still_compressed: body.is_err(),
             body: body.unwrap_or(stored),
+            damaged_records: Vec::new(),
         }
     };
-    Record::parse_all(records).map(|record| record.map(message).map_err(|error| answer.malformed(error))).collect()
+    let damage =
+        |error| AdminError::new(AdminErrorKind::Malformed, format!("{} holds a damaged record: {error}", answer.peer));
+    Ok(Record::parse_all(records).map(|record| record.map(message).map_err(damage)).collect())
 }

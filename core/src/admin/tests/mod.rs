@@ -1,6 +1,7 @@
 //! Operations against answers that only Apache's servers give.
 
 mod groups;
+mod messages;
 mod queues;
 
 use std::string::{String, ToString};
