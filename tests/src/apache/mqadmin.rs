@@ -72,7 +72,7 @@ impl Operator<'_> {
 
     fn finds_a_message(&self, message: &Sent, client: &str) {
         let (id, offset_id) = (&message.id, &message.receipt.as_ref().expect("a sync send").offset_id);
-        self.expect("queryMsgByKey -t $name -k b", &[&format!("\n{id} 1 1\n")]);
+        self.expect("queryMsgByKey -t $name -k b", &[&format!("\n{id} 1 1")]);
 
         let topic = if self.java.version == Version::V5 { "-t $name" } else { "" };
         for query in [format!("queryMsgById {topic} -i {offset_id}"), format!("queryMsgByUniqueKey -t $name -i {id}")] {
