@@ -210,10 +210,7 @@ fn a_search_by_time_goes_around_bad_records() {
     }
     let found = [2, 3, 6, 7].map(|second| rig.offset_at(start_ms + second * 1000));
     assert!(matches!(found, [2, 3, 4..=6, 7]), "{found:?}");
-    assert_eq!(
-        rig.ask(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic: TOPIC, ..Default::default() }, "").head.code,
-        0
-    );
+    assert_eq!(rig.ask(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic: TOPIC }, "").head.code, 0);
 }
 
 /// A store whose log cannot be read.
