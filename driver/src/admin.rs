@@ -2,11 +2,9 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::fmt;
-use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::{fmt, mem};
 
 pub use ogive_core::admin::{
     AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, FoundMessage, GroupChange,
@@ -17,7 +15,7 @@ use ogive_core::admin::{Finished, Operation, OperationId};
 pub use ogive_core::route::ConfigError;
 use ogive_core::{Machine, Now};
 
-use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop};
+use crate::engine::{Completion, Deferred, Engine, Hosted, SlotId, SlotOwner, Slots, StopOnDrop};
 use crate::{Credentials, Runtime, SocketOptions};
 
 /// An administration client for Apache's brokers and Ogive's. Clones share their connections.
@@ -25,7 +23,7 @@ use crate::{Credentials, Runtime, SocketOptions};
 /// Dropping a method's future loses only its result: once polled, an operation runs to its end, for as long as a
 /// clone of this handle is left. Every change is safe to repeat.
 pub struct Admin<R> {
-    engine: Arc<StopOnDrop<Host>>,
+    engine: Arc<StopOnDrop<HostedAdmin>>,
     runtime: PhantomData<fn() -> R>,
 }
 
@@ -39,14 +37,14 @@ impl<R: Runtime> Admin<R> {
     pub async fn start_with(config: AdminConfig, sockets: SocketOptions) -> Result<Self, ConfigError> {
         let machine = ogive_core::admin::Admin::new(config)?;
         let engine = Engine::start::<R, ConfigError>(sockets, |_, _| {
-            Ok(Host { machine, waiting: BTreeMap::new(), stopped: false })
+            Ok(HostedAdmin { machine, slots: Slots::default(), operations: BTreeMap::new() })
         })?;
         Ok(Self { engine: Arc::new(StopOnDrop(engine)), runtime: PhantomData })
     }
 
     /// Signs every request from now on with `credentials`, as when a security token is renewed.
     pub fn set_credentials(&self, credentials: Credentials) {
-        self.engine.0.inspect(|host| host.machine.set_credentials(credentials));
+        self.engine.0.inspect(|hosted| hosted.machine.set_credentials(credentials));
     }
 
     /// Lists every broker process, by cluster, name and id. One that does not answer is listed with its error.
@@ -64,7 +62,7 @@ impl<R: Runtime> Admin<R> {
         self.run(Operation::describe_topic(topic)).await
     }
 
-    /// Creates a topic, and gives the names of its brokers. It is no error if it exists just so.
+    /// Creates a topic, and gives the names of its brokers. It is no error if it exists with these settings.
     pub async fn create_topic(&self, topic: NewTopic) -> Result<Vec<String>, AdminError> {
         self.run(Operation::create_topic(topic)).await
     }
@@ -91,7 +89,7 @@ impl<R: Runtime> Admin<R> {
         self.run(Operation::describe_group(group)).await
     }
 
-    /// Creates a group, and gives the names of its brokers. It is no error if it exists just so.
+    /// Creates a group, and gives the names of its brokers. It is no error if it exists with these settings.
     pub async fn create_group(&self, group: NewGroup) -> Result<Vec<String>, AdminError> {
         self.run(Operation::create_group(group)).await
     }
@@ -135,12 +133,9 @@ impl<R: Runtime> Admin<R> {
     async fn run<T: Send + 'static>(&self, operation: Operation<T>) -> Result<T, AdminError> {
         let engine = &self.engine.0;
         let operation = operation.map(|value| Box::new(value) as Output);
-        let ticket = Ticket { engine, id: engine.update(|host, now, _| host.start(now, operation)) };
-        let output = poll_fn(|context| {
-            let waker = context.waker().clone();
-            engine.inspect(|host| host.poll(ticket.id, waker))
-        });
-        Ok(*output.await?.downcast().expect("the type that was boxed above"))
+        let slot = engine.update_if_running(|hosted, now| hosted.start(now, operation));
+        let output = Completion::new(engine.clone(), slot.ok_or_else(AdminError::stopped)?).await?;
+        Ok(*output.downcast().expect("the type that was boxed above"))
     }
 }
 
@@ -156,62 +151,36 @@ impl<R> fmt::Debug for Admin<R> {
     }
 }
 
+/// The machine has one type of result, and each operation has its own. So results are boxed on their way through it.
 type Output = Box<dyn Any + Send>;
 
-struct Host {
+struct HostedAdmin {
     machine: ogive_core::admin::Admin<Output>,
-    waiting: BTreeMap<OperationId, Waiter>,
-    stopped: bool,
+    slots: Slots<Result<Output, AdminError>>,
+    /// The slot of each operation that is under way.
+    operations: BTreeMap<OperationId, SlotId>,
 }
 
-#[derive(Default)]
-struct Waiter {
-    result: Option<Result<Output, AdminError>>,
-    waker: Option<Waker>,
-}
-
-/// Stops waiting for an operation when it is dropped.
-struct Ticket<'a> {
-    engine: &'a Engine<Host>,
-    id: OperationId,
-}
-
-impl Drop for Ticket<'_> {
-    fn drop(&mut self) {
-        self.engine.inspect(|host| host.waiting.remove(&self.id));
-    }
-}
-
-impl Host {
-    fn start(&mut self, now: Now, operation: Operation<Output>) -> OperationId {
+impl HostedAdmin {
+    fn start(&mut self, now: Now, operation: Operation<Output>) -> SlotId {
         let id = self.machine.start(now, operation);
-        self.waiting.insert(id, Waiter::default());
-        id
-    }
-
-    fn poll(&mut self, id: OperationId, waker: Waker) -> Poll<Result<Output, AdminError>> {
-        let waiter = self.waiting.entry(id).or_default();
-        waiter.waker = Some(waker);
-        waiter
-            .result
-            .take()
-            .or_else(|| self.stopped.then(|| Err(AdminError::stopped())))
-            .map_or(Poll::Pending, Poll::Ready)
+        let slot = self.slots.open();
+        self.operations.insert(id, slot);
+        slot
     }
 }
 
-impl Hosted for Host {
+impl Hosted for HostedAdmin {
     type Machine = ogive_core::admin::Admin<Output>;
 
     fn machine(&mut self) -> &mut Self::Machine {
         &mut self.machine
     }
 
-    fn dispatch(&mut self, _: Now, afterwards: &mut Afterwards) {
+    fn handle_events(&mut self, _: Now, deferred: &mut Deferred) {
         while let Some(Finished { id, result, .. }) = self.machine.poll_event() {
-            if let Some(waiter) = self.waiting.get_mut(&id) {
-                waiter.result = Some(result);
-                afterwards.extend(waiter.waker.take());
+            if let Some(slot) = self.operations.remove(&id) {
+                self.slots.fill(slot, result, deferred);
             }
         }
     }
@@ -220,8 +189,17 @@ impl Hosted for Host {
         false
     }
 
-    fn handle_stopped(&mut self, afterwards: &mut Afterwards) {
-        self.stopped = true;
-        afterwards.extend(self.waiting.values_mut().filter_map(|waiter| waiter.waker.take()));
+    fn handle_stopped(&mut self, deferred: &mut Deferred) {
+        for slot in mem::take(&mut self.operations).into_values() {
+            self.slots.fill(slot, Err(AdminError::stopped()), deferred);
+        }
+    }
+}
+
+impl SlotOwner for Engine<HostedAdmin> {
+    type Output = Result<Output, AdminError>;
+
+    fn with_slots<R>(&self, access: impl FnOnce(&mut Slots<Self::Output>) -> R) -> R {
+        self.inspect(|hosted| access(&mut hosted.slots))
     }
 }

@@ -24,10 +24,9 @@
 //! | `acl` | Access control for the server. A client needs no feature to sign its requests |
 
 pub mod admin;
-mod blocking;
 pub mod consumer;
-mod directory;
 mod engine;
+mod name_server_url;
 mod panic;
 pub mod producer;
 mod runtime;

@@ -4,20 +4,23 @@ use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
+use event_listener::EventListener;
 use futures_core::Stream;
+use futures_lite::FutureExt;
 use ogive_core::consumer::{self, ConsumerConfig, ConsumerError, ConsumerStats, Position, QueueStatus, Undecodable};
 use ogive_core::message::Queue;
 
 use super::PendingMessage;
-use super::state::{Ended, State};
-use crate::engine::Engine;
-use crate::{Credentials, Runtime, SocketOptions, directory};
+use super::hosted::{HostedConsumer, Readiness};
+use crate::engine::{Completion, Engine};
+use crate::{Credentials, Runtime, SocketOptions, name_server_url};
 
-/// With a backlog, receiving is always ready, and would keep the socket's task from pulling and committing.
+/// How often receiving yields to the runtime. With a backlog it never has to wait, and on one thread the socket's task
+/// would then get no turn to pull or commit.
 const POLLS_PER_YIELD: u32 = 128;
 
 /// One member of a consumer group, and a [`Stream`] of its messages.
@@ -27,17 +30,45 @@ const POLLS_PER_YIELD: u32 = 128;
 /// that it acknowledged since the last commit come again.
 pub struct Consumer<R> {
     shared: Arc<Shared>,
+    /// What this clone waits on, while it is polled as a stream and there is no message.
+    listener: Option<EventListener>,
     runtime: PhantomData<fn() -> R>,
 }
 
 struct Shared {
-    engine: Engine<State>,
+    engine: Engine<HostedConsumer>,
     poll_count: AtomicU32,
+}
+
+impl Shared {
+    /// The caller keeps `listener` from one poll to the next.
+    fn poll_receive(
+        &self,
+        listener: &mut Option<EventListener>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<PendingMessage, Undecodable>>> {
+        loop {
+            if let Some(waiting) = listener {
+                ready!(waiting.poll(context));
+                *listener = None;
+            }
+            if self.poll_count.fetch_add(1, Ordering::Relaxed) % POLLS_PER_YIELD == POLLS_PER_YIELD - 1 {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            match self.engine.update(|hosted, now, _| hosted.next_message(now)) {
+                Readiness::Ready(pulled) => {
+                    return Poll::Ready(pulled.map(|pulled| PendingMessage::decode(&self.engine, pulled)));
+                }
+                Readiness::Wait(waiting) => *listener = Some(waiting),
+            }
+        }
+    }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.engine.update(State::close);
+        self.engine.update(HostedConsumer::close);
     }
 }
 
@@ -55,19 +86,24 @@ impl<R: Runtime> Consumer<R> {
     pub async fn start_with(mut config: ConsumerConfig, sockets: SocketOptions) -> Result<Self, ConsumerError> {
         let url = config.url_to_fetch()?;
         if let Some(url) = &url {
-            config = config.name_servers(directory::fetch::<R>(url).await?);
+            config = config.name_servers(name_server_url::fetch::<R>(url).await?);
         }
-        let engine =
-            Engine::start::<R, _>(sockets, |now, seed| consumer::Consumer::new(config, now, seed).map(State::new))?;
+        let engine = Engine::start::<R, _>(sockets, |now, seed| {
+            consumer::Consumer::new(config, now, seed).map(HostedConsumer::new)
+        })?;
         if let Some(url) = url {
-            R::spawn(directory::follow::<R, _>(engine.clone(), url, |state, list| {
-                state.machine.set_name_servers(list)
+            R::spawn(name_server_url::follow::<R, _>(engine.clone(), url, |hosted, list| {
+                hosted.machine.set_name_servers(list)
             }));
         }
-        let consumer =
-            Self { shared: Arc::new(Shared { engine, poll_count: AtomicU32::new(0) }), runtime: PhantomData };
-        consumer.wait_for(|state| state.started.clone()).await?;
-        Ok(consumer)
+        // This closes the consumer if it is dropped during the wait, or because starting failed.
+        let shared = Arc::new(Shared { engine, poll_count: AtomicU32::new(0) });
+        loop {
+            match shared.engine.inspect(HostedConsumer::start_result) {
+                Readiness::Ready(result) => return result.map(|()| Self::new(shared)),
+                Readiness::Wait(listener) => listener.await,
+            }
+        }
     }
 
     /// Ends the stream of every clone, waits for the messages that are still pending, commits, and leaves the group.
@@ -75,23 +111,19 @@ impl<R: Runtime> Consumer<R> {
     /// Messages that outlast the [drain timeout](ConsumerConfig::drain_timeout) come again, as do those acknowledged
     /// since the last commit if this returns an error. Once polled, dropping this future does not stop the closing.
     pub async fn close(&self) -> Result<(), ConsumerError> {
-        self.shared.engine.update(State::close);
+        self.shared.engine.update(HostedConsumer::close);
         self.closed().await
     }
 
-    pub(super) async fn closed(&self) -> Ended {
+    pub(super) async fn closed(&self) -> Result<(), ConsumerError> {
         self.shared.engine.stopped().await;
-        self.wait_for(|state| state.closed.clone()).await
+        self.shared.engine.inspect(|hosted| hosted.close_result())
     }
+}
 
-    async fn wait_for(&self, result: impl Fn(&State) -> Option<Ended>) -> Ended {
-        poll_fn(|context| {
-            self.shared.engine.inspect(|state| {
-                let result = result(state).or(state.closed.as_ref().map(|_| Err(ConsumerError::Closed)));
-                state.ready_or_wait(result, context)
-            })
-        })
-        .await
+impl<R> Consumer<R> {
+    fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, listener: None, runtime: PhantomData }
     }
 }
 
@@ -100,78 +132,63 @@ impl<R: Runtime> Consumer<R> {
     /// The next message, or `None` once the consumer is closing. Dropping this future loses nothing.
     ///
     /// An error is about one message only, and the next call goes on. That message has been logged, counted and
-    /// settled as its [`outcome`](Undecodable::outcome) says.
+    /// treated as its [`outcome`](Undecodable::outcome) says.
     pub async fn receive(&self) -> Option<Result<PendingMessage, Undecodable>> {
-        poll_fn(|context| self.poll_receive(context)).await
-    }
-
-    fn poll_receive(&self, context: &Context<'_>) -> Poll<Option<Result<PendingMessage, Undecodable>>> {
-        let Shared { engine, poll_count } = &*self.shared;
-        if poll_count.fetch_add(1, Ordering::Relaxed) % POLLS_PER_YIELD == POLLS_PER_YIELD - 1 {
-            context.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        let pulled = ready!(engine.update(|state, now, _| {
-            let next = if state.has_ended() { Some(None) } else { state.machine.poll_message(now).map(Some) };
-            state.ready_or_wait(next, context)
-        }));
-        Poll::Ready(pulled.map(|pulled| PendingMessage::decode(engine, pulled)))
+        let mut listener = None;
+        poll_fn(|context| self.shared.poll_receive(&mut listener, context)).await
     }
 }
 
 /// Queues and offsets.
 impl<R: Runtime> Consumer<R> {
-    /// Stores each queue's position on its broker: the offset of its oldest message that is not settled.
+    /// Stores each queue's position on its broker: the offset of its oldest message that is still pending.
     ///
     /// Once polled, dropping this future does not stop the commit.
     pub async fn commit(&self) -> Result<(), ConsumerError> {
-        let result = Arc::new(OnceLock::new());
-        self.shared.engine.update(|state, now, _| {
-            if state.closed.is_none() {
-                state.commits.insert(state.machine.commit(now), result.clone());
-            }
-        });
-        self.wait_for(|_| result.get().cloned()).await
+        let engine = &self.shared.engine;
+        let slot = engine.update_if_running(HostedConsumer::commit).ok_or(ConsumerError::Closed)?;
+        Completion::new(engine.clone(), slot).await
     }
 
     /// Reads exactly these [`queues`](Self::queues) from now on. Only for [`Sharing::Manual`](super::Sharing::Manual).
     pub fn assign(&self, queues: &[Queue]) -> Result<(), ConsumerError> {
-        self.shared.engine.update(|state, now, _| state.machine.assign(now, queues))
+        self.shared.engine.update(|hosted, now, _| hosted.machine.assign(now, queues))
     }
 
-    /// Reads one of this consumer's queues from `position` on. Settling its earlier messages no longer has any effect.
+    /// Reads one of this consumer's queues from `position` on. Acknowledging or retrying a message that came from it
+    /// before then has no effect.
     pub fn seek(&self, queue: &Queue, position: Position) -> Result<(), ConsumerError> {
-        self.shared.engine.update(|state, now, _| state.machine.seek(now, queue, position))
+        self.shared.engine.update(|hosted, now, _| hosted.machine.seek(now, queue, position))
     }
 
     /// Every queue of the subscribed topics, whichever member has it.
     pub fn queues(&self) -> Vec<Queue> {
-        self.shared.engine.inspect(|state| state.machine.queues())
+        self.shared.engine.inspect(|hosted| hosted.machine.queues())
     }
 
     /// This member's queues, sorted, and how far it has come in each. After closing, how they stood then.
     pub fn status(&self) -> Vec<QueueStatus> {
-        self.shared.engine.inspect(|state| state.machine.status())
+        self.shared.engine.inspect(|hosted| hosted.machine.status())
     }
 
     /// Replaces the list of name servers, given as `host:port;host:port`.
     pub fn set_name_servers(&self, list: &str) -> Result<(), ConsumerError> {
-        Ok(self.shared.engine.update(|state, _, _| state.machine.set_name_servers(list))?)
+        Ok(self.shared.engine.update(|hosted, _, _| hosted.machine.set_name_servers(list))?)
     }
 
     /// Signs every request from now on with `credentials`, as when a security token is renewed.
     pub fn set_credentials(&self, credentials: Credentials) {
-        self.shared.engine.inspect(|state| state.machine.set_credentials(credentials));
+        self.shared.engine.inspect(|hosted| hosted.machine.set_credentials(credentials));
     }
 
     /// The counters.
     pub fn stats(&self) -> ConsumerStats {
-        self.shared.engine.inspect(|state| state.machine.stats())
+        self.shared.engine.inspect(|hosted| hosted.machine.stats())
     }
 
     /// The name by which brokers and admin tools know this member.
     pub fn client_id(&self) -> String {
-        self.shared.engine.inspect(|state| state.machine.client_id().into())
+        self.shared.engine.inspect(|hosted| hosted.machine.client_id().into())
     }
 }
 
@@ -180,19 +197,20 @@ impl<R: Runtime> Stream for Consumer<R> {
     type Item = Result<PendingMessage, Undecodable>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.poll_receive(context)
+        let Self { shared, listener, .. } = self.get_mut();
+        shared.poll_receive(listener, context)
     }
 }
 
 impl<R> Clone for Consumer<R> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), runtime: PhantomData }
+        Self::new(self.shared.clone())
     }
 }
 
 impl<R> fmt::Debug for Consumer<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let stats = self.shared.engine.inspect(|state| state.machine.stats());
+        let stats = self.shared.engine.inspect(|hosted| hosted.machine.stats());
         f.debug_struct("Consumer").field("stats", &stats).finish_non_exhaustive()
     }
 }

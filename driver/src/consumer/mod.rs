@@ -2,8 +2,8 @@
 
 mod handle;
 mod handler;
+mod hosted;
 mod pending;
-mod state;
 
 pub use handle::Consumer;
 pub use ogive_core::consumer::{

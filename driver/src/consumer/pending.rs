@@ -1,27 +1,28 @@
-//! A message that waits for the application's verdict.
+//! A message that the application has yet to acknowledge.
 
 use std::fmt;
 use std::ops::Deref;
 
 use ogive_core::consumer::{DeliveryId, Outcome, Pulled, ReceivedMessage, Undecodable};
 
-use super::state::State;
+use super::hosted::HostedConsumer;
 use crate::engine::Engine;
 
-/// A received message that is not yet settled. Its queue's offset stays behind it until it is.
+/// A received message that is not yet acknowledged, retried or dead-lettered. Until it is, its queue's committed offset
+/// does not pass it.
 ///
 /// If it is dropped instead, the consumer delivers it again after the
 /// [redelivery delay](super::ConsumerConfig::redelivery_delay). No method here waits for the broker.
 #[must_use = "a message that is dropped without `acknowledge` comes again"]
 pub struct PendingMessage {
     message: ReceivedMessage,
-    settler: Settler,
+    guard: OutcomeGuard,
 }
 
 impl PendingMessage {
     /// Says that the message is dealt with. The next commit may pass it.
     pub fn acknowledge(self) {
-        self.settler.settle(Outcome::Acknowledged);
+        self.guard.finish(Outcome::Acknowledged);
     }
 
     /// Asks for the message again later, with a longer wait each time. After the
@@ -29,24 +30,24 @@ impl PendingMessage {
     pub fn retry(self) {
         let (queue, offset, retries) = (self.queue(), self.queue_offset(), self.retries());
         tracing::debug!(queue = ?queue.to_string(), offset, retries, "retrying a message");
-        self.settler.settle(Outcome::Retry);
+        self.guard.finish(Outcome::Retry);
     }
 
     /// Moves the message to the group's dead-letter topic, `%DLQ%` and the group's name, without a retry.
     pub fn dead_letter(self) {
-        self.settler.settle(Outcome::DeadLetter);
+        self.guard.finish(Outcome::DeadLetter);
     }
 
     /// Decompresses, and so must not run under the engine's mutex.
-    pub(super) fn decode(engine: &Engine<State>, pulled: Pulled) -> Result<Self, Undecodable> {
-        let settler = Settler { engine: engine.clone(), id: pulled.id(), outcome: Outcome::Abandoned };
+    pub(super) fn decode(engine: &Engine<HostedConsumer>, pulled: Pulled) -> Result<Self, Undecodable> {
+        let guard = OutcomeGuard { engine: engine.clone(), id: pulled.id(), outcome: Outcome::Abandoned };
         match pulled.decode() {
-            Ok(message) => Ok(Self { message, settler }),
+            Ok(message) => Ok(Self { message, guard }),
             Err(error) => {
                 let (queue, offset, cause) = (error.queue(), error.queue_offset(), error.cause());
                 let (topic, broker, queue_id) = (&queue.topic, &queue.broker, queue.id);
                 tracing::warn!(?topic, ?broker, queue_id, offset, %cause, "a message cannot be read");
-                settler.settle(error.outcome());
+                guard.finish(error.outcome());
                 Err(error)
             }
         }
@@ -67,21 +68,21 @@ impl fmt::Debug for PendingMessage {
     }
 }
 
-/// Gives the machine exactly one outcome, when it is dropped.
-struct Settler {
-    engine: Engine<State>,
+/// Reports the outcome of a delivery when it is dropped, so that the machine gets exactly one whatever the user does.
+struct OutcomeGuard {
+    engine: Engine<HostedConsumer>,
     id: DeliveryId,
     outcome: Outcome,
 }
 
-impl Settler {
-    fn settle(mut self, outcome: Outcome) {
+impl OutcomeGuard {
+    fn finish(mut self, outcome: Outcome) {
         self.outcome = outcome;
     }
 }
 
-impl Drop for Settler {
+impl Drop for OutcomeGuard {
     fn drop(&mut self) {
-        self.engine.update(|state, now, _| state.machine.settle(now, self.id, self.outcome));
+        self.engine.update(|hosted, now, _| hosted.machine.settle(now, self.id, self.outcome));
     }
 }

@@ -1,4 +1,4 @@
-//! How a connection comes to be: dialled or accepted, and then perhaps wrapped in TLS.
+//! Sets up an outgoing or an incoming connection, with TLS if that is on, and then hands it to [`socket::serve`].
 
 use std::future::poll_fn;
 use std::io;
@@ -13,21 +13,27 @@ use ogive_core::{Addresses, ConnectionId, Machine};
 use super::{Engine, Hosted, linger, socket};
 use crate::Runtime;
 
-pub(super) async fn dial<R: Runtime, H: Hosted>(engine: Engine<H>, connection: ConnectionId, address: Arc<str>) {
+/// The task of a connection that the machine has asked for.
+pub(super) async fn run_outgoing<R: Runtime, H: Hosted>(
+    engine: Engine<H>,
+    connection: ConnectionId,
+    address: Arc<str>,
+) {
     let connect = async {
         let stream = R::connect(&address).await?;
         Ok((engine.0.options.prepare(&stream)?, R::watch_stream(stream)?))
     };
-    let Some((addresses, stream)) = engine.attempt(connection, connect).await else { return };
+    let Some((addresses, stream)) = engine.setup_step(connection, connect).await else { return };
     #[cfg(feature = "tls")]
     if let Some(tls) = engine.0.options.tls_client_for(&address) {
-        let Some(stream) = engine.attempt(connection, tls.connect(&address, stream)).await else { return };
-        return engine.serve_dialled(connection, addresses, stream).await;
+        let Some(stream) = engine.setup_step(connection, tls.connect(&address, stream)).await else { return };
+        return engine.serve_outgoing(connection, addresses, stream).await;
     }
-    engine.serve_dialled(connection, addresses, stream).await;
+    engine.serve_outgoing(connection, addresses, stream).await;
 }
 
-async fn greet<R: Runtime, H: Hosted>(
+/// The task of a connection that a listener has accepted.
+async fn run_incoming<R: Runtime, H: Hosted>(
     engine: Engine<H>,
     connection: ConnectionId,
     peer: SocketAddr,
@@ -37,13 +43,14 @@ async fn greet<R: Runtime, H: Hosted>(
     #[cfg(feature = "tls")]
     if let Some(tls) = &engine.0.options.tls_server {
         use crate::tls::Accepted;
-        // A health check connects and leaves, which is worth no warning.
+        // A failed handshake has the kind `Other`. A client that only connects and leaves, as a health check does, is
+        // worth no warning.
         let warn = |error: &io::Error| {
             if error.kind() == io::ErrorKind::Other {
                 tracing::warn!(%peer, %error, "refused a connection");
             }
         };
-        return match engine.attempt(connection, async { tls.accept::<R>(stream).await.inspect_err(warn) }).await {
+        return match engine.setup_step(connection, async { tls.accept::<R>(stream).await.inspect_err(warn) }).await {
             Some(Accepted::Tls(mut stream)) => {
                 if let Some(last_traffic) = socket::serve(&engine, connection, peer, &mut stream).await {
                     linger::close::<R, H>(&engine, stream.into_inner().0, last_traffic).await;
@@ -51,45 +58,53 @@ async fn greet<R: Runtime, H: Hosted>(
             }
             Some(Accepted::Plain { first_byte, stream }) => {
                 engine.input(|machine, now| machine.handle_bytes(now, connection, vec![first_byte].into()));
-                engine.serve_accepted::<R>(connection, peer, stream).await;
+                engine.serve_incoming::<R>(connection, peer, stream).await;
             }
             None => {}
         };
     }
-    engine.serve_accepted::<R>(connection, peer, stream).await;
+    engine.serve_incoming::<R>(connection, peer, stream).await;
 }
 
 impl<H: Hosted> Engine<H> {
-    pub(super) fn adopt<R: Runtime>(&self, stream: TcpStream) -> io::Result<()> {
+    /// Tells the machine of an accepted connection, and spawns its task.
+    pub(super) fn add_incoming<R: Runtime>(&self, stream: TcpStream) -> io::Result<()> {
         let addresses = self.0.options.prepare(&stream)?;
         let stream = R::watch_stream(stream)?;
         let accepted = self.update_inner(|inner, now, _| {
             let connection = (!inner.stopped).then(|| inner.hosted.machine().handle_accepted(now, addresses))?;
-            inner.sockets.insert(connection, socket::Orders::default());
+            inner.sockets.insert(connection, socket::Control::default());
             Some(connection)
         });
         if let Some(connection) = accepted {
-            self.spawn::<R>(greet::<R, H>(self.clone(), connection, addresses.peer, stream));
+            self.spawn::<R>(run_incoming::<R, H>(self.clone(), connection, addresses.peer, stream));
         }
         Ok(())
     }
 
-    /// Runs one step of setting a connection up, unless the machine gives up on it first. A failure is reported.
-    async fn attempt<T>(&self, connection: ConnectionId, step: impl Future<Output = io::Result<T>>) -> Option<T> {
-        let given_up = poll_fn(|context| match self.orders(connection, context, |_| ()) {
+    /// Runs one step of setting a connection up. Returns `None` if the machine closes the connection first, or if the
+    /// step fails, which the machine is then told.
+    async fn setup_step<T>(&self, connection: ConnectionId, step: impl Future<Output = io::Result<T>>) -> Option<T> {
+        let closed_by_machine = poll_fn(|context| match self.socket_control(connection, context, |_| ()) {
             Some(()) => Poll::Pending,
             None => Poll::Ready(None),
         });
-        or(given_up, async { step.await.inspect_err(|error| self.report_closed(connection, error)).ok() }).await
+        or(closed_by_machine, async { step.await.inspect_err(|error| self.report_closed(connection, error)).ok() })
+            .await
     }
 
-    async fn serve_accepted<R: Runtime>(&self, id: ConnectionId, peer: SocketAddr, mut stream: R::Stream) {
+    async fn serve_incoming<R: Runtime>(&self, id: ConnectionId, peer: SocketAddr, mut stream: R::Stream) {
         if let Some(last_traffic) = socket::serve(self, id, peer, &mut stream).await {
             linger::close::<R, H>(self, stream, last_traffic).await;
         }
     }
 
-    async fn serve_dialled(&self, id: ConnectionId, addresses: Addresses, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    async fn serve_outgoing(
+        &self,
+        id: ConnectionId,
+        addresses: Addresses,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+    ) {
         tracing::debug!(peer = %addresses.peer, "connected");
         self.input(|machine, now| machine.handle_connected(now, id, addresses));
         socket::serve(self, id, addresses.peer, stream).await;

@@ -6,13 +6,12 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_lite::future::or;
 use ogive_core::Instant;
 
 use super::{Engine, Hosted};
 use crate::Runtime;
 
-/// Running out of file descriptors passes, but trying again at once would spin.
+/// How long to wait after `accept` fails. The usual cause is a lack of file descriptors, so a retry at once would spin.
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -22,16 +21,14 @@ impl<H: Hosted> Engine<H> {
         let address = listener.local_addr()?;
         let listener = R::watch_listener(listener)?;
         let engine = self.clone();
-        self.spawn::<R>(async move {
-            or(engine.watch(|inner| inner.stopped), engine.accept_all::<R>(listener, address)).await;
-        });
+        self.spawn_until_stopped::<R>(async move { engine.accept_all::<R>(listener, address).await });
         Ok(())
     }
 
     async fn accept_all<R: Runtime>(&self, listener: R::Listener, address: SocketAddr) {
         let mut next_warning = Instant::START;
         loop {
-            match accept::<R>(&listener).await.map(|stream| self.adopt::<R>(stream)) {
+            match accept::<R>(&listener).await.map(|stream| self.add_incoming::<R>(stream)) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => tracing::debug!(%error, "a connection ended as it was accepted"),
                 Err(error) => {
@@ -59,8 +56,8 @@ async fn accept<R: Runtime>(listener: &R::Listener) -> io::Result<TcpStream> {
 
 /// Fails if the next descriptor would be one of those that accepted connections must leave free.
 ///
-/// POSIX gives a new descriptor the lowest free number, and the limit is one on numbers. So the highest numbers are the
-/// reserve, for all listeners in the process and with nothing to count.
+/// POSIX gives a new descriptor the lowest free number, and `RLIMIT_NOFILE` limits those numbers. So the reserve is
+/// simply the highest numbers. That needs no counting, and holds for all listeners in the process together.
 #[cfg(feature = "store")]
 fn check_reserve() -> io::Result<()> {
     use std::os::fd::{AsFd, AsRawFd};

@@ -1,48 +1,58 @@
 //! Runs one [`Machine`]: one mutex around it, one task for its timer, and one task for each of its sockets.
 //!
-//! No system call and no user code runs under the mutex. What must follow from a change, such as waking a task, is
-//! noted in [`Afterwards`] and done once the mutex is free.
+//! Handles and tasks give the machine an input under the mutex. Before the mutex is released, the machine's outputs are
+//! passed on: its events to the [`Hosted`] value around it, and its actions to the tasks.
+//!
+//! No system call and no user code runs under the mutex. Such work, which includes waking a task, is collected in
+//! [`Deferred`] and done after the mutex is released.
+//!
+//! A task waits for the result of an operation with a [`Completion`], and for a change of state with a [`Signal`].
 //!
 //! A panic under the mutex or in one of the tasks stops the engine, because the machine may be half changed.
 
-mod afterwards;
+mod completion;
+mod deferred;
 mod establish;
 mod linger;
 mod listen;
 mod options;
+mod signal;
 mod socket;
 mod timer;
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Poll, Waker};
+use std::task::{Context, Waker};
 use std::time::{Duration, SystemTime};
 
-pub(crate) use afterwards::Afterwards;
+pub(crate) use completion::{Completion, SlotId, SlotOwner, Slots};
+pub(crate) use deferred::Deferred;
 use futures_lite::FutureExt;
 use ogive_core::remoting::{CloseCause, Closed};
 use ogive_core::{Action, ConnectionId, Instant, Machine, Now};
 pub use options::SocketOptions;
+pub(crate) use signal::Signal;
 
 use crate::Runtime;
 use crate::panic::Panic;
 
-/// A machine, together with whatever its handles wait on.
+/// A machine, together with the state that its handles share, such as the results that they wait for.
 pub(crate) trait Hosted: Send + 'static {
     type Machine: Machine;
 
     fn machine(&mut self) -> &mut Self::Machine;
 
-    /// Drains the machine's events. It runs under the mutex after every input.
-    fn dispatch(&mut self, now: Now, afterwards: &mut Afterwards);
+    /// Takes and acts on all of the machine's events. It runs under the mutex after every input.
+    fn handle_events(&mut self, now: Now, deferred: &mut Deferred);
 
-    /// Once this is true, the engine stops.
+    /// Whether the machine has closed. The engine then stops.
     fn is_finished(&self) -> bool;
 
-    /// No more input will come, perhaps because the runtime is gone. Whoever still waits must be told.
-    fn handle_stopped(&mut self, afterwards: &mut Afterwards);
+    /// Runs once, when the engine stops for any reason. It must fill every open slot and notify every signal, because
+    /// no later event will.
+    fn handle_stopped(&mut self, deferred: &mut Deferred);
 }
 
 /// A shared, running machine. Dropping every clone does not stop it, since its own tasks hold some.
@@ -56,20 +66,22 @@ struct Shared<H> {
 
 struct Inner<H> {
     hosted: H,
-    /// Threads read the clock before they get the mutex, so their readings can arrive out of order.
+    /// The latest time that the machine was given. Threads read the clock before they get the mutex, so their readings
+    /// can arrive out of order, and the machine's time must not go back.
     latest: Instant,
-    /// How far a test has moved the Unix clock.
-    calendar_lead: Duration,
-    sockets: BTreeMap<ConnectionId, socket::Orders>,
-    timer: timer::Orders,
+    /// How far a test has moved the Unix clock forward.
+    unix_clock_offset: Duration,
+    /// An entry for each open connection. Removing one makes its task close the socket.
+    sockets: BTreeMap<ConnectionId, socket::Control>,
+    timer: timer::Control,
     stopped: bool,
-    /// The first one, which has stopped the engine.
-    panic: Option<Panic>,
-    /// Whether it stopped because the machine had closed.
+    /// Whether it stopped because the machine had closed, and not by a panic or a call of [`Engine::stop`].
     finished: bool,
+    /// The panic that stopped the engine. Later ones are not kept.
+    panic: Option<Panic>,
     task_count: usize,
-    /// Woken when the engine stops, and again when its last task has ended.
-    stop_watchers: Vec<Waker>,
+    /// Notified when the engine stops, and again when its last task has ended.
+    stopping: Signal,
 }
 
 impl<H: Hosted> Engine<H> {
@@ -82,37 +94,39 @@ impl<H: Hosted> Engine<H> {
         let inner = Inner {
             hosted: build(read_clock(started), random_seed())?,
             latest: Instant::START,
-            calendar_lead: Duration::ZERO,
+            unix_clock_offset: Duration::ZERO,
             sockets: BTreeMap::new(),
-            timer: timer::Orders::default(),
+            timer: timer::Control::default(),
             stopped: false,
             panic: None,
             finished: false,
             task_count: 0,
-            stop_watchers: Vec::new(),
+            stopping: Signal::default(),
         };
         let engine = Self(Arc::new(Shared { started, options, inner: Mutex::new(inner) }));
         engine.spawn::<R>(timer::run::<R, H>(StopOnDrop(engine.clone())));
+        // A new machine may already have outputs, such as a first connection to open.
         engine.update(|_, _, _| ());
         Ok(engine)
     }
 
-    /// Gives the machine an input, and acts on all that follows from it.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut H, Now, &mut Afterwards) -> T) -> T {
-        self.update_inner(|inner, now, afterwards| change(&mut inner.hosted, now, afterwards))
+    /// Runs `change`, which may give the machine inputs, and then passes on the machine's outputs.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut H, Now, &mut Deferred) -> T) -> T {
+        self.update_inner(|inner, now, deferred| change(&mut inner.hosted, now, deferred))
     }
 
-    /// Like [`update`](Self::update), for an input that is dropped once the engine has stopped.
+    /// Like [`update`](Self::update), but does nothing and returns `None` once the engine has stopped.
+    pub(crate) fn update_if_running<T>(&self, change: impl FnOnce(&mut H, Now) -> T) -> Option<T> {
+        self.update_inner(|inner, now, _| (!inner.stopped).then(|| change(&mut inner.hosted, now)))
+    }
+
+    /// Gives the machine an input, unless the engine has stopped.
     pub(crate) fn input(&self, give: impl FnOnce(&mut H::Machine, Now)) {
-        self.update_inner(|inner, now, _| {
-            if !inner.stopped {
-                give(inner.hosted.machine(), now);
-            }
-        });
+        self.update_if_running(|hosted, now| give(hosted.machine(), now));
     }
 
-    /// Looks at the state, or leaves a waker in it. This is cheaper than [`update`](Self::update), but must give the
-    /// machine no input.
+    /// Runs `look` under the mutex. This is cheaper than [`update`](Self::update), because it reads no clock and passes
+    /// on no outputs. So `look` must do nothing that gives the machine an output.
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&mut H) -> T) -> T {
         self.under_mutex(|inner, _| look(&mut inner.hosted))
     }
@@ -124,6 +138,12 @@ impl<H: Hosted> Engine<H> {
             task.engine.supervise_async(work).await;
             drop(task);
         });
+    }
+
+    /// Like [`spawn`](Self::spawn), for work that has no end of its own. It is dropped when the engine stops.
+    pub(crate) fn spawn_until_stopped<R: Runtime>(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let engine = self.clone();
+        self.spawn::<R>(async move { engine.stopping().or(work).await });
     }
 
     /// Runs `work` on this thread. If it panics, the engine stops and the caller goes on.
@@ -146,23 +166,28 @@ impl<H: Hosted> Engine<H> {
     }
 
     /// Moves the Unix clock that the machine sees, and leaves the monotonic one alone.
-    pub(crate) fn advance_calendar(&self, duration: Duration) {
-        self.lock().calendar_lead += duration;
+    pub(crate) fn advance_unix_clock(&self, duration: Duration) {
+        self.lock().unix_clock_offset += duration;
         self.input(Machine::handle_timeout);
     }
 
-    pub(crate) fn calendar_lead(&self) -> Duration {
-        self.lock().calendar_lead
+    pub(crate) fn unix_clock_offset(&self) -> Duration {
+        self.lock().unix_clock_offset
     }
 
-    /// Ends every task, which closes the sockets without a goodbye.
+    /// Ends every task and closes the sockets, without letting the machine finish its work.
     pub(crate) fn stop(&self) {
-        self.update_inner(|inner, _, afterwards| inner.stop(afterwards));
+        self.update_inner(|inner, _, deferred| inner.stop(deferred));
     }
 
-    /// Waits until the engine has stopped and all of its sockets are closed.
+    /// Waits until the engine takes no more input. Its tasks may still be running.
+    pub(crate) async fn stopping(&self) {
+        self.wait_until(|inner| inner.stopped).await;
+    }
+
+    /// Waits until the engine has stopped and all of its tasks have ended, so that its sockets are closed.
     pub(crate) async fn stopped(&self) {
-        self.watch(|inner| inner.stopped && inner.task_count == 0).await;
+        self.wait_until(|inner| inner.stopped && inner.task_count == 0).await;
     }
 
     /// The panic that has stopped the engine, if one has.
@@ -171,45 +196,37 @@ impl<H: Hosted> Engine<H> {
     }
 
     fn fail(&self, panic: Panic) {
-        self.under_mutex(|inner, afterwards| inner.fail(panic, afterwards));
+        self.under_mutex(|inner, deferred| inner.fail(panic, deferred));
     }
 
-    async fn watch(&self, condition: impl Fn(&Inner<H>) -> bool) {
-        poll_fn(|context| {
-            let mut inner = self.lock();
-            if condition(&inner) {
-                return Poll::Ready(());
-            }
-            if !inner.stop_watchers.iter().any(|waker| waker.will_wake(context.waker())) {
-                inner.stop_watchers.push(context.waker().clone());
-            }
-            Poll::Pending
-        })
-        .await;
+    async fn wait_until(&self, condition: impl Fn(&Inner<H>) -> bool) {
+        while let Some(listener) = self.under_mutex(|inner, _| (!condition(inner)).then(|| inner.stopping.listen())) {
+            listener.await;
+        }
     }
 
-    fn update_inner<T>(&self, change: impl FnOnce(&mut Inner<H>, Now, &mut Afterwards) -> T) -> T {
+    fn update_inner<T>(&self, change: impl FnOnce(&mut Inner<H>, Now, &mut Deferred) -> T) -> T {
         let clock = read_clock(self.0.started);
-        self.under_mutex(|inner, afterwards| {
+        self.under_mutex(|inner, deferred| {
             inner.latest = inner.latest.max(clock.monotonic);
-            let now = Now { monotonic: inner.latest, ..clock + inner.calendar_lead };
-            let result = change(inner, now, afterwards);
-            inner.settle(now, afterwards);
+            let now = Now { monotonic: inner.latest, ..clock + inner.unix_clock_offset };
+            let result = change(inner, now, deferred);
+            inner.process_outputs(now, deferred);
             result
         })
     }
 
-    /// If `work` panics, the engine stops before the mutex is free, so that no other task acts on what was left half
-    /// done. The panic then goes on to the caller.
-    fn under_mutex<T>(&self, work: impl FnOnce(&mut Inner<H>, &mut Afterwards) -> T) -> T {
-        let mut afterwards = Afterwards::default();
+    /// If `work` panics, the engine stops before the mutex is released, so that no other task acts on what was left
+    /// half done. The panic then goes on to the caller.
+    fn under_mutex<T>(&self, work: impl FnOnce(&mut Inner<H>, &mut Deferred) -> T) -> T {
+        let mut deferred = Deferred::default();
         let mut inner = self.lock();
-        let result = catch_unwind(AssertUnwindSafe(|| work(&mut inner, &mut afterwards)));
+        let result = catch_unwind(AssertUnwindSafe(|| work(&mut inner, &mut deferred)));
         if let Err(payload) = &result {
-            inner.fail(Panic::new(payload), &mut afterwards);
+            inner.fail(Panic::new(payload), &mut deferred);
         }
         drop(inner);
-        afterwards.run();
+        deferred.run();
         result.unwrap_or_else(|payload| resume_unwind(payload))
     }
 
@@ -231,48 +248,54 @@ impl<H> Clone for Engine<H> {
 }
 
 impl<H: Hosted> Inner<H> {
-    fn settle(&mut self, now: Now, afterwards: &mut Afterwards) {
+    /// Passes the machine's events to the hosted state, and its actions and its next deadline to the tasks.
+    fn process_outputs(&mut self, now: Now, deferred: &mut Deferred) {
         if self.stopped {
             return;
         }
-        self.hosted.dispatch(now, afterwards);
+        self.hosted.handle_events(now, deferred);
         while let Some(action) = self.hosted.machine().poll_action() {
             match action {
                 Action::Connect { connection, address } => {
-                    self.sockets.insert(connection, socket::Orders::default());
-                    self.timer.dial(connection, address, afterwards);
+                    self.sockets.insert(connection, socket::Control::default());
+                    self.timer.request_connect(connection, address, deferred);
                 }
-                Action::Transmit(id) => self.order(id, afterwards, |orders| orders.transmit = true),
-                Action::PauseReading(id) => self.order(id, afterwards, |orders| orders.paused = true),
-                Action::ResumeReading(id) => self.order(id, afterwards, |orders| orders.paused = false),
-                Action::Close(id) => afterwards.extend(self.sockets.remove(&id).and_then(|orders| orders.waker)),
+                Action::Transmit(id) => self.tell_socket(id, deferred, |socket| socket.transmit = true),
+                Action::PauseReading(id) => self.tell_socket(id, deferred, |socket| socket.paused = true),
+                Action::ResumeReading(id) => self.tell_socket(id, deferred, |socket| socket.paused = false),
+                Action::Close(id) => deferred.wake(self.sockets.remove(&id).and_then(|socket| socket.waker)),
             }
         }
-        self.timer.wake_by(self.hosted.machine().poll_timeout(), afterwards);
+        self.timer.wake_by(self.hosted.machine().poll_timeout(), deferred);
         if self.hosted.is_finished() {
             self.finished = true;
-            self.stop(afterwards);
+            self.stop(deferred);
         }
     }
 
-    fn order(&mut self, id: ConnectionId, afterwards: &mut Afterwards, give: impl FnOnce(&mut socket::Orders)) {
-        if let Some(orders) = self.sockets.get_mut(&id) {
-            give(orders);
-            afterwards.extend(orders.waker.take());
+    fn tell_socket(&mut self, id: ConnectionId, deferred: &mut Deferred, change: impl FnOnce(&mut socket::Control)) {
+        if let Some(socket) = self.sockets.get_mut(&id) {
+            change(socket);
+            deferred.wake(socket.waker.take());
         }
     }
 
-    fn fail(&mut self, panic: Panic, afterwards: &mut Afterwards) {
+    fn fail(&mut self, panic: Panic, deferred: &mut Deferred) {
         self.panic.get_or_insert(panic);
-        self.stop(afterwards);
+        self.stop(deferred);
     }
 
-    fn stop(&mut self, afterwards: &mut Afterwards) {
-        if !std::mem::replace(&mut self.stopped, true) {
-            afterwards.extend(std::mem::take(&mut self.sockets).into_values().filter_map(|orders| orders.waker));
-            afterwards.extend(self.stop_watchers.drain(..).chain(self.timer.waker.take()));
-            self.hosted.handle_stopped(afterwards);
+    fn stop(&mut self, deferred: &mut Deferred) {
+        if self.stopped {
+            return;
         }
+        self.stopped = true;
+        for socket in mem::take(&mut self.sockets).into_values() {
+            deferred.wake(socket.waker);
+        }
+        deferred.wake(self.timer.waker.take());
+        self.stopping.notify(deferred);
+        self.hosted.handle_stopped(deferred);
     }
 }
 
@@ -283,11 +306,12 @@ struct Task<H: Hosted> {
 
 impl<H: Hosted> Drop for Task<H> {
     fn drop(&mut self) {
-        let mut inner = self.engine.lock();
-        inner.task_count -= 1;
-        let watchers = if inner.task_count == 0 { std::mem::take(&mut inner.stop_watchers) } else { Vec::new() };
-        drop(inner);
-        watchers.into_iter().for_each(Waker::wake);
+        self.engine.under_mutex(|inner, deferred| {
+            inner.task_count -= 1;
+            if inner.task_count == 0 {
+                inner.stopping.notify(deferred);
+            }
+        });
     }
 }
 
@@ -300,7 +324,15 @@ impl<H: Hosted> Drop for StopOnDrop<H> {
     }
 }
 
-/// Connections come and go all the time. Only one that broke a rule or a limit is worth a warning.
+/// Stores the waker of the task that is polling. It is cloned only if another task's is there, or none.
+pub(crate) fn register(waker: &mut Option<Waker>, context: &Context<'_>) {
+    match waker {
+        Some(waker) => waker.clone_from(context.waker()),
+        None => *waker = Some(context.waker().clone()),
+    }
+}
+
+/// Logs a closed connection. Only one that broke a rule or a limit is worth a warning.
 pub(crate) fn log_closed(Closed { address, cause, .. }: &Closed) {
     match cause {
         CloseCause::Local | CloseCause::Idle(_) | CloseCause::Lost(_) => {
@@ -311,7 +343,7 @@ pub(crate) fn log_closed(Closed { address, cause, .. }: &Closed) {
 }
 
 /// A seed that differs between calls and between processes.
-pub(crate) fn random_seed() -> u64 {
+fn random_seed() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }
 

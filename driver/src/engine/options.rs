@@ -51,7 +51,7 @@ impl SocketOptions {
         Self { own_server: Some(address.into()), ..self }
     }
 
-    /// The TLS, if any, with which to dial `address`.
+    /// The TLS, if any, with which to connect to `address`.
     #[cfg(feature = "tls")]
     pub(super) fn tls_client_for(&self, address: &str) -> Option<&crate::tls::TlsClient> {
         match &self.own_server {

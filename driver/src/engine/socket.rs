@@ -15,15 +15,18 @@ use ogive_core::{ConnectionId, Instant, Machine};
 
 use super::{Engine, Hosted};
 
-/// A quiet connection holds the least; each read that fills the buffer doubles it, up to the most.
+/// A read buffer starts at this size, so that a quiet connection takes little memory. Each read that fills it doubles
+/// it.
 const MIN_READ_BYTES: usize = 4 * 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
 const MAX_CHUNKS_PER_WRITE: usize = 64;
 
-/// What the machine wants of a socket. The order to close is that these are gone.
+/// What the machine wants of a socket's task. When this is removed from the engine, the task closes the socket.
 #[derive(Default)]
-pub(super) struct Orders {
+pub(super) struct Control {
+    /// The machine has bytes to write.
     pub(super) transmit: bool,
+    /// The machine takes no more input for now.
     pub(super) paused: bool,
     pub(super) waker: Option<Waker>,
 }
@@ -50,10 +53,12 @@ pub(super) async fn serve<H: Hosted, S: AsyncRead + AsyncWrite + Unpin>(
     };
     match poll_fn(|context| socket.poll(context)).await {
         Ok(()) => {
-            // TLS has a goodbye to say, but the peer is not waited for.
+            // This sends TLS's `close_notify` if the socket takes it at once. A peer that does not read is not waited
+            // for.
             let _ = poll_once(socket.stream.close()).await;
             tracing::debug!(%peer, "closed a connection");
-            socket.last_traffic.filter(|_| socket.chunks.is_empty() && socket.unflushed_bytes == 0)
+            let all_written = socket.chunks.is_empty() && socket.unflushed_bytes == 0;
+            if all_written { socket.last_traffic } else { None }
         }
         Err(error) => {
             tracing::debug!(%peer, %error, "lost a connection");
@@ -69,12 +74,15 @@ struct Socket<'a, H, S> {
     stream: S,
     /// Room for the next reads. Each is split off and handed to the machine without a copy.
     buffer: BytesMut,
+    /// The size of the next buffer.
     buffer_bytes: usize,
-    /// Taken from the machine, and not yet by the socket.
+    /// What the machine has handed out, and the stream has not yet taken.
     chunks: Vec<Bytes>,
-    /// Taken by the stream, but perhaps still in a TLS buffer.
+    /// How much the stream has taken, but may still hold in a TLS buffer.
     unflushed_bytes: usize,
+    /// The machine has bytes to write that this task has not yet asked for.
     transmit: bool,
+    /// The last poll ended by waking this task again, so other tasks have had a turn since.
     yielded: bool,
     last_traffic: Option<Instant>,
 }
@@ -82,11 +90,11 @@ struct Socket<'a, H, S> {
 impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
     /// Writes once and reads once, and then lets other tasks run.
     ///
-    /// A write comes only after such a yield. A runtime may run a woken task next, and each sender wakes this one, so
-    /// it would otherwise write their frames one at a time.
+    /// When the machine has new bytes, this yields before it writes. Each sender wakes this task, and a runtime may run
+    /// a woken task next, so it would otherwise write the senders' frames one at a time.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let take = |orders: &mut Orders| (mem::take(&mut orders.transmit), orders.paused);
-        let Some((transmit, paused)) = self.engine.orders(self.connection, context, take) else {
+        let take = |control: &mut Control| (mem::take(&mut control.transmit), control.paused);
+        let Some((transmit, paused)) = self.engine.socket_control(self.connection, context, take) else {
             return Poll::Ready(Ok(()));
         };
         self.transmit |= transmit;
@@ -165,19 +173,21 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
 }
 
 impl<H: Hosted> Engine<H> {
-    /// Reads a socket's orders, and has its task woken by the next.
-    pub(super) fn orders<T>(
+    /// Reads a socket's [`Control`], and has the task woken when that changes. `None` means that the socket is to
+    /// close.
+    pub(super) fn socket_control<T>(
         &self,
         id: ConnectionId,
         context: &Context<'_>,
-        read: impl FnOnce(&mut Orders) -> T,
+        read: impl FnOnce(&mut Control) -> T,
     ) -> Option<T> {
         let mut inner = self.lock();
-        let orders = inner.sockets.get_mut(&id)?;
-        orders.waker.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
-        Some(read(orders))
+        let control = inner.sockets.get_mut(&id)?;
+        super::register(&mut control.waker, context);
+        Some(read(control))
     }
 
+    /// Tells the machine that a connection has failed, unless the machine has already closed it.
     pub(super) fn report_closed(&self, connection: ConnectionId, error: &io::Error) {
         let reason = error.to_string();
         self.update_inner(|inner, now, _| {

@@ -1,5 +1,6 @@
-//! The engine's own task. It sleeps until the machine's next deadline, and spawns the tasks that dial, so that a handle
-//! works from any thread, inside the runtime or not.
+//! The timer task. It sleeps until the machine's next deadline.
+//!
+//! It also spawns the tasks that connect. A handle cannot, since it may be used on a thread outside the runtime.
 
 use std::future::{pending, poll_fn};
 use std::mem;
@@ -9,28 +10,32 @@ use std::task::{Poll, Waker};
 use futures_lite::future::or;
 use ogive_core::{ConnectionId, Instant, Machine};
 
-use super::{Afterwards, Hosted, StopOnDrop, establish};
+use super::{Deferred, Hosted, StopOnDrop, establish};
 use crate::Runtime;
 
+/// What the machine wants of the timer task.
 #[derive(Default)]
-pub(super) struct Orders {
-    /// What the task sleeps until. It is never put off before it has passed: nearly every deadline is met,
-    /// and one needless wake-up costs less than setting a timer for each request.
-    alarm: Option<Instant>,
-    dials: Vec<(ConnectionId, Arc<str>)>,
+pub(super) struct Control {
+    /// When the task wakes up. This is only ever moved earlier: nearly every request is answered before its deadline,
+    /// and one needless wake-up costs less than resetting the timer after each answer.
+    deadline: Option<Instant>,
+    /// The connections to open, with their addresses.
+    connects: Vec<(ConnectionId, Arc<str>)>,
     pub(super) waker: Option<Waker>,
 }
 
-impl Orders {
-    pub(super) fn dial(&mut self, connection: ConnectionId, address: Arc<str>, afterwards: &mut Afterwards) {
-        self.dials.push((connection, address));
-        afterwards.extend(self.waker.take());
+impl Control {
+    pub(super) fn request_connect(&mut self, connection: ConnectionId, address: Arc<str>, deferred: &mut Deferred) {
+        self.connects.push((connection, address));
+        deferred.wake(self.waker.take());
     }
 
-    pub(super) fn wake_by(&mut self, deadline: Option<Instant>, afterwards: &mut Afterwards) {
-        if deadline.is_some_and(|deadline| self.alarm.is_none_or(|alarm| deadline < alarm)) {
-            self.alarm = deadline;
-            afterwards.extend(self.waker.take());
+    /// Makes sure that the task wakes up no later than `deadline`.
+    pub(super) fn wake_by(&mut self, deadline: Option<Instant>, deferred: &mut Deferred) {
+        let Some(deadline) = deadline else { return };
+        if self.deadline.is_none_or(|current| deadline < current) {
+            self.deadline = Some(deadline);
+            deferred.wake(self.waker.take());
         }
     }
 }
@@ -39,31 +44,31 @@ impl Orders {
 pub(super) async fn run<R: Runtime, H: Hosted>(stop: StopOnDrop<H>) {
     let engine = &stop.0;
     loop {
-        let (alarm, dials) = match &mut *engine.lock() {
+        let (deadline, connects) = match &mut *engine.lock() {
             inner if inner.stopped => return,
-            inner => (inner.timer.alarm, mem::take(&mut inner.timer.dials)),
+            inner => (inner.timer.deadline, mem::take(&mut inner.timer.connects)),
         };
-        for (connection, address) in dials {
-            engine.spawn::<R>(establish::dial::<R, H>(engine.clone(), connection, address));
+        for (connection, address) in connects {
+            engine.spawn::<R>(establish::run_outgoing::<R, H>(engine.clone(), connection, address));
         }
-        let new_orders = poll_fn(|context| {
+        let control_changed = poll_fn(|context| {
             let inner = &mut *engine.lock();
-            if inner.stopped || inner.timer.alarm != alarm || !inner.timer.dials.is_empty() {
+            if inner.stopped || inner.timer.deadline != deadline || !inner.timer.connects.is_empty() {
                 return Poll::Ready(());
             }
-            inner.timer.waker = Some(context.waker().clone());
+            super::register(&mut inner.timer.waker, context);
             Poll::Pending
         });
-        let ring = async {
-            let Some(alarm) = alarm else { return pending().await };
-            R::sleep(alarm.duration_since(engine.instant())).await;
+        let timeout = async {
+            let Some(deadline) = deadline else { return pending().await };
+            R::sleep(deadline.duration_since(engine.instant())).await;
             engine.update_inner(|inner, now, _| {
-                inner.timer.alarm = None;
+                inner.timer.deadline = None;
                 if !inner.stopped {
                     inner.hosted.machine().handle_timeout(now);
                 }
             });
         };
-        or(ring, new_orders).await;
+        or(timeout, control_changed).await;
     }
 }

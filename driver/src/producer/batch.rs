@@ -1,3 +1,5 @@
+//! The error of a batch.
+
 use std::fmt;
 
 use ogive_core::producer::{Receipt, SendError};

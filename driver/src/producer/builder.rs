@@ -12,12 +12,12 @@ use ogive_core::route::ConfigError;
 use super::Producer;
 use super::handle::Shared;
 use super::hook::{Hooks, RequestHook, SendHook};
-use super::state::{State, carry_trays};
-use super::transaction::{Checker, answer_check_backs};
+use super::hosted::{HostedProducer, forward_sends};
+use super::transaction::{Checker, MAX_WAITING_CHECK_BACKS, answer_check_backs};
 use crate::engine::Engine;
-use crate::{Runtime, SocketOptions, directory};
+use crate::{Runtime, SocketOptions, name_server_url};
 
-/// Adds what is code, and not a setting, to a producer: hooks and a transaction checker.
+/// Starts a producer with hooks, a transaction checker or socket options.
 #[must_use]
 pub struct ProducerBuilder<R> {
     config: ProducerConfig,
@@ -29,8 +29,13 @@ pub struct ProducerBuilder<R> {
 
 impl<R: Runtime> ProducerBuilder<R> {
     pub(super) fn new(config: ProducerConfig) -> Self {
-        let (socket_options, hooks) = Default::default();
-        Self { config, socket_options, hooks, checker: None, runtime: PhantomData }
+        Self {
+            config,
+            socket_options: SocketOptions::default(),
+            hooks: Hooks::default(),
+            checker: None,
+            runtime: PhantomData,
+        }
     }
 
     /// Sets the options of every connection.
@@ -72,29 +77,37 @@ impl<R: Runtime> ProducerBuilder<R> {
         }
         let url = config.url_to_fetch()?;
         if let Some(url) = &url {
-            config = config.name_servers(directory::fetch::<R>(url).await?);
+            config = config.name_servers(name_server_url::fetch::<R>(url).await?);
         }
 
         let config = config.intercept_requests(!hooks.request.is_empty());
-        let (hooks, has_checker) = (Arc::new(hooks), checker.is_some());
+        let hooks = Arc::new(hooks);
+        let has_checker = checker.is_some();
+        let (check_sender, check_backs) = has_checker.then(|| async_channel::bounded(MAX_WAITING_CHECK_BACKS)).unzip();
         let engine = Engine::start::<R, ConfigError>(socket_options, |now, seed| {
-            Ok(State::new(producer::Producer::new(config, now, seed)?, hooks.clone(), has_checker, now))
+            let machine = producer::Producer::new(config, now, seed)?;
+            Ok(HostedProducer::new(machine, hooks.clone(), check_sender, now))
         })?;
-        let (preparer, desk) = engine.update(|state, _, _| {
-            state.engine = Some(engine.clone()).filter(|_| !state.machine.is_closed());
-            (state.machine.preparer(), state.desk.clone())
+        let (preparer, queue) = engine.update(|hosted, _, _| {
+            // If the engine has already stopped, nothing would end this reference cycle.
+            if !hosted.machine.is_closed() {
+                hosted.engine = Some(engine.clone());
+            }
+            (hosted.machine.preparer(), hosted.queue.clone())
         });
-        R::spawn(carry_trays(engine.clone(), desk.clone()));
+        R::spawn(forward_sends(engine.clone(), queue.clone()));
 
-        if let Some((checker, concurrency)) = checker {
-            (0..concurrency).for_each(|_| R::spawn(answer_check_backs(engine.clone(), hooks.clone(), checker.clone())));
+        if let (Some((checker, concurrency)), Some(check_backs)) = (checker, check_backs) {
+            for _ in 0..concurrency {
+                R::spawn(answer_check_backs(engine.clone(), hooks.clone(), checker.clone(), check_backs.clone()));
+            }
         }
         if let Some(url) = url {
-            R::spawn(directory::follow::<R, _>(engine.clone(), url, |state, list| {
-                state.machine.set_name_servers(list)
+            R::spawn(name_server_url::follow::<R, _>(engine.clone(), url, |hosted, list| {
+                hosted.machine.set_name_servers(list)
             }));
         }
-        Ok(Producer::new(Shared { engine, desk, preparer, hooks, has_checker }))
+        Ok(Producer::new(Shared { engine, queue, preparer, hooks, has_checker }))
     }
 }
 

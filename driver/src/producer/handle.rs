@@ -12,12 +12,13 @@ use ogive_core::producer::{
 use ogive_core::route::{ConfigError, RouteError};
 use ogive_core::send::{Mode, OrderKey};
 
-use super::desk::{Desk, Done};
 use super::hook::Hooks;
-use super::pending::{Completion, admit};
-use super::state::State;
+use super::hosted::HostedProducer;
+use super::output::Output;
+use super::pending::submit;
+use super::submission::SubmissionQueue;
 use super::{BatchError, PendingSend, ProducerBuilder, Transaction};
-use crate::engine::Engine;
+use crate::engine::{Completion, Engine};
 use crate::{Credentials, Runtime};
 
 /// Sends messages. Clones are cheap and share one set of connections.
@@ -36,9 +37,10 @@ pub struct Producer<R> {
 
 type Selector = dyn Fn(&Message, &[Queue]) -> usize + Send + Sync;
 
+/// What all clones of a producer share. Dropping it begins to close the producer.
 pub(super) struct Shared {
-    pub(super) engine: Engine<State>,
-    pub(super) desk: Arc<Desk>,
+    pub(super) engine: Engine<HostedProducer>,
+    pub(super) queue: Arc<SubmissionQueue>,
     pub(super) preparer: Preparer,
     pub(super) hooks: Arc<Hooks>,
     pub(super) has_checker: bool,
@@ -60,7 +62,7 @@ impl<R: Runtime> Producer<R> {
     ///
     /// Dropping this future changes nothing else.
     pub async fn flush(&self) {
-        Completion::of(&self.shared.engine, |machine, now| machine.flush(now)).await;
+        self.shared.engine.start_operation(|machine, now| machine.flush(now)).await;
     }
 
     /// Refuses further sends through any clone, waits for those in flight, and closes the connections. Sends that
@@ -68,7 +70,7 @@ impl<R: Runtime> Producer<R> {
     ///
     /// Once polled, dropping this future does not stop the closing.
     pub async fn close(&self) {
-        self.shared.begin_closing();
+        self.shared.engine.begin_closing();
         self.shared.engine.stopped().await;
     }
 
@@ -84,7 +86,7 @@ impl<R: Runtime> Producer<R> {
     /// If this future is dropped, the message may still be stored.
     pub async fn send(&self, message: Message) -> Result<Receipt, SendError> {
         let prepare = |preparer: &Preparer, message, options| preparer.message(message, Mode::Awaited, options);
-        PendingSend(self.submit(message, prepare).await?).await
+        PendingSend(self.prepare_and_submit(message, prepare).await?).await
     }
 
     /// Waits only for room, and returns the acknowledgement to be awaited later. Many sends then travel together.
@@ -92,7 +94,7 @@ impl<R: Runtime> Producer<R> {
     /// If this future is dropped, nothing is sent.
     pub async fn enqueue(&self, message: Message) -> Result<PendingSend, SendError> {
         let prepare = |preparer: &Preparer, message, options| preparer.message(message, Mode::Pipelined, options);
-        self.submit(message, prepare).await.map(PendingSend)
+        self.prepare_and_submit(message, prepare).await.map(PendingSend)
     }
 
     /// Sends a message that the broker does not acknowledge, and waits until the socket has taken it.
@@ -100,8 +102,8 @@ impl<R: Runtime> Producer<R> {
     /// If this future is dropped, the message may still be stored.
     pub async fn send_oneway(&self, message: Message) -> Result<(), SendError> {
         let prepare = |preparer: &Preparer, message, options| preparer.message(message, Mode::Oneway, options);
-        match self.submit(message, prepare).await?.await {
-            Done::Sent(Err(error)) => Err(error),
+        match self.prepare_and_submit(message, prepare).await?.await {
+            Output::Sent(Err(error)) => Err(error),
             _ => Ok(()),
         }
     }
@@ -111,14 +113,14 @@ impl<R: Runtime> Producer<R> {
     ///
     /// If this future is dropped, the messages may still be stored.
     pub async fn send_batch(&self, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Receipt>, BatchError> {
-        let Shared { engine, desk, hooks, .. } = &*self.shared;
+        let Shared { engine, queue, hooks, .. } = &*self.shared;
         let messages: Vec<_> = messages.into_iter().map(|message| hooks.before_send(message)).collect();
         let count = messages.len();
         let mut results = Vec::with_capacity(count);
         match self.prepare_batch(messages).await {
             Ok(outgoing) => {
                 let mut sends = Vec::with_capacity(count);
-                admit(engine, desk, outgoing, |completion| sends.push(PendingSend(completion))).await;
+                submit(engine, queue, outgoing, |completion| sends.push(PendingSend(completion))).await;
                 for send in sends {
                     results.push(send.await);
                 }
@@ -137,11 +139,11 @@ impl<R: Runtime> Producer<R> {
             true => preparer.half_message(message, options),
             false => Err(SendError::forbidden(message, "a producer needs a checker to begin transactions")),
         };
-        match self.submit(message, prepare).await?.await {
-            Done::Sent(Ok(Outcome::Prepared(receipt, half))) => {
+        match self.prepare_and_submit(message, prepare).await?.await {
+            Output::Sent(Ok(Outcome::Prepared(receipt, half))) => {
                 Ok(Transaction { producer: self.shared.clone(), half, receipt })
             }
-            Done::Sent(Err(error)) => Err(error),
+            Output::Sent(Err(error)) => Err(error),
             _ => unreachable!("a half message ends as prepared, or fails"),
         }
     }
@@ -151,21 +153,22 @@ impl<R: Runtime> Producer<R> {
     ///
     /// If this future is dropped, the request may still be stored, and its reply is discarded.
     pub async fn request(&self, message: Message) -> Result<Message, SendError> {
-        match self.submit(message, Preparer::request).await?.await {
-            Done::Replied(request, reply) => {
+        match self.prepare_and_submit(message, Preparer::request).await?.await {
+            Output::Replied(request, reply) => {
                 reply.unpack().map_err(|error| SendError::unreadable_reply(request, error))
             }
-            Done::Sent(Err(error)) => Err(error),
+            Output::Sent(Err(error)) => Err(error),
             _ => unreachable!("a request ends with a reply, or fails"),
         }
     }
 
-    async fn submit(
+    /// Runs the hooks and the selector, checks and compresses the message with `prepare`, and waits for room.
+    async fn prepare_and_submit(
         &self,
         message: Message,
         prepare: impl FnOnce(&Preparer, Message, SendOptions) -> Result<Outgoing, SendError>,
-    ) -> Result<Completion, SendError> {
-        let Shared { engine, desk, preparer, hooks, .. } = &*self.shared;
+    ) -> Result<Completion<Arc<SubmissionQueue>>, SendError> {
+        let Shared { engine, queue, preparer, hooks, .. } = &*self.shared;
         let message = hooks.before_send(message);
         let prepared = match hooks.allow_send(&message) {
             Err(reason) => Err(SendError::forbidden(message, reason)),
@@ -176,7 +179,7 @@ impl<R: Runtime> Producer<R> {
         };
         let outgoing = prepared.map_err(|error| hooks.refused(error))?;
         let mut only = None;
-        admit(engine, desk, outgoing, |completion| only = Some(completion)).await;
+        submit(engine, queue, outgoing, |completion| only = Some(completion)).await;
         Ok(only.expect("a send has a message"))
     }
 
@@ -184,7 +187,9 @@ impl<R: Runtime> Producer<R> {
         if let Err(reason) = messages.iter().try_for_each(|message| self.shared.hooks.allow_send(message)) {
             return Err(messages.into_iter().map(|message| SendError::forbidden(message, &reason)).collect());
         }
-        match self.options_for(messages.first().ok_or_else(Vec::new)?).await {
+        // An empty batch has nothing to send, and no errors either.
+        let Some(first) = messages.first() else { return Err(Vec::new()) };
+        match self.options_for(first).await {
             Ok(options) => self.shared.preparer.batch(messages, options),
             Err(error) => {
                 Err(messages.into_iter().map(|message| SendError::unrouted(message, error.clone())).collect())
@@ -192,10 +197,12 @@ impl<R: Runtime> Producer<R> {
         }
     }
 
+    /// This handle's options, with the queue that its selector picks for `message`, if it has a selector.
     async fn options_for(&self, message: &Message) -> Result<SendOptions, RouteError> {
         let options = self.options.clone();
         let Some(select) = &self.selector else { return Ok(options) };
-        let (started, timeout) = (Instant::now(), self.shared.preparer.timeout(&options));
+        let started = Instant::now();
+        let timeout = self.shared.preparer.timeout(&options);
         let queues = self.queues(message.topic()).await?;
         let queue = queues[select(message, &queues) % queues.len()].clone();
         Ok(options.queue(queue).timeout(timeout.saturating_sub(started.elapsed())))
@@ -233,7 +240,7 @@ impl<R: Runtime> Producer<R> {
     }
 }
 
-/// Looking and adjusting.
+/// Queues, settings and counters.
 impl<R: Runtime> Producer<R> {
     /// The queues of `topic` that take sends, in Java's order. For a topic that does not exist yet, they are those
     /// that the first send would create.
@@ -241,25 +248,25 @@ impl<R: Runtime> Producer<R> {
     /// Dropping this future changes nothing else.
     pub async fn queues(&self, topic: &str) -> Result<Arc<[Queue]>, RouteError> {
         let timeout = self.shared.preparer.timeout(&self.options);
-        match Completion::of(&self.shared.engine, |machine, now| machine.list_queues(now, topic, timeout)).await {
-            Done::Queues(result) => result,
+        match self.shared.engine.start_operation(|machine, now| machine.list_queues(now, topic, timeout)).await {
+            Output::Queues(result) => result,
             _ => unreachable!("a listing has its own kind of result"),
         }
     }
 
     /// Replaces the list of name servers, given as `host:port;host:port`.
     pub fn set_name_servers(&self, list: &str) -> Result<(), ConfigError> {
-        self.shared.engine.update(|state, _, _| state.machine.set_name_servers(list))
+        self.shared.engine.update(|hosted, _, _| hosted.machine.set_name_servers(list))
     }
 
     /// Signs every request from now on with `credentials`, as when a security token is renewed.
     pub fn set_credentials(&self, credentials: Credentials) {
-        self.shared.engine.inspect(|state| state.machine.set_credentials(credentials));
+        self.shared.engine.inspect(|hosted| hosted.machine.set_credentials(credentials));
     }
 
     /// The counters as they stand.
     pub fn stats(&self) -> ProducerStats {
-        self.shared.engine.inspect(|state| state.machine.stats_with(state.desk.room()))
+        self.shared.engine.inspect(|hosted| hosted.machine.stats_with(hosted.queue.room()))
     }
 }
 
@@ -280,14 +287,8 @@ impl<R> fmt::Debug for Producer<R> {
     }
 }
 
-impl Shared {
-    fn begin_closing(&self) {
-        self.engine.update(|state, now, _| state.caught_up(now).close(now));
-    }
-}
-
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.begin_closing();
+        self.engine.begin_closing();
     }
 }

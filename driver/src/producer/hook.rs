@@ -1,4 +1,4 @@
-//! User code around sends and requests. None of it runs under the engine's mutex, and none can bring the producer down.
+//! User code around sends and requests. None of it runs under the engine's mutex, and its panics are caught.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use ogive_core::message::Message;
 use ogive_core::producer::{Decision, HalfMessage, InterceptedRequest, Outcome, Receipt, SendError, Sent};
 use ogive_core::wire::Frame;
 
-use crate::engine::Afterwards;
+use crate::engine::Deferred;
 
 /// Code that runs once for each message, however many attempts that takes.
 ///
@@ -53,7 +53,7 @@ pub(super) struct Hooks {
 impl Hooks {
     pub(super) fn before_send(&self, mut message: Message) -> Message {
         for hook in &self.send {
-            message = guarded("before_send", || hook.before_send(message.clone())).unwrap_or(message);
+            message = catch_panic("before_send", || hook.before_send(message.clone())).unwrap_or(message);
         }
         message
     }
@@ -62,16 +62,17 @@ impl Hooks {
         let panicked = || Err("the hook `allow_send` panicked".into());
         self.send
             .iter()
-            .try_for_each(|hook| guarded("allow_send", || hook.allow_send(message)).unwrap_or_else(panicked))
+            .try_for_each(|hook| catch_panic("allow_send", || hook.allow_send(message)).unwrap_or_else(panicked))
     }
 
-    /// For a send that failed before the machine accepted it.
+    /// Runs `after_send` for a send that failed before it was accepted, and passes the error on.
     pub(super) fn refused(&self, error: SendError) -> SendError {
         self.after_send(error.message(), Err(&error));
         error
     }
 
-    pub(super) fn after_send_later(self: &Arc<Self>, result: &Result<Sent, SendError>, afterwards: &mut Afterwards) {
+    /// Defers `after_send` with a copy of the result. Without hooks nothing is copied.
+    pub(super) fn after_send_later(self: &Arc<Self>, result: &Result<Sent, SendError>, deferred: &mut Deferred) {
         if self.send.is_empty() {
             return;
         }
@@ -83,40 +84,41 @@ impl Hooks {
                     Outcome::Stored(receipt) | Outcome::Prepared(receipt, _) => Some(receipt.clone()),
                     _ => None,
                 };
-                afterwards.call(move || hooks.after_send(&message, Ok(receipt.as_ref())));
+                deferred.call(move || hooks.after_send(&message, Ok(receipt.as_ref())));
             }
             Err(error) => {
                 let error = error.clone();
-                afterwards.call(move || hooks.after_send(error.message(), Err(&error)));
+                deferred.call(move || hooks.after_send(error.message(), Err(&error)));
             }
         }
     }
 
     pub(super) fn end_transaction(&self, transaction: &HalfMessage, decision: Decision) {
         for hook in &self.send {
-            guarded("end_transaction", || hook.end_transaction(transaction, decision));
+            catch_panic("end_transaction", || hook.end_transaction(transaction, decision));
         }
     }
 
     pub(super) fn before_request(&self, request: &mut InterceptedRequest) {
         for hook in &self.request {
-            guarded("before_request", || hook.before_request(request));
+            catch_panic("before_request", || hook.before_request(request));
         }
     }
 
     pub(super) fn after_response(&self, request: &InterceptedRequest, response: &Frame) {
         for hook in &self.request {
-            guarded("after_response", || hook.after_response(request, response));
+            catch_panic("after_response", || hook.after_response(request, response));
         }
     }
 
     fn after_send(&self, message: &Message, result: Result<Option<&Receipt>, &SendError>) {
         for hook in &self.send {
-            guarded("after_send", || hook.after_send(message, result));
+            catch_panic("after_send", || hook.after_send(message, result));
         }
     }
 }
 
-fn guarded<T>(hook: &str, call: impl FnOnce() -> T) -> Option<T> {
+/// Calls a hook. If it panics, that is logged and the result is `None`.
+fn catch_panic<T>(hook: &str, call: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(call)).inspect_err(|_| tracing::error!(hook, "a hook panicked")).ok()
 }

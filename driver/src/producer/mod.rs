@@ -2,11 +2,12 @@
 
 mod batch;
 mod builder;
-mod desk;
 mod handle;
 mod hook;
+mod hosted;
+mod output;
 mod pending;
-mod state;
+mod submission;
 mod transaction;
 
 pub use batch::BatchError;

@@ -6,26 +6,26 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use ogive_core::Now;
-use ogive_core::producer::{self, Outcome, Outgoing, Receipt, SendError, Ticket};
+use ogive_core::producer::{Outcome, Outgoing, Receipt, SendError};
 
-use super::desk::{Courier, Desk, Done, SlotId};
-use super::state::State;
-use crate::engine::{Engine, Hosted};
+use super::hosted::HostedProducer;
+use super::output::Output;
+use super::submission::{EngineStatus, SubmissionQueue};
+use crate::engine::{Completion, Engine};
 
 /// A send that is under way. Await it for the broker's acknowledgement.
 ///
 /// Dropping it does not stop the send. If that then fails, the failure is only logged and counted.
 #[must_use = "await this to learn whether the message was stored"]
-pub struct PendingSend(pub(super) Completion);
+pub struct PendingSend(pub(super) Completion<Arc<SubmissionQueue>>);
 
 impl Future for PendingSend {
     type Output = Result<Receipt, SendError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(context).map(|done| match done {
-            Done::Sent(Ok(Outcome::Stored(receipt))) => Ok(receipt),
-            Done::Sent(Err(error)) => Err(error),
+        Pin::new(&mut self.0).poll(context).map(|output| match output {
+            Output::Sent(Ok(Outcome::Stored(receipt))) => Ok(receipt),
+            Output::Sent(Err(error)) => Err(error),
             _ => unreachable!("an ordinary send ends as stored, or fails"),
         })
     }
@@ -37,62 +37,21 @@ impl fmt::Debug for PendingSend {
     }
 }
 
-/// Waits for the result in a slot, and frees the slot.
-pub(super) struct Completion {
-    desk: Arc<Desk>,
-    /// Absent once the result is taken.
-    slot: Option<SlotId>,
-}
-
-impl Completion {
-    /// Calls one of the machine's verbs.
-    pub(super) fn of(engine: &Engine<State>, verb: impl FnOnce(&mut producer::Producer, Now) -> Ticket) -> Self {
-        engine.update(|state, now, afterwards| {
-            let ticket = verb(state.caught_up(now), now);
-            let slot = state.expect(ticket, now, afterwards);
-            Self::new(&state.desk, slot)
-        })
-    }
-
-    fn new(desk: &Arc<Desk>, slot: SlotId) -> Self {
-        Self { desk: desk.clone(), slot: Some(slot) }
-    }
-}
-
-impl Future for Completion {
-    type Output = Done;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Done> {
-        let poll = self.desk.poll_done(self.slot.expect("a result is not awaited again after it has come"), context);
-        if poll.is_ready() {
-            self.slot = None;
-        }
-        poll
-    }
-}
-
-impl Drop for Completion {
-    fn drop(&mut self) {
-        if let Some(slot) = self.slot {
-            self.desk.abandon(slot);
-        }
-    }
-}
-
-/// Waits for room, leaves a send for the machine, and calls `each` with the completion of each of its messages. If this
+/// Waits for room, submits a send, and calls `each_message` with the completion of each of its messages. If this future
 /// is dropped before it returns, nothing is sent.
-pub(super) async fn admit(
-    engine: &Engine<State>,
-    desk: &Arc<Desk>,
+pub(super) async fn submit(
+    engine: &Engine<HostedProducer>,
+    queue: &Arc<SubmissionQueue>,
     outgoing: Outgoing,
-    mut each: impl FnMut(Completion),
+    mut each_message: impl FnMut(Completion<Arc<SubmissionQueue>>),
 ) {
     let is_ordered = outgoing.is_ordered();
-    let mut offer = desk.offer(outgoing);
-    let mut keep = |slot| each(Completion::new(desk, slot));
-    let courier = poll_fn(|context| offer.poll_accept(context, engine.instant(), &mut keep)).await;
-    // An ordered send must be in its lane by the time that it counts as accepted, to fail with one that is ahead of it.
-    if is_ordered || courier == Courier::Gone {
-        engine.update(|state, now, afterwards| state.dispatch(now, afterwards));
+    let mut submission = queue.submission(outgoing);
+    let mut each_slot = |slot| each_message(Completion::new(queue.clone(), slot));
+    let status = poll_fn(|context| submission.poll_accept(context, engine.instant(), &mut each_slot)).await;
+    // When an ordered send fails, the machine fails those behind it. It must know of this one by the time that the
+    // caller sees it accepted, or this one could be sent after such a failure.
+    if is_ordered || status == EngineStatus::Stopped {
+        engine.forward_accepted();
     }
 }

@@ -1,21 +1,23 @@
 //! Deciding a transaction, at once or when the broker checks back.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use async_channel::{Receiver, Sender};
 use futures_lite::FutureExt;
 use ogive_core::message::Message;
-use ogive_core::producer::{Decision, HalfMessage, Receipt};
+use ogive_core::producer::{Decision, HalfMessage, Packed, Receipt};
 use ogive_core::remoting::Failure;
 
-use super::desk::Done;
 use super::handle::Shared;
 use super::hook::Hooks;
-use super::pending::Completion;
-use super::state::State;
+use super::hosted::HostedProducer;
+use super::output::Output;
 use crate::engine::Engine;
+
+/// A broker asks again later, so check-backs beyond this many are dropped.
+pub(super) const MAX_WAITING_CHECK_BACKS: usize = 2_000;
 
 /// A half message that the broker has stored and hides from consumers until it is committed.
 ///
@@ -58,11 +60,34 @@ impl fmt::Debug for Transaction {
 
 pub(super) type Checker = Arc<dyn Fn(Message) -> futures_lite::future::Boxed<Decision> + Send + Sync>;
 
+/// A broker's question how a transaction has ended.
+pub(super) struct CheckBack {
+    pub(super) transaction: HalfMessage,
+    pub(super) message: Packed,
+}
+
+impl CheckBack {
+    /// Queues this for the checker's tasks. It is dropped if there is no checker, or the queue is full.
+    pub(super) fn send_to(self, checkers: Option<Sender<Self>>) {
+        let dropped = match checkers {
+            Some(checkers) => checkers.try_send(self).err().map(|error| error.into_inner()),
+            None => Some(self),
+        };
+        if let Some(Self { transaction, .. }) = dropped {
+            tracing::warn!(id = ?transaction.id(), "no checker is free for a check-back");
+        }
+    }
+}
+
 /// Answers check-backs one at a time, until the producer stops.
-pub(super) async fn answer_check_backs(engine: Engine<State>, hooks: Arc<Hooks>, checker: Checker) {
+pub(super) async fn answer_check_backs(
+    engine: Engine<HostedProducer>,
+    hooks: Arc<Hooks>,
+    checker: Checker,
+    check_backs: Receiver<CheckBack>,
+) {
     let answering = async {
-        loop {
-            let (half, message) = poll_fn(|context| engine.inspect(|state| state.poll_check(context))).await;
+        while let Ok(CheckBack { transaction: half, message }) = check_backs.recv().await {
             let decided = match message.unpack() {
                 Ok(message) => {
                     let checking = AssertUnwindSafe(async { checker(message).await });
@@ -82,10 +107,15 @@ pub(super) async fn answer_check_backs(engine: Engine<State>, hooks: Arc<Hooks>,
     engine.stopped().or(answering).await;
 }
 
-async fn end(engine: &Engine<State>, hooks: &Hooks, half: &HalfMessage, decision: Decision) -> Result<(), Failure> {
+async fn end(
+    engine: &Engine<HostedProducer>,
+    hooks: &Hooks,
+    half: &HalfMessage,
+    decision: Decision,
+) -> Result<(), Failure> {
     hooks.end_transaction(half, decision);
-    match Completion::of(engine, |machine, now| machine.end_transaction(now, half, decision)).await {
-        Done::TransactionEnded(result) => result,
+    match engine.start_operation(|machine, now| machine.end_transaction(now, half, decision)).await {
+        Output::TransactionEnded(result) => result,
         _ => unreachable!("a decision has its own kind of result"),
     }
 }

@@ -1,23 +1,25 @@
-//! The files that hold the rules of access control, and the thread that watches them.
+//! The files that hold the rules of access control, and the task that watches them.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
-use std::{fs, io, mem, thread};
+use std::{fs, io, mem};
 
+use blocking::unblock;
 use ogive_core::acl::{Document, Rules};
 
 use super::broker::HostedBroker;
 use super::{ServerConfig, ServerError};
-use crate::blocking::unblock;
+use crate::Runtime;
 use crate::engine::Engine;
 
-/// A change counts once two looks in a row agree, because a file that is half written may lack its denials.
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// How often the files are read. A change is applied once two reads in a row agree, because a file that is half written
+/// may lack its denials.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Files, and directories of them.
 pub(super) struct RuleFiles {
+    /// Files, and directories of them.
     paths: Vec<PathBuf>,
+    /// What was last parsed, in success or not.
     applied: Contents,
 }
 
@@ -38,22 +40,18 @@ impl RuleFiles {
         Ok(Some(files))
     }
 
-    /// Hands the broker the rules after each change that leaves the files sound, until the result is dropped.
-    pub(super) fn watch(self, engine: Engine<HostedBroker>) -> Sender<()> {
-        let (watching, dropped) = mpsc::channel();
-        thread::spawn(move || engine.supervise(|| self.apply_changes(&engine, &dropped)));
-        watching
-    }
-
-    fn apply_changes(mut self, engine: &Engine<HostedBroker>, dropped: &Receiver<()>) {
-        let mut seen = self.applied.clone();
-        while dropped.recv_timeout(LOOK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            let before = mem::replace(&mut seen, read(&self.paths));
-            if seen != before || seen == self.applied {
+    /// Hands the broker the new rules after each change that leaves the files valid. This never returns.
+    pub(super) async fn watch<R: Runtime>(mut self, engine: Engine<HostedBroker>) {
+        let mut latest = self.applied.clone();
+        loop {
+            R::sleep(POLL_INTERVAL).await;
+            let paths = self.paths.clone();
+            let previous = mem::replace(&mut latest, unblock(move || read(&paths)).await);
+            if latest != previous || latest == self.applied {
                 continue;
             }
-            self.applied = before;
-            match parse(&self.applied) {
+            self.applied = latest.clone();
+            match unblock(move || parse(&previous)).await {
                 Ok(rules) => {
                     let accounts = rules.account_count();
                     engine.input(|broker, _| broker.set_access_rules(rules));

@@ -1,23 +1,24 @@
 //! The broker's machine, with its store and its ports.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::net::{IpAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
+use blocking::unblock;
 use ogive_core::broker::{Broker, BrokerConfig, Event};
 use ogive_core::storage::{MemoryStore, Status};
 use ogive_core::{Machine, Now};
 
-use super::outcome::Outcome;
+use super::exit::Exit;
 use super::{ServerError, broker_log, exposure};
-use crate::blocking::unblock;
-use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop};
+use crate::engine::{Completion, Deferred, Engine, Hosted, Signal, SlotId, SlotOwner, Slots, StopOnDrop};
 use crate::{Runtime, SocketOptions};
 
 /// How often to try for a free port whose neighbours are free too.
 const PORT_ATTEMPTS: usize = 100;
 
+/// A user's change to a new broker, such as adding a hook.
 pub(crate) type Setup = Box<dyn FnOnce(&mut Broker) + Send + Sync>;
 
 pub(crate) enum Storage {
@@ -26,11 +27,12 @@ pub(crate) enum Storage {
     Disk(super::disk::Disk),
 }
 
+/// A broker that listens on its ports. Dropping this stops it.
 pub(crate) struct RunningBroker {
     pub(crate) engine: Engine<HostedBroker>,
     settings: BrokerConfig,
     /// Known once the sockets and the store are closed.
-    pub(super) outcome: Outcome,
+    pub(super) exit: Exit<HostedBroker>,
     _stop: StopOnDrop<HostedBroker>,
 }
 
@@ -67,13 +69,14 @@ impl RunningBroker {
                 broker,
                 memory,
                 store_waker: None,
-                heard_from: Vec::new(),
-                starter: None,
-                status_waiters: VecDeque::new(),
+                tried_name_servers: BTreeSet::new(),
+                registration: Signal::default(),
+                slots: Slots::default(),
+                status_requests: VecDeque::new(),
                 closed: false,
             })
         })?;
-        let outcome = Outcome::of_engine::<R, _>("broker", engine.clone(), {
+        let exit = Exit::spawn::<R>("broker", &engine, {
             #[cfg(feature = "store")]
             let serving = disk.map(|disk| disk.serve(engine.clone()));
             async move {
@@ -84,7 +87,7 @@ impl RunningBroker {
                 Ok(())
             }
         });
-        let running = Self { _stop: StopOnDrop(engine.clone()), engine, settings, outcome };
+        let running = Self { _stop: StopOnDrop(engine.clone()), engine, settings, exit };
         listeners.into_iter().try_for_each(|listener| running.engine.listen::<R>(listener)).map_err(cannot_listen)?;
         Ok(running)
     }
@@ -96,30 +99,23 @@ impl RunningBroker {
 
     /// Waits until each of `name_servers` has taken a registration or failed to.
     pub(crate) async fn registered(&self, name_servers: &[String]) {
-        std::future::poll_fn(|context| {
-            self.engine.inspect(|hosted| {
-                hosted.starter = Some(context.waker().clone());
-                let heard = |address: &String| hosted.heard_from.iter().any(|heard| **heard == **address);
-                if hosted.closed || name_servers.iter().all(heard) { Poll::Ready(()) } else { Poll::Pending }
-            })
-        })
-        .await;
+        while let Some(listener) = self.engine.inspect(|hosted| {
+            let is_done = hosted.closed
+                || name_servers.iter().all(|address| hosted.tried_name_servers.contains(address.as_str()));
+            (!is_done).then(|| hosted.registration.listen())
+        }) {
+            listener.await;
+        }
     }
 
     pub(super) async fn store_status(&self) -> Result<Status, ServerError> {
-        let (sender, status) = async_channel::bounded(1);
-        self.engine.update(|hosted, _, _| {
-            if !hosted.closed {
-                hosted.status_waiters.push_back(sender);
-                hosted.broker.request_store_status();
-            }
-        });
-        status.recv().await.unwrap_or_else(|_| Err(ServerError::storage("the broker has stopped")))
+        let slot = self.engine.update_if_running(|hosted, _| hosted.request_store_status());
+        Completion::new(self.engine.clone(), slot.ok_or_else(ServerError::broker_stopped)?).await
     }
 
     pub(crate) async fn close(&self) -> Result<(), ServerError> {
         self.engine.begin_closing();
-        self.outcome.clone().wait().await
+        self.exit.clone().wait().await
     }
 }
 
@@ -136,10 +132,23 @@ pub(crate) struct HostedBroker {
     /// `store_waker`.
     pub(crate) memory: Option<MemoryStore>,
     pub(super) store_waker: Option<Waker>,
-    heard_from: Vec<Arc<str>>,
-    starter: Option<Waker>,
-    status_waiters: VecDeque<async_channel::Sender<Result<Status, ServerError>>>,
+    /// The name servers with which a registration has ended, in success or not.
+    tried_name_servers: BTreeSet<Arc<str>>,
+    /// Notified when a registration ends, and when the broker stops.
+    registration: Signal,
+    slots: Slots<Result<Status, ServerError>>,
+    /// The slot of each request for the store's status, oldest first, which is the order of the answers.
+    status_requests: VecDeque<SlotId>,
     pub(super) closed: bool,
+}
+
+impl HostedBroker {
+    fn request_store_status(&mut self) -> SlotId {
+        self.broker.request_store_status();
+        let slot = self.slots.open();
+        self.status_requests.push_back(slot);
+        slot
+    }
 }
 
 impl Hosted for HostedBroker {
@@ -149,30 +158,28 @@ impl Hosted for HostedBroker {
         &mut self.broker
     }
 
-    fn dispatch(&mut self, now: Now, afterwards: &mut Afterwards) {
+    fn handle_events(&mut self, now: Now, deferred: &mut Deferred) {
         while let Some(store) = &mut self.memory
             && let Some(batch) = self.broker.poll_storage()
         {
             store.submit(batch).for_each(|completion| self.broker.handle_storage(now, completion));
         }
-        afterwards.extend(self.store_waker.take());
+        deferred.wake(self.store_waker.take());
         while let Some(event) = self.broker.poll_event() {
             match &event {
                 Event::Registered { name_server, .. } | Event::RegistrationFailed { name_server, .. } => {
-                    if !self.heard_from.contains(name_server) {
-                        self.heard_from.push(name_server.clone());
-                    }
-                    afterwards.extend(self.starter.take());
+                    self.tried_name_servers.insert(name_server.clone());
+                    self.registration.notify(deferred);
                 }
                 Event::StoreStatus(status) => {
-                    let (waiter, status) =
-                        (self.status_waiters.pop_front(), status.clone().map_err(ServerError::storage));
-                    afterwards.call(move || drop(waiter.map(|waiter| waiter.try_send(status))));
+                    if let Some(slot) = self.status_requests.pop_front() {
+                        self.slots.fill(slot, status.clone().map_err(ServerError::storage), deferred);
+                    }
                 }
                 Event::Closed => self.closed = true,
                 _ => {}
             }
-            afterwards.call(move || broker_log::log(&event));
+            deferred.call(move || broker_log::log(&event));
         }
     }
 
@@ -180,11 +187,21 @@ impl Hosted for HostedBroker {
         self.closed
     }
 
-    fn handle_stopped(&mut self, afterwards: &mut Afterwards) {
+    fn handle_stopped(&mut self, deferred: &mut Deferred) {
         self.closed = true;
-        let waiters = std::mem::take(&mut self.status_waiters);
-        afterwards.call(move || drop(waiters));
-        afterwards.extend([self.store_waker.take(), self.starter.take()].into_iter().flatten());
+        for slot in self.status_requests.drain(..) {
+            self.slots.fill(slot, Err(ServerError::broker_stopped()), deferred);
+        }
+        self.registration.notify(deferred);
+        deferred.wake(self.store_waker.take());
+    }
+}
+
+impl SlotOwner for Engine<HostedBroker> {
+    type Output = Result<Status, ServerError>;
+
+    fn with_slots<R>(&self, access: impl FnOnce(&mut Slots<Self::Output>) -> R) -> R {
+        self.inspect(|hosted| access(&mut hosted.slots))
     }
 }
 
@@ -203,7 +220,8 @@ async fn advertised_ip(settings: &BrokerConfig) -> Result<IpAddr, ServerError> {
     .await
 }
 
-/// Binds the main port, the VIP port and a master's replication port. Returns the settings with the port that was picked.
+/// Binds the main port, the VIP port and a master's replication port. Returns the settings with the port that was
+/// picked.
 fn bind(sockets: &SocketOptions, settings: &BrokerConfig) -> Result<(BrokerConfig, Vec<TcpListener>), ServerError> {
     let cannot_listen = ServerError::listen("broker", settings.listen_address());
     let mut attempts_left = if settings.listen_address().port() == 0 { PORT_ATTEMPTS } else { 1 };

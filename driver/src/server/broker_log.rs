@@ -16,7 +16,7 @@ pub(super) fn log(event: &Event) {
         Event::ReplicationFailed { peer, reason, .. } => tracing::warn!(?peer, ?reason, "replication is interrupted"),
         Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
         Event::Undeliverable { log_offset, reason, .. } => {
-            tracing::error!(log_offset, ?reason, "a parked message cannot be delivered");
+            tracing::error!(log_offset, ?reason, "a delayed or transactional message cannot be delivered");
         }
         Event::BadRecord { log_offset, topic, queue_id, queue_offset, reason, .. } => tracing::error!(
             topic = topic.as_deref(),

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use async_channel::Receiver;
+use blocking::unblock;
 use futures_lite::future::or;
 use ogive_core::broker::BrokerConfig;
 use ogive_core::storage::{Batch, Completion, Recovered};
@@ -15,18 +16,19 @@ use ogive_store::{Options, Store, StoreThread};
 
 use super::ServerError;
 use super::broker::HostedBroker;
-use crate::blocking::unblock;
-use crate::engine::Engine;
+use crate::engine::{Engine, register};
 use crate::panic::Panic;
 
 pub(crate) struct Disk {
     pub(super) recovered: Recovered,
     store: StoreThread,
-    /// The broker limits the batches that it has out, and so this queue. Going through it keeps the store's thread
-    /// from ever waiting for the broker's mutex.
+    /// The store's thread reports through this channel, so that it never waits for the broker's mutex. The channel
+    /// needs no limit of its own, because the broker limits its batches in flight.
     completions: Receiver<Completion>,
-    /// How many batches the store's thread has not given back. Only one task touches it.
-    batches_out: AtomicUsize,
+    /// How many batches the store's thread has not yet completed. Only one task uses this; it is atomic so that the
+    /// task is `Send`.
+    batches_in_flight: AtomicUsize,
+    /// See [`ServerConfig::blocking_appends`](super::ServerConfig::blocking_appends).
     may_block: bool,
 }
 
@@ -37,13 +39,13 @@ impl Disk {
         let (sender, completions) = async_channel::unbounded();
         let store = StoreThread::spawn(store, move |completion| drop(sender.try_send(completion)));
         let store = store.map_err(ServerError::storage)?;
-        Ok(Self { recovered, store, completions, batches_out: 0.into(), may_block })
+        Ok(Self { recovered, store, completions, batches_in_flight: 0.into(), may_block })
     }
 
     /// Serves the broker until it or the store's thread ends, then closes the store and tells how that went.
     pub(super) async fn serve(self, engine: Engine<HostedBroker>) -> Result<(), ServerError> {
         engine.supervise_async(or(self.submit_batches(&engine), self.deliver_completions(&engine))).await;
-        // Without its store, the broker must not go on as if it could keep anything.
+        // If it was the store that ended, the broker can keep no more messages and must stop too.
         engine.stop();
         match unblock(|| catch_unwind(AssertUnwindSafe(|| self.store.close()))).await {
             Ok(closed) => closed.map_err(ServerError::storage),
@@ -51,28 +53,32 @@ impl Disk {
         }
     }
 
-    /// Runs as a task of its own, so that all the sockets that were ready have added to a batch before it goes.
+    /// Batches are taken here and not after each input, so that one batch gathers the sends of all sockets that were
+    /// ready.
     async fn submit_batches(&self, engine: &Engine<HostedBroker>) {
         poll_fn(|context| {
             let (batch, closed) = engine.inspect(|hosted| {
-                hosted.store_waker = Some(context.waker().clone());
+                register(&mut hosted.store_waker, context);
                 // A broker that has panicked may have left its next batch half written.
                 let batch = if hosted.closed { None } else { hosted.broker.poll_storage() };
                 (batch, hosted.closed)
             });
-            batch.into_iter().for_each(|batch| self.submit(batch, engine));
+            if let Some(batch) = batch {
+                self.submit(batch, engine);
+            }
             if closed { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
     }
 
     fn submit(&self, batch: Batch, engine: &Engine<HostedBroker>) {
-        let is_next = self.batches_out.load(Relaxed) == 0 && self.completions.is_empty();
+        // A batch that runs on this thread must not overtake an earlier one.
+        let is_next = self.batches_in_flight.load(Relaxed) == 0 && self.completions.is_empty();
         let ran = if self.may_block && is_next { self.store.try_run(batch) } else { Err(batch) };
         match ran {
             Ok(completion) => engine.input(|broker, now| broker.handle_storage(now, completion)),
             Err(batch) => {
-                self.batches_out.fetch_add(1, Relaxed);
+                self.batches_in_flight.fetch_add(1, Relaxed);
                 self.store.submit(batch);
             }
         }
@@ -80,7 +86,7 @@ impl Disk {
 
     async fn deliver_completions(&self, engine: &Engine<HostedBroker>) {
         while let Ok(completion) = self.completions.recv().await {
-            self.batches_out.fetch_sub(matches!(completion, Completion::Executed(_)).into(), Relaxed);
+            self.batches_in_flight.fetch_sub(matches!(completion, Completion::Executed(_)).into(), Relaxed);
             engine.input(|broker, now| broker.handle_storage(now, completion));
         }
     }

@@ -42,6 +42,10 @@ impl ServerError {
         Self { kind: ServerErrorKind::Storage, message: cause.to_string() }
     }
 
+    pub(super) fn broker_stopped() -> Self {
+        Self::storage("the broker has stopped")
+    }
+
     pub(super) fn panicked(part: &str, panic: &Panic) -> Self {
         Self { kind: ServerErrorKind::Failed, message: format!("the {part} {panic}") }
     }

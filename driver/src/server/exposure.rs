@@ -1,4 +1,4 @@
-//! Which listeners deserve a warning.
+//! Finds the listeners that anyone on the network could use, so that the server can warn about them.
 
 use std::net::SocketAddr;
 

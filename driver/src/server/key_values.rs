@@ -10,7 +10,7 @@ use super::ServerError;
 
 pub(super) struct KeyValueFile {
     path: PathBuf,
-    /// On a file of its own, because a save replaces the other.
+    /// The lock is on a separate file, because each save replaces the one at `path`.
     lock: Option<File>,
 }
 
@@ -25,7 +25,7 @@ impl KeyValueFile {
             Err(error) => tracing::warn!(path = ?file.path, %error, "cannot lock the keys and values to save them"),
         }
         if let Some(content) = file.load(machine).map_err(|error| file.error("read", error))?
-            && let Err(error) = file.mend(&content)
+            && let Err(error) = file.repair(&content)
         {
             tracing::warn!(path = ?file.path, %error, "cannot keep two copies of the keys and values");
         }
@@ -37,7 +37,7 @@ impl KeyValueFile {
         self.write_both(content).map_err(|error| self.error("write", error))
     }
 
-    /// Returns what was loaded: the file, or its copy if only that is sound.
+    /// Returns what was loaded: the file, or its copy if only that is valid.
     fn load(&self, machine: &mut NameServer) -> io::Result<Option<Vec<u8>>> {
         let mut load = |path: &Path| {
             let content = fs::read(path)?;
@@ -64,13 +64,13 @@ impl KeyValueFile {
     }
 
     /// Makes both files hold `content`. One may be damaged, and the copy that Apache leaves is the version before.
-    fn mend(&mut self, content: &[u8]) -> io::Result<()> {
+    fn repair(&mut self, content: &[u8]) -> io::Result<()> {
         let [original, copy] = [&self.path, &self.sibling("bak")].map(|path| fs::read(path).ok());
         if original.as_deref() == Some(content) && copy == original {
             return Ok(());
         }
         self.lock()?;
-        // The original may hold a person's edits, with one mistake among them.
+        // A damaged file is kept, since it may hold a person's edits with only one mistake among them.
         if let Some(damaged) = original.filter(|original| original != content) {
             self.replace(&self.sibling("damaged"), &damaged)?;
         }
@@ -99,7 +99,7 @@ impl KeyValueFile {
         Ok(())
     }
 
-    /// A power loss leaves the old content or the new.
+    /// Replaces a file so that a power loss leaves either the old content or the new.
     fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         let draft = self.sibling("tmp");
         let mut file = File::create(&draft)?;

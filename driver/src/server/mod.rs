@@ -8,10 +8,10 @@ mod config;
 #[cfg(feature = "store")]
 mod disk;
 mod error;
+mod exit;
 mod exposure;
 mod key_values;
 mod name_server;
-mod outcome;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -44,8 +44,6 @@ pub struct Server<R> {
     broker: RunningBroker,
     name_server: Option<NameServer<R>>,
     name_servers: String,
-    #[cfg(feature = "acl")]
-    _watching_rules: Option<std::sync::mpsc::Sender<()>>,
 }
 
 impl<R: Runtime> Server<R> {
@@ -65,11 +63,12 @@ impl<R: Runtime> Server<R> {
             let address = SocketAddr::new(settings.listen_address().ip(), port);
             let file = config.storage.directory().map(|directory| directory.join("namesrv/kvConfig.json"));
             let started = NameServer::start_with(address, config.name_server, config.sockets.clone(), file).await?;
-            let own = dialable(started.address()).to_string();
+            let own = local_address(started.address()).to_string();
             config.sockets = config.sockets.with_own_server(&own);
             let others = awaited.into_iter().filter(|other| *other != own);
             settings = settings.with_name_servers([own.clone()].into_iter().chain(others).collect());
-            (awaited, name_server) = (vec![own], Some(started));
+            awaited = vec![own];
+            name_server = Some(started);
         }
 
         let name_servers = awaited.join(";");
@@ -87,13 +86,11 @@ impl<R: Runtime> Server<R> {
             R::spawn(stop_together(broker.engine.clone(), name_server.engine().clone()));
         }
         broker.registered(&awaited).await;
-        let server = Self {
-            #[cfg(feature = "acl")]
-            _watching_rules: rule_files.map(|files| files.watch(broker.engine.clone())),
-            broker,
-            name_server,
-            name_servers,
-        };
+        #[cfg(feature = "acl")]
+        if let Some(files) = rule_files {
+            broker.engine.spawn_until_stopped::<R>(files.watch::<R>(broker.engine.clone()));
+        }
+        let server = Self { broker, name_server, name_servers };
         if server.broker.engine.inspect(|hosted| hosted.closed) {
             server.stopped().await?;
         }
@@ -116,7 +113,7 @@ impl<R: Runtime> Server<R> {
     }
 
     /// Gives `action` the broker's state machine, to read its figures or to answer a request that a processor has
-    /// kept. The broker stands still meanwhile, so `action` must not block. If it panics, the server stops.
+    /// kept. The broker does nothing else meanwhile, so `action` must not block. If it panics, the server stops.
     pub fn with_broker<T>(&self, action: impl FnOnce(&mut ogive_core::broker::Broker, Now) -> T) -> T {
         self.broker.engine.update(|hosted, now, _| action(&mut hosted.broker, now))
     }
@@ -135,7 +132,7 @@ impl<R: Runtime> Server<R> {
     ///
     /// The future does not borrow the server, and dropping it changes nothing.
     pub fn stopped(&self) -> impl Future<Output = Result<(), ServerError>> + Send + use<R> {
-        let broker = self.broker.outcome.clone().wait();
+        let broker = self.broker.exit.clone().wait();
         let name_server = self.name_server.as_ref().map(NameServer::stopped);
         async move {
             let broker = broker.await;
@@ -161,7 +158,7 @@ impl<R> fmt::Debug for Server<R> {
     }
 }
 
-/// Once either part has stopped, stops the other. A broker that is still sound saves everything first.
+/// Once either part has stopped, stops the other. A broker that has not panicked saves everything first.
 async fn stop_together(broker: Engine<HostedBroker>, name_server: Engine<HostedNameServer>) {
     or(broker.stopped(), name_server.stopped()).await;
     broker.begin_closing();
@@ -169,8 +166,8 @@ async fn stop_together(broker: Engine<HostedBroker>, name_server: Engine<HostedN
     name_server.stop();
 }
 
-/// Where this machine reaches a listener.
-fn dialable(listener: SocketAddr) -> SocketAddr {
+/// The address at which this host can connect to its own listener.
+fn local_address(listener: SocketAddr) -> SocketAddr {
     match listener.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listener.port()).into(),
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, listener.port()).into(),

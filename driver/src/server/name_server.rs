@@ -6,22 +6,22 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use async_channel::{Receiver, Sender};
+use blocking::unblock;
 use bytes::Bytes;
 use ogive_core::namesrv::{self, Event, NameServerConfig};
 use ogive_core::{Machine, Now};
 
 use super::ServerError;
+use super::exit::Exit;
 use super::key_values::KeyValueFile;
-use super::outcome::Outcome;
-use crate::blocking::unblock;
-use crate::engine::{Afterwards, Engine, Hosted, StopOnDrop, log_closed};
+use crate::engine::{Deferred, Engine, Hosted, StopOnDrop, log_closed};
 use crate::{Runtime, SocketOptions};
 
 /// A name server for Ogive's brokers and Apache's. Dropping it stops it.
 pub struct NameServer<R> {
     running: StopOnDrop<HostedNameServer>,
     address: SocketAddr,
-    outcome: Outcome,
+    exit: Exit<HostedNameServer>,
     runtime: PhantomData<R>,
 }
 
@@ -35,7 +35,7 @@ impl<R: Runtime> NameServer<R> {
     ///
     /// Routes are never saved, since brokers register again. The key-value store, which holds the queue lists of
     /// ordered topics, is saved in `key_value_file` if there is one, in the format of Apache's `kvConfig.json`.
-    /// A change is answered once it is on disk. Beside the file lie a copy, which ends in `.bak`, and a lock that
+    /// A change is answered once it is on disk. Beside the file are a copy, which ends in `.bak`, and a lock that
     /// keeps a second name server out, which ends in `.lock`.
     pub async fn start_with(
         address: SocketAddr,
@@ -64,8 +64,8 @@ impl<R: Runtime> NameServer<R> {
             running.0.spawn::<R>(save_changes(running.0.clone(), file, changes));
         }
         running.0.listen::<R>(listener).map_err(cannot_listen)?;
-        let outcome = Outcome::of_engine::<R, _>("name server", running.0.clone(), async { Ok(()) });
-        Ok(Self { running, address, outcome, runtime: PhantomData })
+        let exit = Exit::spawn::<R>("name server", &running.0, async { Ok(()) });
+        Ok(Self { running, address, exit, runtime: PhantomData })
     }
 
     /// The address that it listens on.
@@ -76,7 +76,7 @@ impl<R: Runtime> NameServer<R> {
     /// Waits until it has stopped, which it does by itself only if it panics. The error then has the kind
     /// [`Failed`](super::ServerErrorKind::Failed). The future does not borrow the name server.
     pub fn stopped(&self) -> impl Future<Output = Result<(), ServerError>> + Send + use<R> {
-        self.outcome.clone().wait()
+        self.exit.clone().wait()
     }
 
     /// Stops it, and waits until its port and its file are free. Dropping the future only ends the wait.
@@ -98,7 +98,8 @@ impl<R> fmt::Debug for NameServer<R> {
 
 pub(super) struct HostedNameServer {
     machine: namesrv::NameServer,
-    /// Leads to the task that saves, if there is one. The machine has one save under way at a time.
+    /// Takes the file's new content to the task that saves it, if there is one. The machine starts no save before the
+    /// last has ended, so the channel is never full.
     unsaved: Sender<Bytes>,
 }
 
@@ -109,14 +110,14 @@ impl Hosted for HostedNameServer {
         &mut self.machine
     }
 
-    fn dispatch(&mut self, _: Now, afterwards: &mut Afterwards) {
+    fn handle_events(&mut self, _: Now, deferred: &mut Deferred) {
         while let Some(event) = self.machine.poll_event() {
             match event {
                 Event::KeyValuesChanged(content) => {
                     let unsaved = self.unsaved.clone();
-                    afterwards.call(move || drop(unsaved.try_send(content)));
+                    deferred.call(move || drop(unsaved.try_send(content)));
                 }
-                event => afterwards.call(move || log(&event)),
+                event => deferred.call(move || log(&event)),
             }
         }
     }
@@ -125,9 +126,9 @@ impl Hosted for HostedNameServer {
         false
     }
 
-    fn handle_stopped(&mut self, afterwards: &mut Afterwards) {
+    fn handle_stopped(&mut self, deferred: &mut Deferred) {
         let unsaved = self.unsaved.clone();
-        afterwards.call(move || {
+        deferred.call(move || {
             unsaved.close();
         });
     }

@@ -59,7 +59,7 @@ impl Fault {
         Self { verdict, requests: Requests::Sends, times: u64::MAX }
     }
 
-    fn strikes(&self, code: RequestCode) -> bool {
+    fn applies_to(&self, code: RequestCode) -> bool {
         self.times > 0
             && match self.requests {
                 Requests::Sends => code.is_send(),
@@ -69,28 +69,36 @@ impl Fault {
     }
 }
 
-/// The fault in force and how often faults have struck, shared by the test and the broker's hook.
+/// Shared by the test and the broker's hook.
 #[derive(Clone, Default)]
-pub(super) struct Faults(Arc<Mutex<(Option<Fault>, u64)>>);
+pub(super) struct Faults(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// The fault in force.
+    fault: Option<Fault>,
+    /// How many requests have met a fault.
+    count: u64,
+}
 
 impl Faults {
     pub(super) fn set(&self, fault: Option<Fault>) {
-        self.lock().0 = fault;
+        self.lock().fault = fault;
     }
 
     pub(super) fn count(&self) -> u64 {
-        self.lock().1
+        self.lock().count
     }
 
-    fn lock(&self) -> MutexGuard<'_, (Option<Fault>, u64)> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Hook for Faults {
     fn before(&mut self, _: Now, request: &IncomingRequest) -> Verdict {
-        let (fault, count) = &mut *self.lock();
-        let Some(fault) = fault.as_mut().filter(|fault| fault.strikes(request.frame.request_code())) else {
+        let State { fault, count } = &mut *self.lock();
+        let Some(fault) = fault.as_mut().filter(|fault| fault.applies_to(request.frame.request_code())) else {
             return Verdict::Proceed;
         };
         fault.times -= 1;

@@ -19,7 +19,7 @@ use crate::server::{MEMORY_BYTES, NameServer};
 use crate::{Runtime, SocketOptions};
 
 /// How long [`TestCluster::wait_for_messages`] waits.
-const PATIENCE: Duration = Duration::from_secs(30);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A name server and brokers inside a test. Dropping it stops them. Its methods panic instead of returning errors.
 pub struct TestCluster<R> {
@@ -82,18 +82,18 @@ impl<R: Runtime> TestCluster<R> {
                 return messages;
             }
             assert!(
-                started.elapsed() < PATIENCE,
-                "{topic:?} has {} of {count} messages after {PATIENCE:?}",
+                started.elapsed() < WAIT_TIMEOUT,
+                "{topic:?} has {} of {count} messages after {WAIT_TIMEOUT:?}",
                 messages.len()
             );
             R::sleep(Duration::from_millis(5)).await;
         }
     }
 
-    /// Moves every broker's calendar forward, so that delays, timers and check-backs come due at once. Connections and
-    /// clients keep real time. By default a transaction is checked within 66 s.
+    /// Moves every broker's wall clock forward, so that delays, timers and check-backs come due at once. Connections
+    /// and clients keep real time. By default a transaction is checked within 66 s.
     pub fn advance_clock(&self, duration: Duration) {
-        self.brokers.iter().for_each(|broker| broker.running.engine.advance_calendar(duration));
+        self.brokers.iter().for_each(|broker| broker.running.engine.advance_unix_clock(duration));
     }
 }
 
@@ -164,16 +164,17 @@ impl<R: Runtime> TestBroker<R> {
         self.stop().await;
         let store =
             self.running.engine.inspect(|hosted| hosted.memory.take()).expect("a test broker's store is in memory");
-        let (settings, lead) = (self.running.settings().clone(), self.running.engine.calendar_lead());
-        self.running = Self::run(settings, Storage::Memory(store), &self.faults, lead).await;
+        let settings = self.running.settings().clone();
+        let clock_offset = self.running.engine.unix_clock_offset();
+        self.running = Self::run(settings, Storage::Memory(store), &self.faults, clock_offset).await;
     }
 
-    async fn run(settings: BrokerConfig, storage: Storage, faults: &Faults, calendar_lead: Duration) -> RunningBroker {
+    async fn run(settings: BrokerConfig, storage: Storage, faults: &Faults, clock_offset: Duration) -> RunningBroker {
         let faults = faults.clone();
         let setup: Setup = Box::new(|broker| broker.add_hook(faults));
         let running = RunningBroker::start::<R>(settings, storage, SocketOptions::default(), vec![setup]).await;
         let running = running.unwrap_or_else(|error| panic!("{error}"));
-        running.engine.advance_calendar(calendar_lead);
+        running.engine.advance_unix_clock(clock_offset);
         running.registered(running.settings().name_servers()).await;
         running
     }

@@ -1,4 +1,4 @@
-//! The side that dials.
+//! TLS for the side that connects.
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub struct TlsClient {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub enum Trust {
-    /// Those with a certificate for the address dialled, from an authority that the operating system trusts.
+    /// Those with a certificate for the address connected to, from an authority that the operating system trusts.
     #[default]
     System,
     /// The same, from one of these authorities.
@@ -61,8 +61,8 @@ impl TlsClient {
         Ok(Self { config: config.into(), server_name: None })
     }
 
-    /// Expects every server's certificate to be for `name`, not for the address dialled. Routes usually hold IP
-    /// addresses, which certificates usually do not.
+    /// Expects every server's certificate to be for `name`, not for the address connected to. Routes usually hold
+    /// IP addresses, which certificates usually do not.
     pub fn server_name(self, name: &str) -> Result<Self, TlsError> {
         let name = ServerName::try_from(name.to_owned()).map_err(TlsError::about("the server name"))?;
         Ok(Self { server_name: Some(name), ..self })

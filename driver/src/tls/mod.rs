@@ -29,7 +29,7 @@ impl Identity {
     /// Reads the chain and the key, which may be one text.
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, TlsError> {
         // The parser's own errors can quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(without_mark(key))
+        let key = PrivateKeyDer::from_pem_slice(without_bom(key))
             .map_err(|_| "expected an unencrypted key in PEM, as `openssl pkey -in FILE` writes it");
         let key = key.map_err(TlsError::about("the private key"))?;
         Ok(Self { chain: certificates(chain)?, key })
@@ -88,17 +88,18 @@ impl TlsError {
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(without_mark(pem)).map(Result::ok).collect();
+    let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(without_bom(pem)).map(Result::ok).collect();
     let found = found.filter(|found| !found.is_empty());
     found.ok_or("expected PEM with a `BEGIN CERTIFICATE` section").map_err(TlsError::about("the certificates"))
 }
 
 /// A byte order mark would hide a file's first section.
-fn without_mark(pem: &[u8]) -> &[u8] {
+fn without_bom(pem: &[u8]) -> &[u8] {
     pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }
 
-/// Named here, because the process-wide default is ambiguous once two crates have asked for different ones.
+/// The provider is named here, because the process-wide default is ambiguous once two crates have asked for different
+/// ones.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()

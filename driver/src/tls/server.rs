@@ -1,4 +1,4 @@
-//! The side that accepts.
+//! TLS for the side that accepts.
 
 use std::io;
 use std::sync::Arc;
@@ -15,14 +15,15 @@ use super::verify::OwnOr;
 use super::{Identity, Roots, TlsClient, TlsError, explain_handshake, handshake_failed, provider};
 use crate::Runtime;
 
-/// Starts a TLS handshake. As the first byte of a frame it would announce 369 MB, so it cannot be one.
+/// The first byte of a TLS handshake. No frame starts with it, as its length would be at least 369 MB.
 const HANDSHAKE: u8 = 0x16;
 
 /// How a server sets up TLS. It refuses plain connections unless [told otherwise](Self::also_plain).
 #[derive(Clone, Debug)]
 pub struct TlsServer {
     config: Arc<ServerConfig>,
-    /// How a broker dials the name server in its own process, whatever names and authorities are in play.
+    /// How a broker connects to the name server in its own process. It trusts exactly this server's certificate, so it
+    /// works whatever name and authority that has.
     pub(crate) own_client: TlsClient,
     requires_certificates: bool,
     also_plain: bool,
@@ -105,7 +106,7 @@ impl TlsServer {
             if first != [HANDSHAKE] {
                 return Err(io::Error::other("the client does not use TLS, which this server enforces"));
             }
-            // One byte always fits, and the handshake would fail without it.
+            // rustls must get the byte that was read above. Its buffer is empty, so that cannot fail.
             let acceptor = TlsAcceptor::from(self.config.clone());
             acceptor
                 .accept_with(stream, |session| drop(session.read_tls(&mut &first[..])))

@@ -1,4 +1,4 @@
-//! The checks of a certificate that go by no authority.
+//! Certificate verifiers that do not rely on a certificate authority.
 
 use std::sync::Arc;
 
@@ -35,8 +35,8 @@ macro_rules! check_signatures {
     };
 }
 
-/// Accepts any server, and does not read its certificate, which may be of a version that rustls cannot. Proof that the
-/// server holds the key would add nothing, since anyone can make a certificate for a key of their own.
+/// Accepts any server, and does not read its certificate, which may be of a version that rustls cannot parse. Proof
+/// that the server holds the key would add nothing, since anyone can make a certificate for a key of their own.
 #[derive(Debug)]
 pub(super) struct AnyServer;
 

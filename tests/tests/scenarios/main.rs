@@ -7,6 +7,7 @@ mod sending;
 mod server;
 mod stopping;
 mod test_cluster;
+mod waiting;
 
 use ogive_driver::Runtime;
 use ogive_driver::producer::{Producer, ProducerConfig};

@@ -8,6 +8,7 @@ use ogive_core::route::{ConfigError, NameServerUrl};
 use crate::Runtime;
 use crate::engine::{Engine, Hosted};
 
+/// Makes one HTTP request, and returns the list as `host:port;host:port`.
 pub(crate) async fn fetch<R: Runtime>(url: &NameServerUrl) -> Result<String, ConfigError> {
     let exchange = async {
         let stream = R::connect(&url.address()).await?;
@@ -34,8 +35,8 @@ pub(crate) async fn follow<R: Runtime, H: Hosted>(
     let following = async {
         loop {
             R::sleep(NameServerUrl::INTERVAL).await;
-            if let Err(error) = fetch::<R>(&url).await.and_then(|list| engine.update(|hosted, _, _| set(hosted, &list)))
-            {
+            let fetched = fetch::<R>(&url).await;
+            if let Err(error) = fetched.and_then(|list| engine.update(|hosted, _, _| set(hosted, &list))) {
                 tracing::warn!(%error, "keeping the old list of name servers");
             }
         }

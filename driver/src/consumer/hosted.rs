@@ -1,0 +1,154 @@
+//! What a consumer's handles share: the machine, and the results that they wait for.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use event_listener::EventListener;
+use ogive_core::consumer::{CommitId, Consumer, ConsumerError, Event, Pulled};
+use ogive_core::{Machine, Now};
+
+use crate::engine::{Deferred, Engine, Hosted, Signal, SlotId, SlotOwner, Slots};
+
+pub(super) struct HostedConsumer {
+    pub(super) machine: Consumer,
+    /// For log lines, which are written outside the mutex.
+    group: Arc<str>,
+    slots: Slots<Result<(), ConsumerError>>,
+    /// The slot of each commit that is under way.
+    commits: BTreeMap<CommitId, SlotId>,
+    /// The result of joining the group, once it is known.
+    started: Option<Result<(), ConsumerError>>,
+    /// The result of closing. It is set by the time that the engine has stopped.
+    closed: Option<Result<(), ConsumerError>>,
+    /// Notified when there may be a message, and when the consumer has started or begins to close.
+    changed: Signal,
+}
+
+impl HostedConsumer {
+    pub(super) fn new(machine: Consumer) -> Self {
+        Self {
+            group: machine.group().into(),
+            machine,
+            slots: Slots::default(),
+            commits: BTreeMap::new(),
+            started: None,
+            closed: None,
+            changed: Signal::default(),
+        }
+    }
+
+    /// The result of joining the group.
+    pub(super) fn start_result(&mut self) -> Readiness<Result<(), ConsumerError>> {
+        match (&self.started, &self.closed) {
+            (Some(result), _) => Readiness::Ready(result.clone()),
+            (None, Some(_)) => Readiness::Ready(Err(ConsumerError::Closed)),
+            (None, None) => Readiness::Wait(self.changed.listen()),
+        }
+    }
+
+    /// The next message, or `None` once the consumer is closing.
+    pub(super) fn next_message(&mut self, now: Now) -> Readiness<Option<Pulled>> {
+        if self.machine.is_closing() || self.closed.is_some() {
+            return Readiness::Ready(None);
+        }
+        match self.machine.poll_message(now) {
+            Some(pulled) => Readiness::Ready(Some(pulled)),
+            None => Readiness::Wait(self.changed.listen()),
+        }
+    }
+
+    pub(super) fn commit(&mut self, now: Now) -> SlotId {
+        let id = self.machine.commit(now);
+        let slot = self.slots.open();
+        self.commits.insert(id, slot);
+        slot
+    }
+
+    /// Begins closing, and tells the tasks that wait for a message that none will come.
+    pub(super) fn close(&mut self, now: Now, deferred: &mut Deferred) {
+        self.machine.close(now);
+        self.changed.notify(deferred);
+    }
+
+    pub(super) fn close_result(&self) -> Result<(), ConsumerError> {
+        self.closed.clone().expect("this is asked only after the engine has stopped")
+    }
+}
+
+/// An answer, or what to await before asking again.
+pub(super) enum Readiness<T> {
+    Ready(T),
+    Wait(EventListener),
+}
+
+impl Hosted for HostedConsumer {
+    type Machine = Consumer;
+
+    fn machine(&mut self) -> &mut Consumer {
+        &mut self.machine
+    }
+
+    fn handle_events(&mut self, _: Now, deferred: &mut Deferred) {
+        if self.machine.may_have_message() {
+            self.changed.notify(deferred);
+        }
+        while let Some(event) = self.machine.poll_event() {
+            match &event {
+                Event::Started(result) => self.started = Some(result.clone()),
+                Event::Committed(id, result) => {
+                    if let Some(slot) = self.commits.remove(id) {
+                        self.slots.fill(slot, result.clone(), deferred);
+                    }
+                }
+                Event::Closed(result) => self.closed = Some(result.clone()),
+                _ => {}
+            }
+            self.changed.notify(deferred);
+            let group = self.group.clone();
+            deferred.call(move || log(&group, event));
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        self.closed.is_some()
+    }
+
+    fn handle_stopped(&mut self, deferred: &mut Deferred) {
+        self.closed.get_or_insert(Err(ConsumerError::Closed));
+        for slot in mem::take(&mut self.commits).into_values() {
+            self.slots.fill(slot, Err(ConsumerError::Closed), deferred);
+        }
+        self.changed.notify(deferred);
+    }
+}
+
+impl SlotOwner for Engine<HostedConsumer> {
+    type Output = Result<(), ConsumerError>;
+
+    fn with_slots<R>(&self, access: impl FnOnce(&mut Slots<Self::Output>) -> R) -> R {
+        self.inspect(|hosted| access(&mut hosted.slots))
+    }
+}
+
+fn log(group: &str, event: Event) {
+    match event {
+        Event::Started(Ok(())) => tracing::debug!(group, "the consumer started"),
+        Event::RouteChanged { topic, queue_count: 0, .. } => {
+            tracing::warn!(group, ?topic, "the topic has no readable queue; check its permissions");
+        }
+        Event::RouteChanged { topic, queue_count, .. } => {
+            tracing::info!(group, ?topic, queue_count, "the route changed");
+        }
+        Event::Rebalanced { topic, queues, .. } => {
+            let queues: Vec<_> = queues.iter().map(|queue| format!("{}:{}", queue.broker, queue.id)).collect();
+            tracing::info!(group, ?topic, ?queues, "rebalanced");
+        }
+        Event::OffsetMoved { queue, from, to, .. } => {
+            tracing::warn!(group, queue = ?queue.to_string(), from, to, "messages expired, or the offset was reset");
+        }
+        Event::Problem(error) => tracing::warn!(group, error = ?error.to_string(), "will try again"),
+        Event::Closed(result) => tracing::debug!(group, committed = result.is_ok(), "the consumer closed"),
+        _ => {}
+    }
+}
