@@ -58,9 +58,6 @@ impl Lane {
         if matches!(self.reader.step, Step::Find(_)) {
             return Err(ConsumerError::PositionUnknown(self.source.shown.clone()));
         }
-        if self.leaving == Some(Leaving::Unlocking) && self.has_uncommitted() {
-            return Err(ConsumerError::GivenUp(self.source.shown.clone()));
-        }
         Ok(())
     }
 }
@@ -75,8 +72,8 @@ pub(super) struct Awaited {
 impl Consumer {
     /// Stores the position of each queue on its broker. [`Event::Committed`] tells how that ended.
     ///
-    /// It fails if any position cannot be stored, or if a queue or its lock was lost with messages that no commit had
-    /// covered. The other queues are stored all the same. A broadcasting consumer has nothing to store.
+    /// It fails if any position cannot be stored, or if a lock was lost with messages that no commit had covered. The
+    /// other queues are stored all the same. A broadcasting consumer has nothing to store.
     pub fn commit(&mut self, now: Now) -> CommitId {
         self.id_count += 1;
         let id = CommitId(self.id_count);

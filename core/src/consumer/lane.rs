@@ -7,7 +7,7 @@ use super::commit::Commits;
 use super::lock::Lock;
 use super::message::Source;
 use super::window::Window;
-use super::{Consumer, ConsumerError, Position, QueueStatus, Sharing, Timer};
+use super::{Consumer, Event, Position, QueueStatus, Sharing, Timer};
 use crate::message::{Queue, name};
 use crate::remoting::RequestId;
 use crate::wire::commands::BrokerData;
@@ -205,7 +205,8 @@ impl Consumer {
         if self.config.sharing == Sharing::Broadcasting {
             self.config.resume.extend(lane.position().map(|offset| (lane.source.shown.clone(), offset)));
         } else if is_taken_away || self.closing.is_some() {
-            self.uncommitted.note(&lane, ConsumerError::GivenUp(lane.source.shown.clone()));
+            let queue = lane.source.shown.clone();
+            self.events.extend(lane.has_uncommitted().then_some(Event::LeftUncommitted { queue }));
         } else {
             // The application has let the queue go itself, or leaves its commits to the consumer.
             self.uncommitted.forget(&lane.source.on_wire);

@@ -42,6 +42,13 @@ pub enum Event {
         /// Where it starts now.
         to: u64,
     },
+    /// A rebalance or `close` took a queue before the messages that it had handed out were committed. They will come
+    /// again.
+    #[non_exhaustive]
+    LeftUncommitted {
+        /// The queue.
+        queue: Queue,
+    },
     /// Something failed that the consumer will try again. A run of like failures is reported once.
     Problem(ConsumerError),
     /// A [`commit`](super::Consumer::commit) has ended.
@@ -97,9 +104,6 @@ pub enum ConsumerError {
     /// An orderly consumer's lock on the queue ran out or went to another member, so its offset could not be stored.
     #[error("the lock on the queue {0} has expired; its messages since the last commit will come again")]
     LockExpired(Queue),
-    /// The consumer lost the queue before the messages that it had handed out were committed.
-    #[error("the queue {0} was given up before this commit; its messages since the last commit will come again")]
-    GivenUp(Queue),
     /// The broker has not told the offset of the position that the consumer is to read the queue from.
     #[error("cannot commit the queue {0}: its broker has not told which offset the wanted position is")]
     PositionUnknown(Queue),

@@ -1,5 +1,4 @@
-//! Progress that the consumer had to drop before it was stored. The next commit reports it, so that a commit never
-//! succeeds for messages that are going to come again.
+//! Progress that an orderly consumer lost with a lock before it was stored. The next commit reports it.
 
 use alloc::collections::BTreeMap;
 use core::mem;

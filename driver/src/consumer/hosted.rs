@@ -147,6 +147,9 @@ fn log(group: &str, event: Event) {
         Event::OffsetMoved { queue, from, to, .. } => {
             tracing::warn!(group, queue = ?queue.to_string(), from, to, "messages expired, or the offset was reset");
         }
+        Event::LeftUncommitted { queue, .. } => {
+            tracing::warn!(group, queue = ?queue.to_string(), "gave up a queue; its uncommitted messages will come again");
+        }
         Event::Problem(error) => tracing::warn!(group, error = ?error.to_string(), "will try again"),
         Event::Closed(result) => tracing::debug!(group, committed = result.is_ok(), "the consumer closed"),
         _ => {}

@@ -71,8 +71,8 @@ fn a_member_that_never_got_the_lock_has_nothing_to_commit() {
 }
 
 #[test]
-fn a_commit_fails_if_a_rebalance_took_a_queue_with_uncommitted_messages() {
-    for (commits_in_time, expected) in [(false, Err(ConsumerError::GivenUp(queue(1)))), (true, Ok(()))] {
+fn a_rebalance_that_takes_uncommitted_messages_is_reported_and_fails_no_commit() {
+    for commits_in_time in [false, true] {
         let mut world = World::new(2);
         world.send(1, &["a"]);
         world.join(config().auto_commit(false));
@@ -82,8 +82,8 @@ fn a_commit_fails_if_a_rebalance_took_a_queue_with_uncommitted_messages() {
         }
         world.join(config());
         world.wait(SECOND);
-        assert_eq!(commit(&mut world), expected);
         assert_eq!(commit(&mut world), Ok(()));
+        assert_eq!(world.events[0].contains(&Event::LeftUncommitted { queue: queue(1) }), !commits_in_time);
     }
 }
 
