@@ -88,7 +88,7 @@ fn a_topic_is_created_listed_described_and_deleted() {
 }
 
 #[test]
-fn replace_changes_only_the_settings_of_a_topic_that_are_given_and_shows_each() {
+fn replace_keeps_a_topics_queues_reopens_it_and_shows_each_setting() {
     let shell = Shell::new();
     shell.output("topic create wide --queues 16");
     let shown = "topic wide is on broker-a\n\n\
@@ -100,22 +100,21 @@ fn replace_changes_only_the_settings_of_a_topic_that_are_given_and_shows_each() 
     assert_eq!(shell.output("topic create wide --no-write --replace"), shown);
 
     for (flags, queues, readable, writable) in [
-        ("--queues 20", 20, true, false),
-        ("--no-read", 20, false, false),
-        ("--write", 20, false, true),
-        ("--read", 20, true, true),
+        ("--queues 20 --replace", 20, true, true),
+        ("--no-read --replace", 20, false, true),
+        ("--no-read --no-write --replace", 20, false, false),
+        ("--replace", 20, true, true),
     ] {
-        shell.output(&format!("topic create wide {flags} --replace"));
+        shell.output(&format!("topic create wide {flags}"));
         let expected = json!([{
             "broker": "broker-a", "read_queues": queues, "write_queues": queues, "readable": readable, "writable": writable
         }]);
         assert_eq!(shell.json("topic describe wide")[0]["brokers"], expected, "{flags}");
     }
-    shell.assert_fails("topic create wide --write --no-write --replace", 2, "cannot be used with");
 }
 
 #[test]
-fn replace_changes_only_the_settings_of_a_group_that_are_given_and_shows_each() {
+fn replace_keeps_a_groups_retries_lets_it_pull_again_and_shows_each_setting() {
     let shell = Shell::new();
     let setting = |name, before: Value, after: Value| json!({ "broker": "broker-a", "setting": name, "before": before, "after": after });
     let created = shell.json("group create billing --max-retries 3").remove(0);
@@ -123,15 +122,15 @@ fn replace_changes_only_the_settings_of_a_group_that_are_given_and_shows_each() 
     assert_eq!(created["settings"][1], setting("max_retries", Value::Null, json!(3)));
 
     for (flags, may_consume, max_retries) in [
-        ("--no-consume", [true, false], [3, 3]),
-        ("--max-retries 5", [false, false], [3, 5]),
-        ("--consume", [false, true], [5, 5]),
+        ("--no-consume --replace", [true, false], [3, 3]),
+        ("--no-consume --max-retries 5 --replace", [false, false], [3, 5]),
+        ("--replace", [false, true], [5, 5]),
     ] {
         let expected = json!([
             setting("may_consume", json!(may_consume[0]), json!(may_consume[1])),
             setting("max_retries", json!(max_retries[0]), json!(max_retries[1])),
         ]);
-        assert_eq!(shell.json(&format!("group create billing {flags} --replace"))[0]["settings"], expected, "{flags}");
+        assert_eq!(shell.json(&format!("group create billing {flags}"))[0]["settings"], expected, "{flags}");
     }
 }
 

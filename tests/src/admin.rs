@@ -71,7 +71,7 @@ impl<R: Runtime> Day<R> {
         }
         assert_eq!(self.troubles().await, [(Stage::Permissions, Verdict::Failure)]);
         assert_eq!(failure(admin.create_topic(topic(2)).await), Some(AdminErrorKind::AlreadyExists));
-        let change = admin.apply_topic(NewTopic::new(name).writable(true).replace(true)).await.unwrap().remove(0);
+        let change = admin.apply_topic(NewTopic::new(name).replace(true)).await.unwrap().remove(0);
         assert_eq!((change.before.unwrap().writable, change.after.writable), (false, true));
         assert_eq!(admin.describe_topic(name).await.unwrap().brokers, [change.after]);
         assert_eq!(admin.describe_topic(name).await.unwrap().queues.len(), 4);
@@ -97,9 +97,9 @@ impl<R: Runtime> Day<R> {
         }
         assert!(!admin.describe_group(name).await.unwrap().may_consume);
         assert_eq!(failure(admin.create_group(NewGroup::new(name)).await), Some(AdminErrorKind::AlreadyExists));
-        admin.create_group(NewGroup::new(name).max_retries(3).replace(true)).await.unwrap();
+        admin.create_group(NewGroup::new(name).may_consume(false).max_retries(3).replace(true)).await.unwrap();
         assert!(!admin.describe_group(name).await.unwrap().may_consume);
-        admin.create_group(NewGroup::new(name).may_consume(true).replace(true)).await.unwrap();
+        admin.create_group(NewGroup::new(name).replace(true)).await.unwrap();
 
         let group = admin.describe_group(name).await.unwrap();
         assert_eq!((group.may_consume, group.max_retries, group.members), (true, 3, vec![]));

@@ -46,8 +46,3 @@ impl<S: Settings> Changes<'_, S> {
         json!({ what: name, "brokers": self.brokers(), "settings": self.table() })
     }
 }
-
-/// The value of a pair of flags such as `--read` and `--no-read`, unless neither is given.
-pub(super) fn switch(on: bool, off: bool) -> Option<bool> {
-    (on || off).then_some(on)
-}

@@ -6,7 +6,7 @@ use ogive_tokio::admin::{GroupDetails, GroupOnBroker, NewGroup, QueueLag, ResetT
 use serde_json::{Value, json};
 
 use super::Common;
-use super::change::{Changes, Settings, switch};
+use super::change::{Changes, Settings};
 use super::table::{Table, row};
 use crate::{output, time};
 
@@ -66,13 +66,10 @@ struct Create {
     /// Refuse its pulls
     #[arg(long)]
     no_consume: bool,
-    /// Serve its pulls, as those of a new group are
-    #[arg(long, conflicts_with = "no_consume")]
-    consume: bool,
     /// The cluster; needed only if there are several
     #[arg(short, long)]
     cluster: Option<String>,
-    /// If it exists, change the settings that are given and no others
+    /// If it exists, change it: it may pull unless --no-consume is given, and keeps its retries unless --max-retries is
     #[arg(long)]
     replace: bool,
 }
@@ -97,9 +94,8 @@ pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
 }
 
 async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
-    let new = NewGroup::new(&args.group).replace(args.replace);
+    let new = NewGroup::new(&args.group).may_consume(!args.no_consume).replace(args.replace);
     let new = args.max_retries.into_iter().fold(new, NewGroup::max_retries);
-    let new = switch(args.consume, args.no_consume).into_iter().fold(new, NewGroup::may_consume);
     let new = args.cluster.into_iter().fold(new, NewGroup::cluster);
     let applied = admin.apply_group(new).await.map_err(super::suggest_replace)?;
 

@@ -77,7 +77,7 @@ fn parse_rewrite(rule: &str) -> Result<(String, String), &'static str> {
 
 fn suggest_replace(error: AdminError) -> anyhow::Error {
     match error.kind() {
-        AdminErrorKind::AlreadyExists => anyhow!("{error}; add --replace to change the settings that you name"),
+        AdminErrorKind::AlreadyExists => anyhow!("{error}; add --replace to change them"),
         _ => error.into(),
     }
 }

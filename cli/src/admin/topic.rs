@@ -6,7 +6,7 @@ use ogive_tokio::admin::{NewTopic, TopicChange, TopicDetails, TopicOnBroker};
 use serde_json::{Value, json};
 
 use super::Common;
-use super::change::{Changes, Settings, switch};
+use super::change::{Changes, Settings};
 use super::table::{Table, row};
 use crate::output;
 
@@ -48,22 +48,17 @@ struct Create {
     /// Do not offer it to consumers
     #[arg(long)]
     no_read: bool,
-    /// Offer it to consumers, as a new topic is
-    #[arg(long, conflicts_with = "no_read")]
-    read: bool,
     /// Do not offer it to producers
     #[arg(long)]
     no_write: bool,
-    /// Offer it to producers, as a new topic is
-    #[arg(long, conflicts_with = "no_write")]
-    write: bool,
     /// The cluster; needed only if there are several
     #[arg(short, long)]
     cluster: Option<String>,
     /// Create it on the broker of this name only
     #[arg(short, long)]
     broker: Option<String>,
-    /// If it exists, change the settings that are given and no others; fewer queues hide the messages in the rest
+    /// If it exists, change it: it is open unless --no-read or --no-write is given, and keeps its queues
+    /// unless --queues is; fewer queues hide the messages in the rest
     #[arg(long)]
     replace: bool,
 }
@@ -82,10 +77,8 @@ pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
 }
 
 async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
-    let new = NewTopic::new(&args.topic).replace(args.replace);
+    let new = NewTopic::new(&args.topic).access(!args.no_read, !args.no_write).replace(args.replace);
     let new = args.queues.into_iter().fold(new, NewTopic::queue_count);
-    let new = switch(args.read, args.no_read).into_iter().fold(new, NewTopic::readable);
-    let new = switch(args.write, args.no_write).into_iter().fold(new, NewTopic::writable);
     let new = args.cluster.into_iter().fold(new, NewTopic::cluster);
     let new = args.broker.into_iter().fold(new, NewTopic::broker);
     let applied = admin.apply_topic(new).await.map_err(super::suggest_replace)?;

@@ -17,7 +17,7 @@ use crate::wire::{RequestCode, json};
 pub struct NewGroup {
     name: String,
     max_retries: Option<u32>,
-    may_consume: Option<bool>,
+    may_consume: bool,
     cluster: Option<String>,
     replace: bool,
 }
@@ -47,7 +47,7 @@ pub struct GroupOnBroker {
 impl NewGroup {
     /// A group on each broker of the only cluster, which may consume and retries a message 16 times.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), max_retries: None, may_consume: None, cluster: None, replace: false }
+        Self { name: name.into(), max_retries: None, may_consume: true, cluster: None, replace: false }
     }
 
     /// Sets how often a message is retried before it becomes a dead letter, unless the consumer names a limit.
@@ -59,7 +59,7 @@ impl NewGroup {
     /// Sets whether it may pull.
     #[must_use]
     pub fn may_consume(self, may_consume: bool) -> Self {
-        Self { may_consume: Some(may_consume), ..self }
+        Self { may_consume, ..self }
     }
 
     /// Names the cluster, which is needed if there are several.
@@ -68,7 +68,8 @@ impl NewGroup {
         Self { cluster: Some(name.into()), ..self }
     }
 
-    /// Sets whether a group that exists is changed. Only the settings that were set here change, and its offsets stay.
+    /// Sets whether a group that exists is changed. It keeps its retry limit unless one is set here, and may pull
+    /// unless [`may_consume`](Self::may_consume) says otherwise. Its other settings and its offsets stay.
     #[must_use]
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
@@ -90,12 +91,12 @@ impl NewGroup {
         Ok(broker.change(request).map(|_| GroupChange { before, after }))
     }
 
-    /// Gives `config` the name and the settings that were set here.
+    /// Gives `config` the name, whether it may pull, and the retry limit if one was set.
     fn set_in(&self, config: GroupConfig) -> GroupConfig {
         GroupConfig {
             name: self.name.clone(),
             max_retries: self.max_retries.map_or(config.max_retries, |count| count.try_into().unwrap_or(i32::MAX)),
-            may_consume: self.may_consume.unwrap_or(config.may_consume),
+            may_consume: self.may_consume,
             ..config
         }
     }

@@ -21,8 +21,7 @@ const DEFAULT_QUEUE_COUNT: i32 = 8;
 pub struct NewTopic {
     name: String,
     queue_count: Option<u32>,
-    readable: Option<bool>,
-    writable: Option<bool>,
+    access: Permissions,
     cluster: Option<String>,
     broker: Option<String>,
     replace: bool,
@@ -47,8 +46,7 @@ impl NewTopic {
         Self {
             name: name.into(),
             queue_count: None,
-            readable: None,
-            writable: None,
+            access: Permissions::READ_WRITE,
             cluster: None,
             broker: None,
             replace: false,
@@ -61,22 +59,11 @@ impl NewTopic {
         Self { queue_count: Some(queue_count), ..self }
     }
 
-    /// Sets whether routes offer it to consumers.
-    #[must_use]
-    pub fn readable(self, readable: bool) -> Self {
-        Self { readable: Some(readable), ..self }
-    }
-
-    /// Sets whether routes offer it to producers.
-    #[must_use]
-    pub fn writable(self, writable: bool) -> Self {
-        Self { writable: Some(writable), ..self }
-    }
-
-    /// Sets both [`readable`](Self::readable) and [`writable`](Self::writable).
+    /// Sets whether routes offer it to consumers, and whether to producers.
     #[must_use]
     pub fn access(self, readable: bool, writable: bool) -> Self {
-        self.readable(readable).writable(writable)
+        let bit = |set, bit| if set { bit } else { Permissions::default() };
+        Self { access: bit(readable, Permissions::READ) | bit(writable, Permissions::WRITE), ..self }
     }
 
     /// Names the cluster, which is needed if there are several.
@@ -91,8 +78,9 @@ impl NewTopic {
         Self { broker: Some(name.into()), ..self }
     }
 
-    /// Sets whether a topic that exists is changed. Only the settings that were set here change. With fewer queues,
-    /// consumers no longer see the messages in the others, which [`TopicChange::hidden_messages`] counts.
+    /// Sets whether a topic that exists is changed. It keeps its queue count unless one is set here, and is open to
+    /// producers and consumers unless [`access`](Self::access) says otherwise. Its other settings stay. With fewer
+    /// queues, consumers no longer see the messages in the others, which [`TopicChange::hidden_messages`] counts.
     #[must_use]
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
@@ -159,20 +147,14 @@ impl NewTopic {
         Ok(hidden.then(|hidden_messages| Ok(written.map(move |()| TopicChange { before, after, hidden_messages }))))
     }
 
-    /// Gives `config` the name and the settings that were set here.
+    /// Gives `config` the name, the access, and the queue count if one was set.
     fn set_in(&self, mut config: TopicConfig) -> TopicConfig {
         config.name.clone_from(&self.name);
         if let Some(count) = self.queue_count {
             config.read_count = count.cast_signed();
             config.write_count = count.cast_signed();
         }
-        for (wanted, bit) in [(self.readable, Permissions::READ), (self.writable, Permissions::WRITE)] {
-            match wanted {
-                Some(true) => config.permissions = config.permissions | bit,
-                Some(false) => config.permissions = config.permissions.without(bit),
-                None => {}
-            }
-        }
+        config.permissions = config.permissions.without(Permissions::READ_WRITE) | self.access;
         config
     }
 }
