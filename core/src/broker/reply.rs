@@ -18,7 +18,7 @@ impl Broker {
             return Err(Refusal::illegal("a batch cannot hold a reply; send it alone"));
         }
         let mut properties = PropertiesBuf::from(record.properties);
-        SizeLimits::of(&self.config).check(record.body, &properties, false)?;
+        SizeLimits::of(&self.config).check(record.topic, record.body, &properties, false)?;
         if self.config.store_replies {
             // The copy is only a record of the exchange: the answer tells whether the push worked.
             self.append(Record { properties: properties.view(), ..record }, |_, _| {});

@@ -229,7 +229,7 @@ impl Broker {
         } else if let Some(wait) = wait {
             self.delay(wait, &mut record, properties);
         }
-        SizeLimits::of(&self.config).check(record.body, properties, is_half)?;
+        SizeLimits::of(&self.config).check(header.topic, record.body, properties, is_half)?;
         self.journal.append_send(ack, |out| Record { properties: properties.view(), ..record }.encode(out));
         Ok(())
     }
@@ -247,7 +247,7 @@ impl Broker {
         }
         check_batchable(directions, batch.topic)?;
         let size_limits = SizeLimits::of(&self.config);
-        size_limits.check(&[], shared, false)?;
+        size_limits.check(batch.topic, &[], shared, false)?;
         // Any entry may be refused, so none goes to the journal before all are encoded.
         let mut records = Vec::with_capacity(2 * batch.body.len());
         let mut properties = PropertiesBuf::default();
@@ -261,14 +261,14 @@ impl Broker {
             }
             let text = own.to_text();
             let own = Properties::new(&*text);
-            check_batchable(&Directions::of(own), batch.topic)?;
+            check_batchable(&Directions::of(own).without_finished_wait(self.now.unix_ms), batch.topic)?;
             // A 5.x client gives the batch a unique key of its own, which must not hide those of its messages.
             properties.clear();
             properties.extend(own.iter().filter(|&(name, _)| !is_stamp(name)));
             let named: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
             properties.extend(shared.view().iter().filter(|&(name, _)| is_stamp(name) || !named.contains(name)));
             self.dispatch.before_send(header, body, &mut properties)?;
-            size_limits.check(body, &properties, false)?;
+            size_limits.check(batch.topic, body, &properties, false)?;
             Record { flag, body, properties: properties.view(), ..batch }.encode(&mut records);
         }
         if records.is_empty() {

@@ -2,7 +2,7 @@
 //! dead letter or a checked half message, so that no later step has to refuse what the broker has accepted.
 
 use super::{BrokerConfig, Refusal};
-use crate::message::name::MAX_TOPIC_BYTES;
+use crate::message::name::{DEAD_LETTER_PREFIX, MAX_TOPIC_BYTES, RETRY_PREFIX};
 use crate::message::{MAX_PROPERTIES_BYTES, PropertiesBuf, Record, property};
 use crate::wire::json;
 
@@ -58,13 +58,18 @@ impl SizeLimits {
         Self { log_file_bytes: config.store.log_file_size as usize, frame_bytes: config.max_frame_size as usize }
     }
 
-    /// Checks a message that is about to be stored with `properties`. A copy that a consumer sends of an accepted
-    /// message passes too, because what a retry sets counts the same whether or not it is there yet.
+    /// Checks a message that was sent to `topic` and is about to be stored with `properties`.
     #[inline]
-    pub(super) fn check(self, body: &[u8], properties: &PropertiesBuf, is_half: bool) -> Result<(), Refusal> {
+    pub(super) fn check(
+        self,
+        topic: &str,
+        body: &[u8],
+        properties: &PropertiesBuf,
+        is_half: bool,
+    ) -> Result<(), Refusal> {
         // Nearly every message is far from the limits, which shows without reading its properties.
         self.check_size(body, properties, PropertiesSize::upper_bound(properties))
-            .or_else(|_| self.check_size(body, properties, PropertiesSize::measure(properties, is_half)))
+            .or_else(|_| self.check_size(body, properties, PropertiesSize::measure(topic, properties, is_half)))
     }
 
     #[inline]
@@ -73,7 +78,7 @@ impl SizeLimits {
             let size = properties.as_str().len();
             let growth = largest.in_record - size;
             return Err(Refusal::illegal(format_args!(
-                "the properties take {size} bytes with the broker's, and retries can add {growth}; \
+                "the properties take {size} bytes with the broker's, and later steps can add {growth}; \
                  the limit is {MAX_PROPERTIES_BYTES} in all"
             )));
         }
@@ -100,9 +105,13 @@ impl PropertiesSize {
         Self { in_record, in_header: 3 * ESCAPE_BYTES * in_record }
     }
 
-    fn measure(properties: &PropertiesBuf, is_half: bool) -> Self {
+    fn measure(topic: &str, properties: &PropertiesBuf, is_half: bool) -> Self {
+        // A consumer's own copy needs no room for a retry, which an original that Apache stored may not have left. It
+        // can become a dead letter as it is.
+        let is_copy = topic.starts_with(RETRY_PREFIX) || topic.starts_with(DEAD_LETTER_PREFIX);
+        let set_by_retry = if is_copy { &[] } else { SET_BY_RETRY };
         let mut largest = properties.clone();
-        for &(name, longest) in SET_BY_RETRY.iter().chain(if is_half { SET_BY_CHECK } else { &[] }) {
+        for &(name, longest) in set_by_retry.iter().chain(if is_half { SET_BY_CHECK } else { &[] }) {
             if properties.view().get(name).is_none_or(|value| value.len() < longest) {
                 largest.set(name, &"0".repeat(longest));
             }

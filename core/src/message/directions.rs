@@ -12,6 +12,8 @@ pub(crate) struct Directions<'a> {
     pub(crate) timer_ms: Option<&'a str>,
     pub(crate) timer_at_ms: Option<&'a str>,
     pub(crate) cancels_timer: bool,
+    /// Whether a broker has held the message back before, as a half or a delayed message.
+    was_parked: bool,
 }
 
 impl<'a> Directions<'a> {
@@ -30,6 +32,7 @@ impl<'a> Directions<'a> {
                 property::TIMER_DELIVER_MS => found.timer_at_ms = Some(value),
                 property::TIMER_TO_CANCEL => found.cancels_timer = true,
                 property::TIMER_OUT_MS => timer_has_run = true,
+                property::REAL_TOPIC => found.was_parked = true,
                 _ => {}
             }
         }
@@ -52,6 +55,16 @@ impl<'a> Directions<'a> {
         self.cancels_timer || [self.timer_seconds, self.timer_ms, self.timer_at_ms].into_iter().any(asks_to_wait)
     }
 
+    /// Leaves out a wait that is over at `now_ms`. A delivered message keeps the level or the time that it waited for.
+    pub(crate) fn without_finished_wait(self, now_ms: i64) -> Self {
+        let is_past = |time: &str| time.parse().is_ok_and(|unix_ms: i64| unix_ms <= now_ms);
+        Self {
+            delay_level: self.delay_level.filter(|_| !self.was_parked),
+            timer_at_ms: self.timer_at_ms.filter(|time| !is_past(time)),
+            ..self
+        }
+    }
+
     /// What keeps the message out of a batch for `topic`, in words that follow "a batch cannot hold".
     ///
     /// A batch goes straight to its queue, so it takes no message that the broker would have to put elsewhere first.
@@ -62,7 +75,8 @@ impl<'a> Directions<'a> {
             (asks_to_wait(self.timer_ms), "a message with a delay or a timer (TIMER_DELAY_MS)"),
             (asks_to_wait(self.timer_at_ms), "a message with a delay or a timer (TIMER_DELIVER_MS)"),
             (self.cancels_timer, "a message that cancels a timer (TIMER_DEL_UNIQKEY)"),
-            (self.transactional, "a transactional message (TRAN_MSG)"),
+            // A committed message keeps the property, and may be sent on with it.
+            (self.transactional && !self.was_parked, "a transactional message (TRAN_MSG)"),
             (topic.starts_with(name::RETRY_PREFIX), "a message for a retry topic"),
         ];
         bars.into_iter().find_map(|(applies, bar)| applies.then_some(bar))

@@ -180,6 +180,25 @@ fn a_batch_is_refused_if_any_message_asks_for_more_than_a_place_in_its_queue() {
 }
 
 #[test]
+fn a_batch_takes_delivered_messages_with_the_properties_that_once_held_them_back() {
+    let mut rig = Rig::new();
+    for property in [("DELAY", "1"), ("TIMER_DELAY_SEC", "1"), ("TIMER_DELIVER_MS", "1")] {
+        rig.send_with(&[property], "waited");
+    }
+    let half = rig.send_with(&[("TRAN_MSG", "true"), ("PGROUP", "shop")], "committed");
+    let (log_offset, decision) = (log_offset(&half), crate::message::TransactionState::Commit);
+    let end = EndTransactionRequest { producer_group: "shop", log_offset, decision, ..Default::default() };
+    rig.ask(RequestCode::END_TRANSACTION, &end, "");
+    rig.wait(SECOND * 2);
+
+    let stored = rig.stored(TOPIC, 0);
+    let properties = Vec::from_iter(records(&stored).iter().map(|record| record.properties.to_text()));
+    let entries = Vec::from_iter(properties.iter().map(|properties| (&**properties, "sent on")));
+    send_batch(&mut rig, "", batch(&entries));
+    assert_eq!(rig.delivered()[4..], ["sent on"; 4]);
+}
+
+#[test]
 fn sends_beyond_the_storage_queue_are_answered_busy() {
     let mut rig = Rig::with(BrokerConfig::default().with_send_queue_capacity(2));
     rig.disk = Disk::Stalled;

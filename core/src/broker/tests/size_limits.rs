@@ -161,3 +161,18 @@ fn a_message_that_apache_stored_with_no_room_for_a_retry_can_still_become_a_dead
     rig.ask(RequestCode::CONSUMER_SEND_MSG_BACK, &SendBackRequest { delay_level: -1, ..retry }, "");
     assert!(only(records(&rig.stored("%DLQ%billing", 0))).properties == left.properties);
 }
+
+#[test]
+fn a_consumers_own_copy_needs_no_room_for_a_retry() {
+    let mut rig = Rig::new();
+    let properties = format!("RETRY_TOPIC\x01{TOPIC}\x02a\x01{}", "x".repeat(32_600));
+    let original = SendRequest { properties: Some(&properties), ..SEND };
+    assert_refused(&rig.ask(RequestCode::SEND_MESSAGE, &original, "x"), ResponseCode::MESSAGE_ILLEGAL, "32767");
+    for (topic, reconsume_times) in [("%RETRY%billing", 1), ("%RETRY%billing", 17), ("%DLQ%billing", 17)] {
+        let copy = SendRequest { topic, reconsume_times: Some(reconsume_times), ..original };
+        let response = rig.ask(RequestCode::SEND_MESSAGE, &copy, "x");
+        assert_eq!(response.head.code, 0, "{}", response.remark());
+    }
+    let counts = ["%RETRY%billing", "%DLQ%billing"].map(|topic| records(&rig.stored(topic, 0)).len());
+    assert_eq!(counts, [1, 2]);
+}
