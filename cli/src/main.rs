@@ -57,7 +57,7 @@ enum Command {
     Consume(consume::Args),
     /// Measure how fast messages can be sent
     Bench(bench::Args),
-    /// Check or repair a data directory while no server uses it
+    /// Back up a data directory, or check or repair one while no server uses it
     #[command(subcommand)]
     Store(store::Command),
     /// List, describe, create and delete topics

@@ -72,6 +72,15 @@ pub enum Event {
         /// Why not.
         reason: String,
     },
+    /// A delayed or transactional message has gone to a queue that its topic no longer offers to consumers. It can be
+    /// read once the topic has enough queues again. Each topic is reported about once a minute at most.
+    #[non_exhaustive]
+    DeliveredToHiddenQueue {
+        /// Its topic.
+        topic: Arc<str>,
+        /// Its queue.
+        queue_id: u32,
+    },
     /// A reader has passed over a damaged record, whose message is lost. Each is reported once, and at most 100 a
     /// minute; [`Stats::bad_records`](super::Stats::bad_records) counts them all.
     #[non_exhaustive]

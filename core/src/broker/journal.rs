@@ -223,6 +223,9 @@ impl Broker {
         then: impl FnOnce(&mut Self, Result<Appended, Error>) + Send + 'static,
     ) {
         let record = Record { store_ms: self.now.unix_ms, store_host: self.store_host, ..record };
+        if let Some(event) = self.hidden_queues.check(self.now.monotonic, &self.topics, &record) {
+            self.report(event);
+        }
         let checked = check_properties(&record);
         let fits = checked.is_ok();
         let sync = (self.config.store.flush == FlushMode::Sync).then(|| self.journal.batch.id());

@@ -37,6 +37,7 @@ mod documents;
 mod event;
 mod extension;
 mod groups;
+mod hidden_queues;
 mod journal;
 mod locks;
 mod lookup;
@@ -100,6 +101,7 @@ pub struct Broker {
     stats: Stats,
     meter: admin::Meter,
     bad_records: bad_records::BadRecords,
+    hidden_queues: hidden_queues::HiddenQueues,
 
     endpoint: Endpoint<Option<dispatch::OnAnswer>>,
     access: access::Access,
@@ -155,6 +157,7 @@ impl Broker {
             stats: Stats::default(),
             meter: admin::Meter::new(now),
             bad_records: bad_records::BadRecords::default(),
+            hidden_queues: hidden_queues::HiddenQueues::default(),
             endpoint: Endpoint::new(EndpointConfig {
                 idle_timeout: config.idle_timeout,
                 limits: config.limits(),

@@ -18,6 +18,13 @@ pub(super) fn log(event: &Event) {
         Event::Undeliverable { log_offset, reason, .. } => {
             tracing::error!(log_offset, ?reason, "a delayed or transactional message cannot be delivered");
         }
+        Event::DeliveredToHiddenQueue { topic, queue_id, .. } => {
+            tracing::warn!(
+                ?topic,
+                queue_id,
+                "delivering to a queue that no consumer reads; raise the topic's queue count"
+            );
+        }
         Event::BadRecord { log_offset, topic, queue_id, queue_offset, reason, .. } => tracing::error!(
             topic = topic.as_deref(),
             queue_id,

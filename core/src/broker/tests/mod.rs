@@ -7,6 +7,7 @@ mod consume;
 mod damage;
 mod delay;
 mod extend;
+mod hidden_queues;
 mod lifecycle;
 mod lost_documents;
 mod send;
