@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use java_properties::PropertiesIter;
+use java_properties::{Line, LineContent, PropertiesIter};
 use ogive_tokio::server::{BrokerConfig, ConfigWarning};
 
 /// What a file sets.
@@ -42,6 +42,10 @@ pub(crate) fn from_pairs(path: &Path, pairs: Vec<(String, String)>) -> Result<Se
     let (tls, others): (Vec<_>, _) = pairs.into_iter().partition(|(key, _)| is_tls(key));
     let (broker, warnings) =
         BrokerConfig::from_pairs_with_warnings(others).with_context(|| path.display().to_string())?;
+    let store = broker.store();
+    for (key, value) in [("storePathRootDir", &store.root_dir), ("storePathCommitLog", &store.log_dir)] {
+        self::path(value.as_deref().unwrap_or_default()).with_context(|| format!("{}: {key}", path.display()))?;
+    }
     for warning in warnings {
         match warning {
             ConfigWarning::IgnoredKey(key) => warn_of_ignored_key(path, &key),
@@ -72,6 +76,12 @@ pub(crate) fn switch(key: &str, value: &str) -> Result<bool> {
     without_comment(key, value).to_ascii_lowercase().parse().ok().context("expected true or false")
 }
 
+/// Reads a path, which may be empty. Bytes that were not UTF-8 have become U+FFFD, and would name another file.
+pub(crate) fn path(value: &str) -> Result<Option<PathBuf>> {
+    ensure!(!value.contains(char::REPLACEMENT_CHARACTER), "the path {value:?} is garbled; save the file as UTF-8");
+    Ok((!value.is_empty()).then(|| value.into()))
+}
+
 fn warn_of_comment(key: &str) {
     tracing::warn!(?key, "dropping the comment after a value; Apache would not, so put it on a line of its own");
 }
@@ -94,9 +104,22 @@ pub(crate) fn access_rules(path: &Path) -> Result<Vec<PathBuf>> {
 
 /// The decoder honours a byte order mark, so UTF-16 from Notepad reads as well.
 fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>> {
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n");
+    let is_comment = |line_number: usize| {
+        text.split(['\r', '\n']).nth(line_number - 1).is_some_and(|line| line.trim_start().starts_with(['#', '!']))
+    };
     let mut pairs = Vec::new();
-    PropertiesIter::new_with_encoding(bytes, encoding_rs::UTF_8)
-        .read_into(|key, value| pairs.push((key.trim_start_matches('\u{feff}').into(), value.trim().into())))?;
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
+        match line.map(Line::consume_content) {
+            Ok(LineContent::KVPair(key, value)) => {
+                pairs.push((key.trim_start_matches('\u{feff}').into(), value.trim().into()));
+            }
+            Ok(LineContent::Comment(_)) => {}
+            // The library reads escapes in comments, which Java does not.
+            Err(error) if error.line_number().is_some_and(is_comment) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
     Ok(pairs)
 }
 
@@ -119,11 +142,28 @@ mod tests {
             clean.replace("SYNC_FLUSH", "sync_flush").replace('=', ": ").into_bytes(),
             marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             marked.into_bytes(),
+            format!("{clean}\r\n# c:\\users\\x\r  ! \\u").into_bytes(),
             // The comment, in GBK.
             [b"# \xC5\xE4\xD6\xC3\n", clean.split_once('\n').unwrap().1.as_bytes()].concat(),
         ];
         for variant in variants {
             assert_eq!(parse(&variant).unwrap(), expected, "{}", String::from_utf8_lossy(&variant));
+        }
+    }
+
+    #[test]
+    fn a_bad_escape_outside_a_comment_is_an_error() {
+        for text in ["# a\nkey=c:\\users", "key=a\\\n# c:\\users"] {
+            assert!(parse(text.as_bytes()).unwrap_err().to_string().contains("Malformed"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_path_that_was_not_saved_as_utf_8_is_refused() {
+        for key in ["storePathRootDir", "storePathCommitLog"] {
+            let pairs = parse(&[key.as_bytes(), b"=/\xCA\xFD\xBE\xDD"].concat()).unwrap();
+            let error = format!("{:#}", from_pairs("broker.conf".as_ref(), pairs).unwrap_err());
+            assert!(error.contains(key) && error.contains("save the file as UTF-8"), "{error}");
         }
     }
 }

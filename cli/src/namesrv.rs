@@ -85,7 +85,8 @@ impl Settings {
             // A name server dials nobody.
             let is_for_dialling = is("tls.enable") || key.to_ascii_lowercase().starts_with("tls.client.");
             if is("kvConfigPath") {
-                settings.key_value_file = (!value.is_empty()).then(|| value.into());
+                settings.key_value_file =
+                    broker_conf::path(&value).with_context(|| format!("{}: {key}", path.display()))?;
             } else if is("orderMessageEnable") {
                 let switch = broker_conf::switch(&key, &value);
                 settings.ordered_routes = switch.with_context(|| format!("{}: {key} = {value:?}", path.display()))?;

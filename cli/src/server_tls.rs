@@ -117,14 +117,14 @@ impl ServerTls {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let path = || (!value.is_empty()).then(|| PathBuf::from(value));
+        let path = || broker_conf::path(value);
         let word = || broker_conf::without_comment(key, value);
         let flag = || broker_conf::switch(key, value);
         match &*key.to_ascii_lowercase() {
             "tls.server.mode" => self.mode = Some(choice(word())?),
-            "tls.server.certpath" => self.certificate = path(),
-            "tls.server.keypath" => self.key = path(),
-            "tls.server.trustcertpath" => self.client_roots = path(),
+            "tls.server.certpath" => self.certificate = path()?,
+            "tls.server.keypath" => self.key = path()?,
+            "tls.server.trustcertpath" => self.client_roots = path()?,
             "tls.server.need.client.auth" => self.client_auth = Some(choice(word())?),
             "tls.server.handshaketimeoutmillis" => {
                 self.handshake_timeout = Some(Duration::from_millis(word().parse().context("expected milliseconds")?));
@@ -132,9 +132,9 @@ impl ServerTls {
             "tls.test.mode.enable" => self.test_mode = flag()?,
             "tls.enable" => self.dialling.enabled = Some(flag()?),
             "tls.client.authserver" => self.dialling.verify = Some(flag()?),
-            "tls.client.trustcertpath" => self.dialling.roots = path(),
-            "tls.client.certpath" => self.dialling.certificate = path(),
-            "tls.client.keypath" => self.dialling.key = path(),
+            "tls.client.trustcertpath" => self.dialling.roots = path()?,
+            "tls.client.certpath" => self.dialling.certificate = path()?,
+            "tls.client.keypath" => self.dialling.key = path()?,
             "tls.client.servername" => self.dialling.server_name = Some(value.into()),
             // A certificate that is asked for is always verified, and a key that needs a password is refused as it is read.
             "tls.server.authclient" | "tls.server.keypassword" | "tls.client.keypassword" | "tls.config.file" => {}
