@@ -12,10 +12,10 @@ use crate::{broker_conf, descriptors, signals};
 
 pub(crate) const DEFAULT_PORT: u16 = 9876;
 
-/// The keys that mean to a name server what they mean to a broker.
-const SHARED_KEYS: [&str; 8] = [
-    "listenPort",
-    "bindAddress",
+/// The keys that say where a server listens, be it a name server or a broker.
+const ADDRESS_KEYS: [&str; 2] = ["listenPort", "bindAddress"];
+/// A name server has these limits too.
+const LIMIT_KEYS: [&str; 6] = [
     "maxConnections",
     "maxFrameSize",
     "maxHeaderSize",
@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// Give routes the fixed queue lists of ordered topics (orderMessageEnable)
     #[arg(long)]
     ordered_routes: bool,
-    /// Apache's file of name server settings, also with tls.* keys and limits; the flags take precedence
+    /// Apache's file of name server settings, or a broker.conf for its tls.* keys and limits; the flags take precedence
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -80,7 +80,9 @@ impl Settings {
     fn read(path: &Path) -> Result<Self> {
         let mut settings = Self::default();
         let mut shared = vec![("listenPort".to_owned(), DEFAULT_PORT.to_string())];
-        for (key, value) in broker_conf::read_pairs(path)? {
+        let pairs = broker_conf::read_pairs(path)?;
+        let key_of_broker = pairs.iter().map(|(key, _)| key).find(|key| only_a_broker_has(key)).cloned();
+        for (key, value) in pairs {
             let is = |name: &str| name.eq_ignore_ascii_case(&key);
             // A name server dials nobody.
             let is_for_dialling = is("tls.enable") || key.to_ascii_lowercase().starts_with("tls.client.");
@@ -90,7 +92,18 @@ impl Settings {
             } else if is("orderMessageEnable") {
                 let switch = broker_conf::switch(&key, &value);
                 settings.ordered_routes = switch.with_context(|| format!("{}: {key} = {value:?}", path.display()))?;
-            } else if SHARED_KEYS.into_iter().any(is) || (broker_conf::is_tls(&key) && !is_for_dialling) {
+            } else if ADDRESS_KEYS.into_iter().any(is) {
+                match &key_of_broker {
+                    Some(sign) => {
+                        tracing::warn!(
+                            ?key,
+                            "ignoring a setting in {}, which is a broker's: it has {sign}",
+                            path.display()
+                        );
+                    }
+                    None => shared.push((key, value)),
+                }
+            } else if LIMIT_KEYS.into_iter().any(is) || (broker_conf::is_tls(&key) && !is_for_dialling) {
                 shared.push((key, value));
             } else {
                 broker_conf::warn_of_ignored_key(path, &key);
@@ -112,4 +125,11 @@ impl Default for Settings {
             tls: Vec::new(),
         }
     }
+}
+
+fn only_a_broker_has(key: &str) -> bool {
+    let is = |name: &str| name.eq_ignore_ascii_case(key);
+    // Apache's name server has the last one too, though it has no effect on this one.
+    let mut of_both = ADDRESS_KEYS.into_iter().chain(LIMIT_KEYS).chain(["serverChannelMaxIdleTimeSeconds"]);
+    !of_both.any(is) && BrokerConfig::default().to_pairs().into_iter().any(|(name, _)| is(name))
 }

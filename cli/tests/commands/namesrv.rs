@@ -50,13 +50,24 @@ fn new_file() -> PathBuf {
 #[test]
 fn the_keys_of_its_file_are_used_or_reported() {
     let file = new_file();
-    let others = "orderMessageEnable=true # yes\nclusterTest=true\nbrokerName=b\ntls.enable=true\nmaxFrameSize=8192";
+    let others = "orderMessageEnable=true # yes\nclusterTest=true\nserverChannelMaxIdleTimeSeconds=9\ntls.enable=true\nmaxFrameSize=8192";
     let mut name_server = NameServer::spawn(&file, others);
     name_server.process.wait_for_output(&format!("ready namesrv={}", name_server.port.address()));
     assert_eq!(name_server.put("v"), ResponseCode::SUCCESS);
     assert!(file.exists());
-    let keys = ["listenPort", "kvConfigPath", "maxFrameSize", "clusterTest", "brokerName", "tls.enable", "comment"];
+    let keys = ["listenPort", "kvConfigPath", "maxFrameSize", "clusterTest", "MaxIdle", "tls.enable", "comment"];
     assert_eq!(keys.map(|key| name_server.warned_of(key)), [false, false, false, true, true, true, true]);
+}
+
+#[test]
+fn the_address_in_a_brokers_file_is_ignored() {
+    let (port, config) = (Port::reserve(), scratch_dir().join("broker.conf"));
+    fs::write(&config, "listenPort=0\nbindAddress=127.0.0.2\nBrokerName=b").unwrap();
+    let flags = ["namesrv", "--port", &port.number().to_string(), "--config"];
+    let mut name_server =
+        NameServer { process: Process::spawn("ogive namesrv", ogive().args(flags).arg(config)), port };
+    name_server.process.wait_for_output(&format!("ready namesrv={}", name_server.port.address()));
+    assert!(name_server.warned_of("listenPort") && name_server.warned_of("bindAddress"));
 }
 
 #[test]
