@@ -60,7 +60,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         () = stop => {}
         stopped = name_server.stopped() => stopped?,
     }
+    let stopped = name_server.stopped();
     name_server.shutdown().await;
+    stopped.await?;
     tracing::info!("stopped");
     Ok(())
 }

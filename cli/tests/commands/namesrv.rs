@@ -108,3 +108,20 @@ fn a_save_that_fails_is_reported_and_tried_again() {
     fs::remove_dir(&in_the_way).unwrap();
     assert!(eventually("the file", || fs::read_to_string(&file).ok()).contains("late"));
 }
+
+#[test]
+fn it_exits_with_the_cause_if_a_change_is_still_unsaved() {
+    for (is_saved_at_last, status) in [(false, 1), (true, 0)] {
+        let file = new_file();
+        let mut name_server = NameServer::start(&file);
+        let in_the_way = file.with_extension("json.tmp");
+        fs::create_dir(&in_the_way).unwrap();
+        assert_eq!(name_server.put("late"), ResponseCode::SYSTEM_ERROR);
+        if is_saved_at_last {
+            fs::remove_dir(&in_the_way).unwrap();
+            name_server.process.wait_for_output("saved the keys and values");
+        }
+        assert_eq!(name_server.process.stop().code(), Some(status));
+        assert_eq!(name_server.process.output().contains("error: cannot write"), !is_saved_at_last);
+    }
+}

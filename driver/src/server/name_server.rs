@@ -60,11 +60,11 @@ impl<R: Runtime> NameServer<R> {
         let (unsaved, changes) = async_channel::bounded(1);
         let hosted = HostedNameServer { machine, unsaved };
         let running = StopOnDrop(Engine::start::<R, ServerError>(sockets, |_, _| Ok(hosted))?);
-        if let Some(file) = file {
-            running.0.spawn::<R>(save_changes(running.0.clone(), file, changes));
-        }
+        let saving = file.map(|file| save_changes(running.0.clone(), file, changes));
+        let exit = Exit::spawn::<R>("name server", &running.0, async {
+            if let Some(saving) = saving { saving.await } else { Ok(()) }
+        });
         running.0.listen::<R>(listener).map_err(cannot_listen)?;
-        let exit = Exit::spawn::<R>("name server", &running.0, async { Ok(()) });
         Ok(Self { running, address, exit, runtime: PhantomData })
     }
 
@@ -74,7 +74,8 @@ impl<R: Runtime> NameServer<R> {
     }
 
     /// Waits until it has stopped, which it does by itself only if it panics. The error then has the kind
-    /// [`Failed`](super::ServerErrorKind::Failed). The future does not borrow the name server.
+    /// [`Failed`](super::ServerErrorKind::Failed). It is an error too if the last save of its keys and values has
+    /// failed. The future does not borrow the name server.
     pub fn stopped(&self) -> impl Future<Output = Result<(), ServerError>> + Send + use<R> {
         self.exit.clone().wait()
     }
@@ -134,20 +135,25 @@ impl Hosted for HostedNameServer {
     }
 }
 
-async fn save_changes(engine: Engine<HostedNameServer>, mut file: KeyValueFile, changes: Receiver<Bytes>) {
-    let mut was_failing = false;
+/// Saves until the name server stops, and gives the result of the last save.
+async fn save_changes(
+    engine: Engine<HostedNameServer>,
+    mut file: KeyValueFile,
+    changes: Receiver<Bytes>,
+) -> Result<(), ServerError> {
+    let mut saved = Ok(());
     while let Ok(content) = changes.recv().await {
-        let saved;
+        let was_failing = saved.is_err();
         (saved, file) = unblock(move || (file.save(&content), file)).await;
         match &saved {
             Err(error) if !was_failing => tracing::error!(%error, "cannot save the keys and values; trying again"),
             Ok(()) if was_failing => tracing::info!("saved the keys and values"),
             _ => {}
         }
-        was_failing = saved.is_err();
-        let saved = saved.map_err(|error| error.to_string());
-        engine.input(|machine, now| machine.handle_saved(now, saved));
+        let result = saved.clone().map_err(|error| error.to_string());
+        engine.input(|machine, now| machine.handle_saved(now, result));
     }
+    saved
 }
 
 fn log(event: &Event) {
