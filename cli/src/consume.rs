@@ -61,14 +61,14 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         None => config.subscribe_tags(&topic, tags),
     };
     let consumer = name_servers.consumer(config).await?;
-    let stop_requested = signals::stop_requested()?;
+    let mut stop = signals::StopSignals::listen()?;
 
     // A full pipe blocks the writer, and must not hold up heartbeats and commits.
     let (printer, runtime, (finished, printed)) = (consumer.clone(), Handle::current(), oneshot::channel());
     thread::spawn(move || finished.send(runtime.block_on(print_all(&printer, count, json))));
     let printed = tokio::select! {
         printed = printed => printed.context("the printer ended early")?,
-        () = stop_requested => Ok(()),
+        () = stop.next() => Ok(()),
     };
     consumer.close().await.context("the last messages that were printed will come again")?;
     printed?;

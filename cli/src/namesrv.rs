@@ -46,7 +46,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let stop = signals::stop_requested()?;
+    let mut stop = signals::StopSignals::listen()?;
     let file = args.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default();
     let address = SocketAddr::new(args.bind.unwrap_or(file.address.ip()), args.port.unwrap_or(file.address.port()));
     let config = NameServerConfig::default().ordered_routes(args.ordered_routes || file.ordered_routes);
@@ -57,7 +57,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let name_server = NameServer::start_with(address, config.limits(file.limits), sockets, key_value_file).await?;
     tracing::info!(namesrv = %name_server.address(), "ready");
     tokio::select! {
-        () = stop => {}
+        () = stop.next() => {}
         stopped = name_server.stopped() => stopped?,
     }
     let stopped = name_server.stopped();

@@ -51,7 +51,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let stop = signals::stop_requested()?;
+    let mut stop = signals::StopSignals::listen()?;
     let file = args.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
     let broker = args.broker(file.broker)?;
     let directory = args.directory(&broker)?;
@@ -87,13 +87,13 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         data = ?directory.unwrap_or_else(|| "in memory".into()),
         "ready",
     );
-    serve_until(stop, server, metrics).await?;
+    serve_until(async || stop.next().await, server, metrics).await?;
     tracing::info!("stopped");
     Ok(())
 }
 
-/// Serves until `stop`, or until the server fails.
-async fn serve_until(stop: impl Future<Output = ()>, server: Server, metrics: Option<TcpListener>) -> Result<()> {
+/// Serves until `stop` resolves, or until the server fails. A second `stop` ends the wait for clients.
+async fn serve_until(mut stop: impl AsyncFnMut(), server: Server, metrics: Option<TcpListener>) -> Result<()> {
     let serve_metrics = async {
         match metrics {
             Some(listener) => metrics::serve(listener, &server).await,
@@ -101,11 +101,11 @@ async fn serve_until(stop: impl Future<Output = ()>, server: Server, metrics: Op
         }
     };
     tokio::select! {
-        () = stop => tracing::info!("stopping"),
+        () = stop() => tracing::info!("stopping"),
         stopped = server.stopped() => stopped?,
         never = serve_metrics => match never {},
     }
-    Ok(server.shutdown().await?)
+    Ok(server.shutdown_with_deadline(stop()).await?)
 }
 
 impl Args {
@@ -161,7 +161,7 @@ mod tests {
     async fn serving_ends_with_an_error_when_the_broker_panics() {
         let server = Server::start(ServerConfig::default()).await.unwrap();
         catch_unwind(AssertUnwindSafe(|| server.with_broker(|_, _| panic!("a bug")))).unwrap_err();
-        let error = serve_until(pending(), server, None).await.unwrap_err();
+        let error = serve_until(pending, server, None).await.unwrap_err();
         assert_eq!(error.to_string(), r#"the broker panicked: "a bug""#);
     }
 }

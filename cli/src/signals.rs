@@ -1,25 +1,42 @@
 //! The signals that ask a command to stop.
 
 use anyhow::{Context, Result};
-
-/// Resolves on SIGINT or SIGTERM. From this call on, neither ends the process by itself.
 #[cfg(unix)]
-pub(crate) fn stop_requested() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-    let listen = |kind| signal(kind).context("cannot listen for signals");
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
+/// SIGINT and SIGTERM. Once they are listened for, neither ends the process by itself.
+#[cfg(unix)]
+pub(crate) struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
 }
 
-/// Resolves on Ctrl-C.
+#[cfg(unix)]
+impl StopSignals {
+    pub(crate) fn listen() -> Result<Self> {
+        let listen = |kind| signal(kind).context("cannot listen for signals");
+        Ok(Self { interrupt: listen(SignalKind::interrupt())?, terminate: listen(SignalKind::terminate())? })
+    }
+
+    pub(crate) async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
+}
+
+/// Ctrl-C. Once it is listened for, it does not end the process by itself.
 #[cfg(windows)]
-pub(crate) fn stop_requested() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c().context("cannot listen for Ctrl-C")?;
-    Ok(async move { drop(interrupt.recv().await) })
+pub(crate) struct StopSignals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl StopSignals {
+    pub(crate) fn listen() -> Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self).context("cannot listen for Ctrl-C")
+    }
+
+    pub(crate) async fn next(&mut self) {
+        self.0.recv().await;
+    }
 }

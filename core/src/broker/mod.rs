@@ -96,6 +96,8 @@ pub struct Broker {
     /// The address in records and offset ids.
     store_host: SocketAddr,
     phase: Phase,
+    /// Whether closing waits for clients to read their answers.
+    waits_for_clients: bool,
     next_sweep: Instant,
     events: VecDeque<Event>,
     stats: Stats,
@@ -152,6 +154,7 @@ impl Broker {
             random: fastrand::Rng::with_seed(seed),
             store_host: SocketAddr::new(ip, config.port),
             phase: Phase::Serving,
+            waits_for_clients: true,
             next_sweep: now.monotonic + SWEEP_INTERVAL,
             events: VecDeque::new(),
             stats: Stats::default(),
@@ -236,6 +239,13 @@ impl Broker {
         self.advance(now);
     }
 
+    /// Like [`close`](Self::close), which may have begun already, but waits only for the store. Answers that clients
+    /// have not read by then are lost.
+    pub fn close_now(&mut self, now: Now) {
+        self.waits_for_clients = false;
+        self.close(now);
+    }
+
     fn is_serving(&self) -> bool {
         self.phase == Phase::Serving
     }
@@ -294,7 +304,8 @@ impl Broker {
     fn finish_closing(&mut self, deadline: Instant) {
         self.endpoint.stop_taking_requests(self.now);
         let deadline = self.endpoint.flush_deadline(deadline);
-        if deadline <= self.now.monotonic || self.endpoint.request_count() == 0 && self.endpoint.is_flushed() {
+        let is_done = self.endpoint.request_count() == 0 && self.endpoint.is_flushed();
+        if is_done || deadline <= self.now.monotonic || !self.waits_for_clients {
             self.phase = Phase::Closed;
             self.endpoint.close_all();
             self.advance(self.now);

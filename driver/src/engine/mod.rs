@@ -77,10 +77,12 @@ struct Inner<H> {
     stopped: bool,
     /// Whether it stopped because the machine had closed, and not by a panic or a call of [`Engine::stop`].
     finished: bool,
+    /// Whether its connections are to close without lingering.
+    hurried: bool,
     /// The panic that stopped the engine. Later ones are not kept.
     panic: Option<Panic>,
     task_count: usize,
-    /// Notified when the engine stops, and again when its last task has ended.
+    /// Notified when the engine stops, when it is hurried, and when its last task has ended.
     stopping: Signal,
 }
 
@@ -100,6 +102,7 @@ impl<H: Hosted> Engine<H> {
             stopped: false,
             panic: None,
             finished: false,
+            hurried: false,
             task_count: 0,
             stopping: Signal::default(),
         };
@@ -178,6 +181,14 @@ impl<H: Hosted> Engine<H> {
     /// Ends every task and closes the sockets, without letting the machine finish its work.
     pub(crate) fn stop(&self) {
         self.update_inner(|inner, _, deferred| inner.stop(deferred));
+    }
+
+    /// Lets no connection linger from now on.
+    pub(crate) fn stop_lingering(&self) {
+        self.under_mutex(|inner, deferred| {
+            inner.hurried = true;
+            inner.stopping.notify(deferred);
+        });
     }
 
     /// Waits until the engine takes no more input. Its tasks may still be running.

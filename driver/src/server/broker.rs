@@ -124,6 +124,11 @@ impl Engine<HostedBroker> {
     pub(super) fn begin_closing(&self) {
         self.supervise(|| self.input(Broker::close));
     }
+
+    pub(super) fn stop_waiting_for_clients(&self) {
+        self.stop_lingering();
+        self.supervise(|| self.input(Broker::close_now));
+    }
 }
 
 pub(crate) struct HostedBroker {

@@ -147,8 +147,19 @@ impl<R: Runtime> Server<R> {
     /// directory. Clients that are slow to read their answers can delay that by up to 40 s. A server that has failed
     /// gives the error of [`stopped`](Self::stopped). Dropping the future is like dropping the server.
     pub async fn shutdown(self) -> Result<(), ServerError> {
+        self.shutdown_with_deadline(std::future::pending()).await
+    }
+
+    /// Like [`shutdown`](Self::shutdown), but waits for clients only until `deadline` resolves. Answers that they have
+    /// not read by then are lost. Everything is saved all the same.
+    pub async fn shutdown_with_deadline(self, deadline: impl Future<Output = ()>) -> Result<(), ServerError> {
         self.broker.engine.begin_closing();
-        self.stopped().await
+        let hurry = async {
+            deadline.await;
+            self.broker.engine.stop_waiting_for_clients();
+            std::future::pending().await
+        };
+        or(self.stopped(), hurry).await
     }
 }
 

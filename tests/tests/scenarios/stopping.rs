@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ogive_core::broker::Hook;
@@ -20,6 +20,7 @@ on_every_runtime!(
     a_hook_that_panics_stops_the_server_and_loses_nothing_acknowledged,
     a_clean_stop_is_no_failure,
     every_stored_send_is_answered_to_a_client_that_reads_late_and_keeps_sending,
+    a_deadline_ends_the_wait_for_a_client_that_keeps_sending,
 );
 
 struct PanicsOnPoison;
@@ -111,6 +112,24 @@ async fn every_stored_send_is_answered_to_a_client_that_reads_late_and_keeps_sen
     assert_eq!(acknowledged, stored(&next));
     ended.unwrap();
     next.shutdown().await.unwrap();
+}
+
+async fn a_deadline_ends_the_wait_for_a_client_that_keeps_sending<R: Runtime>() {
+    let server = Server::<R>::start(ServerConfig::default()).await.unwrap();
+    let mut stream = TcpStream::connect(server.broker_address()).unwrap();
+    let mut writer = stream.try_clone().unwrap();
+    thread::spawn(move || {
+        while writer.write_all(&send_frame()).is_ok() {
+            thread::sleep(Duration::from_millis(5));
+        }
+    });
+    let reader = thread::spawn(move || stream.read_to_end(&mut Vec::new()));
+    until::<R, _>("a send", || server.with_broker(|broker, _| broker.stats().messages_in > 0).then_some(())).await;
+
+    let started = Instant::now();
+    let lingering = until::<R, _>("the last answer", || reader.is_finished().then_some(()));
+    server.shutdown_with_deadline(lingering).await.unwrap();
+    assert!(started.elapsed() < Duration::from_secs(20), "it waited as long as without a deadline");
 }
 
 fn send_frame() -> Bytes {

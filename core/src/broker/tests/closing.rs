@@ -34,6 +34,14 @@ fn closing_waits_for_a_slow_reader_and_drops_its_further_requests() {
 }
 
 #[test]
+fn closing_now_ends_the_wait_for_a_slow_reader() {
+    let (mut rig, _) = closing_with_unwritten_answers();
+    assert!(!has_closed(&mut rig));
+    rig.broker.close_now(rig.now);
+    assert!(has_closed(&mut rig));
+}
+
+#[test]
 fn closing_gives_up_on_a_client_that_reads_nothing_or_too_little() {
     for (bytes_a_second, seconds) in [(0, 8), (1, 20)] {
         let (mut rig, _) = closing_with_unwritten_answers();
