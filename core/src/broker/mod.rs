@@ -260,9 +260,6 @@ impl Broker {
     fn note_clock_jump(&mut self, by_ms: i64) {
         self.stats.clock_jumps += 1;
         self.report(Event::ClockJumped { by_ms, unix_ms: self.now.unix_ms });
-        if by_ms < 0 {
-            self.lanes.wake_all(self.now);
-        }
     }
 
     fn advance(&mut self, now: Now) {

@@ -5,27 +5,30 @@
 //! overshoot, and at its end is delivered or takes a shorter one; there is a lane for each digit of each decade from
 //! 0.1 s to 90,000 s, so a day-long timer is copied at most six times. All that is pending lies in the store.
 
-mod future;
+mod ages;
 mod progress;
+mod timer;
 
 use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use ages::Ages;
 use bytes::Bytes;
-use future::FutureRecords;
 use progress::Logged;
 pub(super) use progress::lacks_logged_progress;
 use serde::{Deserialize, Serialize};
+pub(super) use timer::TIMER_LANE_COUNT;
+use timer::{Timer, timer_lane, timer_lane_delay_ms};
 
-use super::clock::{Alarm, is_in_future};
+use super::clock::{Alarm, between};
 use super::documents::Document;
 use super::offsets::Offsets;
 use super::queues::Queues;
 use super::send::{park, unpark};
 use super::{Broker, BrokerConfig, Event, Refusal, millis};
 use crate::message::name::SCHEDULE_TOPIC;
-use crate::message::{Directions, Properties, PropertiesBuf, Record, property};
+use crate::message::{Directions, PropertiesBuf, Record, property};
 use crate::storage::{Error, ErrorKind, Page, QueueName, Read, Request, StoredRecord};
 use crate::wire::json::BareKeyMap;
 use crate::{Instant, Now};
@@ -34,10 +37,6 @@ use crate::{Instant, Now};
 pub(super) const TIMER_TOPIC: &str = crate::message::name::TIMER_TOPIC;
 /// The group whose offsets repeat the timer lanes' [progress], for `consumerOffset.json`.
 const TIMER_GROUP: &str = "CID_RMQ_SYS_TIMER";
-/// The shortest timer lane, and the most by which a timer can be late for waiting behind another.
-const TIMER_STEP_MS: i64 = 100;
-const TIMER_DECADES: u32 = 6;
-pub(super) const TIMER_LANE_COUNT: usize = 9 * TIMER_DECADES as usize;
 
 /// How long a lane rests after the store has failed it.
 const RETRY_DELAY_MS: i64 = 1000;
@@ -78,9 +77,7 @@ struct Lane {
     /// The records from `offset` on, or from the end of the round that is under way.
     read_ahead: Bytes,
     state: State,
-    /// None of its records was stored after this.
-    grew_at: Instant,
-    future: Option<FutureRecords>,
+    ages: Ages,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,46 +97,25 @@ enum State {
 enum Halt {
     EndOfPage,
     NotDue(Alarm),
-    InFuture { offset: u64, store_ms: i64 },
-}
-
-/// How a record that is due leaves its lane. `timer_ms` is when its timer ends, if it has one.
-enum Release {
-    AsItIs {
-        timer_ms: Option<i64>,
-    },
-    /// The end that it names was taken from a clock that was ahead.
-    Corrected {
-        timer_ms: i64,
-    },
+    Misdated { offset: u64, store_ms: i64 },
 }
 
 impl Lane {
-    /// Decides whether `head` is due.
-    fn release(&self, now: Now, head: Record<'_>) -> Result<Release, Halt> {
-        let Record { queue_offset: offset, store_ms, .. } = head;
-        let timer_ms = (head.topic == TIMER_TOPIC).then(|| number(head.properties, property::TIMER_OUT_MS)).flatten();
-        let due_ms = store_ms.saturating_add(self.delay_ms).min(timer_ms.unwrap_or(i64::MAX));
-        if due_ms <= now.unix_ms {
-            return Ok(Release::AsItIs { timer_ms });
+    /// Lets `head` go if either clock says that it is due, and gives its timer if it has one.
+    fn release(&self, now: Now, head: &Record<'_>) -> Result<Option<Timer>, Halt> {
+        let Record { queue_offset: offset, store_ms, .. } = *head;
+        let age = self.ages.at_least(now.monotonic, offset, store_ms);
+        let timer = Timer::of(head, age);
+        let due_ms = store_ms.saturating_add(self.delay_ms).min(timer.map_or(i64::MAX, |timer| timer.end_ms));
+        let latest = now.monotonic + between(0, self.delay_ms).saturating_sub(age);
+        let alarm = Alarm::new(now, due_ms).no_later_than(latest);
+        if alarm.has_rung(now) {
+            Ok(timer)
+        } else if self.ages.needs_dating(now, offset, store_ms) {
+            Err(Halt::Misdated { offset, store_ms })
+        } else {
+            Err(Halt::NotDue(alarm))
         }
-        let alarm = Alarm::new(now, due_ms);
-        let future = match self.future.filter(|future| offset < future.end) {
-            Some(future) => future,
-            None if is_in_future(store_ms, now.unix_ms) => return Err(Halt::InFuture { offset, store_ms }),
-            None => return Err(Halt::NotDue(alarm)),
-        };
-        let alarm = alarm.no_later_than(future.due(store_ms));
-        if !alarm.has_rung(now) {
-            return Err(Halt::NotDue(alarm));
-        }
-        // A timer keeps its end if it was given a time and not a duration, or was set before the clock went ahead.
-        Ok(match timer_ms.zip(timer_duration_ms(head.properties)) {
-            Some((end_ms, duration_ms)) if is_in_future(end_ms.saturating_sub(duration_ms), future.found_ms) => {
-                Release::Corrected { timer_ms: now.unix_ms.saturating_add(end_ms.saturating_sub(due_ms)) }
-            }
-            _ => Release::AsItIs { timer_ms },
-        })
     }
 }
 
@@ -152,16 +128,16 @@ impl Lanes {
         offsets: &Offsets,
     ) -> Self {
         let lane = |topic, id, delay_ms, offset: Option<u64>| {
+            let end = queues.bounds(topic, id).max;
             // A power loss can take records that a saved position had passed, and their places are then used again.
-            let offset = offset.unwrap_or(0).min(queues.bounds(topic, id).max);
+            let offset = offset.unwrap_or(0).min(end);
             Lane {
                 queue: QueueName::new(topic, id),
                 delay_ms,
                 offset,
                 read_ahead: Bytes::new(),
                 state: State::Empty,
-                grew_at: now.monotonic,
-                future: None,
+                ages: Ages::new(now.monotonic, end, between(0, delay_ms)),
             }
         };
         let timers = (0..TIMER_LANE_COUNT as u32)
@@ -183,15 +159,6 @@ impl Lanes {
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         self.next_wake
-    }
-
-    /// Makes the lanes that sleep look at their heads again, whose store times may now lie in the future.
-    pub(super) fn wake_all(&mut self, now: Now) {
-        for index in 0..self.lanes.len() {
-            if let State::Sleeping(alarm) = self.lanes[index].state {
-                self.sleep(index, alarm.no_later_than(now.monotonic));
-            }
-        }
     }
 
     fn sleep(&mut self, index: usize, alarm: Alarm) {
@@ -259,7 +226,7 @@ impl Broker {
             _ => TIMER_LANE_COUNT + queue_id as usize,
         };
         let Some(lane) = self.lanes.lanes.get_mut(index) else { return };
-        lane.grew_at = self.now.monotonic;
+        lane.ages.grow(self.now.monotonic, self.queues.bounds(topic, queue_id).max);
         if lane.state == State::Empty {
             self.run_lane(index);
         }
@@ -291,14 +258,12 @@ impl Broker {
             let Ok(stored) = StoredRecord::parse(&records[taken..]) else { break Halt::EndOfPage };
             let Ok((record, _)) = Record::parse_unchecked(stored.as_bytes()) else { break Halt::EndOfPage };
             let (offset, log_offset) = (record.queue_offset, record.log_offset);
-            let mut corrected = PropertiesBuf::default();
-            let (record, timer_ms) = match self.lanes.lanes[index].release(self.now, record) {
-                Ok(Release::AsItIs { timer_ms }) => (record, timer_ms),
-                Ok(Release::Corrected { timer_ms }) => (with_timer(record, timer_ms, &mut corrected), Some(timer_ms)),
+            let timer = match self.lanes.lanes[index].release(self.now, &record) {
+                Ok(timer) => timer,
                 Err(halt) => break halt,
             };
             (taken, end) = (taken + stored.size(), offset + 1);
-            match self.next_stop(record, timer_ms) {
+            match self.next_stop(record, timer) {
                 Ok(copy) => {
                     pending += 1;
                     self.append(copy, move |broker, copied| broker.moved(index, offset, log_offset, copied.err()));
@@ -317,16 +282,18 @@ impl Broker {
         match halt {
             Halt::EndOfPage => self.read_lane(index),
             Halt::NotDue(alarm) => self.lanes.sleep(index, alarm),
-            Halt::InFuture { offset, store_ms } => self.find_future_records(index, offset, store_ms),
+            Halt::Misdated { offset, store_ms } => self.date_records(index, offset, store_ms),
         }
     }
 
     /// The copy that takes a record from the end of its lane to its topic, or to a shorter lane.
-    fn next_stop<'a>(&self, record: Record<'a>, timer_ms: Option<i64>) -> Result<Record<'a>, &'static str> {
-        match timer_ms.map(|timer_ms| timer_ms.saturating_sub(self.now.unix_ms)) {
-            Some(left_ms @ 1..) => Ok(Record { queue_id: timer_lane(left_ms), ..record }),
-            _ => unpark(record),
+    fn next_stop<'a>(&mut self, record: Record<'a>, timer: Option<Timer>) -> Result<Record<'a>, &'static str> {
+        if let Some(copy) = timer.and_then(|timer| timer.next_copy(self.now.unix_ms, record)) {
+            return Ok(copy);
         }
+        let bound = unpark(record)?;
+        // That field has served the timer, and means nothing to a consumer.
+        Ok(if timer.is_some() { Record { half_log_offset: 0, ..bound } } else { bound })
     }
 
     fn moved(&mut self, index: usize, offset: u64, log_offset: u64, error: Option<Error>) {
@@ -350,6 +317,7 @@ impl Broker {
         if core::mem::replace(&mut lane.offset, offset) == offset {
             return;
         }
+        lane.ages.forget_before(offset);
         self.lanes.logged = Logged::Outdated;
         if index < TIMER_LANE_COUNT {
             self.set_offset(TIMER_GROUP, TIMER_TOPIC, index as u32, offset);
@@ -391,55 +359,4 @@ impl Broker {
 /// Reads the next stretch of a system queue.
 pub(super) fn read_from(queue: QueueName, offset: u64) -> Request {
     Request::Read(Read { queue, offset, max_count: 1024, max_bytes: 256 * 1024, max_scan: 1024, tag_codes: None })
-}
-
-fn number(properties: Properties<'_>, name: &str) -> Option<i64> {
-    properties.get(name)?.parse().ok()
-}
-
-/// How long a timer was to run, unless it was given the time of its end.
-fn timer_duration_ms(properties: Properties<'_>) -> Option<i64> {
-    let seconds = number(properties, property::TIMER_DELAY_SECONDS);
-    seconds.map(|seconds| seconds.saturating_mul(1000)).or_else(|| number(properties, property::TIMER_DELAY_MS))
-}
-
-fn with_timer<'a>(record: Record<'a>, unix_ms: i64, properties: &'a mut PropertiesBuf) -> Record<'a> {
-    *properties = record.properties.into();
-    properties.set(property::TIMER_OUT_MS, itoa::Buffer::new().format(unix_ms));
-    Record { properties: properties.view(), ..record }
-}
-
-/// The longest lane that overshoots `left_ms` by no more than a step.
-fn timer_lane(left_ms: i64) -> u32 {
-    let steps = left_ms.max(0) / TIMER_STEP_MS + 1;
-    let decade = steps.ilog10().min(TIMER_DECADES - 1);
-    9 * decade + (steps / 10_i64.pow(decade)).min(9) as u32 - 1
-}
-
-fn timer_lane_delay_ms(lane: u32) -> i64 {
-    i64::from(lane % 9 + 1) * 10_i64.pow(lane / 9) * TIMER_STEP_MS
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #[test]
-        fn a_timer_of_up_to_a_day_ends_within_six_lanes_and_one_step(delay_ms in 1..=86_400_000_i64) {
-            let (mut left_ms, mut lane_count) = (delay_ms, 0);
-            while left_ms > 0 {
-                left_ms -= timer_lane_delay_ms(timer_lane(left_ms));
-                lane_count += 1;
-            }
-            prop_assert!(lane_count <= 6 && -left_ms <= TIMER_STEP_MS, "{lane_count} lanes, {left_ms} ms left");
-        }
-    }
-
-    #[test]
-    fn the_longest_timer_has_a_lane() {
-        assert_eq!(timer_lane(i64::MAX) as usize, TIMER_LANE_COUNT - 1);
-    }
 }

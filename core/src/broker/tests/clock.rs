@@ -5,6 +5,7 @@ use super::*;
 use crate::message::TransactionState::Commit;
 
 const DAY_MS: i64 = 86_400_000;
+const HALF_MINUTES: [(&str, &str); 2] = [("DELAY", "4"), ("TIMER_DELAY_SEC", "30")];
 const RESTARTS: [fn(&mut Rig); 3] = [|_| {}, Rig::restart, Rig::crash];
 
 impl Rig {
@@ -60,17 +61,20 @@ fn a_message_stamped_in_the_future_comes_on_time_itself() {
 
 #[test]
 fn more_than_a_page_of_messages_stamped_in_the_future_keep_their_distances() {
-    let mut rig = Rig::new();
-    rig.with_clock_error(DAY_MS, |rig| {
-        for _ in 0..30 {
-            rig.send_with(&[("DELAY", "5")], &"x".repeat(20_000));
+    for restart in RESTARTS {
+        let mut rig = Rig::new();
+        rig.with_clock_error(DAY_MS, |rig| {
+            for _ in 0..30 {
+                rig.wait(SECOND);
+                rig.send_with(&[("DELAY", "5")], &"x".repeat(20_000));
+            }
+        });
+        restart(&mut rig);
+        rig.wait(SECOND * 30);
+        for count in 0..=30 {
+            assert_eq!(rig.broker.queues.bounds(TOPIC, 0).max, count);
             rig.wait(SECOND);
         }
-    });
-    rig.wait(SECOND * 29);
-    for count in 0..=30 {
-        assert_eq!(rig.broker.queues.bounds(TOPIC, 0).max, count);
-        rig.wait(SECOND);
     }
 }
 
@@ -83,6 +87,96 @@ fn a_clock_that_is_behind_for_a_while_makes_nothing_early_or_late() {
             rig.with_clock_error(-DAY_MS, |rig| rig.wait(SECOND * behind));
             rig.assert_comes_after(SECOND * (seconds - behind), "x");
         }
+    }
+}
+
+#[test]
+fn a_clock_that_was_ahead_by_less_than_the_delay_holds_back_nothing() {
+    for (wait, restart) in HALF_MINUTES.into_iter().flat_map(|wait| RESTARTS.map(|restart| (wait, restart))) {
+        let mut rig = Rig::new();
+        rig.send_with(&[wait], "before");
+        rig.wait(SECOND);
+        rig.with_clock_error(15_000, |rig| rig.send_with(&[wait], "ahead"));
+        rig.wait(SECOND);
+        rig.send_with(&[wait], "after");
+        rig.wait(SECOND * 5);
+        restart(&mut rig);
+        rig.send_with(&[wait], "last");
+        rig.assert_comes_after(SECOND * 25, "after");
+        assert_eq!(rig.delivered(), ["before", "ahead", "after"]);
+    }
+}
+
+#[test]
+fn a_store_time_that_is_a_little_too_late_holds_back_nothing() {
+    for (wait, restart) in HALF_MINUTES.into_iter().flat_map(|wait| RESTARTS.map(|restart| (wait, restart))) {
+        let mut rig = Rig::new();
+        let [_, changed, _] = ["a", "b", "c"].map(|body| log_offset(&rig.send_with(&[wait], body)));
+        let store_ms = rig.now.unix_ms + 16_384;
+        rig.store.damage(changed, |record| record[56..64].copy_from_slice(&store_ms.to_be_bytes()));
+        rig.wait(SECOND * 10);
+        restart(&mut rig);
+        rig.send_with(&[wait], "last");
+        rig.assert_comes_after(SECOND * 20, "c");
+    }
+}
+
+#[test]
+fn a_message_stamped_in_the_past_makes_none_before_it_early() {
+    for (wait, restart) in HALF_MINUTES.into_iter().flat_map(|wait| RESTARTS.map(|restart| (wait, restart))) {
+        let mut rig = Rig::new();
+        rig.send_with(&[wait], "right");
+        rig.with_clock_error(-DAY_MS, |rig| rig.send_with(&[wait], "behind"));
+        restart(&mut rig);
+        rig.assert_comes_after(SECOND * 30, "right");
+    }
+}
+
+#[test]
+fn a_timer_that_changes_lanes_while_the_clock_is_behind_keeps_its_end() {
+    for (error_ms, restart) in [-5000, -DAY_MS].into_iter().flat_map(|error| RESTARTS.map(|restart| (error, restart))) {
+        let mut rig = Rig::new();
+        rig.send_with(&[("TIMER_DELAY_SEC", "19")], "x");
+        rig.wait(SECOND);
+        rig.with_clock_error(error_ms, |rig| rig.wait(SECOND * 16));
+        restart(&mut rig);
+        rig.assert_comes_after(SECOND * 2, "x");
+        assert_eq!(records(&rig.stored(TOPIC, 0))[0].half_log_offset, 0);
+    }
+}
+
+#[test]
+fn a_timer_for_a_set_time_does_not_get_behind_long_ones_while_the_clock_is_behind() {
+    let mut rig = Rig::new();
+    rig.send_with(&[("TIMER_DELAY_SEC", "86400")], "long");
+    rig.send_with(&[("TIMER_DELIVER_MS", &(rig.now.unix_ms + 19_000).to_string())], "x");
+    rig.with_clock_error(-DAY_MS, |rig| rig.wait(SECOND * 12));
+    rig.assert_comes_after(SECOND * 7, "x");
+}
+
+#[test]
+fn a_clock_that_is_set_back_for_good_makes_nothing_late() {
+    for (wait, error_ms) in HALF_MINUTES.into_iter().flat_map(|wait| [(wait, 10_000), (wait, DAY_MS)]) {
+        let mut rig = Rig::new();
+        rig.send_with(&[wait], "before");
+        rig.wait(SECOND * 25);
+        rig.now.unix_ms -= error_ms;
+        rig.send_with(&[wait], "after");
+        rig.assert_comes_after(SECOND * 5, "before");
+        rig.assert_comes_after(SECOND * 25 - MILLISECOND * 100, "after");
+    }
+}
+
+#[test]
+fn a_message_stamped_in_the_future_waits_no_more_than_its_delay_after_a_start() {
+    for wait in HALF_MINUTES {
+        let mut rig = Rig::new();
+        rig.with_clock_error(DAY_MS, |rig| rig.send_with(&[wait], "ahead"));
+        rig.wait(SECOND * 15);
+        rig.restart();
+        rig.wait(SECOND * 15);
+        rig.send_with(&[wait], "later");
+        rig.assert_comes_after(SECOND * 15, "ahead");
     }
 }
 

@@ -1,0 +1,89 @@
+//! A timer's way through the lanes.
+//!
+//! A timer ends when the Unix clock reaches its `TIMER_OUT_MS`, which is never rewritten: nothing tells whether the
+//! clock was right then or is right now. One that was given a duration also ends when that is certain to have passed.
+
+use core::time::Duration;
+
+use super::TIMER_TOPIC;
+use crate::broker::millis;
+use crate::message::{Record, property};
+
+/// The shortest timer lane, and the most by which a timer can be late for waiting behind another.
+const TIMER_STEP_MS: i64 = 100;
+const TIMER_DECADES: u32 = 6;
+pub(in crate::broker) const TIMER_LANE_COUNT: usize = 9 * TIMER_DECADES as usize;
+
+/// The timer of a record in a lane.
+#[derive(Clone, Copy)]
+pub(super) struct Timer {
+    pub(super) end_ms: i64,
+    /// The most that is left of its duration, if it was given one.
+    rest_ms: Option<i64>,
+}
+
+impl Timer {
+    /// The timer of `record`, which has waited in its lane for at least `age`.
+    pub(super) fn of(record: &Record<'_>, age: Duration) -> Option<Self> {
+        if record.topic != TIMER_TOPIC {
+            return None;
+        }
+        let number = |name| record.properties.get(name)?.parse::<i64>().ok();
+        let stored_rest_ms = match record.half_log_offset {
+            0 => number(property::TIMER_DELAY_SECONDS)
+                .map(|seconds| seconds.saturating_mul(1000))
+                .or_else(|| number(property::TIMER_DELAY_MS)),
+            rest_ms => rest_ms.try_into().ok(),
+        };
+        let rest_ms = stored_rest_ms.map(|rest_ms| rest_ms.saturating_sub(millis(age)));
+        Some(Self { end_ms: number(property::TIMER_OUT_MS)?, rest_ms })
+    }
+
+    /// The copy of `record` for its next lane, unless the timer has ended.
+    pub(super) fn next_copy(self, now_ms: i64, record: Record<'_>) -> Option<Record<'_>> {
+        let left_ms = self.end_ms.saturating_sub(now_ms).min(self.rest_ms.unwrap_or(i64::MAX));
+        (left_ms > 0).then(|| Record {
+            // Only a clock that has gone back asks for a longer lane. It may soon be right again, and the timer
+            // would then be stuck behind those that are really that long.
+            queue_id: timer_lane(left_ms).min(record.queue_id + 1),
+            // A timer has no other use for this field, and its properties may have no room for one more.
+            half_log_offset: self.rest_ms.map_or(0, i64::cast_unsigned),
+            ..record
+        })
+    }
+}
+
+/// The longest lane that overshoots `left_ms` by no more than a step.
+pub(super) fn timer_lane(left_ms: i64) -> u32 {
+    let steps = left_ms.max(0) / TIMER_STEP_MS + 1;
+    let decade = steps.ilog10().min(TIMER_DECADES - 1);
+    9 * decade + (steps / 10_i64.pow(decade)).min(9) as u32 - 1
+}
+
+pub(super) fn timer_lane_delay_ms(lane: u32) -> i64 {
+    i64::from(lane % 9 + 1) * 10_i64.pow(lane / 9) * TIMER_STEP_MS
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_timer_of_up_to_a_day_ends_within_six_lanes_and_one_step(delay_ms in 1..=86_400_000_i64) {
+            let (mut left_ms, mut lane_count) = (delay_ms, 0);
+            while left_ms > 0 {
+                left_ms -= timer_lane_delay_ms(timer_lane(left_ms));
+                lane_count += 1;
+            }
+            prop_assert!(lane_count <= 6 && -left_ms <= TIMER_STEP_MS, "{lane_count} lanes, {left_ms} ms left");
+        }
+    }
+
+    #[test]
+    fn the_longest_timer_has_a_lane() {
+        assert_eq!(timer_lane(i64::MAX) as usize, TIMER_LANE_COUNT - 1);
+    }
+}
