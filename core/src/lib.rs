@@ -107,6 +107,7 @@ extern crate std;
 pub mod acl;
 pub mod admin;
 pub mod broker;
+mod client;
 pub mod consumer;
 pub mod filter;
 mod machine;

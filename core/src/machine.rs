@@ -94,37 +94,40 @@ pub struct Addresses {
 }
 
 /// Writes the socket half of a [`Machine`]: each input goes to `self.endpoint`, and then `self.advance(now)` takes
-/// what came of it from `poll_incoming`.
+/// what came of it from `poll_incoming`. An endpoint that is kept elsewhere is named, as in `client.endpoint`.
 macro_rules! delegate_to_endpoint {
     () => {
+        $crate::machine::delegate_to_endpoint!(endpoint);
+    };
+    ($($field:ident).+) => {
         fn handle_accepted(&mut self, now: $crate::Now, addresses: $crate::Addresses) -> $crate::ConnectionId {
-            let connection = self.endpoint.handle_accepted(now, addresses);
+            let connection = self.$($field).+.handle_accepted(now, addresses);
             self.advance(now);
             connection
         }
 
         fn handle_connected(&mut self, now: $crate::Now, id: $crate::ConnectionId, addresses: $crate::Addresses) {
-            self.endpoint.handle_connected(now, id, addresses);
+            self.$($field).+.handle_connected(now, id, addresses);
             self.advance(now);
         }
 
         fn handle_closed(&mut self, now: $crate::Now, id: $crate::ConnectionId, reason: &str) {
-            self.endpoint.handle_closed(id, reason);
+            self.$($field).+.handle_closed(id, reason);
             self.advance(now);
         }
 
         fn handle_bytes(&mut self, now: $crate::Now, id: $crate::ConnectionId, bytes: ::bytes::Bytes) {
-            self.endpoint.handle_bytes(now, id, bytes);
+            self.$($field).+.handle_bytes(now, id, bytes);
             self.advance(now);
         }
 
         fn handle_written(&mut self, now: $crate::Now, id: $crate::ConnectionId, count: usize) {
-            self.endpoint.handle_written(now, id, count);
+            self.$($field).+.handle_written(now, id, count);
             self.advance(now);
         }
 
         fn poll_action(&mut self) -> Option<$crate::Action> {
-            self.endpoint.poll_action()
+            self.$($field).+.poll_action()
         }
     };
 }

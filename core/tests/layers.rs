@@ -11,7 +11,7 @@ const LAYERS: &[&[&str]] = &[
     &["message"],
     &["remoting"],
     &["route", "send", "trace", "acl", "filter", "storage"],
-    &["replication"],
+    &["client", "replication"],
     &["producer", "consumer", "admin", "broker", "namesrv"],
 ];
 

@@ -16,7 +16,7 @@ pub use ogive_core::route::ConfigError;
 use ogive_core::{Machine, Now};
 
 use crate::engine::{Completion, Deferred, Engine, Hosted, SlotId, SlotOwner, Slots, StopOnDrop};
-use crate::{Credentials, Runtime, SocketOptions};
+use crate::{Credentials, Runtime, SocketOptions, name_server_url};
 
 /// An administration client for Apache's brokers and Ogive's. Clones share their connections.
 ///
@@ -34,11 +34,20 @@ impl<R: Runtime> Admin<R> {
     }
 
     /// Like [`start`](Self::start), with other socket settings, such as TLS.
-    pub async fn start_with(config: AdminConfig, sockets: SocketOptions) -> Result<Self, ConfigError> {
+    pub async fn start_with(mut config: AdminConfig, sockets: SocketOptions) -> Result<Self, ConfigError> {
+        let url = config.url_to_fetch()?;
+        if let Some(url) = &url {
+            config = config.name_servers(name_server_url::fetch::<R>(url).await?);
+        }
         let machine = ogive_core::admin::Admin::new(config)?;
         let engine = Engine::start::<R, ConfigError>(sockets, |_, _| {
             Ok(HostedAdmin { machine, slots: Slots::default(), operations: BTreeMap::new() })
         })?;
+        if let Some(url) = url {
+            R::spawn(name_server_url::follow::<R, _>(engine.clone(), url, |hosted, list| {
+                hosted.machine.set_name_servers(list)
+            }));
+        }
         Ok(Self { engine: Arc::new(StopOnDrop(engine)), runtime: PhantomData })
     }
 

@@ -1,5 +1,6 @@
 //! The admin client on Ogive's own servers.
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 
@@ -231,5 +232,21 @@ fn the_doctor_finds_an_advertised_address_that_leads_nowhere_or_to_another_broke
             assert_eq!((stage, verdict), (Stage::Broker, Verdict::Failure));
             assert!([finding, &a, "brokerIP1"].iter().all(|piece| text.contains(piece)), "{text}");
         }
+    });
+}
+
+#[test]
+fn the_name_servers_can_come_from_a_url() {
+    block_on(async {
+        let cluster = TestCluster::start().await;
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let config = AdminConfig::new("").name_server_url(format!("http://{}/nsaddr", listener.local_addr().unwrap()));
+        let response = format!("HTTP/1.1 200 OK\r\n\r\n{}\r\n", cluster.address());
+        std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            BufReader::new(&stream).lines().map(Result::unwrap).find(String::is_empty);
+            stream.write_all(response.as_bytes()).unwrap();
+        });
+        assert_eq!(Admin::start(config).await.unwrap().list_brokers().await.unwrap().len(), 1);
     });
 }

@@ -20,7 +20,6 @@ mod topic;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::format;
 use alloc::string::String;
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
@@ -39,9 +38,10 @@ use operation::{Answer, Call, Continuation, Peer, Step, Target};
 pub use reset::{QueueReset, ResetTo};
 pub use topic::{QueueState, TopicDetails, TopicOnBroker};
 
+use crate::client::{Client, ClientSettings, connection_settings};
 use crate::machine::delegate_to_endpoint;
-use crate::remoting::{Credentials, Endpoint, Failure, Incoming};
-use crate::route::{ClientSettings, ConfigError, parse_list};
+use crate::remoting::{Credentials, Failure, Incoming};
+use crate::route::ConfigError;
 use crate::wire::Frame;
 use crate::{ConnectionId, Instant, Machine, Now};
 
@@ -50,8 +50,7 @@ const MAX_RUNNING: usize = 1024;
 /// Carries out [`Operation`]s that give a `T`, up to 1,024 at once. [`Operation::map`] brings them to one type.
 pub struct Admin<T> {
     settings: ClientSettings,
-    name_servers: Vec<Arc<str>>,
-    endpoint: Endpoint<Token>,
+    client: Client<Token>,
     /// By the number of the round of requests that each waits for.
     running: BTreeMap<u64, Running<T>>,
     last_number: u64,
@@ -60,6 +59,7 @@ pub struct Admin<T> {
 
 /// An administration client's settings.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct AdminConfig {
     client: ClientSettings,
 }
@@ -100,21 +100,26 @@ struct Token {
 
 impl<T> Admin<T> {
     /// A client with no connection yet.
-    pub fn new(AdminConfig { client }: AdminConfig) -> Result<Self, ConfigError> {
-        client.check()?;
+    pub fn new(AdminConfig { client: settings }: AdminConfig) -> Result<Self, ConfigError> {
+        settings.check()?;
         Ok(Self {
-            name_servers: parse_list(&client.name_servers)?,
-            endpoint: Endpoint::new(client.endpoint()),
-            settings: client,
+            // It needs no random seed: it sends no heartbeat, and asks every name server.
+            client: Client::new(&settings, None, 0)?,
+            settings,
             running: BTreeMap::new(),
             last_number: 0,
             finished: VecDeque::new(),
         })
     }
 
+    /// Replaces the name servers, written as `host:port;host:port`.
+    pub fn set_name_servers(&mut self, list: &str) -> Result<(), ConfigError> {
+        self.client.router.set_name_servers(list)
+    }
+
     /// Signs every request from now on with `credentials`.
     pub fn set_credentials(&mut self, credentials: Credentials) {
-        self.endpoint.set_credentials(Some(credentials));
+        self.client.set_credentials(credentials);
     }
 
     /// Starts an operation. It ends with a [`Finished`] event.
@@ -145,26 +150,37 @@ impl<T> Admin<T> {
     fn send(&mut self, now: Now, call: usize, Call { target, request }: Call) -> Progress {
         let one_is_enough = matches!(target, Target::AnyNameServer);
         let peers = match target {
-            Target::AnyNameServer | Target::EachNameServer => {
-                self.name_servers.iter().map(|address| Peer { broker: None, address: address.clone() }).collect()
+            Target::AnyNameServer | Target::EachNameServer => self
+                .client
+                .router
+                .name_servers()
+                .iter()
+                .map(|address| Peer { broker: None, address: address.clone() })
+                .collect(),
+            Target::Broker(peer) => {
+                alloc::vec![Peer { address: self.settings.rewrites.apply(&peer.address).into(), ..peer }]
             }
-            Target::Broker(peer) => alloc::vec![Peer { address: self.settings.rewrite(&peer.address).into(), ..peer }],
         };
         let awaited_count = peers.len();
         for peer in peers {
-            let connection = self.endpoint.connect(now, &peer.address);
+            let connection = self.client.endpoint.connect(now, &peer.address);
             let token = Token { round: self.last_number, call, peer };
-            self.endpoint.request(connection, request.clone(), now.monotonic + self.settings.request_timeout, token);
+            self.client.endpoint.request(
+                connection,
+                request.clone(),
+                now.monotonic + self.settings.request_timeout,
+                token,
+            );
         }
         Progress { answers: Vec::new(), awaited_count, one_is_enough }
     }
 
     fn advance(&mut self, now: Now) {
-        while let Some(incoming) = self.endpoint.poll_incoming() {
+        while let Some(incoming) = self.client.endpoint.poll_incoming() {
             match incoming {
                 Incoming::Response { token, frame } => self.collect(now, token, Ok(frame)),
                 Incoming::Failed { token, failure } => self.collect(now, token, Err(failure)),
-                Incoming::Request(request) => self.endpoint.respond_unsupported(request.responder()),
+                Incoming::Request(request) => self.client.endpoint.respond_unsupported(request.responder()),
                 Incoming::Opened(_) | Incoming::Closed(_) | Incoming::Written(_) => {}
             }
         }
@@ -189,15 +205,15 @@ impl<T> Admin<T> {
 impl<T> Machine for Admin<T> {
     type Event = Finished<T>;
 
-    delegate_to_endpoint!();
+    delegate_to_endpoint!(client.endpoint);
 
     fn handle_timeout(&mut self, now: Now) {
-        self.endpoint.handle_timeout(now);
+        self.client.endpoint.handle_timeout(now);
         self.advance(now);
     }
 
     fn poll_transmit(&mut self, now: Now, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
-        self.endpoint.poll_transmit(now, connection, chunks);
+        self.client.endpoint.poll_transmit(now, connection, chunks);
         self.advance(now);
     }
 
@@ -206,13 +222,13 @@ impl<T> Machine for Admin<T> {
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        self.endpoint.poll_timeout()
+        self.client.endpoint.poll_timeout()
     }
 }
 
 impl<T> fmt::Debug for Admin<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Admin").field("name_servers", &self.name_servers).finish_non_exhaustive()
+        f.debug_struct("Admin").field("name_servers", &self.client.router.name_servers()).finish_non_exhaustive()
     }
 }
 
@@ -224,23 +240,9 @@ impl AdminConfig {
         Self { client: ClientSettings { name_servers: name_servers.into(), request_timeout, ..Default::default() } }
     }
 
-    /// Reaches the broker that advertises `from` at `to` instead. Both are `host:port`, or both are hosts, which
-    /// keeps the port. Each call adds a rule.
-    #[must_use]
-    pub fn rewrite_address(mut self, from: &str, to: &str) -> Self {
-        self.client.rewrites.push((from.trim().into(), to.trim().into()));
-        self
-    }
+    connection_settings!();
 
-    /// Signs every request, for brokers that have access control.
-    #[must_use]
-    pub fn credentials(mut self, credentials: Credentials) -> Self {
-        self.client.credentials = Some(credentials);
-        self
-    }
-
-    /// Sets how long each request may take, 10 s by default. Connecting gets at most 3 s of that.
-    #[must_use]
+    /// Sets how long each request may take, 10 s by default. That includes the time to connect.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.client.request_timeout = timeout;
         self

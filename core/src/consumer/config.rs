@@ -6,8 +6,9 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use crate::client::{ClientSettings, client_settings};
 use crate::message::{Queue, name};
-use crate::route::{ClientSettings, ConfigError, client_settings};
+use crate::route::ConfigError;
 use crate::trace::TraceTopic;
 
 /// The settings of a consumer. They are checked when it starts.
@@ -25,7 +26,7 @@ use crate::trace::TraceTopic;
 pub struct ConsumerConfig {
     pub(super) client: ClientSettings,
     pub(super) group: String,
-    pub(super) subscriptions: Vec<Wanted>,
+    pub(super) subscriptions: Vec<SubscriptionConfig>,
     pub(super) sharing: Sharing,
     pub(super) orderly: bool,
     pub(super) start: Position,
@@ -75,13 +76,13 @@ pub enum Position {
 
 /// A subscription as the application gave it.
 #[derive(Clone, Debug)]
-pub(super) struct Wanted {
+pub(super) struct SubscriptionConfig {
     pub(super) topic: String,
     pub(super) expression_type: &'static str,
     pub(super) expression: String,
 }
 
-impl Wanted {
+impl SubscriptionConfig {
     pub(super) fn tags(topic: String, expression: String) -> Self {
         Self { topic, expression_type: "TAG", expression }
     }
@@ -121,14 +122,18 @@ impl ConsumerConfig {
 
     /// Reads the messages of `topic` that have one of `tags`, written as `paid || refunded`.
     pub fn subscribe_tags(mut self, topic: impl Into<String>, tags: impl Into<String>) -> Self {
-        self.subscriptions.push(Wanted::tags(topic.into(), tags.into()));
+        self.subscriptions.push(SubscriptionConfig::tags(topic.into(), tags.into()));
         self
     }
 
     /// Reads the messages of `topic` whose properties meet an SQL92 `condition`, such as `amount > 100`. The broker
     /// needs `enablePropertyFilter`.
     pub fn subscribe_sql(mut self, topic: impl Into<String>, condition: impl Into<String>) -> Self {
-        self.subscriptions.push(Wanted { topic: topic.into(), expression_type: "SQL92", expression: condition.into() });
+        self.subscriptions.push(SubscriptionConfig {
+            topic: topic.into(),
+            expression_type: "SQL92",
+            expression: condition.into(),
+        });
         self
     }
 
@@ -230,10 +235,10 @@ impl ConsumerConfig {
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         self.client.check()?;
         name::check_group(&self.group)?;
-        for (index, wanted) in self.subscriptions.iter().enumerate() {
-            name::check_topic(&wanted.topic)?;
-            name::check_topic(&name::with_namespace(&self.client.namespace, &wanted.topic))?;
-            let is_new = self.subscriptions[..index].iter().all(|earlier| earlier.topic != wanted.topic);
+        for (index, subscription) in self.subscriptions.iter().enumerate() {
+            name::check_topic(&subscription.topic)?;
+            name::check_topic(&self.client.namespace.add_to(&subscription.topic))?;
+            let is_new = self.subscriptions[..index].iter().all(|earlier| earlier.topic != subscription.topic);
             ConfigError::unless(is_new, "subscribe", "used once for each topic")?;
         }
         if let Some(TraceTopic::Custom(topic)) = &self.trace {
@@ -260,7 +265,7 @@ impl ConsumerConfig {
     }
 
     pub(super) fn wire_group(&self) -> String {
-        name::with_namespace(&self.client.namespace, &self.group).into()
+        self.client.namespace.add_to(&self.group).into()
     }
 
     /// As brokers name it.

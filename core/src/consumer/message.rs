@@ -7,10 +7,9 @@ use core::net::SocketAddr;
 
 use bytes::Bytes;
 
-use super::Outcome;
-use super::lane::LaneId;
+use crate::client::Namespace;
 use crate::message::{
-    DecompressError, OffsetId, Properties, Queue, Record, RecordError, SysFlag, decompress, name, property,
+    DecompressError, OffsetId, Properties, Queue, Record, RecordError, SysFlag, decompress, property,
 };
 
 /// A message as it was pulled. [`decode`](Self::decode) is a step of its own because it takes time in proportion to
@@ -58,8 +57,35 @@ impl Pulled {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeliveryId {
     /// `None` for a message that an operator pushed to this consumer.
-    pub(super) lane: Option<LaneId>,
+    pub(super) assignment: Option<AssignmentId>,
     pub(super) sequence: u64,
+}
+
+/// Names a queue for as long as it is assigned to this consumer. One that is lost and gained again gets a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct AssignmentId(pub(super) u64);
+
+/// What the application made of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It is dealt with.
+    Acknowledged,
+    /// It failed, and should come again later. Past the retry limit it goes to the dead-letter topic.
+    ///
+    /// A cluster sends it back to the broker, so that it holds up nothing. An orderly, broadcasting or manual consumer
+    /// keeps it and delivers it again itself.
+    Retry,
+    /// No retry would help, so it goes to the dead-letter topic now.
+    DeadLetter,
+    /// It was let go without a verdict. The consumer delivers it again, however often that happens.
+    Abandoned,
+    /// It could not be decoded. Where retries go through the broker it is retried, since another member or a later
+    /// build may read it. Otherwise it would hold up its queue, and goes to the dead-letter topic.
+    Undecodable,
+    /// It is damaged, so that no consumer can read it. It goes to the dead-letter topic if it can be copied and a broker
+    /// takes it. Either way its queue goes on.
+    Damaged,
 }
 
 /// A message that a consumer received.
@@ -84,11 +110,9 @@ impl ReceivedMessage {
     /// The topic that it was sent to, without any namespace. A retry shows that topic too.
     pub fn topic(&self) -> &str {
         let original = self.source.is_retry.then(|| self.property(property::RETRY_TOPIC)).flatten();
-        original.map_or(&self.source.shown.topic, |topic| {
-            match name::without_namespace(&self.source.namespace, topic) {
-                Cow::Borrowed(bare) => bare,
-                Cow::Owned(_) => topic,
-            }
+        original.map_or(&self.source.shown.topic, |topic| match self.source.namespace.strip_from(topic) {
+            Cow::Borrowed(bare) => bare,
+            Cow::Owned(_) => topic,
         })
     }
 
@@ -255,7 +279,7 @@ pub(super) struct Source {
     pub(super) on_wire: Queue,
     /// As the application names it.
     pub(super) shown: Queue,
-    pub(super) namespace: Arc<str>,
+    pub(super) namespace: Namespace,
     pub(super) is_retry: bool,
     pub(super) max_body_bytes: usize,
 }

@@ -9,11 +9,9 @@ use core::time::Duration;
 
 use bytes::Bytes;
 
-use super::Consumer;
-use super::call::{Answer, Purpose, Server};
-use super::lane::LaneId;
-use super::topic::{WritableMaster, writable_masters};
-use crate::Now;
+use super::context::Context;
+use super::request::{Answer, Destination, Purpose, SendBack, Server};
+use super::topics::{Topics, WritableMaster, writable_masters};
 use crate::message::{PropertiesBuf, Record, SysFlag, name, property};
 use crate::remoting::Request;
 use crate::wire::commands::{SendBackRequest, SendRequest};
@@ -27,7 +25,7 @@ const STORED: [ResponseCode; 3] =
 /// How long a broker waits, by default, for its disk or a slave before it gives one of those codes.
 const DURABILITY_WAIT: Duration = Duration::from_secs(5);
 /// What told the broker how to store the original, and would mislead it about a copy.
-const DIRECTIONS: [&str; 8] = [
+const STORAGE_PROPERTIES: [&str; 8] = [
     property::WAIT,
     property::TRANSACTIONAL,
     property::DELAY,
@@ -38,17 +36,7 @@ const DIRECTIONS: [&str; 8] = [
     "INNER_BASE",
 ];
 
-/// One try at giving a message back.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SendBack {
-    pub(super) lane: LaneId,
-    pub(super) sequence: u64,
-    /// Whether it is bound for the dead-letter topic.
-    pub(super) is_final: bool,
-    /// Whether the consumer sends the copy itself.
-    pub(super) is_copy: bool,
-}
-
+/// Sends failed messages back.
 #[derive(Debug, Default)]
 pub(super) struct SendBacks {
     are_failing: bool,
@@ -56,107 +44,115 @@ pub(super) struct SendBacks {
     copy_count: usize,
 }
 
-impl Consumer {
-    /// A copy goes to the address `shunned` only if no other takes it.
-    pub(super) fn send_back(&mut self, now: Now, back: SendBack, shunned: Option<&str>) {
-        let Some(stored) = self.lanes.get_mut(&back.lane).and_then(|lane| lane.window.returning(back.sequence)) else {
-            return;
-        };
-        // A copy gets a checksum of its own, which would vouch for a damaged body.
-        let parsed = if back.is_copy { Record::parse(&stored) } else { Record::parse_unchecked(&stored) };
-        let Ok((record, _)) = parsed else { return self.deliver_again(now, back.lane, back.sequence) };
+/// The record is damaged, so no request was made.
+#[derive(Debug)]
+pub(super) struct Damaged;
+
+impl SendBacks {
+    /// Starts one attempt. A copy goes to the address `refused_by` only if no other broker takes sends.
+    pub(super) fn send(
+        &mut self,
+        context: &mut Context,
+        topics: &Topics,
+        back: &SendBack,
+        refused_by: Option<&str>,
+    ) -> Result<(), Damaged> {
+        // A copy gets a checksum of its own, which would make a damaged body look sound.
+        let parsed = if back.is_copy { Record::parse(&back.record) } else { Record::parse_unchecked(&back.record) };
+        let (record, _) = parsed.map_err(|_| Damaged)?;
+        let purpose = Purpose::SendBack(back.clone());
         if !back.is_copy {
-            let request = self.reference_request(back, &record);
-            self.ask_about(now, back.lane, Server::Master, request, Duration::ZERO, Purpose::SendBack(back));
-        } else if let Some(master) = self.copy_destination(back.lane, shunned) {
-            let request = self.copy_request(back, &master.name, &record, stored.slice_ref(record.body));
-            let deadline = now.monotonic + DURABILITY_WAIT + self.config.client.request_timeout;
-            self.ask_by(now, &master.address, request, deadline, Purpose::SendBack(back));
-        } else {
-            self.fail_unroutable(self.config.retry_topic().into(), Purpose::SendBack(back));
+            let name = back.source.on_wire.broker.clone();
+            let master = Destination::Broker { topic: back.topic, name, server: Server::Master };
+            context.send(master, reference_request(context, back, &record), purpose);
+            return Ok(());
         }
+        let retry_topic = context.config.retry_topic();
+        match self.copy_destination(topics, &retry_topic, back, refused_by) {
+            Some(master) => {
+                let request = copy_request(context, back, &master.name, &record, back.record.slice_ref(record.body));
+                context.send_slow(Destination::Address(master.address.into()), request, DURABILITY_WAIT, purpose);
+            }
+            None => context.fail_unroutable(retry_topic.into(), purpose),
+        }
+        Ok(())
     }
 
-    pub(super) fn handle_send_back(&mut self, now: Now, back: SendBack, answer: &Answer) {
-        let Some(lane) = self.lanes.get_mut(&back.lane) else { return };
+    /// Returns whether the broker has stored the message.
+    pub(super) fn handle_answer(&mut self, context: &mut Context, back: &SendBack, answer: &Answer) -> bool {
         let (verb, also_stored, is_failing) = if back.is_copy {
-            ("copy", &STORED[..], &mut self.send_backs.are_copies_failing)
+            ("copy", &STORED[..], &mut self.are_copies_failing)
         } else {
-            ("send back", &[][..], &mut self.send_backs.are_failing)
+            ("send back", &[][..], &mut self.are_failing)
         };
-        let result = answer.read(format_args!("{verb} a message of {}", lane.source.shown), also_stored, |_| Ok(()));
-        let was_failing = mem::replace(is_failing, result.is_err());
+        let result = answer.read(format_args!("{verb} a message of {}", back.source.shown), also_stored, |_| Ok(()));
+        let is_stored = result.is_ok();
+        let was_failing = mem::replace(is_failing, !is_stored);
         match result {
-            Ok(()) => {
-                lane.window.finish(back.sequence);
-                self.stats.dead_lettered += u64::from(back.is_final);
-                self.expect_retry_queue(now, &answer.broker);
-            }
-            Err(error) => {
-                self.report_failure(error, was_failing);
-                if back.is_copy {
-                    self.deliver_again(now, back.lane, back.sequence);
-                } else {
-                    self.send_back(now, SendBack { is_copy: true, ..back }, Some(&answer.broker));
-                }
-            }
+            Ok(()) => context.stats.dead_lettered += u64::from(back.is_dead_letter),
+            Err(error) => context.report_failure(error, was_failing),
         }
-        self.drive(now, back.lane);
-    }
-
-    fn reference_request(&self, back: SendBack, record: &Record<'_>) -> Request {
-        let header = SendBackRequest {
-            group: &self.group,
-            log_offset: record.log_offset,
-            delay_level: if back.is_final { DEAD_LETTER_LEVEL } else { self.delay_level(record) },
-            max_reconsume_times: Some(self.config.retry_limit().try_into().unwrap_or(i32::MAX)),
-            unique_key: record.properties.get(property::UNIQUE_KEY),
-            topic: Some(record.topic),
-            unit_mode: Some(false),
-            broker_name: Some(&self.lanes[&back.lane].source.on_wire.broker),
-        };
-        Request::new(RequestCode::CONSUMER_SEND_MSG_BACK, &header)
-    }
-
-    fn copy_request(&self, back: SendBack, broker: &str, record: &Record<'_>, body: Bytes) -> Request {
-        let mut properties: PropertiesBuf =
-            record.properties_for_retry().iter().filter(|(name, _)| !DIRECTIONS.contains(name)).collect();
-        if !back.is_final {
-            properties.push(property::DELAY, itoa::Buffer::new().format(self.delay_level(record)));
-        }
-        let header = SendRequest {
-            // Access control goes by this name.
-            producer_group: &self.group,
-            topic: &self.config.retry_topic(),
-            template_topic: Some(name::TEMPLATE_TOPIC),
-            template_queue_count: 1,
-            queue_id: -1,
-            sys_flag: SysFlag(record.sys_flag.0 & (SysFlag::COMPRESSED | SysFlag::CODEC).0),
-            born_ms: record.born_ms,
-            flag: record.flag,
-            properties: Some(properties.as_str()),
-            reconsume_times: Some(record.reconsume_times.max(0).saturating_add(1)),
-            // At the true limit, Apache 4.x would make a dead letter of it and 5.x would not.
-            max_reconsume_times: Some(if back.is_final { 0 } else { i32::MAX }),
-            broker_name: Some(broker),
-            ..SendRequest::default()
-        };
-        Request::new(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header)).with_body(body)
+        is_stored
     }
 
     /// The masters take turns. A consumer that reads no retry topic has only dead letters, for its topic's brokers.
-    fn copy_destination(&mut self, lane: LaneId, shunned: Option<&str>) -> Option<WritableMaster> {
-        let retry_topic = self.config.retry_topic();
-        let topic = self.topics.iter().find(|topic| *topic.name == retry_topic);
-        let route = topic.unwrap_or(&self.topics[self.lanes[&lane].topic]).route.as_ref()?;
+    fn copy_destination(
+        &mut self,
+        topics: &Topics,
+        retry_topic: &str,
+        back: &SendBack,
+        refused_by: Option<&str>,
+    ) -> Option<WritableMaster> {
+        let topic = topics.iter().find(|topic| *topic.subscribed.name == *retry_topic).unwrap_or(&topics[back.topic]);
         let (last_resort, others): (Vec<_>, Vec<_>) =
-            writable_masters(route).partition(|master| Some(&*master.address) == shunned);
+            writable_masters(topic.route()?).partition(|master| Some(&*master.address) == refused_by);
         let masters = if others.is_empty() { last_resort } else { others };
-        self.send_backs.copy_count = self.send_backs.copy_count.wrapping_add(1);
-        Some(masters[self.send_backs.copy_count.checked_rem(masters.len())?].clone())
+        self.copy_count = self.copy_count.wrapping_add(1);
+        Some(masters[self.copy_count.checked_rem(masters.len())?].clone())
     }
+}
 
-    fn delay_level(&self, record: &Record<'_>) -> i32 {
-        i32::from(self.config.first_retry_level).saturating_add(record.reconsume_times.max(0))
+/// Asks the broker to copy the record that it has stored.
+fn reference_request(context: &Context, back: &SendBack, record: &Record<'_>) -> Request {
+    let header = SendBackRequest {
+        group: &context.group,
+        log_offset: record.log_offset,
+        delay_level: if back.is_dead_letter { DEAD_LETTER_LEVEL } else { delay_level(context, record) },
+        max_reconsume_times: Some(context.config.retry_limit().try_into().unwrap_or(i32::MAX)),
+        unique_key: record.properties.get(property::UNIQUE_KEY),
+        topic: Some(record.topic),
+        unit_mode: Some(false),
+        broker_name: Some(&back.source.on_wire.broker),
+    };
+    Request::new(RequestCode::CONSUMER_SEND_MSG_BACK, &header)
+}
+
+fn copy_request(context: &Context, back: &SendBack, broker: &str, record: &Record<'_>, body: Bytes) -> Request {
+    let mut properties: PropertiesBuf =
+        record.properties_for_retry().iter().filter(|(name, _)| !STORAGE_PROPERTIES.contains(name)).collect();
+    if !back.is_dead_letter {
+        properties.push(property::DELAY, itoa::Buffer::new().format(delay_level(context, record)));
     }
+    let header = SendRequest {
+        // Access control goes by this name.
+        producer_group: &context.group,
+        topic: &context.config.retry_topic(),
+        template_topic: Some(name::TEMPLATE_TOPIC),
+        template_queue_count: 1,
+        queue_id: -1,
+        sys_flag: SysFlag(record.sys_flag.0 & (SysFlag::COMPRESSED | SysFlag::CODEC).0),
+        born_ms: record.born_ms,
+        flag: record.flag,
+        properties: Some(properties.as_str()),
+        reconsume_times: Some(record.reconsume_times.max(0).saturating_add(1)),
+        // At the true limit, Apache 4.x would make a dead letter of it and 5.x would not.
+        max_reconsume_times: Some(if back.is_dead_letter { 0 } else { i32::MAX }),
+        broker_name: Some(broker),
+        ..SendRequest::default()
+    };
+    Request::new(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header)).with_body(body)
+}
+
+fn delay_level(context: &Context, record: &Record<'_>) -> i32 {
+    i32::from(context.config.first_retry_level).saturating_add(record.reconsume_times.max(0))
 }

@@ -7,36 +7,36 @@ use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::Display;
-use core::iter;
-use core::time::Duration;
+use core::{iter, mem};
 
-use super::call::{Answer, Purpose};
-use super::lane::LaneId;
-use super::message::retries;
-use super::topic::{WritableMaster, writable_masters};
-use super::window::Held;
-use super::{Consumer, Outcome};
-use crate::Now;
-use crate::message::{Message, Properties, Record, property};
+use bytes::Bytes;
+
+use super::assignment::Held;
+use super::context::Context;
+use super::message::{DeliveryId, Outcome, Pulled, retries};
+use super::request::{Answer, Destination, Purpose};
+use super::topics::{WritableMaster, writable_masters};
+use crate::message::{Message, Properties, Record, name, property};
 use crate::remoting::Request;
 use crate::route::RouteUpdate;
 use crate::trace::{DEFAULT_REGION, TraceTopic, Tracer};
 use crate::wire::commands::{SendRequest, TopicRoute};
 use crate::wire::{RequestCode, ShortKeys};
+use crate::{Instant, Now};
 
-/// On the cloud channel a broker's word decides the topic, so the routes need a ceiling.
+/// On the cloud channel brokers name the topics, so their number needs a limit.
 const MAX_ROUTES: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Tracing {
-    pub(super) tracer: Tracer,
+    tracer: Tracer,
     group: String,
     is_cloud: bool,
     /// Tells this consumer's deliveries from those of others.
     instance: u64,
     routes: BTreeMap<Arc<str>, Arc<TopicRoute>>,
-    /// Waits for the route of its topic.
-    parked: Option<(Message, u64)>,
+    /// The next message and how many records it holds, while its topic is looked up.
+    awaiting_route: Option<(Message, u64)>,
     is_sending: bool,
     is_failing: bool,
     sent_count: usize,
@@ -50,15 +50,15 @@ impl Tracing {
             group,
             instance,
             routes: BTreeMap::new(),
-            parked: None,
+            awaiting_route: None,
             is_sending: false,
             is_failing: false,
             sent_count: 0,
         }
     }
 
-    pub(super) fn record_before(&mut self, now: Now, lane: LaneId, sequence: u64, held: &Held) {
-        let Some(traced) = self.traced(lane, sequence, held) else { return };
+    pub(super) fn record_before(&mut self, now: Now, pulled: &Pulled) {
+        let Some(traced) = self.traced(pulled.id, &pulled.record, pulled.failures) else { return };
         let Traced { delivery, id, retries, .. } = &traced;
         let (keys, region) = (traced.keys(), &traced.region());
         let fields: &[&dyn Display] =
@@ -66,8 +66,8 @@ impl Tracing {
         self.tracer.record(now.monotonic, region, traced.lookup_keys(), fields);
     }
 
-    pub(super) fn record_after(&mut self, now: Now, lane: LaneId, sequence: u64, held: &Held, outcome: Outcome) {
-        let Some(traced) = self.traced(lane, sequence, held) else { return };
+    pub(super) fn record_after(&mut self, now: Now, delivery: DeliveryId, held: &Held, outcome: Outcome) {
+        let Some(traced) = self.traced(delivery, &held.record, held.failures) else { return };
         let Traced { delivery, id, .. } = &traced;
         let (keys, region) = (traced.keys(), traced.region());
         let cost_ms = now.monotonic.duration_since(held.handed_out_at).as_millis();
@@ -85,17 +85,99 @@ impl Tracing {
         self.tracer.record(now.monotonic, region, traced.lookup_keys(), fields);
     }
 
-    fn traced<'a>(&self, lane: LaneId, sequence: u64, held: &'a Held) -> Option<Traced<'a>> {
-        let (record, _) = Record::parse_unchecked(&held.record).ok()?;
+    /// Sends the next message, unless one is in flight or its route is not known yet.
+    pub(super) fn send(&mut self, now: Now, context: &mut Context) {
+        while !self.is_sending {
+            let is_looking_up = self.awaiting_route.is_some();
+            let Some((message, records)) = self.awaiting_route.take().or_else(|| self.tracer.poll_message()) else {
+                return;
+            };
+            let topic = &message.0.topic;
+            if !self.routes.contains_key(topic) && self.routes.len() < MAX_ROUTES {
+                if !is_looking_up {
+                    context.look_up_route(topic.clone());
+                }
+                self.awaiting_route = Some((message, records));
+                return;
+            }
+            let Some((master, queue_id)) = self.destination(topic) else {
+                self.tracer.handle_lost(records);
+                continue;
+            };
+            self.is_sending = true;
+            self.sent_count = self.sent_count.wrapping_add(1);
+            let header = SendRequest {
+                producer_group: &format!("_INNER_TRACE_PRODUCER-{}-CONSUME", self.group),
+                topic,
+                template_topic: Some(name::TEMPLATE_TOPIC),
+                queue_id,
+                born_ms: now.unix_ms,
+                properties: Some(message.0.properties.as_str()),
+                broker_name: Some(&master.name),
+                ..SendRequest::default()
+            };
+            let request =
+                Request::new(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header)).with_body(message.0.body.clone());
+            context.send(Destination::Address(master.address.into()), request, Purpose::Trace { records });
+        }
+    }
+
+    /// Sends what is gathered without waiting for more. Returns whether nothing is left.
+    pub(super) fn flush(&mut self, now: Now, context: &mut Context) -> bool {
+        self.tracer.flush();
+        self.send(now, context);
+        !self.is_sending && self.awaiting_route.is_none()
+    }
+
+    pub(super) fn handle_route(&mut self, context: &mut Context, update: &RouteUpdate) {
+        let is_awaited = self.awaiting_route.as_ref().is_some_and(|(message, _)| message.0.topic == update.topic);
+        if !is_awaited && !self.routes.contains_key(&update.topic) {
+            return;
+        }
+        // An empty route drops records at once, until one of the router's rounds finds the topic.
+        let route = self.routes.entry(update.topic.clone()).or_default();
+        match &update.result {
+            Ok(found) => *route = found.clone(),
+            Err(error) => context.report_failure(error.clone().into(), !is_awaited),
+        }
+    }
+
+    pub(super) fn handle_answer(&mut self, context: &mut Context, records: u64, answer: &Answer) {
+        let result = answer.check("send trace records");
+        self.is_sending = false;
+        let was_failing = mem::replace(&mut self.is_failing, result.is_err());
+        if let Err(error) = result {
+            self.tracer.handle_lost(records);
+            context.report_failure(error, was_failing);
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        self.tracer.handle_timeout(now);
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.tracer.poll_timeout()
+    }
+
+    /// How many records were lost.
+    pub(super) fn dropped(&self) -> u64 {
+        self.tracer.dropped()
+    }
+
+    /// `None` for a message that is not traced, such as one that an operator pushed.
+    fn traced<'a>(&self, delivery: DeliveryId, stored: &'a Bytes, failures: u32) -> Option<Traced<'a>> {
+        let assignment = delivery.assignment?;
+        let (record, _) = Record::parse_unchecked(stored).ok()?;
         let properties = record.properties.to_text();
         let get = |name| Properties::new(&*properties).get(name);
         if get(property::TRACE_ON) == Some("false") {
             return None;
         }
         Some(Traced {
-            delivery: format!("{:016X}-{:X}-{sequence:X}-{:X}", self.instance, lane.0, held.failures),
+            delivery: format!("{:016X}-{:X}-{:X}-{failures:X}", self.instance, assignment.0, delivery.sequence),
             id: get(property::UNIQUE_KEY).map_or_else(|| record.offset_id().to_string(), String::from),
-            retries: retries(&record, held.failures),
+            retries: retries(&record, failures),
             properties,
         })
     }
@@ -127,73 +209,5 @@ impl Traced<'_> {
 
     fn lookup_keys(&self) -> impl Iterator<Item = &str> + Clone {
         iter::once(&*self.id).chain(self.keys())
-    }
-}
-
-impl Consumer {
-    pub(super) fn send_traces(&mut self, now: Now) {
-        while let Some(tracing) = self.tracing.as_mut().filter(|tracing| !tracing.is_sending) {
-            let was_parked = tracing.parked.is_some();
-            let Some((message, records)) = tracing.parked.take().or_else(|| tracing.tracer.poll_message()) else {
-                return;
-            };
-            if !tracing.routes.contains_key(&message.0.topic) && tracing.routes.len() < MAX_ROUTES {
-                if !was_parked {
-                    self.router.look_up(now.monotonic, &message.0.topic, now.monotonic + Duration::MAX);
-                }
-                tracing.parked = Some((message, records));
-                return;
-            }
-            let Some((master, queue_id)) = tracing.destination(&message.0.topic) else {
-                tracing.tracer.handle_lost(records);
-                continue;
-            };
-            (tracing.is_sending, tracing.sent_count) = (true, tracing.sent_count.wrapping_add(1));
-            let header = SendRequest {
-                producer_group: &format!("_INNER_TRACE_PRODUCER-{}-CONSUME", tracing.group),
-                topic: &message.0.topic,
-                template_topic: Some(crate::message::name::TEMPLATE_TOPIC),
-                queue_id,
-                born_ms: now.unix_ms,
-                properties: Some(message.0.properties.as_str()),
-                broker_name: Some(&master.name),
-                ..SendRequest::default()
-            };
-            let request =
-                Request::new(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header)).with_body(message.0.body.clone());
-            self.ask(now, &master.address, request, Purpose::Trace { records });
-        }
-    }
-
-    /// Sends what is gathered without waiting for more. Returns whether nothing is left.
-    pub(super) fn flush_traces(&mut self, now: Now) -> bool {
-        self.tracing.iter_mut().for_each(|tracing| tracing.tracer.flush());
-        self.send_traces(now);
-        self.tracing.as_ref().is_none_or(|tracing| !tracing.is_sending && tracing.parked.is_none())
-    }
-
-    pub(super) fn handle_trace_route(&mut self, update: &RouteUpdate) {
-        let Some(tracing) = &mut self.tracing else { return };
-        let is_awaited = tracing.parked.as_ref().is_some_and(|(message, _)| message.0.topic == update.topic);
-        if !is_awaited && !tracing.routes.contains_key(&update.topic) {
-            return;
-        }
-        // An empty route drops records at once, until one of the router's rounds finds the topic.
-        let route = tracing.routes.entry(update.topic.clone()).or_default();
-        match &update.result {
-            Ok(found) => *route = found.clone(),
-            Err(error) => self.report_failure(error.clone().into(), !is_awaited),
-        }
-    }
-
-    pub(super) fn handle_trace_sent(&mut self, records: u64, answer: &Answer) {
-        let Some(tracing) = &mut self.tracing else { return };
-        let result = answer.check("send trace records");
-        tracing.is_sending = false;
-        let was_failing = core::mem::replace(&mut tracing.is_failing, result.is_err());
-        if let Err(error) = result {
-            tracing.tracer.handle_lost(records);
-            self.report_failure(error, was_failing);
-        }
     }
 }

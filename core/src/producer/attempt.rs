@@ -10,6 +10,7 @@ use super::flight::{Current, FlightId, Payload, Wait};
 use super::prepare::{Order, Role};
 use super::{Attempt, Event, Producer, SendStatus, Token};
 use crate::Now;
+use crate::client::Registration;
 use crate::message::Queue;
 use crate::remoting::{Failure, FailureCause, Request};
 use crate::route::excerpt;
@@ -25,7 +26,7 @@ impl Producer {
         }
         let (topic, deadline) = (self.flights[id].topic, self.flights[id].retry.deadline());
         if self.topics[topic].queues.is_empty() {
-            self.router.look_up(now.monotonic, &self.topics[topic].wire_name, deadline);
+            self.client.router.look_up(now.monotonic, &self.topics[topic].wire_name, deadline);
             return self.flights.wait(id, Wait::Route(topic), deadline);
         }
         if self.flights[id].role() == Role::Request
@@ -81,9 +82,11 @@ impl Producer {
         {
             let (has_timer, deadline) = (single.traits.has_timer, flight.current().deadline);
             let master = flight.current().pick.destination.master.clone();
-            match self.greet(now, &master) {
-                (connection, None) => return self.flights.wait(id, Wait::Greeting(connection), deadline),
-                (_, Some(broker)) if has_timer && !broker.has_timers => {
+            match self.register(now, &master) {
+                (connection, Registration::Pending) => {
+                    return self.flights.wait(id, Wait::Greeting(connection), deadline);
+                }
+                (_, Registration::Accepted { is_apache_4: true }) if has_timer => {
                     return self.fail_attempt(now, id, Input::NotSent, Problem::TimersUnsupported);
                 }
                 _ => {}
@@ -93,10 +96,10 @@ impl Producer {
         let flight = &self.flights[id];
         let (Current { pick, deadline, .. }, oneway) = (flight.current(), flight.retry.mode() == Mode::Oneway);
         let deadline = *deadline;
-        let connection = self.endpoint.connection_to(&pick.destination.send_address).unwrap_or_else(|| {
+        let connection = self.client.endpoint.connection_to(&pick.destination.send_address).unwrap_or_else(|| {
             let destination = self.flights[id].current().pick.destination.clone();
-            self.greet(now, &destination.master);
-            self.endpoint.connect(now, &destination.send_address)
+            self.register(now, &destination.master);
+            self.client.endpoint.connect(now, &destination.send_address)
         });
         if self.config.intercept_requests {
             let flight = &self.flights[id];
@@ -105,7 +108,7 @@ impl Producer {
             });
             self.call(connection, if oneway { request.oneway() } else { request }, deadline, Token::Attempt(id));
         } else {
-            self.endpoint.request_deferred(connection, oneway, deadline, Token::Attempt(id));
+            self.client.endpoint.request_deferred(connection, oneway, deadline, Token::Attempt(id));
         }
     }
 
@@ -146,11 +149,11 @@ impl Producer {
             Wait::Linger(_) | Wait::Introduction => self.dispatch(now, id),
             Wait::Turn(_) => self.abandon(now, id, Cause::TimedOut),
             Wait::Route(topic) => {
-                let error = self.router.unanswered(&self.topics[topic].wire_name);
+                let error = self.client.router.unanswered(&self.topics[topic].wire_name);
                 self.abandon(now, id, Cause::NoRoute(error));
             }
             Wait::Greeting(connection) => {
-                let is_open = self.endpoint.addresses(connection).is_some();
+                let is_open = self.client.endpoint.addresses(connection).is_some();
                 let cause = if is_open { FailureCause::TimedOut } else { FailureCause::StillConnecting };
                 self.fail_attempt(now, id, Input::NotSent, Problem::Transport(Failure { cause, sent: false }));
             }
@@ -213,7 +216,7 @@ impl Producer {
 
     fn refresh_route(&mut self, now: Now, id: FlightId) {
         if self.config.refresh_on_failure && !self.is_stopped() {
-            self.router.refresh(now.monotonic, &self.topics[self.flights[id].topic].wire_name);
+            self.client.router.refresh(now.monotonic, &self.topics[self.flights[id].topic].wire_name);
         }
     }
 }

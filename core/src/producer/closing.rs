@@ -1,13 +1,10 @@
 //! Flushing and closing.
 
-use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::error::Cause;
-use super::{Event, Producer, Ticket, Token};
-use crate::remoting::{CloseCause, FailureCause, Request};
-use crate::wire::RequestCode;
-use crate::wire::commands::UnregisterClientRequest;
+use super::{Event, Producer, Ticket};
+use crate::remoting::{CloseCause, FailureCause};
 use crate::{Instant, Now};
 
 /// A broker forgets a client whose connection closes, so its answer is not worth a long wait.
@@ -18,8 +15,8 @@ pub(super) enum Phase {
     Open,
     /// What is in flight may finish until the deadline.
     Draining(Instant),
-    /// This many brokers have yet to answer.
-    Unregistering(usize),
+    /// The brokers are being told that the producer leaves.
+    Unregistering,
     /// The connections are closed, and the failures of their requests are being taken.
     Stopping,
     Closed,
@@ -78,7 +75,7 @@ impl Producer {
                 Some(tracer) if tracer.poll_timeout().is_some() => tracer.flush(),
                 _ => self.unregister(now),
             },
-            Phase::Unregistering(0) => self.stop(now),
+            Phase::Unregistering if !self.client.is_unregistering() => self.stop(now),
             Phase::Stopping => {
                 self.phase = Phase::Closed;
                 self.events.push_back(Event::Closed);
@@ -88,25 +85,11 @@ impl Producer {
         true
     }
 
-    pub(super) fn handle_unregistered(&mut self) {
-        if let Phase::Unregistering(left) = &mut self.phase {
-            *left -= 1;
-        }
-    }
-
     /// The answer also shows that the broker has read every oneway request before it, which closing could else discard.
     fn unregister(&mut self, now: Now) {
-        let header = UnregisterClientRequest {
-            client_id: &self.encoder.client_id,
-            producer_group: Some(&self.config.group),
-            consumer_group: None,
-        };
-        let request = Request::new(RequestCode::UNREGISTER_CLIENT, &header);
-        let is_open = |&connection: &_| self.endpoint.addresses(connection).is_some();
-        let connections: Vec<_> = self.greetings.keys().copied().filter(is_open).collect();
-        self.phase = Phase::Unregistering(connections.len());
-        for connection in connections {
-            self.call(connection, request.clone(), now.monotonic + UNREGISTER_TIMEOUT, Token::Unregister);
+        self.phase = Phase::Unregistering;
+        for request in self.client.unregister(now.monotonic + UNREGISTER_TIMEOUT, &self.role()) {
+            self.send_for_client(request);
         }
     }
 
@@ -118,6 +101,6 @@ impl Producer {
         }
         self.fail_held(now, now.monotonic + Duration::MAX, &FailureCause::Closed(CloseCause::Local));
         self.fail_listers(now.monotonic + Duration::MAX);
-        self.endpoint.close_all();
+        self.client.endpoint.close_all();
     }
 }

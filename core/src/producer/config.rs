@@ -4,9 +4,10 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use crate::client::{ClientSettings, client_settings};
 use crate::message::{Compression, name};
 use crate::remoting::CloseOnTimeout;
-use crate::route::{ClientSettings, ConfigError, client_settings};
+use crate::route::ConfigError;
 use crate::send::{FaultTolerance, Mode, RetryPolicy};
 use crate::trace::TraceTopic;
 use crate::wire::MAX_FRAME_BYTES;
@@ -32,7 +33,6 @@ pub struct ProducerConfig {
     pub(super) close_timeout: Duration,
     pub(super) retry: RetryPolicy,
     pub(super) fault_tolerance: Option<FaultTolerance>,
-    pub(super) close_on_timeout: CloseOnTimeout,
     pub(super) refresh_on_failure: bool,
     pub(super) max_message_bytes: usize,
     pub(super) max_in_flight: usize,
@@ -66,7 +66,6 @@ impl ProducerConfig {
             close_timeout: Duration::from_secs(10),
             retry: RetryPolicy::default(),
             fault_tolerance: None,
-            close_on_timeout: CloseOnTimeout::default(),
             refresh_on_failure: true,
             max_message_bytes: 4 << 20,
             max_in_flight: 10_000,
@@ -114,8 +113,9 @@ impl ProducerConfig {
     }
 
     /// Sets which timeouts close a connection. By default, only those during which nothing at all arrived.
-    pub fn close_on_timeout(self, close_on_timeout: CloseOnTimeout) -> Self {
-        Self { close_on_timeout, ..self }
+    pub fn close_on_timeout(mut self, close_on_timeout: CloseOnTimeout) -> Self {
+        self.client.close_on_timeout = close_on_timeout;
+        self
     }
 
     /// Sets whether a failed attempt asks for the topic's route again, at most once a second. On by default.
@@ -194,11 +194,11 @@ impl ProducerConfig {
     pub(super) fn checked(mut self) -> Result<Self, ConfigError> {
         self.client.check()?;
         ConfigError::unless(self.group != "DEFAULT_PRODUCER", "group", "a name of your own, not DEFAULT_PRODUCER")?;
-        self.group = name::with_namespace(&self.client.namespace, &self.group).into();
+        self.group = self.client.namespace.add_to(&self.group).into();
         name::check_group(&self.group)?;
         let trace_topic = if let Some(TraceTopic::Custom(topic)) = &self.trace { Some(topic) } else { None };
         for topic in self.topics.iter().chain(trace_topic).chain([&self.template_topic]) {
-            name::check_topic(&name::with_namespace(&self.client.namespace, topic))?;
+            name::check_topic(&self.client.namespace.add_to(topic))?;
         }
 
         let attempts = [Mode::Awaited, Mode::Pipelined, Mode::Oneway].map(|mode| self.retry.max_attempts(mode));

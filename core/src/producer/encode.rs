@@ -113,8 +113,8 @@ impl Encoder {
         if let Some(key) = &message.0.unique_key {
             self.properties.push(property::UNIQUE_KEY, key.as_str());
         }
-        if !self.config.client.namespace.is_empty() {
-            self.properties.push(property::NAMESPACE, &self.config.client.namespace);
+        if !self.config.client.namespace.as_str().is_empty() {
+            self.properties.push(property::NAMESPACE, self.config.client.namespace.as_str());
         }
     }
 
@@ -146,7 +146,8 @@ pub(super) fn properties_bytes(config: &ProducerConfig, message: &Message, role:
         Role::Plain | Role::Trace(_) => 0,
     };
     let own = message.properties().as_bytes().len();
-    let added = pair(property::UNIQUE_KEY, key_bytes) + pair(property::NAMESPACE, config.client.namespace.len());
+    let added =
+        pair(property::UNIQUE_KEY, key_bytes) + pair(property::NAMESPACE, config.client.namespace.as_str().len());
     own + added + for_role - usize::from(own == 0)
 }
 

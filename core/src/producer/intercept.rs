@@ -75,15 +75,15 @@ impl Producer {
         if let Some((connection, deadline, token)) = calls.remove(&ticket) {
             deadlines.prune(calls.len(), |_, ticket| calls.contains_key(&ticket));
             let plain = request.request.clone();
-            self.endpoint.request(connection, plain, deadline, Token::Intercepted(Box::new((token, request))));
+            self.client.endpoint.request(connection, plain, deadline, Token::Intercepted(Box::new((token, request))));
             self.advance(now);
         }
     }
 
     /// Sends any request but a deferred attempt.
     pub(super) fn call(&mut self, connection: ConnectionId, request: Request, deadline: Instant, token: Token) {
-        let Some(address) = self.endpoint.address(connection).filter(|_| self.config.intercept_requests) else {
-            self.endpoint.request(connection, request, deadline, token);
+        let Some(address) = self.client.endpoint.address(connection).filter(|_| self.config.intercept_requests) else {
+            self.client.endpoint.request(connection, request, deadline, token);
             return;
         };
         let request = InterceptedRequest { address: address.clone(), request };

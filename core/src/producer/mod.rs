@@ -48,14 +48,14 @@ pub use transaction::{Decision, HalfMessage};
 use self::closing::Phase;
 use self::encode::Encoder;
 use self::flight::{FlightId, Flights, Lane};
-use self::heartbeat::Greeted;
 use self::intercept::Held;
 use self::reply::ReplyPaths;
 use self::topics::Topics;
+use crate::client::{self, Client, ClientRequest};
 use crate::machine::delegate_to_endpoint;
 use crate::message::UniqueKeys;
-use crate::remoting::{Credentials, Endpoint, EndpointConfig, Failure, FailureCause, Incoming};
-use crate::route::{ConfigError, LookupId, Router, Template};
+use crate::remoting::{Credentials, Failure, FailureCause, Incoming};
+use crate::route::{ConfigError, Template};
 use crate::send::Health;
 use crate::trace::Tracer;
 use crate::wire::{Frame, RequestCode};
@@ -67,21 +67,16 @@ pub struct Producer {
     config: Arc<ProducerConfig>,
     phase: Phase,
     random: fastrand::Rng,
-    /// Whether the client id and the unique keys have their final IP address.
-    has_ip: bool,
     unique_keys: UniqueKeys,
     next_ticket: Ticket,
     events: VecDeque<Event>,
     stats: ProducerStats,
 
-    endpoint: Endpoint<Token>,
+    client: Client<Token>,
     held: Held,
     encoder: Encoder,
-    router: Router,
     topics: Topics,
     health: Health,
-    /// The connections that have carried a heartbeat, with its answer.
-    greetings: BTreeMap<ConnectionId, Option<Greeted>>,
     next_heartbeat: Option<Instant>,
 
     flights: Flights,
@@ -103,10 +98,8 @@ pub struct Producer {
 #[derive(Debug)]
 enum Token {
     Attempt(FlightId),
-    Lookup(LookupId),
-    Heartbeat(ConnectionId),
+    Client(client::Call),
     Decision(Option<Ticket>),
-    Unregister,
     Intercepted(Box<(Self, InterceptedRequest)>),
 }
 
@@ -118,23 +111,18 @@ impl Producer {
         let ip = config.client.client_ip.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let template =
             Template { topic: (*config.template_topic).into(), queue_count: config.template_queue_count.into() };
+        let client = Client::new(&config.client, Some(template), random.u64(..))?;
         let mut producer = Self {
             phase: Phase::Open,
-            has_ip: config.client.client_ip.is_some(),
             unique_keys: UniqueKeys::new(ip, random.u64(..)),
             next_ticket: Ticket(0),
             events: VecDeque::new(),
             stats: ProducerStats::default(),
-            endpoint: Endpoint::new(EndpointConfig {
-                close_on_timeout: config.close_on_timeout,
-                ..config.client.endpoint()
-            }),
             held: Held::default(),
-            encoder: Encoder::new(config.clone(), config.client.client_id(ip, random.u64(..)), random.u64(..)),
-            router: Router::new(config.client.clone(), Some(template), random.u64(..))?,
+            encoder: Encoder::new(config.clone(), client.id().into(), random.u64(..)),
+            client,
             topics: Topics::default(),
             health: Health::new(config.fault_tolerance.clone()),
-            greetings: BTreeMap::new(),
             next_heartbeat: None,
             flights: Flights::default(),
             lanes: BTreeMap::new(),
@@ -160,12 +148,12 @@ impl Producer {
 
     /// Replaces the list of name servers, given as `host:port;host:port`.
     pub fn set_name_servers(&mut self, list: &str) -> Result<(), ConfigError> {
-        self.router.set_name_servers(list)
+        self.client.router.set_name_servers(list)
     }
 
     /// Signs every request from now on with `credentials`, retries of earlier sends included.
     pub fn set_credentials(&mut self, credentials: Credentials) {
-        self.endpoint.set_credentials(Some(credentials));
+        self.client.set_credentials(credentials);
     }
 
     /// The counters as they stand.
@@ -183,7 +171,11 @@ impl Producer {
             && counted == 0
             && self.flushes.is_empty()
             && self.held.is_empty()
-            && self.endpoint.request_count() == 0
+            && self.client.endpoint.request_count() == 0
+    }
+
+    fn send_for_client(&mut self, ClientRequest { connection, request, deadline, call }: ClientRequest) {
+        self.call(connection, request, deadline, Token::Client(call));
     }
 
     fn ticket(&mut self) -> Ticket {
@@ -194,16 +186,15 @@ impl Producer {
     /// Does all that follows from the latest input.
     fn advance(&mut self, now: Now) {
         loop {
-            if let Some(incoming) = self.endpoint.poll_incoming() {
+            if let Some(incoming) = self.client.endpoint.poll_incoming() {
                 self.handle_incoming(now, incoming);
             } else if let Some(id) = self.next_in_lane.pop_front() {
                 self.dispatch(now, id);
-            } else if let Some(query) = self.router.poll_query() {
-                if !self.is_stopped() {
-                    let connection = self.endpoint.connect(now, &query.address);
-                    self.call(connection, query.request, query.deadline, Token::Lookup(query.lookup));
-                }
-            } else if let Some(update) = self.router.poll_update() {
+            } else if !self.is_stopped()
+                && let Some(lookup) = self.client.poll_lookup(now)
+            {
+                self.send_for_client(lookup);
+            } else if let Some(update) = self.client.router.poll_update() {
                 if !self.is_stopped() {
                     self.handle_route_update(now, update);
                 }
@@ -221,16 +212,18 @@ impl Producer {
             Incoming::Request(request) => match request.frame.request_code() {
                 RequestCode::CHECK_TRANSACTION_STATE => drop(self.handle_check_back(&request)),
                 RequestCode::PUSH_REPLY_MESSAGE_TO_CLIENT => self.handle_reply(&request),
-                _ => self.endpoint.respond_unsupported(request.responder()),
+                _ => self.client.endpoint.respond_unsupported(request.responder()),
             },
             Incoming::Opened(connection) => {
-                if let Some(addresses) = self.endpoint.addresses(connection) {
-                    self.adopt_ip(addresses.local.ip());
+                // Prepared messages have counted on the length of a unique key with an IPv4 address.
+                if let Some(ip) = self.client.adopt_ip(connection, IpAddr::is_ipv4) {
+                    self.unique_keys = UniqueKeys::new(ip, self.random.u64(..));
+                    self.encoder.client_id = self.client.id().into();
                 }
-                self.events.extend(self.endpoint.address(connection).cloned().map(Event::Connected));
+                self.events.extend(self.client.endpoint.address(connection).cloned().map(Event::Connected));
             }
             Incoming::Closed(closed) => {
-                self.greetings.remove(&closed.connection);
+                self.client.handle_closed(closed.connection);
                 self.events.push_back(Event::Disconnected(closed));
             }
         }
@@ -239,10 +232,13 @@ impl Producer {
     fn handle_answer(&mut self, now: Now, token: Token, answer: Result<Frame, Failure>) {
         match token {
             Token::Attempt(id) => self.handle_attempt_answer(now, id, answer),
-            Token::Lookup(id) => self.router.handle_answer(now.monotonic, &id, answer),
-            Token::Heartbeat(connection) => self.handle_heartbeat_answer(now, connection, answer),
+            Token::Client(call) => {
+                self.client.handle_answer(now.monotonic, &call, &answer);
+                if let client::Call::Heartbeat(connection) = call {
+                    self.handle_heartbeat_answer(now, connection, answer);
+                }
+            }
             Token::Decision(ticket) => self.handle_decision_end(ticket, answer.map(drop)),
-            Token::Unregister => self.handle_unregistered(),
             Token::Intercepted(intercepted) => {
                 let (token, request) = *intercepted;
                 self.events
@@ -257,16 +253,7 @@ impl Producer {
             Token::Attempt(id) => self.handle_attempt_written(now, id),
             Token::Decision(ticket) => self.handle_decision_end(ticket, Ok(())),
             Token::Intercepted(intercepted) => self.handle_oneway_written(now, intercepted.0),
-            Token::Lookup(_) | Token::Heartbeat(_) | Token::Unregister => unreachable!("these expect an answer"),
-        }
-    }
-
-    /// The first connection is to a name server, so no broker has heard the client id yet. Only an IPv4 address is
-    /// taken, because prepared messages have counted on the length of their keys.
-    fn adopt_ip(&mut self, local: IpAddr) {
-        if !core::mem::replace(&mut self.has_ip, true) && local.is_ipv4() {
-            self.unique_keys = UniqueKeys::new(local, self.random.u64(..));
-            self.encoder.client_id = self.config.client.client_id(local, self.random.u64(..));
+            Token::Client(_) => unreachable!("these expect an answer"),
         }
     }
 }
@@ -274,10 +261,10 @@ impl Producer {
 impl Machine for Producer {
     type Event = Event;
 
-    delegate_to_endpoint!();
+    delegate_to_endpoint!(client.endpoint);
 
     fn handle_timeout(&mut self, now: Now) {
-        self.endpoint.handle_timeout(now);
+        self.client.endpoint.handle_timeout(now);
         self.advance(now);
         self.fail_held(now, now.monotonic, &FailureCause::TimedOut);
         self.fail_listers(now.monotonic);
@@ -285,7 +272,7 @@ impl Machine for Producer {
             self.handle_flight_timeout(now, id);
         }
         if !self.is_stopped() {
-            self.router.handle_timeout(now.monotonic);
+            self.client.router.handle_timeout(now.monotonic);
             self.handle_heartbeat_timeout(now);
             self.tracer.iter_mut().for_each(|tracer| tracer.handle_timeout(now.monotonic));
         }
@@ -293,7 +280,7 @@ impl Machine for Producer {
     }
 
     fn poll_transmit(&mut self, now: Now, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
-        self.endpoint.poll_transmit_with(now, connection, chunks, |token, writer| {
+        self.client.endpoint.poll_transmit_with(now, connection, chunks, |token, writer| {
             let Token::Attempt(id) = *token else { unreachable!("only attempts are deferred") };
             let flight = &self.flights[id];
             self.encoder
@@ -307,13 +294,13 @@ impl Machine for Producer {
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        let requests = [self.endpoint.poll_timeout(), self.held.poll_timeout(), self.topics.poll_timeout()];
+        let requests = [self.client.endpoint.poll_timeout(), self.held.poll_timeout(), self.topics.poll_timeout()];
         let others = match self.phase {
             Phase::Closed | Phase::Stopping => return None,
-            Phase::Unregistering(_) => [None; 5],
+            Phase::Unregistering => [None; 5],
             Phase::Open | Phase::Draining(_) => [
                 self.flights.next_timer().map(|(due, _)| due),
-                self.router.poll_timeout(),
+                self.client.router.poll_timeout(),
                 self.next_heartbeat,
                 self.tracer.as_ref().and_then(Tracer::poll_timeout),
                 if let Phase::Draining(deadline) = self.phase { Some(deadline) } else { None },

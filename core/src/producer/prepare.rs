@@ -170,15 +170,15 @@ impl Preparer {
         let config = &self.0;
         message.check(config.max_message_bytes)?;
         let namespace = &config.client.namespace;
-        if namespace.len() + 1 + message.topic().len() > name::MAX_TOPIC_BYTES {
-            name::check_topic(&name::with_namespace(namespace, message.topic()))?;
+        if namespace.as_str().len() + 1 + message.topic().len() > name::MAX_TOPIC_BYTES {
+            name::check_topic(&namespace.add_to(message.topic()))?;
         }
         let bytes = encode::properties_bytes(config, message, role);
         if bytes > MAX_PROPERTIES_BYTES {
             return Err(InvalidMessage::PropertiesTooLarge { bytes });
         }
         if let Some(Order::Queue(queue)) = &options.order
-            && name::without_namespace(namespace, &queue.topic) != name::without_namespace(namespace, message.topic())
+            && namespace.strip_from(&queue.topic) != namespace.strip_from(message.topic())
         {
             return Err(InvalidMessage::ForeignQueue((*queue.topic).into()));
         }

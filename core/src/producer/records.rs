@@ -30,7 +30,7 @@ impl Producer {
     ) {
         let Some(tracer) = self.tracer.as_mut().filter(|_| response.trace_on != Some(false)) else { return };
         let flight = &self.flights[id];
-        let group = name::without_namespace(&self.config.client.namespace, &self.config.group);
+        let group = self.config.client.namespace.strip_from(&self.config.group);
         let region = response.region.unwrap_or(DEFAULT_REGION);
         let cost_ms = now.monotonic.duration_since(flight.accepted).as_millis().min(i32::MAX as u128) as i64;
         let mut offset_ids = response.offset_ids.split(',');
@@ -78,7 +78,7 @@ impl Producer {
     pub(super) fn trace_decision(&mut self, now: Now, transaction: &HalfMessage, decision: Decision) {
         let Some(tracer) = &mut self.tracer else { return };
         let HalfMessage { topic, id, properties, address, from_check, .. } = transaction;
-        let group = name::without_namespace(&self.config.client.namespace, &self.config.group);
+        let group = self.config.client.namespace.strip_from(&self.config.group);
         let region = properties.view().get(property::REGION).unwrap_or(DEFAULT_REGION);
         let (tag, keys) = tag_and_keys(properties.view());
         let state = match decision {

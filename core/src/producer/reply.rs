@@ -46,7 +46,7 @@ impl Producer {
         for cluster in clusters.iter().filter(is_new).take(room).cloned().collect::<Vec<_>>() {
             // Every master has this topic, so it also covers a replier that puts its namespace before the name.
             let topic = self.use_wire_topic(&format!("{cluster}{}", name::REPLY_SUFFIX));
-            self.router.look_up(now.monotonic, &self.topics[topic].wire_name, now.monotonic + Duration::MAX);
+            self.client.router.look_up(now.monotonic, &self.topics[topic].wire_name, now.monotonic + Duration::MAX);
             self.reply_paths.topics.insert(cluster, topic);
             self.reply_paths.unrouted.insert(topic);
             self.reply_paths.patient_until = now.monotonic + PATIENCE;
@@ -55,7 +55,7 @@ impl Producer {
             self.reply_paths.greet_at = now.monotonic + GREETING_PAUSE;
             let masters = self.reply_paths.topics.values().flat_map(|&topic| self.topics[topic].masters.clone());
             for master in masters.collect::<Vec<_>>() {
-                self.greet(now, &master);
+                self.register(now, &master);
             }
         }
 
@@ -80,7 +80,7 @@ impl Producer {
     }
 
     fn is_introduced(&self) -> bool {
-        self.reply_paths.unrouted.is_empty() && self.greetings.values().all(Option::is_some)
+        self.reply_paths.unrouted.is_empty() && !self.client.is_registering()
     }
 
     /// Like Java, this acknowledges a reply that comes too late, too.
@@ -89,15 +89,18 @@ impl Producer {
             Ok(header) => header,
             Err(error) => {
                 let remark = error.to_string();
-                return self.endpoint.respond(request.responder(), Response::new(ResponseCode::SYSTEM_ERROR, &remark));
+                return self
+                    .client
+                    .endpoint
+                    .respond(request.responder(), Response::new(ResponseCode::SYSTEM_ERROR, &remark));
             }
         };
-        self.endpoint.respond(request.responder(), Response::success());
+        self.client.endpoint.respond(request.responder(), Response::success());
 
         let properties = Properties::new(header.properties.unwrap_or_default());
         let ticket = properties.get(property::CORRELATION_ID).and_then(|id| self.encoder.request_of(id));
         let Some(&id) = ticket.and_then(|ticket| self.requests.get(&ticket)) else { return };
-        let topic = name::without_namespace(&self.config.client.namespace, header.topic);
+        let topic = self.config.client.namespace.strip_from(header.topic);
         let reply = Packed::new(&topic, request.frame.body.clone(), header.flag, properties, header.sys_flag);
         let flight = &mut self.flights[id];
         if let Some((Wait::Reply, _)) = flight.waiting {

@@ -53,7 +53,7 @@ impl Producer {
     /// that does not exist yet, they are those that the first send would create.
     pub fn list_queues(&mut self, now: Now, topic: &str, timeout: Duration) -> Ticket {
         let ticket = self.ticket();
-        let is_valid = name::check_topic(&name::with_namespace(&self.config.client.namespace, topic)).is_ok();
+        let is_valid = name::check_topic(&self.config.client.namespace.add_to(topic)).is_ok();
         if !is_valid || !self.is_open() {
             let kind = if is_valid { RouteErrorKind::Closed } else { RouteErrorKind::InvalidTopic };
             let result = Err(RouteError::new(kind, topic.into(), Vec::new()));
@@ -64,7 +64,7 @@ impl Producer {
         let deadline = now.monotonic + timeout;
         self.topics.listers.insert((deadline, ticket), id);
         if self.topics[id].queues.is_empty() {
-            self.router.look_up(now.monotonic, &self.topics[id].wire_name, deadline);
+            self.client.router.look_up(now.monotonic, &self.topics[id].wire_name, deadline);
             self.advance(now);
         } else {
             self.answer_listers(id, None);
@@ -75,13 +75,13 @@ impl Producer {
     /// Keeps a topic's route, and its brokers' heartbeats, for good.
     pub(super) fn declare_topic(&mut self, now: Now, topic: &str) {
         let id = self.use_topic(topic);
-        self.router.look_up(now.monotonic, &self.topics[id].wire_name, now.monotonic + Duration::MAX);
+        self.client.router.look_up(now.monotonic, &self.topics[id].wire_name, now.monotonic + Duration::MAX);
     }
 
     /// The topic's entry, which stays until [`Topics::release`].
     pub(super) fn use_topic(&mut self, topic: &str) -> TopicId {
         let Some(&id) = self.topics.by_name.get(topic) else {
-            return self.use_wire_topic(&name::with_namespace(&self.config.client.namespace, topic));
+            return self.use_wire_topic(&self.config.client.namespace.add_to(topic));
         };
         self.topics[id].users += 1;
         id
@@ -105,7 +105,7 @@ impl Producer {
             self.stats.route_changes += 1;
             self.events.push_back(Event::RouteChanged { topic: topic.name.clone(), queue_count: topic.queues.len() });
             for master in topic.masters.clone() {
-                self.greet(now, &master);
+                self.register(now, &master);
             }
         }
 
@@ -136,7 +136,7 @@ impl Producer {
             let ((_, ticket), id) = lister.remove_entry();
             let topic = &self.topics[id].wire_name;
             let closed = || RouteError::new(RouteErrorKind::Closed, topic.clone(), Vec::new());
-            let result = Err(if self.is_stopped() { closed() } else { self.router.unanswered(topic) });
+            let result = Err(if self.is_stopped() { closed() } else { self.client.router.unanswered(topic) });
             self.topics.release(id);
             self.events.push_back(Event::Queues { ticket, result });
         }
@@ -163,9 +163,9 @@ impl Producer {
             self.topics.unused().into_iter().for_each(|id| self.forget_topic(id));
         }
         let namespace = &self.config.client.namespace;
-        let bare = name::without_namespace(namespace, wire_name);
+        let bare = namespace.strip_from(wire_name);
         // A name such as `ns%ns%T` has no shorter form that leads back to it, and one outside the namespace has none.
-        let name = [&*bare, wire_name].into_iter().find(|name| name::with_namespace(namespace, name) == wire_name);
+        let name = [&*bare, wire_name].into_iter().find(|name| namespace.add_to(name) == wire_name);
         let topic = Topic { name: name.unwrap_or(wire_name).into(), wire_name: wire_name.into(), ..Topic::default() };
         let id = TopicId(self.topics.slots.vacant_key());
         self.topics.by_wire_name.insert(topic.wire_name.clone(), id);
@@ -180,7 +180,7 @@ impl Producer {
         if self.topics.by_name.get(&topic.name) == Some(&id) {
             self.topics.by_name.remove(&topic.name);
         }
-        self.router.forget(&topic.wire_name);
+        self.client.router.forget(&topic.wire_name);
     }
 }
 

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use super::error::Cause;
 use super::{Event, Packed, Producer, Receipt, SendStatus, Ticket, Token};
 use crate::Now;
-use crate::message::{Message, PropertiesBuf, Record, TransactionState, name, property};
+use crate::message::{Message, PropertiesBuf, Record, TransactionState, property};
 use crate::remoting::{CloseCause, Failure, FailureCause, IncomingRequest, Request};
 use crate::send::Pick;
 use crate::wire::RequestCode;
@@ -101,12 +101,12 @@ impl Producer {
         let header: CheckTransactionRequest<'_> = frame.fields.parse().ok()?;
         let (record, _) = Record::parse_unchecked(&frame.body).ok()?;
         record.properties.get(property::PRODUCER_GROUP).filter(|&group| group == self.config.group)?;
-        let topic = name::without_namespace(&self.config.client.namespace, record.topic);
+        let topic = self.config.client.namespace.strip_from(record.topic);
         let transaction = HalfMessage {
             topic: (*topic).into(),
             id: record.properties.get(property::UNIQUE_KEY).or(header.unique_key).or(header.offset_id)?.into(),
             properties: record.properties.into(),
-            address: self.endpoint.address(request.connection)?.clone(),
+            address: self.client.endpoint.address(request.connection)?.clone(),
             from_check: true,
             broker: header.broker_name.map(Arc::from),
             queue_offset: header.queue_offset,
@@ -124,7 +124,7 @@ impl Producer {
     }
 
     fn send_decision(&mut self, now: Now, transaction: &HalfMessage, decision: Decision, ticket: Option<Ticket>) {
-        let topic = name::with_namespace(&self.config.client.namespace, &transaction.topic);
+        let topic = self.config.client.namespace.add_to(&transaction.topic);
         let header = EndTransactionRequest {
             producer_group: &self.config.group,
             queue_offset: transaction.queue_offset,
@@ -141,7 +141,7 @@ impl Producer {
             topic: Some(&topic),
         };
         let request = Request::new(RequestCode::END_TRANSACTION, &header).oneway();
-        let (connection, _) = self.greet(now, &transaction.address);
+        let (connection, _) = self.register(now, &transaction.address);
         self.decisions_in_flight += 1;
         self.call(connection, request, now.monotonic + self.config.client.request_timeout, Token::Decision(ticket));
         self.trace_decision(now, transaction, decision);

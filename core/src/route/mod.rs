@@ -2,14 +2,13 @@
 
 mod error;
 mod name_servers;
+mod rewrite;
 mod router;
-mod settings;
 
 pub use error::{ConfigError, RouteError, RouteErrorKind};
 pub use name_servers::NameServerUrl;
-pub(crate) use name_servers::parse_list;
-pub(crate) use router::{LookupId, RouteUpdate, Router, Template};
-pub(crate) use settings::{ClientSettings, client_settings};
+pub(crate) use rewrite::Rewrites;
+pub(crate) use router::{LookupId, RouteUpdate, Router, RouterConfig, Template};
 
 /// As much of a peer's remark as an error should keep.
 pub(crate) fn excerpt(remark: &[u8]) -> alloc::string::String {

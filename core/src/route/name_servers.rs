@@ -26,7 +26,7 @@ impl NameServerUrl {
     /// How much of a response to read at most.
     pub const MAX_RESPONSE_BYTES: usize = 64 * 1024;
 
-    pub(super) fn parse(url: &str) -> Result<Self, ConfigError> {
+    pub(crate) fn parse(url: &str) -> Result<Self, ConfigError> {
         let rest = url.trim().strip_prefix("http://").filter(|rest| rest.bytes().all(|byte| byte.is_ascii_graphic()));
         let (authority, path) = rest.map_or(("", ""), |rest| rest.split_once('/').unwrap_or((rest, "")));
         if authority.is_empty() {
@@ -65,7 +65,7 @@ impl NameServerUrl {
 }
 
 /// Reads `host:port;host:port` into a sorted list that is not empty.
-pub(crate) fn parse_list(list: &str) -> Result<Vec<Arc<str>>, ConfigError> {
+pub(super) fn parse_list(list: &str) -> Result<Vec<Arc<str>>, ConfigError> {
     let mut addresses = Vec::new();
     for entry in list.split(';').map(str::trim).filter(|entry| !entry.is_empty()) {
         // Cloud consoles hand addresses out with this prefix, and Java drops it too.

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::name_servers::parse_list;
-use super::{ClientSettings, ConfigError, RouteError, RouteErrorKind};
+use super::{ConfigError, Rewrites, RouteError, RouteErrorKind};
 use crate::remoting::{Failure, Request};
 use crate::time::Instant;
 use crate::wire::commands::{RouteRequest, TopicRoute};
@@ -23,8 +23,7 @@ const REFRESH_PAUSE: Duration = Duration::from_secs(1);
 /// and takes the outcome of each lookup from [`poll_update`](Self::poll_update).
 #[derive(Debug)]
 pub(crate) struct Router {
-    settings: ClientSettings,
-    template: Option<Template>,
+    config: RouterConfig,
     random: fastrand::Rng,
     /// The first is asked first. One that fails goes to the back.
     name_servers: Vec<Arc<str>>,
@@ -33,6 +32,18 @@ pub(crate) struct Router {
     lookups_begun: u64,
     queries: VecDeque<Query>,
     updates: VecDeque<RouteUpdate>,
+}
+
+#[derive(Debug)]
+pub(crate) struct RouterConfig {
+    /// The first list, as `host:port;host:port`.
+    pub(crate) name_servers: String,
+    pub(crate) rewrites: Rewrites,
+    pub(crate) template: Option<Template>,
+    /// How often each route is looked up again.
+    pub(crate) interval: Duration,
+    /// How long one request may take.
+    pub(crate) timeout: Duration,
 }
 
 /// Whose route stands in for that of a topic that brokers will create on the first send.
@@ -88,11 +99,10 @@ struct Lookup {
 }
 
 impl Router {
-    pub(crate) fn new(settings: ClientSettings, template: Option<Template>, seed: u64) -> Result<Self, ConfigError> {
-        let list = settings.name_servers.clone();
+    pub(crate) fn new(config: RouterConfig, seed: u64) -> Result<Self, ConfigError> {
+        let list = config.name_servers.clone();
         let mut router = Self {
-            settings,
-            template,
+            config,
             random: fastrand::Rng::with_seed(seed),
             name_servers: Vec::new(),
             topics: BTreeMap::new(),
@@ -103,6 +113,10 @@ impl Router {
         };
         router.set_name_servers(&list)?;
         Ok(router)
+    }
+
+    pub(crate) fn name_servers(&self) -> &[Arc<str>] {
+        &self.name_servers
     }
 
     /// Replaces the list. The name server in use stays in use if it is on the new one.
@@ -125,10 +139,10 @@ impl Router {
         }
         self.lookups_begun += 1;
         watched.next_refresh = now + REFRESH_PAUSE;
-        self.next_poll.get_or_insert(now + self.settings.route_interval);
+        self.next_poll.get_or_insert(now + self.config.interval);
         let lookup = Lookup {
             number: self.lookups_begun,
-            budget: needed_by.min(now + self.settings.request_timeout),
+            budget: needed_by.min(now + self.config.timeout),
             asking: self.name_servers[0].clone(),
             for_template: false,
             outcomes: Vec::new(),
@@ -165,12 +179,13 @@ impl Router {
             Ok(route) => return self.accept(&id.topic, lookup, route),
             Err(failure) => failure,
         };
-        if let Some(template) = self.template.as_ref().filter(|_| lookup.for_template) {
+        if let Some(template) = self.config.template.as_ref().filter(|_| lookup.for_template) {
             outcome = format!("{outcome} for the template {:?}", template.topic);
         }
         lookup.outcomes.push((lookup.asking.clone(), outcome));
 
-        let may_be_created = kind == RouteErrorKind::UnknownTopic && self.template.is_some() && !watched.has_existed;
+        let may_be_created =
+            kind == RouteErrorKind::UnknownTopic && self.config.template.is_some() && !watched.has_existed;
         if kind == RouteErrorKind::Unreachable {
             self.name_servers.sort_by_key(|address| *address == lookup.asking);
             let next = self.untried(&lookup).next().cloned();
@@ -191,7 +206,7 @@ impl Router {
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         if self.next_poll.take_if(|due| *due <= now).is_some() && !self.topics.is_empty() {
-            self.next_poll = Some(now + self.settings.route_interval);
+            self.next_poll = Some(now + self.config.interval);
             for topic in self.topics.keys().cloned().collect::<Vec<_>>() {
                 self.look_up(now, &topic, now + Duration::MAX);
             }
@@ -214,8 +229,9 @@ impl Router {
         let others = self.untried(&lookup).count() as u32;
         let share = lookup.budget.duration_since(now) / (others + 1);
         // The last one may outlast whoever asked: its answer will serve the next caller.
-        let timeout = if others == 0 || share.is_zero() { self.settings.request_timeout } else { share };
-        let asked = self.template.as_ref().filter(|_| lookup.for_template).map_or(topic, |template| &template.topic);
+        let timeout = if others == 0 || share.is_zero() { self.config.timeout } else { share };
+        let asked =
+            self.config.template.as_ref().filter(|_| lookup.for_template).map_or(topic, |template| &template.topic);
         let fields = RouteRequest { topic: asked, standard_json: Some(true) };
         self.queries.push_back(Query {
             lookup: LookupId { topic: topic.clone(), number: lookup.number },
@@ -237,9 +253,9 @@ impl Router {
         route.brokers.sort_by(|a, b| a.name.cmp(&b.name));
         route.queues.sort_by(|a, b| a.broker.cmp(&b.broker));
         for address in route.brokers.iter_mut().flat_map(|broker| broker.addresses.0.values_mut()) {
-            *address = self.settings.rewrite(address).into();
+            *address = self.config.rewrites.apply(address).into();
         }
-        if let Some(template) = self.template.as_ref().filter(|_| lookup.for_template) {
+        if let Some(template) = self.config.template.as_ref().filter(|_| lookup.for_template) {
             for queues in &mut route.queues {
                 queues.read_count = queues.read_count.min(template.queue_count);
                 queues.write_count = queues.read_count;

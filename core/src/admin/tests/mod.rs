@@ -3,6 +3,7 @@
 mod groups;
 mod messages;
 mod queues;
+mod settings;
 
 use std::string::{String, ToString};
 use std::vec::Vec;

@@ -8,21 +8,12 @@ use proptest::prelude::*;
 
 use super::world::{SECOND, World, config, queue};
 use crate::consumer::Outcome::{self, Abandoned, Acknowledged, Retry};
-use crate::consumer::group::allocate;
 use crate::consumer::{ConsumerError, Event, Sharing};
 use crate::wire::commands::{RelayRequest, ResetOffsetRequest, ResetOffsets};
 use crate::wire::{RequestCode, ResponseCode, json};
 
 fn share(world: &World, member: usize) -> Vec<u32> {
     world.members[member].status().iter().map(|status| status.queue.id).collect()
-}
-
-#[test]
-fn queues_are_divided_as_java_divides_them() {
-    let members = ["c", "a", "b"].map(String::from);
-    assert_eq!(["a", "b", "c", "d"].map(|me| allocate(8, &members, me)), [Some(0..3), Some(3..6), Some(6..8), None]);
-    assert_eq!(["a", "b", "c"].map(|me| allocate(2, &members, me)), [Some(0..1), Some(1..2), Some(2..2)]);
-    assert_eq!(allocate(2, &["\u{FF21}", "😀"].map(String::from), "😀"), Some(0..1));
 }
 
 #[test]

@@ -17,14 +17,14 @@ pub(super) struct Window {
     held: VecDeque<Held>,
     /// The sequence number of the front.
     first: u64,
-    /// The first that was never handed out.
+    /// The sequence number of the first message that was never handed out.
     fresh: u64,
     due_again: VecDeque<u64>,
     bytes: usize,
-    /// How many are `Out` or `Returning`.
+    /// How many are `Delivered` or `Returning`.
     busy_count: usize,
-    /// The application still has this message from before a restart, and order forbids a second.
-    orphan: Option<u64>,
+    /// A message that the application still has from before a restart. If orderly, no other goes out meanwhile.
+    outstanding: Option<u64>,
     /// Where the next pull starts.
     pub(super) next_offset: u64,
     /// The offset after the newest message that was handed out, or 0.
@@ -33,14 +33,14 @@ pub(super) struct Window {
 }
 
 #[derive(Debug)]
-pub(super) struct Held {
+pub(in crate::consumer) struct Held {
     pub(super) offset: u64,
-    pub(super) record: Bytes,
+    pub(in crate::consumer) record: Bytes,
     /// How often this consumer has had to deliver it again.
-    pub(super) failures: u32,
+    pub(in crate::consumer) failures: u32,
     /// How many of those were retries in place. Only they count against the limit.
     pub(super) retried: u32,
-    pub(super) handed_out_at: Instant,
+    pub(in crate::consumer) handed_out_at: Instant,
     pub(super) is_damaged: bool,
     state: State,
 }
@@ -49,7 +49,7 @@ pub(super) struct Held {
 enum State {
     Waiting,
     /// With the application.
-    Out,
+    Delivered,
     /// On its way back to the broker.
     Returning,
     Finished,
@@ -75,18 +75,25 @@ impl Window {
 
     /// Whether no message is with the application or on its way back.
     pub(super) fn is_idle(&self) -> bool {
-        self.busy_count == 0 && self.orphan.is_none()
+        self.busy_count == 0 && self.outstanding.is_none()
     }
 
     pub(super) fn has_ready(&self) -> bool {
         let has_fresh = self.fresh < self.end() && (!self.orderly || self.fresh == self.first);
-        self.orphan.is_none() && (has_fresh || !self.due_again.is_empty())
+        self.outstanding.is_none() && (has_fresh || !self.due_again.is_empty())
     }
 
     pub(super) fn push(&mut self, offset: u64, record: Bytes) {
         self.bytes += record.len();
-        let (handed_out_at, state) = (Instant::START, State::Waiting);
-        self.held.push_back(Held { offset, record, failures: 0, retried: 0, handed_out_at, is_damaged: false, state });
+        self.held.push_back(Held {
+            offset,
+            record,
+            failures: 0,
+            retried: 0,
+            handed_out_at: Instant::START,
+            is_damaged: false,
+            state: State::Waiting,
+        });
     }
 
     pub(super) fn hand_out(&mut self, now: Instant) -> Option<(u64, &Held)> {
@@ -99,22 +106,27 @@ impl Window {
         self.last_handed_out_at = now;
         self.handed_out_end = self.handed_out_end.max(self.get(sequence)?.offset + 1);
         let held = self.get(sequence)?;
-        (held.state, held.handed_out_at) = (State::Out, now);
+        held.state = State::Delivered;
+        held.handed_out_at = now;
         Some((sequence, held))
     }
 
     /// Takes a message from the application, unless it is gone or was taken before. It stays busy until it is
     /// [finished](Self::finish) or [put back](Self::put_back).
     pub(super) fn take_back(&mut self, sequence: u64) -> Option<&mut Held> {
-        self.orphan.take_if(|orphan| *orphan == sequence);
-        let held = self.get(sequence).filter(|held| held.state == State::Out)?;
+        self.outstanding.take_if(|outstanding| *outstanding == sequence);
+        let held = self.get(sequence).filter(|held| held.state == State::Delivered)?;
         held.state = State::Returning;
         Some(held)
     }
 
-    /// The record of a message that was [taken back](Self::take_back), unless it is gone since.
-    pub(super) fn returning(&mut self, sequence: u64) -> Option<Bytes> {
-        self.get(sequence).map(|held| held.record.clone())
+    /// A message that the application has.
+    pub(super) fn delivered(&mut self, sequence: u64) -> Option<&Held> {
+        self.get(sequence).map(|held| &*held).filter(|held| held.state == State::Delivered)
+    }
+
+    pub(super) fn contains(&self, sequence: u64) -> bool {
+        (self.first..self.end()).contains(&sequence)
     }
 
     pub(super) fn is_damaged(&mut self, sequence: u64) -> bool {
@@ -146,9 +158,9 @@ impl Window {
 
     /// Forgets every message.
     pub(super) fn clear(&mut self) {
-        let is_out = self.orderly && self.held.front().is_some_and(|held| held.state == State::Out);
-        let orphan = if is_out { Some(self.first) } else { self.orphan };
-        *self = Self { first: self.end(), fresh: self.end(), orphan, ..Self::new(self.orderly) };
+        let is_out = self.orderly && self.held.front().is_some_and(|held| held.state == State::Delivered);
+        let outstanding = if is_out { Some(self.first) } else { self.outstanding };
+        *self = Self { first: self.end(), fresh: self.end(), outstanding, ..Self::new(self.orderly) };
     }
 
     fn end_return(&mut self, sequence: u64, state: State) -> Option<&mut Held> {
@@ -163,5 +175,41 @@ impl Window {
 
     fn end(&self) -> u64 {
         self.first + self.held.len() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn window(orderly: bool) -> Window {
+        let mut window = Window::new(orderly);
+        for offset in [10, 11] {
+            window.push(offset, Bytes::from_static(b"record"));
+        }
+        window.next_offset = 12;
+        window
+    }
+
+    #[test]
+    fn the_position_stays_at_the_oldest_unfinished_message() {
+        let mut window = window(false);
+        let [first, second] = [(); 2].map(|()| window.hand_out(Instant::START).unwrap().0);
+        for (sequence, position, bytes) in [(second, 10, 12), (first, 12, 0)] {
+            window.take_back(sequence).unwrap();
+            window.finish(sequence);
+            assert_eq!((window.position(), window.bytes()), (position, bytes));
+        }
+    }
+
+    #[test]
+    fn an_orderly_window_waits_for_a_message_from_before_a_restart() {
+        let mut window = window(true);
+        let (old, _) = window.hand_out(Instant::START).unwrap();
+        window.clear();
+        window.push(10, Bytes::new());
+        assert!(!window.has_ready());
+        assert!(window.take_back(old).is_none());
+        assert!(window.has_ready());
     }
 }

@@ -1,16 +1,13 @@
 //! The settings that every kind of client has.
 
-use alloc::borrow::Cow;
-use alloc::format;
 use alloc::string::String;
-use alloc::vec::Vec;
 use core::net::IpAddr;
 use core::time::Duration;
 
-use super::name_servers::split_address;
-use super::{ConfigError, NameServerUrl};
+use super::Namespace;
 use crate::message::name;
-use crate::remoting::{Credentials, EndpointConfig};
+use crate::remoting::{CloseOnTimeout, Credentials, EndpointConfig};
+use crate::route::{ConfigError, NameServerUrl, Rewrites, RouterConfig, Template};
 use crate::wire::Encoding;
 
 /// A client's configuration holds these as `client`, and gets their methods from [`client_settings`].
@@ -18,9 +15,8 @@ use crate::wire::Encoding;
 pub(crate) struct ClientSettings {
     pub(crate) name_servers: String,
     pub(crate) name_server_url: Option<String>,
-    pub(crate) rewrites: Vec<(String, String)>,
-    /// Empty for none.
-    pub(crate) namespace: String,
+    pub(crate) rewrites: Rewrites,
+    pub(crate) namespace: Namespace,
     pub(crate) instance_name: Option<String>,
     pub(crate) client_ip: Option<IpAddr>,
     pub(crate) unit_name: Option<String>,
@@ -30,6 +26,7 @@ pub(crate) struct ClientSettings {
     pub(crate) heartbeat_interval: Duration,
     pub(crate) request_timeout: Duration,
     pub(crate) connect_timeout: Duration,
+    pub(crate) close_on_timeout: CloseOnTimeout,
 }
 
 impl Default for ClientSettings {
@@ -37,8 +34,8 @@ impl Default for ClientSettings {
         Self {
             name_servers: String::new(),
             name_server_url: None,
-            rewrites: Vec::new(),
-            namespace: String::new(),
+            rewrites: Rewrites::default(),
+            namespace: Namespace::default(),
             instance_name: None,
             client_ip: None,
             unit_name: None,
@@ -48,6 +45,7 @@ impl Default for ClientSettings {
             heartbeat_interval: Duration::from_secs(30),
             request_timeout: Duration::from_secs(3),
             connect_timeout: Duration::from_secs(3),
+            close_on_timeout: CloseOnTimeout::default(),
         }
     }
 }
@@ -56,7 +54,7 @@ impl ClientSettings {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         self.url()?;
         ConfigError::unless(
-            self.namespace.is_empty() || name::check_topic(&self.namespace).is_ok(),
+            self.namespace.as_str().is_empty() || name::check_topic(self.namespace.as_str()).is_ok(),
             "namespace",
             "made of the characters of a topic's name",
         )?;
@@ -72,15 +70,15 @@ impl ClientSettings {
         ] {
             ConfigError::unless(!duration.is_zero(), setting, "more than zero")?;
         }
-        let is_alike = |(from, to): &(String, String)| split_address(from).is_some() == split_address(to).is_some();
-        ConfigError::unless(self.rewrites.iter().all(is_alike), "rewrite_address", "two hosts, or two host:port pairs")
+        self.rewrites.check()
     }
 
-    pub(crate) fn endpoint(&self) -> EndpointConfig {
+    pub(super) fn endpoint(&self) -> EndpointConfig {
         EndpointConfig {
             encoding: self.encoding,
             credentials: self.credentials.clone(),
             connect_timeout: self.connect_timeout,
+            close_on_timeout: self.close_on_timeout,
             ..EndpointConfig::default()
         }
     }
@@ -89,30 +87,22 @@ impl ClientSettings {
         self.name_server_url.as_deref().map(NameServerUrl::parse).transpose()
     }
 
-    /// The name by which brokers know this client. `random` tells it from others if it has no instance name.
-    pub(crate) fn client_id(&self, ip: IpAddr, random: u64) -> String {
-        let instance = self.instance_name.clone().unwrap_or_else(|| format!("ogive#{random:016x}"));
-        match &self.unit_name {
-            Some(unit) => format!("{ip}@{instance}@{unit}"),
-            None => format!("{ip}@{instance}"),
+    pub(super) fn router(&self, template: Option<Template>) -> RouterConfig {
+        RouterConfig {
+            name_servers: self.name_servers.clone(),
+            rewrites: self.rewrites.clone(),
+            template,
+            interval: self.route_interval,
+            timeout: self.request_timeout,
         }
-    }
-
-    /// Where to reach the broker that advertises `address`. A rule for the whole address beats one for its host.
-    pub(crate) fn rewrite<'a>(&'a self, address: &'a str) -> Cow<'a, str> {
-        let rule = |wanted: &str| self.rewrites.iter().find(|(from, _)| from == wanted).map(|(_, to)| to.as_str());
-        let by_host = || {
-            let (host, port) = split_address(address)?;
-            Some(format!("{}:{port}", rule(host)?).into())
-        };
-        rule(address).map(Cow::from).or_else(by_host).unwrap_or(address.into())
     }
 }
 
-/// Writes the methods that set `self.client`, a [`ClientSettings`].
-macro_rules! client_settings {
+/// Writes the methods that say how to reach name servers and brokers. They set `self.client`, a [`ClientSettings`].
+macro_rules! connection_settings {
     () => {
-        /// Sets the name servers, as `host:port;host:port`. One is used for as long as it answers.
+        /// Sets the name servers, as `host:port;host:port`. A producer or consumer uses one for as long as it
+        /// answers.
         pub fn name_servers(mut self, list: impl Into<::alloc::string::String>) -> Self {
             self.client.name_servers = list.into();
             self
@@ -127,13 +117,44 @@ macro_rules! client_settings {
         /// Reaches the broker that advertises `from` at `to` instead, as a broker in a container often needs. Both
         /// are `host:port`, or both are hosts, which keeps the port. Each call adds a rule.
         pub fn rewrite_address(mut self, from: &str, to: &str) -> Self {
-            self.client.rewrites.push((from.trim().into(), to.trim().into()));
+            self.client.rewrites.add(from, to);
             self
         }
 
+        /// Sets how request headers are written. The default is JSON; binary is smaller and faster.
+        pub fn encoding(mut self, encoding: $crate::wire::Encoding) -> Self {
+            self.client.encoding = encoding;
+            self
+        }
+
+        /// Signs every request, for brokers with access control.
+        pub fn credentials(mut self, credentials: $crate::remoting::Credentials) -> Self {
+            self.client.credentials = Some(credentials);
+            self
+        }
+
+        /// Sets how long opening a connection may take. The default is 3 s.
+        pub fn connect_timeout(mut self, timeout: ::core::time::Duration) -> Self {
+            self.client.connect_timeout = timeout;
+            self
+        }
+
+        /// The URL from which the caller must fetch the list of name servers, if one is set.
+        pub fn url_to_fetch(&self) -> Result<Option<$crate::route::NameServerUrl>, $crate::route::ConfigError> {
+            self.client.url()
+        }
+    };
+}
+pub(crate) use connection_settings;
+
+/// Writes the methods of [`connection_settings`], and those of a client that is a member of a group.
+macro_rules! client_settings {
+    () => {
+        $crate::client::connection_settings!();
+
         /// Puts `namespace%` before topics and groups on the wire. Results show topics without it.
         pub fn namespace(mut self, namespace: impl Into<::alloc::string::String>) -> Self {
-            self.client.namespace = namespace.into();
+            self.client.namespace = $crate::client::Namespace::new(namespace.into());
             self
         }
 
@@ -156,18 +177,6 @@ macro_rules! client_settings {
             self
         }
 
-        /// Sets how request headers are written. The default is JSON; binary is smaller and faster.
-        pub fn encoding(mut self, encoding: $crate::wire::Encoding) -> Self {
-            self.client.encoding = encoding;
-            self
-        }
-
-        /// Signs every request, for brokers with access control.
-        pub fn credentials(mut self, credentials: $crate::remoting::Credentials) -> Self {
-            self.client.credentials = Some(credentials);
-            self
-        }
-
         /// Sets how often routes are asked for again. The default is 30 s.
         pub fn route_interval(mut self, interval: ::core::time::Duration) -> Self {
             self.client.route_interval = interval;
@@ -185,32 +194,6 @@ macro_rules! client_settings {
             self.client.request_timeout = timeout;
             self
         }
-
-        /// Sets how long opening a connection may take. The default is 3 s.
-        pub fn connect_timeout(mut self, timeout: ::core::time::Duration) -> Self {
-            self.client.connect_timeout = timeout;
-            self
-        }
-
-        /// The URL from which the caller must fetch the list of name servers, if one is set.
-        pub fn url_to_fetch(&self) -> Result<Option<$crate::route::NameServerUrl>, $crate::route::ConfigError> {
-            self.client.url()
-        }
     };
 }
 pub(crate) use client_settings;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rule_for_an_address_beats_one_for_its_host() {
-        let rewrites = [("172.17.0.2", "localhost"), ("172.17.0.2:10911", "127.0.0.1:20911")];
-        let rewrites = rewrites.map(|(from, to)| (from.into(), to.into())).into();
-        let settings = ClientSettings { rewrites, ..ClientSettings::default() };
-        assert_eq!(settings.rewrite("172.17.0.2:10911"), "127.0.0.1:20911");
-        assert_eq!(settings.rewrite("172.17.0.2:10921"), "localhost:10921");
-        assert_eq!(settings.rewrite("172.17.0.22:10911"), "172.17.0.22:10911");
-    }
-}

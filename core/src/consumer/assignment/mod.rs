@@ -1,0 +1,359 @@
+//! The queues that are assigned to this consumer.
+//!
+//! [`Assignments`] is the table of them. Each `Assignment` joins four parts: a `Reader` fills a `Window` of messages,
+//! a `Committer` stores the window's position, and a `Lock` keeps other members of an orderly group out.
+
+mod committer;
+mod lock;
+mod queue;
+mod reader;
+mod records;
+mod results;
+mod window;
+
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::format;
+use alloc::vec::Vec;
+use core::mem;
+use core::time::Duration;
+
+use queue::{Assignment, Shared, Timer};
+use reader::QueueInfo;
+pub(super) use window::Held;
+
+use super::config::{Position, Sharing};
+use super::context::Context;
+use super::message::{AssignmentId, DeliveryId, Outcome, Pulled};
+use super::report::{CommitId, ConsumerError, Event, QueueStatus};
+use super::request::{Answer, ReaderId, SendBack, TopicId};
+use super::topics::Topic;
+use crate::message::Queue;
+use crate::wire::commands::HeldQueue;
+use crate::{Instant, Now};
+
+/// Queues are given to it as brokers name them.
+#[derive(Debug, Default)]
+pub(super) struct Assignments {
+    /// This member's share of each topic for which that has been worked out.
+    shares: BTreeMap<TopicId, BTreeSet<Queue>>,
+    /// The queues of the shares, and those that are still being given up.
+    by_id: BTreeMap<AssignmentId, Assignment>,
+    ids: BTreeMap<Queue, AssignmentId>,
+    id_count: u64,
+    /// The queues that have a message to hand out, in the order of their turns.
+    ready: VecDeque<AssignmentId>,
+    /// Offsets to start at instead of the group's, by the queue as the application names it.
+    resume: BTreeMap<Queue, u64>,
+    /// The last status of the queues that closing has removed.
+    closed: Vec<QueueStatus>,
+    shared: Shared,
+}
+
+impl Assignments {
+    pub(super) fn new(resume: BTreeMap<Queue, u64>) -> Self {
+        Self { resume, ..Self::default() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    pub(super) fn contains(&self, id: AssignmentId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    pub(super) fn has_share_of(&self, topic: TopicId) -> bool {
+        self.shares.contains_key(&topic)
+    }
+
+    /// Whether every queue has found its place, or has tried and failed.
+    pub(super) fn have_started(&self) -> bool {
+        self.by_id.values().all(Assignment::has_started)
+    }
+
+    /// Sorted by queue.
+    pub(super) fn status(&self) -> Vec<QueueStatus> {
+        let mut status: Vec<_> =
+            self.by_id.values().map(Assignment::status).chain(self.closed.iter().cloned()).collect();
+        status.sort_by(|a, b| a.queue.cmp(&b.queue));
+        status
+    }
+
+    pub(super) fn positions(&self) -> impl Iterator<Item = (&Queue, u64)> {
+        self.by_id.values().filter_map(|queue| Some((&queue.info().source.on_wire, queue.position()?)))
+    }
+
+    pub(super) fn describe(&self, now: Now) -> impl Iterator<Item = (Queue, HeldQueue)> {
+        self.by_id.values().map(move |queue| (queue.info().source.on_wire.clone(), queue.describe(now)))
+    }
+
+    pub(super) fn held_messages(&self) -> usize {
+        self.by_id.values().map(|queue| queue.window().len()).sum()
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.by_id.values().map(|queue| queue.window().bytes()).sum()
+    }
+
+    /// Gives up the queues of `topic` that are not in `share`, and starts to read those that are new.
+    pub(super) fn set_share(&mut self, now: Instant, context: &mut Context, topic: &Topic, share: BTreeSet<Queue>) {
+        if self.shared.results.is_closing() {
+            return;
+        }
+        let before = self.shares.insert(topic.id(), share.clone()).unwrap_or_default();
+        if share == before {
+            return;
+        }
+        // Without a lock the next member is reading already, and the sooner it has our offset the less it repeats.
+        let timeout = if context.config.orderly { Duration::MAX } else { Duration::ZERO };
+        for lost in before.difference(&share) {
+            if let Some(&id) = self.ids.get(lost) {
+                self.update(now, context, id, |queue, _, shared| queue.revoke(now, shared, timeout));
+            }
+        }
+        // A queue that is still being given up is added again when that is done.
+        for gained in share.difference(&before) {
+            if !self.ids.contains_key(gained) {
+                let source = context.source(gained.clone());
+                self.add(
+                    now,
+                    context,
+                    QueueInfo { source, topic: topic.subscribed.clone(), is_late: topic.is_late(gained) },
+                );
+            }
+        }
+        context.stats.rebalances += 1;
+        let queues = share.iter().map(|queue| context.shown(queue)).collect();
+        context.report(Event::Rebalanced { topic: topic.subscribed.shown.clone(), queues });
+    }
+
+    /// Returns false if the queue is not assigned, or is being given up.
+    pub(super) fn seek(&mut self, now: Instant, context: &mut Context, queue: &Queue, position: Position) -> bool {
+        let Some(&id) = self.ids.get(queue).filter(|id| self.by_id[id].is_active()) else { return false };
+        self.update(now, context, id, |queue, context, _| queue.restart(context, Some(position)));
+        true
+    }
+
+    /// Moves a queue to the offset that an operator has chosen, if it is assigned.
+    pub(super) fn reset(&mut self, now: Instant, context: &mut Context, queue: &Queue, offset: u64) {
+        if let Some(&id) = self.ids.get(queue) {
+            self.update(now, context, id, |queue, context, _| queue.reset(context, offset));
+        }
+    }
+
+    pub(super) fn may_have_message(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// The next message, from each queue in turn.
+    pub(super) fn hand_out(&mut self, now: Instant) -> Option<Pulled> {
+        loop {
+            let id = self.ready.pop_front()?;
+            let Some(queue) = self.by_id.get_mut(&id) else { continue };
+            let Some(pulled) = queue.hand_out(now) else { continue };
+            if queue.list_if_ready() {
+                self.ready.push_back(id);
+            }
+            return Some(pulled);
+        }
+    }
+
+    /// A message that the application has.
+    pub(super) fn delivered(&mut self, delivery: DeliveryId) -> Option<&Held> {
+        self.by_id.get_mut(&delivery.assignment?)?.delivered(delivery.sequence)
+    }
+
+    /// Returns the message if it must go back to a broker, and then [`end_send_back`](Self::end_send_back) must follow.
+    pub(super) fn settle(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        id: AssignmentId,
+        sequence: u64,
+        outcome: Outcome,
+    ) -> Option<SendBack> {
+        self.update(now, context, id, |queue, context, shared| queue.settle(now, context, shared, sequence, outcome))?
+    }
+
+    /// Whether the message is still held, and was not dropped by a seek or with its queue.
+    pub(super) fn holds(&self, back: &SendBack) -> bool {
+        self.by_id.get(&back.assignment).is_some_and(|queue| queue.window().contains(back.sequence))
+    }
+
+    /// Finishes a message that a broker has stored, or else delivers it again.
+    pub(super) fn end_send_back(&mut self, now: Instant, context: &mut Context, back: &SendBack, is_stored: bool) {
+        self.update(now, context, back.assignment, |queue, context, shared| {
+            queue.end_send_back(now, context, shared, back.sequence, is_stored);
+        });
+    }
+
+    /// Commits every queue, and reports [`Event::Committed`] when all have ended. It fails if `result` is an error.
+    pub(super) fn commit(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        result: Result<(), ConsumerError>,
+    ) -> CommitId {
+        let losses = self.take_losses();
+        // `result` counts as one more queue, which also ends a commit that has none to wait for.
+        let id = self.shared.results.start_call(self.by_id.len() + 1, losses);
+        self.update_all(now, context, |queue, _| queue.request_commit(Some(id)));
+        self.shared.results.count(context, &[id], &result);
+        id
+    }
+
+    /// Commits every queue, with nobody waiting for the result.
+    pub(super) fn auto_commit(&mut self, now: Instant, context: &mut Context) {
+        self.update_all(now, context, |queue, _| queue.request_commit(None));
+    }
+
+    pub(super) fn handle_read(&mut self, now: Instant, context: &mut Context, reader: ReaderId, answer: &Answer) {
+        self.update(now, context, reader.assignment, |queue, context, shared| {
+            queue.handle_read(now, context, shared, reader, answer)
+        });
+    }
+
+    pub(super) fn handle_commit(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        id: AssignmentId,
+        offset: u64,
+        waiters: &[CommitId],
+        answer: &Answer,
+    ) {
+        self.update(now, context, id, |queue, context, shared| {
+            queue.handle_commit(context, shared, offset, waiters, answer)
+        });
+    }
+
+    pub(super) fn handle_lock(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        id: AssignmentId,
+        asked_at: Instant,
+        answer: &Answer,
+    ) {
+        self.update(now, context, id, |queue, context, shared| {
+            queue.handle_lock(now, context, shared, asked_at, answer)
+        });
+    }
+
+    /// A lock that could not be released expires by itself, so the answer does not matter.
+    pub(super) fn handle_unlock(&mut self, now: Instant, context: &mut Context, id: AssignmentId) {
+        self.remove(now, context, id);
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant, context: &mut Context) {
+        while let Some(timer) = self.shared.timers.pop_due(now) {
+            match timer {
+                Timer::Advance(id) => self.update(now, context, id, |_, _, _| {}),
+                Timer::Redeliver(id, sequence) => {
+                    self.update(now, context, id, |queue, _, _| queue.handle_redelivery_timeout(sequence))
+                }
+            };
+        }
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.shared.timers.next()
+    }
+
+    /// Starts to give up every queue, and takes no new one.
+    pub(super) fn start_close(&mut self, now: Instant, context: &mut Context) {
+        let result = if context.config.auto_commit { self.take_losses() } else { Ok(()) };
+        self.shared.results.start_close(result);
+        let timeout = context.config.drain_timeout;
+        self.update_all(now, context, |queue, shared| queue.revoke(now, shared, timeout));
+    }
+
+    /// Drops the queues that are left. Returns an error if some messages will come again.
+    pub(super) fn end_close(&mut self, context: &mut Context) -> Result<(), ConsumerError> {
+        self.ids.clear();
+        for queue in mem::take(&mut self.by_id).into_values() {
+            if queue.is_committing() {
+                let source = &queue.info().source;
+                self.shared.results.fail_close(ConsumerError::Unreachable {
+                    task: format!("commit {}", source.shown),
+                    broker: source.on_wire.broker.clone(),
+                    reason: "no answer in time".into(),
+                });
+            }
+            self.closed.push(queue.status());
+        }
+        self.shared.results.end_close(context)
+    }
+
+    /// Applies `change` to one queue, and then does all that follows from it. `None` if the queue is gone.
+    fn update<T>(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        id: AssignmentId,
+        change: impl FnOnce(&mut Assignment, &mut Context, &mut Shared) -> T,
+    ) -> Option<T> {
+        let queue_count = self.by_id.len();
+        let queue = self.by_id.get_mut(&id)?;
+        let result = change(queue, context, &mut self.shared);
+        let is_given_up = queue.advance(now, context, &mut self.shared, queue_count);
+        if is_given_up {
+            self.remove(now, context, id);
+        } else if queue.list_if_ready() {
+            self.ready.push_back(id);
+        }
+        Some(result)
+    }
+
+    fn update_all(&mut self, now: Instant, context: &mut Context, change: impl Fn(&mut Assignment, &mut Shared)) {
+        for id in self.by_id.keys().copied().collect::<Vec<_>>() {
+            self.update(now, context, id, |queue, _, shared| change(queue, shared));
+        }
+    }
+
+    fn add(&mut self, now: Instant, context: &mut Context, info: QueueInfo) {
+        let config = &context.config;
+        let position = match self.resume.remove(&info.source.shown) {
+            Some(offset) => Some(Position::Offset(offset)),
+            None if config.sharing != Sharing::Broadcasting => None,
+            // A queue that was added later may already hold messages that were sent after the start.
+            None if config.start == Position::Last && info.is_late => Some(Position::Time(context.started_ms)),
+            None => Some(config.start),
+        };
+        self.id_count += 1;
+        let id = AssignmentId(self.id_count);
+        self.ids.insert(info.source.on_wire.clone(), id);
+        self.by_id.insert(id, Assignment::new(now, context, id, info, position));
+        self.update(now, context, id, |_, _, _| {});
+    }
+
+    fn remove(&mut self, now: Instant, context: &mut Context, id: AssignmentId) {
+        let Some(queue) = self.by_id.remove(&id) else { return };
+        let QueueInfo { source, topic, .. } = queue.info();
+        self.ids.remove(&source.on_wire);
+        self.ready.retain(|&listed| listed != id);
+        queue.release(context, &mut self.shared);
+
+        let config = &context.config;
+        let is_closing = self.shared.results.is_closing();
+        if config.sharing == Sharing::Broadcasting {
+            self.resume.extend(queue.position().map(|offset| (source.shown.clone(), offset)));
+        } else if is_closing || (config.sharing == Sharing::Clustering && !config.auto_commit) {
+            if queue.has_uncommitted() {
+                context.report(Event::LeftUncommitted { queue: source.shown.clone() });
+            }
+        } else {
+            // The application has let the queue go itself, or leaves its commits to the consumer.
+            self.shared.results.forget_loss(&source.on_wire);
+        }
+        if is_closing {
+            self.closed.push(queue.status());
+        } else if self.shares.get(&topic.id).is_some_and(|share| share.contains(&source.on_wire)) {
+            self.add(now, context, queue.info().clone());
+        }
+    }
+
+    fn take_losses(&mut self) -> Result<(), ConsumerError> {
+        self.shared.results.take_losses(|queue| self.by_id[self.ids.get(queue)?].position())
+    }
+}

@@ -1,0 +1,503 @@
+//! One queue, from the moment that it is assigned to this consumer until it has been given up.
+
+use alloc::vec;
+use core::mem;
+use core::time::Duration;
+
+use super::committer::Committer;
+use super::lock::{Lock, LockAnswer};
+use super::reader::{QueueInfo, Reader};
+use super::results::{CommitResults, Loss};
+use super::window::{Held, Window};
+use crate::consumer::config::{Position, Sharing};
+use crate::consumer::context::Context;
+use crate::consumer::message::{AssignmentId, DeliveryId, Outcome, Pulled, retries};
+use crate::consumer::report::{CommitId, ConsumerError, Event, QueueStatus};
+use crate::consumer::request::{Answer, Purpose, ReaderId, SendBack, Server};
+use crate::message::{Record, SysFlag};
+use crate::remoting::Request;
+use crate::time::Deadlines;
+use crate::wire::commands::{CommitOffsetRequest, HeldQueue, LockRequest, LockResponse};
+use crate::wire::{RequestCode, json};
+use crate::{Instant, Now};
+
+/// How often the wait before a redelivery doubles.
+const MAX_DOUBLINGS: u32 = 5;
+
+#[derive(Debug)]
+pub(super) struct Assignment {
+    id: AssignmentId,
+    info: QueueInfo,
+    phase: Phase,
+    window: Window,
+    reader: Reader,
+    committer: Committer,
+    /// Only an orderly member of a cluster has one.
+    lock: Option<Lock>,
+    /// Whether it is in the list of queues that have a message ready.
+    is_listed: bool,
+}
+
+/// A queue that is given up goes through these in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Active,
+    /// Waits until then for the messages that the application has.
+    Draining(Instant),
+    Committing,
+    Unlocking,
+}
+
+/// What all assignments write to.
+#[derive(Debug, Default)]
+pub(super) struct Shared {
+    pub(super) timers: Deadlines<Timer>,
+    pub(super) results: CommitResults,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Advance(AssignmentId),
+    /// Hands out the message with this sequence number again.
+    Redeliver(AssignmentId, u64),
+}
+
+impl Assignment {
+    /// Starts to read at `position`, or else at the group's offset.
+    pub(super) fn new(
+        now: Instant,
+        context: &mut Context,
+        id: AssignmentId,
+        info: QueueInfo,
+        position: Option<Position>,
+    ) -> Self {
+        let config = &context.config;
+        let mut assignment = Self {
+            id,
+            phase: Phase::Active,
+            window: Window::new(config.orderly),
+            reader: Reader::new(id, info.clone()),
+            committer: Committer::new(now),
+            lock: (config.orderly && config.sharing == Sharing::Clustering).then(Lock::default),
+            is_listed: false,
+            info,
+        };
+        assignment.restart(context, position);
+        assignment
+    }
+
+    pub(super) fn info(&self) -> &QueueInfo {
+        &self.info
+    }
+
+    pub(super) fn window(&self) -> &Window {
+        &self.window
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.phase == Phase::Active
+    }
+
+    /// Every message before this offset is finished. `None` until the reader has found its place.
+    pub(super) fn position(&self) -> Option<u64> {
+        self.reader.is_pulling().then(|| self.window.position())
+    }
+
+    /// Whether it has found its place, or has tried and failed.
+    pub(super) fn has_started(&self) -> bool {
+        self.reader.is_pulling() || self.reader.is_stalled() || self.lock.as_ref().is_some_and(Lock::is_stalled)
+    }
+
+    pub(super) fn status(&self) -> QueueStatus {
+        QueueStatus {
+            queue: self.info.source.shown.clone(),
+            position: self.position(),
+            committed: self.committer.stored(),
+            end: self.reader.queue_end(),
+        }
+    }
+
+    /// What an operator's tool is told about it.
+    pub(super) fn describe(&self, now: Now) -> HeldQueue {
+        let window = &self.window;
+        HeldQueue {
+            commit_offset: self.position().map_or(-1, u64::cast_signed),
+            min_offset: window.position(),
+            max_offset: window.next_offset.saturating_sub(1).max(window.position()),
+            message_count: window.len(),
+            size_mib: window.bytes() >> 20,
+            locked: self.lock.as_ref().is_some_and(|lock| lock.is_held(now.monotonic)),
+            dropped: !self.is_active(),
+            last_consume_ms: now.unix_ms - now.monotonic.duration_since(window.last_handed_out_at).as_millis() as i64,
+        }
+    }
+
+    /// Drops what is held, and reads on from `position` or else from the group's offset.
+    pub(super) fn restart(&mut self, context: &mut Context, position: Option<Position>) {
+        self.reader.restart(context, &mut self.window, position);
+    }
+
+    /// Moves to the offset that an operator has chosen, and stores it.
+    pub(super) fn reset(&mut self, context: &mut Context, to: u64) {
+        self.committer.request(None);
+        context.report(Event::OffsetMoved { queue: self.info.source.shown.clone(), from: self.window.next_offset, to });
+        self.restart(context, Some(Position::Offset(to)));
+    }
+
+    /// Stops reading, and gives the queue up once its messages are settled or `timeout` has passed.
+    pub(super) fn revoke(&mut self, now: Instant, shared: &mut Shared, timeout: Duration) {
+        let deadline = match self.phase {
+            Phase::Active => now + timeout,
+            Phase::Draining(deadline) => deadline.min(now + timeout),
+            Phase::Committing | Phase::Unlocking => return,
+        };
+        self.phase = Phase::Draining(deadline);
+        if timeout != Duration::MAX {
+            shared.timers.insert(deadline, Timer::Advance(self.id));
+        }
+    }
+
+    /// Sends the requests that its state calls for. Returns whether the queue has been given up.
+    ///
+    /// It must follow every other change. The bytes that may be held are divided among `queue_count` queues.
+    pub(super) fn advance(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        shared: &mut Shared,
+        queue_count: usize,
+    ) -> bool {
+        if let Phase::Draining(deadline) = self.phase
+            && (self.window.is_idle() || deadline <= now)
+        {
+            self.phase = Phase::Committing;
+            if context.config.auto_commit {
+                self.committer.request(None);
+            }
+            if let Err(expired) = self.check_lock(now) {
+                shared.results.fail_close(expired);
+            }
+        }
+        self.keep_lock(now, context, shared);
+        // A seek is finished even in a queue that is being given up, so that its offset can be committed.
+        if (self.is_active() || self.reader.is_seeking()) && self.may_read(now) {
+            self.reader.read(now, context, &self.window, queue_count);
+        }
+        self.send_commit(now, context, shared);
+
+        if self.phase != Phase::Committing || !self.committer.is_idle() {
+            return false;
+        }
+        // While the application has a message, the lock is left to expire, so that no other member starts on it.
+        let Some(lock) = self.lock.as_ref().filter(|_| self.window.is_idle()) else { return true };
+        // A broker may run two requests for one lock in either order, so each waits for the answer to the last.
+        if !lock.is_asking() {
+            self.phase = Phase::Unlocking;
+            self.send_lock_request(context, RequestCode::UNLOCK_BATCH_MQ, Purpose::Unlock(self.id));
+        }
+        false
+    }
+
+    pub(super) fn handle_read(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        shared: &mut Shared,
+        reader: ReaderId,
+        answer: &Answer,
+    ) {
+        let retry_at = self.reader.handle_answer(now, context, &mut self.window, &mut self.committer, reader, answer);
+        if let Some(retry_at) = retry_at {
+            shared.timers.insert(retry_at, Timer::Advance(self.id));
+        }
+    }
+
+    /// Ends all that still waits for a queue that has been given up.
+    pub(super) fn release(&self, context: &mut Context, shared: &mut Shared) {
+        self.reader.cancel(context);
+        shared.results.count(context, self.committer.waiters(), &Ok(()));
+    }
+}
+
+/// Delivering messages.
+impl Assignment {
+    /// Returns true if it has a message ready and is not listed yet. It counts as listed until
+    /// [`hand_out`](Self::hand_out).
+    pub(super) fn list_if_ready(&mut self) -> bool {
+        self.is_active() && self.window.has_ready() && !mem::replace(&mut self.is_listed, true)
+    }
+
+    pub(super) fn hand_out(&mut self, now: Instant) -> Option<Pulled> {
+        self.is_listed = false;
+        if !self.is_active() || !self.may_read(now) {
+            return None;
+        }
+        let (sequence, held) = self.window.hand_out(now)?;
+        Some(Pulled {
+            id: DeliveryId { assignment: Some(self.id), sequence },
+            source: self.info.source.clone(),
+            offset: held.offset,
+            record: held.record.clone(),
+            failures: held.failures,
+        })
+    }
+
+    pub(super) fn delivered(&mut self, sequence: u64) -> Option<&Held> {
+        self.window.delivered(sequence)
+    }
+
+    /// Takes a message back from the application. Returns it if it must go back to a broker, and then
+    /// [`end_send_back`](Self::end_send_back) must follow.
+    pub(super) fn settle(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        shared: &mut Shared,
+        sequence: u64,
+        outcome: Outcome,
+    ) -> Option<SendBack> {
+        let held = self.window.take_back(sequence)?;
+        let Context { config, stats, .. } = context;
+        match outcome {
+            Outcome::Acknowledged => {
+                stats.acknowledged += 1;
+                self.window.finish(sequence);
+                return None;
+            }
+            Outcome::Abandoned => {
+                stats.abandoned += 1;
+                self.deliver_again(now, context, shared, sequence);
+                return None;
+            }
+            Outcome::Retry => stats.retried += 1,
+            Outcome::Undecodable => stats.undecodable += 1,
+            Outcome::Damaged => {
+                stats.undecodable += 1;
+                held.is_damaged = true;
+            }
+            Outcome::DeadLetter => {}
+        }
+        // Neither bytes that are no record nor a damaged batch can be copied. They were reported, and stay in the log.
+        // Nor can a body that fails its checksum: Apache would give the copy a new one, and deliver it as sound.
+        let was_decoded = !matches!(outcome, Outcome::Undecodable | Outcome::Damaged);
+        let parsed = if was_decoded { Record::parse_unchecked(&held.record) } else { Record::parse(&held.record) };
+        let Some((record, _)) = parsed.ok().filter(|(record, _)| !record.sys_flag.contains(SysFlag::PACKED_BATCH))
+        else {
+            self.window.finish(sequence);
+            return None;
+        };
+        let through_broker = config.retries_through_broker();
+        let is_dead_letter = matches!(outcome, Outcome::DeadLetter | Outcome::Damaged)
+            || (outcome == Outcome::Undecodable && !through_broker)
+            || retries(&record, held.retried) >= config.retry_limit();
+        if !is_dead_letter && !through_broker {
+            held.retried += 1;
+            self.deliver_again(now, context, shared, sequence);
+            return None;
+        }
+        Some(SendBack {
+            assignment: self.id,
+            sequence,
+            topic: self.info.topic.id,
+            source: self.info.source.clone(),
+            record: held.record.clone(),
+            is_dead_letter,
+            // The broker could copy only the whole batch.
+            is_copy: record.sys_flag.contains(SysFlag::OF_BATCH),
+        })
+    }
+
+    pub(super) fn end_send_back(
+        &mut self,
+        now: Instant,
+        context: &Context,
+        shared: &mut Shared,
+        sequence: u64,
+        is_stored: bool,
+    ) {
+        if is_stored {
+            self.window.finish(sequence);
+        } else {
+            self.deliver_again(now, context, shared, sequence);
+        }
+    }
+
+    pub(super) fn handle_redelivery_timeout(&mut self, sequence: u64) {
+        self.window.make_due(sequence);
+    }
+
+    /// Hands a message out again after a wait, unless it is damaged and would only fail again.
+    fn deliver_again(&mut self, now: Instant, context: &Context, shared: &mut Shared, sequence: u64) {
+        if self.window.is_damaged(sequence) {
+            self.window.finish(sequence);
+        } else if let Some(failures) = self.window.put_back(sequence) {
+            let delay = context.config.redelivery_delay.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
+            shared.timers.insert(now + delay, Timer::Redeliver(self.id, sequence));
+        }
+    }
+}
+
+/// Committing.
+impl Assignment {
+    /// Asks for a commit, for a call of `commit` or else for the commit interval.
+    pub(super) fn request_commit(&mut self, waiter: Option<CommitId>) {
+        // Otherwise a short interval could keep a queue from ever being given up.
+        if waiter.is_some() || self.phase != Phase::Committing {
+            self.committer.request(waiter);
+        }
+    }
+
+    pub(super) fn is_committing(&self) -> bool {
+        !self.committer.is_idle()
+    }
+
+    pub(super) fn handle_commit(
+        &mut self,
+        context: &mut Context,
+        shared: &mut Shared,
+        offset: u64,
+        waiters: &[CommitId],
+        answer: &Answer,
+    ) {
+        let result = answer.check(format_args!("commit the offset of {}", self.info.source.shown));
+        let was_failing = self.committer.handle_answer(result.is_ok().then_some(offset));
+        if let Err(error) = &result {
+            context.report_failure(error.clone(), was_failing);
+        }
+        self.end_commit(context, shared, waiters, result);
+    }
+
+    /// Whether it has handed out a message that the stored offset does not cover.
+    pub(super) fn has_uncommitted(&self) -> bool {
+        self.window.handed_out_end > self.committer.stored().unwrap_or(0)
+    }
+
+    fn send_commit(&mut self, now: Instant, context: &mut Context, shared: &mut Shared) {
+        let awaits_seek = self.reader.is_seeking() && !self.reader.is_stalled() && self.may_read(now);
+        if awaits_seek {
+            return;
+        }
+        let Some(waiters) = self.committer.take_request() else { return };
+        if context.config.sharing == Sharing::Broadcasting {
+            return self.end_commit(context, shared, &waiters, Ok(()));
+        }
+        let may_commit = self.may_read(now) && self.phase != Phase::Unlocking;
+        let Some(offset) = self.position().filter(|&offset| may_commit && self.committer.start(now, offset)) else {
+            return self.end_commit(context, shared, &waiters, self.check_committable(now));
+        };
+        let queue = &self.info.source.on_wire;
+        let header = CommitOffsetRequest {
+            group: &context.group,
+            topic: &queue.topic,
+            queue_id: queue.id,
+            offset,
+            broker_name: Some(&queue.broker),
+        };
+        let request = Request::new(RequestCode::UPDATE_CONSUMER_OFFSET, &header);
+        context.send(self.info.broker(Server::ANY), request, Purpose::Commit { assignment: self.id, offset, waiters });
+    }
+
+    /// Tells a queue that cannot store its position from one that has nothing to store.
+    fn check_committable(&self, now: Instant) -> Result<(), ConsumerError> {
+        self.check_lock(now)?;
+        if self.reader.is_seeking() {
+            return Err(ConsumerError::PositionUnknown(self.info.source.shown.clone()));
+        }
+        Ok(())
+    }
+
+    /// Passes the result to the calls of `commit` that wait for it, and to `close` if no other commit follows.
+    fn end_commit(
+        &self,
+        context: &mut Context,
+        shared: &mut Shared,
+        waiters: &[CommitId],
+        result: Result<(), ConsumerError>,
+    ) {
+        shared.results.count(context, waiters, &result);
+        if let Err(error) = result
+            && self.phase == Phase::Committing
+            && self.committer.is_idle()
+        {
+            shared.results.fail_close(error);
+        }
+    }
+}
+
+/// Locking.
+impl Assignment {
+    pub(super) fn handle_lock(
+        &mut self,
+        now: Instant,
+        context: &mut Context,
+        shared: &mut Shared,
+        asked_at: Instant,
+        answer: &Answer,
+    ) {
+        let Some(lock) = &mut self.lock else { return };
+        let source = &self.info.source;
+        let is_granted = answer.read(format_args!("lock {}", source.shown), &[], |frame| {
+            Ok(json::from_slice::<LockResponse>(&frame.body)?.queues.contains(&source.on_wire))
+        });
+        let answer = match is_granted {
+            Ok(true) => LockAnswer::Granted,
+            Ok(false) => LockAnswer::Denied,
+            Err(error) => {
+                context.report_failure(error, lock.is_stalled() || self.reader.is_stalled());
+                LockAnswer::Failed
+            }
+        };
+        let is_lost = lock.handle_answer(now, asked_at, answer);
+        shared.timers.insert(lock.ask_at(), Timer::Advance(self.id));
+        if is_lost {
+            self.lose_lock(context, shared);
+        }
+    }
+
+    fn may_read(&self, now: Instant) -> bool {
+        self.lock.as_ref().is_none_or(|lock| lock.is_held(now))
+    }
+
+    fn check_lock(&self, now: Instant) -> Result<(), ConsumerError> {
+        match &self.lock {
+            Some(lock) if lock.has_expired(now) => Err(ConsumerError::LockExpired(self.info.source.shown.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes or renews the lock when that is due, and starts over when it has run out.
+    fn keep_lock(&mut self, now: Instant, context: &mut Context, shared: &mut Shared) {
+        let Some(lock) = &mut self.lock else { return };
+        let has_expired = lock.take_expiry(now);
+        let is_needed = match self.phase {
+            Phase::Active => true,
+            Phase::Draining(_) => lock.is_held(now),
+            Phase::Committing | Phase::Unlocking => false,
+        };
+        if is_needed && lock.start_if_due(now) {
+            let purpose = Purpose::Lock { assignment: self.id, asked_at: now };
+            self.send_lock_request(context, RequestCode::LOCK_BATCH_MQ, purpose);
+        }
+        if has_expired {
+            self.lose_lock(context, shared);
+        }
+    }
+
+    /// Drops what was read under the lock, because another member may have read on since.
+    fn lose_lock(&mut self, context: &mut Context, shared: &mut Shared) {
+        let error = ConsumerError::LockExpired(self.info.source.shown.clone());
+        if self.has_uncommitted() {
+            let loss = Loss { end: self.window.handed_out_end, cause: error.clone() };
+            shared.results.note_loss(self.info.source.on_wire.clone(), loss);
+        }
+        context.report(Event::Problem(error));
+        self.restart(context, None);
+    }
+
+    fn send_lock_request(&self, context: &mut Context, code: RequestCode, purpose: Purpose) {
+        let queues = vec![self.info.source.on_wire.clone()];
+        let body = LockRequest { client_id: context.client_id.clone(), group: context.group.clone(), queues };
+        let request = Request::new(code, &()).with_body(json::to_vec(&body));
+        context.send(self.info.broker(Server::Master), request, purpose);
+    }
+}

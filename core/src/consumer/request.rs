@@ -1,0 +1,134 @@
+//! The consumer's requests: what each is for, where it goes, and how it ended.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::error::Error;
+use core::fmt::Display;
+
+use bytes::Bytes;
+
+use super::message::{AssignmentId, Source};
+use super::report::{CommitId, ConsumerError};
+use crate::remoting::Failure;
+use crate::route::excerpt;
+use crate::wire::commands::BrokerData;
+use crate::wire::{Frame, ResponseCode};
+use crate::{Instant, client};
+
+/// Comes back with the end of a request.
+#[derive(Debug)]
+pub(super) struct Token {
+    pub(super) purpose: Purpose,
+    pub(super) broker: Arc<str>,
+}
+
+/// What a request is for, with the data that its answer needs. This is all the work that a consumer has pending.
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Client(client::Call),
+    CheckFilter,
+    Members(TopicId),
+    /// A pull, or a question about where to pull from.
+    Read(ReaderId),
+    Lock {
+        assignment: AssignmentId,
+        asked_at: Instant,
+    },
+    Unlock(AssignmentId),
+    Commit {
+        assignment: AssignmentId,
+        offset: u64,
+        waiters: Vec<CommitId>,
+    },
+    SendBack(SendBack),
+    Trace {
+        records: u64,
+    },
+}
+
+/// A topic's position among the subscriptions, which never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TopicId(pub(super) usize);
+
+/// Names the reader of a queue until it restarts, so that an answer which was already on its way is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ReaderId {
+    pub(super) assignment: AssignmentId,
+    pub(super) restarts: u64,
+}
+
+/// A failed message on its way back to a broker.
+#[derive(Clone, Debug)]
+pub(super) struct SendBack {
+    pub(super) assignment: AssignmentId,
+    pub(super) sequence: u64,
+    pub(super) topic: TopicId,
+    pub(super) source: Arc<Source>,
+    pub(super) record: Bytes,
+    pub(super) is_dead_letter: bool,
+    /// Whether the consumer sends a copy, instead of asking the broker to make one.
+    pub(super) is_copy: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Destination {
+    Address(Arc<str>),
+    /// A broker by its name, at the address that the topic's route gives.
+    Broker {
+        topic: TopicId,
+        name: Arc<str>,
+        server: Server,
+    },
+}
+
+/// Which of a broker's servers will do.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Server {
+    Master,
+    /// The one with this broker id, or else the master, or else any.
+    Preferably(i64),
+}
+
+impl Server {
+    pub(super) const ANY: Self = Self::Preferably(BrokerData::MASTER_ID);
+
+    pub(super) fn address(self, broker: &BrokerData) -> Option<&str> {
+        match self {
+            Self::Master => broker.master(),
+            Self::Preferably(id) => broker.addresses.get(&id).or(broker.addresses.values().next()).map(String::as_str),
+        }
+    }
+}
+
+/// How a request ended.
+pub(super) struct Answer {
+    pub(super) broker: Arc<str>,
+    pub(super) result: Result<Frame, Failure>,
+}
+
+impl Answer {
+    /// Parses a response whose code is 0 or one of `other_codes`. `task` completes "cannot" in the error.
+    pub(super) fn read<T>(
+        &self,
+        task: impl Display,
+        other_codes: &[ResponseCode],
+        parse: impl FnOnce(&Frame) -> Result<T, Box<dyn Error>>,
+    ) -> Result<T, ConsumerError> {
+        let broker = || self.broker.clone();
+        let unreachable = |reason| ConsumerError::Unreachable { task: task.to_string(), broker: broker(), reason };
+        let frame = self.result.as_ref().map_err(|failure| unreachable(failure.to_string()))?;
+        let code = frame.response_code();
+        if code != ResponseCode::SUCCESS && !other_codes.contains(&code) {
+            let remark = excerpt(&frame.remark);
+            return Err(ConsumerError::Refused { task: task.to_string(), broker: broker(), code, remark });
+        }
+        parse(frame).map_err(|error| unreachable(format!("its answer is unreadable: {:?}", error.to_string())))
+    }
+
+    pub(super) fn check(&self, task: impl Display) -> Result<(), ConsumerError> {
+        self.read(task, &[], |_| Ok(()))
+    }
+}

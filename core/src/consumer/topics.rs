@@ -1,0 +1,263 @@
+//! The subscribed topics and their routes.
+
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Index;
+use core::time::Duration;
+
+use super::config::{ConsumerConfig, Sharing, SubscriptionConfig};
+use super::request::{Server, TopicId};
+use crate::client::Namespace;
+use crate::filter::{Filter, FilterError};
+use crate::message::{Queue, java_hash};
+use crate::route::{RouteError, RouteErrorKind, RouteUpdate};
+use crate::wire::Permissions;
+use crate::wire::commands::{Subscription, TopicRoute};
+use crate::{Instant, Now};
+
+/// The most queues of one topic that are read.
+const MAX_QUEUES: usize = 16_384;
+/// The wait before a missing route is looked up again. It doubles four times.
+const LOOKUP_PAUSE: Duration = Duration::from_millis(250);
+
+/// The application's topics, and the group's retry topic if it has one.
+#[derive(Debug)]
+pub(super) struct Topics(Vec<Topic>);
+
+#[derive(Debug)]
+pub(super) struct Topic {
+    pub(super) subscribed: Arc<Subscribed>,
+    route: Option<Arc<TopicRoute>>,
+    /// Those that can be read, sorted.
+    queues: Vec<Queue>,
+    /// What the first lookup found. `None` until a name server has answered.
+    first_queues: Option<Vec<Queue>>,
+    look_up_at: Option<Instant>,
+    failed_lookups: u32,
+}
+
+/// The facts of a subscription, which the readers of its queues share.
+#[derive(Debug)]
+pub(super) struct Subscribed {
+    pub(super) id: TopicId,
+    /// As brokers name it.
+    pub(super) name: Arc<str>,
+    /// As the application names it.
+    pub(super) shown: Arc<str>,
+    /// Whether the consumer added it to get its retries.
+    pub(super) is_retry: bool,
+    pub(super) subscription: Subscription,
+    pub(super) filter: Filter,
+}
+
+/// What a lookup means for the rest of the consumer.
+#[derive(Debug)]
+pub(super) enum Lookup {
+    Changed(TopicId),
+    Failed { error: RouteError, is_repeat: bool, prevents_start: bool },
+}
+
+impl Topics {
+    pub(super) fn new(now: Now, config: &ConsumerConfig) -> Result<Self, FilterError> {
+        let namespace = &config.client.namespace;
+        let mut topics = Vec::new();
+        for subscription in &config.subscriptions {
+            topics.push(Topic::new(now, TopicId(topics.len()), namespace, subscription, false)?);
+        }
+        let retries = SubscriptionConfig::tags(config.retry_topic(), "*".into());
+        if config.sharing == Sharing::Clustering && topics.iter().all(|topic| *topic.subscribed.name != retries.topic) {
+            topics.push(Topic::new(now, TopicId(topics.len()), namespace, &retries, true)?);
+        }
+        Ok(Self(topics))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Topic> {
+        self.0.iter()
+    }
+
+    /// Every topic but the retry topic that the consumer added.
+    pub(super) fn of_application(&self) -> impl Iterator<Item = &Topic> {
+        self.iter().filter(|topic| !topic.subscribed.is_retry)
+    }
+
+    pub(super) fn subscriptions(&self) -> Vec<Subscription> {
+        self.iter().map(|topic| topic.subscribed.subscription.clone()).collect()
+    }
+
+    /// The next topic to look up now, before the router's own next round.
+    pub(super) fn poll_lookup(&mut self, now: Instant) -> Option<&Arc<str>> {
+        let topic = self.0.iter_mut().find(|topic| topic.look_up_at.is_some_and(|due| due <= now))?;
+        topic.look_up_at = None;
+        Some(&topic.subscribed.name)
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.iter().filter_map(|topic| topic.look_up_at).min()
+    }
+
+    /// Notes that the broker at `address` has a retry queue for the group by now. Returns whether that takes a lookup.
+    pub(super) fn expect_retry_queue(&mut self, now: Instant, address: &str) -> bool {
+        let lacks_it =
+            |topic: &&mut Topic| topic.subscribed.is_retry && topic.addresses().all(|known| known != address);
+        let Some(topic) = self.0.iter_mut().find(lacks_it) else { return false };
+        topic.look_up_at.get_or_insert(now + LOOKUP_PAUSE);
+        true
+    }
+
+    pub(super) fn handle_route(&mut self, now: Instant, update: RouteUpdate) -> Option<Lookup> {
+        let topic = self.0.iter_mut().find(|topic| topic.subscribed.name == update.topic)?;
+        match update.result {
+            Ok(route) => topic.set_route(route),
+            Err(error) => topic.handle_failure(now, error),
+        }
+    }
+}
+
+impl Index<TopicId> for Topics {
+    type Output = Topic;
+
+    fn index(&self, id: TopicId) -> &Topic {
+        &self.0[id.0]
+    }
+}
+
+impl Topic {
+    fn new(
+        now: Now,
+        id: TopicId,
+        namespace: &Namespace,
+        config: &SubscriptionConfig,
+        is_retry: bool,
+    ) -> Result<Self, FilterError> {
+        // Apache refuses a pull whose expression is empty, and reads ` * ` as a tag.
+        let expression = Some(config.expression.trim_ascii()).filter(|text| !text.is_empty()).unwrap_or("*");
+        let filter = Filter::parse(config.expression_type, expression)?;
+        let name = namespace.add_to(&config.topic);
+        let subscription = Subscription {
+            topic: name.clone().into(),
+            expression: expression.into(),
+            expression_type: Some(config.expression_type.into()),
+            tags: filter.tag_names().map(String::from).collect(),
+            tag_hashes: filter.tag_names().map(java_hash).collect(),
+            version: now.unix_ms,
+        };
+        let shown = namespace.strip_from(&name).into();
+        Ok(Self {
+            subscribed: Arc::new(Subscribed { id, name: name.into(), shown, is_retry, subscription, filter }),
+            route: None,
+            queues: Vec::new(),
+            first_queues: None,
+            // The retry topic does not exist until the first heartbeat.
+            look_up_at: (!is_retry).then_some(now.monotonic),
+            failed_lookups: 0,
+        })
+    }
+
+    pub(super) fn id(&self) -> TopicId {
+        self.subscribed.id
+    }
+
+    pub(super) fn route(&self) -> Option<&TopicRoute> {
+        self.route.as_deref()
+    }
+
+    /// The queues that can be read, sorted.
+    pub(super) fn queues(&self) -> &[Queue] {
+        &self.queues
+    }
+
+    /// The address of every server of every broker, each broker's master first.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = &str> {
+        let brokers = self.route.iter().flat_map(|route| &route.brokers);
+        brokers.flat_map(|broker| broker.addresses.values()).map(String::as_str)
+    }
+
+    pub(super) fn address_of(&self, broker: &str, server: Server) -> Option<&str> {
+        server.address(self.route()?.brokers.iter().find(|known| known.name == broker)?)
+    }
+
+    /// Whether a name server has answered, and lists no broker for it.
+    pub(super) fn is_missing(&self) -> bool {
+        self.first_queues.is_some() && self.addresses().next().is_none()
+    }
+
+    /// Whether `queue` was added after the consumer had started.
+    pub(super) fn is_late(&self, queue: &Queue) -> bool {
+        self.first_queues.as_ref().is_some_and(|first| first.binary_search(queue).is_err())
+    }
+
+    fn set_route(&mut self, route: Arc<TopicRoute>) -> Option<Lookup> {
+        self.failed_lookups = 0;
+        if self.route.as_ref() == Some(&route) {
+            return None;
+        }
+        let readable = route.queues.iter().filter(|queues| queues.permissions.contains(Permissions::READ));
+        let topic = &self.subscribed.name;
+        let queues = readable.flat_map(|queues| {
+            let broker = Arc::<str>::from(&*queues.broker);
+            (0..queues.read_count).map(move |id| Queue::new(topic.clone(), broker.clone(), id.cast_unsigned()))
+        });
+        self.queues = queues.take(MAX_QUEUES).collect();
+        self.queues.sort_unstable();
+        self.queues.dedup();
+        self.first_queues.get_or_insert_with(|| self.queues.clone());
+        self.route = Some(route);
+        Some(Lookup::Changed(self.id()))
+    }
+
+    fn handle_failure(&mut self, now: Instant, error: RouteError) -> Option<Lookup> {
+        if self.route.is_none() {
+            self.look_up_at = Some(now + LOOKUP_PAUSE * (1 << self.failed_lookups.min(4)));
+        }
+        let is_repeat = self.failed_lookups > 0;
+        self.failed_lookups = self.failed_lookups.saturating_add(1);
+
+        let is_retry = self.subscribed.is_retry;
+        if error.kind() == RouteErrorKind::UnknownTopic {
+            // The consumer waits for such a topic. For the retry topic that is normal, and not worth a report.
+            self.first_queues.get_or_insert_default();
+            return (!is_retry).then_some(Lookup::Failed { error, is_repeat, prevents_start: false });
+        }
+        Some(Lookup::Failed { error, is_repeat, prevents_start: self.route.is_none() && !is_retry })
+    }
+}
+
+/// A master that takes sends.
+#[derive(Clone, Debug)]
+pub(super) struct WritableMaster {
+    /// Every send names its broker, because behind Apache's proxy all brokers have one address.
+    pub(super) name: String,
+    pub(super) address: String,
+    pub(super) queue_count: usize,
+}
+
+pub(super) fn writable_masters(route: &TopicRoute) -> impl Iterator<Item = WritableMaster> {
+    let writable = route.queues.iter().filter(|queues| queues.permissions.contains(Permissions::WRITE));
+    writable.filter_map(|queues| {
+        let address = route.brokers.iter().find(|broker| broker.name == queues.broker)?.master()?;
+        let queue_count = usize::try_from(queues.write_count).ok().filter(|&count| count > 0)?;
+        Some(WritableMaster { name: queues.broker.clone(), address: address.into(), queue_count })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_topic_is_looked_up_ever_less_often_and_reported_as_a_repeat() {
+        let mut now = Now::new(Duration::ZERO, Duration::ZERO);
+        let mut topics = Topics::new(now, &ConsumerConfig::new("G").subscribe("T")).unwrap();
+        for (round, pause_ms) in [250, 500, 1_000, 2_000, 4_000, 4_000].into_iter().enumerate() {
+            let topic = topics.poll_lookup(now.monotonic).unwrap().clone();
+            let result = Err(RouteError::new(RouteErrorKind::UnknownTopic, topic.clone(), Vec::new()));
+            let update = RouteUpdate { topic, result, changed: false, name_server: "namesrv:1".into() };
+            let lookup = topics.handle_route(now.monotonic, update);
+            let Some(Lookup::Failed { is_repeat, prevents_start, .. }) = lookup else { panic!("{lookup:?}") };
+            assert_eq!((is_repeat, prevents_start), (round > 0, false));
+            now += Duration::from_millis(pause_ms);
+            assert_eq!(topics.poll_timeout(), Some(now.monotonic));
+        }
+    }
+}
