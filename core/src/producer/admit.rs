@@ -1,9 +1,9 @@
-//! Accepting sends: the limits on what is in flight, batches, and the lanes of ordered sends.
+//! Accepting sends: the limits on what is in flight, batches, and the turns of ordered sends.
 
 use alloc::vec::Vec;
 use core::mem;
 
-use super::flight::{Batch, Flight, Payload, Wait};
+use super::pending::{Batch, Payload, PendingSend, Wait};
 use super::prepare::{Content, Role, Single, bar_to_batching};
 use super::topics::TopicId;
 use super::{Outgoing, Producer, SendOptions, Ticket, encode};
@@ -25,9 +25,9 @@ pub struct Room {
     limits: Option<(usize, usize)>,
 }
 
-/// How a send is to go.
+/// What the caller said about a send, beside its messages.
 #[derive(Clone)]
-pub(super) struct Terms {
+pub(super) struct Submission {
     pub(super) mode: Mode,
     pub(super) options: SendOptions,
     /// From when its timeout counts.
@@ -63,10 +63,11 @@ impl Producer {
 
         let first = self.next_ticket;
         let Outgoing { content, options, mode, start } = outgoing;
-        let terms = Terms { mode, options, start: start.map_or(now.monotonic, |start| start.min(now.monotonic)) };
+        let submission =
+            Submission { mode, options, start: start.map_or(now.monotonic, |start| start.min(now.monotonic)) };
         match content {
-            Content::Single(single) => self.admit_single(now, single, terms),
-            Content::Batch(messages) => self.admit_batch(now, messages, &terms),
+            Content::Single(single) => self.admit_single(now, single, submission),
+            Content::Batch(messages) => self.admit_batch(now, messages, &submission),
         }
         self.advance(now);
         Ok(first)
@@ -90,28 +91,28 @@ impl Producer {
         stats
     }
 
-    pub(super) fn admit_single(&mut self, now: Now, mut single: Single, terms: Terms) {
+    pub(super) fn admit_single(&mut self, now: Now, mut single: Single, submission: Submission) {
         let ticket = self.identify(now, &mut single.message);
         let topic = match single.role {
             Role::Trace(_) => self.use_wire_topic(single.message.topic()),
             _ => self.use_topic(single.message.topic()),
         };
         if let Some(auto) = self.config.auto_batch
-            && (single.role, &terms.options) == (Role::Plain, &SendOptions::default())
-            && terms.mode != Mode::Oneway
+            && (single.role, &submission.options) == (Role::Plain, &SendOptions::default())
+            && submission.mode != Mode::Oneway
             && single.compressed.is_none()
             && bar_to_batching(&single.message).is_none()
             && single.message.properties().as_bytes().len() <= MAX_GATHERED_PROPERTIES_BYTES
             && encode::entry_bytes(&self.config, &single.message) < auto.bytes
             && self.is_open()
         {
-            return self.gather(now, topic, ticket, single, terms, auto);
+            return self.gather(now, topic, ticket, single, submission, auto);
         }
-        let flight = self.flight(topic, Payload::Single(ticket, single), terms);
-        self.launch(now, flight);
+        let send = self.pending_send(topic, Payload::Single(ticket, single), submission);
+        self.launch(now, send);
     }
 
-    fn admit_batch(&mut self, now: Now, messages: Vec<Message>, terms: &Terms) {
+    fn admit_batch(&mut self, now: Now, messages: Vec<Message>, submission: &Submission) {
         let mut parts = Vec::new();
         let mut part = Batch::default();
         for mut message in messages {
@@ -124,8 +125,8 @@ impl Producer {
         }
         for part in parts.into_iter().chain([part]) {
             let topic = self.use_topic(part.entries[0].1.topic());
-            let flight = self.flight(topic, Payload::Batch(part), terms.clone());
-            self.launch(now, flight);
+            let send = self.pending_send(topic, Payload::Batch(part), submission.clone());
+            self.launch(now, send);
         }
     }
 
@@ -136,32 +137,32 @@ impl Producer {
         topic: TopicId,
         ticket: Ticket,
         single: Single,
-        terms: Terms,
+        submission: Submission,
         auto: super::config::AutoBatch,
     ) {
-        let wait = Wait::Linger((topic, terms.mode == Mode::Awaited, single.traits.skips_store_wait));
+        let wait = Wait::Linger((topic, submission.mode == Mode::Awaited, single.traits.skips_store_wait));
         let bytes = encode::entry_bytes(&self.config, &single.message);
-        if let Some(id) = self.flights.waiter(&wait, None)
-            && let Payload::Batch(batch) = &mut self.flights[id].payload
+        if let Some(id) = self.sends.waiter(&wait, None)
+            && let Payload::Batch(batch) = &mut self.sends[id].payload
         {
             if batch.encoded_bytes + bytes <= auto.bytes && batch.entries.len() < MAX_BATCH_MESSAGES {
                 batch.encoded_bytes += bytes;
                 batch.entries.push((ticket, single.message));
                 return self.topics.release(topic);
             }
-            self.flights.wake(id);
+            self.sends.wake(id);
             self.dispatch(now, id);
         }
         let batch = Batch { entries: alloc::vec![(ticket, single.message)], encoded_bytes: bytes };
-        let flight = self.flight(topic, Payload::Batch(batch), terms);
-        let id = self.flights.insert(flight);
-        self.flights.wait(id, wait, now.monotonic + auto.linger);
+        let send = self.pending_send(topic, Payload::Batch(batch), submission);
+        let id = self.sends.insert(send);
+        self.sends.wait(id, wait, now.monotonic + auto.linger);
     }
 
     /// Sends every automatic batch as it is.
     pub(super) fn stop_lingering(&mut self, now: Now) {
-        while let Some(id) = self.flights.lingering() {
-            self.flights.wake(id);
+        while let Some(id) = self.sends.lingering() {
+            self.sends.wake(id);
             self.dispatch(now, id);
         }
     }
@@ -171,8 +172,13 @@ impl Producer {
         self.ticket()
     }
 
-    fn flight(&self, topic: TopicId, payload: Payload, Terms { mode, options, start }: Terms) -> Flight {
-        Flight {
+    fn pending_send(
+        &self,
+        topic: TopicId,
+        payload: Payload,
+        Submission { mode, options, start }: Submission,
+    ) -> PendingSend {
+        PendingSend {
             topic,
             payload,
             order: options.order,
@@ -186,24 +192,23 @@ impl Producer {
         }
     }
 
-    fn launch(&mut self, now: Now, mut flight: Flight) {
-        let (role, deadline) = (flight.role(), flight.retry.deadline());
+    fn launch(&mut self, now: Now, mut send: PendingSend) {
+        let (role, deadline) = (send.role(), send.retry.deadline());
         let is_refused = !self.is_open() && !matches!(role, Role::Trace(_));
         if is_refused {
-            flight.order = None;
+            send.order = None;
         }
-        let lane = flight.order.clone().map(|order| (flight.topic, order));
-        let id = self.flights.insert(flight);
+        let turn_key = send.turn_key();
+        let id = self.sends.insert(send);
         if role == Role::Request {
             self.requests.insert(id.ticket, id);
         }
-        match lane {
-            _ if is_refused => self.abandon(now, id, super::error::Cause::Closed),
-            Some(lane) if self.lanes.contains_key(&lane) => self.flights.wait(id, Wait::Turn(lane), deadline),
-            _ => {
-                self.lanes.extend(lane.map(|lane| (lane, id)));
-                self.dispatch(now, id);
-            }
+        if is_refused {
+            return self.abandon(now, id, super::error::Cause::Closed);
+        }
+        match turn_key.map(|key| self.turns.take(key, id)) {
+            Some(Err(key)) => self.sends.wait(id, Wait::Turn(key), deadline),
+            Some(Ok(())) | None => self.dispatch(now, id),
         }
     }
 }

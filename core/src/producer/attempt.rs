@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use super::error::{Cause, Problem};
 use super::finish::Success;
-use super::flight::{Current, FlightId, Payload, Wait};
+use super::pending::{Current, Payload, SendId, Wait};
 use super::prepare::{Order, Role};
 use super::{Attempt, Event, Producer, SendStatus, Token};
 use crate::Now;
@@ -19,20 +19,20 @@ use crate::wire::commands::SendResponse;
 use crate::wire::{Frame, ResponseCode};
 
 impl Producer {
-    /// Begins a flight's next attempt, as soon as its topic has a route.
-    pub(super) fn dispatch(&mut self, now: Now, id: FlightId) {
+    /// Begins a send's next attempt, as soon as its topic has a route.
+    pub(super) fn dispatch(&mut self, now: Now, id: SendId) {
         if self.is_stopped() {
             return self.abandon(now, id, Cause::Closed);
         }
-        let (topic, deadline) = (self.flights[id].topic, self.flights[id].retry.deadline());
+        let (topic, deadline) = (self.sends[id].topic, self.sends[id].retry.deadline());
         if self.topics[topic].queues.is_empty() {
             self.client.router.look_up(now.monotonic, &self.topics[topic].wire_name, deadline);
-            return self.flights.wait(id, Wait::Route(topic), deadline);
+            return self.sends.wait(id, Wait::Route(topic), deadline);
         }
-        if self.flights[id].role() == Role::Request
-            && let Some(until) = self.introduce(now, id)
+        if self.sends[id].role() == Role::Request
+            && let Some(until) = self.register_for_reply(now, id)
         {
-            return self.flights.wait(id, Wait::Introduction, until);
+            return self.sends.wait(id, Wait::ReplyBrokers, until);
         }
         let (pick, brokers) = match self.choose(now, id) {
             Ok(choice) => choice,
@@ -41,22 +41,22 @@ impl Producer {
                 return self.abandon(now, id, cause);
             }
         };
-        let flight = &mut self.flights[id];
-        match flight.retry.step(&self.config.retry, Input::Ready { brokers }, now.monotonic) {
+        let send = &mut self.sends[id];
+        match send.retry.step(&self.config.retry, Input::Ready { brokers }, now.monotonic) {
             Step::Attempt { deadline } => {
-                flight.current = Some(Current { pick, started: now.monotonic, deadline });
+                send.current = Some(Current { pick, started: now.monotonic, deadline });
                 self.start_attempt(now, id);
             }
-            step => self.settle(now, id, step, Cause::TimedOut),
+            step => self.give_up(now, id, step, Cause::TimedOut),
         }
     }
 
     /// The queue of the next attempt, and how many brokers could have been chosen.
-    fn choose(&mut self, now: Now, id: FlightId) -> Result<(Pick, u32), Cause> {
-        let flight = &self.flights[id];
-        let queues = &mut self.topics[flight.topic].queues;
-        let stays = flight.order.is_some() || self.config.retry.same_broker;
-        let (broker, queue_id) = match (&flight.current, &flight.order) {
+    fn choose(&mut self, now: Now, id: SendId) -> Result<(Pick, u32), Cause> {
+        let send = &self.sends[id];
+        let queues = &mut self.topics[send.topic].queues;
+        let stays = send.order.is_some() || self.config.retry.same_broker;
+        let (broker, queue_id) = match (&send.current, &send.order) {
             (Some(Current { pick, .. }), _) if stays => (&pick.destination.broker, pick.queue_id),
             (_, Some(Order::Queue(queue))) => (&queue.broker, queue.id),
             (_, Some(Order::Key(key))) => {
@@ -64,7 +64,7 @@ impl Producer {
                 return Ok((pick, 1));
             }
             (_, None) => {
-                let failed: Vec<_> = flight.failures.iter().map(|attempt| &*attempt.queue.broker).collect();
+                let failed: Vec<_> = send.failures.iter().map(|attempt| &*attempt.queue.broker).collect();
                 let (pick, brokers) = queues.next(&failed, &self.health, now.monotonic).expect("there are queues");
                 return Ok((pick, if stays { 1 } else { brokers }));
             }
@@ -74,17 +74,17 @@ impl Producer {
     }
 
     /// Sends the current attempt, once its broker has answered a heartbeat if it needs that.
-    pub(super) fn start_attempt(&mut self, now: Now, id: FlightId) {
-        let flight = &self.flights[id];
+    pub(super) fn start_attempt(&mut self, now: Now, id: SendId) {
+        let send = &self.sends[id];
         // A broker passes a reply only to a client that it knows, and its answer to a heartbeat shows its version.
-        if let Payload::Single(_, single) = &flight.payload
+        if let Payload::Single(_, single) = &send.payload
             && (single.traits.has_timer || single.role == Role::Request)
         {
-            let (has_timer, deadline) = (single.traits.has_timer, flight.current().deadline);
-            let master = flight.current().pick.destination.master.clone();
+            let (has_timer, deadline) = (single.traits.has_timer, send.current().deadline);
+            let master = send.current().pick.destination.master.clone();
             match self.register(now, &master) {
                 (connection, Registration::Pending) => {
-                    return self.flights.wait(id, Wait::Greeting(connection), deadline);
+                    return self.sends.wait(id, Wait::Heartbeat(connection), deadline);
                 }
                 (_, Registration::Accepted { is_apache_4: true }) if has_timer => {
                     return self.fail_attempt(now, id, Input::NotSent, Problem::TimersUnsupported);
@@ -93,17 +93,17 @@ impl Producer {
             }
         }
 
-        let flight = &self.flights[id];
-        let (Current { pick, deadline, .. }, oneway) = (flight.current(), flight.retry.mode() == Mode::Oneway);
+        let send = &self.sends[id];
+        let (Current { pick, deadline, .. }, oneway) = (send.current(), send.retry.mode() == Mode::Oneway);
         let deadline = *deadline;
         let connection = self.client.endpoint.connection_to(&pick.destination.send_address).unwrap_or_else(|| {
-            let destination = self.flights[id].current().pick.destination.clone();
+            let destination = self.sends[id].current().pick.destination.clone();
             self.register(now, &destination.master);
             self.client.endpoint.connect(now, &destination.send_address)
         });
         if self.config.intercept_requests {
-            let flight = &self.flights[id];
-            let request = self.encoder.encode(now, flight, &self.topics[flight.topic], |code, fields, body| {
+            let send = &self.sends[id];
+            let request = self.encoder.encode(now, send, &self.topics[send.topic], |code, fields, body| {
                 Request::new(code, fields).with_body(body.clone())
             });
             self.call(connection, if oneway { request.oneway() } else { request }, deadline, Token::Attempt(id));
@@ -112,7 +112,7 @@ impl Producer {
         }
     }
 
-    pub(super) fn handle_attempt_answer(&mut self, now: Now, id: FlightId, answer: Result<Frame, Failure>) {
+    pub(super) fn handle_attempt_answer(&mut self, now: Now, id: SendId, answer: Result<Frame, Failure>) {
         let frame = match answer {
             Ok(frame) => frame,
             Err(failure) => {
@@ -130,29 +130,29 @@ impl Producer {
             Err(error) => return self.fail_attempt(now, id, Input::Unanswered, Problem::Unreadable(error)),
         };
         let step = self.end_attempt(now, id, Input::Answered(code), true);
-        let pick = self.flights[id].current().pick.clone();
+        let pick = self.sends[id].current().pick.clone();
         if step == Step::Retry {
-            self.flights[id].fallback = Some(Box::new((pick, frame)));
+            self.sends[id].fallback = Some(Box::new((pick, frame)));
             return self.note_failure(now, id, step, Problem::NotDurable(status));
         }
         self.succeed(now, id, Success::Stored { pick: &pick, status, response: &response });
     }
 
-    pub(super) fn handle_attempt_written(&mut self, now: Now, id: FlightId) {
+    pub(super) fn handle_attempt_written(&mut self, now: Now, id: SendId) {
         self.end_attempt(now, id, Input::Written, true);
         self.succeed(now, id, Success::Written);
     }
 
-    /// Ends the wait of a flight whose timer ran out.
-    pub(super) fn handle_flight_timeout(&mut self, now: Now, id: FlightId) {
-        match self.flights.wake(id).expect("a flight with a timer waits") {
-            Wait::Linger(_) | Wait::Introduction => self.dispatch(now, id),
+    /// Ends the wait of a send whose timer ran out.
+    pub(super) fn handle_send_timeout(&mut self, now: Now, id: SendId) {
+        match self.sends.wake(id).expect("a send with a timer waits") {
+            Wait::Linger(_) | Wait::ReplyBrokers => self.dispatch(now, id),
             Wait::Turn(_) => self.abandon(now, id, Cause::TimedOut),
             Wait::Route(topic) => {
                 let error = self.client.router.unanswered(&self.topics[topic].wire_name);
                 self.abandon(now, id, Cause::NoRoute(error));
             }
-            Wait::Greeting(connection) => {
+            Wait::Heartbeat(connection) => {
                 let is_open = self.client.endpoint.addresses(connection).is_some();
                 let cause = if is_open { FailureCause::TimedOut } else { FailureCause::StillConnecting };
                 self.fail_attempt(now, id, Input::NotSent, Problem::Transport(Failure { cause, sent: false }));
@@ -161,7 +161,7 @@ impl Producer {
         }
     }
 
-    pub(super) fn fail_attempt(&mut self, now: Now, id: FlightId, input: Input, problem: Problem) {
+    pub(super) fn fail_attempt(&mut self, now: Now, id: SendId, input: Input, problem: Problem) {
         // These say something about the message, and nothing against the broker.
         let is_sound = matches!(
             problem,
@@ -176,37 +176,37 @@ impl Producer {
         self.note_failure(now, id, step, problem);
     }
 
-    /// Ends a flight that can make no further attempt.
-    pub(super) fn abandon(&mut self, now: Now, id: FlightId, cause: Cause) {
-        let step = self.flights[id].retry.step(&self.config.retry, Input::Abandoned, now.monotonic);
-        self.settle(now, id, step, cause);
+    /// Ends a send that can make no further attempt.
+    pub(super) fn abandon(&mut self, now: Now, id: SendId, cause: Cause) {
+        let step = self.sends[id].retry.step(&self.config.retry, Input::Abandoned, now.monotonic);
+        self.give_up(now, id, step, cause);
     }
 
-    fn end_attempt(&mut self, now: Now, id: FlightId, input: Input, is_broker_sound: bool) -> Step {
-        let flight = &mut self.flights[id];
-        let Current { pick, started, .. } = flight.current();
+    fn end_attempt(&mut self, now: Now, id: SendId, input: Input, is_broker_sound: bool) -> Step {
+        let send = &mut self.sends[id];
+        let Current { pick, started, .. } = send.current();
         let latency = is_broker_sound.then(|| now.monotonic.duration_since(*started));
         self.health.record(&pick.destination.broker, latency, now.monotonic);
-        flight.retry.step(&self.config.retry, input, now.monotonic)
+        send.retry.step(&self.config.retry, input, now.monotonic)
     }
 
-    fn note_failure(&mut self, now: Now, id: FlightId, step: Step, problem: Problem) {
+    fn note_failure(&mut self, now: Now, id: SendId, step: Step, problem: Problem) {
         let is_stopped = self.is_stopped();
-        let flight = &mut self.flights[id];
-        let Current { pick: Pick { destination, queue_id }, started, .. } = flight.current();
+        let send = &mut self.sends[id];
+        let Current { pick: Pick { destination, queue_id }, started, .. } = send.current();
         let attempt = Attempt {
-            queue: Queue::new(self.topics[flight.topic].name.clone(), destination.broker.clone(), *queue_id),
+            queue: Queue::new(self.topics[send.topic].name.clone(), destination.broker.clone(), *queue_id),
             address: destination.send_address.clone(),
             elapsed: now.monotonic.duration_since(*started),
             problem,
         };
-        flight.failures.push(attempt.clone());
+        send.failures.push(attempt.clone());
         if step != Step::Retry {
-            self.settle(now, id, step, Cause::Attempts);
-        } else if is_stopped || flight.reply.is_some() {
+            self.give_up(now, id, step, Cause::Attempts);
+        } else if is_stopped || send.reply.is_some() {
             self.abandon(now, id, Cause::Closed);
         } else {
-            if !matches!(flight.role(), Role::Trace(_)) {
+            if !matches!(send.role(), Role::Trace(_)) {
                 self.stats.retries += 1;
                 self.events.push_back(Event::Retrying(attempt));
             }
@@ -214,9 +214,9 @@ impl Producer {
         }
     }
 
-    fn refresh_route(&mut self, now: Now, id: FlightId) {
+    fn refresh_route(&mut self, now: Now, id: SendId) {
         if self.config.refresh_on_failure && !self.is_stopped() {
-            self.client.router.refresh(now.monotonic, &self.topics[self.flights[id].topic].wire_name);
+            self.client.router.refresh(now.monotonic, &self.topics[self.sends[id].topic].wire_name);
         }
     }
 }

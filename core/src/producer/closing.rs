@@ -28,7 +28,7 @@ impl Producer {
         let ticket = self.ticket();
         match self.stats.in_flight {
             0 => self.events.push_back(Event::Flushed(ticket)),
-            left => self.flushes.push((ticket, left)),
+            left => self.flushes.add(ticket, left),
         }
         self.stop_lingering(now);
         self.advance(now);
@@ -71,7 +71,7 @@ impl Producer {
     pub(super) fn advance_closing(&mut self, now: Now) -> bool {
         match self.phase {
             Phase::Draining(deadline) if deadline <= now.monotonic => self.stop(now),
-            Phase::Draining(_) if self.flights.is_empty() && self.decisions_in_flight == 0 => match &mut self.tracer {
+            Phase::Draining(_) if self.sends.is_empty() && self.decisions_in_flight == 0 => match &mut self.tracer {
                 Some(tracer) if tracer.poll_timeout().is_some() => tracer.flush(),
                 _ => self.unregister(now),
             },
@@ -95,12 +95,12 @@ impl Producer {
 
     fn stop(&mut self, now: Now) {
         self.phase = Phase::Stopping;
-        while let Some((_, id)) = self.flights.next_timer() {
-            self.flights.wake(id);
+        while let Some((_, id)) = self.sends.next_timer() {
+            self.sends.wake(id);
             self.abandon(now, id, Cause::Closed);
         }
         self.fail_held(now, now.monotonic + Duration::MAX, &FailureCause::Closed(CloseCause::Local));
-        self.fail_listers(now.monotonic + Duration::MAX);
+        self.fail_queue_queries(now.monotonic + Duration::MAX);
         self.client.endpoint.close_all();
     }
 }

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::flight::{Batch, Flight, Payload};
+use super::pending::{Batch, Payload, PendingSend};
 use super::prepare::{Role, Single, Traits};
 use super::topics::Topic;
 use super::{ProducerConfig, Ticket};
@@ -34,18 +34,18 @@ impl Encoder {
         Self { config, client_id, correlation_prefix: format!("{random:016x}-"), properties: PropertiesBuf::default() }
     }
 
-    /// Hands the code, fields and body of a flight's current attempt to `write`.
+    /// Hands the code, fields and body of a send's current attempt to `write`.
     pub(super) fn encode<T>(
         &mut self,
         now: Now,
-        flight: &Flight,
+        send: &PendingSend,
         topic: &Topic,
         write: impl FnOnce(RequestCode, &dyn WriteFields, &Bytes) -> T,
     ) -> T {
         let batch_body;
-        let (body, sys_flag, flag, is_reply) = match &flight.payload {
+        let (body, sys_flag, flag, is_reply) = match &send.payload {
             Payload::Single(ticket, single) => {
-                self.set_single_properties(*ticket, single, flight);
+                self.set_single_properties(*ticket, single, send);
                 let plain = (single.message.body(), SysFlag::default());
                 let (body, sys_flag) = single.compressed.as_deref().map_or(plain, |(body, sys_flag)| (body, *sys_flag));
                 let state = if single.role == Role::Half { TransactionState::Prepared } else { TransactionState::None };
@@ -57,8 +57,8 @@ impl Encoder {
             }
         };
 
-        let (config, pick) = (&*self.config, &flight.current().pick);
-        let is_batch = matches!(flight.payload, Payload::Batch(_));
+        let (config, pick) = (&*self.config, &send.current().pick);
+        let is_batch = matches!(send.payload, Payload::Batch(_));
         let is_retry_topic = topic.wire_name.starts_with(name::RETRY_PREFIX);
         let retry_count = |name| is_retry_topic.then(|| self.properties.view().get(name)?.parse().ok()).flatten();
         let header = SendRequest {
@@ -91,7 +91,7 @@ impl Encoder {
         correlation_id.strip_prefix(&self.correlation_prefix)?.parse().ok().map(Ticket)
     }
 
-    fn set_single_properties(&mut self, ticket: Ticket, single: &Single, flight: &Flight) {
+    fn set_single_properties(&mut self, ticket: Ticket, single: &Single, send: &PendingSend) {
         self.set_properties(&single.message);
         match single.role {
             Role::Half => {
@@ -99,7 +99,7 @@ impl Encoder {
                 self.properties.push(property::PRODUCER_GROUP, &self.config.group);
             }
             Role::Request => {
-                let time_to_live = flight.retry.deadline().duration_since(flight.accepted);
+                let time_to_live = send.retry.deadline().duration_since(send.accepted);
                 self.properties.push(property::CORRELATION_ID, &format!("{}{}", self.correlation_prefix, ticket.0));
                 self.properties.push(property::REPLY_TO_CLIENT, &self.client_id);
                 self.properties.push(property::TTL, itoa::Buffer::new().format(time_to_live.as_millis()));

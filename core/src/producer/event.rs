@@ -155,7 +155,7 @@ impl Receipt {
         &self.0.queue
     }
 
-    /// The position in the queue. For a delayed or half message, that in the queue where the broker parks it.
+    /// The position in the queue. For a delayed or half message, that in the queue where the broker keeps it meanwhile.
     pub fn queue_offset(&self) -> u64 {
         self.0.queue_offset
     }

@@ -1,11 +1,11 @@
-//! The end of a flight: its results, and what was waiting for it.
+//! The end of a send: its results, and what was waiting for it.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
 use super::error::Cause;
 use super::event::Stored;
-use super::flight::{Flight, FlightId, Payload, Wait};
+use super::pending::{Payload, PendingSend, SendId, Wait};
 use super::prepare::{Role, weight};
 use super::{Event, Outcome, Packed, Producer, Receipt, SendError, SendStatus, Sent, Ticket};
 use crate::Now;
@@ -20,13 +20,13 @@ pub(super) enum Success<'a> {
 }
 
 impl Producer {
-    /// Ends a flight whose latest input was not a success, as the retry machine's last `step` says.
-    pub(super) fn settle(&mut self, now: Now, id: FlightId, step: Step, cause: Cause) {
-        let flight = &mut self.flights[id];
-        if let Some(reply) = flight.reply.take() {
+    /// Ends a send whose latest input was not a success, as the retry machine's last `step` says.
+    pub(super) fn give_up(&mut self, now: Now, id: SendId, step: Step, cause: Cause) {
+        let send = &mut self.sends[id];
+        if let Some(reply) = send.reply.take() {
             return self.finish_request(id, *reply);
         }
-        match (step, flight.fallback.take()) {
+        match (step, send.fallback.take()) {
             (Step::Fail(delivery), _) => self.fail(now, id, cause, delivery),
             (_, Some(fallback)) => {
                 let (pick, frame) = &*fallback;
@@ -39,8 +39,8 @@ impl Producer {
         }
     }
 
-    pub(super) fn succeed(&mut self, now: Now, id: FlightId, success: Success<'_>) {
-        self.leave_lane(id);
+    pub(super) fn succeed(&mut self, now: Now, id: SendId, success: Success<'_>) {
+        self.pass_turn(id);
         let Success::Stored { pick, status, response } = success else {
             for (ticket, message) in self.remove(id).payload.into_messages() {
                 self.report(ticket, Ok(Sent { message, outcome: Outcome::Written }));
@@ -49,18 +49,18 @@ impl Producer {
         };
         self.trace_stored(now, id, pick, status, response);
 
-        let flight = &mut self.flights[id];
-        let role = flight.role();
+        let send = &mut self.sends[id];
+        let role = send.role();
         if role == Role::Request {
-            let deadline = flight.retry.deadline();
-            flight.fallback = None;
-            return match flight.reply.take() {
+            let deadline = send.retry.deadline();
+            send.fallback = None;
+            return match send.reply.take() {
                 Some(reply) => self.finish_request(id, *reply),
                 None if self.is_stopped() => self.abandon(now, id, Cause::Closed),
-                None => self.flights.wait(id, Wait::Reply, deadline),
+                None => self.sends.wait(id, Wait::Reply, deadline),
             };
         }
-        let Flight { topic, payload, failures, .. } = self.remove(id);
+        let PendingSend { topic, payload, failures, .. } = self.remove(id);
         if let Role::Trace(_) = role {
             return;
         }
@@ -93,57 +93,54 @@ impl Producer {
         }
     }
 
-    pub(super) fn finish_request(&mut self, id: FlightId, reply: Packed) {
-        self.leave_lane(id);
+    pub(super) fn finish_request(&mut self, id: SendId, reply: Packed) {
+        self.pass_turn(id);
         if let Some((ticket, message)) = self.remove(id).payload.into_messages().next() {
             self.report(ticket, Ok(Sent { message, outcome: Outcome::Replied(reply) }));
         }
     }
 
-    fn fail(&mut self, now: Now, id: FlightId, cause: Cause, delivery: Delivery) {
-        let order = self.flights[id].order.clone().map(|order| (self.flights[id].topic, order));
-        let flight = self.remove(id);
-        if let (Role::Trace(records), Some(tracer)) = (flight.role(), &mut self.tracer) {
+    fn fail(&mut self, now: Now, id: SendId, cause: Cause, delivery: Delivery) {
+        let turn_key = self.sends[id].turn_key();
+        let send = self.remove(id);
+        if let (Role::Trace(records), Some(tracer)) = (send.role(), &mut self.tracer) {
             return tracer.handle_lost(records);
         }
-        let attempts = Arc::<[_]>::from(flight.failures);
-        for (ticket, message) in flight.payload.into_messages() {
+        let attempts = Arc::<[_]>::from(send.failures);
+        for (ticket, message) in send.payload.into_messages() {
             self.report(ticket, Err(SendError::new(cause.clone(), delivery, attempts.clone(), message)));
         }
-        if let Some(lane) = order {
-            if self.lanes.get(&lane) == Some(&id) {
-                self.lanes.remove(&lane);
-            }
-            for follower in self.flights.wake_all(&Wait::Turn(lane), Some(id)) {
-                self.flights[follower].order = None;
+        if let Some(key) = turn_key {
+            self.turns.release(key.clone(), id);
+            for follower in self.sends.wake_all(&Wait::Turn(key), Some(id)) {
+                self.sends[follower].order = None;
                 self.abandon(now, follower, Cause::EarlierSendFailed);
             }
         }
     }
 
-    /// Lets the next send of a stored flight's lane go.
-    fn leave_lane(&mut self, id: FlightId) {
-        let flight = &mut self.flights[id];
-        let Some(lane) = flight.order.take().map(|order| (flight.topic, order)) else { return };
-        match self.flights.waiter(&Wait::Turn(lane.clone()), None) {
+    /// Lets the next send with the same key or queue go, now that this one is stored.
+    fn pass_turn(&mut self, id: SendId) {
+        let send = &mut self.sends[id];
+        let Some(key) = send.order.take().map(|order| (send.topic, order)) else { return };
+        match self.sends.waiter(&Wait::Turn(key.clone()), None) {
             Some(next) => {
-                self.flights.wake(next);
-                self.lanes.insert(lane, next);
-                self.next_in_lane.push_back(next);
+                self.sends.wake(next);
+                self.turns.pass(key, next);
             }
-            None => drop(self.lanes.remove(&lane)),
+            None => self.turns.release(key, id),
         }
     }
 
-    fn remove(&mut self, id: FlightId) -> Flight {
-        let flight = self.flights.remove(id);
-        self.topics.release(flight.topic);
-        match flight.role() {
+    fn remove(&mut self, id: SendId) -> PendingSend {
+        let send = self.sends.remove(id);
+        self.topics.release(send.topic);
+        match send.role() {
             Role::Request => drop(self.requests.remove(&id.ticket)),
             Role::Trace(_) => self.traces_in_flight -= 1,
             Role::Plain | Role::Half => {}
         }
-        flight
+        send
     }
 
     fn report(&mut self, ticket: Ticket, result: Result<Sent, SendError>) {
@@ -155,13 +152,6 @@ impl Producer {
         self.stats.in_flight -= 1;
         self.stats.in_flight_bytes -= weight(message);
         self.events.push_back(Event::Sent { ticket, result });
-
-        self.flushes.retain_mut(|(flush, left)| {
-            *left -= usize::from(ticket < *flush);
-            if *left == 0 {
-                self.events.push_back(Event::Flushed(*flush));
-            }
-            *left > 0
-        });
+        self.flushes.handle_ended(ticket, |flush| self.events.push_back(Event::Flushed(flush)));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Producer;
 use super::error::Problem;
-use super::flight::Wait;
+use super::pending::Wait;
 use crate::client::{Registration, Role};
 use crate::remoting::Failure;
 use crate::route::excerpt;
@@ -40,13 +40,13 @@ impl Producer {
             ResponseCode::SUCCESS => Ok(()),
             code => Err(Problem::HeartbeatRefused { code, remark: excerpt(&frame.remark) }),
         });
-        for flight in self.flights.wake_all(&Wait::Greeting(connection), None) {
+        for send in self.sends.wake_all(&Wait::Heartbeat(connection), None) {
             match &result {
-                Ok(()) => self.start_attempt(now, flight),
-                Err(problem) => self.fail_attempt(now, flight, Input::NotSent, problem.clone()),
+                Ok(()) => self.start_attempt(now, send),
+                Err(problem) => self.fail_attempt(now, send, Input::NotSent, problem.clone()),
             }
         }
-        self.wake_introduced(now);
+        self.resume_requests(now);
     }
 
     pub(super) fn role(&self) -> Role {

@@ -20,14 +20,16 @@ mod encode;
 mod error;
 mod event;
 mod finish;
-mod flight;
+mod flush;
 mod heartbeat;
 mod intercept;
+mod pending;
 mod prepare;
-mod records;
 mod reply;
 mod topics;
+mod trace;
 mod transaction;
+mod turns;
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
@@ -47,10 +49,12 @@ pub use transaction::{Decision, HalfMessage};
 
 use self::closing::Phase;
 use self::encode::Encoder;
-use self::flight::{FlightId, Flights, Lane};
+use self::flush::Flushes;
 use self::intercept::Held;
-use self::reply::ReplyPaths;
+use self::pending::{PendingSends, SendId, TurnKey};
+use self::reply::ReplyTopics;
 use self::topics::Topics;
+use self::turns::Turns;
 use crate::client::{self, Client, ClientRequest};
 use crate::machine::delegate_to_endpoint;
 use crate::message::UniqueKeys;
@@ -79,16 +83,12 @@ pub struct Producer {
     health: Health,
     next_heartbeat: Option<Instant>,
 
-    flights: Flights,
-    /// The flight whose turn it is, in each lane that has any.
-    lanes: BTreeMap<Lane, FlightId>,
-    /// Flights whose turn has come. They start after the result of the one before is out.
-    next_in_lane: VecDeque<FlightId>,
-    /// The flights that expect a reply.
-    requests: BTreeMap<Ticket, FlightId>,
-    reply_paths: ReplyPaths,
-    /// Each flush, with how many earlier sends it still waits for.
-    flushes: Vec<(Ticket, usize)>,
+    sends: PendingSends,
+    turns: Turns<TurnKey, SendId>,
+    /// The sends that expect a reply.
+    requests: BTreeMap<Ticket, SendId>,
+    reply_topics: ReplyTopics,
+    flushes: Flushes,
     decisions_in_flight: usize,
     tracer: Option<Tracer>,
     traces_in_flight: usize,
@@ -97,7 +97,7 @@ pub struct Producer {
 /// What a request of ours is for.
 #[derive(Debug)]
 enum Token {
-    Attempt(FlightId),
+    Attempt(SendId),
     Client(client::Call),
     Decision(Option<Ticket>),
     Intercepted(Box<(Self, InterceptedRequest)>),
@@ -124,12 +124,11 @@ impl Producer {
             topics: Topics::default(),
             health: Health::new(config.fault_tolerance.clone()),
             next_heartbeat: None,
-            flights: Flights::default(),
-            lanes: BTreeMap::new(),
-            next_in_lane: VecDeque::new(),
+            sends: PendingSends::default(),
+            turns: Turns::default(),
             requests: BTreeMap::new(),
-            reply_paths: ReplyPaths::default(),
-            flushes: Vec::new(),
+            reply_topics: ReplyTopics::default(),
+            flushes: Flushes::default(),
             decisions_in_flight: 0,
             tracer: config.trace.clone().map(Tracer::new),
             traces_in_flight: 0,
@@ -164,7 +163,7 @@ impl Producer {
     /// Whether nothing at all is under way: no send, flush or request, and no trace of one in any table.
     #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
-        let has_no_sends = self.flights.is_empty() && self.lanes.is_empty() && self.requests.is_empty();
+        let has_no_sends = self.sends.is_empty() && self.turns.is_empty() && self.requests.is_empty();
         let counted =
             self.stats.in_flight + self.stats.in_flight_bytes + self.decisions_in_flight + self.traces_in_flight;
         has_no_sends
@@ -188,7 +187,7 @@ impl Producer {
         loop {
             if let Some(incoming) = self.client.endpoint.poll_incoming() {
                 self.handle_incoming(now, incoming);
-            } else if let Some(id) = self.next_in_lane.pop_front() {
+            } else if let Some(id) = self.turns.poll_next() {
                 self.dispatch(now, id);
             } else if !self.is_stopped()
                 && let Some(lookup) = self.client.poll_lookup(now)
@@ -267,9 +266,9 @@ impl Machine for Producer {
         self.client.endpoint.handle_timeout(now);
         self.advance(now);
         self.fail_held(now, now.monotonic, &FailureCause::TimedOut);
-        self.fail_listers(now.monotonic);
-        while let Some((_, id)) = self.flights.next_timer().filter(|&(due, _)| due <= now.monotonic) {
-            self.handle_flight_timeout(now, id);
+        self.fail_queue_queries(now.monotonic);
+        while let Some((_, id)) = self.sends.next_timer().filter(|&(due, _)| due <= now.monotonic) {
+            self.handle_send_timeout(now, id);
         }
         if !self.is_stopped() {
             self.client.router.handle_timeout(now.monotonic);
@@ -282,9 +281,9 @@ impl Machine for Producer {
     fn poll_transmit(&mut self, now: Now, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
         self.client.endpoint.poll_transmit_with(now, connection, chunks, |token, writer| {
             let Token::Attempt(id) = *token else { unreachable!("only attempts are deferred") };
-            let flight = &self.flights[id];
+            let send = &self.sends[id];
             self.encoder
-                .encode(now, flight, &self.topics[flight.topic], |code, fields, body| writer.write(code, fields, body))
+                .encode(now, send, &self.topics[send.topic], |code, fields, body| writer.write(code, fields, body))
         });
         self.advance(now);
     }
@@ -299,7 +298,7 @@ impl Machine for Producer {
             Phase::Closed | Phase::Stopping => return None,
             Phase::Unregistering => [None; 5],
             Phase::Open | Phase::Draining(_) => [
-                self.flights.next_timer().map(|(due, _)| due),
+                self.sends.next_timer().map(|(due, _)| due),
                 self.client.router.poll_timeout(),
                 self.next_heartbeat,
                 self.tracer.as_ref().and_then(Tracer::poll_timeout),

@@ -1,7 +1,7 @@
 //! Replies, which a broker pushes to the producer that sent the request.
 //!
 //! The replier sends to any broker of its cluster's reply topic, and only one that has had the requester's heartbeat
-//! can pass the reply on. So a producer that makes requests greets them all.
+//! can pass the reply on. So a producer that makes requests registers with them all.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -11,7 +11,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::flight::{FlightId, Wait};
+use super::pending::{SendId, Wait};
 use super::topics::TopicId;
 use super::{Packed, Producer};
 use crate::message::{Properties, name, property};
@@ -20,67 +20,86 @@ use crate::wire::ResponseCode;
 use crate::wire::commands::PushReplyRequest;
 use crate::{Instant, Now};
 
-/// Routes name the clusters, so they need a ceiling.
+/// Name servers name the clusters, so their number needs a limit.
 const MAX_CLUSTERS: usize = 64;
 /// How long the first requests to a cluster wait for its brokers, one of which may be down.
-const PATIENCE: Duration = Duration::from_millis(500);
+const MAX_WAIT: Duration = Duration::from_millis(500);
 /// The least time between two tries at the brokers whose connections were lost.
-const GREETING_PAUSE: Duration = Duration::from_secs(1);
+const REGISTER_PAUSE: Duration = Duration::from_secs(1);
 
+/// The reply topics, whose routes list the brokers that a reply may come through.
 #[derive(Debug, Default)]
-pub(super) struct ReplyPaths {
-    /// The reply topic of each cluster to which a request has gone.
-    topics: BTreeMap<Arc<str>, TopicId>,
+pub(super) struct ReplyTopics {
+    /// That of each cluster to which a request has gone.
+    by_cluster: BTreeMap<Arc<str>, TopicId>,
     /// Those whose first lookup has not ended.
     unrouted: BTreeSet<TopicId>,
-    patient_until: Instant,
-    greet_at: Instant,
+    wait_until: Instant,
+    register_at: Instant,
+}
+
+impl ReplyTopics {
+    /// Those of `clusters` that are new, as far as there is room for them.
+    fn missing(&self, clusters: &BTreeSet<Arc<str>>) -> Vec<Arc<str>> {
+        let is_new = |cluster: &&Arc<str>| !cluster.is_empty() && !self.by_cluster.contains_key(*cluster);
+        clusters.iter().filter(is_new).take(MAX_CLUSTERS - self.by_cluster.len()).cloned().collect()
+    }
+
+    fn add(&mut self, now: Instant, cluster: Arc<str>, topic: TopicId) {
+        self.by_cluster.insert(cluster, topic);
+        self.unrouted.insert(topic);
+        self.wait_until = now + MAX_WAIT;
+    }
+
+    /// The topics with whose brokers to register now: all of them, or none if that was done a moment ago.
+    fn take_due(&mut self, now: Instant) -> Vec<TopicId> {
+        if now < self.register_at {
+            return Vec::new();
+        }
+        self.register_at = now + REGISTER_PAUSE;
+        self.by_cluster.values().copied().collect()
+    }
 }
 
 impl Producer {
-    /// Greets the brokers that a request's reply may come through. Returns until when it should wait for them, if at all.
-    pub(super) fn introduce(&mut self, now: Now, id: FlightId) -> Option<Instant> {
-        let clusters = &self.topics[self.flights[id].topic].clusters;
-        let is_new = |cluster: &&Arc<str>| !cluster.is_empty() && !self.reply_paths.topics.contains_key(*cluster);
-        let room = MAX_CLUSTERS - self.reply_paths.topics.len();
-        for cluster in clusters.iter().filter(is_new).take(room).cloned().collect::<Vec<_>>() {
+    /// Registers with the brokers that a request's reply may come through. Returns until when the request should wait
+    /// for them, if at all.
+    pub(super) fn register_for_reply(&mut self, now: Now, id: SendId) -> Option<Instant> {
+        for cluster in self.reply_topics.missing(&self.topics[self.sends[id].topic].clusters) {
             // Every master has this topic, so it also covers a replier that puts its namespace before the name.
             let topic = self.use_wire_topic(&format!("{cluster}{}", name::REPLY_SUFFIX));
             self.client.router.look_up(now.monotonic, &self.topics[topic].wire_name, now.monotonic + Duration::MAX);
-            self.reply_paths.topics.insert(cluster, topic);
-            self.reply_paths.unrouted.insert(topic);
-            self.reply_paths.patient_until = now.monotonic + PATIENCE;
+            self.reply_topics.add(now.monotonic, cluster, topic);
         }
-        if self.reply_paths.greet_at <= now.monotonic {
-            self.reply_paths.greet_at = now.monotonic + GREETING_PAUSE;
-            let masters = self.reply_paths.topics.values().flat_map(|&topic| self.topics[topic].masters.clone());
-            for master in masters.collect::<Vec<_>>() {
+        for topic in self.reply_topics.take_due(now.monotonic) {
+            for master in self.topics[topic].masters.clone() {
                 self.register(now, &master);
             }
         }
 
-        let flight = &self.flights[id];
-        let share = flight.retry.deadline().duration_since(flight.accepted) / 4;
-        let until = self.reply_paths.patient_until.min(flight.accepted + share);
-        (now.monotonic < until && flight.current.is_none() && !self.is_introduced()).then_some(until)
+        let send = &self.sends[id];
+        let share = send.retry.deadline().duration_since(send.accepted) / 4;
+        let until = self.reply_topics.wait_until.min(send.accepted + share);
+        (now.monotonic < until && send.current.is_none() && !self.can_get_replies()).then_some(until)
     }
 
     pub(super) fn handle_reply_route(&mut self, now: Now, topic: TopicId) {
-        if self.reply_paths.unrouted.remove(&topic) {
-            self.wake_introduced(now);
+        if self.reply_topics.unrouted.remove(&topic) {
+            self.resume_requests(now);
         }
     }
 
-    pub(super) fn wake_introduced(&mut self, now: Now) {
-        if self.is_introduced() {
-            for id in self.flights.wake_all(&Wait::Introduction, None) {
+    /// Sends the requests that waited for the brokers of their replies, if all of those have answered.
+    pub(super) fn resume_requests(&mut self, now: Now) {
+        if self.can_get_replies() {
+            for id in self.sends.wake_all(&Wait::ReplyBrokers, None) {
                 self.dispatch(now, id);
             }
         }
     }
 
-    fn is_introduced(&self) -> bool {
-        self.reply_paths.unrouted.is_empty() && !self.client.is_registering()
+    fn can_get_replies(&self) -> bool {
+        self.reply_topics.unrouted.is_empty() && !self.client.is_registering()
     }
 
     /// Like Java, this acknowledges a reply that comes too late, too.
@@ -102,12 +121,12 @@ impl Producer {
         let Some(&id) = ticket.and_then(|ticket| self.requests.get(&ticket)) else { return };
         let topic = self.config.client.namespace.strip_from(header.topic);
         let reply = Packed::new(&topic, request.frame.body.clone(), header.flag, properties, header.sys_flag);
-        let flight = &mut self.flights[id];
-        if let Some((Wait::Reply, _)) = flight.waiting {
-            self.flights.wake(id);
+        let send = &mut self.sends[id];
+        if let Some((Wait::Reply, _)) = send.waiting {
+            self.sends.wake(id);
             self.finish_request(id, reply);
-        } else if flight.current.is_some() {
-            flight.reply.get_or_insert(Box::new(reply));
+        } else if send.current.is_some() {
+            send.reply.get_or_insert(Box::new(reply));
         }
     }
 }

@@ -9,7 +9,7 @@ use core::time::Duration;
 use slab::Slab;
 
 use super::error::Cause;
-use super::flight::Wait;
+use super::pending::Wait;
 use super::{Event, Producer, Ticket};
 use crate::message::{Queue, name};
 use crate::route::{RouteError, RouteErrorKind, RouteUpdate};
@@ -34,7 +34,7 @@ pub(super) struct Topic {
     /// Those of its brokers.
     pub(super) clusters: BTreeSet<Arc<str>>,
     listing: Option<Arc<[Queue]>>,
-    /// Its flights and listers, and one more if it is declared.
+    /// Its sends and queue queries, and one more if it is declared.
     users: usize,
 }
 
@@ -45,7 +45,7 @@ pub(super) struct Topics {
     /// Only those inside the namespace.
     by_name: HashMap<Arc<str>, TopicId>,
     /// Who waits for a list of queues, by deadline.
-    listers: BTreeMap<(Instant, Ticket), TopicId>,
+    queue_queries: BTreeMap<(Instant, Ticket), TopicId>,
 }
 
 impl Producer {
@@ -62,12 +62,12 @@ impl Producer {
         }
         let id = self.use_topic(topic);
         let deadline = now.monotonic + timeout;
-        self.topics.listers.insert((deadline, ticket), id);
+        self.topics.queue_queries.insert((deadline, ticket), id);
         if self.topics[id].queues.is_empty() {
             self.client.router.look_up(now.monotonic, &self.topics[id].wire_name, deadline);
             self.advance(now);
         } else {
-            self.answer_listers(id, None);
+            self.answer_queue_queries(id, None);
         }
         ticket
     }
@@ -113,12 +113,12 @@ impl Producer {
             let asked = alloc::vec![(update.name_server, "lists no queue that is writable and has a master".into())];
             self.topics[id].queues.is_empty().then(|| RouteError::new(RouteErrorKind::NotWritable, update.topic, asked))
         });
-        self.answer_listers(id, error.as_ref());
+        self.answer_queue_queries(id, error.as_ref());
         self.handle_reply_route(now, id);
-        for flight in self.flights.wake_all(&Wait::Route(id), None) {
+        for send in self.sends.wake_all(&Wait::Route(id), None) {
             match &error {
-                Some(error) => self.abandon(now, flight, Cause::NoRoute(error.clone())),
-                None => self.dispatch(now, flight),
+                Some(error) => self.abandon(now, send, Cause::NoRoute(error.clone())),
+                None => self.dispatch(now, send),
             }
         }
         if let Some(error) = error {
@@ -131,9 +131,9 @@ impl Producer {
     }
 
     /// Fails the listings that are due by `until`.
-    pub(super) fn fail_listers(&mut self, until: Instant) {
-        while let Some(lister) = self.topics.listers.first_entry().filter(|lister| lister.key().0 <= until) {
-            let ((_, ticket), id) = lister.remove_entry();
+    pub(super) fn fail_queue_queries(&mut self, until: Instant) {
+        while let Some(query) = self.topics.queue_queries.first_entry().filter(|query| query.key().0 <= until) {
+            let ((_, ticket), id) = query.remove_entry();
             let topic = &self.topics[id].wire_name;
             let closed = || RouteError::new(RouteErrorKind::Closed, topic.clone(), Vec::new());
             let result = Err(if self.is_stopped() { closed() } else { self.client.router.unanswered(topic) });
@@ -142,9 +142,9 @@ impl Producer {
         }
     }
 
-    fn answer_listers(&mut self, id: TopicId, error: Option<&RouteError>) {
+    fn answer_queue_queries(&mut self, id: TopicId, error: Option<&RouteError>) {
         let topic = &mut self.topics.slots[id.0];
-        self.topics.listers.retain(|&(_, ticket), wanted| {
+        self.topics.queue_queries.retain(|&(_, ticket), wanted| {
             if *wanted == id {
                 let queue = |(broker, id): (&Arc<str>, u32)| Queue::new(topic.name.clone(), broker.clone(), id);
                 let result = match error {
@@ -195,7 +195,7 @@ impl Topics {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.listers.first_key_value().map(|(&(deadline, _), _)| deadline)
+        self.queue_queries.first_key_value().map(|(&(deadline, _), _)| deadline)
     }
 
     fn unused(&self) -> Vec<TopicId> {

@@ -61,7 +61,7 @@ pub(super) struct World {
     pub(super) seen: Vec<Frame>,
     joined: BTreeMap<Link, String>,
     crashed: Vec<usize>,
-    parked: Vec<(Link, Now, Frame)>,
+    held_pulls: Vec<(Link, Now, Frame)>,
     /// An offset that the next pull is reset to, as by Apache 5.x.
     pub(super) reset: Option<u64>,
     /// Whether routes show every topic as a static one.
@@ -82,7 +82,7 @@ impl World {
             seen: Vec::new(),
             joined: BTreeMap::new(),
             crashed: Vec::new(),
-            parked: Vec::new(),
+            held_pulls: Vec::new(),
             reset: None,
             is_static: false,
             log_end: 0,
@@ -175,7 +175,7 @@ impl World {
         let end = self.now.monotonic + duration;
         while self.now.monotonic < end {
             let timeouts = self.running().into_iter().filter_map(|member| self.members[member].poll_timeout());
-            let next = timeouts.chain(self.parked.iter().map(|(_, until, _)| until.monotonic)).fold(end, Ord::min);
+            let next = timeouts.chain(self.held_pulls.iter().map(|(_, until, _)| until.monotonic)).fold(end, Ord::min);
             self.now += next.duration_since(self.now.monotonic);
             for member in self.running() {
                 if self.members[member].poll_timeout().is_some_and(|due| due <= self.now.monotonic) {
@@ -190,7 +190,7 @@ impl World {
     pub(super) fn exchange(&mut self) {
         let mut is_busy = true;
         while std::mem::take(&mut is_busy) {
-            for (link, until, pull) in std::mem::take(&mut self.parked) {
+            for (link, until, pull) in std::mem::take(&mut self.held_pulls) {
                 self.pull(link, until, pull);
             }
             for member in self.running() {
@@ -306,7 +306,7 @@ impl World {
         }
         let records = &self.queues[&named_queue(&request)];
         let (code, found) = match records.get(queue_offset as usize..) {
-            Some([]) if self.now.monotonic < until.monotonic => return self.parked.push((link, until, request)),
+            Some([]) if self.now.monotonic < until.monotonic => return self.held_pulls.push((link, until, request)),
             Some([]) => (ResponseCode::PULL_NOT_FOUND, &[][..]),
             Some(rest) => (ResponseCode::SUCCESS, &rest[..rest.len().min(32).min(max_count as usize)]),
             None => (ResponseCode::PULL_OFFSET_MOVED, &[][..]),
@@ -339,7 +339,7 @@ impl World {
     }
 
     fn leave(&mut self, link: Link) {
-        self.parked.retain(|(parked, ..)| *parked != link);
+        self.held_pulls.retain(|(held, ..)| *held != link);
         if self.joined.remove(&link).is_some() {
             self.notify();
         }

@@ -1,7 +1,7 @@
 //! The producer's trace records, and the sends that carry them.
 
-use super::admit::Terms;
-use super::flight::{FlightId, Payload};
+use super::admit::Submission;
+use super::pending::{Payload, SendId};
 use super::prepare::{Role, Single, Traits};
 use super::{Decision, HalfMessage, Producer, SendOptions, SendStatus};
 use crate::Now;
@@ -23,16 +23,16 @@ impl Producer {
     pub(super) fn trace_stored(
         &mut self,
         now: Now,
-        id: FlightId,
+        id: SendId,
         pick: &Pick,
         status: SendStatus,
         response: &SendResponse<'_>,
     ) {
         let Some(tracer) = self.tracer.as_mut().filter(|_| response.trace_on != Some(false)) else { return };
-        let flight = &self.flights[id];
+        let send = &self.sends[id];
         let group = self.config.client.namespace.strip_from(&self.config.group);
         let region = response.region.unwrap_or(DEFAULT_REGION);
-        let cost_ms = now.monotonic.duration_since(flight.accepted).as_millis().min(i32::MAX as u128) as i64;
+        let cost_ms = now.monotonic.duration_since(send.accepted).as_millis().min(i32::MAX as u128) as i64;
         let mut offset_ids = response.offset_ids.split(',');
         let mut record = |message: &Message, body_bytes: usize, kind: u8| {
             let id = message.0.unique_key.as_ref().map_or("", |key| key.as_str());
@@ -47,7 +47,7 @@ impl Producer {
                     &now.unix_ms.saturating_sub(cost_ms),
                     &region,
                     &group,
-                    &self.topics[flight.topic].name,
+                    &self.topics[send.topic].name,
                     &id,
                     &tag,
                     &keys,
@@ -60,7 +60,7 @@ impl Producer {
                 ],
             );
         };
-        match &flight.payload {
+        match &send.payload {
             Payload::Single(_, Single { role: Role::Trace(_), .. }) => {}
             Payload::Single(_, Single { message, compressed, role, traits }) => {
                 let body = compressed.as_deref().map_or(message.body(), |(body, _)| body);
@@ -121,8 +121,8 @@ impl Producer {
         }
         self.traces_in_flight += 1;
         let single = Single { message, compressed: None, role: Role::Trace(records), traits: Traits::default() };
-        let terms = Terms { mode: Mode::Pipelined, options: SendOptions::default(), start: now.monotonic };
-        self.admit_single(now, single, terms);
+        let submission = Submission { mode: Mode::Pipelined, options: SendOptions::default(), start: now.monotonic };
+        self.admit_single(now, single, submission);
         true
     }
 }

@@ -17,9 +17,10 @@ use crate::{ConnectionId, Instant};
 
 /// What is retried as one: a message, or a batch that fits a request.
 ///
-/// At any time it either has a request out, whose deadline the endpoint keeps, or waits in [`Flights`] with a timer.
+/// At any time it either has a request in flight, whose deadline the endpoint keeps, or waits in [`PendingSends`] with
+/// a timer.
 #[derive(Debug)]
-pub(super) struct Flight {
+pub(super) struct PendingSend {
     pub(super) topic: TopicId,
     pub(super) payload: Payload,
     pub(super) order: Option<Order>,
@@ -43,7 +44,7 @@ pub(super) enum Payload {
 
 #[derive(Debug, Default)]
 pub(super) struct Batch {
-    /// Never empty in a flight.
+    /// Never empty once it is pending.
     pub(super) entries: Vec<(Ticket, Message)>,
     pub(super) encoded_bytes: usize,
 }
@@ -59,39 +60,43 @@ pub(super) struct Current {
 pub(super) enum Wait {
     /// For more messages to join its batch.
     Linger(BatchKey),
-    /// For the earlier sends of its lane.
-    Turn(Lane),
+    /// For the earlier sends with its key or queue.
+    Turn(TurnKey),
     Route(TopicId),
     /// For the broker's answer to a heartbeat.
-    Greeting(ConnectionId),
-    /// For the brokers that a reply may come through to hear of this producer.
-    Introduction,
+    Heartbeat(ConnectionId),
+    /// For the brokers that a reply may come through to accept a heartbeat.
+    ReplyBrokers,
     Reply,
 }
 
-/// The sends that must stay in order.
-pub(super) type Lane = (TopicId, Order);
+/// What the sends that must stay in order have in common.
+pub(super) type TurnKey = (TopicId, Order);
 
 /// What the messages of an automatic batch share: topic, whether awaited, and whether they skip the store's wait.
 pub(super) type BatchKey = (TopicId, bool, bool);
 
-/// Names a flight until it ends. Ids sort in call order.
+/// Names a send until it ends. Ids sort in call order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct FlightId {
+pub(super) struct SendId {
     pub(super) ticket: Ticket,
     slot: usize,
 }
 
-impl FlightId {
+impl SendId {
     const FIRST: Self = Self { ticket: Ticket(0), slot: 0 };
 }
 
-impl Flight {
+impl PendingSend {
     pub(super) fn role(&self) -> Role {
         match &self.payload {
             Payload::Single(_, single) => single.role,
             Payload::Batch(_) => Role::Plain,
         }
+    }
+
+    pub(super) fn turn_key(&self) -> Option<TurnKey> {
+        self.order.clone().map(|order| (self.topic, order))
     }
 
     pub(super) fn current(&self) -> &Current {
@@ -116,20 +121,20 @@ impl Payload {
     }
 }
 
-/// Every flight. An unordered send to a known topic never waits, so it touches neither tree.
+/// Every send. An unordered send to a known topic never waits, so it touches neither tree.
 #[derive(Debug, Default)]
-pub(super) struct Flights {
-    slots: Slab<Flight>,
-    waiters: BTreeSet<(Wait, FlightId)>,
-    timers: BTreeSet<(Instant, FlightId)>,
+pub(super) struct PendingSends {
+    slots: Slab<PendingSend>,
+    waiters: BTreeSet<(Wait, SendId)>,
+    timers: BTreeSet<(Instant, SendId)>,
 }
 
-impl Flights {
-    pub(super) fn insert(&mut self, flight: Flight) -> FlightId {
-        FlightId { ticket: flight.payload.ticket(), slot: self.slots.insert(flight) }
+impl PendingSends {
+    pub(super) fn insert(&mut self, send: PendingSend) -> SendId {
+        SendId { ticket: send.payload.ticket(), slot: self.slots.insert(send) }
     }
 
-    pub(super) fn remove(&mut self, id: FlightId) -> Flight {
+    pub(super) fn remove(&mut self, id: SendId) -> PendingSend {
         self.slots.remove(id.slot)
     }
 
@@ -137,51 +142,51 @@ impl Flights {
         self.slots.is_empty() && self.waiters.is_empty() && self.timers.is_empty()
     }
 
-    pub(super) fn wait(&mut self, id: FlightId, wait: Wait, until: Instant) {
+    pub(super) fn wait(&mut self, id: SendId, wait: Wait, until: Instant) {
         self.waiters.insert((wait.clone(), id));
         self.timers.insert((until, id));
         self[id].waiting = Some((wait, until));
     }
 
-    /// Ends a flight's wait, and says what it was for.
-    pub(super) fn wake(&mut self, id: FlightId) -> Option<Wait> {
+    /// Ends a send's wait, and says what it was for.
+    pub(super) fn wake(&mut self, id: SendId) -> Option<Wait> {
         let (wait, until) = self[id].waiting.take()?;
         self.timers.remove(&(until, id));
         self.waiters.take(&(wait, id)).map(|(wait, _)| wait)
     }
 
-    /// The oldest flight that waits for `wait`, among those after `after`.
-    pub(super) fn waiter(&self, wait: &Wait, after: Option<FlightId>) -> Option<FlightId> {
-        let from = (wait.clone(), after.unwrap_or(FlightId::FIRST));
+    /// The oldest send that waits for `wait`, among those after `after`.
+    pub(super) fn waiter(&self, wait: &Wait, after: Option<SendId>) -> Option<SendId> {
+        let from = (wait.clone(), after.unwrap_or(SendId::FIRST));
         self.waiters.range(from..).next().filter(|(found, _)| found == wait).map(|&(_, id)| id)
     }
 
-    /// Wakes the flights that wait for `wait`, among those after `after`. Returns them in call order.
-    pub(super) fn wake_all(&mut self, wait: &Wait, after: Option<FlightId>) -> Vec<FlightId> {
+    /// Wakes the sends that wait for `wait`, among those after `after`. Returns them in call order.
+    pub(super) fn wake_all(&mut self, wait: &Wait, after: Option<SendId>) -> Vec<SendId> {
         core::iter::from_fn(|| self.waiter(wait, after).inspect(|&id| drop(self.wake(id)))).collect()
     }
 
     /// A batch that is still gathering messages.
-    pub(super) fn lingering(&self) -> Option<FlightId> {
+    pub(super) fn lingering(&self) -> Option<SendId> {
         self.waiters.first().filter(|(wait, _)| matches!(wait, Wait::Linger(_))).map(|&(_, id)| id)
     }
 
-    /// The waiting flight whose time runs out first.
-    pub(super) fn next_timer(&self) -> Option<(Instant, FlightId)> {
+    /// The waiting send whose time runs out first.
+    pub(super) fn next_timer(&self) -> Option<(Instant, SendId)> {
         self.timers.first().copied()
     }
 }
 
-impl Index<FlightId> for Flights {
-    type Output = Flight;
+impl Index<SendId> for PendingSends {
+    type Output = PendingSend;
 
-    fn index(&self, id: FlightId) -> &Flight {
+    fn index(&self, id: SendId) -> &PendingSend {
         &self.slots[id.slot]
     }
 }
 
-impl IndexMut<FlightId> for Flights {
-    fn index_mut(&mut self, id: FlightId) -> &mut Flight {
+impl IndexMut<SendId> for PendingSends {
+    fn index_mut(&mut self, id: SendId) -> &mut PendingSend {
         &mut self.slots[id.slot]
     }
 }
