@@ -8,7 +8,7 @@ use futures_lite::future::block_on;
 use ogive_core::broker::BrokerConfig;
 use ogive_core::wire::{Encoding, Frame, Head, RequestCode};
 use ogive_driver::Runtime;
-use ogive_smol::admin::{AdminErrorKind, Check, NewGroup, NewTopic, ResetTo, Stage, Verdict};
+use ogive_smol::admin::{AdminErrorKind, Check, Listed, NewGroup, NewTopic, ResetTo, Stage, Verdict};
 use ogive_smol::testing::Fault;
 use ogive_smol::{Admin, AdminConfig, Message, Producer, ProducerConfig, Smol, TestCluster};
 use ogive_tests::admin::{check_admin, failure};
@@ -248,5 +248,39 @@ fn the_name_servers_can_come_from_a_url() {
             stream.write_all(response.as_bytes()).unwrap();
         });
         assert_eq!(Admin::start(config).await.unwrap().list_brokers().await.unwrap().len(), 1);
+    });
+}
+
+#[test]
+fn a_client_in_a_namespace_sees_its_own_topics_and_groups_by_their_bare_names() {
+    block_on(async {
+        let cluster = TestCluster::start().await;
+        let plain = admin(cluster.address()).await;
+        let tenant = Admin::start(AdminConfig::new(cluster.address()).namespace("ns")).await.unwrap();
+        plain.create_topic(NewTopic::new("other")).await.unwrap();
+        tenant.create_topic(NewTopic::new("T").queue_count(1)).await.unwrap();
+        tenant.create_group(NewGroup::new("G")).await.unwrap();
+        let own = |all: Vec<Listed>| Vec::from_iter(all.into_iter().filter(|one| !one.is_system).map(|one| one.name));
+        assert_eq!(own(plain.list_topics().await.unwrap()), ["ns%T", "other"]);
+        assert_eq!(own(tenant.list_topics().await.unwrap()), ["T"]);
+        assert_eq!(own(plain.list_groups().await.unwrap()), ["ns%G"]);
+        assert_eq!(own(tenant.list_groups().await.unwrap()), ["G"]);
+
+        let config = ProducerConfig::new("P").name_servers(cluster.address()).namespace("ns");
+        let producer = Producer::start(config).await.unwrap();
+        let receipt = producer.send(Message::new("T", "body").with_key("k")).await.unwrap();
+        let queue = receipt.queue();
+        assert_eq!(tenant.find_by_key("T", "k").await.unwrap()[0].queue, *queue);
+        assert_eq!(tenant.find_by_id(receipt.unique_key().as_str(), Some("T")).await.unwrap()[0].queue, *queue);
+        assert_eq!(tenant.reset_offsets("G", "T", ResetTo::Last).await.unwrap()[0].queue, *queue);
+        assert_eq!(tenant.lag("G", Some("T")).await.unwrap()[0].queue, *queue);
+        let details = tenant.describe_topic("T").await.unwrap();
+        assert_eq!((&details.queues[0].queue, &details.groups[..]), (queue, &["G".to_owned()][..]));
+        assert_eq!(tenant.describe_group("G").await.unwrap().brokers.len(), 1);
+        assert!(tenant.diagnose(Some("T")).await.unwrap().iter().all(|check| check.verdict != Verdict::Failure));
+
+        tenant.delete_group("G", None).await.unwrap();
+        tenant.delete_topic("T", None).await.unwrap();
+        assert_eq!(own(plain.list_topics().await.unwrap()), ["other"]);
     });
 }

@@ -5,8 +5,8 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::operation::{Peer, ask_name_server};
-use super::{AdminError, AdminErrorKind, Operation};
+use super::plan::{Peer, ask_name_server};
+use super::{AdminError, AdminErrorKind, Plan};
 use crate::remoting::Request;
 use crate::wire::RequestCode;
 use crate::wire::commands::{BrokerData, ClusterInfo, KeyValues};
@@ -51,9 +51,8 @@ pub struct Listed {
     pub is_system: bool,
 }
 
-impl Operation<Vec<BrokerStatus>> {
-    /// Lists every broker process, by cluster, name and id. One that does not answer is listed with its error.
-    pub fn list_brokers() -> Self {
+impl Plan<Vec<BrokerStatus>> {
+    pub(super) fn list_brokers() -> Self {
         cluster_info().then(|info| {
             let mut brokers: Vec<_> = info.brokers.into_values().collect();
             brokers.sort_by(|a, b| a.cluster.cmp(&b.cluster));
@@ -69,12 +68,12 @@ impl Operation<Vec<BrokerStatus>> {
                     })
                 })
             });
-            Ok(Operation::all(statuses))
+            Ok(Plan::all(statuses))
         })
     }
 }
 
-pub(super) fn figures(broker: &Peer) -> Operation<Result<BrokerFigures, AdminError>> {
+pub(super) fn figures(broker: &Peer) -> Plan<Result<BrokerFigures, AdminError>> {
     broker.ask(Request::new(RequestCode::GET_BROKER_RUNTIME_INFO, &())).map(|answer| {
         let KeyValues { table } = answer.json()?;
         // A rate is followed by its averages over longer times.
@@ -90,18 +89,18 @@ pub(super) fn figures(broker: &Peer) -> Operation<Result<BrokerFigures, AdminErr
 }
 
 /// Any answer tells, even a refusal, so this asks something that every broker knows.
-pub(super) fn is_apache_4(broker: &Peer) -> Operation<bool> {
+pub(super) fn is_apache_4(broker: &Peer) -> Plan<bool> {
     broker
         .ask(Request::new(RequestCode::GET_BROKER_RUNTIME_INFO, &()))
         .try_map(|answer| Ok(answer.response()?.head.is_from_apache_4()))
 }
 
-pub(super) fn cluster_info() -> Operation<ClusterInfo> {
+pub(super) fn cluster_info() -> Plan<ClusterInfo> {
     ask_name_server(Request::new(RequestCode::GET_BROKER_CLUSTER_INFO, &())).try_map(|answer| answer.json())
 }
 
 /// The cluster that a change applies to, and its masters. It need not be named if there is only one.
-pub(super) fn masters(cluster: Option<String>) -> Operation<(String, Vec<Peer>)> {
+pub(super) fn masters(cluster: Option<String>) -> Plan<(String, Vec<Peer>)> {
     cluster_info().try_map(move |info| {
         let known: BTreeSet<_> = info.brokers.values().map(|broker| &broker.cluster).collect();
         let (kind, message) = match (cluster.as_ref().or(known.first().copied()), &cluster) {

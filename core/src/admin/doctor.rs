@@ -6,9 +6,9 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 
 use super::cluster::{BrokerFigures, figures};
-use super::operation::{Answer, Peer, Target, ask};
+use super::plan::{Answer, Peer, Target, ask};
 use super::topic::{optional_route, read_route, route_request, topic_names};
-use super::{AdminError, AdminErrorKind, Operation, TopicOnBroker};
+use super::{AdminError, AdminErrorKind, Plan, TopicOnBroker};
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
 use crate::wire::commands::{BrokerData, ClusterInfo, TopicRoute};
@@ -17,7 +17,7 @@ use crate::wire::{RequestCode, ResponseCode};
 /// Above this share of the disk, brokers refuse sends by default.
 const FULL_DISK: f64 = 0.9;
 
-/// One finding of [`Operation::diagnose`].
+/// One finding of [`Operation::diagnose`](super::Operation::diagnose).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Check {
@@ -56,13 +56,11 @@ pub enum Verdict {
     Failure,
 }
 
-impl Operation<Vec<Check>> {
-    /// Checks the name servers, the route of `topic`, each advertised address and the topic's permissions. Without a
-    /// topic it checks every broker. It changes nothing, and ends at a step that leaves nothing more to check.
-    pub fn diagnose(topic: Option<&str>) -> Self {
+impl Plan<Vec<Check>> {
+    pub(super) fn diagnose(topic: Option<&str>) -> Self {
         Self::checked(|| {
             topic.map(name::check_topic).transpose()?;
-            let routes = topic.map_or(Operation::done(Vec::new()), |it| ask(Target::EachNameServer, route_request(it)));
+            let routes = topic.map_or(Plan::done(Vec::new()), |it| ask(Target::EachNameServer, route_request(it)));
             let topic = topic.map(String::from);
             let clusters = ask(Target::EachNameServer, Request::new(RequestCode::GET_BROKER_CLUSTER_INFO, &()));
             Ok(clusters.zip(routes).then(|(clusters, routes)| {
@@ -94,7 +92,7 @@ impl Stage {
     }
 }
 
-fn after(earlier: Vec<Check>, later: Operation<Vec<Check>>) -> Operation<Vec<Check>> {
+fn after(earlier: Vec<Check>, later: Plan<Vec<Check>>) -> Plan<Vec<Check>> {
     later.map(|later| [earlier, later].concat())
 }
 
@@ -127,7 +125,7 @@ fn check_name_servers(answers: &[Answer]) -> (Vec<Check>, Vec<BrokerData>) {
     (answers.iter().map(check).collect(), known.brokers.into_values().collect())
 }
 
-fn check_topic(topic: String, answers: &[Answer]) -> Operation<Vec<Check>> {
+fn check_topic(topic: String, answers: &[Answer]) -> Plan<Vec<Check>> {
     // A name server that gave no answer has been reported already.
     let routes: Vec<_> = answers.iter().filter(|it| it.outcome.is_ok()).map(|it| (&it.peer, read_route(it))).collect();
     let fullest = routes.iter().filter_map(|(_, route)| route.clone().ok()?).max_by_key(|route| route.brokers.len());
@@ -149,10 +147,10 @@ fn check_topic(topic: String, answers: &[Answer]) -> Operation<Vec<Check>> {
         Err(error) => Stage::Route.fail(error.to_string(), "If the name server has just started, try again."),
     };
     let checks = routes.iter().map(check).collect();
-    after(checks, fullest.as_ref().map_or(Operation::done(Vec::new()), check_route))
+    after(checks, fullest.as_ref().map_or(Plan::done(Vec::new()), check_route))
 }
 
-fn check_missing_topic(topic: String) -> Operation<Vec<Check>> {
+fn check_missing_topic(topic: String) -> Plan<Vec<Check>> {
     optional_route(TEMPLATE_TOPIC).zip(topic_names()).then(move |(template, topics)| {
         let mut finding = format!("no broker has the topic {topic:?}");
         if let Some(similar) = similar(&topic, &topics) {
@@ -166,7 +164,7 @@ fn check_missing_topic(topic: String) -> Operation<Vec<Check>> {
             }
             None => {
                 let advice = format!("{create}, or set autoCreateTopicEnable=true on the broker.");
-                Operation::done(vec![Stage::Route.fail(format!("{finding}, and none creates topics"), advice)])
+                Plan::done(vec![Stage::Route.fail(format!("{finding}, and none creates topics"), advice)])
             }
         })
     })
@@ -179,7 +177,7 @@ fn similar<'t>(topic: &str, topics: &'t BTreeSet<String>) -> Option<&'t String> 
     topics.iter().find(|other| bare(other).eq_ignore_ascii_case(topic))
 }
 
-fn check_route(route: &TopicRoute) -> Operation<Vec<Check>> {
+fn check_route(route: &TopicRoute) -> Plan<Vec<Check>> {
     const ADVICE: &str =
         "Check the topic's perm and queue counts, the broker's brokerPermission, and that a master is up.";
     let has_master = |name: &str| route.brokers.iter().any(|broker| broker.name == name && broker.master().is_some());
@@ -199,10 +197,10 @@ fn check_route(route: &TopicRoute) -> Operation<Vec<Check>> {
     check_brokers(&route.brokers).map(|checks| [checks, vec![permissions]].concat())
 }
 
-fn check_brokers(brokers: &[BrokerData]) -> Operation<Vec<Check>> {
+fn check_brokers(brokers: &[BrokerData]) -> Plan<Vec<Check>> {
     let processes =
         brokers.iter().flat_map(|broker| broker.addresses.values().map(|it| Peer::broker(&broker.name, it)));
-    Operation::all(processes.map(|broker| {
+    Plan::all(processes.map(|broker| {
         let asked = broker.ask(Request::new(RequestCode::GET_BROKER_CONFIG, &())).zip(figures(&broker));
         asked.map(move |(settings, figures)| check_broker(&broker, &settings, figures.ok()))
     }))

@@ -8,9 +8,9 @@ use alloc::vec::Vec;
 use serde::de::IgnoredAny;
 
 use super::cluster::{cluster_info, masters, readable};
-use super::operation::Peer;
+use super::plan::Peer;
 use super::table::Table;
-use super::{AdminError, AdminErrorKind, GroupOnBroker, Listed, Operation, topic};
+use super::{AdminError, AdminErrorKind, GroupOnBroker, Listed, Plan, topic};
 use crate::message::name::RETRY_PREFIX;
 use crate::remoting::Request;
 use crate::wire::commands::{
@@ -48,35 +48,29 @@ pub struct Member {
     pub language: String,
 }
 
-impl Operation<Vec<Listed>> {
-    /// Lists the groups of every broker, by name.
-    pub fn list_groups() -> Self {
+impl Plan<Vec<Listed>> {
+    pub(super) fn list_groups() -> Self {
         let read = |broker| Table::Groups.read::<IgnoredAny>(&broker);
-        all_brokers().then(move |brokers| Ok(Operation::all(brokers.into_iter().map(read)))).map(|tables| {
+        all_brokers().then(move |brokers| Ok(Plan::all(brokers.into_iter().map(read)))).map(|tables| {
             let names: BTreeSet<_> = tables.into_iter().flat_map(BTreeMap::into_keys).collect();
             names.into_iter().map(|name| Listed { is_system: is_system(&name), name }).collect()
         })
     }
 }
 
-impl Operation<GroupDetails> {
-    /// Describes a group.
-    pub fn describe_group(group: &str) -> Self {
+impl Plan<GroupDetails> {
+    pub(super) fn describe_group(group: &str) -> Self {
         let name = String::from(group);
         let group = name.clone();
         all_brokers().then(|brokers| Ok(settings_among(brokers, group))).then(move |hosts| {
-            let connections = Operation::all(hosts.iter().map(|(broker, _)| connections(broker, &name)));
+            let connections = Plan::all(hosts.iter().map(|(broker, _)| connections(broker, &name)));
             Ok(connections.map(move |connections| details(&hosts, connections.into_iter().flatten())))
         })
     }
 }
 
-impl Operation<Vec<String>> {
-    /// Deletes a group from a cluster, with its offsets and its retry topic, and gives the names of the brokers that
-    /// had it. Its dead letters stay. The cluster need not be named if there is only one.
-    ///
-    /// A consumer that still runs brings the group back, unless brokers are told not to create groups.
-    pub fn delete_group(group: &str, cluster: Option<&str>) -> Self {
+impl Plan<Vec<String>> {
+    pub(super) fn delete_group(group: &str, cluster: Option<&str>) -> Self {
         let name = String::from(group);
         let header = DeleteGroupRequest { group, remove_offsets: Some(true), clean_offsets: Some(true) };
         let request = Request::new(RequestCode::DELETE_SUBSCRIPTIONGROUP, &header);
@@ -84,7 +78,7 @@ impl Operation<Vec<String>> {
         masters(cluster.map(String::from)).zip(topic::optional_route(&retry_topic)).then(
             |((cluster, brokers), retries)| {
                 Ok(settings_among(brokers.clone(), name).then(move |hosts| {
-                    let deleted = Operation::all(hosts.iter().map(|(broker, _)| broker.change(request.clone())));
+                    let deleted = Plan::all(hosts.iter().map(|(broker, _)| broker.change(request.clone())));
                     // The group goes last, so that it can still be found if the first step must be repeated.
                     Ok(match retries {
                         Some(_) => topic::delete(&retry_topic, &cluster, &brokers).then(|_| Ok(deleted)),
@@ -99,10 +93,10 @@ impl Operation<Vec<String>> {
 /// The brokers that know a group; never none.
 ///
 /// A broker on which the group has offsets is not asked for its table, which may be large or closed to this account.
-pub(super) fn hosts(group: &str) -> Operation<Vec<Peer>> {
+pub(super) fn hosts(group: &str) -> Plan<Vec<Peer>> {
     let group = String::from(group);
     all_brokers().then(|brokers| {
-        let hosts = Operation::all(
+        let hosts = Plan::all(
             brokers
                 .into_iter()
                 .map(|broker| knows(broker.clone(), group.clone()).map(move |knows| knows.then_some(broker))),
@@ -112,7 +106,7 @@ pub(super) fn hosts(group: &str) -> Operation<Vec<Peer>> {
 }
 
 /// How far a group has come on one broker: in one topic, or in all in which it has offsets.
-pub(super) fn progress(broker: &Peer, group: &str, topic: Option<&str>) -> Operation<ConsumeStats> {
+pub(super) fn progress(broker: &Peer, group: &str, topic: Option<&str>) -> Plan<ConsumeStats> {
     broker.fetch(Request::new(RequestCode::GET_CONSUME_STATS, &ConsumersRequest { group, topic, topics: None }))
 }
 
@@ -120,7 +114,7 @@ pub(super) fn progress(broker: &Peer, group: &str, topic: Option<&str>) -> Opera
 ///
 /// The table is tried first, because Apache 4.x cannot be asked for one group, and 5.x creates the group that it is
 /// asked for unless `autoCreateSubscriptionGroup` is off.
-pub(super) fn settings(broker: &Peer, group: &str) -> Operation<Option<GroupConfig>> {
+pub(super) fn settings(broker: &Peer, group: &str) -> Plan<Option<GroupConfig>> {
     let one_group = broker.ask(Request::new(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG, &GroupRequest { group }));
     Table::Groups.find(broker, group).or_else(|table_error| {
         Ok(one_group.try_map(|answer| match answer.code() {
@@ -132,7 +126,7 @@ pub(super) fn settings(broker: &Peer, group: &str) -> Operation<Option<GroupConf
 }
 
 /// A group's members on one broker, unless none is connected.
-pub(super) fn connections(broker: &Peer, group: &str) -> Operation<Option<Connections>> {
+pub(super) fn connections(broker: &Peer, group: &str) -> Plan<Option<Connections>> {
     let header = ConsumersRequest { group, ..ConsumersRequest::default() };
     broker.ask(Request::new(RequestCode::GET_CONSUMER_CONNECTION_LIST, &header)).try_map(|answer| {
         let online = answer.code() != Some(ResponseCode::CONSUMER_NOT_ONLINE);
@@ -140,22 +134,22 @@ pub(super) fn connections(broker: &Peer, group: &str) -> Operation<Option<Connec
     })
 }
 
-fn all_brokers() -> Operation<Vec<Peer>> {
+fn all_brokers() -> Plan<Vec<Peer>> {
     cluster_info().map(|info| readable(info.brokers.values()).collect())
 }
 
-fn knows(broker: Peer, group: String) -> Operation<bool> {
+fn knows(broker: Peer, group: String) -> Plan<bool> {
     progress(&broker, &group, None).attempt().then(move |progress| match progress {
-        Ok(progress) if !progress.queues.is_empty() => Ok(Operation::done(true)),
+        Ok(progress) if !progress.queues.is_empty() => Ok(Plan::done(true)),
         Err(error) if error.kind() == AdminErrorKind::Unreachable => Err(error),
         _ => Ok(settings(&broker, &group).map(|settings| settings.is_some())),
     })
 }
 
 /// Those of `brokers` that have settings for a group, with the settings; never none.
-fn settings_among(brokers: Vec<Peer>, group: String) -> Operation<Vec<(Peer, GroupConfig)>> {
+fn settings_among(brokers: Vec<Peer>, group: String) -> Plan<Vec<(Peer, GroupConfig)>> {
     let with_settings = |broker: Peer| settings(&broker, &group).map(|config| Some((broker, config?)));
-    Operation::all(brokers.into_iter().map(with_settings)).try_map(move |hosts| at_least_one(hosts, &group))
+    Plan::all(brokers.into_iter().map(with_settings)).try_map(move |hosts| at_least_one(hosts, &group))
 }
 
 fn at_least_one<T>(hosts: Vec<Option<T>>, group: &str) -> Result<Vec<T>, AdminError> {

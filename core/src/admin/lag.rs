@@ -5,9 +5,9 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::cluster::readable;
-use super::operation::Peer;
+use super::plan::Peer;
 use super::queue::{self, HiddenQueue};
-use super::{Operation, group, topic};
+use super::{Plan, group, topic};
 use crate::remoting::Request;
 use crate::wire::commands::{QueueProgress, TopicRequest, TopicStats};
 use crate::wire::{Queue, RequestCode};
@@ -38,9 +38,8 @@ impl QueueLag {
     }
 }
 
-impl Operation<Vec<QueueLag>> {
-    /// Gives a group's lag in each queue, in order: of one topic, or of all in which it has offsets.
-    pub fn lag(group: &str, topic: Option<&str>) -> Self {
+impl Plan<Vec<QueueLag>> {
+    pub(super) fn lag(group: &str, topic: Option<&str>) -> Self {
         let brokers = match topic {
             Some(topic) => group::hosts(group).zip(topic::route(topic)).map(|(_, it)| readable(&it.brokers).collect()),
             None => group::hosts(group),
@@ -58,7 +57,7 @@ impl Operation<Vec<QueueLag>> {
 /// A group's progress in each read queue of one topic on one broker. There is at least one.
 type ReadQueues = BTreeMap<Queue, QueueProgress>;
 
-fn lag_on_broker(broker: Peer, group: String, topic: Option<&str>) -> Operation<Vec<QueueLag>> {
+fn lag_on_broker(broker: Peer, group: String, topic: Option<&str>) -> Plan<Vec<QueueLag>> {
     group::progress(&broker, &group, topic).then(move |stats| {
         let mut topics = BTreeMap::<_, ReadQueues>::new();
         for (queue, progress) in stats.queues.0 {
@@ -66,11 +65,11 @@ fn lag_on_broker(broker: Peer, group: String, topic: Option<&str>) -> Operation<
         }
         let lags =
             topics.iter().map(|(topic, queues)| lag_in_topic(broker.clone(), group.clone(), topic, queues.clone()));
-        Ok(Operation::all(lags).map(|lags| lags.concat()))
+        Ok(Plan::all(lags).map(|lags| lags.concat()))
     })
 }
 
-fn lag_in_topic(broker: Peer, group: String, topic: &str, queues: ReadQueues) -> Operation<Vec<QueueLag>> {
+fn lag_in_topic(broker: Peer, group: String, topic: &str, queues: ReadQueues) -> Plan<Vec<QueueLag>> {
     let read_count = count_through_last(&queues);
     let first_hidden = Queue::new(topic, broker.name(), read_count);
     starts(&broker, topic, &queues).then(move |starts| {
@@ -81,12 +80,12 @@ fn lag_in_topic(broker: Peer, group: String, topic: &str, queues: ReadQueues) ->
             QueueLag { last_consumed_ms, ..QueueLag::new(queue, progress.committed(), start, progress.end()) }
         });
         let hidden =
-            hidden.then(move |found| Ok(Operation::all(found.into_iter().map(|it| hidden_lag(&broker, &group, it)))));
+            hidden.then(move |found| Ok(Plan::all(found.into_iter().map(|it| hidden_lag(&broker, &group, it)))));
         Ok(hidden.map(|hidden| readable.chain(hidden.into_iter().filter(|it| it.lag > 0)).collect()))
     })
 }
 
-fn hidden_lag(broker: &Peer, group: &str, HiddenQueue { queue, offsets }: HiddenQueue) -> Operation<QueueLag> {
+fn hidden_lag(broker: &Peer, group: &str, HiddenQueue { queue, offsets }: HiddenQueue) -> Plan<QueueLag> {
     queue::committed(broker, group, &queue).map(move |committed| QueueLag {
         is_hidden: true,
         ..QueueLag::new(queue, committed, offsets.start, offsets.end)
@@ -94,14 +93,14 @@ fn hidden_lag(broker: &Peer, group: &str, HiddenQueue { queue, offsets }: Hidden
 }
 
 /// The offset of the oldest message in each queue that the broker lists for a topic.
-fn starts(broker: &Peer, topic: &str, queues: &ReadQueues) -> Operation<BTreeMap<Queue, u64>> {
+fn starts(broker: &Peer, topic: &str, queues: &ReadQueues) -> Plan<BTreeMap<Queue, u64>> {
     let stats = broker.fetch::<TopicStats>(Request::new(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic }));
     let starts = stats.map(|stats| stats.queues.0.into_iter().map(|(queue, it)| (queue, it.start())).collect());
     let (broker, queues) = (broker.clone(), Vec::from_iter(queues.keys().cloned()));
     // Under Apache's ACL 2.0 the right to subscribe covers questions about one queue, but not about the topic.
     starts.if_refused(move || {
         let start_of = |queue: Queue| queue::start(&broker, &queue).map(|start| (queue, start));
-        Operation::all(queues.into_iter().map(start_of)).map(BTreeMap::from_iter)
+        Plan::all(queues.into_iter().map(start_of)).map(BTreeMap::from_iter)
     })
 }
 

@@ -9,8 +9,8 @@ use core::net::SocketAddr;
 use bytes::Bytes;
 
 use super::cluster::{cluster_info, readable};
-use super::operation::{Answer, Peer};
-use super::{AdminError, AdminErrorKind, Operation, topic};
+use super::plan::{Answer, Peer};
+use super::{AdminError, AdminErrorKind, Plan, topic};
 use crate::message::{OffsetId, Record, decompress, property};
 use crate::remoting::Request;
 use crate::route::excerpt;
@@ -66,21 +66,13 @@ impl FoundMessage {
     }
 }
 
-impl Operation<Vec<FoundMessage>> {
-    /// Finds the messages that have `key` among their keys, oldest first: at most the newest 64 of each broker.
-    ///
-    /// Damaged records are left out, and listed in [`FoundMessage::damaged_records`]. If no sound message is found
-    /// beside them, the search fails.
-    pub fn find_by_key(topic: &str, key: &str) -> Self {
+impl Plan<Vec<FoundMessage>> {
+    pub(super) fn find_by_key(topic: &str, key: &str) -> Self {
         let wanted = String::from(key);
         search(topic, key, move |message| message.keys().any(|key| key == wanted))
     }
 
-    /// Finds a message by its offset id or, given its topic, by its unique key too. A send that was retried may have
-    /// stored several copies.
-    ///
-    /// An offset id holds an address. It is asked only if the name server lists a broker there.
-    pub fn find_by_id(id: &str, topic: Option<&str>) -> Self {
+    pub(super) fn find_by_id(id: &str, topic: Option<&str>) -> Self {
         let offset_id = id.parse::<OffsetId>();
         let Some(topic) = topic else {
             let hint = |error| format!("{id:?} needs its topic to be looked up as a unique key: {error}");
@@ -96,18 +88,14 @@ impl Operation<Vec<FoundMessage>> {
 }
 
 /// Apache's index compares hashes only, so `matches` has the last word.
-fn search(
-    topic: &str,
-    key: &str,
-    matches: impl Fn(&FoundMessage) -> bool + Send + 'static,
-) -> Operation<Vec<FoundMessage>> {
+fn search(topic: &str, key: &str, matches: impl Fn(&FoundMessage) -> bool + Send + 'static) -> Plan<Vec<FoundMessage>> {
     let header = QueryMessageRequest { topic, key, max_count: MAX_MATCHES, end_ms: i64::MAX, ..Default::default() };
     let request = Request::new(RequestCode::QUERY_MESSAGE, &header);
     let ask =
         move |broker: Peer| broker.ask(request.clone()).try_map(|it| messages(&it, ResponseCode::QUERY_NOT_FOUND));
-    let found = Operation::checked(|| match key {
+    let found = Plan::checked(|| match key {
         "" => Err(AdminError::new(AdminErrorKind::InvalidInput, "an empty key or id names no message")),
-        _ => Ok(topic::route(topic).then(|route| Ok(Operation::all(readable(&route.brokers).map(ask))))),
+        _ => Ok(topic::route(topic).then(|route| Ok(Plan::all(readable(&route.brokers).map(ask))))),
     });
     let topic = String::from(topic);
     found.try_map(move |records| {
@@ -119,7 +107,7 @@ fn search(
     })
 }
 
-fn view(id: OffsetId) -> Operation<Vec<FoundMessage>> {
+fn view(id: OffsetId) -> Plan<Vec<FoundMessage>> {
     let request =
         Request::new(RequestCode::VIEW_MESSAGE_BY_ID, &ViewMessageRequest { log_offset: id.log_offset, topic: None });
     let may_hold = move |address: &String| match address.parse::<SocketAddr>() {
@@ -130,7 +118,7 @@ fn view(id: OffsetId) -> Operation<Vec<FoundMessage>> {
     let found = cluster_info().then(move |info| {
         let holders = info.brokers.values().filter(|broker| broker.addresses.values().any(may_hold));
         let ask = |broker: Peer| broker.ask(request.clone()).try_map(|it| messages(&it, ResponseCode::SYSTEM_ERROR));
-        Ok(Operation::all(readable(holders).map(ask)))
+        Ok(Plan::all(readable(holders).map(ask)))
     });
     found.try_map(move |records| select(records, |message| message.offset_id == id))
 }

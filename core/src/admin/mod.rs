@@ -12,6 +12,7 @@ mod message;
 mod new_group;
 mod new_topic;
 mod operation;
+mod plan;
 mod queue;
 mod reset;
 mod table;
@@ -34,11 +35,11 @@ pub use message::FoundMessage;
 pub use new_group::{GroupChange, GroupOnBroker, NewGroup};
 pub use new_topic::{NewTopic, TopicChange};
 pub use operation::Operation;
-use operation::{Answer, Call, Continuation, Peer, Step, Target};
+use plan::{Answer, Call, Continuation, Peer, Plan, Step, Target};
 pub use reset::{QueueReset, ResetTo};
 pub use topic::{QueueState, TopicDetails, TopicOnBroker};
 
-use crate::client::{Client, ClientSettings, connection_settings};
+use crate::client::{Client, ClientSettings, common_settings};
 use crate::machine::delegate_to_endpoint;
 use crate::remoting::{Credentials, Failure, Incoming};
 use crate::route::ConfigError;
@@ -81,7 +82,7 @@ pub struct Finished<T> {
 struct Running<T> {
     id: OperationId,
     calls: Vec<Progress>,
-    unsettled_count: usize,
+    open_call_count: usize,
     next: Continuation<T>,
 }
 
@@ -127,7 +128,7 @@ impl<T> Admin<T> {
         self.last_number += 1;
         let id = OperationId(self.last_number);
         if self.running.len() < MAX_RUNNING {
-            self.run(now, id, operation);
+            self.run(now, id, operation.plan(self.settings.namespace.clone()));
             self.advance(now);
         } else {
             let error = AdminError::new(AdminErrorKind::Busy, format!("{MAX_RUNNING} operations are running already"));
@@ -136,13 +137,13 @@ impl<T> Admin<T> {
         id
     }
 
-    fn run(&mut self, now: Now, id: OperationId, operation: Operation<T>) {
-        match operation.0 {
+    fn run(&mut self, now: Now, id: OperationId, plan: Plan<T>) {
+        match plan.0 {
             Step::Done(result) => self.finished.push_back(Finished { id, result }),
             Step::Ask(calls, next) => {
                 self.last_number += 1;
                 let calls: Vec<_> = calls.into_iter().enumerate().map(|(at, call)| self.send(now, at, call)).collect();
-                self.running.insert(self.last_number, Running { id, unsettled_count: calls.len(), calls, next });
+                self.running.insert(self.last_number, Running { id, open_call_count: calls.len(), calls, next });
             }
         }
     }
@@ -193,8 +194,8 @@ impl<T> Admin<T> {
         progress.awaited_count =
             if progress.one_is_enough && answer.succeeded() { 0 } else { progress.awaited_count - 1 };
         progress.answers.push(answer);
-        running.unsettled_count -= usize::from(progress.awaited_count == 0);
-        if running.unsettled_count == 0
+        running.open_call_count -= usize::from(progress.awaited_count == 0);
+        if running.open_call_count == 0
             && let Some(Running { id, calls, next, .. }) = self.running.remove(&round)
         {
             self.run(now, id, next(calls.into_iter().map(|progress| progress.answers).collect()));
@@ -240,7 +241,7 @@ impl AdminConfig {
         Self { client: ClientSettings { name_servers: name_servers.into(), request_timeout, ..Default::default() } }
     }
 
-    connection_settings!();
+    common_settings!();
 
     /// Sets how long each request may take, 10 s by default. That includes the time to connect.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {

@@ -5,8 +5,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::cluster::masters;
-use super::operation::Peer;
-use super::{AdminError, AdminErrorKind, Operation, group};
+use super::plan::Peer;
+use super::{AdminError, AdminErrorKind, Plan, group};
 use crate::message::name;
 use crate::remoting::Request;
 use crate::wire::commands::GroupConfig;
@@ -15,14 +15,14 @@ use crate::wire::{RequestCode, json};
 /// A consumer group to create, or with [`replace`](Self::replace) the settings to change in one that exists.
 #[derive(Clone, Debug)]
 pub struct NewGroup {
-    name: String,
+    pub(super) name: String,
     max_retries: Option<u32>,
     may_consume: bool,
     cluster: Option<String>,
     replace: bool,
 }
 
-/// What [`Operation::apply_group`] did on one broker.
+/// What [`Operation::apply_group`](super::Operation::apply_group) did on one broker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupChange {
@@ -75,7 +75,7 @@ impl NewGroup {
         Self { replace, ..self }
     }
 
-    fn apply_on(&self, broker: &Peer, old: Option<GroupConfig>) -> Result<Operation<GroupChange>, AdminError> {
+    fn apply_on(&self, broker: &Peer, old: Option<GroupConfig>) -> Result<Plan<GroupChange>, AdminError> {
         let defaults = GroupConfig::new(&self.name);
         let mut new = self.set_in(old.clone().unwrap_or(defaults.clone()));
         let summary = |config: &GroupConfig| GroupOnBroker::new(broker, config);
@@ -109,25 +109,17 @@ impl GroupOnBroker {
     }
 }
 
-impl Operation<Vec<GroupChange>> {
-    /// Creates a group or changes it, and gives its settings before and after on each broker.
-    pub fn apply_group(group: NewGroup) -> Self {
+impl Plan<Vec<GroupChange>> {
+    pub(super) fn apply_group(group: NewGroup) -> Self {
         Self::checked(|| {
             name::check_group(&group.name)?;
             Ok(masters(group.cluster.clone()).then(move |(_, brokers)| {
-                let existing = Operation::all(brokers.iter().map(|broker| group::settings(broker, &group.name)));
+                let existing = Plan::all(brokers.iter().map(|broker| group::settings(broker, &group.name)));
                 Ok(existing.then(move |existing| {
                     let changes = brokers.iter().zip(existing).map(|(broker, old)| group.apply_on(broker, old));
-                    changes.collect::<Result<Vec<_>, _>>().map(Operation::all)
+                    changes.collect::<Result<Vec<_>, _>>().map(Plan::all)
                 }))
             }))
         })
-    }
-}
-
-impl Operation<Vec<String>> {
-    /// Creates a group, and gives the names of the brokers that have it. It is no error if it exists just so.
-    pub fn create_group(group: NewGroup) -> Self {
-        Operation::apply_group(group).map(|changes| changes.into_iter().map(|change| change.after.broker).collect())
     }
 }

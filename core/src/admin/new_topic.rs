@@ -5,10 +5,10 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::cluster::{is_apache_4, masters};
-use super::operation::Peer;
+use super::plan::Peer;
 use super::table::Table;
 use super::topic::{MAX_QUEUES, optional_route};
-use super::{AdminError, AdminErrorKind, Operation, TopicOnBroker, queue};
+use super::{AdminError, AdminErrorKind, Plan, TopicOnBroker, queue};
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
 use crate::wire::commands::{Tagging, TopicConfig, TopicRequest, TopicRoute, UpdateTopicRequest};
@@ -19,7 +19,7 @@ const DEFAULT_QUEUE_COUNT: i32 = 8;
 /// A topic to create, or with [`replace`](Self::replace) the settings to change in one that exists.
 #[derive(Clone, Debug)]
 pub struct NewTopic {
-    name: String,
+    pub(super) name: String,
     queue_count: Option<u32>,
     access: Permissions,
     cluster: Option<String>,
@@ -27,7 +27,7 @@ pub struct NewTopic {
     replace: bool,
 }
 
-/// What [`Operation::apply_topic`] did on one broker.
+/// What [`Operation::apply_topic`](super::Operation::apply_topic) did on one broker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TopicChange {
@@ -97,25 +97,21 @@ impl NewTopic {
         }
     }
 
-    fn apply(
-        self,
-        mut brokers: Vec<Peer>,
-        route: Option<TopicRoute>,
-    ) -> Result<Operation<Vec<TopicChange>>, AdminError> {
+    fn apply(self, mut brokers: Vec<Peer>, route: Option<TopicRoute>) -> Result<Plan<Vec<TopicChange>>, AdminError> {
         if let Some(name) = &self.broker {
             brokers.retain(|broker| broker.name() == *name);
             if brokers.is_empty() {
                 return Err(AdminError::new(AdminErrorKind::NotFound, format!("the cluster has no broker {name:?}")));
             }
         }
-        let existing = Operation::all(brokers.iter().map(|broker| settings(broker, &self.name).attempt()));
+        let existing = Plan::all(brokers.iter().map(|broker| settings(broker, &self.name).attempt()));
         Ok(existing.then(move |existing| {
             let change = |(broker, old)| match old {
                 Ok(old) => self.apply_on(broker, old, includes(route.as_ref(), broker)),
                 // It fails in the end, but keeps no other broker from the change.
-                Err(error) => Ok(Operation::checked(|| Err(error))),
+                Err(error) => Ok(Plan::checked(|| Err(error))),
             };
-            brokers.iter().zip(existing).map(change).collect::<Result<Vec<_>, _>>().map(Operation::all)
+            brokers.iter().zip(existing).map(change).collect::<Result<Vec<_>, _>>().map(Plan::all)
         }))
     }
 
@@ -124,7 +120,7 @@ impl NewTopic {
         broker: &Peer,
         old: Option<TopicConfig>,
         has_route: bool,
-    ) -> Result<Operation<TopicChange>, AdminError> {
+    ) -> Result<Plan<TopicChange>, AdminError> {
         let defaults = TopicConfig::new("", DEFAULT_QUEUE_COUNT, Permissions::READ_WRITE);
         let new = self.set_in(old.clone().unwrap_or(defaults.clone()));
         let summary = |config: &TopicConfig| TopicOnBroker::of_settings(broker, config);
@@ -139,7 +135,7 @@ impl NewTopic {
         let old_read_count = before.as_ref().map_or(0, |before| before.read_queue_count);
         let hidden = count_hidden(broker, &self.name, after.read_queue_count, old_read_count);
         let written = match (before.as_ref() == Some(&after), has_route) {
-            (true, true) if !self.replace => Operation::done(()),
+            (true, true) if !self.replace => Plan::done(()),
             (true, false) => register(broker.clone(), new),
             _ => write(broker, &new),
         };
@@ -159,9 +155,8 @@ impl NewTopic {
     }
 }
 
-impl Operation<Vec<TopicChange>> {
-    /// Creates a topic or changes it, and gives its settings before and after on each broker.
-    pub fn apply_topic(topic: NewTopic) -> Self {
+impl Plan<Vec<TopicChange>> {
+    pub(super) fn apply_topic(topic: NewTopic) -> Self {
         Self::checked(|| {
             topic.check()?;
             let known = masters(topic.cluster.clone()).zip(optional_route(&topic.name));
@@ -170,15 +165,8 @@ impl Operation<Vec<TopicChange>> {
     }
 }
 
-impl Operation<Vec<String>> {
-    /// Creates a topic, and gives the names of the brokers that have it. It is no error if it exists just so.
-    pub fn create_topic(topic: NewTopic) -> Self {
-        Operation::apply_topic(topic).map(|changes| changes.into_iter().map(|change| change.after.broker).collect())
-    }
-}
-
 /// A topic's settings on one broker. A route will not do: it may lag, and shows a read-only broker's permissions.
-fn settings(broker: &Peer, topic: &str) -> Operation<Option<TopicConfig>> {
+fn settings(broker: &Peer, topic: &str) -> Plan<Option<TopicConfig>> {
     let in_table = Table::Topics.find(broker, topic);
     let one_topic = broker.ask(Request::new(RequestCode::GET_TOPIC_CONFIG, &TopicRequest { topic }));
     // Apache 4.x cannot be asked for one topic, and its older releases leave an unknown request unanswered.
@@ -187,32 +175,32 @@ fn settings(broker: &Peer, topic: &str) -> Operation<Option<TopicConfig>> {
             return Ok(in_table);
         }
         Ok(one_topic.then(|answer| match answer.code() {
-            Some(ResponseCode::TOPIC_NOT_EXIST) => Ok(Operation::done(None)),
+            Some(ResponseCode::TOPIC_NOT_EXIST) => Ok(Plan::done(None)),
             // Code 1 leaves open whether the topic exists. A denial would name a right on the topic, where it takes an
             // administrator.
             Some(
                 ResponseCode::REQUEST_CODE_NOT_SUPPORTED | ResponseCode::SYSTEM_ERROR | ResponseCode::NO_PERMISSION,
             ) => Ok(in_table),
-            _ => answer.json().map(Some).map(Operation::done),
+            _ => answer.json().map(Some).map(Plan::done),
         }))
     })
 }
 
 /// How many messages are in the queues that a topic loses when it goes from `old_count` to `new_count`.
-fn count_hidden(broker: &Peer, topic: &str, new_count: u32, old_count: u32) -> Operation<u64> {
+fn count_hidden(broker: &Peer, topic: &str, new_count: u32, old_count: u32) -> Plan<u64> {
     if new_count >= old_count {
-        return Operation::done(0);
+        return Plan::done(0);
     }
     queue::find_hidden(broker, Queue::new(topic, broker.name(), new_count), old_count)
         .map(|hidden| hidden.iter().map(|it| it.offsets.end - it.offsets.start).fold(0, u64::saturating_add))
 }
 
 /// Has a broker tell its name servers of a topic that it has already.
-fn register(broker: Peer, config: TopicConfig) -> Operation<()> {
+fn register(broker: Peer, config: TopicConfig) -> Plan<()> {
     let route = optional_route(&config.name);
     write(&broker, &config).then(|()| Ok(route)).then(move |route| {
         if includes(route.as_ref(), &broker) {
-            return Ok(Operation::done(()));
+            return Ok(Plan::done(()));
         }
         // Apache 5.x registers a topic only if the request changes it. So change the one setting that nothing acts on,
         // and change it back.
@@ -223,7 +211,7 @@ fn register(broker: Peer, config: TopicConfig) -> Operation<()> {
 }
 
 /// A broker resets whatever the request leaves out, but for the attributes, which it keeps.
-fn write(broker: &Peer, config: &TopicConfig) -> Operation<()> {
+fn write(broker: &Peer, config: &TopicConfig) -> Plan<()> {
     let header = UpdateTopicRequest {
         topic: &config.name,
         template: Some(TEMPLATE_TOPIC),

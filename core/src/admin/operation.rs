@@ -1,163 +1,207 @@
-//! Work of several steps, as a value: a round of requests, and a function from their answers to the rest of the work.
+//! What an application can ask for. Here its names are put into the client's namespace, and taken out of it again.
 
 use alloc::boxed::Box;
-use alloc::string::{String, ToString};
-use alloc::sync::Arc;
+use alloc::string::String;
 use alloc::vec::Vec;
-use alloc::{format, vec};
-use core::fmt;
+use core::{fmt, mem};
 
-use serde::de::DeserializeOwned;
-
-use super::{AdminError, AdminErrorKind};
-use crate::remoting::{Failure, Request};
-use crate::route::excerpt;
-use crate::wire::{Frame, ResponseCode, json};
+use super::plan::Plan;
+use super::{
+    BrokerStatus, Check, FoundMessage, GroupChange, GroupDetails, Listed, NewGroup, NewTopic, QueueLag, QueueReset,
+    ResetTo, TopicChange, TopicDetails,
+};
+use crate::client::Namespace;
+use crate::wire::Queue;
 
 /// Something to do to a cluster, which gives a `T`. It does nothing until an [`Admin`](super::Admin) starts it.
 #[must_use]
-pub struct Operation<T>(pub(super) Step<T>);
+pub struct Operation<T>(Planner<T>);
 
-pub(super) enum Step<T> {
-    Done(Result<T, AdminError>),
-    /// There is at least one call.
-    Ask(Vec<Call>, Continuation<T>),
-}
+type Planner<T> = Box<dyn FnOnce(Namespace) -> Plan<T> + Send>;
 
-/// Takes the answers to each call, in the order of the calls. Each has at least one.
-pub(super) type Continuation<T> = Box<dyn FnOnce(Vec<Vec<Answer>>) -> Operation<T> + Send>;
+impl<T> Operation<T> {
+    fn new(plan: impl FnOnce(Namespace) -> Plan<T> + Send + 'static) -> Self {
+        Self(Box::new(plan))
+    }
 
-pub(super) struct Call {
-    pub target: Target,
-    pub request: Request,
-}
-
-pub(super) enum Target {
-    /// All of them, until one succeeds.
-    AnyNameServer,
-    EachNameServer,
-    Broker(Peer),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Peer {
-    /// `None` for a name server.
-    pub broker: Option<Arc<str>>,
-    pub address: Arc<str>,
-}
-
-pub(super) struct Answer {
-    pub peer: Peer,
-    pub outcome: Result<Frame, Failure>,
+    pub(super) fn plan(self, namespace: Namespace) -> Plan<T> {
+        (self.0)(namespace)
+    }
 }
 
 impl<T: Send + 'static> Operation<T> {
     /// Turns the result into another.
     pub fn map<U: Send + 'static>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Operation<U> {
-        self.try_map(|value| Ok(convert(value)))
-    }
-
-    pub(super) fn done(value: T) -> Self {
-        Self(Step::Done(Ok(value)))
-    }
-
-    /// Runs `build` now, so that it can check its arguments with `?`.
-    pub(super) fn checked(build: impl FnOnce() -> Result<Self, AdminError>) -> Self {
-        build().unwrap_or_else(|error| Self(Step::Done(Err(error))))
-    }
-
-    pub(super) fn try_map<U: Send + 'static>(
-        self,
-        convert: impl FnOnce(T) -> Result<U, AdminError> + Send + 'static,
-    ) -> Operation<U> {
-        self.then(|value| convert(value).map(Operation::done))
-    }
-
-    pub(super) fn then<U: Send + 'static>(
-        self,
-        next: impl FnOnce(T) -> Result<Operation<U>, AdminError> + Send + 'static,
-    ) -> Operation<U> {
-        // Boxed at once, so that the recursion is compiled per pair of types and not per closure.
-        self.chain(Box::new(next))
-    }
-
-    fn chain<U: Send + 'static>(self, next: Next<T, U>) -> Operation<U> {
-        match self.0 {
-            Step::Done(result) => Operation::checked(|| result.and_then(next)),
-            Step::Ask(calls, rest) => Operation(Step::Ask(calls, Box::new(|answers| rest(answers).chain(next)))),
-        }
-    }
-
-    /// Gives the error as a value, so that the work can go on.
-    pub(super) fn attempt(self) -> Operation<Result<T, AdminError>> {
-        match self.0 {
-            Step::Done(result) => Operation::done(result),
-            Step::Ask(calls, rest) => Operation(Step::Ask(calls, Box::new(|answers| rest(answers).attempt()))),
-        }
-    }
-
-    /// Tries something else if this fails.
-    pub(super) fn or_else(self, other: impl FnOnce(AdminError) -> Result<Self, AdminError> + Send + 'static) -> Self {
-        self.attempt().then(|result| result.map(Self::done).or_else(other))
-    }
-
-    /// Tries something else if a server refuses this.
-    pub(super) fn if_refused(self, other: impl FnOnce() -> Self + Send + 'static) -> Self {
-        self.or_else(|error| if error.kind() == AdminErrorKind::Refused { Ok(other()) } else { Err(error) })
-    }
-
-    /// Runs both side by side, each to its end. Of two errors, the first counts.
-    pub(super) fn zip<U: Send + 'static>(self, other: Operation<U>) -> Operation<(T, U)> {
-        match (self.0, other.0) {
-            (Step::Done(left), Step::Done(right)) => Operation(Step::Done(left.and_then(|left| Ok((left, right?))))),
-            (left, right) => {
-                let mut calls = Vec::new();
-                let (left, right) = (Self(left).share_round(&mut calls), Operation(right).share_round(&mut calls));
-                Operation(Step::Ask(
-                    calls,
-                    Box::new(|answers| {
-                        let answers = &mut answers.into_iter();
-                        left(answers).zip(right(answers))
-                    }),
-                ))
-            }
-        }
-    }
-
-    /// Runs all side by side, each to its end. Of several errors, the first counts.
-    pub(super) fn all(operations: impl IntoIterator<Item = Self>) -> Operation<Vec<T>> {
-        let mut calls = Vec::new();
-        let shares: Vec<_> = operations.into_iter().map(|operation| operation.share_round(&mut calls)).collect();
-        let all_done = calls.is_empty();
-        let resume = move |answers: Vec<Vec<Answer>>| {
-            let answers = &mut answers.into_iter();
-            shares.into_iter().map(|share| share(answers)).collect::<Vec<_>>()
-        };
-        if !all_done {
-            return Operation(Step::Ask(calls, Box::new(|answers| Self::all(resume(answers)))));
-        }
-        let results = resume(Vec::new()).into_iter().map(|operation| match operation.0 {
-            Step::Done(result) => result,
-            Step::Ask(..) => unreachable!("an operation that is not done has a call"),
-        });
-        Operation(Step::Done(results.collect()))
-    }
-
-    /// Adds this operation's calls to a round that others share, and returns what takes its answers out again.
-    fn share_round(self, round: &mut Vec<Call>) -> Share<T> {
-        match self.0 {
-            Step::Done(result) => Box::new(|_| Self(Step::Done(result))),
-            Step::Ask(calls, next) => {
-                let count = calls.len();
-                round.extend(calls);
-                Box::new(move |answers| next(answers.take(count).collect()))
-            }
-        }
+        Operation::new(|namespace| self.plan(namespace).map(convert))
     }
 }
 
-type Next<T, U> = Box<dyn FnOnce(T) -> Result<Operation<U>, AdminError> + Send>;
-type Share<T> = Box<dyn FnOnce(&mut vec::IntoIter<Vec<Answer>>) -> Operation<T> + Send>;
+impl Operation<Vec<BrokerStatus>> {
+    /// Lists every broker process, by cluster, name and id. One that does not answer is listed with its error.
+    pub fn list_brokers() -> Self {
+        Self::new(|_| Plan::list_brokers())
+    }
+}
+
+impl Operation<Vec<Listed>> {
+    /// Lists the topics that have a route, by name.
+    pub fn list_topics() -> Self {
+        Self::new(|namespace| Plan::list_topics().map(move |all| visible_in(&namespace, all)))
+    }
+
+    /// Lists the groups of every broker, by name.
+    pub fn list_groups() -> Self {
+        Self::new(|namespace| Plan::list_groups().map(move |all| visible_in(&namespace, all)))
+    }
+}
+
+impl Operation<TopicDetails> {
+    /// Describes a topic.
+    pub fn describe_topic(topic: &str) -> Self {
+        let topic = String::from(topic);
+        Self::new(move |namespace| {
+            Plan::describe_topic(&namespace.add_to(&topic)).map(move |mut details| {
+                details.queues = strip_topics(&namespace, details.queues, |state| &mut state.queue);
+                for group in &mut details.groups {
+                    *group = namespace.strip_from(group).into();
+                }
+                details.groups.sort_unstable();
+                details
+            })
+        })
+    }
+}
+
+impl Operation<GroupDetails> {
+    /// Describes a group.
+    pub fn describe_group(group: &str) -> Self {
+        let group = String::from(group);
+        Self::new(move |namespace| {
+            Plan::describe_group(&namespace.add_to(&group)).map(move |mut details| {
+                for (topic, expression) in mem::take(&mut details.subscriptions) {
+                    details.subscriptions.insert(namespace.strip_from(&topic).into(), expression);
+                }
+                details
+            })
+        })
+    }
+}
+
+impl Operation<Vec<TopicChange>> {
+    /// Creates a topic or changes it, and gives its settings before and after on each broker.
+    pub fn apply_topic(mut topic: NewTopic) -> Self {
+        Self::new(|namespace| {
+            topic.name = namespace.add_to(&topic.name).into();
+            Plan::apply_topic(topic)
+        })
+    }
+}
+
+impl Operation<Vec<GroupChange>> {
+    /// Creates a group or changes it, and gives its settings before and after on each broker.
+    pub fn apply_group(mut group: NewGroup) -> Self {
+        Self::new(|namespace| {
+            group.name = namespace.add_to(&group.name).into();
+            Plan::apply_group(group)
+        })
+    }
+}
+
+impl Operation<Vec<String>> {
+    /// Creates a topic, and gives the names of the brokers that have it. It is no error if it exists just so.
+    pub fn create_topic(topic: NewTopic) -> Self {
+        Operation::apply_topic(topic).map(|changes| changes.into_iter().map(|change| change.after.broker).collect())
+    }
+
+    /// Deletes a topic and its messages from a cluster, and gives the names of the brokers that had it. The cluster
+    /// need not be named if there is only one.
+    pub fn delete_topic(topic: &str, cluster: Option<&str>) -> Self {
+        let topic = String::from(topic);
+        let cluster = cluster.map(String::from);
+        Self::new(move |namespace| Plan::delete_topic(&namespace.add_to(&topic), cluster.as_deref()))
+    }
+
+    /// Creates a group, and gives the names of the brokers that have it. It is no error if it exists just so.
+    pub fn create_group(group: NewGroup) -> Self {
+        Operation::apply_group(group).map(|changes| changes.into_iter().map(|change| change.after.broker).collect())
+    }
+
+    /// Deletes a group from a cluster, with its offsets and its retry topic, and gives the names of the brokers that
+    /// had it. Its dead letters stay. The cluster need not be named if there is only one.
+    ///
+    /// A consumer that still runs brings the group back, unless brokers are told not to create groups.
+    pub fn delete_group(group: &str, cluster: Option<&str>) -> Self {
+        let group = String::from(group);
+        let cluster = cluster.map(String::from);
+        Self::new(move |namespace| Plan::delete_group(&namespace.add_to(&group), cluster.as_deref()))
+    }
+}
+
+impl Operation<Vec<QueueLag>> {
+    /// Gives a group's lag in each queue, in order: of one topic, or of all in which it has offsets.
+    pub fn lag(group: &str, topic: Option<&str>) -> Self {
+        let group = String::from(group);
+        let topic = topic.map(String::from);
+        Self::new(move |namespace| {
+            let topic = topic.as_deref().map(|topic| namespace.add_to(topic));
+            let lags = Plan::lag(&namespace.add_to(&group), topic.as_deref());
+            lags.map(move |lags| strip_topics(&namespace, lags, |lag| &mut lag.queue))
+        })
+    }
+}
+
+impl Operation<Vec<QueueReset>> {
+    /// Moves a group's offsets in every queue of a topic, forward or back, whether or not its consumers run.
+    pub fn reset_offsets(group: &str, topic: &str, to: ResetTo) -> Self {
+        let group = String::from(group);
+        let topic = String::from(topic);
+        Self::new(move |namespace| {
+            let resets = Plan::reset_offsets(&namespace.add_to(&group), &namespace.add_to(&topic), to);
+            resets.map(move |resets| strip_topics(&namespace, resets, |reset| &mut reset.queue))
+        })
+    }
+}
+
+impl Operation<Vec<FoundMessage>> {
+    /// Finds the messages that have `key` among their keys, oldest first: at most the newest 64 of each broker.
+    ///
+    /// Damaged records are left out, and listed in [`FoundMessage::damaged_records`]. If no sound message is found
+    /// beside them, the search fails.
+    pub fn find_by_key(topic: &str, key: &str) -> Self {
+        let topic = String::from(topic);
+        let key = String::from(key);
+        Self::new(move |namespace| {
+            let found = Plan::find_by_key(&namespace.add_to(&topic), &key);
+            found.map(move |found| strip_topics(&namespace, found, |message| &mut message.queue))
+        })
+    }
+
+    /// Finds a message by its offset id or, given its topic, by its unique key too. A send that was retried may have
+    /// stored several copies.
+    ///
+    /// An offset id holds an address. It is asked only if the name server lists a broker there.
+    pub fn find_by_id(id: &str, topic: Option<&str>) -> Self {
+        let id = String::from(id);
+        let topic = topic.map(String::from);
+        Self::new(move |namespace| {
+            let topic = topic.as_deref().map(|topic| namespace.add_to(topic));
+            let found = Plan::find_by_id(&id, topic.as_deref());
+            found.map(move |found| strip_topics(&namespace, found, |message| &mut message.queue))
+        })
+    }
+}
+
+impl Operation<Vec<Check>> {
+    /// Checks the name servers, the route of `topic`, each advertised address and the topic's permissions. Without a
+    /// topic it checks every broker. It changes nothing, and ends at a step that leaves nothing more to check.
+    pub fn diagnose(topic: Option<&str>) -> Self {
+        let topic = topic.map(String::from);
+        Self::new(move |namespace| {
+            let topic = topic.as_deref().map(|topic| namespace.add_to(topic));
+            Plan::diagnose(topic.as_deref())
+        })
+    }
+}
 
 impl<T> fmt::Debug for Operation<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -165,92 +209,23 @@ impl<T> fmt::Debug for Operation<T> {
     }
 }
 
-/// The answers of whoever `target` stands for, sorted by address.
-pub(super) fn ask(target: Target, request: Request) -> Operation<Vec<Answer>> {
-    let next = |mut answers: Vec<Vec<Answer>>| {
-        answers[0].sort_by(|a, b| a.peer.cmp(&b.peer));
-        Operation::done(answers.swap_remove(0))
-    };
-    Operation(Step::Ask(vec![Call { target, request }], Box::new(next)))
-}
-
-/// The best answer of any name server: a success, or else a refusal. It is an error if none answers.
-pub(super) fn ask_name_server(request: Request) -> Operation<Answer> {
-    ask(Target::AnyNameServer, request).try_map(|mut answers| {
-        let best =
-            answers.iter().position(Answer::succeeded).or_else(|| answers.iter().position(|it| it.outcome.is_ok()));
-        best.map(|best| answers.swap_remove(best)).ok_or_else(|| {
-            let reasons: Vec<_> = answers.iter().filter_map(|answer| Some(answer.frame().err()?.to_string())).collect();
-            AdminError::new(AdminErrorKind::Unreachable, reasons.join("; "))
-        })
-    })
-}
-
-impl Peer {
-    pub(super) fn broker(name: &str, address: &str) -> Self {
-        Self { broker: Some(name.into()), address: address.into() }
-    }
-
-    pub(super) fn name(&self) -> String {
-        self.broker.as_deref().unwrap_or_default().into()
-    }
-
-    /// Asks this broker.
-    pub(super) fn ask(&self, request: Request) -> Operation<Answer> {
-        ask(Target::Broker(self.clone()), request).map(|mut answers| answers.swap_remove(0))
-    }
-
-    /// Asks this broker for a JSON body.
-    pub(super) fn fetch<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Operation<T> {
-        self.ask(request).try_map(|answer| answer.json())
-    }
-
-    /// Tells this broker to do something, and gives its name once it has.
-    pub(super) fn change(&self, request: Request) -> Operation<String> {
-        self.ask(request).try_map(|answer| answer.frame().map(|_| answer.peer.name()))
-    }
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.broker {
-            Some(name) => write!(f, "broker {} at {}", name.escape_debug(), self.address.escape_debug()),
-            None => write!(f, "name server {}", self.address),
+/// The topics or groups that an application in `namespace` can name, as it names them, sorted.
+fn visible_in(namespace: &Namespace, all: Vec<Listed>) -> Vec<Listed> {
+    let mut visible = Vec::new();
+    for listed in all {
+        let name = namespace.strip_from(&listed.name);
+        if namespace.add_to(&name) == listed.name {
+            visible.push(Listed { name: name.into(), is_system: listed.is_system });
         }
     }
+    visible.sort_by(|a, b| a.name.cmp(&b.name));
+    visible
 }
 
-impl Answer {
-    pub(super) fn code(&self) -> Option<ResponseCode> {
-        self.outcome.as_ref().ok().map(Frame::response_code)
+/// Takes the namespace off the topic in each item's queue.
+fn strip_topics<T>(namespace: &Namespace, mut items: Vec<T>, queue_of: fn(&mut T) -> &mut Queue) -> Vec<T> {
+    for queue in items.iter_mut().map(queue_of) {
+        queue.topic = namespace.strip_from(&queue.topic).into();
     }
-
-    pub(super) fn succeeded(&self) -> bool {
-        self.code() == Some(ResponseCode::SUCCESS)
-    }
-
-    /// The response, whatever its code.
-    pub(super) fn response(&self) -> Result<&Frame, AdminError> {
-        let unreachable = |failure| AdminError::new(AdminErrorKind::Unreachable, format!("{}: {failure}", self.peer));
-        self.outcome.as_ref().map_err(unreachable)
-    }
-
-    /// The response, if it is a success.
-    pub(super) fn frame(&self) -> Result<&Frame, AdminError> {
-        let frame = self.response()?;
-        if !self.succeeded() {
-            let message = format!("{} answered {} {:?}", self.peer, frame.response_code(), excerpt(&frame.remark));
-            return Err(AdminError::new(AdminErrorKind::Refused, message));
-        }
-        Ok(frame)
-    }
-
-    pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T, AdminError> {
-        json::from_slice(&self.frame()?.body).map_err(|error| self.malformed(error))
-    }
-
-    pub(super) fn malformed(&self, reason: impl fmt::Display) -> AdminError {
-        let message = format!("{} gave an answer that cannot be read: {:?}", self.peer, reason.to_string());
-        AdminError::new(AdminErrorKind::Malformed, message)
-    }
+    items
 }

@@ -6,9 +6,9 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::operation::{Answer, Peer};
+use super::plan::{Answer, Peer};
 use super::topic::MAX_QUEUES;
-use super::{AdminError, Operation};
+use super::{AdminError, Plan};
 use crate::remoting::Request;
 use crate::wire::commands::{OffsetResponse, QueryOffsetRequest, QueueRequest, SearchOffsetRequest};
 use crate::wire::{Queue, RequestCode, ResponseCode};
@@ -23,14 +23,14 @@ pub(super) struct HiddenQueue {
 }
 
 /// The offset of a queue's oldest message.
-pub(super) fn start(broker: &Peer, queue: &Queue) -> Operation<u64> {
+pub(super) fn start(broker: &Peer, queue: &Queue) -> Plan<u64> {
     // Under Apache's ACL 2.0 the right to subscribe covers a search by time, but not the direct question.
     let search = first_from(broker, queue, 0);
     ask_for_offset(broker, queue, RequestCode::GET_MIN_OFFSET).if_refused(|| search)
 }
 
 /// The offset of the first message that was stored at or after `time_ms`.
-pub(super) fn first_from(broker: &Peer, queue: &Queue, time_ms: i64) -> Operation<u64> {
+pub(super) fn first_from(broker: &Peer, queue: &Queue, time_ms: i64) -> Plan<u64> {
     let header = SearchOffsetRequest {
         topic: &queue.topic,
         queue_id: queue.id,
@@ -42,12 +42,12 @@ pub(super) fn first_from(broker: &Peer, queue: &Queue, time_ms: i64) -> Operatio
 }
 
 /// The offset that a queue's next message will get.
-pub(super) fn end(broker: &Peer, queue: &Queue) -> Operation<u64> {
+pub(super) fn end(broker: &Peer, queue: &Queue) -> Plan<u64> {
     ask_for_offset(broker, queue, RequestCode::GET_MAX_OFFSET)
 }
 
 /// A group's offset in a queue, or 0 if it has none.
-pub(super) fn committed(broker: &Peer, group: &str, queue: &Queue) -> Operation<u64> {
+pub(super) fn committed(broker: &Peer, group: &str, queue: &Queue) -> Plan<u64> {
     let header = QueryOffsetRequest {
         group,
         topic: &queue.topic,
@@ -62,33 +62,33 @@ pub(super) fn committed(broker: &Peer, group: &str, queue: &Queue) -> Operation<
 
 /// Finds the queues from `first` on that were ever written to. It covers every id below `known_count`, and beyond that
 /// goes on until 64 queues in a row are unused.
-pub(super) fn find_hidden(broker: &Peer, first: Queue, known_count: u32) -> Operation<Vec<HiddenQueue>> {
+pub(super) fn find_hidden(broker: &Peer, first: Queue, known_count: u32) -> Plan<Vec<HiddenQueue>> {
     search(broker.clone(), first, known_count, Vec::new())
 }
 
-fn search(broker: Peer, first: Queue, known_count: u32, mut found: Vec<HiddenQueue>) -> Operation<Vec<HiddenQueue>> {
+fn search(broker: Peer, first: Queue, known_count: u32, mut found: Vec<HiddenQueue>) -> Plan<Vec<HiddenQueue>> {
     let next_id = first.id.saturating_add(SEARCH_WIDTH).min(MAX_QUEUES);
     let with_id = move |id| Queue::new(first.topic.clone(), first.broker.clone(), id);
-    let probes = Operation::all((first.id..next_id).map(|id| probe(broker.clone(), with_id(id))));
+    let probes = Plan::all((first.id..next_id).map(|id| probe(broker.clone(), with_id(id))));
     probes.then(move |probed| {
         let any_is_used = probed.iter().any(Option::is_some);
         found.extend(probed.into_iter().flatten());
         let goes_on = next_id < MAX_QUEUES && (any_is_used || next_id < known_count);
-        Ok(if goes_on { search(broker, with_id(next_id), known_count, found) } else { Operation::done(found) })
+        Ok(if goes_on { search(broker, with_id(next_id), known_count, found) } else { Plan::done(found) })
     })
 }
 
 /// `None` for a queue that was never written to.
-fn probe(broker: Peer, queue: Queue) -> Operation<Option<HiddenQueue>> {
+fn probe(broker: Peer, queue: Queue) -> Plan<Option<HiddenQueue>> {
     end(&broker, &queue).then(move |end| {
         if end == 0 {
-            return Ok(Operation::done(None));
+            return Ok(Plan::done(None));
         }
         Ok(start(&broker, &queue).map(move |start| Some(HiddenQueue { queue, offsets: start.min(end)..end })))
     })
 }
 
-fn ask_for_offset(broker: &Peer, queue: &Queue, code: RequestCode) -> Operation<u64> {
+fn ask_for_offset(broker: &Peer, queue: &Queue, code: RequestCode) -> Plan<u64> {
     let header = QueueRequest { topic: &queue.topic, queue_id: queue.id, broker_name: Some(&queue.broker) };
     broker.ask(Request::new(code, &header)).try_map(|answer| offset_in(&answer))
 }

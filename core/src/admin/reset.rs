@@ -6,8 +6,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::cluster::master;
-use super::operation::Peer;
-use super::{AdminError, AdminErrorKind, Operation, group, queue, topic};
+use super::plan::Peer;
+use super::{AdminError, AdminErrorKind, Plan, group, queue, topic};
 use crate::remoting::Request;
 use crate::wire::commands::{BrokerData, CommitOffsetRequest, QueueProgress, ResetOffsetRequest, ResetOffsets};
 use crate::wire::{Language, Queue, RequestCode, ResponseCode};
@@ -36,9 +36,8 @@ pub struct QueueReset {
     pub after: u64,
 }
 
-impl Operation<Vec<QueueReset>> {
-    /// Moves a group's offsets in every queue of a topic, forward or back, whether or not its consumers run.
-    pub fn reset_offsets(group: &str, topic: &str, to: ResetTo) -> Self {
+impl Plan<Vec<QueueReset>> {
+    pub(super) fn reset_offsets(group: &str, topic: &str, to: ResetTo) -> Self {
         let known = group::hosts(group).zip(topic::route(topic));
         let (group, topic) = (String::from(group), String::from(topic));
         known.then(move |(hosts, mut route)| {
@@ -68,7 +67,7 @@ struct Reset {
 }
 
 impl Reset {
-    fn run(self, queue_count: i32) -> Operation<Vec<QueueReset>> {
+    fn run(self, queue_count: i32) -> Plan<Vec<QueueReset>> {
         group::progress(&self.broker, &self.group, Some(&self.topic)).then(move |before| {
             // Apache 4.x hides the topic while the group runs without it, and would leave the reset to those consumers.
             if before.queues.is_empty() {
@@ -83,7 +82,7 @@ impl Reset {
         })
     }
 
-    fn through_broker(self, queues: Vec<Queue>) -> Operation<BTreeMap<Queue, u64>> {
+    fn through_broker(self, queues: Vec<Queue>) -> Plan<BTreeMap<Queue, u64>> {
         let time_ms = match self.to {
             ResetTo::First => 0,
             ResetTo::Last => -1,
@@ -95,7 +94,7 @@ impl Reset {
         let request = Request::new(RequestCode::INVOKE_BROKER_TO_RESET_OFFSET, &header).with_language(Language::OTHER);
         self.broker.ask(request).then(|answer| {
             let refusal = match (answer.json::<ResetOffsets>(), answer.code()) {
-                (Ok(reset), _) => return Ok(Operation::done(reset.offsets.0)),
+                (Ok(reset), _) => return Ok(Plan::done(reset.offsets.0)),
                 (Err(refusal), Some(ResponseCode::CONSUMER_NOT_ONLINE | ResponseCode::SYSTEM_ERROR)) => refusal,
                 (Err(error), _) => return Err(error),
             };
@@ -110,12 +109,12 @@ impl Reset {
         })
     }
 
-    fn query_and_commit(self, queue: Queue) -> Operation<QueueReset> {
+    fn query_and_commit(self, queue: Queue) -> Plan<QueueReset> {
         queue::committed(&self.broker, &self.group, &queue)
             .then(move |before| Ok(self.commit(queue).map(move |(queue, after)| QueueReset { queue, before, after })))
     }
 
-    fn commit(self, queue: Queue) -> Operation<(Queue, u64)> {
+    fn commit(self, queue: Queue) -> Plan<(Queue, u64)> {
         self.find_offset(&queue).then(move |offset| {
             let (group, topic, broker_name) = (&*self.group, &*self.topic, Some(&*queue.broker));
             let header = CommitOffsetRequest { group, topic, queue_id: queue.id, offset, broker_name };
@@ -124,7 +123,7 @@ impl Reset {
         })
     }
 
-    fn find_offset(&self, queue: &Queue) -> Operation<u64> {
+    fn find_offset(&self, queue: &Queue) -> Plan<u64> {
         match self.to {
             ResetTo::First => queue::start(&self.broker, queue),
             ResetTo::Last => queue::end(&self.broker, queue),
@@ -135,7 +134,7 @@ impl Reset {
 
 /// The first goes alone. Apache loses offsets when two commits at once are a group's first in a topic, as each of them
 /// creates the table of offsets.
-fn commit_all<T: Send + 'static>(mut commits: impl Iterator<Item = Operation<T>>) -> Operation<Vec<T>> {
-    let (first, rest) = (Operation::all(commits.next()), Operation::all(commits));
+fn commit_all<T: Send + 'static>(mut commits: impl Iterator<Item = Plan<T>>) -> Plan<Vec<T>> {
+    let (first, rest) = (Plan::all(commits.next()), Plan::all(commits));
     first.then(|first| Ok(rest.map(|rest| first.into_iter().chain(rest).collect())))
 }

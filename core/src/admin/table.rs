@@ -10,8 +10,8 @@ use alloc::string::{String, ToString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::operation::{Answer, Peer};
-use super::{AdminError, AdminErrorKind, Operation};
+use super::plan::{Answer, Peer};
+use super::{AdminError, AdminErrorKind, Plan};
 use crate::remoting::Request;
 use crate::wire::RequestCode;
 use crate::wire::commands::{GroupPageRequest, Page, PageResponse, TopicPageRequest};
@@ -30,12 +30,12 @@ pub(super) enum Table {
 
 impl Table {
     /// Every entry, by name.
-    pub(super) fn read<T: DeserializeOwned + Send + 'static>(self, broker: &Peer) -> Operation<BTreeMap<String, T>> {
+    pub(super) fn read<T: DeserializeOwned + Send + 'static>(self, broker: &Peer) -> Plan<BTreeMap<String, T>> {
         Reader::new(self, broker, None).read_page()
     }
 
     /// The entry called `name`. No page after it is read.
-    pub(super) fn find<T: DeserializeOwned + Send + 'static>(self, broker: &Peer, name: &str) -> Operation<Option<T>> {
+    pub(super) fn find<T: DeserializeOwned + Send + 'static>(self, broker: &Peer, name: &str) -> Plan<Option<T>> {
         Reader::new(self, broker, Some(name.into())).read_page().map(|found| found.into_values().next())
     }
 
@@ -70,11 +70,11 @@ impl<T: DeserializeOwned + Send + 'static> Reader<T> {
         Self { table, broker, wanted, kept: BTreeMap::new(), read_count: 0, version: None, restart_count: 0 }
     }
 
-    fn read_page(mut self) -> Operation<BTreeMap<String, T>> {
+    fn read_page(mut self) -> Plan<BTreeMap<String, T>> {
         let version = self.version.as_ref().map(Value::to_string);
         self.broker.ask(self.table.request(self.read_count, version.as_deref())).then(move |answer| {
             let is_done = self.add_page(&answer)?;
-            Ok(if is_done { Operation::done(self.kept) } else { self.read_page() })
+            Ok(if is_done { Plan::done(self.kept) } else { self.read_page() })
         })
     }
 

@@ -6,8 +6,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::cluster::{cluster_info, masters, readable};
-use super::operation::{Answer, Peer, Target, ask, ask_name_server};
-use super::{AdminError, AdminErrorKind, Listed, Operation};
+use super::plan::{Answer, Peer, Target, ask, ask_name_server};
+use super::{AdminError, AdminErrorKind, Listed, Plan};
 use crate::message::name::{self, REPLY_SUFFIX};
 use crate::remoting::Request;
 use crate::wire::commands::{
@@ -80,9 +80,8 @@ impl TopicOnBroker {
     }
 }
 
-impl Operation<Vec<Listed>> {
-    /// Lists the topics that have a route, by name.
-    pub fn list_topics() -> Self {
+impl Plan<Vec<Listed>> {
+    pub(super) fn list_topics() -> Self {
         topic_names().zip(cluster_info()).map(|(topics, info)| {
             let is_system = |topic: &str| {
                 let cluster = topic.strip_suffix(REPLY_SUFFIX).unwrap_or(topic);
@@ -96,23 +95,20 @@ impl Operation<Vec<Listed>> {
     }
 }
 
-impl Operation<TopicDetails> {
-    /// Describes a topic.
-    pub fn describe_topic(topic: &str) -> Self {
+impl Plan<TopicDetails> {
+    pub(super) fn describe_topic(topic: &str) -> Self {
         let header = TopicRequest { topic };
         let stats = Request::new(RequestCode::GET_TOPIC_STATS_INFO, &header);
         let groups = Request::new(RequestCode::QUERY_TOPIC_CONSUME_BY_WHO, &header);
         route(topic).then(move |route| {
             let ask = |broker: Peer| broker.fetch::<TopicStats>(stats.clone()).zip(broker.fetch(groups.clone()));
-            Ok(Operation::all(readable(&route.brokers).map(ask)).map(move |answers| details(&route, answers)))
+            Ok(Plan::all(readable(&route.brokers).map(ask)).map(move |answers| details(&route, answers)))
         })
     }
 }
 
-impl Operation<Vec<String>> {
-    /// Deletes a topic and its messages from a cluster, and gives the names of the brokers that had it. The cluster
-    /// need not be named if there is only one.
-    pub fn delete_topic(topic: &str, cluster: Option<&str>) -> Self {
+impl Plan<Vec<String>> {
+    pub(super) fn delete_topic(topic: &str, cluster: Option<&str>) -> Self {
         let name = String::from(topic);
         masters(cluster.map(String::from)).zip(route(topic)).then(move |((cluster, mut brokers), route)| {
             brokers.retain(|broker| route.brokers.iter().any(|holder| holder.name == broker.name()));
@@ -126,28 +122,28 @@ impl Operation<Vec<String>> {
 }
 
 /// Brokers go first, because one that still has the topic would register it again.
-pub(super) fn delete(topic: &str, cluster: &str, brokers: &[Peer]) -> Operation<Vec<String>> {
+pub(super) fn delete(topic: &str, cluster: &str, brokers: &[Peer]) -> Plan<Vec<String>> {
     let in_broker = Request::new(RequestCode::DELETE_TOPIC_IN_BROKER, &TopicRequest { topic });
     let in_routes =
         Request::new(RequestCode::DELETE_TOPIC_IN_NAMESRV, &DeleteRouteRequest { topic, cluster: Some(cluster) });
-    Operation::all(brokers.iter().map(|broker| broker.change(in_broker.clone()))).then(|names| {
+    Plan::all(brokers.iter().map(|broker| broker.change(in_broker.clone()))).then(|names| {
         let deleted = ask(Target::EachNameServer, in_routes);
         Ok(deleted.try_map(|answers| answers.iter().try_for_each(|answer| answer.frame().map(drop)).map(|()| names)))
     })
 }
 
-pub(super) fn topic_names() -> Operation<BTreeSet<String>> {
+pub(super) fn topic_names() -> Plan<BTreeSet<String>> {
     let listed = ask_name_server(Request::new(RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER, &()));
     listed.try_map(|answer| Ok(answer.json::<TopicList>()?.topics))
 }
 
-pub(super) fn route(topic: &str) -> Operation<TopicRoute> {
+pub(super) fn route(topic: &str) -> Plan<TopicRoute> {
     let unknown = format!("the name server knows no topic {topic:?}");
     optional_route(topic).try_map(|route| route.ok_or(AdminError::new(AdminErrorKind::NotFound, unknown)))
 }
 
-pub(super) fn optional_route(topic: &str) -> Operation<Option<TopicRoute>> {
-    Operation::checked(|| {
+pub(super) fn optional_route(topic: &str) -> Plan<Option<TopicRoute>> {
+    Plan::checked(|| {
         // Not `check_topic`: brokers make topics of their own that break its rules, from a host's name for one.
         if topic.is_empty() {
             name::check_topic(topic)?;

@@ -14,7 +14,7 @@ use core::time::Duration;
 pub(crate) use namespace::Namespace;
 pub(crate) use registrations::Registration;
 use registrations::Registrations;
-pub(crate) use settings::{ClientSettings, client_settings, connection_settings};
+pub(crate) use settings::{ClientSettings, common_settings, member_settings};
 
 use crate::remoting::{Credentials, Endpoint, Failure, Request};
 use crate::route::{ConfigError, LookupId, Router, Template};

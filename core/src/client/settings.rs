@@ -10,7 +10,7 @@ use crate::remoting::{CloseOnTimeout, Credentials, EndpointConfig};
 use crate::route::{ConfigError, NameServerUrl, Rewrites, RouterConfig, Template};
 use crate::wire::Encoding;
 
-/// A client's configuration holds these as `client`, and gets their methods from [`client_settings`].
+/// A client's configuration holds these as `client`, and gets their methods from the macros below.
 #[derive(Clone, Debug)]
 pub(crate) struct ClientSettings {
     pub(crate) name_servers: String,
@@ -98,8 +98,8 @@ impl ClientSettings {
     }
 }
 
-/// Writes the methods that say how to reach name servers and brokers. They set `self.client`, a [`ClientSettings`].
-macro_rules! connection_settings {
+/// Writes the methods that every kind of client has. They set `self.client`, a [`ClientSettings`].
+macro_rules! common_settings {
     () => {
         /// Sets the name servers, as `host:port;host:port`. A producer or consumer uses one for as long as it
         /// answers.
@@ -118,6 +118,12 @@ macro_rules! connection_settings {
         /// are `host:port`, or both are hosts, which keeps the port. Each call adds a rule.
         pub fn rewrite_address(mut self, from: &str, to: &str) -> Self {
             self.client.rewrites.add(from, to);
+            self
+        }
+
+        /// Puts `namespace%` before topics and groups on the wire. Results show them without it.
+        pub fn namespace(mut self, namespace: impl Into<::alloc::string::String>) -> Self {
+            self.client.namespace = $crate::client::Namespace::new(namespace.into());
             self
         }
 
@@ -145,18 +151,12 @@ macro_rules! connection_settings {
         }
     };
 }
-pub(crate) use connection_settings;
+pub(crate) use common_settings;
 
-/// Writes the methods of [`connection_settings`], and those of a client that is a member of a group.
-macro_rules! client_settings {
+/// Writes the methods of [`common_settings`], and those of a client that is a member of a group.
+macro_rules! member_settings {
     () => {
-        $crate::client::connection_settings!();
-
-        /// Puts `namespace%` before topics and groups on the wire. Results show topics without it.
-        pub fn namespace(mut self, namespace: impl Into<::alloc::string::String>) -> Self {
-            self.client.namespace = $crate::client::Namespace::new(namespace.into());
-            self
-        }
+        $crate::client::common_settings!();
 
         /// Sets the part of the client id that follows the IP address. The default is random.
         pub fn instance_name(mut self, name: impl Into<::alloc::string::String>) -> Self {
@@ -196,4 +196,4 @@ macro_rules! client_settings {
         }
     };
 }
-pub(crate) use client_settings;
+pub(crate) use member_settings;

@@ -6,7 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::client::{ClientSettings, client_settings};
+use crate::client::{ClientSettings, member_settings};
 use crate::message::{Queue, name};
 use crate::route::ConfigError;
 use crate::trace::TraceTopic;
@@ -230,7 +230,7 @@ impl ConsumerConfig {
         Self { trace: Some(topic), ..self }
     }
 
-    client_settings!();
+    member_settings!();
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         self.client.check()?;

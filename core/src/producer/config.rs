@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::client::{ClientSettings, client_settings};
+use crate::client::{ClientSettings, member_settings};
 use crate::message::{Compression, name};
 use crate::remoting::CloseOnTimeout;
 use crate::route::ConfigError;
@@ -83,7 +83,7 @@ impl ProducerConfig {
         }
     }
 
-    client_settings!();
+    member_settings!();
 
     /// Declares topics, whose brokers are contacted at the start. A transactional producer needs this to get
     /// check-backs after a restart without sending first.

@@ -9,8 +9,9 @@ use std::string::{String, ToString};
 use std::vec::Vec;
 use std::{format, vec};
 
-use super::operation::{Answer, Call, Peer, Step, Target};
+use super::plan::{Answer, Call, Peer, Step, Target};
 use super::{AdminError, AdminErrorKind, NewTopic, Operation, QueueReset, ResetTo, Verdict};
+use crate::client::Namespace;
 use crate::remoting::Request;
 use crate::wire::{Encoding, Frame, Head, Language, Queue, RequestCode, ResponseCode, WriteFields};
 
@@ -42,7 +43,7 @@ fn run<T>(
 
 /// Like [`run`], for answers that depend on more than the request's code.
 fn run_by_request<T>(
-    mut operation: Operation<T>,
+    operation: Operation<T>,
     mut serve: impl FnMut(&Request) -> Option<Frame>,
 ) -> (Result<T, AdminError>, Vec<Request>) {
     let mut changes = Vec::new();
@@ -60,10 +61,11 @@ fn run_by_request<T>(
         let peer = if let Target::Broker(peer) = target { peer } else { Peer { broker: None, address: "ns:1".into() } };
         vec![Answer { peer, outcome: Ok(frame) }]
     };
+    let mut plan = operation.plan(Namespace::default());
     loop {
-        match operation.0 {
+        match plan.0 {
             Step::Done(result) => return (result, changes),
-            Step::Ask(calls, next) => operation = next(calls.into_iter().map(&mut answer).collect()),
+            Step::Ask(calls, next) => plan = next(calls.into_iter().map(&mut answer).collect()),
         }
     }
 }

@@ -1,0 +1,250 @@
+//! Work of several steps, as a value: a round of requests, and a function from their answers to the rest of the work.
+
+use alloc::boxed::Box;
+use alloc::string::{String, ToString};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+use core::fmt;
+
+use serde::de::DeserializeOwned;
+
+use super::{AdminError, AdminErrorKind};
+use crate::remoting::{Failure, Request};
+use crate::route::excerpt;
+use crate::wire::{Frame, ResponseCode, json};
+
+/// The requests that give a `T`. Topics and groups in it have the names that brokers know.
+#[must_use]
+pub(super) struct Plan<T>(pub(super) Step<T>);
+
+pub(super) enum Step<T> {
+    Done(Result<T, AdminError>),
+    /// There is at least one call.
+    Ask(Vec<Call>, Continuation<T>),
+}
+
+/// Takes the answers to each call, in the order of the calls. Each has at least one.
+pub(super) type Continuation<T> = Box<dyn FnOnce(Vec<Vec<Answer>>) -> Plan<T> + Send>;
+
+pub(super) struct Call {
+    pub target: Target,
+    pub request: Request,
+}
+
+pub(super) enum Target {
+    /// All of them, until one succeeds.
+    AnyNameServer,
+    EachNameServer,
+    Broker(Peer),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Peer {
+    /// `None` for a name server.
+    pub broker: Option<Arc<str>>,
+    pub address: Arc<str>,
+}
+
+pub(super) struct Answer {
+    pub peer: Peer,
+    pub outcome: Result<Frame, Failure>,
+}
+
+impl<T: Send + 'static> Plan<T> {
+    /// Turns the result into another.
+    pub(super) fn map<U: Send + 'static>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Plan<U> {
+        self.try_map(|value| Ok(convert(value)))
+    }
+
+    pub(super) fn done(value: T) -> Self {
+        Self(Step::Done(Ok(value)))
+    }
+
+    /// Runs `build` now, so that it can check its arguments with `?`.
+    pub(super) fn checked(build: impl FnOnce() -> Result<Self, AdminError>) -> Self {
+        build().unwrap_or_else(|error| Self(Step::Done(Err(error))))
+    }
+
+    pub(super) fn try_map<U: Send + 'static>(
+        self,
+        convert: impl FnOnce(T) -> Result<U, AdminError> + Send + 'static,
+    ) -> Plan<U> {
+        self.then(|value| convert(value).map(Plan::done))
+    }
+
+    pub(super) fn then<U: Send + 'static>(
+        self,
+        next: impl FnOnce(T) -> Result<Plan<U>, AdminError> + Send + 'static,
+    ) -> Plan<U> {
+        // Boxed at once, so that the recursion is compiled per pair of types and not per closure.
+        self.chain(Box::new(next))
+    }
+
+    fn chain<U: Send + 'static>(self, next: Next<T, U>) -> Plan<U> {
+        match self.0 {
+            Step::Done(result) => Plan::checked(|| result.and_then(next)),
+            Step::Ask(calls, rest) => Plan(Step::Ask(calls, Box::new(|answers| rest(answers).chain(next)))),
+        }
+    }
+
+    /// Gives the error as a value, so that the work can go on.
+    pub(super) fn attempt(self) -> Plan<Result<T, AdminError>> {
+        match self.0 {
+            Step::Done(result) => Plan::done(result),
+            Step::Ask(calls, rest) => Plan(Step::Ask(calls, Box::new(|answers| rest(answers).attempt()))),
+        }
+    }
+
+    /// Tries something else if this fails.
+    pub(super) fn or_else(self, other: impl FnOnce(AdminError) -> Result<Self, AdminError> + Send + 'static) -> Self {
+        self.attempt().then(|result| result.map(Self::done).or_else(other))
+    }
+
+    /// Tries something else if a server refuses this.
+    pub(super) fn if_refused(self, other: impl FnOnce() -> Self + Send + 'static) -> Self {
+        self.or_else(|error| if error.kind() == AdminErrorKind::Refused { Ok(other()) } else { Err(error) })
+    }
+
+    /// Runs both side by side, each to its end. Of two errors, the first counts.
+    pub(super) fn zip<U: Send + 'static>(self, other: Plan<U>) -> Plan<(T, U)> {
+        match (self.0, other.0) {
+            (Step::Done(left), Step::Done(right)) => Plan(Step::Done(left.and_then(|left| Ok((left, right?))))),
+            (left, right) => {
+                let mut calls = Vec::new();
+                let (left, right) = (Self(left).share_round(&mut calls), Plan(right).share_round(&mut calls));
+                Plan(Step::Ask(
+                    calls,
+                    Box::new(|answers| {
+                        let answers = &mut answers.into_iter();
+                        left(answers).zip(right(answers))
+                    }),
+                ))
+            }
+        }
+    }
+
+    /// Runs all side by side, each to its end. Of several errors, the first counts.
+    pub(super) fn all(plans: impl IntoIterator<Item = Self>) -> Plan<Vec<T>> {
+        let mut calls = Vec::new();
+        let shares: Vec<_> = plans.into_iter().map(|plan| plan.share_round(&mut calls)).collect();
+        let all_done = calls.is_empty();
+        let resume = move |answers: Vec<Vec<Answer>>| {
+            let answers = &mut answers.into_iter();
+            shares.into_iter().map(|share| share(answers)).collect::<Vec<_>>()
+        };
+        if !all_done {
+            return Plan(Step::Ask(calls, Box::new(|answers| Self::all(resume(answers)))));
+        }
+        let results = resume(Vec::new()).into_iter().map(|plan| match plan.0 {
+            Step::Done(result) => result,
+            Step::Ask(..) => unreachable!("a plan that is not done has a call"),
+        });
+        Plan(Step::Done(results.collect()))
+    }
+
+    /// Adds this plan's calls to a round that others share, and returns what takes its answers out again.
+    fn share_round(self, round: &mut Vec<Call>) -> Share<T> {
+        match self.0 {
+            Step::Done(result) => Box::new(|_| Self(Step::Done(result))),
+            Step::Ask(calls, next) => {
+                let count = calls.len();
+                round.extend(calls);
+                Box::new(move |answers| next(answers.take(count).collect()))
+            }
+        }
+    }
+}
+
+type Next<T, U> = Box<dyn FnOnce(T) -> Result<Plan<U>, AdminError> + Send>;
+type Share<T> = Box<dyn FnOnce(&mut vec::IntoIter<Vec<Answer>>) -> Plan<T> + Send>;
+
+/// The answers of whoever `target` stands for, sorted by address.
+pub(super) fn ask(target: Target, request: Request) -> Plan<Vec<Answer>> {
+    let next = |mut answers: Vec<Vec<Answer>>| {
+        answers[0].sort_by(|a, b| a.peer.cmp(&b.peer));
+        Plan::done(answers.swap_remove(0))
+    };
+    Plan(Step::Ask(vec![Call { target, request }], Box::new(next)))
+}
+
+/// The best answer of any name server: a success, or else a refusal. It is an error if none answers.
+pub(super) fn ask_name_server(request: Request) -> Plan<Answer> {
+    ask(Target::AnyNameServer, request).try_map(|mut answers| {
+        let best =
+            answers.iter().position(Answer::succeeded).or_else(|| answers.iter().position(|it| it.outcome.is_ok()));
+        best.map(|best| answers.swap_remove(best)).ok_or_else(|| {
+            let reasons: Vec<_> = answers.iter().filter_map(|answer| Some(answer.frame().err()?.to_string())).collect();
+            AdminError::new(AdminErrorKind::Unreachable, reasons.join("; "))
+        })
+    })
+}
+
+impl Peer {
+    pub(super) fn broker(name: &str, address: &str) -> Self {
+        Self { broker: Some(name.into()), address: address.into() }
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.broker.as_deref().unwrap_or_default().into()
+    }
+
+    /// Asks this broker.
+    pub(super) fn ask(&self, request: Request) -> Plan<Answer> {
+        ask(Target::Broker(self.clone()), request).map(|mut answers| answers.swap_remove(0))
+    }
+
+    /// Asks this broker for a JSON body.
+    pub(super) fn fetch<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Plan<T> {
+        self.ask(request).try_map(|answer| answer.json())
+    }
+
+    /// Tells this broker to do something, and gives its name once it has.
+    pub(super) fn change(&self, request: Request) -> Plan<String> {
+        self.ask(request).try_map(|answer| answer.frame().map(|_| answer.peer.name()))
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.broker {
+            Some(name) => write!(f, "broker {} at {}", name.escape_debug(), self.address.escape_debug()),
+            None => write!(f, "name server {}", self.address),
+        }
+    }
+}
+
+impl Answer {
+    pub(super) fn code(&self) -> Option<ResponseCode> {
+        self.outcome.as_ref().ok().map(Frame::response_code)
+    }
+
+    pub(super) fn succeeded(&self) -> bool {
+        self.code() == Some(ResponseCode::SUCCESS)
+    }
+
+    /// The response, whatever its code.
+    pub(super) fn response(&self) -> Result<&Frame, AdminError> {
+        let unreachable = |failure| AdminError::new(AdminErrorKind::Unreachable, format!("{}: {failure}", self.peer));
+        self.outcome.as_ref().map_err(unreachable)
+    }
+
+    /// The response, if it is a success.
+    pub(super) fn frame(&self) -> Result<&Frame, AdminError> {
+        let frame = self.response()?;
+        if !self.succeeded() {
+            let message = format!("{} answered {} {:?}", self.peer, frame.response_code(), excerpt(&frame.remark));
+            return Err(AdminError::new(AdminErrorKind::Refused, message));
+        }
+        Ok(frame)
+    }
+
+    pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T, AdminError> {
+        json::from_slice(&self.frame()?.body).map_err(|error| self.malformed(error))
+    }
+
+    pub(super) fn malformed(&self, reason: impl fmt::Display) -> AdminError {
+        let message = format!("{} gave an answer that cannot be read: {:?}", self.peer, reason.to_string());
+        AdminError::new(AdminErrorKind::Malformed, message)
+    }
+}
