@@ -87,7 +87,7 @@ impl Consumer {
     fn carry_out(&mut self, now: Now, command: Command) {
         match command {
             Command::Send { destination, request, wait, purpose } => {
-                self.send(now, destination, request, wait, purpose)
+                self.send(now, destination, request, wait, purpose);
             }
             Command::FailUnroutable { topic, purpose } => self.fail_unroutable(now, topic, purpose),
             Command::CancelRead(reader) => {
@@ -96,7 +96,7 @@ impl Consumer {
                 }
             }
             Command::LookUpRoute(topic) => {
-                self.client.router.look_up(now.monotonic, &topic, now.monotonic + Duration::MAX)
+                self.client.router.look_up(now.monotonic, &topic, now.monotonic + Duration::MAX);
             }
             Command::RefreshRoute(topic) => self.client.router.refresh(now.monotonic, &topic),
         }
@@ -160,7 +160,7 @@ impl Consumer {
                 self.assignments.handle_read(now.monotonic, context, reader, answer);
             }
             Purpose::Lock { assignment, asked_at } => {
-                self.assignments.handle_lock(now.monotonic, context, assignment, asked_at, answer)
+                self.assignments.handle_lock(now.monotonic, context, assignment, asked_at, answer);
             }
             Purpose::Unlock(assignment) => self.assignments.handle_unlock(now.monotonic, context, assignment),
             Purpose::Commit { assignment, offset, waiters } => {
@@ -202,7 +202,7 @@ impl Consumer {
         match body {
             Ok(body) => endpoint.respond(request.responder(), Response::success().with_body(body)),
             Err(refusal) => {
-                endpoint.respond(request.responder(), Response::new(ResponseCode::SYSTEM_ERROR, &refusal.to_string()))
+                endpoint.respond(request.responder(), Response::new(ResponseCode::SYSTEM_ERROR, &refusal.to_string()));
             }
         }
     }

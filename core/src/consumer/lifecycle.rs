@@ -68,7 +68,7 @@ impl Consumer {
             }
             Phase::Starting { .. } | Phase::Running | Phase::Closed => {}
             Phase::Draining { deadline } | Phase::Unregistering { deadline } if deadline <= now.monotonic => {
-                self.end_close()
+                self.end_close();
             }
             Phase::Draining { deadline } => {
                 if self.assignments.is_empty() {

@@ -209,7 +209,7 @@ impl Assignments {
 
     pub(super) fn handle_read(&mut self, now: Instant, context: &mut Context, reader: ReaderId, answer: &Answer) {
         self.update(now, context, reader.assignment, |queue, context, shared| {
-            queue.handle_read(now, context, shared, reader, answer)
+            queue.handle_read(now, context, shared, reader, answer);
         });
     }
 
@@ -223,7 +223,7 @@ impl Assignments {
         answer: &Answer,
     ) {
         self.update(now, context, id, |queue, context, shared| {
-            queue.handle_commit(context, shared, offset, waiters, answer)
+            queue.handle_commit(context, shared, offset, waiters, answer);
         });
     }
 
@@ -236,7 +236,7 @@ impl Assignments {
         answer: &Answer,
     ) {
         self.update(now, context, id, |queue, context, shared| {
-            queue.handle_lock(now, context, shared, asked_at, answer)
+            queue.handle_lock(now, context, shared, asked_at, answer);
         });
     }
 
