@@ -391,6 +391,6 @@ fn entry_position(directory: &Directory, number: u32) -> u64 {
     HEADER_SIZE + u64::from(directory.options().config.index_slots) * SLOT_SIZE + u64::from(number) * ENTRY_SIZE
 }
 
-fn file_size(directory: &Directory) -> u64 {
+pub(crate) fn file_size(directory: &Directory) -> u64 {
     entry_position(directory, directory.options().config.index_entries)
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::contents::Contents;
+use crate::disk::Usage;
 use crate::error::Result;
+use crate::index;
 
 const HOUR_MS: i64 = 3_600_000;
 /// A clock that has jumped ahead by more than an hour is believed only after this long. A wrong one would otherwise
@@ -71,6 +73,21 @@ impl Retention {
                 unix_ms
             }
         }
+    }
+}
+
+/// The newest file of the log and that of the index are never removed, so a partition must have room for both.
+pub(crate) fn warn_if_partition_is_small(contents: &Contents) {
+    let options = contents.directory.options();
+    let index_size = if options.config.index { index::file_size(&contents.directory) } else { 0 };
+    let needed = Usage { used_bytes: options.log_file_size + index_size, ..contents.usage };
+    if needed.capacity_bytes > 0 && needed.is_above(options.config.disk_force_clean_percent) {
+        tracing::warn!(
+            "the partition has {} MiB, and files that are never removed can take {} MiB, so it may fill up for good; \
+            use a larger one, or a new directory with lower mappedFileSizeCommitLog, maxIndexNum and maxHashSlotNum",
+            needed.capacity_bytes >> 20,
+            needed.used_bytes >> 20
+        );
     }
 }
 

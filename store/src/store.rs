@@ -12,7 +12,7 @@ use crate::directory::Directory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{CheckpointWrite, Finished, Job, LogSync, Outcome, Trim, Work};
 use crate::lock::Lock;
-use crate::retention::Retention;
+use crate::retention::{self, Retention};
 use crate::{Options, documents, recovery};
 
 /// A checkpoint starts once the log has grown by this much, which bounds what a restart reads again.
@@ -80,7 +80,9 @@ impl Store {
     pub fn open(options: Options) -> Result<(Self, Recovered)> {
         let directory = Directory::new(options)?;
         let lock = recovery::lock(&directory)?;
-        Self::open_locked(&directory, lock)
+        let (store, recovered) = Self::open_locked(&directory, lock)?;
+        retention::warn_if_partition_is_small(&store.contents);
+        Ok((store, recovered))
     }
 
     /// Runs a batch on the caller's thread, through the page cache. Every sync is handed out as a [`Job`], so after any

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use ogive_core::broker::StoreConfig;
 use ogive_core::storage::{Completion, ErrorKind, QueueName, Request};
 use ogive_store::Store;
 use ogive_store::disk::{Disk, FakeDisk};
 
+use crate::logs::logged;
 use crate::support::*;
 
 const HOUR_MS: i64 = 3_600_000;
@@ -173,4 +175,12 @@ fn a_trim_under_way_spares_a_topic_that_is_made_again_meanwhile() {
     store.handle_finished(trim);
     assert!(matches!(store.poll_completion(), Some(Completion::Trimmed(queues)) if queues.is_empty()));
     assert_eq!(store.bodies("orders", 0), ["new"]);
+}
+
+#[test]
+fn a_partition_that_the_newest_files_alone_can_fill_gets_a_warning() {
+    let disk = FakeDisk::new(0);
+    disk.set_capacity(64 << 20);
+    let warning = logged(|| drop(Store::open(options_with(&disk, StoreConfig::default())).unwrap()));
+    assert!(warning.contains("has 64 MiB") && warning.contains("can take 1424 MiB"), "{warning}");
 }
