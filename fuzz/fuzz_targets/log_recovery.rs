@@ -6,7 +6,7 @@
 #![no_main]
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use libfuzzer_sys::fuzz_target;
 use ogive_core::broker::{BrokerConfig, StoreConfig};
@@ -28,13 +28,17 @@ fuzz_target!(|input: &[u8]| {
         // As Apache's broker does when it starts.
         disk.create("/data/lock".as_ref()).unwrap().write(0, b"lock").unwrap();
     }
-    let files = files_in(&disk, "/data".as_ref());
+    let files = disk.files("/data".as_ref());
     edits.as_chunks().0.iter().take(16).for_each(|edit| apply(&disk, &files, *edit));
 
     if flags & 8 != 0 {
         let Ok(report) = ogive_store::verify(options.clone()) else { return };
         let cut_at = report.log_damage.map(|_| report.log_end);
-        if ogive_store::repair(options.clone(), cut_at).is_ok() {
+        let repaired = match flags & 16 {
+            0 => ogive_store::repair(options.clone(), cut_at),
+            _ => ogive_store::drop_damaged(options.clone(), |_| ()),
+        };
+        if repaired.is_ok() {
             assert!(ogive_store::verify(options.clone()).unwrap().log_damage.is_none());
         }
     }
@@ -88,11 +92,6 @@ fn apply(disk: &FakeDisk, files: &[PathBuf], [file, high, low, action, first, se
         _ => file.write(position, &[first]),
     }
     .unwrap();
-}
-
-fn files_in(disk: &FakeDisk, folder: &Path) -> Vec<PathBuf> {
-    let paths = disk.list(folder).unwrap().into_iter().map(|name| folder.join(name));
-    paths.flat_map(|path| if disk.open(&path).is_ok() { vec![path] } else { files_in(disk, &path) }).collect()
 }
 
 fn append(store: &mut Store, number: u8) -> Result<Reply, Error> {
