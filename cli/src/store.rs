@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
-use ogive_store::{Backup, ErrorKind, Options, Problem, Repair, Report};
+use anyhow::{Result, bail, ensure};
+use ogive_store::{Backup, Options, Problem, Repair, Report};
 use serde_json::{Value, json};
 
 use crate::broker_conf;
@@ -80,10 +80,7 @@ fn verify(target: &Target) -> Result<()> {
 }
 
 fn repair(target: &Target, cut_at: Option<u64>) -> Result<()> {
-    let repair = ogive_store::repair(target.options()?, cut_at).map_err(|error| match error.kind() {
-        ErrorKind::Damaged => anyhow!("{error}; see `ogive store repair --help` for --drop-damaged and --cut-at"),
-        _ => error.into(),
-    })?;
+    let repair = ogive_store::repair(target.options()?, cut_at)?;
     if !target.json {
         print_report(&repair.before)?;
     }
@@ -104,16 +101,26 @@ fn drop_damaged(target: &Target) -> Result<()> {
 }
 
 fn backup(target: &Target, destination: &Path) -> Result<()> {
-    let Backup { messages, log_start, log_end, .. } = ogive_store::backup(target.options()?, destination)?;
+    let backup = ogive_store::backup(target.options()?, destination)?;
+    let Backup { messages, log_start, log_end, damaged_places, .. } = backup;
     let path = destination.to_string_lossy();
     if target.json {
-        output::json_line(&json!({ "path": path, "messages": messages, "log_start": log_start, "log_end": log_end }))
+        output::json_line(&json!({
+            "path": path,
+            "messages": messages,
+            "log_start": log_start,
+            "log_end": log_end,
+            "damaged_places": damaged_places,
+        }))?;
     } else {
-        output::line(format_args!(
-            "copied {messages} messages, from log offset {log_start} to {log_end}, to {}",
-            Text(&path)
-        ))
+        let path = Text(&path);
+        output::line(format_args!("copied {messages} messages, from log offset {log_start} to {log_end}, to {path}"))?;
     }
+    ensure!(
+        damaged_places == 0,
+        "the copy starts, but its log is damaged like the original's, in {damaged_places} places: see `ogive store verify`"
+    );
+    Ok(())
 }
 
 impl Target {

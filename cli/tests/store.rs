@@ -132,7 +132,7 @@ fn a_second_server_with_another_directory_and_the_same_log_refuses_to_start() {
     let _running = first.serve(&[]);
     let log = first.config.data().join("commitlog");
     second.config = second.config.set("storePathCommitLog", log.display());
-    let mut second = Process::spawn("second", &mut second.command());
+    let mut second = Process::spawn("second", &second.command());
     assert_eq!(second.wait().code(), Some(1));
     assert!(second.output().contains(&format!("is using {log:?}")), "{}", second.output());
 }

@@ -9,6 +9,7 @@ use ogive_core::broker::StoreConfig;
 use ogive_core::storage::MAX_OFFSET;
 use serde::{Deserialize, Serialize};
 
+use crate::clock::Clock;
 use crate::directory::{Directory, found};
 use crate::documents::Deletions;
 use crate::error::{Error, Result};
@@ -47,6 +48,8 @@ pub(crate) struct Checkpoint {
     pub(crate) index_files: Vec<u64>,
     #[serde(default)]
     pub(crate) settings: Option<Settings>,
+    #[serde(default)]
+    pub(crate) clock: Clock,
 }
 
 /// Where the queues stood before a rebuild. A queue whose last records are lost must not give their positions out again.
@@ -203,7 +206,8 @@ pub(crate) fn note_synced(directory: &Directory, offset: u64) -> Result<()> {
     directory.create(directory.own(SYNCED), note.len() as u64)?.write(0, &note)
 }
 
-fn read_synced(directory: &Directory) -> Result<u64> {
+/// How far the log was last noted to be synced, or 0.
+pub(crate) fn read_synced(directory: &Directory) -> Result<u64> {
     let Some(file) = found(directory.open(directory.own(SYNCED)))? else { return Ok(0) };
     let (offset, checksum) = (file.read_array(0)?, file.read_array(8)?);
     Ok(if crc32fast::hash(&offset) == u32::from_be_bytes(checksum) { u64::from_be_bytes(offset) } else { 0 })

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use ogive_core::storage::{self, Backend, Bounds, Entry, ErrorKind, LogFiles, Stamp, Status, StoredRecord};
 
 use crate::checkpoint::{Checkpoint, Settings};
+use crate::clock::Clock;
 use crate::directory::Directory;
 use crate::disk::Usage;
 use crate::documents::Deletions;
@@ -41,6 +42,9 @@ pub(crate) struct Contents {
     pub(crate) deletions_unsaved: bool,
     pub(crate) unsaved_documents: BTreeMap<&'static str, Bytes>,
     pub(crate) usage: Usage,
+    pub(crate) clock: Clock,
+    /// How many damaged places the start has passed over in the log.
+    pub(crate) damaged_places: u64,
     /// Set from a failed write or sync until the log's tail is mended.
     pub(crate) fault: Option<storage::Error>,
     /// Set for good once another server has the lock.
@@ -64,6 +68,8 @@ impl Contents {
             deletions_unsaved: false,
             unsaved_documents: BTreeMap::new(),
             usage: Usage::default(),
+            clock: checkpoint.clock.clone(),
+            damaged_places: 0,
             fault: None,
             lock_fault: None,
         }
@@ -102,6 +108,7 @@ impl Contents {
             indexed: end,
             newest_time: self.newest_time,
             queues: self.queues.positions(),
+            clock: self.clock.clone(),
             settings: Some(Settings::of(options)),
             ..Checkpoint::default()
         };

@@ -12,7 +12,7 @@ use ogive_core::broker::check_document;
 use ogive_core::wire::json;
 use serde::de::IgnoredAny;
 
-use crate::directory::Directory;
+use crate::directory::{Directory, OpenFile, Unsynced};
 use crate::error::{Error, ErrorKind, Result};
 
 /// For each deleted topic, where the log ended at the time. Its records stay in the log, and must not come back.
@@ -110,7 +110,43 @@ pub(crate) fn load(directory: &Directory) -> Result<BTreeMap<String, Bytes>> {
     Ok(documents.iter().filter_map(named).collect())
 }
 
+/// The documents that this run has saved. Apache's broker writes its own stale ones over them when it ends, even after
+/// a start that was refused the lock.
+#[derive(Debug, Default)]
+pub(crate) struct Saved(BTreeMap<&'static str, (OpenFile, Bytes)>);
+
+impl Saved {
+    /// Notes what the file `name` in `config` holds now.
+    pub(crate) fn note(&mut self, directory: &Directory, name: &'static str, content: Bytes) {
+        if let Ok(file) = directory.open(directory.path("config").join(name)) {
+            self.0.insert(name, (file, content));
+        }
+    }
+
+    /// Forgets a document that is about to be saved.
+    pub(crate) fn forget(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    /// Takes out the documents whose files were replaced or removed.
+    pub(crate) fn take_replaced(&mut self) -> Vec<(&'static str, Bytes)> {
+        let mut replaced = Vec::new();
+        self.0.retain(|&name, (file, content)| {
+            let is_in_place = file.is_at(file.path());
+            if !is_in_place {
+                tracing::warn!(path = ?file.path(), "another program has replaced a document, which is saved again");
+                replaced.push((name, content.clone()));
+            }
+            is_in_place
+        });
+        replaced
+    }
+}
+
 pub(crate) fn save(directory: &Directory, path: &Path, content: &[u8]) -> Result<()> {
+    let mut unsynced = Unsynced::default();
+    path.parent().map_or(Ok(()), |folder| directory.create_folder(folder, &mut unsynced))?;
+    unsynced.sync(directory)?;
     directory.replace(&[path, &with_suffix(path, "bak")], content)
 }
 

@@ -15,7 +15,7 @@ const UNFINISHED: &str = "unfinished-backup";
 
 /// Comes right after the lock is taken, so that a directory which is refused is not changed.
 pub(crate) fn check(directory: &Directory) -> Result<()> {
-    if directory.read(directory.own(UNFINISHED))?.is_some() {
+    if directory.read(directory.path(UNFINISHED))?.is_some() {
         let root = &directory.options().root;
         return Err(Error::new(
             ErrorKind::Damaged,
@@ -34,8 +34,9 @@ pub(crate) fn check(directory: &Directory) -> Result<()> {
             Err(Error::new(ErrorKind::NewerFormat, message))
         }
         _ => {
-            let message =
-                format!("{path:?} is damaged: it must hold a format's number, which is {FORMAT} in this release");
+            let message = format!(
+                "{path:?} is damaged: it must hold a format's number, which is {FORMAT} in this release; write that, or remove the file"
+            );
             Err(Error::new(ErrorKind::Damaged, message))
         }
     }
@@ -46,10 +47,10 @@ pub(crate) fn save(directory: &Directory) -> Result<()> {
 }
 
 pub(crate) fn mark_unfinished(directory: &Directory) -> Result<()> {
-    directory.sync_name(directory.create(directory.own(UNFINISHED), 0)?.path())
+    directory.sync_name(directory.create(directory.path(UNFINISHED), 0)?.path())
 }
 
 pub(crate) fn mark_finished(directory: &Directory) -> Result<()> {
-    directory.remove(&directory.own(UNFINISHED))?;
-    directory.sync_name(&directory.own(UNFINISHED))
+    directory.remove(&directory.path(UNFINISHED))?;
+    directory.sync_name(&directory.path(UNFINISHED))
 }

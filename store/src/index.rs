@@ -13,7 +13,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::{Buf, BufMut};
 use ogive_core::storage::Lookups;
 
-use crate::directory::{Directory, OpenFile};
+use crate::directory::{Directory, OpenFile, found};
 use crate::error::{Error, Result};
 use crate::pending::Pending;
 
@@ -41,6 +41,8 @@ pub(crate) struct Index {
 pub(crate) struct IndexWrite {
     files: Vec<IndexFile>,
     keys: Option<Arc<Vec<Key>>>,
+    /// Whether a checkpoint that failed may have written some of them.
+    is_retry: bool,
 }
 
 /// An index file and its header.
@@ -54,6 +56,8 @@ pub(crate) struct IndexFile {
     used_slots: u32,
     /// Entries count from 1, so that 0 can end a chain.
     next_entry: u32,
+    /// Set once the file is found removed or changed. The checkpoint goes on naming it, so the next start rebuilds it.
+    is_lost: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -150,7 +154,7 @@ impl Index {
         let mut steps = 0..MAX_STEPS;
         let overlaps = |file: &&IndexFile| file.last_time >= *times.start() && file.first_time <= *times.end();
         for header in self.files.iter().rev().filter(overlaps) {
-            let file = self.directory.open(path(&self.directory, header.name))?;
+            let Some(file) = found(self.directory.open(path(&self.directory, header.name)))? else { continue };
             let mut number = u32::from_be_bytes(file.read_array(slot_position(&self.directory, hash))?);
             while number != 0 && offsets.len() < limit && steps.next().is_some() {
                 let entry = IndexEntry::read(&self.directory, &file, number)?;
@@ -171,7 +175,8 @@ impl Index {
     }
 
     pub(crate) fn freeze(&mut self) -> IndexWrite {
-        IndexWrite { files: self.files.clone(), keys: self.pending.freeze() }
+        let is_retry = self.pending.has_frozen();
+        IndexWrite { files: self.files.clone(), keys: self.pending.freeze(), is_retry }
     }
 
     /// Notes that what was frozen is in `files`.
@@ -190,13 +195,17 @@ impl Index {
 impl IndexWrite {
     /// Writes and syncs the keys, and gives the files as they then are.
     pub(crate) fn run(self, directory: &Directory) -> Result<Vec<IndexFile>> {
-        let Self { mut files, keys } = self;
+        let Self { mut files, keys, is_retry } = self;
+        if let Some(newest) = files.last_mut().filter(|file| !file.is_lost) {
+            newest.notice_loss(directory, is_retry)?;
+        }
         let mut keys = keys.as_deref().map_or(&[][..], Vec::as_slice);
         while let Some(first) = keys.first() {
             let room =
                 |file: &IndexFile| directory.options().config.index_entries.saturating_sub(file.next_entry) as usize;
-            let takes_more =
-                |file: &mut IndexFile| !first.is_before(file.last_time) && whole_records(keys, room(file)) > 0;
+            let takes_more = |file: &mut IndexFile| {
+                !file.is_lost && !first.is_before(file.last_time) && whole_records(keys, room(file)) > 0
+            };
             let mut header = files.pop_if(takes_more).unwrap_or_else(|| {
                 let after_newest = files.iter().map(|file| file.name + 1).max().unwrap_or(0);
                 IndexFile::starting_with(first, after_newest)
@@ -226,7 +235,28 @@ impl IndexFile {
             last_offset: key.log_offset,
             used_slots: 0,
             next_entry: 1,
+            is_lost: false,
         }
+    }
+
+    /// How much space its entries take.
+    pub(crate) fn entry_bytes(&self) -> u64 {
+        u64::from(self.next_entry) * ENTRY_SIZE
+    }
+
+    /// Apache's broker writes to the newest file even in a start that is then refused the lock.
+    fn notice_loss(&mut self, directory: &Directory, may_be_ahead: bool) -> Result<()> {
+        let path = path(directory, self.name);
+        if let Some(file) = found(directory.open(path.clone()))? {
+            let header: [u8; HEADER_SIZE as usize] = file.read_array(0)?;
+            if file.size()? == file_size(directory) && (may_be_ahead || header[..] == self.encode()) {
+                return Ok(());
+            }
+        }
+        tracing::error!(?path, "an index file was removed or changed; its keys are not found until a restart");
+        self.is_lost = true;
+        directory.remove(&path)?;
+        directory.sync_name(&path)
     }
 
     fn add(&mut self, directory: &Directory, keys: &[Key]) -> Result<()> {
@@ -311,6 +341,7 @@ impl IndexFile {
             last_offset: fields.get_u64(),
             used_slots: fields.get_u32(),
             next_entry: fields.get_u32(),
+            is_lost: false,
         }
     }
 

@@ -33,7 +33,7 @@ pub struct Finished(pub(crate) Outcome);
 #[derive(Debug)]
 pub(crate) enum Work {
     Sync(LogSync),
-    Checkpoint(CheckpointWrite),
+    Checkpoint(Box<CheckpointWrite>),
     /// Finds where these queues start once the log starts at this offset.
     Trim(u64, Vec<(QueueName, Bounds)>),
     Remove(Vec<PathBuf>),

@@ -35,6 +35,7 @@
 //! change in any release.
 
 mod checkpoint;
+mod clock;
 mod contents;
 mod directory;
 #[doc(hidden)]

@@ -76,6 +76,15 @@ impl Lock {
 
 /// Whether Ogive was the last to run in the directory. It needs no lock.
 pub(crate) fn is_marked(directory: &Directory) -> Result<bool> {
+    starts_with(directory, OWNER_MARK)
+}
+
+/// Whether Apache's broker was. Neither holds if the file was removed.
+pub(crate) fn has_apaches_mark(directory: &Directory) -> Result<bool> {
+    starts_with(directory, b"lock")
+}
+
+fn starts_with<const N: usize>(directory: &Directory, mark: &[u8; N]) -> Result<bool> {
     let Some(file) = found(directory.open(directory.path(FILE)))? else { return Ok(false) };
-    Ok(file.read_array(0)? == *OWNER_MARK)
+    Ok(file.read_array(0)? == *mark)
 }

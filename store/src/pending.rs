@@ -14,6 +14,10 @@ impl<T: Clone> Pending<T> {
         self.frozen().len() + self.fresh.len()
     }
 
+    pub(crate) fn has_frozen(&self) -> bool {
+        self.frozen.is_some()
+    }
+
     /// Oldest first.
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
         self.frozen().iter().chain(&self.fresh)

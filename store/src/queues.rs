@@ -18,6 +18,9 @@ pub(crate) const ENTRY_SIZE: u64 = 20;
 /// Fills the file of a queue that does not start at its first byte.
 const PADDING: Entry = Entry { log_offset: 0, size: i32::MAX as u32, tag_code: 0 };
 
+/// Exists from when lost entries are noticed until a start has begun to rebuild the queues.
+const REBUILD_WANTED: &str = "rebuild-queues";
+
 type RawEntry = [u8; ENTRY_SIZE as usize];
 /// The `min` and `max` of each queue, by topic and id.
 pub(crate) type Positions = BTreeMap<Arc<str>, BTreeMap<u32, (u64, u64)>>;
@@ -108,13 +111,7 @@ impl Queues {
         let split = queue.written.clamp(offsets.start, offsets.end);
         let mut entries = Vec::new();
         if offsets.start < split {
-            let mut files = QueueFiles::new(&self.directory, topic, id);
-            entries = files.read(offsets.start..split)?;
-            // Readers pass over a damaged entry. They must wait for these, which the next start brings back.
-            if entries.iter().any(is_unused) && !files.hold(queue.on_disk())? {
-                let message = format!("{:?} has lost entries; a restart rebuilds them", files.files.folder());
-                return Err(Error::new(ErrorKind::Damaged, message));
-            }
+            entries = QueueFiles::new(&self.directory, topic, id).read_written(offsets.start..split)?;
         }
         let pending = queue.pending.iter().skip(split.saturating_sub(queue.written) as usize);
         entries.extend(pending.take((offsets.end - split) as usize).map(decode));
@@ -182,7 +179,7 @@ impl Queue {
     }
 
     /// Empties the queue, and makes `offset` its next position.
-    pub(crate) fn restart_at(&mut self, offset: u64) {
+    pub(crate) fn reset_to(&mut self, offset: u64) {
         *self = Self { min: offset, written: offset, ..Self::default() };
     }
 
@@ -206,16 +203,17 @@ impl QueueWrite {
         let mut queue = QueueFiles::new(directory, &self.name.topic, self.name.id);
         if !self.has_files {
             queue.start_at(self.first, unsynced)?;
+        } else if let Some(last) = self.first.checked_sub(1)
+            && let Err(cause) = queue.read_written(last..self.first)
+            && cause.kind() == ErrorKind::Damaged
+        {
+            // One queue must not make every checkpoint fail.
+            tracing::error!(%cause);
+            directory.create_folder(queue.files.folder(), unsynced)?;
         }
         let (start, bytes) = (self.first * ENTRY_SIZE, self.entries.as_flattened());
         queue.files.note_written(start..start + bytes.len() as u64, unsynced);
-        if found(queue.files.write(start, bytes))?.is_none() {
-            // One queue must not make every checkpoint fail.
-            tracing::error!(folder = ?queue.files.folder(), "a queue's files were removed; a restart rebuilds them");
-            directory.create_folder(queue.files.folder(), unsynced)?;
-            queue.files.write(start, bytes)?;
-        }
-        Ok(())
+        queue.files.write(start, bytes)
     }
 }
 
@@ -228,6 +226,17 @@ impl QueueFiles {
         let mut bytes = vec![0; ((offsets.end - offsets.start) * ENTRY_SIZE) as usize];
         self.files.read(offsets.start * ENTRY_SIZE, &mut bytes)?;
         Ok(bytes.as_chunks().0.iter().map(decode).collect())
+    }
+
+    /// Reads entries that are known to have been written. If they are gone, that is an error and not a bad record to
+    /// pass over, since their messages are sound. The next start then rebuilds the queues.
+    fn read_written(&mut self, offsets: Range<u64>) -> Result<Vec<Entry>> {
+        if let Some(entries) = found(self.read(offsets))?.filter(|entries| !entries.iter().any(is_unused)) {
+            return Ok(entries);
+        }
+        self.directory.create(self.directory.own(REBUILD_WANTED), 0)?;
+        let message = format!("{:?} has lost entries; a restart rebuilds them", self.files.folder());
+        Err(Error::new(ErrorKind::Damaged, message))
     }
 
     /// Whether every file that holds some of `offsets` is there, has its size, and has the first and last of its share.
@@ -286,10 +295,15 @@ impl QueueFiles {
 
     /// The first of `offsets` that is unused or points at `log_offset` or later.
     fn first_at_or_after(&mut self, mut offsets: Range<u64>, log_offset: u64) -> Result<u64> {
+        let first = offsets.start;
+        let mut is_before = |position: u64| {
+            let entry = decode(&self.files.read_array(position * ENTRY_SIZE)?);
+            Ok(entry == PADDING || (entry.size.cast_signed() > 0 && entry.log_offset < log_offset))
+        };
         while !offsets.is_empty() {
             let middle = offsets.start.midpoint(offsets.end);
-            let entry = decode(&self.files.read_array(middle * ENTRY_SIZE)?);
-            if entry == PADDING || (entry.size.cast_signed() > 0 && entry.log_offset < log_offset) {
+            // Two entries must agree, or one that is damaged could make all before it count as expired.
+            if is_before(middle)? && (middle == first || is_before(middle - 1)?) {
                 offsets.start = middle + 1;
             } else {
                 offsets.end = middle;
@@ -299,8 +313,16 @@ impl QueueFiles {
     }
 }
 
+pub(crate) fn is_rebuild_wanted(directory: &Directory) -> Result<bool> {
+    Ok(directory.read(directory.own(REBUILD_WANTED))?.is_some())
+}
+
+pub(crate) fn rebuild_has_begun(directory: &Directory) -> Result<()> {
+    directory.remove(&directory.own(REBUILD_WANTED))
+}
+
 fn is_unused(entry: &Entry) -> bool {
-    (entry.log_offset, entry.size) == (0, 0)
+    entry.size == 0
 }
 
 fn encode(entry: Entry) -> RawEntry {

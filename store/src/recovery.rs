@@ -9,7 +9,7 @@ use crate::directory::{Directory, Unsynced};
 use crate::error::Result;
 use crate::index::Index;
 use crate::lock::{self, Lock};
-use crate::queues::QueueFiles;
+use crate::queues::{self, QueueFiles};
 use crate::scan::{self, Stop};
 use crate::{documents, foreign, format, job, log, replay, takeover};
 
@@ -70,6 +70,7 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
         catch_up_with_retention(&mut contents, log_start)?;
     }
     replay::run(&mut contents, &checkpoint)?;
+    contents.clock.resume(contents.newest_time, contents.log.end());
     Ok((contents, checkpoint.queued.min(checkpoint.indexed)))
 }
 
@@ -120,9 +121,13 @@ fn open_index(directory: &Directory, checkpoint: &Checkpoint, log_start: u64) ->
 
 /// Queues and the index are rebuilt if they have lost files. The checkpoint says so first, in case of a crash.
 fn rewind_for_lost_files(directory: &Directory, checkpoint: &mut Checkpoint, index: &Index, start: u64) -> Result<()> {
-    let incomplete_queue = find_incomplete_queue(directory, checkpoint, start)?;
-    if let Some(queue) = &incomplete_queue {
+    let queues_lost = if let Some(queue) = find_incomplete_queue(directory, checkpoint, start)? {
         tracing::warn!(%queue, "queue files are missing or short; rebuilding the queues from the log");
+        true
+    } else {
+        queues::is_rebuild_wanted(directory)?
+    };
+    if queues_lost {
         checkpoint.rewind_queues(directory)?;
     }
     let index_lost = checkpoint.last_indexed.filter(|&offset| offset >= start) > index.last_offset();
@@ -130,15 +135,15 @@ fn rewind_for_lost_files(directory: &Directory, checkpoint: &mut Checkpoint, ind
         tracing::warn!("index files are missing or short; rebuilding them from the log");
         checkpoint.rewind_index(index.files());
     }
-    if incomplete_queue.is_some() || index_lost { checkpoint.save(directory) } else { Ok(()) }
+    if queues_lost || index_lost {
+        checkpoint.save(directory)?;
+        queues::rebuild_has_begun(directory)?;
+    }
+    Ok(())
 }
 
 /// The first queue whose files do not hold what the checkpoint says, now that the log starts at `log_start`.
-pub(crate) fn find_incomplete_queue(
-    directory: &Directory,
-    checkpoint: &Checkpoint,
-    log_start: u64,
-) -> Result<Option<QueueName>> {
+fn find_incomplete_queue(directory: &Directory, checkpoint: &Checkpoint, log_start: u64) -> Result<Option<QueueName>> {
     // A rebuild is under way.
     if checkpoint.queued == 0 {
         return Ok(None);

@@ -21,7 +21,6 @@ struct Replay<'a> {
     first_unindexed: u64,
     /// How many entries may wait in memory before they are written.
     max_pending: usize,
-    damaged_places: u64,
 }
 
 pub(crate) fn run(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()> {
@@ -34,7 +33,6 @@ pub(crate) fn run(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()
         first_unqueued: checkpoint.queued,
         first_unindexed: contents.index.last_offset().map_or(0, |last| last + 1).max(checkpoint.indexed),
         max_pending: CHECKPOINT_ENTRIES,
-        damaged_places: 0,
         contents,
     };
     if let Some(former) = &checkpoint.former {
@@ -43,8 +41,8 @@ pub(crate) fn run(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()
         start = start.max(former.queued);
     }
     replay.walk(start..end)?;
-    if replay.damaged_places > MAX_DAMAGE_LINES {
-        tracing::error!("the log has {} damaged places; see `ogive store verify`", replay.damaged_places);
+    if replay.contents.damaged_places > MAX_DAMAGE_LINES {
+        tracing::error!("the log has {} damaged places; see `ogive store verify`", replay.contents.damaged_places);
     }
     replay.requeue.finish(replay.contents)
 }
@@ -84,8 +82,8 @@ impl Replay<'_> {
     }
 
     fn report(&mut self, damaged: &Damaged) {
-        self.damaged_places += 1;
-        if self.damaged_places <= MAX_DAMAGE_LINES {
+        self.contents.damaged_places += 1;
+        if self.contents.damaged_places <= MAX_DAMAGE_LINES {
             let place = scan::place(&self.contents.directory, damaged.range.start, damaged.damage);
             let bytes = damaged.range.end - damaged.range.start;
             tracing::error!("passing over {bytes} damaged bytes: {place}; see `ogive store verify`");

@@ -71,7 +71,7 @@ impl Contents {
         let queue = self.queues.get_or_create(topic, id);
         let Bounds { min, max } = queue.bounds();
         if position != max && (position == 0 || min == max) {
-            queue.restart_at(position);
+            queue.reset_to(position);
         } else if position > max
             && let Err(cause) = requeue::skip_to(self, &QueueName::new(topic, id), position, self.newest_filler)
         {

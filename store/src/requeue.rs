@@ -97,7 +97,8 @@ fn settle(contents: &mut Contents, name: &QueueName, claim: Claim, next_claim: O
     }
     let Some(position) = position else { return Ok(()) };
     if position < bounds.max {
-        restart_at(contents, name, position)?;
+        tracing::warn!(queue = %name, "a queue goes back from {} to {position}, as if its topic were new", bounds.max);
+        cut_back_to(contents, name, position)?;
     } else {
         skip_to(contents, name, position, claim.loss_before)?;
     }
@@ -113,16 +114,20 @@ fn true_position(Bounds { min, max }: Bounds, claim: Claim, next_claim: Option<u
     match next_claim.filter(|&next| is_plausible(next)) {
         // A topic that is made again starts at 0.
         Some(1) | None if claimed == 0 => Some(0),
+        // The two claims agree with each other, and the next does not simply continue the queue.
         Some(next) if claimed < next && (claimed > max || next < max || is_empty) => Some(claimed),
+        // The queue continues without this record.
         Some(next) if next == max => None,
+        // The next claim leaves room for it.
         Some(next) => Some(max.max(next.saturating_sub(1))),
+        // With no other claim, only expiry or a known loss explains a gap.
         None if is_plausible(claimed) && (is_empty || (claimed > max && claim.loss_before.is_some())) => Some(claimed),
         None => Some(max),
     }
 }
 
 /// Drops the queue's entries from `position` on. Apache's broker keeps no note that it has deleted a topic.
-fn restart_at(contents: &mut Contents, name: &QueueName, position: u64) -> Result<()> {
+fn cut_back_to(contents: &mut Contents, name: &QueueName, position: u64) -> Result<()> {
     let queue = contents.queues.get_or_create(&name.topic, name.id);
     let on_disk = queue.on_disk();
     queue.continue_at(position);

@@ -1,33 +1,19 @@
 //! Which of the log's oldest files should go.
 
-use std::time::Duration;
-
 use crate::contents::Contents;
 use crate::disk::Usage;
 use crate::error::Result;
-use crate::index;
+use crate::index::{self, IndexFile};
 
 const HOUR_MS: i64 = 3_600_000;
-/// A clock that has jumped ahead by more than an hour is believed only after this long. A wrong one would otherwise
-/// remove messages for good, and keeping them an hour longer costs little.
-const DOUBT_AFTER_JUMP: Duration = Duration::from_secs(3600);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Retention {
-    /// The newest time that was believed, if there is one.
-    believed_ms: Option<i64>,
-    /// For how long the clock has been far ahead of that.
-    ahead_for: Duration,
     /// The newest file that was to go before its time. It may be asked for several times, and is logged once.
     newest_forced: Option<u64>,
 }
 
 impl Retention {
-    /// `newest_time` is that of the log's last record, or 0.
-    pub(crate) fn new(newest_time: i64) -> Self {
-        Self { believed_ms: (newest_time > 0).then_some(newest_time), ahead_for: Duration::ZERO, newest_forced: None }
-    }
-
     /// Where the log should start, which is before the file that holds `synced`. It is called once for each tick.
     /// `may_force` says whether files may go before they have expired.
     pub(crate) fn wanted_start(
@@ -39,7 +25,7 @@ impl Retention {
     ) -> Result<u64> {
         let directory = contents.directory.clone();
         let (config, usage, start) = (&directory.options().config, contents.usage, contents.log.start());
-        let believed_ms = self.believe(unix_ms, config.flush_interval);
+        let believed_ms = contents.clock.read(unix_ms, config.flush_interval, start..contents.log.end());
         let last_file = directory.log().file_start(synced.saturating_sub(1));
         let (limit, hour) = (config.disk_force_clean_percent, (unix_ms / HOUR_MS).rem_euclid(24) as u8);
 
@@ -60,30 +46,30 @@ impl Retention {
         }
         Ok(directory.log().file_end(start))
     }
-
-    /// Gives the time by which files expire.
-    fn believe(&mut self, unix_ms: i64, tick_interval: Duration) -> i64 {
-        self.ahead_for += tick_interval;
-        match self.believed_ms {
-            Some(before) if unix_ms.saturating_sub(before) > HOUR_MS && self.ahead_for < DOUBT_AFTER_JUMP => {
-                before.saturating_add(self.ahead_for.as_millis() as i64)
-            }
-            _ => {
-                (self.believed_ms, self.ahead_for) = (Some(unix_ms), Duration::ZERO);
-                unix_ms
-            }
-        }
-    }
 }
 
-/// The newest file of the log and that of the index are never removed, so a partition must have room for both.
+/// Whether the index should go too. Its newest file is mostly keys of expired messages once the log is down to one
+/// file, and on a small partition it would keep the disk full for good.
+pub(crate) fn index_is_in_the_way(contents: &Contents) -> bool {
+    let Contents { directory, log, index, usage, .. } = contents;
+    let config = &directory.options().config;
+    let is_last_file = log.end() <= directory.log().file_end(log.start());
+    // On a large partition that others have filled, it would free nothing that matters.
+    let is_large = |file: &IndexFile| file.entry_bytes() > usage.capacity_bytes / 100;
+    config.force_clean
+        && usage.is_above(config.disk_force_clean_percent)
+        && is_last_file
+        && index.files().first().is_some_and(|file| file.first_offset < log.start() && is_large(file))
+}
+
+/// The log's newest file is never removed, and the index's only as a last resort, so a partition should hold both.
 pub(crate) fn warn_if_partition_is_small(contents: &Contents) {
     let options = contents.directory.options();
     let index_size = if options.config.index { index::file_size(&contents.directory) } else { 0 };
     let needed = Usage { used_bytes: options.log_file_size + index_size, ..contents.usage };
     if needed.capacity_bytes > 0 && needed.is_above(options.config.disk_force_clean_percent) {
         tracing::warn!(
-            "the partition has {} MiB, and files that are never removed can take {} MiB, so it may fill up for good; \
+            "the partition has {} MiB, and one file each of the log and the index can take {} MiB; \
             use a larger one, or a new directory with lower mappedFileSizeCommitLog, maxIndexNum and maxHashSlotNum",
             needed.capacity_bytes >> 20,
             needed.used_bytes >> 20
@@ -100,7 +86,8 @@ fn first_unexpired(contents: &mut Contents, last_file: u64, unix_ms: i64) -> Res
     let cutoff = unix_ms.saturating_sub(options.config.retention.as_millis().try_into().unwrap_or(i64::MAX));
     let (mut unexpired, mut newest) = (contents.log.start(), i64::MIN);
     for start in (contents.log.start()..=last_file).step_by(options.log_file_size as usize) {
-        match contents.log.store_time_at(start)?.filter(|time| (newest..=unix_ms).contains(time)) {
+        let time = contents.log.store_time_at(start)?.map(|time| contents.clock.corrected(start, time, unix_ms));
+        match time.filter(|time| (newest..=unix_ms).contains(time)) {
             Some(time) if time >= cutoff => break,
             Some(time) => (unexpired, newest) = (start, time),
             None => {}

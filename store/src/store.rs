@@ -45,9 +45,12 @@ pub struct Store {
     checkpoint_scale: usize,
     /// Whether the last checkpoint failed for lack of space.
     checkpoint_needs_space: bool,
+    saved_documents: documents::Saved,
     retention: Retention,
     /// Where retention wants the log to start.
     wanted_start: u64,
+    /// Whether retention wants the index removed too.
+    index_must_go: bool,
     removing: bool,
     upkeep: Upkeep,
     lock: Lock,
@@ -66,7 +69,7 @@ enum CheckpointState {
 #[derive(Debug)]
 enum Upkeep {
     Idle,
-    Ready(Box<Work>),
+    Ready(Work),
     Busy,
 }
 
@@ -112,6 +115,9 @@ impl Store {
     #[doc(hidden)]
     pub fn tick(&mut self, unix_ms: i64) {
         self.renew_lock();
+        for (name, content) in self.saved_documents.take_replaced() {
+            self.contents.unsaved_documents.entry(name).or_insert(content);
+        }
         let contents = &self.contents;
         self.sync_due |= contents.log.end() > self.synced
             || contents.fault.is_some()
@@ -198,6 +204,10 @@ impl Store {
         directory.sync_name(&directory.path("abort"))
     }
 
+    pub(crate) fn damaged_places(&self) -> u64 {
+        self.contents.damaged_places
+    }
+
     pub(crate) fn open_locked(directory: &Directory, lock: Lock) -> Result<(Self, Recovered)> {
         let (contents, checkpointed) = recovery::recover(directory, &lock)?;
         let queues = contents.queues.iter().map(|(name, queue)| (name, queue.bounds())).collect();
@@ -213,8 +223,10 @@ impl Store {
             since_checkpoint: Duration::ZERO,
             checkpoint_scale: 1,
             checkpoint_needs_space: false,
-            retention: Retention::new(contents.newest_time),
+            saved_documents: documents::Saved::default(),
+            retention: Retention::default(),
             wanted_start: 0,
+            index_must_go: false,
             removing: false,
             upkeep: Upkeep::Idle,
             contents,
@@ -257,6 +269,7 @@ impl Store {
         (self.syncing, self.sync_due) = (true, false);
         let checkpoint = checkpoint_due.then(|| self.start_checkpoint());
         let contents = &mut self.contents;
+        contents.unsaved_documents.keys().for_each(|name| self.saved_documents.forget(name));
         Some(Work::Sync(LogSync {
             unsynced: self.synced..contents.log.end(),
             mend: contents.fault.is_some(),
@@ -302,9 +315,11 @@ impl Store {
             sync.documents.append(&mut contents.unsaved_documents);
             contents.unsaved_documents = sync.documents;
             contents.deletions_unsaved |= sync.deletions.is_some();
+        } else {
+            sync.documents.into_iter().for_each(|(name, it)| self.saved_documents.note(&contents.directory, name, it));
         }
         match (sync.checkpoint, result) {
-            (Some(write), Ok(())) => self.upkeep = Upkeep::Ready(Box::new(Work::Checkpoint(*write))),
+            (Some(write), Ok(())) => self.upkeep = Upkeep::Ready(Work::Checkpoint(write)),
             (Some(write), Err(cause)) => self.fail_checkpoint(write.tables.doomed_topics, cause),
             (None, _) => {}
         }
@@ -318,11 +333,18 @@ impl Store {
 
     fn next_upkeep(&mut self) -> Option<Work> {
         match mem::replace(&mut self.upkeep, Upkeep::Busy) {
-            Upkeep::Ready(work) => Some(*work),
+            Upkeep::Ready(work) => Some(work),
             Upkeep::Idle if self.wanted_start > self.contents.log.start() => {
                 let queues = self.contents.queues.iter().map(|(name, queue)| (name, queue.on_disk()));
                 let queues = queues.filter(|(_, on_disk)| on_disk.min < on_disk.max).collect();
                 Some(Work::Trim(mem::take(&mut self.wanted_start), queues))
+            }
+            Upkeep::Idle if mem::take(&mut self.index_must_go) => {
+                tracing::warn!(
+                    "the disk is still too full, so the key index goes: stored messages are not found by key"
+                );
+                self.removing = true;
+                Some(Work::Remove(self.contents.index.trim(u64::MAX)))
             }
             other => {
                 self.upkeep = other;
@@ -336,6 +358,7 @@ impl Store {
         contents.usage = contents.directory.usage()?;
         // While files are being removed the usage is stale, and acting on it would remove more than is needed.
         let wanted = self.retention.wanted_start(contents, unix_ms, self.synced, !self.removing)?;
+        self.index_must_go = !self.removing && retention::index_is_in_the_way(contents);
         // Only a checkpoint keeps the position of a queue whose records all go, so one comes first if there is space.
         let covered =
             contents.directory.log().file_start(self.checkpointed.saturating_sub(1)).max(contents.log.start());
@@ -365,7 +388,7 @@ impl Store {
         contents.log.trim(log_start);
         contents.deletions.retain(|topic, offset| *offset >= log_start || contents.doomed_topics.contains(topic));
         expired_files.extend(contents.index.trim(log_start));
-        (self.upkeep, self.removing) = (Upkeep::Ready(Box::new(Work::Remove(expired_files))), true);
+        (self.upkeep, self.removing) = (Upkeep::Ready(Work::Remove(expired_files)), true);
         self.completions.push_back(Completion::Trimmed(queues));
     }
 }

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use ogive_core::storage::{Bounds, Damage, Entry, QueueName};
 
-use crate::checkpoint::{ApacheCheckpoint, Checkpoint};
+use crate::checkpoint::{self, ApacheCheckpoint, Checkpoint};
 use crate::directory::{Directory, Unsynced, found};
 use crate::error::Result;
 use crate::index::Index;
-use crate::lock::Lock;
+use crate::lock::{self, Lock};
 use crate::log::Log;
 use crate::queues::{Positions, QueueFiles};
 use crate::scan::{self, Stop};
@@ -152,6 +152,8 @@ pub(crate) fn queue_file_sizes(directory: &Directory, names: &[QueueName]) -> Re
 /// Reads on from `newest_queued`, and passes any damage to records that were stored by `synced_time`.
 fn find_end(directory: &Directory, newest_queued: Range<u64>, synced_time: i64, files_end: u64) -> Result<End> {
     let (mut from, mut is_too_soon, mut newest_time) = (newest_queued.start, files_end > 0 && synced_time > 0, 0);
+    // Ogive's own note holds if it is only the lock file or the checkpoint that was lost.
+    let synced = if lock::has_apaches_mark(directory)? { 0 } else { checkpoint::read_synced(directory)? };
     loop {
         let stop = scan::until_damage(directory, from, u64::MAX, |record| {
             newest_time = record.store_time();
@@ -162,13 +164,13 @@ fn find_end(directory: &Directory, newest_queued: Range<u64>, synced_time: i64, 
             (from, is_too_soon) = (newest_queued.end, false);
             continue;
         }
-        let is_plain_end = !is_too_soon && stop.damage == Damage::Magic;
+        let is_plain_end = !is_too_soon && stop.offset >= synced && stop.damage == Damage::Magic;
         let next = if is_plain_end { None } else { scan::find_sound(directory, stop.offset..files_end)? };
         // Apache never erases a tail that it has cut, so a sound record counts only if its time fits.
         let fits = |time: i64| (newest_time..=synced_time).contains(&time);
         let mut log = Log::new(directory, 0..files_end);
         match next {
-            Some(next) if is_too_soon || log.store_time_at(next)?.is_some_and(fits) => from = next,
+            Some(next) if is_too_soon || next < synced || log.store_time_at(next)?.is_some_and(fits) => from = next,
             _ => return Ok(End { stop, newest_time, is_too_soon }),
         }
     }

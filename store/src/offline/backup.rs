@@ -7,10 +7,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::log_extent;
 use crate::checkpoint::Checkpoint;
 use crate::directory::{Directory, OpenFile, Unsynced, found};
 use crate::documents::{self, Document};
 use crate::error::{Error, ErrorKind, Result};
+use crate::lock::Lock;
 use crate::progress::Progress;
 use crate::{Options, Store, format, job, recovery};
 
@@ -29,6 +31,8 @@ pub struct Backup {
     pub log_end: u64,
     /// How many messages its queues hold, those of the broker's own topics included.
     pub messages: u64,
+    /// How many places in the log are damaged, in the directory as in its copy. Their messages may be counted above.
+    pub damaged_places: u64,
 }
 
 /// Copies a data directory of Ogive's to `destination`, which must be missing or empty. A server may be using the
@@ -46,15 +50,19 @@ pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backu
     format::check(&source)?;
     let Some(checkpoint) = Checkpoint::read(&source)? else {
         let root = &source.options().root;
-        let message = format!("Ogive was not the last to run in {root:?}: stop Apache's broker, and copy its files");
+        let message = format!(
+            "{root:?} has no sound checkpoint of Ogive's, as after Apache's broker has run there: \
+            stop the server and copy the files, or let Ogive start there first"
+        );
         return Err(Error::new(ErrorKind::Options, message));
     };
     let source = super::as_written(&source, Some(&checkpoint))?;
     let mut checkpoint = checkpoint.with_newest_sync(&source)?;
     log_extent(&source)?;
     let copy = empty_copy(&source, destination.into())?;
-    let lock = recovery::lock(&copy)?;
     format::mark_unfinished(&copy)?;
+    let mut lock = Lock::take(&copy)?;
+    recovery::create_folders(&copy, &mut lock)?;
 
     // Progress is read before the log, so that it cannot be ahead of it. Definitions are read after, so that every
     // message has its topic.
@@ -68,23 +76,27 @@ pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backu
     copy.sync_ancestors()?;
     checkpoint.install(&copy, &lock)?;
     let (store, recovered) = Store::open_locked(&copy, lock)?;
+    let damaged_places = store.damaged_places();
     store.close()?;
     format::mark_finished(&copy)?;
     Ok(Backup {
         log_start: copy.log().list()?.first().map_or(0, |&first| first),
         log_end: recovered.log_end.unwrap_or(0),
         messages: recovered.queues.iter().map(|(_, bounds)| bounds.max - bounds.min).sum(),
+        damaged_places,
     })
 }
 
 fn empty_copy(source: &Directory, root: PathBuf) -> Result<Directory> {
     let refuse = |reason| Err(Error::new(ErrorKind::Options, format!("cannot back up to {root:?}: {reason}")));
-    // A new file system has this folder and nothing else.
-    if source.list(&root)?.iter().any(|name| name != "lost+found") {
-        return refuse("it is not empty");
-    }
     if lies_in(source, &root)? {
         return refuse("it lies inside the data directory");
+    }
+    // A path with `..` in it leads somewhere only once its folders exist.
+    source.create_folder(&root, &mut Unsynced::default())?;
+    // A new file system has this folder and nothing else.
+    if source.list(&root)?.iter().any(|name| name != "lost+found") || lies_in(source, &root)? {
+        return refuse("it is not empty");
     }
     Directory::new(Options { log_directory: root.join("commitlog"), root, ..source.options().clone() })
 }
@@ -107,10 +119,7 @@ fn copy_documents(source: &Directory, copy: &Directory, is_wanted: impl Fn(&Docu
             return Err(Error::new(ErrorKind::Damaged, message));
         }
         let Ok(relative) = document.path.strip_prefix(&source.options().root) else { continue };
-        let (path, mut unsynced) = (copy.path(relative), Unsynced::default());
-        path.parent().map_or(Ok(()), |folder| copy.create_folder(folder, &mut unsynced))?;
-        unsynced.sync(copy)?;
-        document.content().map_or(Ok(()), |content| documents::save(copy, &path, content))?;
+        document.content().map_or(Ok(()), |content| documents::save(copy, &copy.path(relative), content))?;
     }
     Ok(())
 }
@@ -133,17 +142,6 @@ fn copy_log(source: &Directory, copy: &Directory, synced: u64) -> Result<()> {
         copy.log().note_written(start..next, &mut unsynced);
     }
     unsynced.sync(copy)
-}
-
-/// From the start of the log's first file to the end of its last.
-fn log_extent(directory: &Directory) -> Result<Range<u64>> {
-    let log = directory.log();
-    let starts = log.list()?;
-    let (Some(&first), Some(&last)) = (starts.first(), starts.last()) else {
-        let message = format!("there is no log in {:?}: give the settings that move it", log.folder());
-        return Err(Error::new(ErrorKind::Options, message));
-    };
-    Ok(first..log.file_end(last))
 }
 
 /// The oldest files of a log that are still to be copied.

@@ -46,6 +46,17 @@ fn existing(options: Options) -> Result<Directory> {
     Ok(directory)
 }
 
+/// From the start of the log's first file to the end of its last.
+fn log_extent(directory: &Directory) -> Result<Range<u64>> {
+    let log = directory.log();
+    let starts = log.list()?;
+    let (Some(&first), Some(&last)) = (starts.first(), starts.last()) else {
+        let message = format!("there is no log in {:?}: give the settings that move it", log.folder());
+        return Err(Error::new(ErrorKind::Options, message));
+    };
+    Ok(first..log.file_end(last))
+}
+
 /// The directory with the file sizes that it was written with. Its index and delay levels are taken from it too,
 /// unless the options change one of those.
 fn as_written(directory: &Directory, checkpoint: Option<&Checkpoint>) -> Result<Directory> {

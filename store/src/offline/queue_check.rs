@@ -112,7 +112,7 @@ impl QueueCheck {
         let mut all = Vec::new();
         for (topic, cursors) in &self.queues {
             for (&id, cursor) in cursors {
-                let ranges = cursor.unconfirmed.iter().cloned().chain([cursor.next..cursor.bounds.end]);
+                let ranges = cursor.unconfirmed.iter().cloned().chain(std::iter::once(cursor.next..cursor.bounds.end));
                 all.extend(ranges.map(|range| (QueueName::new(topic.clone(), id), range)));
             }
         }

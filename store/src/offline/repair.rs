@@ -32,8 +32,8 @@ pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
     match (&before.log_damage, cut_at) {
         (Some(problem), _) if cut_at != Some(log_end) => {
             let message = format!(
-                "{problem}; nothing was changed, since the log must first lose its damaged records \
-                ({damaged_records}), or be cut at log offset {log_end} and lose {records_after_damage} sound ones too"
+                "{problem}; nothing was changed, since the log must first lose its damaged records ({damaged_records}) \
+                with --drop-damaged, or {records_after_damage} sound ones too with --cut-at {log_end}"
             );
             return Err(Error::new(ErrorKind::Damaged, message));
         }
@@ -54,6 +54,8 @@ pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
 /// `announce` gets the report before anything is changed. [`Report::damaged_records`] says how many records go.
 pub fn drop_damaged(options: Options, announce: impl FnOnce(&Report)) -> Result<Repair> {
     let (directory, mut lock) = super::open(options)?;
+    // A log that the settings move elsewhere must not count as lost.
+    super::log_extent(&directory)?;
     let Inspection { report: before, checkpoint, losses, lost_tail } = inspect(&directory)?;
     announce(&before);
 

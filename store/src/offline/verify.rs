@@ -66,7 +66,7 @@ pub(super) fn inspect(directory: &Directory) -> Result<Inspection> {
                 queues.confirm(record)?;
             }
             Piece::Damaged(it, _) => {
-                losses.push(Loss { range: it.range, reason: it.damage.to_string(), store_ms, entries: 0 })
+                losses.push(Loss { range: it.range, reason: it.damage.to_string(), store_ms, entries: 0 });
             }
         }
         Ok(())

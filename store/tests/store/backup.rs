@@ -69,7 +69,9 @@ fn a_copy_that_was_stopped_never_passes_for_a_whole_one() {
 fn what_cannot_be_copied_is_refused_by_name() {
     let refusal = |disk: &FakeDisk, destination| backup(options(disk), destination).unwrap_err().to_string();
     let (disk, _) = filled(20);
-    assert!(refusal(&disk, "/data").contains("not empty"));
+    disk.create_folder("/used".as_ref()).unwrap();
+    overwrite(&disk, "/used/file", 0, b"x");
+    assert!(refusal(&disk, "/used").contains("not empty"));
     assert!(refusal(&disk, "/data/commitlog/a/b").contains("inside the data directory"));
     remove(&disk, &log_file(LOG_FILE_SIZE));
     assert!(refusal(&disk, "/first").contains("00000000000000004096\" is missing"));
@@ -77,7 +79,7 @@ fn what_cannot_be_copied_is_refused_by_name() {
     overwrite(&disk, "config/consumerOffset.json", 0, b"{");
     assert!(refusal(&disk, "/second").contains("consumerOffset.json\" is damaged"));
     pretend_apache_ran(&disk);
-    assert!(refusal(&disk, "/third").contains("stop Apache's broker"));
+    assert!(refusal(&disk, "/third").contains("Apache's broker has run"));
     assert_eq!(backup(options(&FakeDisk::new(0)), "/copy").unwrap_err().kind(), ErrorKind::Options);
 }
 
@@ -114,4 +116,23 @@ fn the_log_may_roll_and_expire_at_any_step_of_a_copy() {
             return assert!(bounds.min == 0 && step > 10);
         }
     }
+}
+
+#[test]
+fn a_copy_of_a_damaged_log_says_so() {
+    let (disk, offsets) = filled(4);
+    overwrite(&disk, &log_file(0), offsets[1] + 100, b"?");
+    assert_eq!(backup(options(&disk), "/copy").unwrap().damaged_places, 1);
+}
+
+#[test]
+fn another_directory_is_not_overwritten_by_way_of_a_missing_folder() {
+    let base = tempfile::tempdir().unwrap();
+    let options = |name| Options::new(base.path().join(name), &BrokerConfig::default().with_store(small_files()));
+    for (name, count) in [("source", 1), ("other", 2)] {
+        Store::open(options(name)).unwrap().0.fill(0..count);
+    }
+    let error = backup(options("source"), base.path().join("missing/../other")).unwrap_err();
+    assert!(error.to_string().contains("not empty"), "{error}");
+    Store::open(options("other")).unwrap().0.assert_filled(0..2);
 }

@@ -25,9 +25,10 @@ fn a_clock_that_is_days_ahead_for_a_while_removes_nothing() {
     for restart in [false, true] {
         let disk = FakeDisk::new(0);
         let mut store = open(&disk);
-        send(&mut store, 24, START_MS);
+        send(&mut store, 23, START_MS);
         idle(&mut store, START_MS);
         if restart {
+            send(&mut store, 1, START_MS + 5 * DAY_MS);
             drop(store);
             store = open(&disk);
         }
@@ -53,6 +54,23 @@ fn a_file_that_was_begun_at_a_wrong_time_neither_expires_others_early_nor_keeps_
         idle_an_hour(&mut store, START_MS + 4 * DAY_MS);
         assert_eq!(log_files(&disk), 1);
     }
+}
+
+#[test]
+fn a_clock_that_was_days_behind_does_not_make_young_files_expire() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    for (count, store_ms) in [(1, START_MS - 10 * DAY_MS), (3, START_MS), (14, START_MS - 5 * DAY_MS), (1, START_MS)] {
+        idle_an_hour(&mut store, store_ms);
+        while store.poll_completion().is_some() {}
+        send(&mut store, count, store_ms);
+    }
+    store.close().unwrap();
+    let mut store = open(&disk);
+    idle_an_hour(&mut store, START_MS);
+    assert_eq!(log_files(&disk), 4);
+    idle_an_hour(&mut store, START_MS + 4 * DAY_MS);
+    assert_eq!(log_files(&disk), 1);
 }
 
 #[test]

@@ -115,7 +115,8 @@ fn a_repair_says_what_would_go_and_changes_nothing_until_it_is_told_how() {
 
 #[test]
 fn long_damage_costs_the_records_in_it() {
-    let faults: [(fn(&FakeDisk), Vec<u64>); 5] = [
+    type Fault = fn(&FakeDisk);
+    let faults: [(Fault, Vec<u64>); 5] = [
         (|disk| overwrite(disk, &log_file(0), 700, &[0; 1500]), vec![1, 2, 3]),
         (|disk| disk.lose(&path_of(LOG_FILE_SIZE)), (6..12).collect()),
         (|disk| disk.lose(&path_of(3 * LOG_FILE_SIZE)), (18..24).collect()),
@@ -174,6 +175,24 @@ fn a_start_passes_over_damage_to_synced_data_and_says_where() {
         let lines = logged(|| assert_all_but(&disk, &offsets, &[number]));
         assert!(lines.contains("597 damaged bytes") && lines.contains(&format!("(log offset {offset})")), "{lines}");
     }
+}
+
+#[test]
+fn synced_records_behind_damage_stay_though_the_lock_file_is_lost() {
+    let (disk, mut store, offsets) = with_two_queues();
+    store.sync().unwrap();
+    drop(store);
+    flip(&disk, offsets[7] + 100, 1);
+    remove(&disk, "lock");
+    assert_eq!(verify(options(&disk)).unwrap().damaged_records, 1);
+    assert_all_but(&disk, &offsets, &[7]);
+}
+
+#[test]
+fn a_log_that_is_not_there_at_all_is_not_dropped() {
+    let (disk, _) = closed();
+    remove(&disk, "commitlog");
+    assert_eq!(drop_damaged(options(&disk), |_| ()).unwrap_err().kind(), ErrorKind::Options);
 }
 
 #[test]

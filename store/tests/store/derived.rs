@@ -21,7 +21,9 @@ fn size(disk: &FakeDisk, path: &Path) -> u64 {
     disk.open(path).unwrap().size().unwrap()
 }
 
-const FAULTS: [(&str, fn(&FakeDisk, &Path)); 4] = [
+type Fault = fn(&FakeDisk, &Path);
+
+const FAULTS: [(&str, Fault); 4] = [
     ("missing", |disk, path| disk.lose(path)),
     ("empty", |disk, path| disk.shorten(path, 0).unwrap()),
     ("short", |disk, path| disk.shorten(path, size(disk, path) / 2).unwrap()),
@@ -90,5 +92,32 @@ fn no_flipped_bit_in_the_checkpoint_goes_unnoticed() {
         let (disk, _) = filled(8);
         disk.flip("/data/ogive/checkpoint.json".as_ref(), position, 1).unwrap();
         Store::open(options(&disk)).unwrap().0.assert_filled(0..8);
+    }
+}
+
+#[test]
+fn a_hole_in_a_queue_file_is_never_passed_over_and_the_next_start_mends_it() {
+    let (disk, _) = filled(COUNT);
+    overwrite(&disk, "consumequeue/orders/0/00000000000000000100", 20, &[0; 40]);
+    let error = open(&disk).ask(Request::Read(read_from("orders", 0, 0))).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unreadable && error.to_string().contains("a restart rebuilds"), "{error}");
+    open(&disk).close().unwrap();
+    assert_eq!(logged(|| open(&disk).assert_filled(0..COUNT)), "");
+}
+
+#[test]
+fn files_that_are_damaged_while_in_use_are_whole_after_a_restart() {
+    for folder in ["/data/index", "/data/consumequeue"] {
+        let header_of_apaches: Fault = |disk, path| disk.flip(path, 39, 8).unwrap();
+        let faults =
+            FAULTS.map(|(_, plant)| plant).into_iter().chain(folder.ends_with("index").then_some(header_of_apaches));
+        for plant in faults {
+            let (disk, _) = filled(3);
+            let mut store = open(&disk);
+            plant(&disk, &disk.files(folder.as_ref())[0]);
+            store.fill(3..5);
+            assert!(logged(|| store.close().unwrap()).contains("a restart"), "{folder}");
+            open(&disk).assert_filled(0..5);
+        }
     }
 }

@@ -80,3 +80,18 @@ fn a_deleted_topic_stays_away_though_the_list_of_them_is_damaged() {
     put(&disk, "ogive/deleted-topics.json", b"\0\0\0");
     assert_eq!(open(&disk).bodies("orders", 0), [""; 0]);
 }
+
+#[test]
+fn a_document_that_another_program_replaces_or_removes_is_saved_again() {
+    let faults: [fn(&FakeDisk); 2] = [|disk| put(disk, FILE, OLD.as_bytes()), |disk| remove(disk, "config")];
+    for plant in faults {
+        let disk = with_saved_offsets();
+        let mut store = open(&disk);
+        store.ask(Request::Save { name: NAME, content: NEW.into() }).unwrap();
+        assert_eq!(logged(|| idle(&mut store, START_MS)), "");
+        plant(&disk);
+        assert!(logged(|| idle(&mut store, START_MS)).contains("saved again"));
+        drop(store);
+        assert_eq!(loaded(&disk), NEW);
+    }
+}

@@ -184,3 +184,31 @@ fn a_partition_that_the_newest_files_alone_can_fill_gets_a_warning() {
     let warning = logged(|| drop(Store::open(options_with(&disk, StoreConfig::default())).unwrap()));
     assert!(warning.contains("has 64 MiB") && warning.contains("can take 1424 MiB"), "{warning}");
 }
+
+#[test]
+fn an_index_that_alone_keeps_the_disk_full_goes_last() {
+    let disk = FakeDisk::new(0);
+    let mut store = Store::open(options_with(&disk, small_files().with_index_entries(1 << 20))).unwrap().0;
+    let keys = format!("KEYS\x01{}", "k ".repeat(1000));
+    (0..10).for_each(|_| drop(store.append(with_properties(message("orders", 0, "x"), &keys))));
+    idle(&mut store, START_MS);
+    set_usage(&disk, 100);
+    assert!(logged(|| idle(&mut store, START_MS)).contains("the key index goes"));
+    while store.poll_completion().is_some() {}
+    store.append(with_properties(message("orders", 0, "new"), "KEYS\x01new"));
+    store.close().unwrap();
+    let mut store = Store::open(options_with(&disk, small_files().with_index_entries(1 << 20))).unwrap().0;
+    assert_eq!(store.find(key_query("orders", "new")), ["new"]);
+}
+
+#[test]
+fn a_damaged_queue_entry_does_not_make_those_before_it_expire() {
+    for position in 13..40 {
+        let disk = FakeDisk::new(0);
+        let mut store = running(&disk);
+        overwrite(&disk, &format!("consumequeue/orders/0/{:020}", position / 5 * 100), position % 5 * 20, &[0; 8]);
+        idle_an_hour(&mut store, EXPIRY_MS - 12_000);
+        while store.poll_completion().is_some() {}
+        assert_eq!(store.read(read_from("orders", 0, 0)).bounds.min, 12, "entry {position}");
+    }
+}
