@@ -4,9 +4,11 @@ use alloc::collections::BTreeSet;
 use alloc::string::ToString;
 use core::time::Duration;
 
-use super::Event;
+use super::send::unpark;
+use super::{Broker, Event};
 use crate::Instant;
-use crate::storage::{BadRecord, QueueName};
+use crate::message::Record;
+use crate::storage::{BadRecord, Damage, QueueName};
 
 /// When this many are known they are all forgotten, and count again if they are met again.
 const MAX_KNOWN: usize = 65_536;
@@ -28,7 +30,7 @@ impl BadRecords {
     }
 
     /// Counts a record that is new, and gives its report unless there have been too many.
-    pub(super) fn note(&mut self, now: Instant, record: BadRecord) -> Option<Event> {
+    fn note(&mut self, now: Instant, record: BadRecord) -> Option<Event> {
         let BadRecord { log_offset, position, damage } = record;
         if self.known.len() == MAX_KNOWN {
             self.known.clear();
@@ -45,5 +47,22 @@ impl BadRecords {
         let (queue, queue_offset) = position.unzip();
         let (topic, queue_id) = queue.map(|queue| (queue.topic, queue.id)).unzip();
         Some(Event::BadRecord { log_offset, topic, queue_id, queue_offset, reason: damage.to_string() })
+    }
+}
+
+impl Broker {
+    pub(super) fn note_bad_record(&mut self, record: BadRecord) {
+        if let Some(event) = self.bad_records.note(self.now.monotonic, record) {
+            self.report(event);
+        }
+    }
+
+    /// Addresses a parked record to where it was bound, or notes it as bad. No checksum covers the properties that
+    /// say where, so the store has not noticed.
+    pub(super) fn unpark_or_note<'a>(&mut self, record: Record<'a>) -> Result<Record<'a>, Damage> {
+        unpark(record).ok_or(Damage::Destination).inspect_err(|&damage| {
+            let position = Some((QueueName::new(record.topic, record.queue_id), record.queue_offset));
+            self.note_bad_record(BadRecord { log_offset: record.log_offset, position, damage });
+        })
     }
 }

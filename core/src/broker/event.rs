@@ -73,7 +73,7 @@ pub enum Event {
         reason: String,
     },
     /// A delayed or transactional message has gone to a queue that its topic no longer offers to consumers. It can be
-    /// read once the topic has enough queues again. Each topic is reported about once a minute at most.
+    /// read once the topic exists and has enough queues. Each topic is reported about once a minute at most.
     #[non_exhaustive]
     DeliveredToHiddenQueue {
         /// Its topic.

@@ -323,9 +323,7 @@ impl Broker {
             self.log_written(id, end);
         }
         for record in batch.take_bad_records() {
-            if let Some(event) = self.bad_records.note(self.now.monotonic, record) {
-                self.report(event);
-            }
+            self.note_bad_record(record);
         }
         let mut replies = batch.replies();
         for waiter in waiters.drain(..) {

@@ -286,12 +286,11 @@ pub(super) fn park(record: &mut Record<'_>, properties: &mut PropertiesBuf, topi
     (record.topic, record.queue_id) = (topic, queue_id);
 }
 
-/// A parked record, addressed to where it was bound.
-pub(super) fn unpark(record: Record<'_>) -> Result<Record<'_>, &'static str> {
-    let topic = record.properties.get(property::REAL_TOPIC).filter(|topic| is_deliverable(topic));
-    let queue_id = record.properties.get(property::REAL_QUEUE_ID).and_then(|id| id.parse().ok());
-    let (topic, queue_id) = topic.zip(queue_id).ok_or("it names no queue that it may be delivered to")?;
-    Ok(Record { topic, queue_id, ..record })
+/// A parked record, addressed to where it was bound, unless it names no queue that it may be delivered to.
+pub(super) fn unpark(record: Record<'_>) -> Option<Record<'_>> {
+    let topic = record.properties.get(property::REAL_TOPIC).filter(|topic| is_deliverable(topic))?;
+    let queue_id = record.properties.get(property::REAL_QUEUE_ID)?.parse().ok()?;
+    Some(Record { topic, queue_id, ..record })
 }
 
 /// Whether a parked record may go to `topic`. Apache 5 leaves retry topics with names as long as a group's.

@@ -1,6 +1,6 @@
 //! The topics that the broker has, and how they come to be.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -19,6 +19,8 @@ pub(super) struct Topics {
     table: TopicTable,
     /// The topics that a crash would still forget, each with the table's counter at its creation.
     unsaved: BTreeMap<String, i64>,
+    /// The topics that were made again after the loss of the table, with a number of queues that is a guess.
+    restored: BTreeSet<String>,
 }
 
 impl Topics {
@@ -31,7 +33,7 @@ impl Topics {
         }
         // The settings may have changed what is registered, and a name server looks only at the version.
         table.version.advance(now.unix_ms);
-        Self { table, unsaved: BTreeMap::new() }
+        Self { table, unsaved: BTreeMap::new(), restored: BTreeSet::new() }
     }
 
     pub(super) fn table(&self) -> &TopicTable {
@@ -64,8 +66,21 @@ impl Broker {
     pub(super) fn restore_topics_from_queues(&mut self) {
         let queues = self.queues.iter().filter(|(.., bounds)| bounds.min < bounds.max);
         for (topic, id) in queues.map(|(topic, id, _)| (String::from(topic), id)).collect::<Vec<_>>() {
-            self.make_readable(&topic, id);
+            self.restore_queue(&topic, id);
         }
+    }
+
+    /// Widens a restored topic for a parked message that is bound for it. Any other topic that lacks the queue may have
+    /// been shrunk or deleted on purpose.
+    pub(super) fn widen_if_restored(&mut self, topic: &str, queue_id: u32) {
+        if self.topics.restored.contains(topic) {
+            self.restore_queue(topic, queue_id);
+        }
+    }
+
+    fn restore_queue(&mut self, topic: &str, id: u32) {
+        self.make_readable(topic, id);
+        self.topics.restored.insert(topic.into());
     }
 
     /// Creates or widens `topic`, so that it has the queue `id`.
@@ -91,7 +106,7 @@ impl Broker {
         if is_new && self.topics.table.topics.len() >= limit as usize {
             return Err(missing(&topic.name, &format!("it has its limit of {limit} topics (maxTopicNums)")));
         }
-        self.topics_changed();
+        self.topics_changed(&topic.name);
         if is_new {
             self.topics.unsaved.insert(topic.name.clone(), self.topics.table.version.counter);
         }
@@ -102,7 +117,7 @@ impl Broker {
     /// Deletes a topic with its messages and its offsets, which would be wrong for a new topic of the same name.
     pub(super) fn remove_topic(&mut self, topic: &str) {
         self.topics.table.topics.remove(topic);
-        self.topics_changed();
+        self.topics_changed(topic);
         self.remove_offsets(|_, other| other == topic);
         let topic = Arc::<str>::from(topic);
         // Appends that are ahead of this in the store's hands still move the queues' ends.
@@ -134,7 +149,8 @@ impl Broker {
         }
     }
 
-    fn topics_changed(&mut self) {
+    fn topics_changed(&mut self, topic: &str) {
+        self.topics.restored.remove(topic);
         self.topics.table.version.advance(self.now.unix_ms);
         self.documents.save_now(Document::Topics);
         self.registrar.topics_changed();

@@ -65,6 +65,9 @@ pub enum Damage {
     /// The record that a queue's entry points at is another, or lies outside the log.
     #[error("the queue's entry does not point at its record")]
     Entry,
+    /// The record waits for its time or for a decision, and its properties no longer say where it is bound.
+    #[error("the properties name no queue that the message may be delivered to")]
+    Destination,
 }
 
 /// The place that a store gives to the first record of an append. The others follow it.

@@ -22,7 +22,7 @@ pub(super) fn log(event: &Event) {
             tracing::warn!(
                 ?topic,
                 queue_id,
-                "delivering to a queue that no consumer reads; raise the topic's queue count"
+                "delivering to a queue that no consumer reads; create the topic, or raise its queue count"
             );
         }
         Event::BadRecord { log_offset, topic, queue_id, queue_offset, reason, .. } => tracing::error!(

@@ -25,11 +25,11 @@ use super::clock::{Alarm, between};
 use super::documents::Document;
 use super::offsets::Offsets;
 use super::queues::Queues;
-use super::send::{park, unpark};
+use super::send::park;
 use super::{Broker, BrokerConfig, Event, Refusal, millis};
 use crate::message::name::SCHEDULE_TOPIC;
 use crate::message::{Directions, PropertiesBuf, Record, property};
-use crate::storage::{Error, ErrorKind, Page, QueueName, Read, Request, StoredRecord};
+use crate::storage::{Damage, Error, ErrorKind, Page, QueueName, Read, Request, StoredRecord};
 use crate::wire::json::BareKeyMap;
 use crate::{Instant, Now};
 
@@ -268,7 +268,7 @@ impl Broker {
                     pending += 1;
                     self.append(copy, move |broker, copied| broker.moved(index, offset, log_offset, copied.err()));
                 }
-                Err(reason) => self.report(Event::Undeliverable { log_offset, reason: reason.into() }),
+                Err(damage) => self.report(Event::Undeliverable { log_offset, reason: damage.to_string() }),
             }
         };
 
@@ -286,12 +286,13 @@ impl Broker {
         }
     }
 
-    /// The copy that takes a record from the end of its lane to its topic, or to a shorter lane.
-    fn next_stop<'a>(&mut self, record: Record<'a>, timer: Option<Timer>) -> Result<Record<'a>, &'static str> {
+    /// The copy that takes a record from the end of its lane to its topic, or to its timer's next lane.
+    fn next_stop<'a>(&mut self, record: Record<'a>, timer: Option<Timer>) -> Result<Record<'a>, Damage> {
         if let Some(copy) = timer.and_then(|timer| timer.next_copy(self.now.unix_ms, record)) {
             return Ok(copy);
         }
-        let bound = unpark(record)?;
+        let bound = self.unpark_or_note(record)?;
+        self.widen_if_restored(bound.topic, bound.queue_id);
         // That field has served the timer, and means nothing to a consumer.
         Ok(if timer.is_some() { Record { half_log_offset: 0, ..bound } } else { bound })
     }

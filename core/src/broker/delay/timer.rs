@@ -29,14 +29,17 @@ impl Timer {
             return None;
         }
         let number = |name| record.properties.get(name)?.parse::<i64>().ok();
-        let stored_rest_ms = match record.half_log_offset {
-            0 => number(property::TIMER_DELAY_SECONDS)
+        let stored_rest_ms = match record.half_log_offset.cast_signed() {
+            negated @ ..0 => Some(negated.saturating_neg()),
+            0.. => number(property::TIMER_DELAY_SECONDS)
                 .map(|seconds| seconds.saturating_mul(1000))
                 .or_else(|| number(property::TIMER_DELAY_MS)),
-            rest_ms => rest_ms.try_into().ok(),
         };
-        let rest_ms = stored_rest_ms.map(|rest_ms| rest_ms.saturating_sub(millis(age)));
-        Some(Self { end_ms: number(property::TIMER_OUT_MS)?, rest_ms })
+        // No checksum covers the properties. What the producer asked for stands in for an end that cannot be read.
+        let end_ms = number(property::TIMER_OUT_MS)
+            .or_else(|| Some(record.store_ms.saturating_add(stored_rest_ms?)))
+            .or_else(|| number(property::TIMER_DELIVER_MS))?;
+        Some(Self { end_ms, rest_ms: stored_rest_ms.map(|rest_ms| rest_ms.saturating_sub(millis(age))) })
     }
 
     /// The copy of `record` for its next lane, unless the timer has ended.
@@ -46,8 +49,9 @@ impl Timer {
             // Only a clock that has gone back asks for a longer lane. It may soon be right again, and the timer
             // would then be stuck behind those that are really that long.
             queue_id: timer_lane(left_ms).min(record.queue_id + 1),
-            // A timer has no other use for this field, and its properties may have no room for one more.
-            half_log_offset: self.rest_ms.map_or(0, i64::cast_unsigned),
+            // The properties may have no room for the rest, and a timer has no other use for this field. No log offset
+            // is negative, so nothing else is taken for it.
+            half_log_offset: self.rest_ms.map_or(0, |rest_ms| (-rest_ms).cast_unsigned()),
             ..record
         })
     }

@@ -16,6 +16,14 @@ impl Rig {
         self.store.damage(log_offset, |record| record[position] ^= 0x10);
     }
 
+    /// Flips a byte in the name of a property.
+    fn flip_name(&mut self, log_offset: u64, name: &str) {
+        self.store.damage(log_offset, |record| {
+            let position = record.windows(name.len()).position(|bytes| bytes == name.as_bytes()).unwrap();
+            record[position] ^= 0x10;
+        });
+    }
+
     fn send_each<const N: usize>(&mut self, properties: &[(&str, &str)], bodies: [&str; N]) -> [u64; N] {
         bodies.map(|body| log_offset(&self.send_with(properties, body)))
     }
@@ -161,6 +169,69 @@ fn a_bad_half_message_costs_its_own_transaction_alone() {
         assert_eq!(rig.broker.stats().open_transactions, 0);
         assert!(rig.reported().contains(&bad.log_offset));
     }
+}
+
+#[test]
+fn the_first_half_stands_in_for_a_bad_copy() {
+    let flips: [fn(&mut Rig, u64); 2] = [|rig, at| rig.flip(at, BODY), |rig, at| rig.flip_name(at, "REAL_TOPIC")];
+    for (flip, restart_count) in flips.into_iter().flat_map(|flip| [0, 1, 2].map(|count| (flip, count))) {
+        let mut rig = Rig::new();
+        let [open, dropped, committed] = ["a", "b", "c"].map(|body| rig.prepare(body));
+        rig.end(dropped, Rollback);
+        rig.end(committed, Commit);
+        rig.checks();
+        let (copy, _) = only(rig.checks());
+        flip(&mut rig, copy.log_offset);
+        (0..restart_count).for_each(|_| rig.restart());
+        assert_refused(&rig.end(copy, Commit), ResponseCode::SYSTEM_ERROR, "damaged");
+        assert_eq!(rig.asked_about(), ["a"]);
+        assert_eq!(codes(&[rig.end(open, Commit), rig.end(dropped, Commit)]), [0, 1]);
+        assert_eq!((rig.delivered(), rig.reported()), (vec!["c".into(), "a".into()], vec![copy.log_offset]));
+        rig.restart();
+        assert!(rig.asked_about().is_empty());
+    }
+}
+
+#[test]
+fn a_half_that_no_longer_names_its_queue_is_counted_and_its_commit_refused() {
+    for name in ["REAL_TOPIC", "REAL_QID"] {
+        let mut rig = Rig::new();
+        let half = rig.prepare("x");
+        rig.flip_name(half.log_offset, name);
+        assert_refused(&rig.end(half, Commit), ResponseCode::SYSTEM_ERROR, "damaged");
+        assert!(rig.asked_about().is_empty());
+        let stats = rig.broker.stats();
+        assert_eq!((stats.bad_records, stats.commits, stats.open_transactions), (1, 0, 0));
+        assert_eq!(rig.reported(), [half.log_offset]);
+    }
+}
+
+#[test]
+fn a_delayed_message_or_timer_that_no_longer_names_its_queue_is_counted() {
+    for wait in [("DELAY", "2"), ("TIMER_DELAY_SEC", "5")] {
+        let mut rig = Rig::new();
+        let [first, second, _] = rig.send_each(&[wait], ["a", "b", "c"]);
+        rig.flip_name(first, "REAL_TOPIC");
+        rig.flip_name(second, "REAL_QID");
+        rig.crash();
+        rig.wait(SECOND * 5);
+        assert_eq!((rig.delivered(), rig.reported()), (vec!["c".into()], vec![first, second]));
+        assert_eq!(rig.broker.stats().bad_records, 2);
+    }
+}
+
+#[test]
+fn a_timer_that_no_longer_names_its_end_comes_on_time() {
+    let mut rig = Rig::new();
+    let end_ms = (rig.now.unix_ms + 19_000).to_string();
+    for wait in [("TIMER_DELAY_SEC", "19"), ("TIMER_DELIVER_MS", &end_ms)] {
+        let [timer] = rig.send_each(&[wait], ["x"]);
+        rig.flip_name(timer, "TIMER_OUT_MS");
+    }
+    rig.wait(SECOND * 19 - MILLISECOND);
+    assert!(rig.delivered().is_empty());
+    rig.wait(MILLISECOND);
+    assert_eq!(rig.delivered(), ["x", "x"]);
 }
 
 #[test]

@@ -14,6 +14,18 @@ impl Rig {
         self.crash();
     }
 
+    fn unreadable_queues(&mut self) -> Vec<String> {
+        let name = |event| match event {
+            Event::DeliveredToHiddenQueue { topic, queue_id } => Some(format!("{topic}/{queue_id}")),
+            _ => None,
+        };
+        self.events().into_iter().filter_map(name).collect()
+    }
+
+    fn set_queue_count(&mut self, count: i32) {
+        self.broker.put_topic(TopicConfig::new(TOPIC, count, Permissions::READ_WRITE)).unwrap();
+    }
+
     fn warnings(&mut self) -> Vec<String> {
         let warning = |event| match event {
             Event::DocumentMissing { name, consequence } => Some(format!("{name}: {consequence}")),
@@ -134,4 +146,58 @@ fn topics_that_hold_messages_come_back_when_their_table_is_lost() {
     rig.start_without(&["topics.json"]);
     assert_eq!(bodies(&rig.pull(PULL).body), ["x"]);
     assert!(only(rig.warnings()).starts_with("topics.json"));
+}
+
+const WAITS: [&str; 2] = ["DELAY\x012", "TIMER_DELAY_SEC\x015"];
+
+#[test]
+fn a_topic_that_came_back_with_too_few_queues_grows_for_what_was_waiting() {
+    let mut rig = Rig::new();
+    rig.set_queue_count(16);
+    rig.send(SEND, "plain");
+    for (queue_id, wait) in (12..).zip(WAITS) {
+        rig.send(SendRequest { queue_id, properties: Some(wait), ..SEND }, "x");
+    }
+    rig.send(SendRequest { queue_id: 14, properties: Some("TRAN_MSG\x01true\x02PGROUP\x01shop"), ..SEND }, "x");
+    rig.start_without(&["topics.json"]);
+    let (half, _) = only(rig.checks());
+    rig.end(half, Commit);
+    for queue_id in 12..15 {
+        assert_eq!(bodies(&rig.pull(PullRequest { queue_id, ..PULL }).body), ["x"]);
+    }
+    assert!(rig.unreadable_queues().is_empty());
+}
+
+#[test]
+fn deliveries_to_a_topic_that_is_lost_or_deleted_are_reported_by_name_and_do_not_bring_it_back() {
+    for (is_deleted, is_lost) in [(false, true), (true, true), (true, false)] {
+        let mut rig = Rig::new();
+        for wait in WAITS {
+            rig.send(SendRequest { properties: Some(wait), ..SEND }, "x");
+        }
+        if is_deleted {
+            rig.broker.remove_topic(TOPIC);
+        }
+        rig.restart();
+        if is_lost {
+            rig.start_without(&["topics.json"]);
+        }
+        rig.wait(SECOND * 5);
+        assert_eq!(rig.unreadable_queues(), ["orders/0"]);
+        assert_eq!(rig.pull(PULL).response_code(), ResponseCode::TOPIC_NOT_EXIST);
+        rig.set_queue_count(1);
+        assert_eq!(bodies(&rig.pull(PULL).body), ["x", "x"]);
+    }
+}
+
+#[test]
+fn a_topic_that_was_shrunk_on_purpose_does_not_grow_for_a_delivery() {
+    let mut rig = Rig::new();
+    rig.send(SEND, "plain");
+    rig.send(SendRequest { queue_id: 3, properties: Some(WAITS[0]), ..SEND }, "x");
+    rig.start_without(&["topics.json"]);
+    rig.set_queue_count(2);
+    rig.wait(SECOND * 5);
+    assert_eq!(rig.unreadable_queues(), ["orders/3"]);
+    assert_eq!(rig.broker.topics.get(TOPIC).unwrap().read_count, 2);
 }

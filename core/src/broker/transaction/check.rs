@@ -74,27 +74,41 @@ impl Broker {
                 return;
             };
             (round.left.start, round.running, open.busy) = (id + 1, round.running + 1, true);
-            let read = Read::one(QueueName::new(HALF_TOPIC, 0), open.newest);
-            self.fetch(storage::Request::Read(read), move |broker, page: Result<Page, Error>| {
-                broker.check(id, page.map(|page| page.records));
-            });
+            let newest = open.newest;
+            self.read_for_check(id, newest);
         }
     }
 
-    /// Appends a copy, which counts the check if one is due, unless the transaction is past asking.
-    fn check(&mut self, id: u64, half: Result<Bytes, Error>) {
-        let (Ok(bytes), Some(open)) = (&half, self.transactions.open.get_mut(&id)) else {
-            return self.finish_check(id, half);
-        };
-        let Ok((record, _)) = Record::parse_unchecked(bytes) else {
-            // Retention has taken it, or it is damaged.
-            self.transactions.open.remove(&id);
-            if let Some(to) = self.transactions.deciders.remove(&id) {
-                self.refuse(to, Refusal::error("the half message has expired or is damaged"));
+    /// Reads the copy at `offset` and checks it. If that is damaged, the first copy stands in.
+    fn read_for_check(&mut self, id: u64, offset: u64) {
+        let read = Read::one(QueueName::new(HALF_TOPIC, 0), offset);
+        self.fetch(storage::Request::Read(read), move |broker, page: Result<Page, Error>| {
+            let half = match page {
+                Ok(page) => page.records,
+                Err(error) => return broker.finish_check(id, Err(error)),
+            };
+            match Record::parse_unchecked(&half) {
+                Ok((record, _)) if broker.unpark_or_note(record).is_ok() => broker.check(id, &half, record),
+                _ if offset != id => broker.read_for_check(id, id),
+                _ => broker.drop_transaction(id),
             }
+        });
+    }
+
+    /// Ends the check of a transaction whose half is damaged, or has been taken by retention.
+    fn drop_transaction(&mut self, id: u64) {
+        if self.transactions.open.remove(&id).is_some() {
             self.stats.undecided_transactions += 1;
-            return self.finish_check(id, half);
-        };
+        }
+        if let Some(to) = self.transactions.deciders.remove(&id) {
+            self.refuse(to, Refusal::error("the half message has expired or is damaged"));
+        }
+        self.next_check();
+    }
+
+    /// Appends a copy, which counts the check if one is due, unless the transaction is past asking.
+    fn check(&mut self, id: u64, half: &Bytes, record: Record<'_>) {
+        let Some(open) = self.transactions.open.get_mut(&id) else { return self.next_check() };
         let check_count =
             record.properties.get(property::CHECK_TIMES).and_then(|count| count.parse().ok()).unwrap_or(0);
         let is_due = open.is_due(self.now);
@@ -105,7 +119,7 @@ impl Broker {
             open.decision.get_or_insert(Decision::GiveUp);
         }
         if open.decision.is_some() {
-            return self.finish_check(id, half);
+            return self.finish_check(id, Ok(half.clone()));
         }
         let mut properties = PropertiesBuf::from(record.properties);
         if is_due {
@@ -127,6 +141,10 @@ impl Broker {
                 Err(error) => self.settle_later(id, &error),
             }
         }
+        self.next_check();
+    }
+
+    fn next_check(&mut self) {
         self.transactions.round.running -= 1;
         self.continue_round();
     }
@@ -140,7 +158,7 @@ impl Broker {
         let producer = self.random.choice(entitled.map(|(&connection, _)| connection).collect::<Vec<_>>())?;
 
         let mut body = Vec::new();
-        unpark(half).ok()?.encode(&mut body);
+        unpark(half)?.encode(&mut body);
         let unique_key = half.properties.get(property::UNIQUE_KEY);
         let header = CheckTransactionRequest {
             queue_offset: half.queue_offset,

@@ -13,14 +13,25 @@ use crate::storage::{Error, Page, QueueName};
 
 /// The group whose offsets are the cursors, on Apache too.
 const CURSOR_GROUP: &str = "CID_RMQ_SYS_TRANS";
+/// The group whose offsets are the same cursors for the first copies, which are read only if a later one is damaged.
+const FIRST_CURSOR_GROUP: &str = "CID_RMQ_SYS_TRANS_FIRST";
 const MAX_HELD: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Cursors {
+    half: u64,
+    op: u64,
+}
 
 /// The ops are read first, then the halves that no op has closed are opened.
 pub(super) struct Loading {
     /// What is left to read.
     ops: Range<u64>,
     halves: Range<u64>,
-    op_cursor: u64,
+    /// Where the reading of each began.
+    from: Cursors,
+    /// Where it would have to begin to meet the first copy of every open transaction.
+    first: Cursors,
     decided: BTreeSet<u64>,
     /// Decisions that cannot be judged before the table is whole.
     held: Vec<End>,
@@ -39,13 +50,25 @@ impl Loading {
 
 impl Broker {
     pub(in crate::broker) fn load_transactions(&mut self) {
-        let [ops, halves] = [HALF_OP_TOPIC, HALF_TOPIC].map(|topic| {
-            let bounds = self.queues.bounds(topic, 0);
-            self.offsets.get(CURSOR_GROUP, topic, 0).unwrap_or(0).min(bounds.max).max(bounds.min)..bounds.max
-        });
-        let (op_cursor, decided, held) = (ops.start, BTreeSet::new(), Vec::new());
-        let loading = Loading { ops, halves, op_cursor, decided, held, is_reading: false };
+        let [from, first] = [CURSOR_GROUP, FIRST_CURSOR_GROUP].map(|group| self.saved_cursors(group));
+        let loading = Loading {
+            ops: from.op..self.queues.bounds(HALF_OP_TOPIC, 0).max,
+            halves: from.half..self.queues.bounds(HALF_TOPIC, 0).max,
+            from,
+            first: Cursors { half: first.half.min(from.half), op: first.op.min(from.op) },
+            decided: BTreeSet::new(),
+            held: Vec::new(),
+            is_reading: false,
+        };
         self.transactions.loading = (!loading.halves.is_empty()).then_some(loading);
+    }
+
+    fn saved_cursors(&self, group: &str) -> Cursors {
+        let [half, op] = [HALF_TOPIC, HALF_OP_TOPIC].map(|topic| {
+            let bounds = self.queues.bounds(topic, 0);
+            self.offsets.get(group, topic, 0).unwrap_or(0).min(bounds.max).max(bounds.min)
+        });
+        Cursors { half, op }
     }
 
     /// Moves the cursors up to the oldest open transaction.
@@ -54,10 +77,13 @@ impl Broker {
         if self.transactions.loading.is_some() || half_end == 0 || self.config.is_slave() {
             return;
         }
-        let oldest = self.transactions.open.values().map(|open| (open.newest, open.op_floor)).min();
-        let (half_cursor, op_cursor) = oldest.unwrap_or((half_end, op_end));
-        self.set_offset(CURSOR_GROUP, HALF_TOPIC, 0, half_cursor);
-        self.set_offset(CURSOR_GROUP, HALF_OP_TOPIC, 0, op_cursor);
+        let newest = self.transactions.open.values().map(|open| (open.newest, open.op_floor)).min();
+        let first = self.transactions.open.first_key_value().map(|(&id, open)| (id, open.first_op_floor));
+        for (group, oldest) in [(CURSOR_GROUP, newest), (FIRST_CURSOR_GROUP, first)] {
+            let (half_cursor, op_cursor) = oldest.unwrap_or((half_end, op_end));
+            self.set_offset(group, HALF_TOPIC, 0, half_cursor);
+            self.set_offset(group, HALF_OP_TOPIC, 0, op_cursor);
+        }
     }
 
     /// Reads the next page. After a failed read, the next timeout comes here again.
@@ -94,13 +120,20 @@ impl Broker {
             loading.ops.start = next_offset;
             return;
         }
+        let has_bad_record = (page.entries.len() as u64) < page.next_offset.saturating_sub(loading.halves.start);
+        if has_bad_record && loading.from != loading.first {
+            // Nothing tells of which transaction it was a copy.
+            loading.from = loading.first;
+            (loading.ops.start, loading.halves.start) = (loading.first.op, loading.first.half);
+            return;
+        }
         for half in records.filter(|half| half.queue_offset < loading.halves.end) {
             let id = identity(&half);
             if loading.decided.contains(&id) || loading.decided.contains(&half.queue_offset) {
                 loading.decided.insert(id);
                 self.transactions.open.remove(&id);
             } else {
-                self.track(&half, loading.op_cursor).maybe_delivered = true;
+                self.track(&half, loading.from.op, loading.first.op).maybe_delivered = true;
             }
         }
         loading.halves.start = next_offset;

@@ -3,7 +3,7 @@
 //! The store holds what Apache's would: halves in one queue, and in another an *op* for each half that is decided.
 //! A round of checks appends new copies of open halves, so that the two saved cursors can move on. Every copy names
 //! the queue offset of the first, which is the transaction's identity. In memory is a table of the open ones, rebuilt at
-//! start from the cursors on; a decision about any other comes too late.
+//! start from the cursors on; a decision about any other comes too late. Where a copy is damaged, the first stands in.
 
 mod check;
 mod load;
@@ -45,6 +45,8 @@ struct Open {
     newest: u64,
     /// No op for this transaction lies before this position.
     op_floor: u64,
+    /// Nor does an op for any half that was stored after its first copy lie before this one.
+    first_op_floor: u64,
     check_from: Alarm,
     /// Whether the producer has set that time, which may then be hours away.
     has_immunity: bool,
@@ -113,7 +115,8 @@ impl Broker {
     /// A half, or a new copy of one, has been appended.
     pub(super) fn half_stored(&mut self, half: &[u8]) {
         if let Ok((half, _)) = Record::parse_unchecked(half) {
-            self.track(&half, self.queues.bounds(HALF_OP_TOPIC, 0).max);
+            let op_end = self.queues.bounds(HALF_OP_TOPIC, 0).max;
+            self.track(&half, op_end, op_end);
         }
     }
 
@@ -153,6 +156,10 @@ impl Broker {
             if (half.topic, half.queue_offset) != (HALF_TOPIC, end.queue_offset) {
                 return Err(Refusal::error("commitLogOffset and tranStateTableOffset do not name one half message"));
             }
+            // The transaction stays open, since a check-back may find another copy that is sound.
+            broker
+                .unpark_or_note(half)
+                .map_err(|damage| Refusal::error(format_args!("the half message is damaged: {damage}")))?;
             end.caller.check_record(Use::Publish, &half)?;
             if half.properties.get(property::PRODUCER_GROUP) != Some(&end.producer_group) {
                 return Err(Refusal::error("the half message belongs to another producer group"));
@@ -173,7 +180,7 @@ impl Broker {
     }
 
     /// Opens a transaction, or notes its newest copy.
-    fn track(&mut self, half: &Record<'_>, op_floor: u64) -> &mut Open {
+    fn track(&mut self, half: &Record<'_>, op_floor: u64, first_op_floor: u64) -> &mut Open {
         let Transactions { open, next_round, .. } = &mut self.transactions;
         let interval_ms = millis(self.config.transaction_check_interval);
         next_round.get_or_insert_with(|| Alarm::new(self.now, self.now.unix_ms.saturating_add(interval_ms)));
@@ -191,6 +198,7 @@ impl Broker {
             Open {
                 newest: id,
                 op_floor,
+                first_op_floor,
                 check_from: Alarm::new(self.now, check_from_ms),
                 has_immunity,
                 decision: None,

@@ -5,7 +5,6 @@ use alloc::string::{String, ToString};
 use bytes::Bytes;
 
 use super::{Decision, already_decided};
-use crate::broker::send::unpark;
 use crate::broker::{Broker, Event, Refusal};
 use crate::message::name::{HALF_OP_TOPIC, UNDECIDED_TOPIC};
 use crate::message::{Properties, Record, TransactionState, property};
@@ -22,31 +21,34 @@ impl Broker {
         open.busy = true;
         let (decision, maybe_delivered) = (open.decision, open.maybe_delivered);
         let Ok((record, _)) = Record::parse_unchecked(&half) else { return self.close_transaction(id) };
-        if maybe_delivered && let (Ok(bound), Some(key)) = (unpark(record), record.properties.get(property::UNIQUE_KEY))
-        {
+        let log_offset = record.log_offset;
+        let bound = match self.unpark_or_note(record) {
+            Ok(bound) => bound,
+            Err(damage) => return self.abandon(id, log_offset, damage.to_string()),
+        };
+        if maybe_delivered && let Some(key) = record.properties.get(property::UNIQUE_KEY) {
             return self.settle_unless_delivered(id, half.clone(), &bound, key);
         }
         let copy = match decision {
-            Some(Decision::Commit) => unpark(record).map(|bound| Record {
-                sys_flag: bound.sys_flag.with_transaction(TransactionState::Commit),
-                half_log_offset: record.log_offset,
-                ..bound
-            }),
-            Some(Decision::GiveUp) => match self.ensure_topic(UNDECIDED_TOPIC, 1) {
-                Ok(_) => Ok(Record { topic: UNDECIDED_TOPIC, queue_id: 0, ..record }),
-                Err(_) => Err("no check-back decided it, and there is no room for a topic to keep it in"),
-            },
+            Some(Decision::Commit) => {
+                self.widen_if_restored(bound.topic, bound.queue_id);
+                let sys_flag = bound.sys_flag.with_transaction(TransactionState::Commit);
+                Record { sys_flag, half_log_offset: log_offset, ..bound }
+            }
+            Some(Decision::GiveUp) => {
+                if self.ensure_topic(UNDECIDED_TOPIC, 1).is_err() {
+                    let reason = "no check-back decided it, and there is no room for a topic to keep it in";
+                    return self.abandon(id, log_offset, reason.into());
+                }
+                Record { topic: UNDECIDED_TOPIC, queue_id: 0, ..record }
+            }
             Some(Decision::Rollback) | None => return self.close_transaction(id),
         };
-        let log_offset = record.log_offset;
-        match copy {
-            Ok(copy) => self.append(copy, move |broker, delivered| match delivered {
-                Ok(_) => broker.close_transaction(id),
-                Err(error) if error.kind() == ErrorKind::Illegal => broker.abandon(id, log_offset, error.to_string()),
-                Err(error) => broker.settle_later(id, &error),
-            }),
-            Err(reason) => self.abandon(id, log_offset, reason.into()),
-        }
+        self.append(copy, move |broker, delivered| match delivered {
+            Ok(_) => broker.close_transaction(id),
+            Err(error) if error.kind() == ErrorKind::Illegal => broker.abandon(id, log_offset, error.to_string()),
+            Err(error) => broker.settle_later(id, &error),
+        });
     }
 
     /// Looks in the key index for a delivery that lacks its op. That commit was then the first decision.
@@ -75,7 +77,12 @@ impl Broker {
         });
     }
 
+    /// Closes a transaction whose message cannot go where the decision sends it.
     fn abandon(&mut self, id: u64, log_offset: u64, reason: String) {
+        self.transactions.open.entry(id).and_modify(|open| open.decision = Some(Decision::GiveUp));
+        if let Some(to) = self.transactions.deciders.remove(&id) {
+            self.refuse(to, Refusal::error(format_args!("the half message cannot be delivered: {reason}")));
+        }
         self.report(Event::Undeliverable { log_offset, reason });
         self.close_transaction(id);
     }
