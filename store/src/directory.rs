@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Options;
-use crate::disk::{File, Usage};
+use crate::disk::{File, Usage, Version};
 use crate::error::{Error, ErrorKind, Result};
 use crate::segments::Segments;
 
@@ -105,6 +105,11 @@ impl Directory {
 
     pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf> {
         self.0.disk.resolve(path).map_err(|cause| Error::io("find", path, &cause))
+    }
+
+    /// `None` if the file is missing or cannot be looked at.
+    pub(crate) fn version(&self, path: &Path) -> Option<Version> {
+        self.0.disk.version(path).ok()
     }
 
     /// The sorted names in a folder; none if it is missing.

@@ -12,7 +12,8 @@ use ogive_core::broker::check_document;
 use ogive_core::wire::json;
 use serde::de::IgnoredAny;
 
-use crate::directory::{Directory, OpenFile, Unsynced};
+use crate::directory::{Directory, Unsynced};
+use crate::disk::Version;
 use crate::error::{Error, ErrorKind, Result};
 
 /// For each deleted topic, where the log ended at the time. Its records stay in the log, and must not come back.
@@ -113,14 +114,12 @@ pub(crate) fn load(directory: &Directory) -> Result<BTreeMap<String, Bytes>> {
 /// The documents that this run has saved. Apache's broker writes its own stale ones over them when it ends, even after
 /// a start that was refused the lock.
 #[derive(Debug, Default)]
-pub(crate) struct Saved(BTreeMap<&'static str, (OpenFile, Bytes)>);
+pub(crate) struct Saved(BTreeMap<&'static str, (Option<Version>, Bytes)>);
 
 impl Saved {
     /// Notes what the file `name` in `config` holds now.
     pub(crate) fn note(&mut self, directory: &Directory, name: &'static str, content: Bytes) {
-        if let Ok(file) = directory.open(directory.path("config").join(name)) {
-            self.0.insert(name, (file, content));
-        }
+        self.0.insert(name, (directory.version(&directory.path("config").join(name)), content));
     }
 
     /// Forgets a document that is about to be saved.
@@ -128,18 +127,19 @@ impl Saved {
         self.0.remove(name);
     }
 
-    /// Takes out the documents whose files were replaced or removed.
-    pub(crate) fn take_replaced(&mut self) -> Vec<(&'static str, Bytes)> {
-        let mut replaced = Vec::new();
-        self.0.retain(|&name, (file, content)| {
-            let is_in_place = file.is_at(file.path());
-            if !is_in_place {
-                tracing::warn!(path = ?file.path(), "another program has replaced a document, which is saved again");
-                replaced.push((name, content.clone()));
+    /// Takes out the documents whose files were changed or removed.
+    pub(crate) fn take_changed(&mut self, directory: &Directory) -> Vec<(&'static str, Bytes)> {
+        let mut changed = Vec::new();
+        self.0.retain(|&name, (version, content)| {
+            let path = directory.path("config").join(name);
+            let is_unchanged = directory.version(&path) == *version;
+            if !is_unchanged {
+                tracing::warn!(?path, "another program has changed a document, which is saved again");
+                changed.push((name, content.clone()));
             }
-            is_in_place
+            is_unchanged
         });
-        replaced
+        changed
     }
 }
 

@@ -115,7 +115,7 @@ impl Store {
     #[doc(hidden)]
     pub fn tick(&mut self, unix_ms: i64) {
         self.renew_lock();
-        for (name, content) in self.saved_documents.take_replaced() {
+        for (name, content) in self.saved_documents.take_changed(&self.contents.directory) {
             self.contents.unsaved_documents.entry(name).or_insert(content);
         }
         let contents = &self.contents;

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 
-use super::{Disk, File, Usage};
+use super::{Disk, File, Usage, Version};
 
 const SECTOR_SIZE: u64 = 512;
 
@@ -54,6 +54,7 @@ struct Content {
     durable: Image,
     unsynced_sectors: BTreeMap<u64, Vec<Option<Sector>>>,
     unsynced_sizes: Vec<u64>,
+    writes: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -234,6 +235,12 @@ impl Disk for FakeDisk {
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         self.state().node(path).map(|_| path.into())
+    }
+
+    fn version(&self, path: &Path) -> io::Result<Version> {
+        let number = self.file(path, false)?.number()?;
+        let content = &self.state().files[number];
+        Ok([number as u64, content.live.size, content.writes, 0])
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
@@ -419,6 +426,7 @@ impl File for FakeFile {
         }
         let mut free_sectors = state.capacity_bytes.saturating_sub(state.used_bytes()) / SECTOR_SIZE;
         let content = &mut state.files[self.number()?];
+        content.writes += 1;
         while !bytes.is_empty() {
             let (number, within) = (offset / SECTOR_SIZE, (offset % SECTOR_SIZE) as usize);
             let (part, rest) = bytes.split_at(bytes.len().min(SECTOR_SIZE as usize - within));

@@ -34,6 +34,9 @@ pub trait Disk: Debug + Send + Sync {
     /// The absolute path of something that exists, with no link in it.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
 
+    /// Numbers that change when the file at `path` is written or replaced.
+    fn version(&self, path: &Path) -> io::Result<Version>;
+
     /// The names in a folder, in any order.
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
 
@@ -67,6 +70,9 @@ pub trait File: Debug + Send {
     /// Whether `path` leads to this very file.
     fn is_at(&self, path: &Path) -> bool;
 }
+
+/// What [`Disk::version`] gives. It can only be compared.
+pub type Version = [u64; 4];
 
 /// How full a partition is.
 #[derive(Clone, Copy, Debug, Default)]

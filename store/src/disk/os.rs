@@ -4,7 +4,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Disk, File, Usage};
+use super::{Disk, File, Usage, Version};
 
 #[derive(Debug)]
 pub(crate) struct OsDisk;
@@ -43,6 +43,11 @@ impl Disk for OsDisk {
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         fs::canonicalize(path)
+    }
+
+    fn version(&self, path: &Path) -> io::Result<Version> {
+        let file = fs::metadata(path)?;
+        Ok([file.ino(), file.size(), file.mtime().cast_unsigned(), file.mtime_nsec().cast_unsigned()])
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {

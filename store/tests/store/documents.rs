@@ -82,8 +82,12 @@ fn a_deleted_topic_stays_away_though_the_list_of_them_is_damaged() {
 }
 
 #[test]
-fn a_document_that_another_program_replaces_or_removes_is_saved_again() {
-    let faults: [fn(&FakeDisk); 2] = [|disk| put(disk, FILE, OLD.as_bytes()), |disk| remove(disk, "config")];
+fn a_document_that_another_program_changes_or_removes_is_saved_again() {
+    let faults: [fn(&FakeDisk); 3] = [
+        |disk| overwrite(disk, FILE, 0, OLD.as_bytes()),
+        |disk| put(disk, FILE, OLD.as_bytes()),
+        |disk| remove(disk, "config"),
+    ];
     for plant in faults {
         let disk = with_saved_offsets();
         let mut store = open(&disk);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use ogive_store::disk::{Disk, FakeDisk, File, Usage};
+use ogive_store::disk::{Disk, FakeDisk, File, Usage, Version};
 
 /// Shows a function the path of each operation, before the operation runs.
 pub(crate) struct Watched<F>(pub(crate) FakeDisk, pub(crate) F);
@@ -44,6 +44,10 @@ impl<F: Fn(&Path) + Send + Sync> Disk for Watched<F> {
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         self.at(path).resolve(path)
+    }
+
+    fn version(&self, path: &Path) -> io::Result<Version> {
+        self.at(path).version(path)
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
