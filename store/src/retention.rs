@@ -30,9 +30,7 @@ impl Retention {
         let (limit, hour) = (config.disk_force_clean_percent, (unix_ms / HOUR_MS).rem_euclid(24) as u8);
 
         if config.delete_hours.contains(&hour) || usage.is_above(config.disk_clean_percent) {
-            // Expiry is then the only way to take messages again, and cannot wait.
-            let is_urgent = usage.is_above(limit) && !config.force_clean;
-            let unexpired = first_unexpired(contents, last_file, if is_urgent { unix_ms } else { believed_ms })?;
+            let unexpired = first_unexpired(contents, last_file, believed_ms)?;
             if unexpired > start {
                 return Ok(unexpired);
             }

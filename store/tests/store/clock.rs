@@ -42,6 +42,17 @@ fn a_clock_that_is_days_ahead_for_a_while_removes_nothing() {
 }
 
 #[test]
+fn a_full_disk_is_no_reason_to_believe_a_jump() {
+    let disk = FakeDisk::new(0);
+    let mut store = Store::open(options_with(&disk, small_files().with_force_clean(false))).unwrap().0;
+    send(&mut store, 24, START_MS);
+    idle(&mut store, START_MS);
+    disk.set_capacity(0);
+    idle(&mut store, START_MS + 5 * DAY_MS);
+    assert_eq!(log_files(&disk), 4);
+}
+
+#[test]
 fn a_file_that_was_begun_at_a_wrong_time_neither_expires_others_early_nor_keeps_them() {
     for wrong_ms in [START_MS - 400 * DAY_MS, START_MS + 400 * DAY_MS] {
         let disk = FakeDisk::new(0);
