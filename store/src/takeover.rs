@@ -25,7 +25,7 @@ pub(crate) struct Survey {
     pub(crate) checkpoint: Checkpoint,
     /// What follows the log's last record.
     pub(crate) end: Stop,
-    /// Whether Apache's checkpoint says that later records had reached the disk.
+    /// Whether Apache's checkpoint or queues say that later records had reached the disk.
     pub(crate) has_lost_tail: bool,
     index_time: i64,
     closed_cleanly: bool,
@@ -112,6 +112,10 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
         let start = newest_file_begun_by(directory, &log_files, trusted_until)?.unwrap_or(log_start);
         start..start
     };
+    // Either log files are missing or the entry is damaged, so it cannot say where the log ends.
+    let files_end = log_files.last().map_or(0, |&last| directory.log().file_end(last));
+    let points_past_log = newest_queued.end > files_end;
+    let newest_queued = if points_past_log { log_start..log_start } else { newest_queued };
     let queued = newest_queued.end;
 
     let mut queues = Positions::new();
@@ -120,7 +124,6 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
         let Bounds { min, max } = bounds.unwrap_or_default();
         queues.entry(name.topic).or_default().insert(name.id, (min, max));
     }
-    let files_end = log_files.last().map_or(0, |&last| directory.log().file_end(last));
     let end = find_end(directory, newest_queued, times.log_time, files_end)?;
     let checkpoint = Checkpoint {
         log_file_size: options.log_file_size,
@@ -135,7 +138,7 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
     Ok(Survey {
         checkpoint,
         end: end.stop,
-        has_lost_tail: end.is_too_soon,
+        has_lost_tail: end.is_too_soon || points_past_log,
         index_time: times.index_time,
         closed_cleanly,
     })

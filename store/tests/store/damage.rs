@@ -222,6 +222,16 @@ fn apaches_directory_is_refused_if_its_log_ends_too_soon() {
 }
 
 #[test]
+fn an_entry_of_apaches_that_points_far_past_the_log_costs_no_message() {
+    let (disk, offsets) = closed();
+    pretend_apache_ran(&disk);
+    disk.flip("/data/consumequeue/orders/1/00000000000000000200".as_ref(), 21, 1).unwrap();
+    assert_eq!(Store::open(options(&disk)).map(drop).unwrap_err().kind(), ErrorKind::Damaged);
+    drop_and_verify(&disk);
+    assert_all_but(&disk, &offsets, &[]);
+}
+
+#[test]
 fn a_body_that_holds_a_record_is_not_taken_for_one() {
     let disk = FakeDisk::new(0);
     let mut store = open(&disk);
