@@ -153,7 +153,11 @@ impl Backend for Contents {
         }
         let first = StoredRecord::parse(records)?;
         let (topic, id) = (first.topic_name()?, first.queue_id());
-        let queue = self.queues.get_or_create(topic, id);
+        // Every send comes this way, and `get_or_create` looks the topic up twice.
+        let queue = match self.queues.get_mut(topic, id) {
+            Some(queue) => queue,
+            None => self.queues.get_or_create(topic, id),
+        };
         let (log_offset, queue_offset) = (self.log.stage(size), queue.bounds().max);
         Stamp { log_offset, queue_offset, not_before: self.staged_time.unwrap_or(self.newest_time) }.apply(
             records,
