@@ -18,12 +18,18 @@ pub(crate) fn lock(directory: &Directory) -> Result<Lock> {
     let mut unsynced = Unsynced::default();
     directory.create_folder(&directory.options().root, &mut unsynced)?;
     unsynced.sync(directory)?;
-    let mut lock = Lock::take(directory)?;
+    let mut lock = lock_existing(directory)?;
+    create_folders(directory, &mut lock).map(|()| lock)
+}
+
+/// Locks a directory that exists, and refuses one that this release cannot read.
+pub(crate) fn lock_existing(directory: &Directory) -> Result<Lock> {
+    let lock = Lock::take(directory)?;
     format::check(directory)?;
     if !lock::is_marked(directory)? {
         foreign::check(directory)?;
     }
-    create_folders(directory, &mut lock).map(|()| lock)
+    Ok(lock)
 }
 
 pub(crate) fn create_folders(directory: &Directory, lock: &mut Lock) -> Result<()> {

@@ -18,18 +18,14 @@ use ogive_core::broker::BrokerConfig;
 use crate::checkpoint::{Checkpoint, Settings};
 use crate::directory::{Directory, OpenFile};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lock::{self, Lock};
+use crate::lock::Lock;
 use crate::segments::FileSize;
-use crate::{Options, foreign, format, takeover};
+use crate::{Options, recovery, takeover};
 
 /// Locks a directory that holds data.
 fn open(options: Options) -> Result<(Directory, Lock)> {
     let directory = existing(options)?;
-    let lock = Lock::take(&directory)?;
-    format::check(&directory)?;
-    if !lock::is_marked(&directory)? {
-        foreign::check(&directory)?;
-    }
+    let lock = recovery::lock_existing(&directory)?;
     Ok((as_written(&directory, Checkpoint::read(&directory)?.as_ref())?, lock))
 }
 
