@@ -14,7 +14,7 @@ use super::size_limits::SizeLimits;
 use super::{Broker, FlushMode, Refusal, Role};
 use crate::Instant;
 use crate::message::name::{self, HALF_TOPIC};
-use crate::message::{BatchEntry, Directions, OffsetId, Properties, PropertiesBuf, Record, property};
+use crate::message::{BatchEntry, DeliveryOptions, OffsetId, Properties, PropertiesBuf, Record, property};
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::storage::Appended;
 use crate::wire::commands::{SendRequest, SendResponse, Tagging};
@@ -58,9 +58,9 @@ impl Broker {
 
         let mut properties = mem::take(&mut self.scratch.properties);
         properties.clear();
-        // One pass finds the directions and copies what the record keeps.
+        // One pass finds the delivery options and copies what the record keeps.
         let sent = Properties::new(header.properties.unwrap_or_default()).iter();
-        let directions = Directions::read(sent.inspect(|&(name, value)| {
+        let delivery = DeliveryOptions::read(sent.inspect(|&(name, value)| {
             if name != property::WAIT && !is_stamp(name) {
                 properties.push(name, value);
             }
@@ -77,15 +77,15 @@ impl Broker {
         if new_topic {
             self.save_if_stale(&[Document::Topics]);
         }
-        let durable = self.config.store.flush == FlushMode::Sync && !directions.skip_disk || new_topic;
-        let replicated = self.config.role() == Some(Role::SyncMaster) && !directions.skip_disk;
+        let durable = self.config.store.flush == FlushMode::Sync && !delivery.skips_store_wait || new_topic;
+        let replicated = self.config.role() == Some(Role::SyncMaster) && !delivery.skips_store_wait;
         let (queue_id, arrived) = (destination.queue_id, self.now.monotonic);
         let ack = Ack { to: request.responder(), durable, replicated, queue_id, new_topic, arrived };
         let record = self.record_of(request, &header, &destination);
         let result = if header.batch == Some(true) {
-            self.store_batch(ack, &header, record, &directions, &properties)
+            self.store_batch(ack, &header, record, &delivery, &properties)
         } else {
-            self.store_single(ack, &header, record, &directions, &mut properties)
+            self.store_single(ack, &header, record, &delivery, &mut properties)
         };
         self.scratch.properties = properties;
         result
@@ -204,12 +204,12 @@ impl Broker {
         mut ack: Ack,
         header: &SendRequest<'_>,
         record: Record<'_>,
-        directions: &Directions<'_>,
+        delivery: &DeliveryOptions<'_>,
         properties: &mut PropertiesBuf,
     ) -> Result<(), Refusal> {
-        let mut wait = self.wait_of(directions)?;
+        let mut wait = self.wait_of(delivery)?;
         // A consumer that cannot send a message back sends it to its retry topic, properties and all.
-        let is_half = directions.transactional && !(record.reconsume_times > 0 && matches!(wait, Some(Wait::Level(_))));
+        let is_half = delivery.transactional && !(record.reconsume_times > 0 && matches!(wait, Some(Wait::Level(_))));
         let dead_letter_topic = self.dead_letter_topic_for(ack.to, header)?;
         let mut record = Record { topic: dead_letter_topic.as_deref().unwrap_or(record.topic), ..record };
         if let Some(topic) = &dead_letter_topic {
@@ -219,7 +219,7 @@ impl Broker {
         }
         self.dispatch.before_send(header, record.body, properties)?;
 
-        if directions.transactional {
+        if delivery.transactional {
             record.sys_flag = record.sys_flag.with_transaction(TransactionState::None);
         }
         let is_half = is_half && dead_letter_topic.is_none();
@@ -239,13 +239,13 @@ impl Broker {
         ack: Ack,
         header: &SendRequest<'_>,
         batch: Record<'_>,
-        directions: &Directions<'_>,
+        delivery: &DeliveryOptions<'_>,
         shared: &PropertiesBuf,
     ) -> Result<(), Refusal> {
         if batch.sys_flag.transaction() != TransactionState::None {
             return Err(Refusal::illegal("a batch cannot be transactional (sysFlag)"));
         }
-        check_batchable(directions, batch.topic)?;
+        check_batchable(delivery, batch.topic)?;
         let size_limits = SizeLimits::of(&self.config);
         size_limits.check(batch.topic, &[], shared, false)?;
         // Any entry may be refused, so none goes to the journal before all are encoded.
@@ -261,7 +261,7 @@ impl Broker {
             }
             let text = own.to_text();
             let own = Properties::new(&*text);
-            check_batchable(&Directions::of(own).without_finished_wait(self.now.unix_ms), batch.topic)?;
+            check_batchable(&DeliveryOptions::of(own).without_finished_wait(self.now.unix_ms), batch.topic)?;
             // A 5.x client gives the batch a unique key of its own, which must not hide those of its messages.
             properties.clear();
             properties.extend(own.iter().filter(|&(name, _)| !is_stamp(name)));
@@ -308,8 +308,8 @@ fn is_stamp(name: &str) -> bool {
     matches!(name, property::CLUSTER | property::REGION | property::TRACE_ON)
 }
 
-fn check_batchable(directions: &Directions<'_>, topic: &str) -> Result<(), Refusal> {
-    match directions.bar_to_batching(topic) {
+fn check_batchable(delivery: &DeliveryOptions<'_>, topic: &str) -> Result<(), Refusal> {
+    match delivery.why_not_batchable(topic) {
         Some(bar) => Err(Refusal::illegal(format_args!("a batch cannot hold {bar}; send it alone"))),
         None => Ok(()),
     }

@@ -3,7 +3,7 @@
 mod batch;
 mod compression;
 mod delivery;
-mod directions;
+mod delivery_options;
 mod id;
 pub(crate) mod name;
 mod outgoing;
@@ -16,7 +16,7 @@ pub use batch::{BatchEntry, BatchError};
 #[doc(hidden)]
 pub use compression::decompress;
 pub use compression::{Compression, DecompressError};
-pub(crate) use directions::Directions;
+pub(crate) use delivery_options::DeliveryOptions;
 pub use id::{OffsetId, ParseIdError, UniqueKey};
 pub(crate) use id::{UniqueKeys, UnreadOffsetId};
 pub use name::InvalidName;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::error::Cause;
 use super::{ProducerConfig, SendError, encode};
 use crate::Instant;
-use crate::message::{Directions, InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, SysFlag, name, property};
+use crate::message::{DeliveryOptions, InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, SysFlag, name, property};
 use crate::send::{Mode, OrderKey};
 
 /// The property that marks a reply, with its value.
@@ -228,12 +228,12 @@ impl Traits {
     pub(super) fn of(message: &Message) -> Self {
         let mut is_reply = false;
         let properties = message.0.properties.iter().inspect(|&pair| is_reply |= pair == REPLY);
-        let directions = Directions::read(properties);
+        let delivery = DeliveryOptions::read(properties);
         Self {
-            has_delay_level: directions.has_delay_level(),
-            has_timer: directions.has_timer(),
+            has_delay_level: delivery.has_delay_level(),
+            has_timer: delivery.has_timer(),
             is_reply,
-            skips_store_wait: directions.skip_disk,
+            skips_store_wait: delivery.skips_store_wait,
         }
     }
 
@@ -245,5 +245,5 @@ impl Traits {
 /// What keeps `message` out of any batch.
 pub(super) fn bar_to_batching(message: &Message) -> Option<&'static str> {
     let is_reply = message.0.properties.iter().any(|pair| pair == REPLY);
-    Directions::of(message.properties()).bar_to_batching(message.topic()).or(is_reply.then_some("a reply"))
+    DeliveryOptions::of(message.properties()).why_not_batchable(message.topic()).or(is_reply.then_some("a reply"))
 }

@@ -28,7 +28,7 @@ use super::queues::Queues;
 use super::send::park;
 use super::{Broker, BrokerConfig, Event, Refusal, millis};
 use crate::message::name::SCHEDULE_TOPIC;
-use crate::message::{Directions, PropertiesBuf, Record, property};
+use crate::message::{DeliveryOptions, PropertiesBuf, Record, property};
 use crate::storage::{Damage, Error, ErrorKind, Page, QueueName, Read, Request, StoredRecord};
 use crate::wire::json::BareKeyMap;
 use crate::{Instant, Now};
@@ -170,23 +170,23 @@ impl Lanes {
 /// Going in.
 impl Broker {
     /// How a send asks to wait, if it does. A level wins over a timer.
-    pub(super) fn wait_of(&self, directions: &Directions<'_>) -> Result<Option<Wait>, Refusal> {
+    pub(super) fn wait_of(&self, delivery: &DeliveryOptions<'_>) -> Result<Option<Wait>, Refusal> {
         let number = |name: &str, value: Option<&str>| {
             let invalid = |_| Refusal::illegal(format_args!("the property {name} must be a whole number"));
             value.map(|value| value.parse::<i64>().map_err(invalid)).transpose()
         };
-        if let Some(level @ 1..) = number(property::DELAY, directions.delay_level)? {
+        if let Some(level @ 1..) = number(property::DELAY, delivery.delay_level)? {
             return Ok(Some(Wait::Level(level.try_into().unwrap_or(u32::MAX))));
         }
-        if directions.cancels_timer {
+        if delivery.cancels_timer {
             return Err(Refusal::illegal("this broker cannot cancel a timer (TIMER_DEL_UNIQKEY)"));
         }
         let now_ms = self.now.unix_ms;
-        let delay_ms = if let Some(seconds) = number(property::TIMER_DELAY_SECONDS, directions.timer_seconds)? {
+        let delay_ms = if let Some(seconds) = number(property::TIMER_DELAY_SECONDS, delivery.timer_seconds)? {
             seconds.saturating_mul(1000)
-        } else if let Some(delay_ms) = number(property::TIMER_DELAY_MS, directions.timer_ms)? {
+        } else if let Some(delay_ms) = number(property::TIMER_DELAY_MS, delivery.timer_ms)? {
             delay_ms
-        } else if let Some(unix_ms) = number(property::TIMER_DELIVER_MS, directions.timer_at_ms)? {
+        } else if let Some(unix_ms) = number(property::TIMER_DELIVER_MS, delivery.timer_at_ms)? {
             unix_ms.saturating_sub(now_ms)
         } else {
             return Ok(None);

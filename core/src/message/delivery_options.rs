@@ -2,10 +2,11 @@
 
 use super::{Properties, name, property};
 
-/// The properties by which a producer steers its message.
+/// The properties that say when a message is delivered, and what its acknowledgement waits for.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Directions<'a> {
-    pub(crate) skip_disk: bool,
+pub(crate) struct DeliveryOptions<'a> {
+    /// `WAIT=false`: the acknowledgement waits for neither the disk nor a slave.
+    pub(crate) skips_store_wait: bool,
     pub(crate) transactional: bool,
     pub(crate) delay_level: Option<&'a str>,
     pub(crate) timer_seconds: Option<&'a str>,
@@ -13,18 +14,18 @@ pub(crate) struct Directions<'a> {
     pub(crate) timer_at_ms: Option<&'a str>,
     pub(crate) cancels_timer: bool,
     /// Whether a broker has held the message back before, as a half or a delayed message.
-    was_parked: bool,
+    was_held_back: bool,
 }
 
-impl<'a> Directions<'a> {
-    /// Finds them among a message's `properties`, which it takes to their end.
+impl<'a> DeliveryOptions<'a> {
+    /// Finds them among a message's `properties`. It always runs the iterator to its end.
     #[inline]
     pub(crate) fn read(properties: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let mut found = Self::default();
         let mut timer_has_run = false;
         for (name, value) in properties {
             match name {
-                property::WAIT => found.skip_disk = !value.eq_ignore_ascii_case("true"),
+                property::WAIT => found.skips_store_wait = !value.eq_ignore_ascii_case("true"),
                 property::TRANSACTIONAL => found.transactional = value.eq_ignore_ascii_case("true"),
                 property::DELAY => found.delay_level = Some(value),
                 property::TIMER_DELAY_SECONDS => found.timer_seconds = Some(value),
@@ -32,7 +33,7 @@ impl<'a> Directions<'a> {
                 property::TIMER_DELIVER_MS => found.timer_at_ms = Some(value),
                 property::TIMER_TO_CANCEL => found.cancels_timer = true,
                 property::TIMER_OUT_MS => timer_has_run = true,
-                property::REAL_TOPIC => found.was_parked = true,
+                property::REAL_TOPIC => found.was_held_back = true,
                 _ => {}
             }
         }
@@ -59,7 +60,7 @@ impl<'a> Directions<'a> {
     pub(crate) fn without_finished_wait(self, now_ms: i64) -> Self {
         let is_past = |time: &str| time.parse().is_ok_and(|unix_ms: i64| unix_ms <= now_ms);
         Self {
-            delay_level: self.delay_level.filter(|_| !self.was_parked),
+            delay_level: self.delay_level.filter(|_| !self.was_held_back),
             timer_at_ms: self.timer_at_ms.filter(|time| !is_past(time)),
             ..self
         }
@@ -68,18 +69,18 @@ impl<'a> Directions<'a> {
     /// What keeps the message out of a batch for `topic`, in words that follow "a batch cannot hold".
     ///
     /// A batch goes straight to its queue, so it takes no message that the broker would have to put elsewhere first.
-    pub(crate) fn bar_to_batching(&self, topic: &str) -> Option<&'static str> {
-        let bars = [
+    pub(crate) fn why_not_batchable(&self, topic: &str) -> Option<&'static str> {
+        let reasons = [
             (self.has_delay_level(), "a message with a delay or a timer (DELAY)"),
             (asks_to_wait(self.timer_seconds), "a message with a delay or a timer (TIMER_DELAY_SEC)"),
             (asks_to_wait(self.timer_ms), "a message with a delay or a timer (TIMER_DELAY_MS)"),
             (asks_to_wait(self.timer_at_ms), "a message with a delay or a timer (TIMER_DELIVER_MS)"),
             (self.cancels_timer, "a message that cancels a timer (TIMER_DEL_UNIQKEY)"),
             // A committed message keeps the property, and may be sent on with it.
-            (self.transactional && !self.was_parked, "a transactional message (TRAN_MSG)"),
+            (self.transactional && !self.was_held_back, "a transactional message (TRAN_MSG)"),
             (topic.starts_with(name::RETRY_PREFIX), "a message for a retry topic"),
         ];
-        bars.into_iter().find_map(|(applies, bar)| applies.then_some(bar))
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
 }
 
