@@ -1,4 +1,4 @@
-//! Ogive's simulator, its scenarios for every runtime, and interop with Apache's programs.
+//! What Ogive's tests and benchmarks share: child processes, Apache's programs, runtimes and certificates.
 
 pub mod admin;
 pub mod apache;
@@ -6,7 +6,6 @@ mod call;
 pub mod certificates;
 pub mod replicas;
 pub mod runtimes;
-pub mod sim;
 mod site;
 pub mod system;
 

@@ -1,0 +1,112 @@
+//! The programs that send.
+
+use std::fmt;
+use std::process::Command;
+
+use ogive_tests::system::sibling;
+
+use crate::load::Load;
+use crate::runs::Sample;
+use crate::server::{Vendor, java};
+use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
+
+/// How long a JVM runs under load before it is measured.
+pub(crate) const JVM_WARM_SECONDS: u32 = 15;
+const CRATE_WARM_SECONDS: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Client {
+    /// `ogive bench` or Apache's Java producer, with this many sends in flight.
+    Of(Vendor, usize),
+    /// The crate `rocketmq-client-rust`, in one of the modes of `bench/peer`.
+    Crate(&'static str),
+    Load(Load),
+    Blast(Blast),
+}
+
+impl Client {
+    /// `address` is a name server's, or for a blast the broker's.
+    pub(crate) fn run(self, address: &str, seconds: u32) -> Sample {
+        let (mut command, arguments) = self.command(address, seconds);
+        let output = command.args(arguments.split_whitespace()).output();
+        let output = output.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        // Sends that failed are a result, which `ogive bench` also gives in its exit status.
+        let sample = Sample::parse(&String::from_utf8_lossy(&output.stdout));
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(sample.get("per_second").is_some(), "{command:?} failed: {errors}");
+        if sample["failed"] > 0.0 {
+            eprint!("{errors}");
+        }
+        sample
+    }
+
+    fn command(self, address: &str, seconds: u32) -> (Command, String) {
+        match self {
+            Self::Of(Vendor::Ogive, in_flight) => (
+                sibling("ogive"),
+                format!(
+                    "bench -n {address} -t {TOPIC} --in-flight {in_flight} --size {BODY_BYTES} --seconds {seconds}"
+                ),
+            ),
+            Self::Of(Vendor::Apache(version), in_flight) => {
+                let mode = if in_flight == 1 { "sync" } else { "async" };
+                (
+                    java(version, "load"),
+                    format!("{address} {TOPIC} {mode} {in_flight} {BODY_BYTES} {JVM_WARM_SECONDS} {seconds}"),
+                )
+            }
+            Self::Crate(mode) => (
+                sibling("../peer/release/peer"),
+                format!("{address} {TOPIC} {mode} {IN_FLIGHT} {BODY_BYTES} {CRATE_WARM_SECONDS} {seconds}"),
+            ),
+            Self::Load(load) => load.command(address, seconds),
+            Self::Blast(blast) => (sibling("wire"), blast.arguments(address, seconds)),
+        }
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Of(vendor, _) => vendor.fmt(f),
+            Self::Crate(mode) => write!(f, "rocketmq-client-rust with {mode}"),
+            Self::Load(load) => load.fmt(f),
+            Self::Blast(_) => f.write_str("Pre-encoded frames"),
+        }
+    }
+}
+
+/// The settings of `wire blast`.
+#[derive(Clone, Copy)]
+pub(crate) struct Blast {
+    pub(crate) in_flight: usize,
+    pub(crate) body_bytes: usize,
+    pub(crate) connections: usize,
+    /// How many numbered topics to use, and how many queues of each.
+    pub(crate) topics: Option<(usize, usize)>,
+    /// `NAME=VALUE`.
+    pub(crate) property: Option<&'static str>,
+    pub(crate) count: Option<usize>,
+}
+
+impl Blast {
+    pub(crate) const USUAL: Self = Self {
+        in_flight: IN_FLIGHT,
+        body_bytes: BODY_BYTES,
+        connections: 1,
+        topics: None,
+        property: None,
+        count: None,
+    };
+
+    fn arguments(self, address: &str, seconds: u32) -> String {
+        let Self { in_flight, body_bytes, connections, topics, property, count } = self;
+        let options = [
+            topics.map(|(topics, queues)| format!(" topics={topics} queues={queues}")),
+            property.map(|property| format!(" property={property}")),
+            count.map(|count| format!(" count={count}")),
+        ];
+        let options: String = options.into_iter().flatten().collect();
+        format!("blast {address} {TOPIC} {in_flight} {body_bytes} 0 {seconds} connections={connections}{options}")
+    }
+}

@@ -1,0 +1,93 @@
+//! Runs one part of the fault campaign on real processes, and prints its result. Run it through `tests/campaign/run`,
+//! which builds the server that it starts. A broken promise is a panic.
+
+mod apache;
+mod full_disk;
+mod kills;
+mod ledger;
+mod load;
+mod message;
+mod read_back;
+mod soak;
+mod tmpfs;
+
+use std::time::{Duration, Instant};
+use std::{panic, process, thread};
+
+use clap::{Parser, ValueEnum};
+use ogive_tests::Site;
+use ogive_tests::apache::Process;
+use ogive_tests::system::sibling;
+
+const FLUSH_MODES: [&str; 2] = ["ASYNC_FLUSH", "SYNC_FLUSH"];
+/// How long nothing may happen while something is awaited.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Parser)]
+struct Arguments {
+    part: Part,
+    /// Does a little of everything, to show that the part works.
+    #[arg(long)]
+    quick: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Kills,
+    FullDisk,
+    Soak,
+    Apache,
+}
+
+fn main() {
+    // A panic in a task, be it the campaign's or the product's, would otherwise end only that task.
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(1);
+    }));
+
+    let Arguments { part, quick } = Arguments::parse();
+    let run = match part {
+        Part::Kills => kills::run,
+        Part::FullDisk => full_disk::run,
+        Part::Soak => soak::run,
+        Part::Apache => apache::run,
+    };
+    println!("{}", run(quick));
+}
+
+/// A site for the server, with files so small that every kind fills up within seconds.
+fn site() -> Site {
+    let mut site = Site::new(|| sibling("ogive"));
+    site.config = site
+        .config
+        .set("mappedFileSizeCommitLog", 1 << 20)
+        .set("mappedFileSizeConsumeQueue", 20_000)
+        .set("maxHashSlotNum", 5_000)
+        .set("maxIndexNum", 20_000);
+    site
+}
+
+/// Stops the server, and has `ogive store verify` read all that it leaves.
+fn stop_and_verify(site: &Site, mut server: Process) {
+    assert!(server.stop().success(), "the server did not stop cleanly");
+    let verified = site.store(&["verify"]);
+    assert!(verified.status.success(), "{verified:?}");
+}
+
+/// Waits until nothing is `lacking`. Panics with what is, once that has stayed the same for too long.
+fn wait_while(mut lacking: impl FnMut() -> Option<String>) {
+    let (mut last, mut since) = (String::new(), Instant::now());
+    while let Some(now) = lacking() {
+        if now != last {
+            (last, since) = (now, Instant::now());
+        }
+        assert!(since.elapsed() < PATIENCE, "for {PATIENCE:?}, {last}");
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+fn sleep_up_to(longest: Duration) {
+    thread::sleep(longest.mul_f64(fastrand::f64()));
+}

@@ -1,0 +1,305 @@
+//! An application that sends messages of every kind, and runs transactions.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use ogive_core::message::{Compression, Message, Queue};
+use ogive_core::producer::{
+    Decision, Event, HalfMessage, Outcome, Outgoing, Producer, ProducerConfig, SendError, SendOptions, Sent, Ticket,
+};
+use ogive_core::remoting::CloseOnTimeout;
+use ogive_core::send::{Delivery, FaultTolerance, Mode, RetryPolicy};
+use ogive_core::{Machine, Now};
+
+use super::{DELAY_LEVELS, Setting, body, broker_name, with_client_settings};
+use crate::check::{Intent, Kind, Limits, Verdict};
+use crate::host::{Ending, Program, Turn, World};
+use crate::network::NodeId;
+
+const PROBE_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) struct ProducerProgram {
+    setting: Setting,
+    config: ProducerConfig,
+    limits: Limits,
+    timeout: Duration,
+    longest_pause: Duration,
+    sends_left: u32,
+    /// Stands for the kind of send that it makes half of the time.
+    favourite: u8,
+    next_burst: Option<Duration>,
+    /// Sends that the producer has had no room for.
+    waiting: VecDeque<(Outgoing, Vec<i32>)>,
+    numbers: BTreeMap<Ticket, i32>,
+    /// Local transactions that are running, by when they end.
+    running: Vec<(Duration, HalfMessage, Decision)>,
+    /// The brokers that have yet to take a send in the calm. `None` stands for any.
+    unproven: Vec<Option<NodeId>>,
+    probe: Option<i32>,
+    is_closing: bool,
+}
+
+impl ProducerProgram {
+    pub(crate) fn new(world: &mut World, setting: &Setting) -> Self {
+        let random = &mut world.random;
+        let (retries, timeout) = (random.pick([0, 2, 2, 5]), random.pick_millis([1_000, 3_000]));
+        let limits = Limits {
+            attempts: retries as usize + 1,
+            messages: random.pick([1, 6, 10_000]),
+            bytes: random.pick([2_000, 100 << 20]),
+        };
+        let retry = RetryPolicy::default()
+            .retries(retries)
+            .retry_when_not_durable(random.bool())
+            .share_timeout(random.percent(80))
+            .same_broker(random.percent(15));
+        let mut config = with_client_settings!(ProducerConfig::new("shop"), random, setting)
+            .topics(setting.topics.iter().copied())
+            .template("TBW102", setting.queue_count)
+            .retry(retry)
+            .send_timeout(timeout)
+            .close_timeout(random.pick_millis([100, 10_000]))
+            .close_on_timeout(random.pick([CloseOnTimeout::WhenSilent, CloseOnTimeout::Always]))
+            .max_in_flight(limits.messages)
+            .max_in_flight_bytes(limits.bytes)
+            .max_message_bytes(random.pick([12_500, 4 << 20]))
+            .compression(random.bool().then_some(Compression::Zlib { level: 1 }))
+            .compress_from_bytes(2_000)
+            .short_header(random.bool());
+        if random.percent(30) {
+            config = config.fault_tolerance(random.pick([FaultTolerance::default(), FaultTolerance::apache_5()]));
+        }
+        if random.percent(25) {
+            config = config.auto_batch(1_000, random.pick_millis([1, 200]));
+        }
+        world.notes.trace(format_args!("{config:?}"));
+        let (sends_left, favourite) = (random.pick([10, 20, 40]), random.u8(..100));
+        Self {
+            setting: setting.clone(),
+            config,
+            limits,
+            timeout,
+            longest_pause: world.storm_ends * 7 / sends_left,
+            sends_left,
+            favourite,
+            next_burst: None,
+            waiting: VecDeque::new(),
+            numbers: BTreeMap::new(),
+            running: Vec::new(),
+            unproven: Vec::new(),
+            probe: None,
+            is_closing: false,
+        }
+    }
+
+    fn make_work(&mut self, producer: &Producer, turn: &mut Turn<'_>) {
+        let now = turn.world.now;
+        if turn.world.is_stormy() && self.sends_left > 0 {
+            for _ in 0..turn.world.random.u32(1..=6).min(self.sends_left) {
+                self.sends_left -= 1;
+                self.prepare_any(producer, turn);
+            }
+            self.next_burst = Some(now + turn.world.random.up_to(self.longest_pause));
+        } else if now < turn.world.healed_at {
+            self.next_burst = Some(turn.world.healed_at);
+        } else if let Some(&broker) = self.unproven.last() {
+            let random = &mut turn.world.random;
+            let (level, timer) = (random.pick(DELAY_LEVELS), random.millis(1..=4_500));
+            let kind = random.pick([Kind::Plain, Kind::Delayed(level), Kind::Delayed(timer)]);
+            let (message, intent) = self.message(turn, self.setting.topics[0], kind, 1);
+            let queue = broker.map(|broker| Queue::new(message.topic(), broker_name(broker), 0));
+            let options = queue.into_iter().fold(SendOptions::new(), SendOptions::queue);
+            let outgoing = producer.preparer().message(message, Mode::Awaited, options).expect("a valid message");
+            self.probe = Some(intent.number);
+            self.waiting.push_back((outgoing, vec![turn.world.ledger.intend(intent)]));
+        }
+    }
+
+    fn prepare_any(&mut self, producer: &Producer, turn: &mut Turn<'_>) {
+        let random = &mut turn.world.random;
+        let topic = self.setting.topics[random.usize(..self.setting.topics.len())];
+        let (kind, count) = match if random.bool() { self.favourite } else { random.u8(..100) } {
+            0..45 => (Kind::Plain, 1),
+            45..55 => (Kind::Plain, random.usize(2..=4)),
+            55..60 => (Kind::Oneway, 1),
+            60..70 => (Kind::Delayed(random.pick(DELAY_LEVELS)), 1),
+            70..80 => (Kind::Delayed(random.millis(1..=4_500)), 1),
+            _ => (Kind::Transactional, 1),
+        };
+        let key = (kind == Kind::Plain && random.bool()).then(|| random.i32(0..3));
+        let own_timeout = random.percent(15).then(|| random.millis(1..=4_000));
+        let options = key.into_iter().fold(SendOptions::new(), SendOptions::key);
+        let options = own_timeout.into_iter().fold(options, SendOptions::timeout);
+        let mode = if kind == Kind::Oneway { Mode::Oneway } else { random.pick([Mode::Awaited, Mode::Pipelined]) };
+        let skips_disk = random.percent(10);
+
+        let (mut messages, mut numbers) = (Vec::new(), Vec::new());
+        for _ in 0..count {
+            let random = &mut turn.world.random;
+            let largest = if kind == Kind::Plain && random.percent(3) { 12_000 } else { random.pick([20, 300, 2_500]) };
+            let size = random.usize(1..=largest);
+            let (message, intent) = self.message(turn, topic, kind, size);
+            messages.push(if skips_disk { message.without_waiting_for_store() } else { message });
+            let timeout = own_timeout.unwrap_or(self.timeout);
+            numbers.push(turn.world.ledger.intend(Intent { key, timeout, skips_disk, ..intent }));
+        }
+        let preparer = producer.preparer();
+        let outgoing = match kind {
+            _ if count > 1 => preparer.batch(messages, options).ok(),
+            Kind::Transactional => preparer.half_message(messages.remove(0), options).ok(),
+            _ => preparer.message(messages.remove(0), mode, options).ok(),
+        };
+        self.waiting.push_back((outgoing.expect("a valid message"), numbers));
+    }
+
+    fn message(&self, turn: &Turn<'_>, topic: &'static str, kind: Kind, size: usize) -> (Message, Intent) {
+        let number = turn.world.ledger.next_number();
+        let body = body(number, size);
+        let message = Message::new(topic, body.clone()).with_flag(number).with_key(&format!("order-{number}"));
+        let message = match kind {
+            Kind::Delayed(delay) => match (1..).zip(DELAY_LEVELS).find(|&(_, of_level)| of_level == delay) {
+                Some((level, _)) => message.with_delay_level(level),
+                None => message.with_delay(delay),
+            },
+            _ => message,
+        };
+        let (limits, timeout) = (self.limits, self.timeout);
+        let (producer, is_in_calm) = (turn.node, turn.world.now >= turn.world.healed_at);
+        (
+            message,
+            Intent { number, producer, topic, body, kind, key: None, skips_disk: false, is_in_calm, timeout, limits },
+        )
+    }
+
+    fn handle_result(&mut self, turn: &mut Turn<'_>, ticket: Ticket, result: Result<Sent, SendError>) {
+        let number = self.numbers.remove(&ticket).expect("one result: a ticket that is not open has ended");
+        let world = &mut *turn.world;
+        let (message, verdict) = match &result {
+            Ok(Sent { message, outcome: Outcome::Stored(receipt) | Outcome::Prepared(receipt, _), .. }) => {
+                let id = receipt.offset_id().expect("a receipt has an offset id");
+                let broker = self.setting.brokers.iter().find(|&&it| *broker_name(it) == *receipt.queue().broker);
+                let broker = *broker.expect("a receipt names a broker");
+                (message, Verdict::Stored { broker, log_offset: id.log_offset, queue_offset: receipt.queue_offset() })
+            }
+            Ok(Sent { message, .. }) => (message, Verdict::Written),
+            Err(error) => {
+                world.notes.trace(format_args!("#{number}: {error}"));
+                let verdict = match error.delivery() {
+                    Delivery::NotSent => Verdict::NotSent,
+                    Delivery::Refused => Verdict::Refused,
+                    Delivery::Unknown => Verdict::Unknown,
+                };
+                (error.message(), verdict)
+            }
+        };
+        assert_eq!(message.flag(), number, "a result gives back another message");
+        world.ledger.check_body(number, message.body());
+        let unique_key = message.unique_key().expect("a result has the unique key").to_string();
+        world.ledger.ended(number, &unique_key, verdict, world.now, turn.resumed_at);
+
+        if self.probe.take_if(|probe| *probe == number).is_some() {
+            self.unproven.pop_if(|_| result.is_ok());
+            self.next_burst = Some(if result.is_ok() { world.now } else { world.now + PROBE_PAUSE });
+        }
+        if let Ok(Sent { outcome: Outcome::Prepared(_, half), .. }) = result {
+            self.decide(world, *half, number);
+        }
+    }
+
+    /// Now and then the application forgets a transaction, or contradicts itself.
+    fn decide(&mut self, world: &mut World, half: HalfMessage, number: i32) {
+        let truth = if number % 3 == 0 { Decision::Rollback } else { Decision::Commit };
+        let decisions = match world.random.u8(..10) {
+            _ if !world.is_stormy() => &[truth][..],
+            0 => &[],
+            1 => &[Decision::Unknown],
+            2 => &[Decision::Rollback, Decision::Commit],
+            3 => &[Decision::Commit, Decision::Rollback],
+            4 => &[truth, truth],
+            _ => &[truth],
+        };
+        for &decision in decisions {
+            let longest = world.random.pick_millis([0, 100, 3_000]);
+            self.running.push((world.now + world.random.up_to(longest), half.clone(), decision));
+        }
+    }
+}
+
+impl Program for ProducerProgram {
+    type Machine = Producer;
+
+    fn start(&mut self, turn: &mut Turn<'_>) -> Option<Producer> {
+        let Setting { brokers, has_topics_at_start, .. } = &self.setting;
+        self.unproven = if *has_topics_at_start { brokers.iter().copied().map(Some).collect() } else { vec![None] };
+        (self.next_burst, self.is_closing) = (Some(turn.world.now), false);
+        Some(Producer::new(self.config.clone(), turn.now, turn.world.random.u64(..)).expect("a producer starts"))
+    }
+
+    fn work(&mut self, producer: &mut Producer, turn: &mut Turn<'_>) -> ControlFlow<()> {
+        let now = turn.world.now;
+        loop {
+            match producer.poll_event() {
+                Some(Event::Sent { ticket, result, .. }) => self.handle_result(turn, ticket, result),
+                Some(Event::CheckBack { transaction, message, .. }) => {
+                    let message = message.unpack().expect("a check-back is readable");
+                    turn.world.ledger.check_body(message.flag(), message.body());
+                    turn.world.notes.count("transactions: check-backs");
+                    self.decide(turn.world, transaction, message.flag());
+                }
+                Some(Event::Closed) => {
+                    assert!(self.numbers.is_empty(), "one result: closed with {:?} open", self.numbers);
+                    return ControlFlow::Break(());
+                }
+                Some(Event::RouteChanged { topic, queue_count, .. }) => {
+                    turn.world.notes.trace(format_args!("{topic} has {queue_count} queues"));
+                    turn.world.ledger.route_changed(turn.node);
+                }
+                Some(_) => {}
+                None if self.next_burst.take_if(|at| *at <= now).is_some() && !self.is_closing => {
+                    self.make_work(producer, turn);
+                }
+                None => {
+                    if let Some(index) = self.running.iter().position(|&(at, ..)| at <= now) {
+                        let (_, half, decision) = self.running.remove(index);
+                        producer.end_transaction(turn.now, &half, decision);
+                        continue;
+                    }
+                    let Some((outgoing, numbers)) = self.waiting.pop_front() else { break };
+                    match producer.send(turn.now, outgoing) {
+                        Ok(first) => {
+                            self.numbers.extend(numbers.iter().enumerate().map(|(i, &number)| (first.nth(i), number)));
+                            turn.world.ledger.accepted(&numbers, now, !self.is_closing);
+                        }
+                        Err(outgoing) => {
+                            assert!(!self.numbers.is_empty(), "a send must wait, though none is in flight");
+                            self.waiting.push_front((outgoing, numbers));
+                            break;
+                        }
+                    }
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn next_work(&self) -> Option<Duration> {
+        self.running.iter().map(|&(at, ..)| at).chain(self.next_burst).min()
+    }
+
+    fn close(&mut self, producer: &mut Producer, now: Now) -> ControlFlow<()> {
+        self.is_closing = true;
+        producer.close(now);
+        ControlFlow::Continue(())
+    }
+
+    fn end(&mut self, turn: &mut Turn<'_>, _: Ending) {
+        turn.world.ledger.producer_ended(turn.node);
+        (self.waiting, self.numbers, self.running, self.probe) = Default::default();
+    }
+
+    fn owes(&self) -> Option<String> {
+        let result = self.numbers.values().next().map(|number| format!("to end #{number}"));
+        result.or_else(|| self.unproven.last().map(|broker| format!("to get a send through to {broker:?}")))
+    }
+}

@@ -1,0 +1,61 @@
+//! Runs seeds, and turns a panic into a failure that names its seed.
+
+use std::num::NonZero;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Mutex;
+use std::{fmt, thread};
+
+use crate::cluster::Cluster;
+use crate::notes::{Notes, Tally};
+
+/// Runs `seeds` on every core, and stops at the first that fails.
+pub(crate) fn run(seeds: impl Iterator<Item = u64> + Send) -> Result<Tally, Failure> {
+    let seeds = Mutex::new(Some(seeds));
+    let seeds = || seeds.lock().expect("no run holds the lock");
+    let work = || {
+        let runs = std::iter::from_fn(|| seeds().as_mut()?.next()).map(|seed| run_one(seed, Notes::new(None)));
+        runs.sum::<Result<Tally, _>>().inspect_err(|_| *seeds() = None)
+    };
+    thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().map(|worker| worker.join().expect("each run's panic is caught")).sum()
+    })
+}
+
+/// Runs one seed, and gives `trace` a line for each thing that happens.
+pub(crate) fn replay(seed: u64, trace: impl FnMut(fmt::Arguments<'_>) + 'static) -> Result<Tally, Failure> {
+    run_one(seed, Notes::new(Some(Box::new(trace))))
+}
+
+/// A seed on which a promise was broken, or the product panicked.
+pub(crate) struct Failure {
+    seed: u64,
+    reason: String,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, reason } = self;
+        write!(f, "seed {seed} failed: {reason}\nreplay it: cargo run -p ogive-tests --bin simulate -- replay {seed}")
+    }
+}
+
+/// As `Display`, since this is what a failed test prints.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+fn run_one(seed: u64, notes: Notes) -> Result<Tally, Failure> {
+    match panic::catch_unwind(AssertUnwindSafe(|| Cluster::new(seed, notes.clone()).run())) {
+        Ok(()) => Ok(notes.take_tally()),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Failure { seed, reason: text.unwrap_or("a panic").into() })
+        }
+    }
+}
