@@ -178,11 +178,13 @@ impl Producer {
         payload: Payload,
         Submission { mode, options, start }: Submission,
     ) -> PendingSend {
+        let deadline = start + options.timeout.unwrap_or(self.config.send_timeout);
+        let retry = Retry::new(mode, deadline).with_seed(self.jitter_seed.wrapping_add(payload.ticket().0));
         PendingSend {
             topic,
             payload,
             order: options.order,
-            retry: Retry::new(mode, start + options.timeout.unwrap_or(self.config.send_timeout)),
+            retry,
             accepted: start,
             current: None,
             failures: Vec::new(),

@@ -2,7 +2,6 @@
 
 use alloc::boxed::Box;
 use alloc::format;
-use alloc::vec::Vec;
 
 use super::error::{Cause, Problem};
 use super::finish::Success;
@@ -14,7 +13,7 @@ use crate::client::Registration;
 use crate::message::Queue;
 use crate::remoting::{Failure, FailureCause, Request};
 use crate::route::excerpt;
-use crate::send::{Input, Mode, Pick, Step};
+use crate::send::{FailedAttempt, Input, Mode, QueueChoice, Step};
 use crate::wire::commands::SendResponse;
 use crate::wire::{Frame, ResponseCode};
 
@@ -34,7 +33,7 @@ impl Producer {
         {
             return self.sends.wait(id, Wait::ReplyBrokers, until);
         }
-        let (pick, brokers) = match self.choose(now, id) {
+        let choice = match self.choose(now, id) {
             Ok(choice) => choice,
             Err(cause) => {
                 self.refresh_route(now, id);
@@ -42,35 +41,42 @@ impl Producer {
             }
         };
         let send = &mut self.sends[id];
-        match send.retry.step(&self.config.retry, Input::Ready { brokers }, now.monotonic) {
+        if let Some(until) = send.retry.backoff_until().filter(|&until| now.monotonic < until)
+            && send.failures.iter().any(|attempt| *attempt.queue.broker == *choice.broker())
+        {
+            return self.sends.wait(id, Wait::Backoff(topic), until);
+        }
+        match send.retry.step(&self.config.retry, Input::Ready { brokers: choice.brokers }, now.monotonic) {
             Step::Attempt { deadline } => {
-                send.current = Some(Current { pick, started: now.monotonic, deadline });
+                send.current = Some(Current { choice, started: now.monotonic, deadline });
                 self.start_attempt(now, id);
             }
-            step => self.give_up(now, id, step, Cause::TimedOut),
+            step if send.failures.is_empty() => self.give_up(now, id, step, Cause::TimedOut),
+            step => self.give_up(now, id, step, Cause::Attempts),
         }
     }
 
-    /// The queue of the next attempt, and how many brokers could have been chosen.
-    fn choose(&mut self, now: Now, id: SendId) -> Result<(Pick, u32), Cause> {
+    /// The queue of the next attempt.
+    fn choose(&mut self, now: Now, id: SendId) -> Result<QueueChoice, Cause> {
         let send = &self.sends[id];
         let queues = &mut self.topics[send.topic].queues;
         let stays = send.order.is_some() || self.config.retry.same_broker;
         let (broker, queue_id) = match (&send.current, &send.order) {
-            (Some(Current { pick, .. }), _) if stays => (&pick.destination.broker, pick.queue_id),
+            (Some(Current { choice, .. }), _) if stays => (&choice.destination.broker, choice.queue_id),
             (_, Some(Order::Queue(queue))) => (&queue.broker, queue.id),
             (_, Some(Order::Key(key))) => {
-                let pick = queues.by_key(*key).ok_or_else(|| Cause::NoSuchQueue("the queue of its key".into()))?;
-                return Ok((pick, 1));
+                let choice = queues.by_key(*key).ok_or_else(|| Cause::NoSuchQueue("the queue of its key".into()))?;
+                return Ok(choice);
             }
             (_, None) => {
-                let failed: Vec<_> = send.failures.iter().map(|attempt| &*attempt.queue.broker).collect();
-                let (pick, brokers) = queues.next(&failed, &self.health, now.monotonic).expect("there are queues");
-                return Ok((pick, if stays { 1 } else { brokers }));
+                let (selector, message) = (&self.config.queue_selector, send.payload.first_message());
+                let choice = queues.choose(selector, message, &send.failed_attempts(), &self.health, now.monotonic);
+                let choice = choice.expect("there are queues");
+                return Ok(if stays { QueueChoice { brokers: 1, ..choice } } else { choice });
             }
         };
         let missing = || Cause::NoSuchQueue(format!("queue {queue_id} of {broker:?}"));
-        Ok((queues.find(broker, queue_id).ok_or_else(missing)?, 1))
+        queues.find(broker, queue_id).ok_or_else(missing)
     }
 
     /// Sends the current attempt, once its broker has answered a heartbeat if it needs that.
@@ -81,7 +87,7 @@ impl Producer {
             && (single.traits.has_timer || single.role == Role::Request)
         {
             let (has_timer, deadline) = (single.traits.has_timer, send.current().deadline);
-            let master = send.current().pick.destination.master.clone();
+            let master = send.current().choice.destination.master.clone();
             match self.register(now, &master) {
                 (connection, Registration::Pending) => {
                     return self.sends.wait(id, Wait::Heartbeat(connection), deadline);
@@ -94,10 +100,10 @@ impl Producer {
         }
 
         let send = &self.sends[id];
-        let (Current { pick, deadline, .. }, oneway) = (send.current(), send.retry.mode() == Mode::Oneway);
+        let (Current { choice, deadline, .. }, oneway) = (send.current(), send.retry.mode() == Mode::Oneway);
         let deadline = *deadline;
-        let connection = self.client.endpoint.connection_to(&pick.destination.send_address).unwrap_or_else(|| {
-            let destination = self.sends[id].current().pick.destination.clone();
+        let connection = self.client.endpoint.connection_to(&choice.destination.send_address).unwrap_or_else(|| {
+            let destination = self.sends[id].current().choice.destination.clone();
             self.register(now, &destination.master);
             self.client.endpoint.connect(now, &destination.send_address)
         });
@@ -130,12 +136,12 @@ impl Producer {
             Err(error) => return self.fail_attempt(now, id, Input::Unanswered, Problem::Unreadable(error)),
         };
         let step = self.end_attempt(now, id, Input::Answered(code), true);
-        let pick = self.sends[id].current().pick.clone();
+        let choice = self.sends[id].current().choice.clone();
         if step == Step::Retry {
-            self.sends[id].fallback = Some(Box::new((pick, frame)));
-            return self.note_failure(now, id, step, Problem::NotDurable(status));
+            self.sends[id].fallback = Some(Box::new((choice, frame)));
+            return self.note_failure(now, id, step, Problem::NotDurable(status, code));
         }
-        self.succeed(now, id, Success::Stored { pick: &pick, status, response: &response });
+        self.succeed(now, id, Success::Stored { choice: &choice, status, response: &response });
     }
 
     pub(super) fn handle_attempt_written(&mut self, now: Now, id: SendId) {
@@ -146,7 +152,7 @@ impl Producer {
     /// Ends the wait of a send whose timer ran out.
     pub(super) fn handle_send_timeout(&mut self, now: Now, id: SendId) {
         match self.sends.wake(id).expect("a send with a timer waits") {
-            Wait::Linger(_) | Wait::ReplyBrokers => self.dispatch(now, id),
+            Wait::Linger(_) | Wait::Backoff(_) | Wait::ReplyBrokers => self.dispatch(now, id),
             Wait::Turn(_) => self.abandon(now, id, Cause::TimedOut),
             Wait::Route(topic) => {
                 let error = self.client.router.unanswered(&self.topics[topic].wire_name);
@@ -184,16 +190,26 @@ impl Producer {
 
     fn end_attempt(&mut self, now: Now, id: SendId, input: Input, is_broker_sound: bool) -> Step {
         let send = &mut self.sends[id];
-        let Current { pick, started, .. } = send.current();
-        let latency = is_broker_sound.then(|| now.monotonic.duration_since(*started));
-        self.health.record(&pick.destination.broker, latency, now.monotonic);
-        send.retry.step(&self.config.retry, input, now.monotonic)
+        let Current { choice, started, .. } = send.current();
+        let latency = now.monotonic.duration_since(*started);
+        if self.config.fault_tolerance.is_some() || !self.config.queue_selector.is_rotation() {
+            match is_broker_sound {
+                true => self.health.record_latency(choice.broker(), latency, now.monotonic),
+                false => self.health.record_failure(choice.broker(), now.monotonic),
+            }
+        }
+        if matches!(input, Input::Written | Input::Answered(ResponseCode::SUCCESS)) {
+            return send.retry.step(&self.config.retry, input, now.monotonic);
+        }
+        let mut failures = send.failed_attempts();
+        failures.push(FailedAttempt::new(choice.destination.broker.clone(), input, latency));
+        send.retry.step_with(&self.config.retry, input, &failures, now.monotonic)
     }
 
     fn note_failure(&mut self, now: Now, id: SendId, step: Step, problem: Problem) {
         let is_stopped = self.is_stopped();
         let send = &mut self.sends[id];
-        let Current { pick: Pick { destination, queue_id }, started, .. } = send.current();
+        let Current { choice: QueueChoice { destination, queue_id, .. }, started, .. } = send.current();
         let attempt = Attempt {
             queue: Queue::new(self.topics[send.topic].name.clone(), destination.broker.clone(), *queue_id),
             address: destination.send_address.clone(),

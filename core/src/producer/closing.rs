@@ -3,8 +3,9 @@
 use core::time::Duration;
 
 use super::error::Cause;
+use super::pending::Wait;
 use super::{Event, Producer, Ticket};
-use crate::remoting::{CloseCause, FailureCause};
+use crate::remoting::{CloseCause, Failure, FailureCause};
 use crate::{Instant, Now};
 
 /// A broker forgets a client whose connection closes, so its answer is not worth a long wait.
@@ -96,8 +97,12 @@ impl Producer {
     fn stop(&mut self, now: Now) {
         self.phase = Phase::Stopping;
         while let Some((_, id)) = self.sends.next_timer() {
-            self.sends.wake(id);
-            self.abandon(now, id, Cause::Closed);
+            if let Some(Wait::Heartbeat(_)) = self.sends.wake(id) {
+                let failure = Failure { cause: FailureCause::Closed(CloseCause::Local), sent: false };
+                self.handle_attempt_answer(now, id, Err(failure));
+            } else {
+                self.abandon(now, id, Cause::Closed);
+            }
         }
         self.fail_held(now, now.monotonic + Duration::MAX, &FailureCause::Closed(CloseCause::Local));
         self.fail_queue_queries(now.monotonic + Duration::MAX);

@@ -8,7 +8,7 @@ use crate::client::{ClientSettings, member_settings};
 use crate::message::{Compression, name};
 use crate::remoting::CloseOnTimeout;
 use crate::route::ConfigError;
-use crate::send::{FaultTolerance, Mode, RetryPolicy};
+use crate::send::{FaultTolerance, Mode, QueueSelector, RetryPolicy};
 use crate::trace::TraceTopic;
 use crate::wire::MAX_FRAME_BYTES;
 
@@ -32,6 +32,7 @@ pub struct ProducerConfig {
     pub(super) send_timeout: Duration,
     pub(super) close_timeout: Duration,
     pub(super) retry: RetryPolicy,
+    pub(super) queue_selector: QueueSelector,
     pub(super) fault_tolerance: Option<FaultTolerance>,
     pub(super) refresh_on_failure: bool,
     pub(super) max_message_bytes: usize,
@@ -65,6 +66,7 @@ impl ProducerConfig {
             send_timeout: Duration::from_secs(3),
             close_timeout: Duration::from_secs(10),
             retry: RetryPolicy::default(),
+            queue_selector: QueueSelector::default(),
             fault_tolerance: None,
             refresh_on_failure: true,
             max_message_bytes: 4 << 20,
@@ -102,9 +104,22 @@ impl ProducerConfig {
         Self { close_timeout, ..self }
     }
 
-    /// Sets which failures are retried, and how often: at most 100 times.
+    /// Sets which failures are retried, how often, and after what wait. A count of retries is at most 100.
     pub fn retry(self, retry: RetryPolicy) -> Self {
         Self { retry, ..self }
+    }
+
+    /// Sets how the queue is chosen for a send that has no key and names no queue. The default takes them in turn.
+    pub fn queue_selector(self, queue_selector: QueueSelector) -> Self {
+        Self { queue_selector, ..self }
+    }
+
+    /// Calls the functions in the retry policy and the queue selector through `guard`. Where that does not let one
+    /// return, the default answer holds.
+    // Hidden because only the driver needs it: the core has no `std`, and so cannot catch a panic itself.
+    #[doc(hidden)]
+    pub fn guard_functions(self, guard: fn(&mut dyn FnMut())) -> Self {
+        Self { retry: self.retry.guarded(guard), queue_selector: self.queue_selector.guarded(guard), ..self }
     }
 
     /// Makes new sends avoid a broker that was slow or failed. Off by default.
@@ -201,7 +216,7 @@ impl ProducerConfig {
             name::check_topic(&self.client.namespace.add_to(topic))?;
         }
 
-        let attempts = [Mode::Awaited, Mode::Pipelined, Mode::Oneway].map(|mode| self.retry.max_attempts(mode));
+        let retries = [Mode::Awaited, Mode::Pipelined, Mode::Oneway].map(|mode| self.retry.retry_count(mode));
         let has_level = match self.compression {
             Some(Compression::Zlib { level }) => (1..=9).contains(&level),
             #[cfg(feature = "zstd")]
@@ -215,7 +230,11 @@ impl ProducerConfig {
             (self.max_in_flight_bytes > 0, "max_in_flight_bytes", "more than zero"),
             (self.template_queue_count > 0, "template", "given at least one queue"),
             ((1..=MAX_FRAME_BYTES).contains(&self.max_message_bytes), "max_message_bytes", "from 1 byte to 16 MiB"),
-            (attempts.iter().all(|&attempts| attempts <= 101), "retry", "at most 100 retries"),
+            (
+                retries.into_iter().flatten().all(|count| count <= 100),
+                "retry",
+                "at most 100 retries, or until_deadline",
+            ),
             (has_level, "compression", "zlib at level 1 to 9, zstd at level 1 to 22, or LZ4"),
             (self.auto_batch.is_none_or(batch_fits), "auto_batch", "within max_message_bytes and send_timeout"),
         ];

@@ -57,7 +57,7 @@ impl Encoder {
             }
         };
 
-        let (config, pick) = (&*self.config, &send.current().pick);
+        let (config, choice) = (&*self.config, &send.current().choice);
         let is_batch = matches!(send.payload, Payload::Batch(_));
         let is_retry_topic = topic.wire_name.starts_with(name::RETRY_PREFIX);
         let retry_count = |name| is_retry_topic.then(|| self.properties.view().get(name)?.parse().ok()).flatten();
@@ -66,7 +66,7 @@ impl Encoder {
             topic: &topic.wire_name,
             template_topic: Some(&config.template_topic),
             template_queue_count: config.template_queue_count.into(),
-            queue_id: pick.queue_id as i32,
+            queue_id: choice.queue_id as i32,
             sys_flag,
             born_ms: now.unix_ms,
             flag,
@@ -75,7 +75,7 @@ impl Encoder {
             unit_mode: config.unit_mode.then_some(true),
             max_reconsume_times: retry_count(property::MAX_RECONSUME_TIMES),
             batch: is_batch.then_some(true),
-            broker_name: Some(&pick.destination.broker),
+            broker_name: Some(&choice.destination.broker),
         };
         match (is_batch, is_reply, config.short_header) {
             (true, ..) => write(RequestCode::SEND_BATCH_MESSAGE, &ShortKeys(header), body),

@@ -10,7 +10,7 @@ use super::SendStatus;
 use crate::message::{DecompressError, InvalidMessage, Message, Queue};
 use crate::remoting::{CloseCause, Failure, FailureCause};
 use crate::route::RouteError;
-use crate::send::Delivery;
+use crate::send::{Delivery, Input};
 use crate::wire::{FieldError, ResponseCode};
 
 /// A failed send: why, whether the message may be stored all the same, each attempt, and the message itself.
@@ -194,7 +194,7 @@ impl Attempt {
             },
             Problem::Unreadable(_) => SendErrorKind::Connection,
             Problem::Answered { .. } | Problem::HeartbeatRefused { .. } => SendErrorKind::Broker,
-            Problem::NotDurable(_) => SendErrorKind::NotDurable,
+            Problem::NotDurable(..) => SendErrorKind::NotDurable,
             Problem::TimersUnsupported => SendErrorKind::TimersUnsupported,
         }
     }
@@ -256,7 +256,18 @@ pub(super) enum Problem {
     #[error("its answer cannot be read: {0}")]
     Unreadable(FieldError),
     #[error("stored it with the status {0:?}")]
-    NotDurable(SendStatus),
+    NotDurable(SendStatus, ResponseCode),
     #[error("it is Apache RocketMQ 4.x, which has no timers and would deliver at once; use a delay level, or 5.x")]
     TimersUnsupported,
+}
+
+impl Problem {
+    /// What the retry machine is told.
+    pub(super) fn input(&self) -> Input {
+        match *self {
+            Self::Answered { code, .. } | Self::NotDurable(_, code) => Input::Answered(code),
+            Self::Transport(Failure { sent: true, .. }) | Self::Unreadable(_) => Input::Unanswered,
+            _ => Input::NotSent,
+        }
+    }
 }

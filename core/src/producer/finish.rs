@@ -10,12 +10,12 @@ use super::prepare::{Role, weight};
 use super::{Event, Outcome, Packed, Producer, Receipt, SendError, SendStatus, Sent, Ticket};
 use crate::Now;
 use crate::message::{Message, Queue, UnreadOffsetId};
-use crate::send::{Delivery, Pick, Step};
+use crate::send::{Delivery, QueueChoice, Step};
 use crate::wire::commands::SendResponse;
 
 #[derive(Clone, Copy)]
 pub(super) enum Success<'a> {
-    Stored { pick: &'a Pick, status: SendStatus, response: &'a SendResponse<'a> },
+    Stored { choice: &'a QueueChoice, status: SendStatus, response: &'a SendResponse<'a> },
     Written,
 }
 
@@ -29,10 +29,10 @@ impl Producer {
         match (step, send.fallback.take()) {
             (Step::Fail(delivery), _) => self.fail(now, id, cause, delivery),
             (_, Some(fallback)) => {
-                let (pick, frame) = &*fallback;
+                let (choice, frame) = &*fallback;
                 let status = SendStatus::of(frame.response_code()).expect("it was read before");
                 let response = &frame.fields.parse().expect("it was read before");
-                self.succeed(now, id, Success::Stored { pick, status, response });
+                self.succeed(now, id, Success::Stored { choice, status, response });
             }
             // A stored request that got no reply.
             (_, None) => self.fail(now, id, cause, Delivery::Unknown),
@@ -41,13 +41,13 @@ impl Producer {
 
     pub(super) fn succeed(&mut self, now: Now, id: SendId, success: Success<'_>) {
         self.pass_turn(id);
-        let Success::Stored { pick, status, response } = success else {
+        let Success::Stored { choice, status, response } = success else {
             for (ticket, message) in self.remove(id).payload.into_messages() {
                 self.report(ticket, Ok(Sent { message, outcome: Outcome::Written }));
             }
             return;
         };
-        self.trace_stored(now, id, pick, status, response);
+        self.trace_stored(now, id, choice, status, response);
 
         let send = &mut self.sends[id];
         let role = send.role();
@@ -74,14 +74,14 @@ impl Producer {
                 offset_id: UnreadOffsetId::new(offset_ids.next().unwrap_or_default()),
                 queue: Queue {
                     topic: self.topics[topic].name.clone(),
-                    broker: pick.destination.broker.clone(),
-                    id: response.queue_id.try_into().unwrap_or(pick.queue_id),
+                    broker: choice.destination.broker.clone(),
+                    id: response.queue_id.try_into().unwrap_or(choice.queue_id),
                 },
                 queue_offset: u64::try_from(response.queue_offset).unwrap_or(0) + index,
             }));
             let outcome = match role {
                 Role::Half => self
-                    .open_transaction(now, &message, &receipt, pick)
+                    .open_transaction(now, &message, &receipt, choice)
                     .map(|transaction| Outcome::Prepared(receipt, Box::new(transaction))),
                 _ => Ok(Outcome::Stored(receipt)),
             };

@@ -60,7 +60,7 @@ use crate::machine::delegate_to_endpoint;
 use crate::message::UniqueKeys;
 use crate::remoting::{Credentials, Failure, FailureCause, Incoming};
 use crate::route::{ConfigError, Template};
-use crate::send::Health;
+use crate::send::BrokerHealth;
 use crate::trace::Tracer;
 use crate::wire::{Frame, RequestCode};
 use crate::{ConnectionId, Instant, Machine, Now};
@@ -71,6 +71,7 @@ pub struct Producer {
     config: Arc<ProducerConfig>,
     phase: Phase,
     random: fastrand::Rng,
+    jitter_seed: u64,
     unique_keys: UniqueKeys,
     next_ticket: Ticket,
     events: VecDeque<Event>,
@@ -80,7 +81,7 @@ pub struct Producer {
     held: Held,
     encoder: Encoder,
     topics: Topics,
-    health: Health,
+    health: BrokerHealth,
     next_heartbeat: Option<Instant>,
 
     sends: PendingSends,
@@ -122,7 +123,7 @@ impl Producer {
             encoder: Encoder::new(config.clone(), client.id().into(), random.u64(..)),
             client,
             topics: Topics::default(),
-            health: Health::new(config.fault_tolerance.clone()),
+            health: config.fault_tolerance.clone().map_or_else(BrokerHealth::default, BrokerHealth::new),
             next_heartbeat: None,
             sends: PendingSends::default(),
             turns: Turns::default(),
@@ -132,6 +133,7 @@ impl Producer {
             decisions_in_flight: 0,
             tracer: config.trace.clone().map(Tracer::new),
             traces_in_flight: 0,
+            jitter_seed: random.u64(..),
             random,
             config: config.clone(),
         };

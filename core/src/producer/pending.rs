@@ -11,7 +11,7 @@ use super::prepare::{Order, Role, Single};
 use super::topics::TopicId;
 use super::{Attempt, Packed, Ticket};
 use crate::message::Message;
-use crate::send::{Pick, Retry};
+use crate::send::{FailedAttempt, QueueChoice, Retry};
 use crate::wire::Frame;
 use crate::{ConnectionId, Instant};
 
@@ -30,7 +30,7 @@ pub(super) struct PendingSend {
     pub(super) current: Option<Current>,
     pub(super) failures: Vec<Attempt>,
     /// The answer of an attempt that stored it, but not durably, while a retry tries to do better.
-    pub(super) fallback: Option<Box<(Pick, Frame)>>,
+    pub(super) fallback: Option<Box<(QueueChoice, Frame)>>,
     /// A reply that overtook the acknowledgement of its request.
     pub(super) reply: Option<Box<Packed>>,
     pub(super) waiting: Option<(Wait, Instant)>,
@@ -51,7 +51,7 @@ pub(super) struct Batch {
 
 #[derive(Debug)]
 pub(super) struct Current {
-    pub(super) pick: Pick,
+    pub(super) choice: QueueChoice,
     pub(super) started: Instant,
     pub(super) deadline: Instant,
 }
@@ -63,6 +63,8 @@ pub(super) enum Wait {
     /// For the earlier sends with its key or queue.
     Turn(TurnKey),
     Route(TopicId),
+    /// For the time at which it may try a broker again that has failed it.
+    Backoff(TopicId),
     /// For the broker's answer to a heartbeat.
     Heartbeat(ConnectionId),
     /// For the brokers that a reply may come through to accept a heartbeat.
@@ -99,6 +101,11 @@ impl PendingSend {
         self.order.clone().map(|order| (self.topic, order))
     }
 
+    pub(super) fn failed_attempts(&self) -> Vec<FailedAttempt> {
+        let summary = |it: &Attempt| FailedAttempt::new(it.queue.broker.clone(), it.problem.input(), it.elapsed);
+        self.failures.iter().map(summary).collect()
+    }
+
     pub(super) fn current(&self) -> &Current {
         self.current.as_ref().expect("an attempt has begun")
     }
@@ -109,6 +116,13 @@ impl Payload {
         match self {
             Self::Single(ticket, _) => *ticket,
             Self::Batch(batch) => batch.entries[0].0,
+        }
+    }
+
+    pub(super) fn first_message(&self) -> &Message {
+        match self {
+            Self::Single(_, single) => &single.message,
+            Self::Batch(batch) => &batch.entries[0].1,
         }
     }
 

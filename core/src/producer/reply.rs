@@ -122,7 +122,7 @@ impl Producer {
         let topic = self.config.client.namespace.strip_from(header.topic);
         let reply = Packed::new(&topic, request.frame.body.clone(), header.flag, properties, header.sys_flag);
         let send = &mut self.sends[id];
-        if let Some((Wait::Reply, _)) = send.waiting {
+        if let Some((Wait::Reply | Wait::Backoff(_), _)) = send.waiting {
             self.sends.wake(id);
             self.finish_request(id, reply);
         } else if send.current.is_some() {

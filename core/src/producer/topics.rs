@@ -98,7 +98,7 @@ impl Producer {
         let Some(&id) = self.topics.by_wire_name.get(&update.topic) else { return };
         if let (Ok(route), true) = (&update.result, update.changed) {
             let topic = &mut self.topics[id];
-            topic.queues = WritableQueues::new(route, self.config.vip_channel, self.random.u32(..));
+            topic.queues = WritableQueues::from_route(route, self.config.vip_channel, self.random.u32(..));
             topic.masters = route.brokers.iter().filter_map(|broker| broker.master()).map(Arc::from).collect();
             topic.clusters = route.brokers.iter().map(|broker| Arc::from(&*broker.cluster)).collect();
             topic.listing = None;

@@ -6,7 +6,7 @@ use super::prepare::{Role, Single, Traits};
 use super::{Decision, HalfMessage, Producer, SendOptions, SendStatus};
 use crate::Now;
 use crate::message::{Message, Properties, name, property};
-use crate::send::{Mode, Pick};
+use crate::send::{Mode, QueueChoice};
 use crate::trace::DEFAULT_REGION;
 use crate::wire::commands::SendResponse;
 
@@ -24,7 +24,7 @@ impl Producer {
         &mut self,
         now: Now,
         id: SendId,
-        pick: &Pick,
+        choice: &QueueChoice,
         status: SendStatus,
         response: &SendResponse<'_>,
     ) {
@@ -51,7 +51,7 @@ impl Producer {
                     &id,
                     &tag,
                     &keys,
-                    &pick.destination.send_address,
+                    &choice.destination.send_address,
                     &body_bytes,
                     &cost_ms,
                     &kind,

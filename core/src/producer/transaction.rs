@@ -8,7 +8,7 @@ use super::{Event, Packed, Producer, Receipt, SendStatus, Ticket, Token};
 use crate::Now;
 use crate::message::{Message, PropertiesBuf, Record, TransactionState, property};
 use crate::remoting::{CloseCause, Failure, FailureCause, IncomingRequest, Request};
-use crate::send::Pick;
+use crate::send::QueueChoice;
 use crate::wire::RequestCode;
 use crate::wire::commands::{CheckTransactionRequest, EndTransactionRequest};
 
@@ -74,15 +74,15 @@ impl Producer {
         now: Now,
         message: &Message,
         receipt: &Receipt,
-        pick: &Pick,
+        choice: &QueueChoice,
     ) -> Result<HalfMessage, Cause> {
         let transaction = HalfMessage {
             topic: receipt.queue().topic.clone(),
             id: receipt.unique_key().to_string(),
             properties: message.0.properties.clone(),
-            address: pick.destination.master.clone(),
+            address: choice.destination.master.clone(),
             from_check: false,
-            broker: Some(pick.destination.broker.clone()),
+            broker: Some(choice.destination.broker.clone()),
             queue_offset: receipt.queue_offset(),
             log_offset: receipt.offset_id().ok_or(Cause::NoOffsetId)?.log_offset,
         };

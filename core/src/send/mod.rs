@@ -1,18 +1,32 @@
-//! The decisions behind a send: which queue, which broker to avoid, and whether to try again.
+//! The decisions behind a send: which queue, which broker to avoid, and whether and when to try again.
 //!
-//! [`Retry`] is the whole retry logic of the producer, small enough to property-test with your own [`RetryPolicy`]:
+//! The producer makes them through three small state machines, which a test can step alone:
+//!
+//! | Decision | State | Its settings |
+//! |---|---|---|
+//! | Whether and when to try again | [`Retry`] | [`RetryPolicy`], which can hold a function of yours |
+//! | Which queue | [`WritableQueues`] | [`QueueSelector`], which can hold a function of yours |
+//! | Which brokers to avoid | [`BrokerHealth`] | [`FaultTolerance`] |
+//!
+//! This property-tests a policy:
 //!
 //! ```
 #![doc = include_str!("../../examples/retry_policy.rs")]
 //! ```
 
+mod function;
+mod input;
 mod key;
+mod policy;
+mod queues;
 mod retry;
-mod select;
+mod selector;
 mod tolerance;
 
+pub use input::{Delivery, FailedAttempt, Input, Mode};
 pub use key::OrderKey;
-pub use retry::{Delivery, Input, Mode, Retry, RetryPolicy, Step};
-pub(crate) use select::{Pick, WritableQueues};
-pub use tolerance::FaultTolerance;
-pub(crate) use tolerance::Health;
+pub use policy::{RetryContext, RetryDecision, RetryPolicy};
+pub use queues::{QueueChoice, WritableQueues};
+pub use retry::{Retry, Step};
+pub use selector::{Candidate, QueueContext, QueueSelector};
+pub use tolerance::{BrokerHealth, FaultTolerance};

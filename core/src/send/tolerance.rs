@@ -1,9 +1,15 @@
+//! Which brokers new sends avoid, because they were slow or failed.
+
 use alloc::collections::BTreeMap;
-use alloc::sync::Arc;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use crate::time::Instant;
+
+const DEFAULT_FAILURE_LATENCY: Duration = Duration::from_secs(30);
+/// Name servers name the brokers, so their number needs a limit. When it is reached, all are forgotten.
+const MAX_BROKERS: usize = 4_096;
 
 /// Latency fault tolerance: how long new sends avoid a broker that was slow or failed.
 ///
@@ -20,7 +26,7 @@ pub struct FaultTolerance {
 impl Default for FaultTolerance {
     fn default() -> Self {
         let steps = [(550, 30), (1_000, 60), (2_000, 120), (3_000, 180), (15_000, 600)];
-        Self::new(steps.map(millis_and_seconds), Duration::from_secs(30))
+        Self::new(steps.map(millis_and_seconds), DEFAULT_FAILURE_LATENCY)
     }
 }
 
@@ -54,41 +60,79 @@ fn millis_and_seconds((latency_ms, pause_s): (u64, u64)) -> (Duration, Duration)
     (Duration::from_millis(latency_ms), Duration::from_secs(pause_s))
 }
 
-/// The brokers that are sitting out a pause. Always empty with fault tolerance off.
-#[derive(Debug)]
-pub(crate) struct Health {
-    tolerance: Option<FaultTolerance>,
-    paused: BTreeMap<Arc<str>, Pause>,
+/// Each broker's latest latency, and until when [`FaultTolerance`] has new sends avoid it.
+///
+/// ```
+/// use std::time::Duration;
+/// use ogive_core::Instant;
+/// use ogive_core::send::{BrokerHealth, FaultTolerance};
+///
+/// let now = Instant::START;
+/// let mut health = BrokerHealth::new(FaultTolerance::apache_5());
+/// health.record_latency("a", Duration::from_millis(20), now);
+/// health.record_failure("b", now);
+/// assert_eq!(health.avoided_until("a", now), None);
+/// assert_eq!(health.avoided_until("b", now), Some(now + Duration::from_secs(10)));
+/// ```
+#[derive(Clone, Debug)]
+pub struct BrokerHealth {
+    tolerance: FaultTolerance,
+    brokers: BTreeMap<String, Status>,
 }
 
 /// Sorts from the least bad to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Pause {
+pub(super) struct Status {
     latency: Duration,
-    until: Instant,
+    avoided_until: Instant,
 }
 
-impl Health {
-    pub(crate) fn new(tolerance: Option<FaultTolerance>) -> Self {
-        Self { tolerance, paused: BTreeMap::new() }
+/// Keeps latencies and avoids no broker, as with fault tolerance off.
+impl Default for BrokerHealth {
+    fn default() -> Self {
+        Self::new(FaultTolerance::new([], DEFAULT_FAILURE_LATENCY))
+    }
+}
+
+impl BrokerHealth {
+    /// The state before any attempt.
+    pub fn new(tolerance: FaultTolerance) -> Self {
+        Self { tolerance, brokers: BTreeMap::new() }
     }
 
-    /// Records an attempt that stored its message after `latency`, or failed.
-    pub(crate) fn record(&mut self, broker: &Arc<str>, latency: Option<Duration>, now: Instant) {
-        let Some(tolerance) = &self.tolerance else { return };
-        let latency = latency.unwrap_or(tolerance.failure_latency);
-        let mut until = now + tolerance.pause(latency);
-        if let Some(earlier) = self.paused.remove(broker).filter(|_| !tolerance.early_release) {
-            until = until.max(earlier.until);
+    /// Records an attempt that `broker` served in `latency`.
+    pub fn record_latency(&mut self, broker: &str, latency: Duration, now: Instant) {
+        let mut status = Status { latency, avoided_until: now + self.tolerance.pause(latency) };
+        if let Some(earlier) = self.brokers.get_mut(broker) {
+            if !self.tolerance.early_release {
+                status.avoided_until = status.avoided_until.max(earlier.avoided_until);
+            }
+            *earlier = status;
+            return;
         }
-        if until > now {
-            self.paused.retain(|_, pause| pause.until > now);
-            self.paused.insert(broker.clone(), Pause { latency, until });
+        if self.brokers.len() == MAX_BROKERS {
+            self.brokers.clear();
         }
+        self.brokers.insert(broker.into(), status);
     }
 
-    pub(super) fn pause(&self, broker: &str, now: Instant) -> Option<Pause> {
-        self.paused.get(broker).copied().filter(|pause| pause.until > now)
+    /// Records an attempt that `broker` failed. It counts as the failure latency, which is 30 s by default.
+    pub fn record_failure(&mut self, broker: &str, now: Instant) {
+        self.record_latency(broker, self.tolerance.failure_latency, now);
+    }
+
+    /// The latency of the latest attempt at `broker`, if there was one.
+    pub fn latency(&self, broker: &str) -> Option<Duration> {
+        self.brokers.get(broker).map(|status| status.latency)
+    }
+
+    /// Until when new sends avoid `broker`, if they do at `now`.
+    pub fn avoided_until(&self, broker: &str, now: Instant) -> Option<Instant> {
+        self.if_avoided(broker, now).map(|status| status.avoided_until)
+    }
+
+    pub(super) fn if_avoided(&self, broker: &str, now: Instant) -> Option<Status> {
+        self.brokers.get(broker).copied().filter(|status| status.avoided_until > now)
     }
 }
 
@@ -98,11 +142,14 @@ mod tests {
 
     /// Seconds for which a broker is avoided after these attempts, each a latency in milliseconds or a failure.
     fn pause_after(tolerance: FaultTolerance, attempts: &[Option<u64>]) -> u64 {
-        let mut health = Health::new(Some(tolerance));
+        let mut health = BrokerHealth::new(tolerance);
         for latency in attempts {
-            health.record(&"a".into(), latency.map(Duration::from_millis), Instant::START);
+            match *latency {
+                Some(millis) => health.record_latency("a", Duration::from_millis(millis), Instant::START),
+                None => health.record_failure("a", Instant::START),
+            }
         }
-        (0..).find(|&seconds| health.pause("a", Instant::START + Duration::from_secs(seconds)).is_none()).unwrap()
+        health.avoided_until("a", Instant::START).unwrap_or_default().duration_since(Instant::START).as_secs()
     }
 
     #[test]

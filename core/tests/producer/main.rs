@@ -6,6 +6,7 @@ mod exchanges;
 mod input;
 mod net;
 mod order;
+mod policies;
 mod promises;
 mod retries;
 mod routes;

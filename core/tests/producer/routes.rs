@@ -4,7 +4,7 @@ use std::time::Duration;
 use ogive_core::message::{Message, Queue};
 use ogive_core::producer::{Event, SendErrorKind, SendOptions};
 use ogive_core::route::RouteErrorKind;
-use ogive_core::send::{Delivery, Mode};
+use ogive_core::send::{Delivery, Mode, RetryPolicy};
 use ogive_core::wire::RequestCode;
 use ogive_core::wire::commands::Heartbeat;
 
@@ -112,7 +112,8 @@ fn a_misspelt_topic_is_not_polled() {
 #[test]
 fn failures_ask_for_the_route_again_at_most_once_a_second() {
     for (refreshes, expected) in [(true, 3), (false, 1)] {
-        let mut net = Net::new(config().refresh_on_failure(refreshes), &[("a", 1)]);
+        let mut net =
+            Net::new(config().refresh_on_failure(refreshes).retry(RetryPolicy::default().retries(0)), &[("a", 1)]);
         net.set("a", Conduct::Answer(14));
         for _ in 0..25 {
             net.send(message()).unwrap_err();

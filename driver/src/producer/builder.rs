@@ -11,7 +11,7 @@ use ogive_core::route::ConfigError;
 
 use super::Producer;
 use super::handle::Shared;
-use super::hook::{Hooks, RequestHook, SendHook};
+use super::hook::{Hooks, RequestHook, SendHook, guard_function};
 use super::hosted::{HostedProducer, forward_sends};
 use super::transaction::{Checker, MAX_WAITING_CHECK_BACKS, answer_check_backs};
 use crate::engine::Engine;
@@ -80,7 +80,7 @@ impl<R: Runtime> ProducerBuilder<R> {
             config = config.name_servers(name_server_url::fetch::<R>(url).await?);
         }
 
-        let config = config.intercept_requests(!hooks.request.is_empty());
+        let config = config.intercept_requests(!hooks.request.is_empty()).guard_functions(guard_function);
         let hooks = Arc::new(hooks);
         let has_checker = checker.is_some();
         let (check_sender, check_backs) = has_checker.then(|| async_channel::bounded(MAX_WAITING_CHECK_BACKS)).unzip();

@@ -118,6 +118,11 @@ impl Hooks {
     }
 }
 
+/// Calls the function of a retry policy or a queue selector. A panic in it would else stop the producer.
+pub(super) fn guard_function(call: &mut dyn FnMut()) {
+    catch_panic("RetryPolicy::decide or QueueSelector", call);
+}
+
 /// Calls a hook. If it panics, that is logged and the result is `None`.
 fn catch_panic<T>(hook: &str, call: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(call)).inspect_err(|_| tracing::error!(hook, "a hook panicked")).ok()

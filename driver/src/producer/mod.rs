@@ -20,7 +20,10 @@ pub use ogive_core::producer::{
 };
 pub use ogive_core::remoting::{CloseCause, CloseOnTimeout, Failure, FailureCause};
 pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};
-pub use ogive_core::send::{Delivery, FaultTolerance, Mode, OrderKey, RetryPolicy};
+pub use ogive_core::send::{
+    Candidate, Delivery, FailedAttempt, FaultTolerance, Input, Mode, OrderKey, QueueContext, QueueSelector,
+    RetryContext, RetryDecision, RetryPolicy,
+};
 pub use ogive_core::trace::TraceTopic;
 pub use ogive_core::wire::{Encoding, Fields, Frame, RequestCode, ResponseCode};
 pub use pending::PendingSend;

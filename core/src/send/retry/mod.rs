@@ -1,13 +1,22 @@
-use alloc::vec::Vec;
-use core::fmt;
+//! Whether and when a send tries again.
 
+use core::time::Duration;
+
+use super::input::{Delivery, FailedAttempt, Input, Mode};
+use super::policy::{RetryContext, RetryDecision, RetryPolicy};
 use crate::time::Instant;
 use crate::wire::ResponseCode;
 
-/// The retry state of one send. The producer makes every retry decision through [`Retry::step`].
+/// Keeps a send that retries until its deadline from spinning.
+const MIN_BACKOFF_UNTIL_DEADLINE: Duration = Duration::from_millis(10);
+
+/// The retry state of one send. The producer makes every retry decision through it.
 ///
 /// Feed it [`Input::Ready`] whenever a queue has been chosen, and then how that attempt ended, until it says
-/// [`Step::Succeed`] or [`Step::Fail`].
+/// [`Step::Succeed`] or [`Step::Fail`]. It gives the same answer to every input after that. If the chosen broker has
+/// already failed this send, wait until [`backoff_until`](Self::backoff_until) before `Ready`.
+///
+/// An input out of order, such as an answer with no attempt under way, fails the send as [`Delivery::Unknown`].
 ///
 /// ```
 /// use std::time::Duration;
@@ -31,34 +40,114 @@ use crate::wire::ResponseCode;
 pub struct Retry {
     mode: Mode,
     deadline: Instant,
+    seed: u64,
+    phase: Phase,
     attempts: u32,
+    /// The worst that is known of the failed attempts.
     delivery: Delivery,
+    /// Whether an attempt stored the message, though not durably.
     stored: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Choosing { backoff_until: Instant },
+    Attempting { started: Instant },
+    Succeeded,
+    Failed,
+}
+
+/// What a send does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Send to the chosen queue.
+    Attempt {
+        /// When to give this attempt up.
+        deadline: Instant,
+    },
+    /// Choose a queue again. If its broker has failed this send, wait until [`Retry::backoff_until`].
+    Retry,
+    /// End with the latest answer that said the message is stored, or as written for a oneway send.
+    Succeed,
+    /// End with an error.
+    Fail(Delivery),
 }
 
 impl Retry {
     /// The state of a send that has made no attempt and must end by `deadline`.
     pub fn new(mode: Mode, deadline: Instant) -> Self {
-        Self { mode, deadline, attempts: 0, delivery: Delivery::NotSent, stored: false }
+        let phase = Phase::Choosing { backoff_until: Instant::START };
+        Self { mode, deadline, seed: 0, phase, attempts: 0, delivery: Delivery::NotSent, stored: false }
     }
 
-    /// Takes one input and says what the send does next.
+    /// Sets the seed of the jitter, which keeps sends that failed together from retrying together. The default is 0.
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Takes one input and says what the send does next. A [function](RetryPolicy::decide) in the policy sees an empty
+    /// list of failures; use [`step_with`](Self::step_with) to give it one.
     pub fn step(&mut self, policy: &RetryPolicy, input: Input, now: Instant) -> Step {
-        let worth_retrying = match input {
-            Input::Ready { brokers } => return self.begin_attempt(policy, brokers, now),
-            Input::NotSent => true,
-            Input::Unanswered => {
-                self.delivery = Delivery::Unknown;
-                self.mode != Mode::Oneway
-            }
-            Input::Written => {
-                self.stored = true;
-                false
-            }
-            Input::Answered(code) => self.take_answer(policy, code) && self.mode != Mode::Oneway,
-            Input::Abandoned => false,
+        self.step_with(policy, input, &[], now)
+    }
+
+    /// Like [`step`](Self::step), with the send's failed attempts for the policy's function to see. If `input` ends an
+    /// attempt, that is the last of them.
+    pub fn step_with(&mut self, policy: &RetryPolicy, input: Input, failures: &[FailedAttempt], now: Instant) -> Step {
+        let started = match (self.phase, input) {
+            (Phase::Succeeded, _) => return Step::Succeed,
+            (Phase::Failed, _) => return Step::Fail(self.delivery),
+            (Phase::Choosing { .. }, Input::Ready { brokers }) => return self.begin_attempt(policy, brokers, now),
+            (Phase::Choosing { .. }, Input::Abandoned) => return self.end(),
+            (Phase::Attempting { .. }, Input::Answered(ResponseCode::SUCCESS)) => return self.succeed(),
+            (Phase::Attempting { .. }, Input::Written) if self.mode == Mode::Oneway => return self.succeed(),
+            (Phase::Attempting { started }, Input::NotSent | Input::Unanswered | Input::Answered(_)) => started,
+            _ => return self.fail(Delivery::Unknown),
         };
-        if worth_retrying && self.attempts_left(policy, now) > 0 { Step::Retry } else { self.verdict() }
+
+        let is_retried = self.record_failure(policy, input);
+        let may_retry = self.mode != Mode::Oneway || input == Input::NotSent;
+        if !may_retry || self.attempts_left(policy, now) == 0 {
+            return self.end();
+        }
+        let context = RetryContext {
+            input,
+            latency: now.duration_since(started),
+            attempts: self.attempts,
+            failures,
+            delivery: if self.stored { Delivery::Unknown } else { self.delivery },
+            time_left: self.deadline.duration_since(now),
+            mode: self.mode,
+            default: if is_retried { RetryDecision::Retry } else { RetryDecision::Stop },
+        };
+        let longest = self.longest_wait(policy, now);
+        let wait = match policy.decision(&context) {
+            RetryDecision::Stop => return self.end(),
+            RetryDecision::Retry => self.jittered(policy.backoff_after(self.attempts).min(longest)),
+            RetryDecision::RetryAfter(wait) => wait.min(longest),
+        };
+        let shortest = policy.retry_count(self.mode).map_or(MIN_BACKOFF_UNTIL_DEADLINE, |_| Duration::ZERO);
+        self.phase = Phase::Choosing { backoff_until: self.deadline.min(now + wait.max(shortest)) };
+        Step::Retry
+    }
+
+    /// After [`Step::Retry`], the earliest time for an attempt at a broker that has already failed this send. It is
+    /// never after the deadline. `None` at any other point.
+    pub fn backoff_until(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::Choosing { backoff_until } if self.attempts > 0 => Some(backoff_until),
+            _ => None,
+        }
+    }
+
+    /// How many attempts have begun.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Whether it has said [`Step::Succeed`] or [`Step::Fail`].
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
 
     /// How the caller waits for this send.
@@ -74,33 +163,37 @@ impl Retry {
     fn begin_attempt(&mut self, policy: &RetryPolicy, brokers: u32, now: Instant) -> Step {
         let attempts_left = self.attempts_left(policy, now);
         if attempts_left == 0 {
-            return self.verdict();
+            return self.end();
         }
         self.attempts += 1;
+        self.phase = Phase::Attempting { started: now };
         let shares = if policy.share_timeout { attempts_left.min(brokers) } else { 1 };
         let deadline = if shares > 1 { now + self.deadline.duration_since(now) / shares } else { self.deadline };
         Step::Attempt { deadline }
     }
 
-    /// Records a broker's answer and tells whether the policy retries it.
-    fn take_answer(&mut self, policy: &RetryPolicy, code: ResponseCode) -> bool {
-        match code {
-            ResponseCode::SUCCESS => {
-                self.stored = true;
-                false
-            }
-            ResponseCode::FLUSH_DISK_TIMEOUT
-            | ResponseCode::SLAVE_NOT_AVAILABLE
-            | ResponseCode::FLUSH_SLAVE_TIMEOUT => {
+    /// Notes what a failed attempt says about the message. Returns whether the policy's settings retry it.
+    fn record_failure(&mut self, policy: &RetryPolicy, input: Input) -> bool {
+        match input {
+            Input::Answered(
+                ResponseCode::FLUSH_DISK_TIMEOUT
+                | ResponseCode::SLAVE_NOT_AVAILABLE
+                | ResponseCode::FLUSH_SLAVE_TIMEOUT,
+            ) => {
                 self.stored = true;
                 policy.retry_when_not_durable
             }
-            _ => {
+            Input::Answered(code) => {
                 // A broker answers a system error for anything thrown, before or after the append.
                 let delivery = if code == ResponseCode::SYSTEM_ERROR { Delivery::Unknown } else { Delivery::Refused };
                 self.delivery = self.delivery.max(delivery);
                 policy.codes.contains(&code)
             }
+            Input::Unanswered => {
+                self.delivery = Delivery::Unknown;
+                true
+            }
+            _ => true,
         }
     }
 
@@ -108,146 +201,32 @@ impl Retry {
         if now < self.deadline { policy.max_attempts(self.mode).saturating_sub(self.attempts) } else { 0 }
     }
 
-    fn verdict(&self) -> Step {
-        if self.stored { Step::Succeed } else { Step::Fail(self.delivery) }
-    }
-}
-
-/// What happened to a send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Input {
-    /// A queue has been chosen for the next attempt.
-    Ready {
-        /// How many brokers could still take the send, the chosen one included.
-        brokers: u32,
-    },
-    /// The attempt ended before any of its bytes left.
-    NotSent,
-    /// Bytes of the attempt left and no usable answer came.
-    Unanswered,
-    /// The whole frame of a oneway attempt was written.
-    Written,
-    /// The broker answered the attempt with this response code.
-    Answered(ResponseCode),
-    /// No further attempt is possible: there is no route, time ran out between attempts, or the producer closed.
-    Abandoned,
-}
-
-/// What a send does next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    /// Send to the chosen queue.
-    Attempt {
-        /// When to give this attempt up.
-        deadline: Instant,
-    },
-    /// Choose a queue again.
-    Retry,
-    /// End with the latest answer that said the message is stored, or as written for a oneway send.
-    Succeed,
-    /// End with an error.
-    Fail(Delivery),
-}
-
-/// What is known about the message of a failed send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Delivery {
-    /// No byte of it left this process. Sending it again cannot make a duplicate.
-    NotSent,
-    /// Every attempt that left was definitely refused. Sending it again cannot make a duplicate.
-    Refused,
-    /// It may be stored: an attempt that left got no answer, or a system error.
-    Unknown,
-}
-
-impl fmt::Display for Delivery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotSent => "not sent",
-            Self::Refused => "refused",
-            Self::Unknown => "may be stored",
-        })
-    }
-}
-
-/// How the caller waits for a send. Each mode has its own retry count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Mode {
-    /// The caller waits for the acknowledgement; "sync" in Java.
-    #[default]
-    Awaited,
-    /// The caller goes on and collects the acknowledgement later; "async" in Java.
-    Pipelined,
-    /// The broker does not answer. Retried only while no byte has left.
-    Oneway,
-}
-
-/// Which failures are retried, and how often.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RetryPolicy {
-    retries: [u32; 3],
-    codes: Vec<ResponseCode>,
-    retry_when_not_durable: bool,
-    share_timeout: bool,
-    pub(crate) same_broker: bool,
-}
-
-impl Default for RetryPolicy {
-    fn default() -> Self {
-        Self {
-            retries: [2; 3],
-            codes: [1, 2, 14, 16, 17, 204, 205].map(ResponseCode).into(),
-            retry_when_not_durable: false,
-            share_timeout: true,
-            same_broker: false,
-        }
-    }
-}
-
-impl RetryPolicy {
-    /// Sets how many attempts may follow the first, in every mode. The default is 2.
-    pub fn retries(mut self, count: u32) -> Self {
-        self.retries = [count; 3];
-        self
+    /// An equal share of the time that is left, for each wait that may still come and for the last attempt. Without a
+    /// count of retries, the next attempt is taken to be the last.
+    fn longest_wait(&self, policy: &RetryPolicy, now: Instant) -> Duration {
+        let waits_left = policy.retry_count(self.mode).map_or(1, |_| self.attempts_left(policy, now));
+        self.deadline.duration_since(now) / waits_left.saturating_add(1)
     }
 
-    /// Sets how many attempts may follow the first, in one mode.
-    pub fn retries_for(mut self, mode: Mode, count: u32) -> Self {
-        self.retries[mode as usize] = count;
-        self
+    /// Takes up to a quarter off `wait`.
+    fn jittered(&self, wait: Duration) -> Duration {
+        let mut random = fastrand::Rng::with_seed(self.seed ^ (u64::from(self.attempts) << 32));
+        wait - wait / 4_000 * random.u32(..=1_000)
     }
 
-    /// Sets the response codes that are retried. The default is 1, 2, 14, 16, 17, 204 and 205.
-    pub fn codes(mut self, codes: impl IntoIterator<Item = ResponseCode>) -> Self {
-        self.codes = codes.into_iter().collect();
-        self
+    fn end(&mut self) -> Step {
+        if self.stored { self.succeed() } else { self.fail(self.delivery) }
     }
 
-    /// Also retries a message that was stored but not flushed or replicated in time, which makes a duplicate. If no
-    /// retry does better, the send succeeds with that status. Off by default.
-    pub fn retry_when_not_durable(mut self, enabled: bool) -> Self {
-        self.retry_when_not_durable = enabled;
-        self
+    fn succeed(&mut self) -> Step {
+        self.phase = Phase::Succeeded;
+        Step::Succeed
     }
 
-    /// Divides the time that is left among the brokers that could still be tried, so that a silent one leaves time
-    /// for a retry. On by default; when off, the first attempt may use all of it.
-    pub fn share_timeout(mut self, enabled: bool) -> Self {
-        self.share_timeout = enabled;
-        self
-    }
-
-    /// Keeps retries on the queue of the first attempt. Off by default; ordered sends always do.
-    pub fn same_broker(mut self, enabled: bool) -> Self {
-        self.same_broker = enabled;
-        self
-    }
-
-    /// The most attempts that a send makes in this mode.
-    pub fn max_attempts(&self, mode: Mode) -> u32 {
-        self.retries[mode as usize].saturating_add(1)
+    fn fail(&mut self, delivery: Delivery) -> Step {
+        self.phase = Phase::Failed;
+        self.delivery = delivery;
+        Step::Fail(delivery)
     }
 }
 

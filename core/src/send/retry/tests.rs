@@ -1,5 +1,6 @@
 //! The retry machine against a model that keeps the whole history and reads each decision off it.
 
+use alloc::collections::BTreeSet;
 use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -8,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use proptest_state_machine::{ReferenceStateMachine, StateMachineTest, prop_state_machine};
 
-use super::{Delivery, Input, Mode, Retry, RetryPolicy, Step};
+use crate::send::{Delivery, FailedAttempt, Input, Mode, Retry, RetryDecision, RetryPolicy, Step};
 use crate::time::Instant;
 use crate::wire::ResponseCode;
 
@@ -50,6 +51,87 @@ fn a_send_remembers_its_mode_and_deadline() {
 fn an_error_says_in_words_what_became_of_the_message() {
     let words = [Delivery::NotSent, Delivery::Refused, Delivery::Unknown].map(|delivery| delivery.to_string());
     assert_eq!(words, ["not sent", "refused", "may be stored"]);
+}
+
+/// The waits of a send whose every attempt fails at once, at the same broker.
+fn waits(policy: &RetryPolicy, timeout_ms: u64, seed: u64) -> Vec<Duration> {
+    let mut retry = Retry::new(Mode::Awaited, at(timeout_ms)).with_seed(seed);
+    let mut now = Instant::START;
+    let mut waits = Vec::new();
+    while let Step::Attempt { .. } = retry.step(policy, Input::Ready { brokers: 1 }, now)
+        && retry.step(policy, Input::NotSent, now) == Step::Retry
+    {
+        let until = retry.backoff_until().unwrap();
+        waits.push(until.duration_since(now));
+        now = until;
+    }
+    assert!(retry.has_ended() && retry.backoff_until().is_none());
+    waits
+}
+
+#[test]
+fn the_default_waits_double_and_differ_by_seed() {
+    let all: Vec<_> = (0..1_000).map(|seed| waits(&RetryPolicy::default(), 3_000, seed)).collect();
+    for (index, range) in [(0, 300..=400), (1, 600..=800)] {
+        let millis: BTreeSet<_> = all.iter().map(|waits| waits[index].as_millis()).collect();
+        assert!(millis.len() > 90 && millis.iter().all(|wait| range.contains(wait)), "{millis:?}");
+    }
+}
+
+#[test]
+fn a_policy_without_a_count_goes_on_until_the_deadline_and_never_spins() {
+    let until_deadline = RetryPolicy::default().until_deadline();
+    for policy in [until_deadline.clone(), until_deadline.backoff(Duration::ZERO, Duration::ZERO)] {
+        let waits = waits(&policy, 60_000, 1);
+        assert_eq!(waits.iter().sum::<Duration>(), Duration::from_secs(60));
+        assert!(waits.iter().rev().skip(1).all(|wait| (10..=1_000).contains(&wait.as_millis())));
+    }
+}
+
+#[test]
+fn a_function_sees_the_failures_and_overrules_the_codes() {
+    let policy = RetryPolicy::default().decide(|context| match context.failures {
+        [only] if &*only.broker == "a" && context.default == RetryDecision::Stop => {
+            RetryDecision::RetryAfter(context.latency * 2)
+        }
+        _ => RetryDecision::Stop,
+    });
+    let illegal = Input::Answered(ResponseCode::MESSAGE_ILLEGAL);
+    for (broker, expected) in [("a", Some(at(30))), ("b", None)] {
+        let mut retry = Retry::new(Mode::Awaited, at(3_000));
+        retry.step(&policy, Input::Ready { brokers: 2 }, at(0));
+        retry.step_with(&policy, illegal, &[FailedAttempt::new(broker, illegal, Duration::from_millis(10))], at(10));
+        assert_eq!((retry.backoff_until(), retry.attempts()), (expected, 1));
+    }
+}
+
+#[test]
+fn an_input_out_of_order_fails_the_send_for_good() {
+    let policy = RetryPolicy::default();
+    let ready = Input::Ready { brokers: 2 };
+    let success = Input::Answered(ResponseCode::SUCCESS);
+    let sequences: [&[Input]; 5] =
+        [&[success], &[ready, Input::NotSent, success], &[ready, Input::Written], &[ready, ready], &[Input::Written]];
+    for inputs in sequences {
+        let mut retry = Retry::new(Mode::Awaited, at(3_000));
+        let steps: Vec<_> = inputs.iter().chain(&[ready, success]).map(|&it| retry.step(&policy, it, at(0))).collect();
+        assert_eq!(steps[inputs.len() - 1..], [Step::Fail(Delivery::Unknown); 3], "{inputs:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+    #[test]
+    fn every_allowed_attempt_fits_before_the_deadline(retries in 0..=100_u32, timeout_ms in 1..60_000_u64, seed: u64) {
+        let counted = RetryPolicy::default().retries(retries);
+        let patient = counted.clone().decide(|_| RetryDecision::RetryAfter(Duration::MAX));
+        for policy in [counted.clone().backoff(Duration::MAX, Duration::MAX), counted, patient] {
+            let waits = waits(&policy, timeout_ms, seed);
+            prop_assert_eq!(waits.len(), retries as usize);
+            prop_assert!(waits.iter().sum::<Duration>() < Duration::from_millis(timeout_ms));
+            prop_assert!(!waits.contains(&Duration::ZERO));
+        }
+    }
 }
 
 fn at(millis: u64) -> Instant {

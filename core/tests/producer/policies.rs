@@ -1,0 +1,79 @@
+//! Backoff, and the user's own functions for retries and for the choice of queue.
+
+use std::time::Duration;
+
+use ogive_core::producer::SendOptions;
+use ogive_core::send::{Mode, QueueSelector, RetryDecision, RetryPolicy};
+
+use crate::net::{Conduct, Net, config, message, ms};
+
+const ONE: &[(&str, u32)] = &[("a", 4)];
+const THREE: &[(&str, u32)] = &[("a", 2), ("b", 2), ("c", 2)];
+
+#[test]
+fn a_send_rides_out_an_outage_of_its_only_broker() {
+    let patient = config().retry(RetryPolicy::default().retries(100)).send_timeout(Duration::from_secs(30));
+    for config in [config(), patient] {
+        for seed in 0..50 {
+            let mut net = Net::seeded(config.clone(), ONE, seed);
+            net.set("a", Conduct::Down);
+            let unordered = [Mode::Awaited, Mode::Pipelined, Mode::Oneway].map(|mode| (mode, SendOptions::new()));
+            let sends = unordered.into_iter().chain([(Mode::Awaited, SendOptions::new().key(1))]);
+            let tickets: Vec<_> = sends.map(|(mode, options)| net.start(message(), mode, options)).collect();
+            net.pass(ms(500));
+            net.set("a", Conduct::Healthy);
+            for ticket in tickets {
+                net.outcome(ticket).unwrap();
+            }
+            assert_eq!(net.stored.len(), 4);
+        }
+    }
+}
+
+#[test]
+fn only_a_retry_to_a_broker_that_failed_the_send_waits() {
+    let mut net = Net::new(config().retry(RetryPolicy::default().retries(4)), THREE);
+    THREE.iter().for_each(|(broker, _)| net.set(broker, Conduct::Answer(2)));
+    net.send(message()).unwrap_err();
+    let times: Vec<_> = net.sends().iter().map(|send| send.at).collect();
+    let waited: Vec<_> = times.windows(2).map(|pair| pair[0] < pair[1]).collect();
+    assert_eq!(waited, [false, false, true, true]);
+}
+
+#[test]
+fn a_selector_that_prefers_a_dead_broker_fails_over() {
+    let prefer_a = QueueSelector::new(|context| context.queues().find(|queue| queue.broker == "a"));
+    let mut net = Net::new(config().queue_selector(prefer_a), THREE);
+    for (conduct, reaches_a) in [(Conduct::Healthy, true), (Conduct::Down, false)] {
+        net.set("a", conduct);
+        for _ in 0..10 {
+            assert_eq!(&*net.send(message()).unwrap().queue().broker == "a", reaches_a);
+        }
+    }
+    assert_eq!(net.elapsed(), Duration::ZERO);
+}
+
+#[test]
+fn a_selector_learns_the_latencies_without_fault_tolerance() {
+    let fastest = QueueSelector::new(|context| context.queues().min_by_key(|queue| queue.latency));
+    let mut net = Net::new(config().queue_selector(fastest), THREE);
+    for (broker, millis) in [("a", 30), ("b", 10), ("c", 20)] {
+        net.set(broker, Conduct::Slow(millis));
+    }
+    let brokers: String = (0..5).map(|_| net.send(message()).unwrap().queue().broker.to_string()).collect();
+    assert_eq!(brokers, "abcbb");
+}
+
+#[test]
+fn a_decision_sees_the_failed_brokers_and_their_latencies() {
+    let policy = RetryPolicy::default().decide(|context| match context.failures {
+        [.., last] if &*last.broker == "b" && last.latency == ms(1_000) => RetryDecision::Stop,
+        _ => RetryDecision::Retry,
+    });
+    let in_order = QueueSelector::new(|context| context.queues().next());
+    let mut net = Net::new(config().retry(policy).queue_selector(in_order).send_timeout(ms(2_000)), THREE);
+    net.set("a", Conduct::Answer(13));
+    net.set("b", Conduct::Silent);
+    let error = net.send(message()).unwrap_err();
+    assert_eq!(error.attempts().iter().map(|it| &*it.queue().broker).collect::<String>(), "ab");
+}
