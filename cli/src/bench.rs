@@ -12,13 +12,13 @@ use ogive_tokio::producer::{PendingSend, SendStatus};
 use ogive_tokio::{Message, Producer, ProducerConfig};
 use serde::Serialize;
 
-use crate::name_servers::NameServers;
+use crate::client::ClientArgs;
 use crate::output;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    name_servers: NameServers,
+    client: ClientArgs,
     /// The topic, which fills with the messages
     #[arg(short, long)]
     topic: String,
@@ -51,7 +51,7 @@ struct Report {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let producer = args.name_servers.producer(ProducerConfig::new("ogive-bench")).await?;
+    let producer = args.client.producer(ProducerConfig::new("ogive-bench")).await?;
     let mut body = vec![0; args.size as usize];
     fastrand::fill(&mut body);
     let load = Load { producer, topic: args.topic.into(), body: body.into(), in_flight: args.in_flight as usize };
@@ -89,11 +89,13 @@ impl Load {
         Message::new(self.topic.clone(), self.body.clone()).with_tag("tag")
     }
 
-    /// Keeps the window full for `duration`, then drains it. Every send that was started is counted and timed.
+    /// Keeps `in_flight` sends under way for `duration`, then waits for the last of them. Returns the report on all of
+    /// them, and the first failure.
     async fn run(&self, duration: Duration) -> Result<(Report, Option<String>)> {
         let mut latencies_us = Histogram::<u64>::new(3)?;
         let mut window = VecDeque::<(Instant, PendingSend)>::with_capacity(self.in_flight);
-        let (mut failed, mut first_failure) = (0, None);
+        let mut failed = 0;
+        let mut first_failure = None;
         let started = Instant::now();
         let mut now = started;
         loop {
@@ -105,11 +107,13 @@ impl Load {
             now = Instant::now();
             match result.map(|receipt| receipt.status()) {
                 Ok(SendStatus::Ok) => latencies_us.record((now - enqueued).as_micros() as u64)?,
-                other => {
+                Ok(status) => {
                     failed += 1;
-                    first_failure.get_or_insert_with(|| {
-                        other.map_or_else(|error| error.to_string(), |status| format!("{status:?}"))
-                    });
+                    first_failure.get_or_insert_with(|| format!("{status:?}"));
+                }
+                Err(error) => {
+                    failed += 1;
+                    first_failure.get_or_insert_with(|| error.to_string());
                 }
             }
         }

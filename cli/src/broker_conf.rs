@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use java_properties::{Line, LineContent, PropertiesIter};
 use ogive_tokio::server::{BrokerConfig, ConfigWarning};
 
-/// What a file sets.
+/// The settings in a `broker.conf`.
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
     pub(crate) broker: BrokerConfig,
@@ -15,18 +15,19 @@ pub(crate) struct Settings {
     pub(crate) tls: Vec<(String, String)>,
 }
 
-/// The data directory that these settings mean to Apache's broker.
+/// The data directory that Apache's broker would use with these settings.
 pub(crate) fn data_directory(broker: &BrokerConfig) -> Option<PathBuf> {
     broker.store().root_dir.as_ref().map(PathBuf::from).or_else(|| Some(env::home_dir()?.join("store")))
 }
 
-/// The lock lies in the data directory, so another directory's commit log would be written without it.
+/// Fails if `storePathCommitLog` names the commit log of another data directory. A server locks only its own
+/// directory, so two servers could otherwise write to one log.
 pub(crate) fn check_owns_log(directory: &Path, broker: &BrokerConfig) -> Result<()> {
     let Some(log) = &broker.store().log_dir else { return Ok(()) };
-    let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let is_own = data_directory(broker).is_some_and(|own| real(&own) == real(directory));
+    let canonical = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let is_own = data_directory(broker).is_some_and(|own| canonical(&own) == canonical(directory));
     ensure!(
-        is_own || Path::new(log).starts_with(directory) || real(log.as_ref()).starts_with(real(directory)),
+        is_own || Path::new(log).starts_with(directory) || canonical(log.as_ref()).starts_with(canonical(directory)),
         "storePathCommitLog = {log:?} belongs to another data directory than {directory:?}; change or remove the key"
     );
     Ok(())
@@ -44,7 +45,7 @@ pub(crate) fn from_pairs(path: &Path, pairs: Vec<(String, String)>) -> Result<Se
         BrokerConfig::from_pairs_with_warnings(others).with_context(|| path.display().to_string())?;
     let store = broker.store();
     for (key, value) in [("storePathRootDir", &store.root_dir), ("storePathCommitLog", &store.log_dir)] {
-        self::path(value.as_deref().unwrap_or_default()).with_context(|| format!("{}: {key}", path.display()))?;
+        parse_path(value.as_deref().unwrap_or_default()).with_context(|| format!("{}: {key}", path.display()))?;
     }
     for warning in warnings {
         match warning {
@@ -64,7 +65,7 @@ pub(crate) fn warn_of_ignored_key(path: &Path, key: &str) {
     tracing::warn!(?key, "ignoring a setting in {}", path.display());
 }
 
-/// The value of a number or a switch. A comment after it is dropped, with a warning.
+/// The value of a number or a boolean. A comment after it is dropped, with a warning.
 pub(crate) fn without_comment<'v>(key: &str, value: &'v str) -> &'v str {
     let Some((before, _)) = value.split_once('#') else { return value };
     warn_of_comment(key);
@@ -72,12 +73,12 @@ pub(crate) fn without_comment<'v>(key: &str, value: &'v str) -> &'v str {
 }
 
 /// Reads `true` or `false`.
-pub(crate) fn switch(key: &str, value: &str) -> Result<bool> {
+pub(crate) fn parse_bool(key: &str, value: &str) -> Result<bool> {
     without_comment(key, value).to_ascii_lowercase().parse().ok().context("expected true or false")
 }
 
 /// Reads a path, which may be empty. Bytes that were not UTF-8 have become U+FFFD, and would name another file.
-pub(crate) fn path(value: &str) -> Result<Option<PathBuf>> {
+pub(crate) fn parse_path(value: &str) -> Result<Option<PathBuf>> {
     ensure!(!value.contains(char::REPLACEMENT_CHARACTER), "the path {value:?} is garbled; save the file as UTF-8");
     Ok((!value.is_empty()).then(|| value.into()))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
@@ -12,14 +13,17 @@ use serde::Serialize;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::name_servers::NameServers;
+use crate::client::ClientArgs;
 use crate::output::{self, Text};
 use crate::{signals, time};
+
+/// How long closing waits for the message that is being printed. It is short, since a full pipe may never drain.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    name_servers: NameServers,
+    client: ClientArgs,
     /// The topic
     #[arg(short, long)]
     topic: String,
@@ -27,16 +31,16 @@ pub(crate) struct Args {
     #[arg(short, long)]
     group: String,
     /// Where to start if the group has no offset yet: first, last, or a time such as "2026-01-31 09:30" or "2h ago"
-    /// [default: as Java, a young queue from its first message and any other from its end]
+    /// [default: as in Java, the first message of a queue that is still new, and otherwise the end]
     #[arg(long, value_name = "first|last|TIME", value_parser = parse_position)]
     from: Option<Position>,
     /// Stop after this many messages [default: at Ctrl-C]
     #[arg(short, long, value_name = "N")]
     count: Option<u64>,
-    /// Only messages with one of these tags, written as "paid || refunded". The group passes over the others
+    /// Only messages with one of these tags, written as "paid || refunded". The group skips the others
     #[arg(long, default_value = "*", conflicts_with = "sql")]
     tags: String,
-    /// Only messages whose properties meet this SQL92 condition. The group passes over the others
+    /// Only messages whose properties meet this SQL92 condition. The group skips the others
     #[arg(long, value_name = "CONDITION")]
     sql: Option<String>,
     /// Lock each queue, as the members of an orderly group must
@@ -51,20 +55,23 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let Args { name_servers, topic, group, from, count, tags, sql, orderly, broadcast, json } = args;
+    let Args { client, topic, group, from, count, tags, sql, orderly, broadcast, json } = args;
     let sharing = if broadcast { Sharing::Broadcasting } else { Sharing::Clustering };
-    let config = from.into_iter().fold(ConsumerConfig::new(group), ConsumerConfig::start_at);
-    // Nothing is at work but the printing, which a full pipe can hold up for ever.
-    let config = config.sharing(sharing).orderly(orderly).drain_timeout(std::time::Duration::from_secs(1));
+    let mut config = ConsumerConfig::new(group).sharing(sharing).orderly(orderly).drain_timeout(DRAIN_TIMEOUT);
+    if let Some(position) = from {
+        config = config.start_at(position);
+    }
     let config = match sql {
         Some(condition) => config.subscribe_sql(&topic, condition),
         None => config.subscribe_tags(&topic, tags),
     };
-    let consumer = name_servers.consumer(config).await?;
+    let consumer = client.consumer(config).await?;
     let mut stop = signals::StopSignals::listen()?;
 
-    // A full pipe blocks the writer, and must not hold up heartbeats and commits.
-    let (printer, runtime, (finished, printed)) = (consumer.clone(), Handle::current(), oneshot::channel());
+    // Printing has its own thread, so that a full pipe cannot hold up heartbeats and commits.
+    let printer = consumer.clone();
+    let runtime = Handle::current();
+    let (finished, printed) = oneshot::channel();
     thread::spawn(move || finished.send(runtime.block_on(print_all(&printer, count, json))));
     let printed = tokio::select! {
         printed = printed => printed.context("the printer ended early")?,

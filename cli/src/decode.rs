@@ -26,7 +26,10 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<()> {
     let mut reader = BufReader::new(input::open(&args.file)?);
     let mut decoder = Decoder::default();
-    let (mut read_bytes, mut frame_start, mut number) = (0, 0, 1);
+    let mut read_bytes = 0;
+    // Where the next frame starts in the input, and its number, for error messages.
+    let mut frame_start = 0;
+    let mut number = 1;
     loop {
         let buffer = reader.fill_buf().with_context(|| format!("cannot read {}", args.file.display()))?;
         let mut bytes = Bytes::copy_from_slice(buffer);
@@ -43,8 +46,13 @@ pub(crate) fn run(args: Args) -> Result<()> {
             decoder.decode(&mut bytes).with_context(|| format!("frame {number}, at byte {frame_start}"))?
         {
             let line = Line::new(&frame);
-            if args.json { output::json_line(&line) } else { line.print(&frame) }?;
-            (frame_start, number) = (read_bytes - bytes.len(), number + 1);
+            if args.json {
+                output::json_line(&line)?;
+            } else {
+                line.print(&frame)?;
+            }
+            frame_start = read_bytes - bytes.len();
+            number += 1;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Standard error, which may be closed, on a full disk, or a pipe that nobody reads.
+//! Logging to standard error, which may be closed, be a file on a full disk, or be a pipe that nobody reads.
 //!
 //! `tracing-appender` has a queue like the one here, but does not count the lines that fail to be written, and prints
 //! to standard output when it cannot flush, which blocks if both are one pipe.
@@ -36,7 +36,7 @@ pub(crate) enum Log {
 }
 
 impl Log {
-    /// Sends the events of `tracing` this way, and the messages of panics.
+    /// Installs the `tracing` subscriber. The queued kind also takes the messages of panics.
     pub(crate) fn install(self, level: LevelFilter) -> Result<()> {
         // The subscriber would report a failed write with `eprintln!`, which panics.
         let subscriber = tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
@@ -133,6 +133,7 @@ impl Write for &Queue {
     }
 }
 
+/// The logging thread. Once it has caught up after losing lines, it logs how many were lost.
 fn write_lines() {
     let mut reported = 0;
     loop {

@@ -3,14 +3,14 @@
 mod admin;
 mod bench;
 mod broker_conf;
+mod client;
 mod consume;
 mod decode;
-mod descriptors;
 mod input;
 mod log;
 mod metrics;
-mod name_servers;
 mod namesrv;
+mod open_files;
 mod output;
 mod pem;
 mod send;
@@ -86,7 +86,7 @@ fn main() -> ExitCode {
     };
     let status = match catch_unwind(AssertUnwindSafe(run)) {
         Ok(Ok(())) => ExitCode::SUCCESS,
-        // The reader, such as `head`, has all that it wanted.
+        // A broken pipe means that the reader, such as `head`, wants no more.
         Ok(Err(error)) if error.downcast_ref::<output::Closed>().is_some() => ExitCode::SUCCESS,
         Ok(Err(error)) => {
             log.line(format_args!("error: {}", output::Text(&format!("{error:#}"))));
@@ -107,14 +107,15 @@ impl Command {
     fn default_log_level(&self) -> LevelFilter {
         match self {
             Self::Serve(_) | Self::Namesrv(_) | Self::Store(_) => LevelFilter::INFO,
-            // It keeps trying, and would otherwise seem to wait for no reason.
+            // A consumer retries for ever. Without its warnings it would seem to hang.
             Self::Consume(_) => LevelFilter::WARN,
             _ => LevelFilter::ERROR,
         }
     }
 
-    /// One thread is enough for the sockets: a machine takes one input at a time, and the store has threads of its own.
-    /// A command that prints as it goes gives them a second one, so that a slow reader cannot make requests time out.
+    /// A server needs only one thread: its state machine takes one input at a time, and the store has its own threads.
+    /// A command that prints as it goes runs its sockets on a second thread, so that a blocked standard output cannot
+    /// make requests time out.
     fn runtime(&self) -> io::Result<Runtime> {
         match self {
             Self::Serve(_) | Self::Namesrv(_) | Self::Bench(_) => Builder::new_current_thread().enable_all().build(),

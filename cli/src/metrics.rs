@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A connection serves one request, within this time.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// These fit in the file descriptors that the server keeps from clients, so that a full server can still be watched.
+/// The server reserves file descriptors for this many, so metrics stay reachable when clients have used up the rest.
 const MAX_CONNECTIONS: usize = 16;
 const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -63,7 +63,7 @@ async fn respond(path: &str, server: &Server) -> hyper::http::Result<Response<St
     match path {
         "/metrics" => {
             let mut registry = Registry::with_prefix("ogive");
-            registry.register_collector(Box::new(Figures::read(server, store().await.ok())));
+            registry.register_collector(Box::new(Snapshot::read(server, store().await.ok())));
             let mut body = String::new();
             text::encode(&mut body, &registry).expect("a `String` takes any text");
             Response::builder().header(header::CONTENT_TYPE, OPEN_METRICS).body(body)
@@ -77,9 +77,9 @@ async fn respond(path: &str, server: &Server) -> hyper::http::Result<Response<St
     }
 }
 
-/// The broker's figures at one moment, copied so that it need not wait while they are written out.
+/// The broker's metrics at one moment. They are copied, so that the broker need not wait while they are encoded.
 #[derive(Debug)]
-struct Figures {
+struct Snapshot {
     stats: Stats,
     store: Option<StoreStatus>,
     /// By topic and queue: how many messages were ever stored.
@@ -90,7 +90,7 @@ struct Figures {
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
-impl Figures {
+impl Snapshot {
     fn read(server: &Server, store: Option<StoreStatus>) -> Self {
         server.with_broker(|broker, _| {
             let queue = |topic: &str, id: u32| [("topic", String::from(topic)), ("queue", id.to_string())];
@@ -104,7 +104,7 @@ impl Figures {
     }
 }
 
-impl Collector for Figures {
+impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let Self { stats, store, .. } = self;
         let counters = [

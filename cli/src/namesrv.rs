@@ -1,4 +1,4 @@
-//! `ogive namesrv`.
+//! `ogive namesrv`: a name server without a broker.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use ogive_tokio::NameServer;
 use ogive_tokio::server::{BrokerConfig, Limits, NameServerConfig};
 
 use crate::server_tls::ServerTls;
-use crate::{broker_conf, descriptors, signals};
+use crate::{broker_conf, open_files, signals};
 
 pub(crate) const DEFAULT_PORT: u16 = 9876;
 
@@ -51,7 +51,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let address = SocketAddr::new(args.bind.unwrap_or(file.address.ip()), args.port.unwrap_or(file.address.port()));
     let config = NameServerConfig::default().ordered_routes(args.ordered_routes || file.ordered_routes);
     let sockets = args.tls.sockets(&file.tls, false)?;
-    descriptors::raise_limit(file.limits.max_connections);
+    open_files::raise_limit(file.limits.max_connections);
 
     let key_value_file = args.kv_file.or(file.key_value_file);
     let name_server = NameServer::start_with(address, config.limits(file.limits), sockets, key_value_file).await?;
@@ -81,31 +81,33 @@ impl Settings {
     /// Reads the file, and warns about each key that has no effect.
     fn read(path: &Path) -> Result<Self> {
         let mut settings = Self::default();
+        // The keys that a broker has too. They are parsed as a `broker.conf` below.
         let mut shared = vec![("listenPort".to_owned(), DEFAULT_PORT.to_string())];
         let pairs = broker_conf::read_pairs(path)?;
-        let key_of_broker = pairs.iter().map(|(key, _)| key).find(|key| only_a_broker_has(key)).cloned();
+        // In a broker's file, the address and port are the broker's, and the name server must not take them.
+        let key_of_broker = pairs.iter().map(|(key, _)| key).find(|key| is_broker_only_key(key)).cloned();
         for (key, value) in pairs {
             let is = |name: &str| name.eq_ignore_ascii_case(&key);
-            // A name server dials nobody.
-            let is_for_dialling = is("tls.enable") || key.to_ascii_lowercase().starts_with("tls.client.");
+            // A name server opens no connections, so the TLS settings of a client do not apply.
+            let is_client_tls = is("tls.enable") || key.to_ascii_lowercase().starts_with("tls.client.");
             if is("kvConfigPath") {
                 settings.key_value_file =
-                    broker_conf::path(&value).with_context(|| format!("{}: {key}", path.display()))?;
+                    broker_conf::parse_path(&value).with_context(|| format!("{}: {key}", path.display()))?;
             } else if is("orderMessageEnable") {
-                let switch = broker_conf::switch(&key, &value);
-                settings.ordered_routes = switch.with_context(|| format!("{}: {key} = {value:?}", path.display()))?;
+                let enabled = broker_conf::parse_bool(&key, &value);
+                settings.ordered_routes = enabled.with_context(|| format!("{}: {key} = {value:?}", path.display()))?;
             } else if ADDRESS_KEYS.into_iter().any(is) {
                 match &key_of_broker {
-                    Some(sign) => {
+                    Some(broker_key) => {
                         tracing::warn!(
                             ?key,
-                            "ignoring a setting in {}, which is a broker's: it has {sign}",
+                            "ignoring a setting in {}, which is a broker's: it has {broker_key}",
                             path.display()
                         );
                     }
                     None => shared.push((key, value)),
                 }
-            } else if LIMIT_KEYS.into_iter().any(is) || (broker_conf::is_tls(&key) && !is_for_dialling) {
+            } else if LIMIT_KEYS.into_iter().any(is) || (broker_conf::is_tls(&key) && !is_client_tls) {
                 shared.push((key, value));
             } else {
                 broker_conf::warn_of_ignored_key(path, &key);
@@ -129,9 +131,9 @@ impl Default for Settings {
     }
 }
 
-fn only_a_broker_has(key: &str) -> bool {
+fn is_broker_only_key(key: &str) -> bool {
     let is = |name: &str| name.eq_ignore_ascii_case(key);
     // Apache's name server has the last one too, though it has no effect on this one.
-    let mut of_both = ADDRESS_KEYS.into_iter().chain(LIMIT_KEYS).chain(["serverChannelMaxIdleTimeSeconds"]);
-    !of_both.any(is) && BrokerConfig::default().to_pairs().into_iter().any(|(name, _)| is(name))
+    let mut common_keys = ADDRESS_KEYS.into_iter().chain(LIMIT_KEYS).chain(["serverChannelMaxIdleTimeSeconds"]);
+    !common_keys.any(is) && BrokerConfig::default().to_pairs().into_iter().any(|(name, _)| is(name))
 }

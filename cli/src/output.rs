@@ -1,4 +1,4 @@
-//! Standard output. What a peer or a file supplied is shown there as text, and never acts on a terminal.
+//! Standard output. Text from a peer or a file is escaped, so that it cannot control the terminal.
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
@@ -62,12 +62,16 @@ fn escape(
     f: &mut fmt::Formatter<'_>,
     write_escaped: impl Fn(char, &mut fmt::Formatter<'_>) -> fmt::Result,
 ) -> fmt::Result {
-    // Those two ranges reorder the text around them.
-    let acts = |character: char| {
-        character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.chars()
-        .try_for_each(|character| if acts(character) { write_escaped(character, f) } else { f.write_char(character) })
+    for character in text.chars() {
+        // Unicode's bidirectional controls reorder the text around them.
+        let is_bidi_control = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || is_bidi_control {
+            write_escaped(character, f)?;
+        } else {
+            f.write_char(character)?;
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

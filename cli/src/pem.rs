@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use ogive_tokio::tls::{Identity, Roots};
 
-/// Without a file of its own, the key is in the certificate's.
+/// Reads a certificate chain and its key. If no key file is given, the key must be in the certificate's file.
 pub(crate) fn identity(certificate: Option<&Path>, key: Option<&Path>) -> Result<Option<Identity>> {
     let Some(certificate) = certificate else {
         ensure!(key.is_none(), "a TLS key is given, but no certificate");

@@ -1,4 +1,4 @@
-//! `ogive serve`.
+//! `ogive serve`: a broker, and by default a name server too.
 
 use std::future::pending;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use ogive_tokio::{Server, ServerConfig};
 use tokio::net::TcpListener;
 
 use crate::server_tls::ServerTls;
-use crate::{broker_conf, descriptors, metrics, namesrv, signals};
+use crate::{broker_conf, metrics, namesrv, open_files, signals};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// Leave every write to the store's thread: a lone send takes longer, but a stalled disk holds up nothing else
     #[arg(long, conflicts_with = "memory")]
     no_blocking_appends: bool,
-    /// The broker's port, or 0 for a free one; it also listens two below [default: 10911]
+    /// The broker's port, or 0 for a free one; it also listens on this port minus 2, for VIP channels [default: 10911]
     #[arg(long)]
     port: Option<u16>,
     /// The name server's port, or 0 for a free one
@@ -56,14 +56,16 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let broker = args.broker(file.broker)?;
     let directory = args.directory(&broker)?;
     let sockets = args.tls.sockets(&file.tls, !broker.name_servers().is_empty())?;
-    let (limits, rules) = (broker.limits(), args.access_rules(&broker)?);
-    descriptors::raise_limit(limits.max_connections);
-    let config = ServerConfig::default().broker(broker).socket_options(sockets);
-    let config = rules.into_iter().fold(config, ServerConfig::access_rules);
-    let config = match &directory {
-        Some(directory) => config.data_directory(directory).blocking_appends(!args.no_blocking_appends),
-        None => config,
-    };
+    let limits = broker.limits();
+    let rules = args.access_rules(&broker)?;
+    open_files::raise_limit(limits.max_connections);
+    let mut config = ServerConfig::default().broker(broker).socket_options(sockets);
+    for path in rules {
+        config = config.access_rules(path);
+    }
+    if let Some(directory) = &directory {
+        config = config.data_directory(directory).blocking_appends(!args.no_blocking_appends);
+    }
     let config = match args.namesrv {
         Some(_) => config.without_name_server(),
         None => config
@@ -109,6 +111,7 @@ async fn serve_until(mut stop: impl AsyncFnMut(), server: Server, metrics: Optio
 }
 
 impl Args {
+    /// The file's settings, overridden by the flags.
     fn broker(&self, mut broker: BrokerConfig) -> Result<BrokerConfig> {
         if let Some(port) = self.port {
             broker = broker.with_port(port);
@@ -131,6 +134,7 @@ impl Args {
         }
     }
 
+    /// The data directory, or `None` with `--memory`.
     fn directory(&self, broker: &BrokerConfig) -> Result<Option<PathBuf>> {
         if self.memory {
             ensure!(

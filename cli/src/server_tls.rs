@@ -14,7 +14,7 @@ use crate::{broker_conf, pem};
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "TLS")]
 pub(crate) struct ServerTls {
-    /// Which connections to accept; without a certificate, one is made up (tls.server.mode) [default: enforcing with
+    /// Which connections to accept; without a certificate, a self-signed one is generated (tls.server.mode) [default: enforcing with
     /// --tls-cert, permissive with a certificate from a file of settings, otherwise disabled]
     #[arg(long = "tls", value_name = "MODE", ignore_case = true)]
     mode: Option<Mode>,
@@ -39,7 +39,7 @@ pub(crate) struct ServerTls {
     #[arg(skip)]
     handshake_timeout: Option<Duration>,
     #[arg(skip)]
-    dialling: Dialling,
+    client_side: ClientSide,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -61,7 +61,7 @@ enum ClientAuth {
 
 /// How a broker connects to name servers in other processes.
 #[derive(Clone, Debug, Default)]
-struct Dialling {
+struct ClientSide {
     enabled: Option<bool>,
     verify: Option<bool>,
     roots: Option<PathBuf>,
@@ -71,10 +71,10 @@ struct Dialling {
 }
 
 impl ServerTls {
-    /// The sockets that these flags and the `tls.*` keys of a `broker.conf` ask for. `dials` says whether there are
-    /// name servers in other processes.
-    pub(crate) fn sockets(&self, keys: &[(String, String)], dials: bool) -> Result<SocketOptions> {
-        let settings = self.over(keys)?;
+    /// The sockets that these flags and the `tls.*` keys of a `broker.conf` ask for. A broker with
+    /// `remote_name_servers` also gets the TLS to connect to those.
+    pub(crate) fn sockets(&self, keys: &[(String, String)], remote_name_servers: bool) -> Result<SocketOptions> {
+        let settings = self.merged_with(keys)?;
         let mut sockets = SocketOptions::default();
         let has_certificate = settings.certificate.is_some() || settings.test_mode;
         let mode = settings.mode.unwrap_or(if has_certificate { Mode::Permissive } else { Mode::Disabled });
@@ -88,15 +88,15 @@ impl ServerTls {
             let server = settings.server()?;
             sockets = sockets.tls_server(if mode == Mode::Permissive { server.also_plain() } else { server });
         }
-        // Apache's broker, too, dials with TLS when it enforces it.
-        if dials && settings.dialling.enabled.unwrap_or(mode == Mode::Enforcing) {
+        // Apache's broker, too, connects with TLS when it enforces it.
+        if remote_name_servers && settings.client_side.enabled.unwrap_or(mode == Mode::Enforcing) {
             sockets = sockets.tls_client(settings.client().context("TLS to the name servers")?);
         }
         Ok(sockets)
     }
 
-    /// These flags, over the keys, over the file that either names.
-    fn over(&self, keys: &[(String, String)]) -> Result<Self> {
+    /// Merges the three sources. A flag wins over one of `keys`, which wins over `tls.properties`.
+    fn merged_with(&self, keys: &[(String, String)]) -> Result<Self> {
         let mut base = Self::default();
         let named = keys.iter().rfind(|(key, _)| key.eq_ignore_ascii_case("tls.config.file"));
         let file = self.file.clone().or(named.map(|(_, path)| path.into()));
@@ -117,9 +117,9 @@ impl ServerTls {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let path = || broker_conf::path(value);
+        let path = || broker_conf::parse_path(value);
         let word = || broker_conf::without_comment(key, value);
-        let flag = || broker_conf::switch(key, value);
+        let flag = || broker_conf::parse_bool(key, value);
         match &*key.to_ascii_lowercase() {
             "tls.server.mode" => self.mode = Some(choice(word())?),
             "tls.server.certpath" => self.certificate = path()?,
@@ -130,13 +130,14 @@ impl ServerTls {
                 self.handshake_timeout = Some(Duration::from_millis(word().parse().context("expected milliseconds")?));
             }
             "tls.test.mode.enable" => self.test_mode = flag()?,
-            "tls.enable" => self.dialling.enabled = Some(flag()?),
-            "tls.client.authserver" => self.dialling.verify = Some(flag()?),
-            "tls.client.trustcertpath" => self.dialling.roots = path()?,
-            "tls.client.certpath" => self.dialling.certificate = path()?,
-            "tls.client.keypath" => self.dialling.key = path()?,
-            "tls.client.servername" => self.dialling.server_name = Some(value.into()),
-            // A certificate that is asked for is always verified, and a key that needs a password is refused as it is read.
+            "tls.enable" => self.client_side.enabled = Some(flag()?),
+            "tls.client.authserver" => self.client_side.verify = Some(flag()?),
+            "tls.client.trustcertpath" => self.client_side.roots = path()?,
+            "tls.client.certpath" => self.client_side.certificate = path()?,
+            "tls.client.keypath" => self.client_side.key = path()?,
+            "tls.client.servername" => self.client_side.server_name = Some(value.into()),
+            // These need no setting: a client's certificate is always verified, an encrypted key is refused when it is
+            // read, and the caller has read the file.
             "tls.server.authclient" | "tls.server.keypassword" | "tls.client.keypassword" | "tls.config.file" => {}
             _ => bail!("there is no such TLS setting"),
         }
@@ -148,8 +149,8 @@ impl ServerTls {
             Some(identity) => identity,
             None => {
                 tracing::warn!("TLS has a made-up certificate, which no client can verify; give --tls-cert");
-                let made_up = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-                Identity::from_pem(made_up.cert.pem().as_bytes(), made_up.signing_key.serialize_pem().as_bytes())?
+                let generated = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+                Identity::from_pem(generated.cert.pem().as_bytes(), generated.signing_key.serialize_pem().as_bytes())?
             }
         };
         let roots = || {
@@ -161,28 +162,32 @@ impl ServerTls {
             ClientAuth::Optional => ClientCertificates::Optional(roots()?),
             ClientAuth::Require => ClientCertificates::Required(roots()?),
         };
-        let server = TlsServer::new(identity, clients)?;
-        Ok(self.handshake_timeout.into_iter().fold(server, TlsServer::handshake_timeout))
+        let mut server = TlsServer::new(identity, clients)?;
+        if let Some(timeout) = self.handshake_timeout {
+            server = server.handshake_timeout(timeout);
+        }
+        Ok(server)
     }
 
-    /// Without keys of its own, the broker dials with the certificate and the authorities that it serves with.
+    /// The TLS to the name servers. The `tls.client.*` files default to those that the broker uses as a server.
     fn client(&self) -> Result<TlsClient> {
-        let Dialling { verify, roots, certificate, key, server_name, .. } = &self.dialling;
+        let ClientSide { verify, roots, certificate, key, server_name, .. } = &self.client_side;
         let trust = if verify.unwrap_or(!self.test_mode) {
-            roots
-                .as_deref()
-                .or(self.client_roots.as_deref())
-                .map(pem::roots)
-                .transpose()?
-                .map_or(Trust::System, Trust::Roots)
+            match roots.as_ref().or(self.client_roots.as_ref()) {
+                Some(path) => Trust::Roots(pem::roots(path)?),
+                None => Trust::System,
+            }
         } else {
             tracing::warn!("the name servers' certificates are not verified");
             Trust::DangerouslyAnyServer
         };
         let (certificate, key) =
             if certificate.is_some() { (certificate, key) } else { (&self.certificate, &self.key) };
-        let client = TlsClient::new(trust, pem::identity(certificate.as_deref(), key.as_deref())?)?;
-        Ok(server_name.iter().try_fold(client, |client, name| client.server_name(name))?)
+        let mut client = TlsClient::new(trust, pem::identity(certificate.as_deref(), key.as_deref())?)?;
+        if let Some(name) = server_name {
+            client = client.server_name(name)?;
+        }
+        Ok(client)
     }
 }
 

@@ -149,7 +149,7 @@ fn print_report(report: &Report) -> Result<()> {
     if report.leftovers.is_empty() { Ok(()) } else { output::line(report.leftovers) }
 }
 
-/// `kept` is what comes before the name of the folder that holds what was taken out of the log.
+/// If the repair took something out of the log, this prints `kept` and then the folder that holds it.
 fn print_repair(target: &Target, repair: &Repair, kept: &str) -> Result<()> {
     let kept_in = repair.kept_in.as_deref().map(Path::to_string_lossy);
     if target.json {
@@ -162,8 +162,7 @@ fn print_repair(target: &Target, repair: &Repair, kept: &str) -> Result<()> {
 }
 
 fn report_json(report: &Report) -> Value {
-    let problem =
-        |it: &Problem| json!({ "file": it.file.to_string_lossy(), "position": it.position, "reason": it.reason });
+    let problem = |problem: &Problem| json!({ "file": problem.file.to_string_lossy(), "position": problem.position, "reason": problem.reason });
     json!({
         "records": report.records,
         "log_start": report.log_start,

@@ -20,7 +20,7 @@ pub(crate) fn show(unix_ms: i64) -> String {
 }
 
 fn parse_at(text: &str, now: &Zoned) -> Option<i64> {
-    // Other lengths are more likely seconds or a date, and would be off by decades.
+    // Unix milliseconds have 13 digits. Another number is more likely seconds or a date, and would be off by decades.
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
         return text.parse().ok().filter(|_| text.len() == 13);
     }

@@ -14,7 +14,7 @@ pub(super) trait Settings {
     fn values(&self) -> Vec<(&'static str, Value)>;
 }
 
-/// The settings on each broker. A broker that did not have the topic or group has none before.
+/// The settings on each broker, before and after. The first is `None` if the topic or group was new there.
 pub(super) struct Changes<'a, S>(pub(super) Vec<(Option<&'a S>, &'a S)>);
 
 impl<S: Settings> Changes<'_, S> {
@@ -32,7 +32,7 @@ impl<S: Settings> Changes<'_, S> {
         Table::new(["broker", "setting", "before", "after"], rows)
     }
 
-    /// Confirms the change in a line, which `--replace` follows with the table.
+    /// Prints a line that confirms the change and, with `--replace`, the table.
     pub(super) fn print(&self, what: &str, name: &str, replace: bool) -> Result<()> {
         super::print_outcome(what, name, "is on", &self.brokers())?;
         if replace {

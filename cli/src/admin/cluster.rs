@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 
-use super::Common;
+use super::AdminArgs;
 use super::table::{Table, row};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    common: Common,
+    common: AdminArgs,
 }
 
 pub(crate) async fn run(Args { common }: Args) -> Result<()> {
@@ -22,14 +22,17 @@ pub(crate) async fn run(Args { common }: Args) -> Result<()> {
             broker.name,
             broker.id,
             broker.address,
-            figures.map(|it| &it.version),
-            figures.map(|it| it.stored_per_second),
-            figures.map(|it| it.pulled_per_second),
-            figures.and_then(|it| it.disk_use).map(|share| share * 100.0),
+            figures.map(|figures| &figures.version),
+            figures.map(|figures| figures.stored_per_second),
+            figures.map(|figures| figures.pulled_per_second),
+            figures.and_then(|figures| figures.disk_use).map(|share| share * 100.0),
             broker.figures.as_ref().err().map(ToString::to_string),
         ]
     });
     Table::new(columns, rows).print(common.json)?;
-    ensure!(brokers.iter().all(|it| it.figures.is_ok()), "not every broker answers; `ogive doctor` says what to check");
+    ensure!(
+        brokers.iter().all(|broker| broker.figures.is_ok()),
+        "not every broker answers; `ogive doctor` says what to check"
+    );
     Ok(())
 }

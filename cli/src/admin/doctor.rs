@@ -1,10 +1,10 @@
 //! `ogive doctor`.
 
 use anyhow::{Result, bail};
-use ogive_tokio::admin::{Stage, Verdict};
+use ogive_tokio::admin::{Check, Stage, Verdict};
 use serde_json::json;
 
-use super::Common;
+use super::AdminArgs;
 use crate::output::{self, Text};
 
 #[derive(Debug, clap::Args)]
@@ -13,13 +13,14 @@ pub(crate) struct Args {
     #[arg(short, long)]
     topic: Option<String>,
     #[command(flatten)]
-    common: Common,
+    common: AdminArgs,
 }
 
 pub(crate) async fn run(Args { topic, common }: Args) -> Result<()> {
     let checks = common.connect().await?.diagnose(topic.as_deref()).await?;
     for check in &checks {
-        let (step, finding, advice) = (step(check.stage), &check.finding, &check.advice);
+        let Check { finding, advice, .. } = check;
+        let step = step(check.stage);
         let verdict = match check.verdict {
             Verdict::Pass => "ok",
             Verdict::Warning => "warning",
@@ -29,7 +30,10 @@ pub(crate) async fn run(Args { topic, common }: Args) -> Result<()> {
             output::json_line(&json!({ "step": step, "verdict": verdict, "finding": finding, "advice": advice }))?;
         } else {
             output::line(format_args!("{verdict:7}  {step:11}  {}", Text(finding)))?;
-            advice.iter().try_for_each(|advice| output::line(format_args!("{:22}{}", "", Text(advice))))?;
+            if let Some(advice) = advice {
+                // It is indented to the column of the finding.
+                output::line(format_args!("{:22}{}", "", Text(advice)))?;
+            }
         }
     }
     match checks.iter().find(|check| check.verdict == Verdict::Failure) {

@@ -5,7 +5,7 @@ use ogive_tokio::Admin;
 use ogive_tokio::admin::{GroupDetails, GroupOnBroker, NewGroup, QueueLag, ResetTo};
 use serde_json::{Value, json};
 
-use super::Common;
+use super::AdminArgs;
 use super::change::{Changes, Settings};
 use super::table::{Table, row};
 use crate::{output, time};
@@ -15,7 +15,7 @@ pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    common: Common,
+    common: AdminArgs,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -69,7 +69,7 @@ struct Create {
     /// The cluster; needed only if there are several
     #[arg(short, long)]
     cluster: Option<String>,
-    /// If it exists, change it: it may pull unless --no-consume is given, and keeps its retries unless --max-retries is
+    /// Change the group if it exists. Without --no-consume it may pull again; without --max-retries its limit stays
     #[arg(long)]
     replace: bool,
 }
@@ -82,7 +82,9 @@ pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
         Action::Lag { group, topic } => show_lag(&admin.lag(&group, topic.as_deref()).await?, common.json),
         Action::Reset { group, topic, to } => {
             let resets = admin.reset_offsets(&group, &topic, to).await?;
-            let rows = resets.iter().map(|it| row![it.queue.topic, it.queue.broker, it.queue.id, it.before, it.after]);
+            let rows = resets
+                .iter()
+                .map(|reset| row![reset.queue.topic, reset.queue.broker, reset.queue.id, reset.before, reset.after]);
             Table::new(["topic", "broker", "queue_id", "before", "after"], rows).print(common.json)
         }
         Action::Create(args) => create(&admin, args, common.json).await,
@@ -94,9 +96,13 @@ pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
 }
 
 async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
-    let new = NewGroup::new(&args.group).may_consume(!args.no_consume).replace(args.replace);
-    let new = args.max_retries.into_iter().fold(new, NewGroup::max_retries);
-    let new = args.cluster.into_iter().fold(new, NewGroup::cluster);
+    let mut new = NewGroup::new(&args.group).may_consume(!args.no_consume).replace(args.replace);
+    if let Some(max_retries) = args.max_retries {
+        new = new.max_retries(max_retries);
+    }
+    if let Some(cluster) = args.cluster {
+        new = new.cluster(cluster);
+    }
     let applied = admin.apply_group(new).await.map_err(super::suggest_replace)?;
 
     let changes = Changes(applied.iter().map(|change| (change.before.as_ref(), &change.after)).collect());
@@ -119,8 +125,8 @@ impl Settings for GroupOnBroker {
 
 fn show_lag(lags: &[QueueLag], json: bool) -> Result<()> {
     for of_topic in lags.chunk_by(|a, b| a.queue.topic == b.queue.topic) {
-        let count = of_topic.iter().filter(|it| it.is_hidden).map(|it| it.lag).fold(0, u64::saturating_add);
-        let last = of_topic.iter().map(|it| &it.queue).max_by_key(|queue| queue.id);
+        let count = of_topic.iter().filter(|row| row.is_hidden).map(|row| row.lag).fold(0, u64::saturating_add);
+        let last = of_topic.iter().map(|row| &row.queue).max_by_key(|queue| queue.id);
         if let Some(last) = last.filter(|_| count > 0) {
             super::warn(&format!(
                 "{count} messages wait in hidden queues, which no consumer reads; \
@@ -130,8 +136,8 @@ fn show_lag(lags: &[QueueLag], json: bool) -> Result<()> {
             ));
         }
     }
-    let rows = lags.iter().map(|it| {
-        let QueueLag { queue, committed, end, lag, last_consumed_ms, is_hidden, .. } = it;
+    let rows = lags.iter().map(|queue_lag| {
+        let QueueLag { queue, committed, end, lag, last_consumed_ms, is_hidden, .. } = queue_lag;
         row![queue.topic, queue.broker, queue.id, committed, end, lag, last_consumed_ms, is_hidden]
     });
     Table::new(["topic", "broker", "queue_id", "committed", "end", "lag", "last_consumed_ms", "hidden"], rows)
@@ -146,7 +152,7 @@ fn describe(group: &str, details: &GroupDetails, json: bool) -> Result<()> {
     );
     let members = Table::new(
         ["client_id", "address", "language"],
-        members.iter().map(|it| row![it.client_id, it.address, it.language]),
+        members.iter().map(|member| row![member.client_id, member.address, member.language]),
     );
     if json {
         let mut object = json!(settings)[0].take();

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ogive_tokio::admin::FoundMessage;
 
-use super::Common;
+use super::AdminArgs;
 use super::table::{Table, row};
 use crate::output;
 
@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(short, long)]
     topic: Option<String>,
     #[command(flatten)]
-    common: Common,
+    common: AdminArgs,
 }
 
 pub(crate) async fn run(Args { id, key, topic, common }: Args) -> Result<()> {
@@ -39,7 +39,9 @@ pub(crate) async fn run(Args { id, key, topic, common }: Args) -> Result<()> {
         if common.json {
             table(message).print(true)?;
         } else {
-            (index > 0).then(|| output::line("")).transpose()?;
+            if index > 0 {
+                output::line("")?;
+            }
             table(message).print_vertically()?;
         }
     }
@@ -70,9 +72,9 @@ fn table(message: &FoundMessage) -> Table<14> {
         "properties",
         body_column,
     ];
-    let (id, keys) = (message.id(), Vec::from_iter(message.keys()));
+    let keys: Vec<_> = message.keys().collect();
     let row = row![
-        id,
+        message.id(),
         offset_id.to_string(),
         queue.topic,
         queue.broker,

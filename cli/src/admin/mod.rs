@@ -8,7 +8,6 @@ pub(crate) mod message;
 mod table;
 pub(crate) mod topic;
 
-use std::io::{self, Write as _};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -16,14 +15,14 @@ use ogive_tokio::Admin;
 use ogive_tokio::admin::{AdminConfig, AdminError, AdminErrorKind, Listed};
 use serde_json::json;
 
-use crate::name_servers::NameServers;
+use crate::client::ClientArgs;
 use crate::output::{self, Text};
 
 /// The arguments that all of these commands have.
 #[derive(Debug, clap::Args)]
-struct Common {
+struct AdminArgs {
     #[command(flatten)]
-    name_servers: NameServers,
+    client: ClientArgs,
     /// Reach the broker that advertises FROM at TO; both are host:port, or both are hosts
     #[arg(long, global = true, value_name = "FROM=TO", value_parser = parse_rewrite)]
     rewrite: Vec<(String, String)>,
@@ -35,20 +34,28 @@ struct Common {
     json: bool,
 }
 
-impl Common {
+impl AdminArgs {
     async fn connect(&self) -> Result<Admin> {
-        let config = AdminConfig::new(&self.name_servers.addresses).request_timeout(Duration::from_secs(self.timeout));
-        let config = self.rewrite.iter().fold(config, |config, (from, to)| config.rewrite_address(from, to));
-        let config = self.name_servers.credentials()?.into_iter().fold(config, AdminConfig::credentials);
-        Ok(Admin::start_with(config, self.name_servers.sockets()?).await?)
+        let mut config = AdminConfig::new(&self.client.name_servers).request_timeout(Duration::from_secs(self.timeout));
+        for (from, to) in &self.rewrite {
+            config = config.rewrite_address(from, to);
+        }
+        if let Some(credentials) = self.client.credentials()? {
+            config = config.credentials(credentials);
+        }
+        Ok(Admin::start_with(config, self.client.sockets()?).await?)
     }
 
-    /// Prints the names of topics or groups.
+    /// Prints the names of topics or groups. `what` is "topic" or "group", here and below.
     fn print_list(&self, what: &str, list: &[Listed], all: bool) -> Result<()> {
-        list.iter().filter(|item| all || !item.is_system).try_for_each(|item| match self.json {
-            true => output::json_line(&json!({ what: item.name, "system": item.is_system })),
-            false => output::line(Text(&item.name)),
-        })
+        for item in list.iter().filter(|item| all || !item.is_system) {
+            if self.json {
+                output::json_line(&json!({ what: item.name, "system": item.is_system }))?;
+            } else {
+                output::line(Text(&item.name))?;
+            }
+        }
+        Ok(())
     }
 
     /// Confirms that a topic or a group is deleted.
@@ -65,10 +72,9 @@ fn print_outcome(what: &str, name: &str, outcome: &str, brokers: &[String]) -> R
     output::line(Text(&format!("{what} {name} {outcome} {}", brokers.join(", "))))
 }
 
-/// Goes to standard error, where it is seen even if a program reads the output.
+/// Prints a warning to standard error, where it is seen even if a program reads the output.
 fn warn(message: &str) {
-    // The command has done its work, so a closed standard error must not fail it.
-    writeln!(io::stderr(), "warning: {}", Text(message)).ok();
+    output::error_line(format_args!("warning: {}", Text(message)));
 }
 
 fn parse_rewrite(rule: &str) -> Result<(String, String), &'static str> {

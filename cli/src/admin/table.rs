@@ -51,12 +51,13 @@ impl<const N: usize> Table<N> {
         let mut lines = vec![String::new(); self.rows.len() + 1];
         for (index, column) in self.columns.into_iter().enumerate() {
             let values = self.rows.iter().map(|row| &row[index]);
-            let cells: Vec<_> = [label(column)].into_iter().chain(values.clone().map(|it| cell(column, it))).collect();
+            let cells: Vec<_> =
+                [label(column)].into_iter().chain(values.clone().map(|value| cell(column, value))).collect();
             let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
-            let to_the_right = !column.ends_with("_ms") && values.clone().any(Value::is_number);
+            let aligns_right = !column.ends_with("_ms") && values.clone().any(Value::is_number);
             for (line, cell) in lines.iter_mut().zip(cells) {
                 let padding = " ".repeat(width - cell.width());
-                line.extend(if to_the_right { [&padding, &cell, "  "] } else { [&cell, &padding, "  "] });
+                line.extend(if aligns_right { [&padding, &cell, "  "] } else { [&cell, &padding, "  "] });
             }
         }
         lines.iter().map(|line| line.trim_end().into()).collect()
@@ -94,7 +95,7 @@ fn cell(column: &str, value: &Value) -> String {
         Value::String(text) => Text(text).to_string(),
         Value::Array(items) => joined(items.iter().map(|item| cell(column, item)).collect()),
         Value::Object(map) => {
-            joined(map.iter().map(|(key, it)| format!("{}={}", Text(key), cell(column, it))).collect())
+            joined(map.iter().map(|(key, value)| format!("{}={}", Text(key), cell(column, value))).collect())
         }
     }
 }

@@ -5,7 +5,7 @@ use ogive_tokio::Admin;
 use ogive_tokio::admin::{NewTopic, TopicChange, TopicDetails, TopicOnBroker};
 use serde_json::{Value, json};
 
-use super::Common;
+use super::AdminArgs;
 use super::change::{Changes, Settings};
 use super::table::{Table, row};
 use crate::output;
@@ -15,7 +15,7 @@ pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    common: Common,
+    common: AdminArgs,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -57,8 +57,8 @@ struct Create {
     /// Create it on the broker of this name only
     #[arg(short, long)]
     broker: Option<String>,
-    /// If it exists, change it: it is open unless --no-read or --no-write is given, and keeps its queues
-    /// unless --queues is; fewer queues hide the messages in the rest
+    /// Change the topic if it exists. Without --no-read and --no-write it becomes readable and writable; without
+    /// --queues its queues stay. Fewer queues hide the messages in the rest
     #[arg(long)]
     replace: bool,
 }
@@ -77,10 +77,16 @@ pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
 }
 
 async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
-    let new = NewTopic::new(&args.topic).access(!args.no_read, !args.no_write).replace(args.replace);
-    let new = args.queues.into_iter().fold(new, NewTopic::queue_count);
-    let new = args.cluster.into_iter().fold(new, NewTopic::cluster);
-    let new = args.broker.into_iter().fold(new, NewTopic::broker);
+    let mut new = NewTopic::new(&args.topic).access(!args.no_read, !args.no_write).replace(args.replace);
+    if let Some(count) = args.queues {
+        new = new.queue_count(count);
+    }
+    if let Some(cluster) = args.cluster {
+        new = new.cluster(cluster);
+    }
+    if let Some(broker) = args.broker {
+        new = new.broker(broker);
+    }
     let applied = admin.apply_topic(new).await.map_err(super::suggest_replace)?;
 
     applied.iter().for_each(warn_of_hidden_messages);

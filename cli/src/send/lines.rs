@@ -26,22 +26,22 @@ impl<R: BufRead> Lines<R> {
     }
 
     pub(super) fn read(&mut self) -> io::Result<Option<Line>> {
-        const MARK: &[u8] = "\u{feff}".as_bytes();
+        const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
         loop {
             let mut line = Vec::new();
-            let most = self.max_bytes + MARK.len() + b"\r\n".len();
-            if self.reader.by_ref().take(most as u64).read_until(b'\n', &mut line)? == 0 {
+            let read_limit = self.max_bytes + BYTE_ORDER_MARK.len() + b"\r\n".len();
+            if self.reader.by_ref().take(read_limit as u64).read_until(b'\n', &mut line)? == 0 {
                 return Ok(None);
             }
             self.number += 1;
-            if line.len() == most && !line.ends_with(b"\n") {
+            if line.len() == read_limit && !line.ends_with(b"\n") {
                 self.reader.skip_until(b'\n')?;
             }
             if self.number == 1 && matches!(line[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
                 return Err(io::Error::other("it is UTF-16, whose lines cannot be cut at a byte; save it as UTF-8"));
             }
             let line = Bytes::from(line);
-            let body = line.strip_prefix(MARK).filter(|_| self.number == 1).unwrap_or(&line);
+            let body = line.strip_prefix(BYTE_ORDER_MARK).filter(|_| self.number == 1).unwrap_or(&line);
             let body = body.strip_suffix(b"\n").unwrap_or(body);
             let body = body.strip_suffix(b"\r").unwrap_or(body);
             if !body.is_empty() {

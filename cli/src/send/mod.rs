@@ -17,20 +17,21 @@ use ogive_tokio::{Message, Producer, ProducerConfig};
 use report::Outcome;
 use tokio::sync::mpsc;
 
+use crate::client::ClientArgs;
 use crate::input;
-use crate::name_servers::NameServers;
 
 /// Apache's default limit, and the producer's.
 const MAX_BODY_BYTES: usize = 4 << 20;
-/// How many lines may wait for their acknowledgement, and how many may be read ahead of those.
+/// How many lines may wait for their acknowledgement.
 const IN_FLIGHT: usize = 256;
+/// How many lines may be read before they can be sent.
 const READ_AHEAD: usize = 16;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true))]
 pub(crate) struct Args {
     #[command(flatten)]
-    name_servers: NameServers,
+    client: ClientArgs,
     /// The topic; a broker that allows it creates a new one
     #[arg(short, long)]
     topic: String,
@@ -69,6 +70,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
+/// A send that has begun. It may have ended already, as a oneway send or an invalid message has.
 enum Started {
     Pending(PendingSend),
     Ended(Outcome),
@@ -77,8 +79,10 @@ enum Started {
 pub(crate) async fn run(args: Args) -> Result<()> {
     // A wrong topic or property would otherwise fail once per line.
     args.message(Bytes::from_static(b"any")).check(MAX_BODY_BYTES)?;
-    let producer = args.name_servers.producer(ProducerConfig::new(&args.group)).await?;
-    let producer = args.order_key.as_deref().map_or_else(|| producer.clone(), |key| producer.ordered_by(key));
+    let mut producer = args.client.producer(ProducerConfig::new(&args.group)).await?;
+    if let Some(key) = args.order_key.as_deref() {
+        producer = producer.ordered_by(key);
+    }
     let result = match &args.lines {
         Some(path) => args.send_lines(&producer, path).await,
         None => args.send_one(&producer).await,
@@ -89,7 +93,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 
 impl Args {
     async fn send_one(&self, producer: &Producer) -> Result<()> {
-        let outcome = self.start(producer, self.body.clone().unwrap_or_default().into()).await.outcome().await;
+        let body = self.body.clone().unwrap_or_default();
+        let outcome = self.start(producer, body.into()).await.outcome().await;
         let Outcome::Failed { error, .. } = &outcome else { return outcome.print(None, self.json) };
         if self.json {
             // The exit status must tell of the failure even if nobody reads this.
@@ -100,12 +105,12 @@ impl Args {
 
     async fn send_lines(&self, producer: &Producer, path: &Path) -> Result<()> {
         let progress = progress_bar(path);
-        let mut lines =
-            read_in_background(Lines::new(BufReader::new(progress.wrap_read(input::open(path)?)), MAX_BODY_BYTES));
+        let reader = BufReader::new(progress.wrap_read(input::open(path)?));
+        let mut lines = read_in_background(Lines::new(reader, MAX_BODY_BYTES));
         let (window, mut in_flight) = mpsc::channel(IN_FLIGHT);
 
         let start_all = async {
-            // Dropping it ends the report.
+            // This block owns the sender, so that `report_all` ends after it.
             let window = window;
             while let Some(line) = lines.recv().await {
                 let Line { number, body } = line.with_context(|| format!("cannot read {}", path.display()))?;
@@ -127,16 +132,19 @@ impl Args {
             Ok(())
         };
         let report_all = async {
-            let (mut count, mut failed) = (0_u64, 0_u64);
+            let mut count = 0_u64;
+            let mut failed = 0_u64;
             let shares_terminal = io::stdout().is_terminal();
             while let Some((number, started)) = in_flight.recv().await {
                 let outcome = Started::outcome(started).await;
                 let has_failed = matches!(outcome, Outcome::Failed { .. });
-                (count, failed) = (count + 1, failed + u64::from(has_failed));
+                count += 1;
+                failed += u64::from(has_failed);
                 let print = || outcome.print(Some(number), self.json);
-                if let Err(error) = if shares_terminal || has_failed { progress.suspend(print) } else { print() } {
+                let printed = if shares_terminal || has_failed { progress.suspend(print) } else { print() };
+                if let Err(error) = printed {
                     in_flight.close();
-                    // Not passed on as it is, since a closed output alone counts as success.
+                    // This is a new error, because `main` takes `output::Closed` for success.
                     return Err(anyhow!("{error}, so sending stopped soon after line {number}"));
                 }
             }
@@ -158,10 +166,16 @@ impl Args {
     }
 
     fn message(&self, body: Bytes) -> Message {
-        let message = Message::new(self.topic.as_str(), body);
-        let message = self.tag.iter().fold(message, |message, tag| message.with_tag(tag));
-        let message = self.keys.iter().fold(message, |message, key| message.with_key(key));
-        let message = self.properties.iter().fold(message, |message, (name, value)| message.with_property(name, value));
+        let mut message = Message::new(self.topic.as_str(), body);
+        if let Some(tag) = &self.tag {
+            message = message.with_tag(tag);
+        }
+        for key in &self.keys {
+            message = message.with_key(key);
+        }
+        for (name, value) in &self.properties {
+            message = message.with_property(name, value);
+        }
         match (self.delay, self.delay_level) {
             (Some(delay), _) => message.with_delay(delay),
             (None, Some(level)) => message.with_delay_level(level),
@@ -179,7 +193,7 @@ impl Started {
     }
 }
 
-/// A pipe may block for ever, and acknowledgements must be read meanwhile.
+/// Reads on another thread, because a pipe may block for ever and acknowledgements must be printed meanwhile.
 fn read_in_background(mut lines: Lines<impl io::BufRead + Send + 'static>) -> mpsc::Receiver<io::Result<Line>> {
     let (sender, receiver) = mpsc::channel(READ_AHEAD);
     thread::spawn(move || {
@@ -188,7 +202,7 @@ fn read_in_background(mut lines: Lines<impl io::BufRead + Send + 'static>) -> mp
     receiver
 }
 
-/// It shows only on a terminal, and not while lines are typed there.
+/// A bar for a file and a spinner for a pipe. It shows only on a terminal, and not while lines are typed there.
 fn progress_bar(path: &Path) -> ProgressBar {
     let (bar, template) = match fs::metadata(path) {
         Ok(file) if file.is_file() => (ProgressBar::new(file.len()), "{wide_bar} {bytes}/{total_bytes}, {eta} left"),

@@ -10,7 +10,7 @@ use crate::output::{self, Text};
 /// How one message ended.
 pub(super) enum Outcome {
     Stored(Receipt),
-    /// A oneway message left.
+    /// A oneway message was written to the socket.
     Written,
     Failed {
         delivery: Delivery,

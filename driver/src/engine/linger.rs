@@ -25,7 +25,7 @@ pub(super) async fn close<R: Runtime, H: Hosted>(engine: &Engine<H>, mut stream:
     let finished = engine.lock().finished;
     if finished && R::shutdown_write(&mut stream).await.is_ok() {
         let silent_for = engine.instant().duration_since(last_traffic);
-        let limit = or(R::sleep(LIMIT), engine.wait_until(|inner| inner.hurried));
+        let limit = or(R::sleep(LIMIT), engine.wait_until(|inner| inner.skip_linger));
         or(limit, discard_input::<R>(stream, SILENCE.saturating_sub(silent_for))).await;
     }
 }

@@ -78,11 +78,11 @@ struct Inner<H> {
     /// Whether it stopped because the machine had closed, and not by a panic or a call of [`Engine::stop`].
     finished: bool,
     /// Whether its connections are to close without lingering.
-    hurried: bool,
+    skip_linger: bool,
     /// The panic that stopped the engine. Later ones are not kept.
     panic: Option<Panic>,
     task_count: usize,
-    /// Notified when the engine stops, when it is hurried, and when its last task has ended.
+    /// Notified when the engine stops, when `skip_linger` is set, and when its last task has ended.
     stopping: Signal,
 }
 
@@ -102,7 +102,7 @@ impl<H: Hosted> Engine<H> {
             stopped: false,
             panic: None,
             finished: false,
-            hurried: false,
+            skip_linger: false,
             task_count: 0,
             stopping: Signal::default(),
         };
@@ -183,10 +183,10 @@ impl<H: Hosted> Engine<H> {
         self.update_inner(|inner, _, deferred| inner.stop(deferred));
     }
 
-    /// Lets no connection linger from now on.
+    /// From now on, closes connections without waiting for their clients. See [`linger`].
     pub(crate) fn stop_lingering(&self) {
         self.under_mutex(|inner, deferred| {
-            inner.hurried = true;
+            inner.skip_linger = true;
             inner.stopping.notify(deferred);
         });
     }

@@ -6,12 +6,12 @@ use ogive_core::broker::BrokerConfig;
 
 use crate::SocketOptions;
 
-/// Whether strangers may get to a listener: it is not on loopback, and TLS does not ask every client who it is.
+/// Whether anyone on the network can use a listener: it is not on loopback, and TLS requires no client certificate.
 pub(super) fn is_exposed(listener: SocketAddr, sockets: &SocketOptions) -> bool {
     !listener.ip().to_canonical().is_loopback() && !sockets.verifies_every_client()
 }
 
-/// The addresses at which a broker lets strangers in, each with what they can do there.
+/// The broker's addresses that anyone on the network can use, each with what they can do there.
 pub(super) fn of_broker(settings: &BrokerConfig, sockets: &SocketOptions) -> Vec<(SocketAddr, &'static str)> {
     let main = (settings.listen_address(), "read, write and delete every topic");
     let replication = settings.replication_address().map(|address| (address, "read every message"));

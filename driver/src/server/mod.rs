@@ -57,6 +57,7 @@ impl<R: Runtime> Server<R> {
         // This comes first because it takes the directory's lock, which a second server must not get past.
         let storage = config.open_storage(&settings).await?;
 
+        // The name servers that must know the broker before this returns.
         let mut awaited = settings.name_servers().to_vec();
         let mut name_server = None;
         if let Some(port) = config.name_server_port {
@@ -154,12 +155,12 @@ impl<R: Runtime> Server<R> {
     /// not read by then are lost. Everything is saved all the same.
     pub async fn shutdown_with_deadline(self, deadline: impl Future<Output = ()>) -> Result<(), ServerError> {
         self.broker.engine.begin_closing();
-        let hurry = async {
+        let give_up_on_clients = async {
             deadline.await;
             self.broker.engine.stop_waiting_for_clients();
             std::future::pending().await
         };
-        or(self.stopped(), hurry).await
+        or(self.stopped(), give_up_on_clients).await
     }
 }
 

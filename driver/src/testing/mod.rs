@@ -50,7 +50,8 @@ impl<R: Runtime> TestCluster<R> {
                 settings.name()
             );
             let settings = settings.with_port(0).with_name_servers(vec![address.clone()]);
-            let (store, faults) = (settings.memory_store(MEMORY_BYTES), Faults::default());
+            let store = settings.memory_store(MEMORY_BYTES);
+            let faults = Faults::default();
             let running = TestBroker::<R>::run(settings, Storage::Memory(store), &faults, Duration::ZERO).await;
             brokers.push(TestBroker { running, faults, runtime: PhantomData });
         }

@@ -12,13 +12,13 @@ use crate::pem;
 
 const HEADING: &str = "Access control and TLS";
 
-/// Where a client finds the cluster, and how it gets in.
+/// The name servers, credentials and TLS settings of a client.
 #[derive(clap::Args)]
-pub(crate) struct NameServers {
+pub(crate) struct ClientArgs {
     /// The name servers, as host:port;host:port
     #[arg(short = 'n', long = "namesrv", env = "NAMESRV_ADDR", default_value = "127.0.0.1:9876", value_name = "ADDRS")]
     #[arg(global = true)]
-    pub(crate) addresses: String,
+    pub(crate) name_servers: String,
 
     /// The account to sign requests as
     #[arg(long, global = true, env = "OGIVE_ACCESS_KEY", value_name = "KEY", help_heading = HEADING)]
@@ -38,7 +38,7 @@ pub(crate) struct NameServers {
     /// The authorities of the servers' certificates, as PEM [default: the system's]
     #[arg(long, global = true, env = "OGIVE_TLS_CA", value_name = "FILE", help_heading = HEADING)]
     tls_ca: Option<PathBuf>,
-    /// The name that every server's certificate must have [default: the address dialled]
+    /// The name that every server's certificate must have [default: the address connected to]
     #[arg(long, global = true, env = "OGIVE_TLS_SERVER_NAME", value_name = "NAME", help_heading = HEADING)]
     tls_server_name: Option<String>,
     /// A certificate chain to show to servers, as PEM
@@ -52,19 +52,23 @@ pub(crate) struct NameServers {
     tls_dangerously_trust_any_server: bool,
 }
 
-impl NameServers {
-    pub(crate) async fn producer(&self, config: ProducerConfig) -> Result<Producer> {
-        let config = self.credentials()?.into_iter().fold(config, ProducerConfig::credentials);
-        Ok(Producer::builder(config.name_servers(&self.addresses)).socket_options(self.sockets()?).start().await?)
+impl ClientArgs {
+    pub(crate) async fn producer(&self, mut config: ProducerConfig) -> Result<Producer> {
+        if let Some(credentials) = self.credentials()? {
+            config = config.credentials(credentials);
+        }
+        Ok(Producer::builder(config.name_servers(&self.name_servers)).socket_options(self.sockets()?).start().await?)
     }
 
-    pub(crate) async fn consumer(&self, config: ConsumerConfig) -> Result<Consumer> {
-        let config = self.credentials()?.into_iter().fold(config, ConsumerConfig::credentials);
-        Ok(Consumer::start_with(config.name_servers(&self.addresses), self.sockets()?).await?)
+    pub(crate) async fn consumer(&self, mut config: ConsumerConfig) -> Result<Consumer> {
+        if let Some(credentials) = self.credentials()? {
+            config = config.credentials(credentials);
+        }
+        Ok(Consumer::start_with(config.name_servers(&self.name_servers), self.sockets()?).await?)
     }
 
     pub(crate) fn credentials(&self) -> Result<Option<Credentials>> {
-        // A script clears a variable by setting it to nothing.
+        // An empty value counts as unset, since that is how scripts often clear a variable.
         let given = [&self.access_key, &self.secret_key, &self.security_token];
         match given.map(|text| text.as_deref().filter(|text| !text.is_empty())) {
             [None, None, None] => Ok(None),
@@ -83,14 +87,16 @@ impl NameServers {
             None if self.tls || identity.is_some() || self.tls_server_name.is_some() => Trust::System,
             None => return Ok(SocketOptions::default()),
         };
-        let client = TlsClient::new(trust, identity)?;
-        let client = self.tls_server_name.iter().try_fold(client, |client, name| client.server_name(name))?;
+        let mut client = TlsClient::new(trust, identity)?;
+        if let Some(name) = &self.tls_server_name {
+            client = client.server_name(name)?;
+        }
         Ok(SocketOptions::default().tls_client(client))
     }
 }
 
-impl fmt::Debug for NameServers {
+impl fmt::Debug for ClientArgs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("NameServers").field("addresses", &self.addresses).finish_non_exhaustive()
+        f.debug_struct("ClientArgs").field("name_servers", &self.name_servers).finish_non_exhaustive()
     }
 }
