@@ -175,7 +175,11 @@ fn with_restarts(sample: Sample, server: &mut Server) -> Sample {
 fn make_topic(server: &Server, topic: &str) {
     let (read_count, write_count) = (QUEUES_PER_TOPIC as i32, QUEUES_PER_TOPIC as i32);
     let permissions = Permissions::READ | Permissions::WRITE;
-    let request = UpdateTopicRequest { topic, read_count, write_count, permissions, ..UpdateTopicRequest::default() };
+    let request = UpdateTopicRequest::default()
+        .topic(topic)
+        .read_count(read_count)
+        .write_count(write_count)
+        .permissions(permissions);
     let response = ogive_tests::call(&server.broker.address(), RequestCode::UPDATE_AND_CREATE_TOPIC, &request);
     assert_eq!(response.response_code(), ResponseCode::SUCCESS, "{}", response.remark());
 }

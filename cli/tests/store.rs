@@ -255,16 +255,14 @@ fn first_offset(site: &Site, queue_id: u32) -> u64 {
 }
 
 fn pull(site: &Site, queue_id: u32, offset: u64) -> Frame {
-    let pull = PullRequest {
-        group: "reader",
-        topic: TOPIC,
-        queue_id,
-        queue_offset: offset as i64,
-        max_count: 32,
-        flags: PullFlags::EXPRESSION,
-        expression: Some("*"),
-        ..PullRequest::default()
-    };
+    let pull = PullRequest::default()
+        .group("reader")
+        .topic(TOPIC)
+        .queue_id(queue_id)
+        .queue_offset(offset as i64)
+        .max_count(32)
+        .flags(PullFlags::EXPRESSION)
+        .expression(Some("*"));
     ogive_tests::call(&site.broker(), RequestCode::PULL_MESSAGE, &pull)
 }
 

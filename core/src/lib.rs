@@ -13,7 +13,8 @@
 //! | [`broker::Broker`] | Serves clients, over any [store](storage) |
 //! | [`namesrv::NameServer`] | Keeps the routes |
 //!
-//! Items that these pages do not show serve Ogive's other crates and its tests, and may change in any release.
+//! The codec can be used alone: [`wire`] has frames, typed headers and JSON bodies, and [`message`] has batches and
+//! records.
 //!
 //! # A whole event loop
 //!

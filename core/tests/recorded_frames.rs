@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::{fs, iter};
 
 use bytes::Bytes;
-use ogive_core::message::{BatchEntry, Record, SysFlag, decompress};
+use ogive_core::message::{BatchEntry, Queue, Record, SysFlag, decompress};
 use ogive_core::remoting::Credentials;
 use ogive_core::wire::commands::*;
 use ogive_core::wire::json::{self, BareKeyMap};
-use ogive_core::wire::{Decoder, Encoding, Fields, Frame, Queue, ShortKeys};
+use ogive_core::wire::{Decoder, Encoding, Fields, Frame, ShortKeys};
 use serde_json::{Value, json};
 
 const RECORDINGS: [&str; 7] = ["broker", "cpp", "java-binary", "java-extra", "java-json", "java-v1", "mqadmin"];
@@ -107,7 +107,7 @@ fn javas_signatures_are_accepted() {
 fn stored_records_encode_to_the_bytes_that_they_came_from() {
     for frame in [successes(&[11]), requests(&[39])].concat() {
         let mut encoded = Vec::new();
-        Record::parse_all(&frame.body).for_each(|record| record.unwrap().encode(&mut encoded));
+        Record::parse_all(&frame.body).for_each(|record| record.unwrap().try_encode(&mut encoded).unwrap());
         assert_eq!(encoded, frame.body);
     }
 }

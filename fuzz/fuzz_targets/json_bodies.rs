@@ -5,7 +5,7 @@
 use std::fmt::Debug;
 
 use libfuzzer_sys::fuzz_target;
-use ogive_core::wire::Queue;
+use ogive_core::message::Queue;
 use ogive_core::wire::commands::{Heartbeat, TopicRoute};
 use ogive_core::wire::json::{self, BareKeyMap};
 use serde::Serialize;

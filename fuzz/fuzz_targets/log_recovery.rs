@@ -5,12 +5,11 @@
 
 #![no_main]
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use libfuzzer_sys::fuzz_target;
 use ogive_core::broker::{BrokerConfig, StoreConfig};
-use ogive_core::message::{Properties, Record, SysFlag};
+use ogive_core::message::{Properties, Record};
 use ogive_core::storage::{Batch, Completion, Error, KeyQuery, Read, Reply, Request};
 use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{Options, Store};
@@ -43,12 +42,13 @@ fuzz_target!(|input: &[u8]| {
         }
     }
     let Ok((mut store, recovered)) = Store::open(options) else { return };
-    for (queue, bounds) in recovered.queues {
-        let (topic, times) = (queue.topic.clone(), 0..=i64::MAX);
+    for (queue, bounds) in recovered.queues() {
         let mut batch = Batch::new(0);
         batch.push(Request::Search { queue: queue.clone(), time: 9000, now: i64::MAX });
-        batch.push(Request::FindKey(KeyQuery { topic, key: "k".into(), times, max_count: 9, max_bytes: 9000 }));
-        let read = Read { queue, offset: bounds.min, max_count: 99, max_bytes: 9000, max_scan: 99, tag_codes: None };
+        batch.push(Request::FindKey(KeyQuery::new(queue.topic.clone(), "k")));
+        let mut read = Read::new(queue.clone(), bounds.min);
+        read.max_count = 99;
+        read.max_bytes = 9000;
         batch.push(Request::Read(read));
         for reply in run(&mut store, batch).into_iter().flatten() {
             let records = match reply {
@@ -95,25 +95,12 @@ fn apply(disk: &FakeDisk, files: &[PathBuf], [file, high, low, action, first, se
 }
 
 fn append(store: &mut Store, number: u8) -> Result<Reply, Error> {
-    let host = SocketAddr::from(([127, 0, 0, 1], 10911));
-    let record = Record {
-        topic: TOPICS[usize::from(number.is_multiple_of(3))],
-        queue_id: 0,
-        queue_offset: 0,
-        log_offset: 0,
-        flag: 0,
-        sys_flag: SysFlag(0),
-        born_ms: 0,
-        born_host: host,
-        store_ms: i64::from(number) * 1000,
-        store_host: host,
-        reconsume_times: 0,
-        half_log_offset: 0,
-        body: &[number; 300],
-        properties: Properties::new("KEYS\x01k\x02DELAY\x011"),
-    };
+    let topic = TOPICS[usize::from(number.is_multiple_of(3))];
+    let body = [number; 300];
+    let properties = Properties::new("KEYS\x01k\x02DELAY\x011");
+    let record = Record { store_ms: i64::from(number) * 1000, properties, ..Record::new(topic, &body) };
     let mut batch = Batch::new(0);
-    batch.append(|buffer| record.encode(buffer));
+    batch.append_records(&[record]).unwrap();
     run(store, batch).remove(0)
 }
 

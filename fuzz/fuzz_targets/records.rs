@@ -11,7 +11,10 @@ fuzz_target!(|input: &[u8]| {
         return assert!(Record::parse_all(input).all(|record| record.is_err()));
     };
     let mut encoded = Vec::new();
-    record.encode(&mut encoded);
+    if record.try_encode(&mut encoded).is_err() {
+        // A length that Java would read as negative.
+        return assert!(record.topic.len().max(record.properties.as_bytes().len()) > i16::MAX as usize);
+    }
     assert_eq!(encoded.len(), record.encoded_len());
     assert_eq!(Record::parse(&encoded), Ok((record, &[][..])));
     assert_eq!(record.offset_id().to_string().parse(), Ok(record.offset_id()));

@@ -63,7 +63,8 @@ impl Load {
             {
                 submitted += 1;
                 batch.reset(submitted);
-                (0..BATCH_SIZE).for_each(|it| batch.append(|out| self.record(submitted * BATCH_SIZE + it).encode(out)));
+                (0..BATCH_SIZE)
+                    .for_each(|it| batch.append_records(&[self.record(submitted * BATCH_SIZE + it)]).unwrap());
                 if sync {
                     batch.request_sync();
                 }
@@ -86,7 +87,7 @@ impl Load {
     /// The same records, encoded once and written all in flight at a time.
     fn bare(&mut self, directory: &Path, sync: bool) -> Result<f64, Box<dyn Error>> {
         let mut bytes = Vec::new();
-        (0..BATCHES * BATCH_SIZE).for_each(|number| self.record(number).encode(&mut bytes));
+        (0..BATCHES * BATCH_SIZE).for_each(|number| self.record(number).try_encode(&mut bytes).unwrap());
         let mut file = std::fs::File::create(directory.join("bare"))?;
         let (start, mut count) = (Instant::now(), 0);
         while start.elapsed() < self.duration {

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ogive_core::storage::{self, Backend, Bounds, Entry, ErrorKind, LogFiles, Stamp, Status, StoredRecord};
+use ogive_core::storage::{self, Backend, Bounds, Entry, ErrorKind, LogFiles, Placement, Status, StoredRecord};
 
 use crate::checkpoint::{Checkpoint, Settings};
 use crate::clock::Clock;
@@ -159,16 +159,14 @@ impl Backend for Contents {
             None => self.queues.get_or_create(topic, id),
         };
         let (log_offset, queue_offset) = (self.log.stage(size), queue.bounds().max);
-        Stamp { log_offset, queue_offset, not_before: self.staged_time.unwrap_or(self.newest_time) }.apply(
-            records,
-            |record| {
-                let lookups = record.lookups();
-                queue.push(lookups.entry(&self.directory.options().delay_levels));
-                self.pending_entries += 1;
-                self.staged_time = Some(record.store_time());
-                self.index.push(&lookups, record.log_offset(), record.store_time());
-            },
-        );
+        let last_store_ms = self.staged_time.unwrap_or(self.newest_time);
+        Placement::new(log_offset, queue_offset, last_store_ms).apply(records, |record| {
+            let properties = record.indexed_properties();
+            queue.push(properties.entry(&self.directory.options().delay_levels));
+            self.pending_entries += 1;
+            self.staged_time = Some(record.store_time());
+            self.index.push(&properties, record.log_offset(), record.store_time());
+        });
         Ok(())
     }
 

@@ -2,10 +2,9 @@
 //!
 //! It is a sound record that is marked as rolled back, so neither broker gives it a queue entry of its own.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 
-use ogive_core::message::{Properties, Record, SysFlag};
+use ogive_core::message::{Record, SysFlag};
 use ogive_core::storage::{END_MARKER_SIZE, StoredRecord, end_marker};
 
 use crate::directory::{Directory, Unsynced};
@@ -50,26 +49,10 @@ fn encode(log_offset: u64, store_ms: i64, size: usize) -> Option<Vec<u8>> {
     let room = size.checked_sub(filler(log_offset, store_ms, "", &[]).encoded_len()).filter(|&room| room > 0)?;
     let topic = &TOPIC[..room.min(TOPIC.len())];
     let mut bytes = Vec::with_capacity(size);
-    filler(log_offset, store_ms, topic, &vec![0; room - topic.len()]).encode(&mut bytes);
+    filler(log_offset, store_ms, topic, &vec![0; room - topic.len()]).try_encode(&mut bytes).ok()?;
     Some(bytes)
 }
 
 fn filler<'a>(log_offset: u64, store_ms: i64, topic: &'a str, body: &'a [u8]) -> Record<'a> {
-    let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
-    Record {
-        topic,
-        queue_id: 0,
-        queue_offset: 0,
-        log_offset,
-        flag: 0,
-        sys_flag: ROLLED_BACK,
-        born_ms: store_ms,
-        born_host: nowhere,
-        store_ms,
-        store_host: nowhere,
-        reconsume_times: 0,
-        half_log_offset: 0,
-        body,
-        properties: Properties::new(""),
-    }
+    Record { log_offset, sys_flag: ROLLED_BACK, born_ms: store_ms, store_ms, ..Record::new(topic, body) }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{Buf, BufMut};
-use ogive_core::storage::Lookups;
+use ogive_core::storage::IndexedProperties;
 
 use crate::directory::{Directory, OpenFile, found};
 use crate::error::{Error, Result};
@@ -134,12 +134,12 @@ impl Index {
         self.pending.len()
     }
 
-    pub(crate) fn push(&mut self, lookups: &Lookups<'_>, log_offset: u64, store_time: i64) {
+    pub(crate) fn push(&mut self, properties: &IndexedProperties<'_>, log_offset: u64, store_time: i64) {
         if !self.directory.options().config.index {
             return;
         }
         let unix_seconds = (store_time / 1000).clamp(0, u32::MAX.into()) as u32;
-        lookups.key_hashes().for_each(|hash| self.pending.push(Key { log_offset, hash, unix_seconds }));
+        properties.key_hashes().for_each(|hash| self.pending.push(Key { log_offset, hash, unix_seconds }));
     }
 
     /// Takes back the keys of records at `log_end` or later, whose write failed.

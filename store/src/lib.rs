@@ -31,14 +31,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Items that these pages do not show, and the feature `fake-disk`, serve Ogive's other crates and its tests. They may
-//! change in any release.
+//! A [`Store`] can also be stepped without threads, as a simulation does. With the feature `fake-disk`, it can run on a
+//! [`disk`] in memory that tears writes, loses power and fills up.
 
 mod checkpoint;
 mod clock;
 mod contents;
 mod directory;
-#[doc(hidden)]
 pub mod disk;
 mod documents;
 mod error;
@@ -67,7 +66,6 @@ mod takeover;
 mod thread;
 
 pub use error::{Error, ErrorKind};
-#[doc(hidden)]
 pub use job::{Finished, Job};
 pub use leftovers::Leftovers;
 pub use offline::{Backup, Problem, Repair, Report, backup, drop_damaged, repair, verify};

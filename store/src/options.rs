@@ -1,3 +1,5 @@
+//! The settings of a store.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +41,6 @@ impl Options {
     }
 
     /// Uses `disk` in place of the operating system's files.
-    #[doc(hidden)]
     pub fn disk(self, disk: impl Disk + 'static) -> Self {
         Self { disk: Arc::new(disk), ..self }
     }

@@ -16,7 +16,7 @@ use crate::segments::Segments;
 
 pub(crate) const ENTRY_SIZE: u64 = 20;
 /// Fills the file of a queue that does not start at its first byte.
-const PADDING: Entry = Entry { log_offset: 0, size: i32::MAX as u32, tag_code: 0 };
+const PADDING: Entry = Entry::new(0, i32::MAX as u32, 0);
 
 /// Exists from when lost entries are noticed until a start has begun to rebuild the queues.
 const REBUILD_WANTED: &str = "rebuild-queues";
@@ -336,5 +336,5 @@ fn encode(entry: Entry) -> RawEntry {
 
 fn decode(raw: &RawEntry) -> Entry {
     let mut fields = &raw[..];
-    Entry { log_offset: fields.get_u64(), size: fields.get_u32(), tag_code: fields.get_i64() }
+    Entry::new(fields.get_u64(), fields.get_u32(), fields.get_i64())
 }

@@ -67,7 +67,7 @@ impl Replay<'_> {
                     self.requeue.record(self.contents, record)?;
                 }
                 if offset >= self.first_unindexed {
-                    self.contents.index.push(&record.lookups(), offset, record.store_time());
+                    self.contents.index.push(&record.indexed_properties(), offset, record.store_time());
                 }
             }
             Piece::Damaged(damaged, record) => {

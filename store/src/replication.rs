@@ -19,7 +19,7 @@ impl LogFiles for Contents {
         let end = range.end.min(self.log.end()).min(self.directory.log().file_end(offset));
         let mut bytes = vec![0; end.saturating_sub(offset).min(max_bytes as u64) as usize];
         self.read_log(offset, &mut bytes)?;
-        Ok(LogPiece { offset, bytes: bytes.into() })
+        Ok(LogPiece::new(offset, bytes.into()))
     }
 
     fn log_tail(&mut self, max_bytes: usize) -> Result<LogPiece, storage::Error> {
@@ -47,20 +47,20 @@ impl LogFiles for Contents {
         let mut grown = BTreeSet::new();
         for (topic, record) in records {
             if filler::is_filler(record) {
-                self.newest_filler = Some(record.lookups().entry(&[]));
+                self.newest_filler = Some(record.indexed_properties().entry(&[]));
                 continue;
             }
-            let lookups = record.lookups();
+            let properties = record.indexed_properties();
             self.newest_time = record.store_time();
-            self.index.push(&lookups, record.log_offset(), record.store_time());
+            self.index.push(&properties, record.log_offset(), record.store_time());
             if record.is_queued() {
-                let entry = lookups.entry(&self.directory.options().delay_levels);
+                let entry = properties.entry(&self.directory.options().delay_levels);
                 self.push_at(topic, record.queue_id(), record.queue_offset(), entry);
                 grown.insert((topic, record.queue_id()));
             }
         }
         let queues = grown.into_iter().map(|(topic, id)| (QueueName::new(topic, id), self.bounds(topic, id)));
-        Ok(Copied { log_end: self.log.end(), queues: queues.collect() })
+        Ok(Copied::new(self.log.end(), queues.collect()))
     }
 }
 

@@ -40,7 +40,7 @@ impl Requeue {
         {
             settle(contents, &name, claim, Some(position))?;
         }
-        let entry = record.lookups().entry(&contents.directory.options().delay_levels);
+        let entry = record.indexed_properties().entry(&contents.directory.options().delay_levels);
         let queue = contents.queues.get_or_create(topic, id);
         if position == queue.bounds().max {
             queue.push(entry);
@@ -53,7 +53,7 @@ impl Requeue {
 
     /// Notes a place at which messages were lost.
     pub(crate) fn loss(&mut self, log_offset: u64, size: u32) {
-        self.newest_loss = Some(Entry { log_offset, size, tag_code: 0 });
+        self.newest_loss = Some(Entry::new(log_offset, size, 0));
     }
 
     /// A damaged record keeps its position if that fits, so that no later message is given the same.
@@ -155,8 +155,7 @@ pub(crate) fn skip_to(contents: &mut Contents, name: &QueueName, position: u64, 
         return Ok(());
     }
     // Retention searches a queue by log offset, so those must not fall.
-    let lost =
-        loss.filter(|loss| loss.log_offset > last).unwrap_or(Entry { log_offset: last, size: LOST_SIZE, tag_code: 0 });
+    let lost = loss.filter(|loss| loss.log_offset > last).unwrap_or(Entry::new(last, LOST_SIZE, 0));
     let queue = contents.queues.get_or_create(&name.topic, name.id);
     (max..position).for_each(|_| queue.push(lost));
     contents.pending_entries += (position - max) as usize;

@@ -26,7 +26,9 @@ const MAX_CHECKPOINT_SCALE: usize = 4;
 
 /// A data directory, opened and locked.
 ///
-/// Hand it to a [`StoreThread`](crate::StoreThread), which runs it.
+/// Hand it to a [`StoreThread`](crate::StoreThread), which runs it. Or step it yourself: [`submit`](Self::submit)
+/// batches, [`tick`](Self::tick) at intervals, and after each [run the jobs](Self::run_jobs) and
+/// [poll the completions](Self::poll_completion).
 ///
 /// Dropping it without [`close`](Self::close) is like a crash of the process: the next open recovers.
 #[derive(Debug)]
@@ -90,7 +92,6 @@ impl Store {
 
     /// Runs a batch on the caller's thread, through the page cache. Every sync is handed out as a [`Job`], so after any
     /// call, drain [`poll_job`](Self::poll_job) and [`poll_completion`](Self::poll_completion).
-    #[doc(hidden)]
     pub fn submit(&mut self, mut batch: Batch) {
         let start = self.contents.log.start();
         batch.execute(&mut self.contents);
@@ -105,14 +106,12 @@ impl Store {
     }
 
     /// How often to call [`tick`](Self::tick).
-    #[doc(hidden)]
     pub fn tick_interval(&self) -> Duration {
         self.contents.directory.options().config.flush_interval
     }
 
     /// Starts whatever is periodic: the flush, checkpoints, retention, and trying a failed disk again. `unix_ms`
     /// is the time on the clock that stamps the records.
-    #[doc(hidden)]
     pub fn tick(&mut self, unix_ms: i64) {
         self.renew_lock();
         for (name, content) in self.saved_documents.take_changed(&self.contents.directory) {
@@ -135,7 +134,6 @@ impl Store {
     }
 
     /// The next work to run. Its outcome must come back through [`handle_finished`](Self::handle_finished).
-    #[doc(hidden)]
     pub fn poll_job(&mut self) -> Option<Job> {
         if self.contents.lock_fault.is_some() {
             return None;
@@ -145,7 +143,6 @@ impl Store {
     }
 
     /// Takes the outcome of a job.
-    #[doc(hidden)]
     pub fn handle_finished(&mut self, finished: Finished) {
         if !matches!(finished.0, Outcome::Sync { .. }) {
             (self.upkeep, self.removing) = (Upkeep::Idle, false);
@@ -170,13 +167,11 @@ impl Store {
     }
 
     /// The next thing to tell the broker.
-    #[doc(hidden)]
     pub fn poll_completion(&mut self) -> Option<Completion> {
         self.completions.pop_front()
     }
 
     /// Runs jobs on this thread until none is left.
-    #[doc(hidden)]
     pub fn run_jobs(&mut self) {
         while let Some(job) = self.poll_job() {
             self.handle_finished(job.run());
@@ -211,7 +206,8 @@ impl Store {
     pub(crate) fn open_locked(directory: &Directory, lock: Lock) -> Result<(Self, Recovered)> {
         let (contents, checkpointed) = recovery::recover(directory, &lock)?;
         let queues = contents.queues.iter().map(|(name, queue)| (name, queue.bounds())).collect();
-        let log_end = Some(contents.log.end());
+        let recovered = Recovered::new(queues, documents::load(directory)?, contents.newest_time);
+        let recovered = recovered.with_log_end(contents.log.end());
         let store = Self {
             completions: VecDeque::new(),
             synced: contents.log.end(),
@@ -232,8 +228,7 @@ impl Store {
             contents,
             lock,
         };
-        let last_store_ms = store.contents.newest_time;
-        Ok((store, Recovered { queues, documents: documents::load(directory)?, log_end, last_store_ms }))
+        Ok((store, recovered))
     }
 
     /// Another server that has got the lock may have written anything, so the store writes nothing more.

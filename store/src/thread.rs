@@ -61,6 +61,7 @@ impl StoreThread {
     /// back. That saves two wake-ups, but blocks for as long as the write to the page cache takes.
     ///
     /// Every batch submitted earlier must have come back.
+    // Hidden because only the driver's one server thread can keep to that condition.
     #[doc(hidden)]
     pub fn try_run(&self, batch: Batch) -> std::result::Result<Completion, Batch> {
         if !batch.only_appends() || batch.record_bytes() > MAX_BYTES_ON_CALLER {

@@ -236,17 +236,16 @@ fn a_batch_queue_of_apache_5_is_read_and_retried_message_by_message() {
 }
 
 pub(crate) fn create_topic(broker: &str, topic: &str, attributes: Option<&str>) {
-    let header = UpdateTopicRequest {
-        topic,
-        template: Some("TBW102"),
-        read_count: 1,
-        write_count: 1,
-        permissions: Permissions::READ_WRITE,
-        tagging: Some("SINGLE_TAG"),
-        sys_flag: Some(0),
-        ordered: Some(false),
-        attributes,
-    };
+    let header = UpdateTopicRequest::default()
+        .topic(topic)
+        .template(Some("TBW102"))
+        .read_count(1)
+        .write_count(1)
+        .permissions(Permissions::READ_WRITE)
+        .tagging(Some("SINGLE_TAG"))
+        .sys_flag(Some(0))
+        .ordered(Some(false))
+        .attributes(attributes);
     assert_eq!(call(broker, RequestCode::UPDATE_AND_CREATE_TOPIC, &header).response_code(), ResponseCode::SUCCESS);
 }
 
@@ -254,16 +253,17 @@ pub(crate) fn create_topic(broker: &str, topic: &str, attributes: Option<&str>) 
 pub(crate) fn send_batch(broker: &str, topic: &str, bodies: &[&str]) {
     let mut batch = Vec::new();
     for body in bodies {
-        BatchEntry { flag: 0, body: body.as_bytes(), properties: Properties::new("TAGS\u{1}tag") }.encode(&mut batch);
+        BatchEntry::new(body.as_bytes())
+            .with_properties(Properties::new("TAGS\u{1}tag"))
+            .try_encode(&mut batch)
+            .unwrap();
     }
-    let header = SendRequest {
-        producer_group: "P",
-        topic,
-        template_topic: Some("TBW102"),
-        properties: Some("UNIQ_KEY\u{1}7F000001000000000000000000000001"),
-        batch: Some(true),
-        ..SendRequest::default()
-    };
+    let header = SendRequest::default()
+        .producer_group("P")
+        .topic(topic)
+        .template_topic(Some("TBW102"))
+        .properties(Some("UNIQ_KEY\u{1}7F000001000000000000000000000001"))
+        .batch(Some(true));
     let request = Frame::new(Head::request(Encoding::Json, RequestCode::SEND_BATCH_MESSAGE, 1), &ShortKeys(header));
     assert_eq!(exchange(broker, &request.with_body(batch)).response_code(), ResponseCode::SUCCESS);
 }

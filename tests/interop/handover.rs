@@ -258,12 +258,12 @@ fn expect(java: &Java, topic: &str, bodies: &[&str]) {
 }
 
 fn commit_offset(broker: &str, queue_id: u32, offset: u64) {
-    let commit = CommitOffsetRequest { group: "readers", topic: ORDERS, queue_id, offset, broker_name: None };
+    let commit = CommitOffsetRequest::default().group("readers").topic(ORDERS).queue_id(queue_id).offset(offset);
     assert_eq!(call(broker, RequestCode::UPDATE_CONSUMER_OFFSET, &commit).head.code, 0);
 }
 
 fn stored_offset(broker: &str, queue_id: u32) -> String {
-    let query = QueryOffsetRequest { group: "readers", topic: ORDERS, queue_id, ..QueryOffsetRequest::default() };
+    let query = QueryOffsetRequest::default().group("readers").topic(ORDERS).queue_id(queue_id);
     call(broker, RequestCode::QUERY_CONSUMER_OFFSET, &query).fields.get("offset").unwrap().into()
 }
 

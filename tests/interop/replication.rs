@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use ogive_core::message::Queue;
+use ogive_core::wire::RequestCode;
 use ogive_core::wire::commands::{CommitOffsetRequest, QueryOffsetRequest};
-use ogive_core::wire::{Queue, RequestCode};
 use ogive_tests::apache::{self, Broker, Java, Version, eventually};
 use ogive_tests::call;
 use ogive_tests::replicas::{Site, bodies, settings};
@@ -128,12 +129,12 @@ fn wait_for_all(slave: &str) {
 }
 
 fn commit_offset(master: &str) {
-    let commit = CommitOffsetRequest { group: "TOOLS_CONSUMER", topic: TOPIC, offset: 7, ..Default::default() };
+    let commit = CommitOffsetRequest::default().group("TOOLS_CONSUMER").topic(TOPIC).offset(7);
     assert_eq!(call(master, RequestCode::UPDATE_CONSUMER_OFFSET, &commit).head.code, 0);
 }
 
 fn wait_for_offset(slave: &str) {
-    let query = QueryOffsetRequest { group: "TOOLS_CONSUMER", topic: TOPIC, ..Default::default() };
+    let query = QueryOffsetRequest::default().group("TOOLS_CONSUMER").topic(TOPIC);
     let offset = || call(slave, RequestCode::QUERY_CONSUMER_OFFSET, &query);
     eventually("the slave to fetch the offsets", || (offset().fields.get("offset") == Some("7")).then_some(()));
 }

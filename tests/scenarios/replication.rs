@@ -9,8 +9,9 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
+use ogive_core::message::Queue;
 use ogive_core::wire::commands::{CommitOffsetRequest, EndTransactionRequest, QueryOffsetRequest, SendRequest};
-use ogive_core::wire::{Queue, RequestCode, ResponseCode};
+use ogive_core::wire::{RequestCode, ResponseCode};
 use ogive_tests::apache::{Port, eventually, scratch_dir};
 use ogive_tests::call;
 use ogive_tests::replicas::{Site, bodies, pull, settings};
@@ -122,12 +123,7 @@ fn a_sync_master_says_when_no_slave_is_near_or_confirms_and_stores_the_message_a
     cluster.send(3..4, SendStatus::SlaveNotAvailable);
     assert_holds(&master, 0..4);
 
-    let unwaited = SendRequest {
-        producer_group: "test",
-        topic: TOPIC,
-        properties: Some("WAIT\u{1}false"),
-        ..SendRequest::default()
-    };
+    let unwaited = SendRequest::default().producer_group("test").topic(TOPIC).properties(Some("WAIT\u{1}false"));
     assert_eq!(call(&master.address(), RequestCode::SEND_MESSAGE, &unwaited).response_code(), ResponseCode::SUCCESS);
 }
 
@@ -226,7 +222,7 @@ fn a_slave_refuses_writes_and_takes_over_with_its_masters_documents_and_pending_
         cluster.try_send(delayed).unwrap();
     }
     eventually("the first delay to end", || bodies(&slave.address(), TOPIC, 0, 0).pop());
-    let commit = CommitOffsetRequest { group: "g", topic: TOPIC, offset: 1, ..CommitOffsetRequest::default() };
+    let commit = CommitOffsetRequest::default().group("g").topic(TOPIC).offset(1);
     call(&master.address(), RequestCode::UPDATE_CONSUMER_OFFSET, &commit);
     for code in [RequestCode::GET_ALL_CONSUMER_OFFSET, RequestCode::GET_ALL_DELAY_OFFSET] {
         let document = |site: &Site| call(&site.address(), code, &()).body;
@@ -236,7 +232,7 @@ fn a_slave_refuses_writes_and_takes_over_with_its_masters_documents_and_pending_
     master.stop();
     assert_holds(&slave, 0..1);
 
-    let send = SendRequest { topic: TOPIC, ..SendRequest::default() };
+    let send = SendRequest::default().topic(TOPIC);
     assert_eq!(call(&slave.address(), RequestCode::SEND_MESSAGE, &send).head.code, 14);
     assert_eq!(call(&slave.address(), RequestCode::END_TRANSACTION, &EndTransactionRequest::default()).head.code, 11);
 
@@ -244,7 +240,7 @@ fn a_slave_refuses_writes_and_takes_over_with_its_masters_documents_and_pending_
     let promoted = Site::start(&cluster.namesrv, slave_settings.set("brokerRole", "ASYNC_MASTER"));
     eventually("the second delay to end", || bodies(&promoted.address(), TOPIC, 0, 1).pop());
     assert_holds(&promoted, 0..2);
-    let query = QueryOffsetRequest { group: "g", topic: TOPIC, ..QueryOffsetRequest::default() };
+    let query = QueryOffsetRequest::default().group("g").topic(TOPIC);
     assert_eq!(call(&promoted.address(), RequestCode::QUERY_CONSUMER_OFFSET, &query).fields.get("offset"), Some("1"));
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ogive_core::message::{BatchEntry, Properties};
+use ogive_core::message::BatchEntry;
 use ogive_core::wire::{RequestCode, ResponseCode};
 use ogive_tests::apache::scratch_dir;
 use ogive_tests::runtimes::block_on_tokio;
@@ -35,7 +35,7 @@ fn json_is_nested_up_to_the_limit() {
 fn a_batch_has_entries_up_to_the_limit() {
     let (_server, mut peer) = limited(&[("maxBatchCount", "3")]);
     let mut entry = Vec::new();
-    BatchEntry { flag: 0, body: b"x", properties: Properties::new("") }.encode(&mut entry);
+    BatchEntry::new(b"x").try_encode(&mut entry).unwrap();
     let batch = |count| Request::send_to("T").with("batch", "true").with_body(entry.repeat(count));
     peer.succeeds(&batch(3));
     peer.is_refused(&batch(4), "3 messages (maxBatchCount)");

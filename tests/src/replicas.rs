@@ -91,16 +91,14 @@ impl Site {
 
 /// One pull, which does not wait.
 pub fn pull(address: &str, topic: &str, queue_id: u32, offset: i64) -> Frame {
-    let request = PullRequest {
-        group: "TOOLS_CONSUMER",
-        topic,
-        queue_id,
-        queue_offset: offset,
-        max_count: 32,
-        flags: PullFlags::EXPRESSION,
-        expression: Some("*"),
-        ..PullRequest::default()
-    };
+    let request = PullRequest::default()
+        .group("TOOLS_CONSUMER")
+        .topic(topic)
+        .queue_id(queue_id)
+        .queue_offset(offset)
+        .max_count(32)
+        .flags(PullFlags::EXPRESSION)
+        .expression(Some("*"));
     call(address, RequestCode::PULL_MESSAGE, &request)
 }
 

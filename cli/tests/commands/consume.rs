@@ -2,8 +2,9 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use ogive_core::message::SysFlag;
 use ogive_core::wire::commands::SendRequest;
-use ogive_core::wire::{Encoding, Frame, Head, RequestCode, SysFlag};
+use ogive_core::wire::{Encoding, Frame, Head, RequestCode};
 use ogive_tests::exchange;
 use ogive_tests::runtimes::block_on_tokio;
 use ogive_tokio::{Message, Producer, ProducerConfig, TestCluster};
@@ -105,7 +106,7 @@ fn binary_bodies_and_control_characters_are_never_printed_raw() {
 #[test]
 fn an_unreadable_message_is_named_and_fails_the_command_without_stopping_it() {
     let mut topic = Topic::with(texts(["before"]));
-    let header = SendRequest { producer_group: "P", topic: "T", sys_flag: SysFlag::COMPRESSED, ..Default::default() };
+    let header = SendRequest::default().producer_group("P").topic("T").sys_flag(SysFlag::COMPRESSED);
     let send = Frame::new(Head::request(Encoding::Json, RequestCode::SEND_MESSAGE, 1), &header).with_body("not zlib");
     assert_eq!(exchange(&topic.0.broker(0).address(), &send).head.code, 0);
     topic.send(texts(["after"]));

@@ -5,17 +5,16 @@ use divan::Bencher;
 use divan::counter::ItemsCount;
 use ogive_core::broker::{Broker, BrokerConfig};
 use ogive_core::storage::MemoryStore;
-use ogive_core::wire::commands::SendRequest;
 use ogive_core::wire::{Encoding, ResponseCode};
 use ogive_core::{ConnectionId, Machine};
 
-use crate::{ADDRESSES, IN_FLIGHT, NOW, REQUEST, Sockets, WARM_STEPS, encode_request, request_head};
+use crate::{ADDRESSES, IN_FLIGHT, NOW, Sockets, WARM_STEPS, encode_request, request_head, send_request};
 
 #[divan::bench(args = [Encoding::Json, Encoding::Binary])]
 fn step(bencher: Bencher<'_, '_>, encoding: Encoding) {
     let request = |serial: i32| {
         let properties = format!("UNIQ_KEY\u{1}{serial:032X}\u{2}WAIT\u{1}true\u{2}TAGS\u{1}tag");
-        let request = SendRequest { queue_id: serial % 4, properties: Some(&properties), ..REQUEST };
+        let request = send_request().queue_id(serial % 4).properties(Some(&properties));
         encode_request(request_head(encoding, serial), request)
     };
     let requests = Bytes::from(Vec::from_iter((0..).take(IN_FLIGHT).map(request)).concat());

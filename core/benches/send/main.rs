@@ -9,7 +9,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use bytes::Bytes;
 use ogive_core::wire::commands::{SendRequest, SendResponse};
-use ogive_core::wire::{Decoder, Encoding, Frame, Head, RequestCode, ShortKeys, SysFlag};
+use ogive_core::wire::{Decoder, Encoding, Frame, Head, RequestCode, ShortKeys};
 use ogive_core::{Action, Addresses, ConnectionId, Instant, Machine, Now};
 
 /// How many sends a step of a machine handles.
@@ -21,32 +21,26 @@ const HOST: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 1
 const ADDRESSES: Addresses = Addresses { local: HOST, peer: HOST };
 const BODY: &[u8] = &[7; 1024];
 
-const REQUEST: SendRequest<'_> = SendRequest {
-    producer_group: "load",
-    topic: "load",
-    template_topic: Some("TBW102"),
-    template_queue_count: 4,
-    queue_id: 0,
-    sys_flag: SysFlag(0),
-    born_ms: NOW.unix_ms,
-    flag: 0,
-    properties: Some("UNIQ_KEY\u{1}7F000001FC76CFC931074B5720840001\u{2}WAIT\u{1}true\u{2}TAGS\u{1}tag"),
-    reconsume_times: Some(0),
-    unit_mode: Some(false),
-    max_reconsume_times: None,
-    batch: Some(false),
-    broker_name: None,
-};
+fn send_request() -> SendRequest<'static> {
+    SendRequest::default()
+        .producer_group("load")
+        .topic("load")
+        .template_topic(Some("TBW102"))
+        .template_queue_count(4)
+        .born_ms(NOW.unix_ms)
+        .properties(Some("UNIQ_KEY\u{1}7F000001FC76CFC931074B5720840001\u{2}WAIT\u{1}true\u{2}TAGS\u{1}tag"))
+        .reconsume_times(Some(0))
+        .unit_mode(Some(false))
+        .batch(Some(false))
+}
 
-const RESPONSE: SendResponse<'_> = SendResponse {
-    offset_ids: "7F00000100002A9F0000000012345678",
-    queue_id: 0,
-    queue_offset: 123_456,
-    transaction_id: None,
-    batch_unique_key: None,
-    region: Some("DefaultRegion"),
-    trace_on: Some(true),
-};
+fn send_response() -> SendResponse<'static> {
+    SendResponse::default()
+        .offset_ids("7F00000100002A9F0000000012345678")
+        .queue_offset(123_456)
+        .region(Some("DefaultRegion"))
+        .trace_on(Some(true))
+}
 
 fn main() {
     divan::main();

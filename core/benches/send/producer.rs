@@ -11,7 +11,7 @@ use ogive_core::send::Mode;
 use ogive_core::wire::{Frame, RequestCode, ResponseCode};
 use ogive_core::{ConnectionId, Machine};
 
-use crate::{BODY, IN_FLIGHT, NOW, REQUEST, RESPONSE, Sockets, WARM_STEPS};
+use crate::{BODY, IN_FLIGHT, NOW, Sockets, WARM_STEPS, send_request, send_response};
 
 const ROUTE: &str = r#"{"brokerDatas":[{"brokerAddrs":{"0":"127.0.0.1:10911"},"brokerName":"a","cluster":"c"}],
     "queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":4,"writeQueueNums":4}]}"#;
@@ -32,9 +32,9 @@ struct Rig {
 
 impl Rig {
     fn warm() -> Self {
-        let config = ProducerConfig::new(REQUEST.producer_group).name_servers("127.0.0.1:9876");
+        let config = ProducerConfig::new(send_request().producer_group).name_servers("127.0.0.1:9876");
         let producer = Producer::new(config, NOW, 1).expect("valid settings");
-        let (preparer, topic) = (producer.preparer(), REQUEST.topic.into());
+        let (preparer, topic) = (producer.preparer(), send_request().topic.into());
         let mut rig = Self { producer, preparer, topic, sockets: Sockets::default(), answers: Vec::new() };
         rig.send(IN_FLIGHT);
         for _ in 0..WARM_STEPS {
@@ -71,5 +71,5 @@ impl Rig {
 
 fn answer(request: &Frame) -> Bytes {
     let body = if request.request_code() == RequestCode::GET_ROUTEINFO_BY_TOPIC { ROUTE } else { "" };
-    Frame::new(request.head.response(ResponseCode::SUCCESS), &RESPONSE).with_body(body).encode()
+    Frame::new(request.head.response(ResponseCode::SUCCESS), &send_response()).with_body(body).encode()
 }

@@ -29,7 +29,6 @@ const MAX_LENGTH: usize = 64 * 1024;
 /// # Ok::<(), ogive_core::filter::FilterError>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
-#[doc(hidden)]
 pub struct Filter(Kind);
 
 /// Why an expression was refused.

@@ -8,9 +8,23 @@ use nom::number::complete::{be_i32, be_u16, be_u32, be_u64};
 use nom::{IResult, Parser};
 
 use super::{MAX_PROPERTIES_BYTES, Properties};
+use crate::wire::EncodeError;
 
 /// One message of a batch. Its topic and queue are those of the request.
+///
+/// ```
+/// use ogive_core::message::{BatchEntry, Properties};
+///
+/// let entries = [BatchEntry::new(b"tea"), BatchEntry::new(b"coffee").with_properties(Properties::new("TAGS\x01hot"))];
+/// let mut batch = Vec::new();
+/// for entry in entries {
+///     entry.try_encode(&mut batch)?;
+/// }
+/// assert!(BatchEntry::parse_all(&batch).eq(entries.map(Ok)));
+/// # Ok::<(), ogive_core::wire::EncodeError>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct BatchEntry<'a> {
     /// The application's own flag.
     pub flag: i32,
@@ -24,6 +38,23 @@ impl<'a> BatchEntry<'a> {
     /// What an entry takes beside its body and properties.
     pub(crate) const OVERHEAD_BYTES: usize = 22;
 
+    /// An entry with flag 0 and no properties.
+    pub fn new(body: &'a [u8]) -> Self {
+        Self { flag: 0, body, properties: Properties::default() }
+    }
+
+    /// Sets the application's own flag.
+    #[must_use]
+    pub fn with_flag(self, flag: i32) -> Self {
+        Self { flag, ..self }
+    }
+
+    /// Sets the properties.
+    #[must_use]
+    pub fn with_properties(self, properties: Properties<'a>) -> Self {
+        Self { properties, ..self }
+    }
+
     /// Reads the entries of `batch`. An error ends them.
     pub fn parse_all(mut batch: &'a [u8]) -> impl Iterator<Item = Result<Self, BatchError>> {
         iter::from_fn(move || {
@@ -33,13 +64,25 @@ impl<'a> BatchEntry<'a> {
         })
     }
 
-    /// How many bytes [`encode`](Self::encode) writes.
+    /// How many bytes [`try_encode`](Self::try_encode) writes.
     pub fn encoded_len(&self) -> usize {
         Self::OVERHEAD_BYTES + self.body.len() + self.properties.as_bytes().len()
     }
 
     /// Appends the entry to `out`.
-    pub fn encode(&self, out: &mut impl BufMut) {
+    ///
+    /// # Errors
+    ///
+    /// If the entry is outside the [domain](crate::wire#what-survives-encoding). Nothing is written then.
+    pub fn try_encode(&self, out: &mut impl BufMut) -> Result<(), EncodeError> {
+        self.properties.check_length()?;
+        EncodeError::check_length("the batch entry", self.encoded_len(), i32::MAX as usize)?;
+        self.encode(out);
+        Ok(())
+    }
+
+    /// Appends an entry that is known to be within the limits.
+    pub(crate) fn encode(&self, out: &mut impl BufMut) {
         out.put_u32(self.encoded_len() as u32);
         // Room for a magic number and a CRC, which nobody writes or reads.
         out.put_u64(0);

@@ -41,7 +41,6 @@ impl Default for Compression {
 
 impl Compression {
     /// The compressed body with the bits that announce it, or `None` if that would not be smaller.
-    #[doc(hidden)]
     pub fn compress(self, body: &[u8]) -> Option<(Bytes, SysFlag)> {
         let (mut compressed, codec) = match self {
             Self::Zlib { level } => (deflate(body, level)?, ZLIB),
@@ -59,21 +58,23 @@ impl Compression {
     }
 }
 
-/// The body as the application wrote it. `limit_bytes` bounds the result and the memory used on the way.
+/// The body as the application wrote it, decompressed if `sys_flag` says so.
+///
+/// `limit_bytes` bounds the result and the memory used on the way.
 pub fn decompress(body: Bytes, sys_flag: SysFlag, limit_bytes: usize) -> Result<Bytes, DecompressError> {
     if !sys_flag.contains(SysFlag::COMPRESSED) {
         return Ok(body);
     }
     // One byte more than the limit shows that there is more.
-    let most = limit_bytes.saturating_add(1);
+    let max_bytes = limit_bytes.saturating_add(1);
     let plain = match SysFlag(sys_flag.0 & SysFlag::CODEC.0) {
-        SysFlag(0) | ZLIB => inflate(&body, most),
+        SysFlag(0) | ZLIB => inflate(&body, max_bytes),
         #[cfg(feature = "lz4")]
-        LZ4 => read_at_most(lz4_flex::frame::FrameDecoder::new(&body[..]), most),
+        LZ4 => read_at_most(lz4_flex::frame::FrameDecoder::new(&body[..]), max_bytes),
         #[cfg(not(feature = "lz4"))]
         LZ4 => return Err(DecompressError::FeatureOff("lz4")),
         #[cfg(feature = "zstd")]
-        ZSTD => zstd::Decoder::with_buffer(&body[..]).ok().and_then(|decoder| read_at_most(decoder, most)),
+        ZSTD => zstd::Decoder::with_buffer(&body[..]).ok().and_then(|decoder| read_at_most(decoder, max_bytes)),
         #[cfg(not(feature = "zstd"))]
         ZSTD => return Err(DecompressError::FeatureOff("zstd")),
         SysFlag(bits) => return Err(DecompressError::UnknownCodec(bits >> 8)),
@@ -105,7 +106,7 @@ pub enum DecompressError {
 
 /// Gives up as soon as the output is as long as the input.
 fn deflate(body: &[u8], level: u8) -> Option<Vec<u8>> {
-    // LZ4 and zstd hurry over noise by themselves. Deflate is at its slowest there.
+    // Deflate is slowest on data that cannot be compressed. LZ4 and zstd detect such data by themselves.
     if looks_like_noise(body) {
         return None;
     }
@@ -127,28 +128,33 @@ fn looks_like_noise(body: &[u8]) -> bool {
         return false;
     }
     let samples = body.chunks_exact(body.len() / SAMPLES).map(|part| &part[..SAMPLE_BYTES]);
-    let (mut seen, mut repeats) = ([0_u64; (1 << 16) / 64], 0);
+    // One bit for each pair of bytes.
+    let mut seen = [0_u64; (1 << 16) / 64];
+    let mut repeats = 0;
     for pair in samples.flat_map(|sample| sample.windows(2)) {
         let pair = usize::from(u16::from_le_bytes([pair[0], pair[1]]));
-        let (word, bit) = (&mut seen[pair / 64], 1 << (pair % 64));
+        let word = &mut seen[pair / 64];
+        let bit = 1 << (pair % 64);
         repeats += usize::from(*word & bit != 0);
         *word |= bit;
     }
     repeats <= MAX_REPEATS
 }
 
-fn inflate(body: &[u8], most: usize) -> Option<Vec<u8>> {
+fn inflate(body: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
     let mut inflater = Inflate::new(true, 15);
     let mut out = Vec::new();
     loop {
-        let (read, written) = (inflater.total_in() as usize, out.len());
-        out.resize((2 * written).max(4 * body.len()).max(64).min(most), 0);
+        let read = inflater.total_in() as usize;
+        let written = out.len();
+        out.resize((2 * written).max(4 * body.len()).max(64).min(max_bytes), 0);
         let status = inflater.decompress(&body[read..], &mut out[written..], InflateFlush::NoFlush).ok()?;
         let has_room = (inflater.total_out() as usize) < out.len();
         out.truncate(inflater.total_out() as usize);
-        if status == Status::StreamEnd || out.len() == most {
+        if status == Status::StreamEnd || out.len() == max_bytes {
             return Some(out);
         }
+        // It stopped although there was room for more, so the stream is cut short.
         if has_room {
             return None;
         }
@@ -156,9 +162,9 @@ fn inflate(body: &[u8], most: usize) -> Option<Vec<u8>> {
 }
 
 #[cfg(any(feature = "lz4", feature = "zstd"))]
-fn read_at_most(decoder: impl std::io::Read, most: usize) -> Option<Vec<u8>> {
+fn read_at_most(decoder: impl std::io::Read, max_bytes: usize) -> Option<Vec<u8>> {
     let mut out = Vec::new();
-    std::io::Read::read_to_end(&mut decoder.take(most as u64), &mut out).ok().map(|_| out)
+    std::io::Read::read_to_end(&mut decoder.take(max_bytes as u64), &mut out).ok().map(|_| out)
 }
 
 #[cfg(test)]

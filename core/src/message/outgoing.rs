@@ -40,9 +40,14 @@ pub(crate) struct Parts {
 impl Message {
     /// A message for `topic`. The body must not be empty.
     pub fn new(topic: impl Into<Arc<str>>, body: impl Into<Bytes>) -> Self {
-        let (topic, body) = (topic.into(), body.into());
-        let properties = PropertiesBuf::default();
-        Self(Box::new(Parts { topic, body, flag: 0, properties, unique_key: None, violation: None }))
+        Self(Box::new(Parts {
+            topic: topic.into(),
+            body: body.into(),
+            flag: 0,
+            properties: PropertiesBuf::default(),
+            unique_key: None,
+            violation: None,
+        }))
     }
 
     /// Sets the tag by which consumers can filter.

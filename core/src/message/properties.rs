@@ -1,13 +1,13 @@
 //! A message's properties, kept as the one string in which they travel.
 //!
-//! 0x01 parts a name from its value and 0x02 parts the pairs. There is no escaping.
+//! The byte 0x01 separates a name from its value, and 0x02 separates the pairs. There is no escaping.
 
 use alloc::borrow::Cow;
 use alloc::string::String;
 use core::ops::Range;
 use core::{fmt, iter, mem, str};
 
-use crate::wire::text;
+use crate::wire::{EncodeError, text};
 
 /// The most bytes that a message's properties may take, separators included.
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
@@ -76,9 +76,14 @@ impl<'a> Properties<'a> {
         })
     }
 
+    pub(crate) fn check_length(self) -> Result<(), EncodeError> {
+        EncodeError::check_length("the string of properties", self.0.len(), MAX_PROPERTIES_BYTES)
+    }
+
     fn pairs(self) -> impl Iterator<Item = Range<usize>> {
-        // The portable search: pairs are too short to repay the call that picks a wider one.
-        let (search, mut start) = (memchr::arch::all::memchr::One::new(PAIR_END), 0);
+        // Pairs are so short that choosing a SIMD search at run time would cost more than it saves.
+        let search = memchr::arch::all::memchr::One::new(PAIR_END);
+        let mut start = 0;
         iter::from_fn(move || {
             let rest = self.0.get(start..)?;
             let end = start + search.find(rest).unwrap_or(rest.len());
@@ -105,7 +110,10 @@ impl fmt::Debug for Properties<'_> {
     }
 }
 
-/// Encoded properties that can be changed. Names and values must be [`encodable`](Self::encodable).
+/// Encoded properties that can be changed.
+///
+/// [`try_set`](Self::try_set) checks its input. For the other methods, names and values must be
+/// [`encodable`](Self::encodable).
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct PropertiesBuf(String);
 
@@ -119,6 +127,26 @@ impl PropertiesBuf {
     pub fn set(&mut self, name: &str, value: &str) {
         self.remove(name);
         self.push(name, value);
+    }
+
+    /// Like [`set`](Self::set), but only if the value can be read back.
+    ///
+    /// # Errors
+    ///
+    /// If the name or the value is empty or not [`encodable`](Self::encodable), or the properties would take more than
+    /// [`MAX_PROPERTIES_BYTES`]. Nothing has changed then.
+    pub fn try_set(&mut self, name: &str, value: &str) -> Result<(), EncodeError> {
+        if name.is_empty() || value.is_empty() {
+            return Err(EncodeError::value(name, "a property with an empty name or value reads as an absent one"));
+        }
+        if !Self::encodable(name) || !Self::encodable(value) {
+            return Err(EncodeError::value(name, "a property cannot hold the byte 0x00, 0x01 or 0x02"));
+        }
+        let mut changed = self.clone();
+        changed.set(name, value);
+        changed.view().check_length()?;
+        *self = changed;
+        Ok(())
     }
 
     /// Appends a pair without looking for an older one, which it then hides.

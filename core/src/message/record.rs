@@ -1,7 +1,7 @@
 //! A message as a broker stores it, and as a pull returns it.
 
 use alloc::string::ToString;
-use core::net::{IpAddr, SocketAddr};
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::{iter, str};
 
 use bytes::{BufMut, Bytes};
@@ -11,8 +11,22 @@ use nom::number::complete::{be_i32, be_i64, be_u8, be_u16, be_u32, be_u64, be_u1
 use nom::{IResult, Parser};
 
 use super::{DecompressError, Message, OffsetId, Properties, PropertiesBuf, SysFlag, decompress, name, property};
+use crate::wire::EncodeError;
 
 /// One stored record, as a view of its bytes. `Bytes::slice_ref` turns the body into an owned one without a copy.
+///
+/// Its fields are those of Apache's file format, which is fixed: what RocketMQ adds to a message goes into its
+/// properties. To build one, start from [`Record::new`].
+///
+/// ```
+/// use ogive_core::message::Record;
+///
+/// let record = Record { queue_offset: 7, ..Record::new("orders", b"2 coffees") };
+/// let mut bytes = Vec::new();
+/// record.try_encode(&mut bytes)?;
+/// assert_eq!(Record::parse(&bytes)?.0, record);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
     /// The topic under which it is stored.
@@ -25,7 +39,7 @@ pub struct Record<'a> {
     pub log_offset: u64,
     /// The application's own flag.
     pub flag: i32,
-    /// Compression and transaction state. The IPv6 bits are written from the hosts.
+    /// Compression and transaction state. Its IPv6 bits say which of the hosts are IPv6.
     pub sys_flag: SysFlag,
     /// When the producer sent it, in Unix milliseconds.
     pub born_ms: i64,
@@ -46,13 +60,33 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// Follows the size of every record that 4.x can read.
-    #[doc(hidden)]
+    /// The magic number that follows the size of every record that 4.x can read.
     pub const MAGIC: u32 = 0xDAA3_20A7;
-    /// Follows the size of a 5.x record whose topic is longer than 127 bytes.
+    /// The magic number of a 5.x record whose topic is longer than 127 bytes.
     pub(crate) const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
     /// The size of a record with IPv4 hosts and no topic, body or properties.
     pub(crate) const MIN_BYTES: usize = 91;
+
+    /// A record in queue 0 of `topic`, with no properties. Every number in it is 0, and both hosts are `0.0.0.0:0`.
+    pub fn new(topic: &'a str, body: &'a [u8]) -> Self {
+        let no_host = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
+        Self {
+            topic,
+            queue_id: 0,
+            queue_offset: 0,
+            log_offset: 0,
+            flag: 0,
+            sys_flag: SysFlag::default(),
+            born_ms: 0,
+            born_host: no_host,
+            store_ms: 0,
+            store_host: no_host,
+            reconsume_times: 0,
+            half_log_offset: 0,
+            body,
+            properties: Properties::default(),
+        }
+    }
 
     /// Reads the record at the start of `input` and checks its body's CRC. Returns it with the bytes that follow.
     pub fn parse(input: &'a [u8]) -> Result<(Self, &'a [u8]), RecordError> {
@@ -61,7 +95,6 @@ impl<'a> Record<'a> {
     }
 
     /// Like [`parse`](Self::parse), but does not check the CRC, so its cost does not grow with the body.
-    #[doc(hidden)]
     pub fn parse_unchecked(input: &'a [u8]) -> Result<(Self, &'a [u8]), RecordError> {
         Self::parse_with_crc(input).map(|(record, _, rest)| (record, rest))
     }
@@ -90,7 +123,7 @@ impl<'a> Record<'a> {
     /// The properties of a copy for a retry or dead-letter topic, which say where the message came from.
     pub(crate) fn properties_for_retry(&self) -> PropertiesBuf {
         let mut properties = PropertiesBuf::from(self.properties);
-        // In any other topic, these two were sent on from another message and name that one's origin.
+        // Outside those topics, an application has copied these properties from another message, so they are replaced.
         let is_copy = self.topic.starts_with(name::RETRY_PREFIX) || self.topic.starts_with(name::DEAD_LETTER_PREFIX);
         let id = self.offset_id().to_string();
         for (name, value) in [(property::RETRY_TOPIC, self.topic), (property::ORIGIN_MESSAGE_ID, &id)] {
@@ -101,8 +134,7 @@ impl<'a> Record<'a> {
         properties
     }
 
-    /// How many bytes [`encode`](Self::encode) writes.
-    #[doc(hidden)]
+    /// How many bytes [`try_encode`](Self::try_encode) writes.
     pub fn encoded_len(&self) -> usize {
         let hosts = 12 * (usize::from(self.born_host.is_ipv6()) + usize::from(self.store_host.is_ipv6()));
         let topic = self.topic.len() + usize::from(self.has_long_topic());
@@ -110,8 +142,27 @@ impl<'a> Record<'a> {
     }
 
     /// Appends the record to `out`.
-    #[doc(hidden)]
-    pub fn encode(&self, out: &mut impl BufMut) {
+    ///
+    /// # Errors
+    ///
+    /// If the record is outside the [domain](crate::wire#what-survives-encoding). Nothing is written then.
+    pub fn try_encode(&self, out: &mut impl BufMut) -> Result<(), EncodeError> {
+        self.check_encodable()?;
+        self.encode(out);
+        Ok(())
+    }
+
+    pub(crate) fn check_encodable(&self) -> Result<(), EncodeError> {
+        check_host("born_host", self.born_host, self.sys_flag.contains(SysFlag::BORN_HOST_V6))?;
+        check_host("store_host", self.store_host, self.sys_flag.contains(SysFlag::STORE_HOST_V6))?;
+        self.properties.check_length()?;
+        // Java reads every length as a signed number.
+        EncodeError::check_length("the topic", self.topic.len(), i16::MAX as usize)?;
+        EncodeError::check_length("the record", self.encoded_len(), i32::MAX as usize)
+    }
+
+    /// Appends a record that is known to be within the limits. The IPv6 bits are written from the hosts.
+    pub(crate) fn encode(&self, out: &mut impl BufMut) {
         let sys_flag = self.sys_flag.with(SysFlag::BORN_HOST_V6, self.born_host.is_ipv6());
         out.put_u32(self.encoded_len() as u32);
         out.put_u32(if self.has_long_topic() { Self::LONG_TOPIC_MAGIC } else { Self::MAGIC });
@@ -221,6 +272,16 @@ fn host(input: &[u8], is_ipv6: bool) -> IResult<&[u8], SocketAddr, ()> {
         be_u32.map(|bits| bits.to_be_bytes().into()).parse_complete(input)?
     };
     be_u32.map_res(u16::try_from).map(|port| SocketAddr::new(ip, port)).parse_complete(input)
+}
+
+fn check_host(name: &str, host: SocketAddr, has_ipv6_bit: bool) -> Result<(), EncodeError> {
+    if host.is_ipv6() != has_ipv6_bit {
+        return Err(EncodeError::value(name, "its IPv6 bit in sys_flag must be set exactly if it is an IPv6 address"));
+    }
+    if host != SocketAddr::new(host.ip(), host.port()) {
+        return Err(EncodeError::value(name, "a record has no room for a scope id or a flow label"));
+    }
+    Ok(())
 }
 
 fn put_host(host: SocketAddr, out: &mut impl BufMut) {

@@ -127,7 +127,6 @@ impl NameServer {
     }
 
     /// The route that a client would be given for `topic`.
-    #[doc(hidden)]
     pub fn route(&self, topic: &str) -> Option<TopicRoute> {
         let order = self.key_values.get(ORDERED_TOPICS, topic).filter(|_| self.config.ordered_routes);
         Some(TopicRoute { order: order.map(String::from), ..self.registry.route(topic)? })

@@ -29,7 +29,9 @@ impl Outbox {
     /// Adds a frame, unless it is over the limit: the peer would close the connection on it.
     pub(super) fn push(&mut self, head: Head, remark: &str, fields: &dyn WriteFields, body: &Bytes) -> bool {
         let start = self.open.len();
-        head.encode(remark, fields, body.len(), &mut self.open);
+        if head.encode(remark, fields, body.len(), &mut self.open).is_err() {
+            return false;
+        }
         let length = self.open.len() - start + body.len();
         if length > self.max_frame_bytes {
             self.open.truncate(start);

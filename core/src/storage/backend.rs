@@ -1,23 +1,25 @@
-//! The meaning of each request, in terms of the few things that differ between stores.
+//! The few operations that differ between stores.
 
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::mem;
 use core::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 
-use super::batch::Step;
-use super::reader::Reader;
-use super::{
-    Appended, BadRecord, Batch, Bounds, Entry, Error, ErrorKind, LogFiles, Reply, Request, Status, StoredRecord,
-};
+use super::{Bounds, Entry, Error, ErrorKind, LogFiles, Status};
 
-/// A log of records with queues and a key index over it. [`Batch::execute`] runs requests on one.
+/// A log of records, with queues and a key index over it. Implement it to give the broker a store of your own.
+///
+/// [`Batch::execute`](super::Batch::execute) turns each request into calls of these methods. It does the filtering,
+/// the searches and the checks for damage, so a backend only keeps bytes and finds them again. Methods that are added
+/// later will have defaults.
+///
+/// The example `custom_store` is a whole backend, and [`conformance`](super::conformance) checks one.
 pub trait Backend {
-    /// Gives the records of one append their place, with [`Stamp`](super::Stamp). They are well formed and belong to
-    /// one queue. On an error nothing has changed.
+    /// Gives the records of one append their offsets with a [`Placement`](super::Placement), and adds their
+    /// [queue entries and keys](super::StoredRecord::indexed_properties). They are well formed and belong to one queue.
+    ///
+    /// On an error nothing has changed. Refuse a record that has no [`topic_name`](super::StoredRecord::topic_name).
     fn stage(&mut self, records: &mut [u8]) -> Result<(), Error>;
 
     /// Writes everything staged since the last call, which `records` holds back to back. On an error it is all
@@ -30,121 +32,25 @@ pub trait Backend {
     /// The entries at `offsets`, which is not empty and lies within the queue's bounds.
     fn entries(&mut self, topic: &str, queue_id: u32, offsets: Range<u64>) -> Result<Vec<Entry>, Error>;
 
-    /// Fills `buffer` from `offset` of the log, or gives `false` if no record can lie there.
+    /// Fills `buffer` from `offset` of the log, or gives `false` if no record can lie there. Any offset may be asked
+    /// for, up to `u64::MAX`.
     fn read_log(&mut self, offset: u64, buffer: &mut [u8]) -> Result<bool, Error>;
 
     /// The log offsets of at most `limit` records, newest first, that may have a key with this
-    /// [hash](super::Lookups::key_hashes) and a store time within `times`.
+    /// [hash](super::IndexedProperties::key_hashes) and a store time within `times`.
     fn key_candidates(&mut self, hash: u32, times: &RangeInclusive<i64>, limit: usize) -> Result<Vec<u64>, Error>;
 
-    /// Forgets a topic's queues.
+    /// Forgets a topic's queues, if it has any. Its records may stay in the log.
     fn delete_topic(&mut self, topic: &Arc<str>);
 
-    /// Replaces a document.
+    /// Replaces a document, which the next start must find in [`Recovered`](super::Recovered).
     fn save(&mut self, name: &'static str, content: Bytes);
 
-    /// How full the store is.
+    /// How full the store is. Start from `Status::default()`.
     fn status(&mut self) -> Result<Status, Error>;
 
     /// The log as files. A store without them cannot be a master or a slave.
     fn files(&mut self) -> Result<&mut dyn LogFiles, Error> {
         Err(Error::new(ErrorKind::Illegal, "replication needs a store on disk"))
     }
-}
-
-impl Batch {
-    /// Runs the requests on `store`, leaving their [replies](Self::replies). Consecutive appends share one write.
-    #[doc(hidden)]
-    pub fn execute(&mut self, store: &mut impl Backend) {
-        let mut steps = mem::take(&mut self.steps);
-        let mut staged = Staged::default();
-        for (index, step) in steps.iter().enumerate() {
-            let reply = match step {
-                Step::Append(size) => {
-                    let records = &mut self.records[staged.bytes..][..*size];
-                    let Err(error) = check_append(records).and_then(|()| store.stage(records)) else {
-                        staged.bytes += size;
-                        continue;
-                    };
-                    self.write_staged(store, &steps[staged.first_step..index], staged.bytes);
-                    drop(self.records.split_to(*size));
-                    Err(error)
-                }
-                Step::Other(request) => {
-                    self.write_staged(store, &steps[staged.first_step..index], staged.bytes);
-                    answer(store, request, &mut self.bad_records)
-                }
-            };
-            self.replies.push(reply);
-            staged = Staged { first_step: index + 1, bytes: 0 };
-        }
-        self.write_staged(store, &steps[staged.first_step..], staged.bytes);
-        steps.clear();
-        self.steps = steps;
-    }
-
-    fn write_staged(&mut self, store: &mut impl Backend, appends: &[Step], bytes: usize) {
-        if appends.is_empty() {
-            return;
-        }
-        let mut records = self.records.split_to(bytes).freeze();
-        let written = store.write_staged(&records);
-        for step in appends {
-            if let Step::Append(size) = step {
-                self.replies.push(written.clone().map(|()| Reply::Appended(Appended(records.split_to(*size)))));
-            }
-        }
-    }
-}
-
-#[derive(Default)]
-struct Staged {
-    first_step: usize,
-    bytes: usize,
-}
-
-fn check_append(records: &[u8]) -> Result<(), Error> {
-    let illegal = |reason| Error::new(ErrorKind::Illegal, format!("not stored: {reason}"));
-    let first = StoredRecord::parse(records)?;
-    let mut record = first;
-    let mut rest = records;
-    loop {
-        if (record.topic(), record.queue_id()) != (first.topic(), first.queue_id()) {
-            return Err(illegal("the records of one append must share a queue"));
-        }
-        if !record.is_queued() {
-            return Err(illegal("sysFlag marks the message as prepared or rolled back, so nobody could consume it"));
-        }
-        if record.may_be_torn() {
-            return Err(illegal("the properties end in NUL or hold 512 in a row, which reads as a torn write"));
-        }
-        rest = &rest[record.size()..];
-        if rest.is_empty() {
-            return Ok(());
-        }
-        record = StoredRecord::parse(rest)?;
-    }
-}
-
-fn answer(store: &mut impl Backend, request: &Request, bad_records: &mut Vec<BadRecord>) -> Result<Reply, Error> {
-    let mut reader = Reader { store, bad_records };
-    Ok(match request {
-        Request::Read(request) => Reply::Page(reader.read(request)?),
-        Request::Record(log_offset) => Reply::Record(reader.record_at(*log_offset)?.map(Bytes::from)),
-        Request::StoreTime { queue, offset } => Reply::StoreTime(reader.store_time(queue, *offset)?),
-        Request::Search { queue, time, now } => Reply::Position(reader.search(queue, *time, *now)?),
-        Request::FindKey(query) => Reply::Records(reader.find_key(query)?.into()),
-        Request::DeleteTopic(topic) => {
-            store.delete_topic(topic);
-            Reply::Done
-        }
-        Request::Save { name, content } => {
-            store.save(name, content.clone());
-            Reply::Done
-        }
-        Request::Status => Reply::Status(store.status()?),
-        Request::Log { range, max_bytes } => Reply::Log(store.files()?.log(range.clone(), *max_bytes)?),
-        Request::LogTail { max_bytes } => Reply::Log(store.files()?.log_tail(*max_bytes)?),
-        Request::Copy(records) => Reply::Copied(store.files()?.copy(records)?),
-    })
 }

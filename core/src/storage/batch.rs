@@ -1,14 +1,15 @@
-//! The questions: batches of requests.
+//! Batches of requests to a store.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::fmt;
 use core::ops::{Range, RangeInclusive};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{BadRecord, Error, Reply};
+use super::{BadRecord, Error, QueueName, Reply};
+use crate::message::Record;
+use crate::wire::EncodeError;
 
 /// Requests on their way to a store, and then their replies on the way back.
 ///
@@ -17,7 +18,8 @@ use super::{BadRecord, Error, Reply};
 pub struct Batch {
     id: u64,
     needs_sync: bool,
-    /// The records of all appends, back to back. A store stamps them in place and writes them from here.
+    /// The records of all appends, back to back. A store fills in their offsets in place,
+    /// and writes them from here.
     pub(super) records: BytesMut,
     pub(super) steps: Vec<Step>,
     pub(super) replies: Vec<Result<Reply, Error>>,
@@ -38,11 +40,10 @@ pub enum Completion {
         result: Result<(), Error>,
     },
     /// Retention has removed old records: the queues that lost some, each with its new first offset.
-    #[doc(hidden)]
     Trimmed(Vec<(QueueName, u64)>),
 }
 
-/// Anything that a store does other than [appending](Batch::append).
+/// Anything that a store does other than [appending](Batch::append_records).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Request {
@@ -98,17 +99,9 @@ pub enum Request {
     Copy(Bytes),
 }
 
-/// One queue of a topic.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct QueueName {
-    /// The topic.
-    pub topic: Arc<str>,
-    /// The queue's number within it.
-    pub id: u32,
-}
-
-/// A read from one queue. It stops at whichever cap it meets first.
+/// A read from one queue. It stops at whichever limit it meets first.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Read {
     /// The queue to read.
     pub queue: QueueName,
@@ -126,6 +119,7 @@ pub struct Read {
 
 /// A search for the records whose `UNIQ_KEY`, or one of whose `KEYS`, is `key`.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct KeyQuery {
     /// The topic that the records were stored in.
     pub topic: Arc<str>,
@@ -149,7 +143,6 @@ pub(super) enum Step {
 
 impl Batch {
     /// An empty batch. Ids must rise in the order in which batches are submitted.
-    #[doc(hidden)]
     pub fn new(id: u64) -> Self {
         Self {
             id,
@@ -162,7 +155,6 @@ impl Batch {
     }
 
     /// Empties the batch and gives it a new id, keeping its buffers.
-    #[doc(hidden)]
     pub fn reset(&mut self, id: u64) {
         self.id = id;
         self.needs_sync = false;
@@ -174,27 +166,35 @@ impl Batch {
         self.bad_records.clear();
     }
 
-    /// Appends the records that `encode` adds to the buffer: one, or several for the same queue, which then get
-    /// consecutive offsets or fail together. Gives [`Reply::Appended`].
+    /// Appends one record, or several for the same queue, which then get consecutive offsets or fail together. Gives
+    /// [`Reply::Appended`].
     ///
-    /// The store fills in each record's queue offset and log offset, and raises a store time that lies
-    /// [just before](super::Stamp::not_before) that of the log's last record.
-    #[doc(hidden)]
-    pub fn append(&mut self, encode: impl FnOnce(&mut BytesMut)) {
+    /// The store fills in each record's queue offset and log offset, and may raise its store time by up to a second:
+    /// see [`Placement`](super::Placement).
+    ///
+    /// # Errors
+    ///
+    /// If a record cannot be [encoded](Record::try_encode). The batch is then as it was.
+    pub fn append_records(&mut self, records: &[Record<'_>]) -> Result<(), EncodeError> {
+        records.iter().try_for_each(Record::check_encodable)?;
+        self.append(|buffer| records.iter().for_each(|record| record.encode(buffer)));
+        Ok(())
+    }
+
+    /// Like [`append_records`](Self::append_records), for the records that `encode` adds to the buffer.
+    pub(crate) fn append(&mut self, encode: impl FnOnce(&mut BytesMut)) {
         let start = self.records.len();
         encode(&mut self.records);
         self.steps.push(Step::Append(self.records.len() - start));
     }
 
     /// Adds any other request.
-    #[doc(hidden)]
     pub fn push(&mut self, request: Request) {
         self.needs_sync |= matches!(request, Request::DeleteTopic(_) | Request::Save { .. });
         self.steps.push(Step::Other(request.into()));
     }
 
     /// Asks for a [`Completion::Synced`] that covers this batch and all before it.
-    #[doc(hidden)]
     pub fn request_sync(&mut self) {
         self.needs_sync = true;
     }
@@ -210,31 +210,26 @@ impl Batch {
     }
 
     /// How many requests wait to be run, appends included.
-    #[doc(hidden)]
     pub fn len(&self) -> usize {
         self.steps.len()
     }
 
     /// Whether there is nothing to run and no sync to ask for.
-    #[doc(hidden)]
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty() && !self.needs_sync
     }
 
     /// Whether it holds nothing but appends, and asks for no sync.
-    #[doc(hidden)]
     pub fn only_appends(&self) -> bool {
         !self.needs_sync && self.steps.iter().all(|step| matches!(step, Step::Append(_)))
     }
 
     /// How many bytes of records wait to be appended.
-    #[doc(hidden)]
     pub fn record_bytes(&self) -> usize {
         self.records.len()
     }
 
     /// The log's end after the last append of a batch that has run, if one has succeeded.
-    #[doc(hidden)]
     pub fn log_end(&self) -> Option<u64> {
         self.replies.iter().rev().find_map(|reply| match reply {
             Ok(Reply::Appended(appended)) => Some(appended.log_end()),
@@ -243,34 +238,31 @@ impl Batch {
     }
 
     /// Takes the bad records that the reads of a batch have passed over.
-    #[doc(hidden)]
     pub fn take_bad_records(&mut self) -> Vec<BadRecord> {
         core::mem::take(&mut self.bad_records)
     }
 
     /// Takes the replies of a batch that has run: one per request, in order.
-    #[doc(hidden)]
     pub fn replies(&mut self) -> impl ExactSizeIterator<Item = Result<Reply, Error>> {
         self.replies.drain(..)
     }
 }
 
+impl KeyQuery {
+    /// A search at all store times, with no limit on what it returns.
+    pub fn new(topic: impl Into<Arc<str>>, key: impl Into<Arc<str>>) -> Self {
+        Self { topic: topic.into(), key: key.into(), times: 0..=i64::MAX, max_count: usize::MAX, max_bytes: usize::MAX }
+    }
+}
+
 impl Read {
+    /// A read of every record from `offset` on.
+    pub fn new(queue: QueueName, offset: u64) -> Self {
+        Self { queue, offset, max_count: usize::MAX, max_bytes: usize::MAX, max_scan: usize::MAX, tag_codes: None }
+    }
+
     /// A read of the one record at `offset`.
     pub fn one(queue: QueueName, offset: u64) -> Self {
         Self { queue, offset, max_count: 1, max_bytes: 0, max_scan: 1, tag_codes: None }
-    }
-}
-
-impl QueueName {
-    /// Queue `id` of `topic`.
-    pub fn new(topic: impl Into<Arc<str>>, id: u32) -> Self {
-        Self { topic: topic.into(), id }
-    }
-}
-
-impl fmt::Display for QueueName {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "queue {} of topic {:?}", self.id, self.topic)
     }
 }

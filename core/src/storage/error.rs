@@ -1,3 +1,5 @@
+//! A store's errors.
+
 use alloc::string::ToString;
 use alloc::sync::Arc;
 use core::fmt::Display;
@@ -36,7 +38,6 @@ impl From<Damage> for Error {
 
 impl Error {
     /// An error whose `message` names the cause and what to check.
-    #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string().into() }
     }

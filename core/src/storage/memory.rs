@@ -10,7 +10,7 @@ use core::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    Backend, Batch, Bounds, Completion, Entry, Error, ErrorKind, QueueName, Recovered, Stamp, Status, StoredRecord,
+    Backend, Batch, Bounds, Completion, Entry, Error, ErrorKind, Placement, QueueName, Recovered, Status, StoredRecord,
     StoredRecords,
 };
 
@@ -133,7 +133,7 @@ impl MemoryStore {
         let bytes = self.log.remove(&log_offset).unwrap_or_default();
         self.used_bytes -= bytes.len() as u64;
         for record in StoredRecords::new(&bytes) {
-            for hash in record.lookups().key_hashes() {
+            for hash in record.indexed_properties().key_hashes() {
                 self.keys.remove(&(hash, log_offset));
             }
         }
@@ -155,11 +155,10 @@ impl Backend for MemoryStore {
 
         let topic = self.topics.get_key_value(topic).map_or_else(|| topic.into(), |(topic, _)| topic.clone());
         let queue = self.topics.entry(topic).or_default().entry(first.queue_id()).or_default();
-        let stamp = Stamp { log_offset: self.log_end, queue_offset: queue.bounds().max, not_before: self.newest_time };
-        stamp.apply(records, |record| {
-            let lookups = record.lookups();
-            queue.entries.push_back(lookups.entry(&self.delay_levels));
-            self.keys.extend(lookups.key_hashes().map(|hash| (hash, record.log_offset())));
+        Placement::new(self.log_end, queue.bounds().max, self.newest_time).apply(records, |record| {
+            let properties = record.indexed_properties();
+            queue.entries.push_back(properties.entry(&self.delay_levels));
+            self.keys.extend(properties.key_hashes().map(|hash| (hash, record.log_offset())));
             self.log.insert(record.log_offset(), Bytes::copy_from_slice(record.as_bytes()));
             self.newest_time = record.store_time();
         });

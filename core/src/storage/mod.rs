@@ -1,8 +1,8 @@
 //! What the broker asks of a store, and a store that lives in memory.
 //!
 //! The broker never calls a store. It fills a numbered [`Batch`] with requests, hands it out, and later takes
-//! [`Completion`]s. An event loop carries both, unread, between the broker and a [`MemoryStore`] or the file store of
-//! `ogive-store`. Both stores keep these promises:
+//! [`Completion`]s. An event loop carries both between the broker and a store: a [`MemoryStore`], the file store of
+//! `ogive-store`, or a [`Backend`] of your own. Every store keeps these promises:
 //!
 //! - Batches run in the order they were submitted, and the requests of a batch in the order they were added. A
 //!   request sees the effects of all earlier ones.
@@ -16,23 +16,21 @@
 
 mod backend;
 mod batch;
+pub mod conformance;
 mod error;
+mod execute;
 mod files;
 mod memory;
+mod queue;
 mod reader;
 mod reply;
 mod stored;
 
-pub use batch::{Batch, Completion};
+pub use backend::Backend;
+pub use batch::{Batch, Completion, KeyQuery, Read, Request};
 pub use error::{Error, ErrorKind};
+pub use files::{Copied, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, end_marker};
 pub use memory::MemoryStore;
-pub use reply::{Bounds, Recovered, Status};
-// What a store is written against.
-#[doc(hidden)]
-pub use {
-    backend::Backend,
-    batch::{KeyQuery, QueueName, Read, Request},
-    files::{Copied, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, end_marker},
-    reply::{Appended, BadRecord, Entry, Page, Reply, TimePosition},
-    stored::{Damage, Lookups, Stamp, StoredRecord, StoredRecords},
-};
+pub use queue::{Bounds, Entry, QueueName};
+pub use reply::{Appended, BadRecord, Page, Recovered, Reply, Status, TimePosition};
+pub use stored::{Damage, IndexedProperties, Placement, StoredRecord, StoredRecords};

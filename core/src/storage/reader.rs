@@ -13,7 +13,7 @@ use super::{
     Backend, BadRecord, Bounds, Damage, Entry, Error, KeyQuery, Page, QueueName, Read, StoredRecord, TimePosition,
 };
 
-/// The most records that one search by key reads. Only hash collisions and deleted topics make it read in vain.
+/// The most records that one search by key reads. All match, except for hash collisions and deleted topics.
 const MAX_KEY_CANDIDATES: usize = 1024;
 /// The most records that one step of a search by time looks at to find a store time that it can trust.
 const MAX_TIME_PROBES: usize = 256;
@@ -124,8 +124,14 @@ impl<S: Backend> Reader<'_, S> {
                 probed = probed.filter(|(_, stored)| stored >= in_order.start());
             }
             match probed {
-                Some((offset, stored)) if stored < time => (low, before) = (offset + 1, Some(stored)),
-                Some((_, stored)) => (high, at) = (middle, Some(stored)),
+                Some((offset, stored)) if stored < time => {
+                    low = offset + 1;
+                    before = Some(stored);
+                }
+                Some((_, stored)) => {
+                    high = middle;
+                    at = Some(stored);
+                }
                 // No time is known there. A position that is too early repeats messages, but skips none.
                 None if middle > low => high = middle,
                 None => low = high.min(low + MAX_TIME_PROBES as u64),
@@ -148,7 +154,7 @@ impl<S: Backend> Reader<'_, S> {
             let matches = StoredRecord::parse(&bytes).is_ok_and(|record| {
                 record.topic() == query.topic.as_bytes()
                     && query.times.contains(&record.store_time())
-                    && record.lookups().keys().any(|key| *key == *query.key)
+                    && record.indexed_properties().keys().any(|key| *key == *query.key)
             });
             if matches {
                 if count > 0 && records.len() + bytes.len() > query.max_bytes {

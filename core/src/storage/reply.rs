@@ -1,4 +1,4 @@
-//! The answers.
+//! A store's replies, and what it holds when it opens.
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -6,24 +6,20 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::{Copied, Damage, Error, LogPiece, QueueName, StoredRecord, StoredRecords};
+use super::{Bounds, Copied, Damage, Entry, Error, LogPiece, QueueName, StoredRecord, StoredRecords};
 
 /// What a store holds when it opens, for [`Broker::new`](crate::broker::Broker::new).
 #[derive(Clone, Debug, Default)]
 pub struct Recovered {
     /// Every queue that was ever written and not deleted. From here on, [`Appended`] moves its end and
     /// [`Completion::Trimmed`](super::Completion::Trimmed) its start.
-    #[doc(hidden)]
-    pub queues: Vec<(QueueName, Bounds)>,
+    pub(crate) queues: Vec<(QueueName, Bounds)>,
     /// The saved documents, by name.
-    #[doc(hidden)]
-    pub documents: BTreeMap<String, Bytes>,
+    pub(crate) documents: BTreeMap<String, Bytes>,
     /// Where the log ends, if it is kept in [files](super::LogFiles).
-    #[doc(hidden)]
-    pub log_end: Option<u64>,
+    pub(crate) log_end: Option<u64>,
     /// The store time of the log's last record in Unix milliseconds, or 0 if there is none.
-    #[doc(hidden)]
-    pub last_store_ms: i64,
+    pub(crate) last_store_ms: i64,
 }
 
 /// The answer to one request. Each [`Request`](super::Request) says which it gives.
@@ -58,28 +54,9 @@ pub enum Reply {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Appended(pub(super) Bytes);
 
-/// The positions that a queue holds: `min..max`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Bounds {
-    /// The oldest position that retention has left.
-    pub min: u64,
-    /// The position that the next record will get.
-    pub max: u64,
-}
-
-/// What a queue knows of a record without reading it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
-    /// Where the record starts in the log.
-    pub log_offset: u64,
-    /// The record's size in bytes.
-    pub size: u32,
-    /// The Java hash of its `TAGS`, or 0 without any. In `SCHEDULE_TOPIC_XXXX`, its due time in Unix milliseconds.
-    pub tag_code: i64,
-}
-
 /// The result of a [`Read`](super::Read).
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Page {
     /// The matching records that are sound, back to back.
     pub records: Bytes,
@@ -93,6 +70,7 @@ pub struct Page {
 
 /// A record that a read has passed over.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct BadRecord {
     /// Where it was looked for in the log.
     pub log_offset: u64,
@@ -104,6 +82,7 @@ pub struct BadRecord {
 
 /// Where a time falls in a queue. Times are Unix milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TimePosition {
     /// The first position stored at or after the time, or the queue's end if there is none.
     pub offset: u64,
@@ -131,6 +110,35 @@ pub struct Status {
     pub refusal: Option<Error>,
 }
 
+impl Recovered {
+    /// What a store with these queues and saved documents holds. `last_store_ms` is the store time of its newest
+    /// record in Unix milliseconds, or 0. The default is an empty store.
+    pub fn new(queues: Vec<(QueueName, Bounds)>, documents: BTreeMap<String, Bytes>, last_store_ms: i64) -> Self {
+        Self { queues, documents, log_end: None, last_store_ms }
+    }
+
+    /// Says where the log ends. A store that has [files](super::Backend::files) must, to be a master or a slave.
+    #[must_use]
+    pub fn with_log_end(self, log_end: u64) -> Self {
+        Self { log_end: Some(log_end), ..self }
+    }
+
+    /// Every queue that was ever written and not deleted.
+    pub fn queues(&self) -> &[(QueueName, Bounds)] {
+        &self.queues
+    }
+
+    /// The saved documents, by name.
+    pub fn documents(&self) -> &BTreeMap<String, Bytes> {
+        &self.documents
+    }
+
+    /// Where the log ends, if it is kept in files.
+    pub fn log_end(&self) -> Option<u64> {
+        self.log_end
+    }
+}
+
 impl Appended {
     /// The first record, whose offsets the answer to a send carries.
     pub fn first(&self) -> StoredRecord<'_> {
@@ -155,12 +163,5 @@ impl Appended {
     /// The records, back to back.
     pub fn into_bytes(self) -> Bytes {
         self.0
-    }
-}
-
-impl Bounds {
-    /// Whether the queue holds a record at `offset`.
-    pub fn contains(self, offset: u64) -> bool {
-        (self.min..self.max).contains(&offset)
     }
 }

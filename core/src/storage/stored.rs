@@ -8,6 +8,7 @@ use crate::message::name::SCHEDULE_TOPIC;
 use crate::message::{Properties, Record, RecordError, SysFlag, extend_java_hash, java_hash, property};
 use crate::wire::text;
 
+// Where each field starts in a record.
 const MAGIC_AT: usize = 4;
 const QUEUE_ID_AT: usize = 12;
 const QUEUE_OFFSET_AT: usize = 20;
@@ -21,7 +22,7 @@ const BODY_LENGTH_AT: usize = 84;
 const UNCOMMITTED: u32 = 0x4;
 /// The least that a disk writes, or fails to write, at once.
 const SECTOR_SIZE: usize = 512;
-/// The largest step back of the clock that store times hide, in milliseconds.
+/// If the clock goes back by up to this many milliseconds, store times stay where they were.
 const MAX_HIDDEN_STEP: i64 = 1000;
 
 /// One record of the log, whose lengths are known to add up. Making one copies and allocates nothing.
@@ -65,26 +66,23 @@ pub enum Damage {
     /// The record that a queue's entry points at is another, or lies outside the log.
     #[error("the queue's entry does not point at its record")]
     Entry,
-    /// The record waits for its time or for a decision, and its properties no longer say where it is bound.
+    /// The record waits for its time or for a decision, and its properties no longer say where to deliver it.
     #[error("the properties name no queue that the message may be delivered to")]
     Destination,
 }
 
-/// The place that a store gives to the first record of an append. The others follow it.
+/// Where a store puts the first record of an append. The others follow it.
 #[derive(Clone, Copy, Debug)]
-pub struct Stamp {
-    /// Its place in the log.
-    pub log_offset: u64,
-    /// Its place in its queue.
-    pub queue_offset: u64,
-    /// The store time of the log's last record. A record that is up to a second earlier gets this time, which keeps
-    /// a search by time exact. One that is earlier still keeps its own, or a wrong time would pass to every later record.
-    pub not_before: i64,
+pub struct Placement {
+    log_offset: u64,
+    queue_offset: u64,
+    last_store_ms: i64,
 }
 
-/// The properties by which a record is found again. They are read as Java reads them, also where they are not UTF-8.
+/// The properties that a record's queue entry and index entries are made from. They
+/// are read as Java reads them, also where they are not UTF-8.
 #[derive(Clone, Copy, Debug)]
-pub struct Lookups<'a> {
+pub struct IndexedProperties<'a> {
     record: StoredRecord<'a>,
     tags: &'a [u8],
     keys: &'a [u8],
@@ -93,7 +91,7 @@ pub struct Lookups<'a> {
 }
 
 impl<'a> StoredRecord<'a> {
-    /// How much of a record's start tells its size and store time. No record is shorter.
+    /// The length of a record's prefix: the part that has its size, log offset and store time. No record is shorter.
     pub const PREFIX_SIZE: usize = STORE_TIME_AT + 12 + 8;
 
     /// Reads the record that `bytes` start with, checking only its shape.
@@ -199,13 +197,13 @@ impl<'a> StoredRecord<'a> {
     }
 
     /// Finds its tags, keys and delay level, in one pass over the properties.
-    pub fn lookups(&self) -> Lookups<'a> {
+    pub fn indexed_properties(&self) -> IndexedProperties<'a> {
         const TAGS: &[u8] = property::TAGS.as_bytes();
         const KEYS: &[u8] = property::KEYS.as_bytes();
         const UNIQUE_KEY: &[u8] = property::UNIQUE_KEY.as_bytes();
         const DELAY: &[u8] = property::DELAY.as_bytes();
 
-        let mut found = Lookups { record: *self, tags: &[], keys: &[], unique_key: &[], delay_level: &[] };
+        let mut found = IndexedProperties { record: *self, tags: &[], keys: &[], unique_key: &[], delay_level: &[] };
         for (name, value) in Properties::new(self.properties).iter_bytes() {
             match name {
                 TAGS => found.tags = value,
@@ -244,22 +242,31 @@ impl<'a> Iterator for StoredRecords<'a> {
     }
 }
 
-impl Stamp {
-    /// Writes the offsets and store time into each of `records`, and shows it to `stamped`.
-    pub fn apply(mut self, mut records: &mut [u8], mut stamped: impl FnMut(StoredRecord<'_>)) {
+impl Placement {
+    /// The place at the end of the log and at the end of a queue. `last_store_ms` is the store time of the log's last
+    /// record, or 0.
+    ///
+    /// A record that is up to a second earlier gets that time, which keeps a search by time exact. One that is earlier
+    /// still keeps its own, or a wrong time would pass to every later record.
+    pub fn new(log_offset: u64, queue_offset: u64, last_store_ms: i64) -> Self {
+        Self { log_offset, queue_offset, last_store_ms }
+    }
+
+    /// Writes the offsets and store time into each of `records`, and then calls `placed` with it.
+    pub fn apply(mut self, mut records: &mut [u8], mut placed: impl FnMut(StoredRecord<'_>)) {
         while let Some(prefix) = records.first_chunk_mut::<{ StoredRecord::PREFIX_SIZE }>() {
             let time = StoredRecord::announced_store_time(prefix);
-            if !(0..=MAX_HIDDEN_STEP).contains(&self.not_before.saturating_sub(time)) {
-                self.not_before = time;
+            if !(0..=MAX_HIDDEN_STEP).contains(&self.last_store_ms.saturating_sub(time)) {
+                self.last_store_ms = time;
             }
             let time_at = store_time_at(prefix);
-            prefix[time_at..][..8].copy_from_slice(&self.not_before.to_be_bytes());
+            prefix[time_at..][..8].copy_from_slice(&self.last_store_ms.to_be_bytes());
             prefix[QUEUE_OFFSET_AT..][..8].copy_from_slice(&self.queue_offset.to_be_bytes());
             prefix[LOG_OFFSET_AT..][..8].copy_from_slice(&self.log_offset.to_be_bytes());
 
             let Ok(record) = StoredRecord::parse(records) else { return };
             let size = record.size();
-            stamped(record);
+            placed(record);
             self.queue_offset += 1;
             self.log_offset += size as u64;
             records = &mut records[size..];
@@ -267,7 +274,7 @@ impl Stamp {
     }
 }
 
-impl<'a> Lookups<'a> {
+impl<'a> IndexedProperties<'a> {
     /// The record's queue entry. `delay_levels` give a delayed record its due time.
     pub fn entry(&self, delay_levels: &[Duration]) -> Entry {
         let tag_code = self.due_time(delay_levels).unwrap_or_else(|| java_hash(&text(self.tags)).into());
@@ -314,6 +321,7 @@ fn store_time_at(record: &[u8]) -> usize {
     STORE_TIME_AT + ipv6_growth(record, SysFlag::BORN_HOST_V6)
 }
 
+/// How many more bytes the host of `flag` takes for being IPv6.
 fn ipv6_growth(record: &[u8], flag: SysFlag) -> usize {
     if SysFlag(u32_at(record, SYS_FLAG_AT).cast_signed()).contains(flag) { 12 } else { 0 }
 }

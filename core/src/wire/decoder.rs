@@ -8,11 +8,9 @@ use nom::multi::length_data;
 use nom::number::complete::{be_u8, be_u24, be_u32};
 use nom::{IResult, Parser};
 
-use super::{Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES, binary, json, text};
+use super::{Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES, PREFIX_BYTES, binary_header, json_header, text};
 
 const LENGTH_BYTES: usize = 4;
-/// The frame's length, the header's encoding and the header's length.
-const PREFIX_BYTES: usize = 8;
 
 /// Decodes the frames of one connection, however its bytes are split.
 ///
@@ -104,8 +102,8 @@ impl Decoder {
         let parts: IResult<_, _, ()> = (be_u8, length_data(be_u24)).parse_complete(&bytes[LENGTH_BYTES..]);
         let (body, (encoding, header)) = parts.map_err(|_| DecodeError::HeaderTooLong)?;
         let mut frame = match encoding {
-            0 => json::header::read(text(header).as_bytes(), &mut self.arena).ok_or(DecodeError::BadJsonHeader)?,
-            1 => binary::read(header, &bytes).ok_or(DecodeError::BadBinaryHeader)?,
+            0 => json_header::read(text(header).as_bytes(), &mut self.arena).ok_or(DecodeError::BadJsonHeader)?,
+            1 => binary_header::read(header, &bytes).ok_or(DecodeError::BadBinaryHeader)?,
             _ => return Err(DecodeError::UnknownEncoding(encoding)),
         };
         if !body.is_empty() {
@@ -153,10 +151,11 @@ pub enum DecodeError {
     /// The encoding byte is neither 0 nor 1.
     #[error("header encoding {0} is neither JSON (0) nor binary (1)")]
     UnknownEncoding(u8),
-    /// A JSON header cannot be parsed.
+    /// A JSON header cannot be parsed, or has a key of more than [`MAX_KEY_BYTES`](super::MAX_KEY_BYTES).
     #[error("a JSON header is malformed")]
     BadJsonHeader,
-    /// The lengths within a binary header do not add up.
+    /// The lengths within a binary header do not add up, or a key has more than
+    /// [`MAX_KEY_BYTES`](super::MAX_KEY_BYTES).
     #[error("a binary header is malformed")]
     BadBinaryHeader,
 }

@@ -39,7 +39,7 @@ pub struct Permissions(pub i32);
 
 impl Permissions {
     /// The topic may be the template of an automatically created one.
-    pub(crate) const INHERIT: Self = Self(1);
+    pub const INHERIT: Self = Self(1);
     /// Producers may send.
     pub const WRITE: Self = Self(2);
     /// Consumers may pull.

@@ -2,19 +2,41 @@
 
 use core::str;
 
-use super::commands::PullFlags;
-use super::{FieldError, FieldWriter, Permissions, SysFlag, TransactionState};
+use super::fields::EMPTY_VALUE;
+use super::{FieldError, FieldKey, FieldWriter, Permissions, SysFlag, TransactionState};
 
-/// A type that a header field can have.
-pub(crate) trait FieldValue<'a>: Sized {
+/// A type that a typed header's field can have: `&str`, `bool`, a 32- or 64-bit integer, one of the protocol's flags,
+/// or an `Option` of these.
+///
+/// A type of your own is read and written as one of those:
+///
+/// ```
+/// use ogive_core::wire::{FieldKey, FieldValue, FieldWriter};
+///
+/// #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// struct Percent(u32);
+///
+/// impl FieldValue<'_> for Percent {
+///     const EXPECTED: &'static str = "a number from 0 to 100";
+///
+///     fn parse(value: &[u8]) -> Option<Self> {
+///         u32::parse(value).filter(|&number| number <= 100).map(Self)
+///     }
+///
+///     fn write(&self, key: FieldKey, writer: &mut FieldWriter<'_>) {
+///         self.0.write(key, writer);
+///     }
+/// }
+/// ```
+pub trait FieldValue<'a>: Sized {
     /// What a value must look like, for errors.
     const EXPECTED: &'static str;
 
     /// Reads a value that is not empty.
     fn parse(value: &'a [u8]) -> Option<Self>;
 
-    /// Writes the value under `key`, which needs no escapes. Inlining lets a constant key be written without a call.
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>);
+    /// Writes the value under `key`.
+    fn write(&self, key: FieldKey, writer: &mut FieldWriter<'_>);
 
     /// Reads the field `key`, whose `value` is empty if it was absent.
     #[inline]
@@ -34,7 +56,7 @@ impl<'a, T: FieldValue<'a>> FieldValue<'a> for Option<T> {
     }
 
     #[inline(always)]
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
+    fn write(&self, key: FieldKey, writer: &mut FieldWriter<'_>) {
         if let Some(value) = self {
             value.write(key, writer);
         }
@@ -53,8 +75,10 @@ impl<'a> FieldValue<'a> for &'a str {
     }
 
     #[inline(always)]
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
-        if !self.is_empty() {
+    fn write(&self, key: FieldKey, writer: &mut FieldWriter<'_>) {
+        if self.is_empty() {
+            writer.note_unreadable_field(key, EMPTY_VALUE);
+        } else {
             writer.declared_key(key).text(self.as_bytes());
         }
     }
@@ -70,7 +94,7 @@ impl FieldValue<'_> for bool {
     }
 
     #[inline(always)]
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
+    fn write(&self, key: FieldKey, writer: &mut FieldWriter<'_>) {
         writer.declared_key(key).text(if *self { b"true" } else { b"false" });
     }
 }
@@ -87,7 +111,10 @@ macro_rules! integer_fields {
             }
 
             #[inline(always)]
-            fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
+            fn write(&self, key: FieldKey, writer: &mut FieldWriter<'_>) {
+                if i128::from(*self) > i64::MAX.into() {
+                    writer.note_unreadable_field(key, "a header's numbers are signed and have 64 bits");
+                }
                 writer.declared_key(key).number(*self);
             }
         }
@@ -101,6 +128,7 @@ integer_fields! {
     u64 => "a 64-bit integer that is not negative",
 }
 
+/// Implements [`FieldValue`] for types that wrap the bits of an `i32`.
 macro_rules! bit_fields {
     ($($bits:ty),*) => {$(
         impl FieldValue<'_> for $bits {
@@ -111,14 +139,16 @@ macro_rules! bit_fields {
             }
 
             #[inline(always)]
-            fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
+            fn write(&self, key: FieldKey, writer: &mut FieldWriter<'_>) {
                 self.0.write(key, writer);
             }
         }
     )*};
 }
 
-bit_fields!(Permissions, PullFlags, SysFlag);
+pub(super) use bit_fields;
+
+bit_fields!(Permissions, SysFlag);
 
 impl FieldValue<'_> for TransactionState {
     const EXPECTED: &'static str = "0, 8 or 12";
@@ -129,7 +159,10 @@ impl FieldValue<'_> for TransactionState {
     }
 
     #[inline(always)]
-    fn write(&self, key: &str, writer: &mut FieldWriter<'_>) {
+    fn write(&self, key: FieldKey, writer: &mut FieldWriter<'_>) {
+        if *self == Self::Prepared {
+            writer.note_unreadable_field(key, "`Prepared` is no decision");
+        }
         (*self as i32).write(key, writer);
     }
 }

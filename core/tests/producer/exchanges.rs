@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use ogive_core::message::{Message, Properties, Record, SysFlag};
+use ogive_core::message::{Message, Properties, Record, SysFlag, TransactionState};
 use ogive_core::producer::{Decision, Event, Outcome, ProducerConfig, SendErrorKind, SendOptions, Ticket};
 use ogive_core::send::{Delivery, Mode};
 use ogive_core::trace::TraceTopic;
 use ogive_core::wire::commands::{CheckTransactionRequest, EndTransactionRequest, PushReplyRequest};
-use ogive_core::wire::{Encoding, Frame, Head, Language, RequestCode, TransactionState};
+use ogive_core::wire::{Encoding, Frame, Head, Language, RequestCode};
 
 use crate::net::{Conduct, Net, assert_says, config, message, ms, route};
 
@@ -104,10 +104,9 @@ fn a_restarted_producer_gets_check_backs_with_the_original_body() {
             properties: Properties::new(properties),
         };
         let mut encoded = Vec::new();
-        record.encode(&mut encoded);
+        record.try_encode(&mut encoded).unwrap();
         let head = Head::request(Encoding::Json, RequestCode::CHECK_TRANSACTION_STATE, 1).oneway();
-        Frame::new(head, &CheckTransactionRequest { queue_offset: 5, log_offset: 600, ..Default::default() })
-            .with_body(encoded)
+        Frame::new(head, &CheckTransactionRequest::default().queue_offset(5).log_offset(600)).with_body(encoded)
     };
 
     let mut net = Net::seeded(config().topics(["T"]), &[("a", 1)], 2);
@@ -136,14 +135,12 @@ fn request(net: &mut Net) -> Ticket {
 
 fn reply(net: &mut Net, correlation_id: &str, body: &'static str) {
     let properties = format!("CORRELATION_ID\u{1}{correlation_id}");
-    let header = PushReplyRequest {
-        producer_group: "R",
-        topic: "C_REPLY_TOPIC",
-        properties: Some(&properties),
-        born_host: "h:1",
-        store_host: "h:2",
-        ..Default::default()
-    };
+    let header = PushReplyRequest::default()
+        .producer_group("R")
+        .topic("C_REPLY_TOPIC")
+        .properties(Some(&properties))
+        .born_host("h:1")
+        .store_host("h:2");
     let head = Head::request(Encoding::Json, RequestCode::PUSH_REPLY_MESSAGE_TO_CLIENT, 9);
     net.push("a", &Frame::new(head, &header).with_body(body));
     let answer = net.seen.last().unwrap().frame.head;

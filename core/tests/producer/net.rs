@@ -297,8 +297,10 @@ impl Net {
                 |index| OffsetId { host: ([10, 0, 0, 1], 10911).into(), log_offset: 100 * index as u64 }.to_string();
             let offset_ids = &(first..first + keys.len()).map(id).collect::<Vec<_>>().join(",");
             let (queue_id, queue_offset) = (seen.header().queue_id, first as i64);
-            response =
-                Frame::new(head, &SendResponse { offset_ids, queue_id, queue_offset, ..SendResponse::default() });
+            response = Frame::new(
+                head,
+                &SendResponse::default().offset_ids(offset_ids).queue_id(queue_id).queue_offset(queue_offset),
+            );
             self.stored.extend(keys);
         } else if is_main && head.code == 0 {
             match self.routes.get(seen.frame.fields.get("topic").unwrap()) {

@@ -14,6 +14,8 @@ pub(crate) use os::OsDisk;
 
 /// Files and folders. Nothing survives a power loss until it is synced: a file's content by syncing the file, and
 /// the making, renaming or removal of a name by syncing its folder.
+///
+/// Methods that are added later, here or to [`File`], will have defaults.
 pub trait Disk: Debug + Send + Sync {
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
@@ -74,8 +76,9 @@ pub trait File: Debug + Send {
 /// What [`Disk::version`] gives. It can only be compared.
 pub type Version = [u64; 4];
 
-/// How full a partition is.
+/// How full a partition is. To make one, start from `Usage::default()`.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Usage {
     /// Bytes in use.
     pub used_bytes: u64,

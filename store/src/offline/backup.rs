@@ -81,8 +81,8 @@ pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backu
     format::mark_finished(&copy)?;
     Ok(Backup {
         log_start: copy.log().list()?.first().map_or(0, |&first| first),
-        log_end: recovered.log_end.unwrap_or(0),
-        messages: recovered.queues.iter().map(|(_, bounds)| bounds.max - bounds.min).sum(),
+        log_end: recovered.log_end().unwrap_or(0),
+        messages: recovered.queues().iter().map(|(_, bounds)| bounds.max - bounds.min).sum(),
         damaged_places,
     })
 }

@@ -73,7 +73,7 @@ impl QueueCheck {
 
         // Due times depend on the delay levels of the day, and a code below the range of a hash is Apache's own.
         let is_hash = i32::try_from(entry.tag_code).is_ok();
-        if is_hash && entry.tag_code != record.lookups().entry(&[]).tag_code {
+        if is_hash && entry.tag_code != record.indexed_properties().entry(&[]).tag_code {
             let name = QueueName::new(record.topic_name().unwrap_or_default(), record.queue_id());
             self.note_problem(&name, position, entry);
         }
@@ -150,7 +150,7 @@ impl QueueCheck {
 
     /// All zeros if there is no such entry.
     fn entry(&mut self, topic: &str, id: u32, position: u64) -> Result<Entry> {
-        const NONE: Entry = Entry { log_offset: 0, size: 0, tag_code: 0 };
+        const NONE: Entry = Entry::new(0, 0, 0);
         let cursor = self.queues.get_mut(topic).and_then(|cursors| cursors.get_mut(&id));
         let Some(Cursor { bounds, ahead: (first, entries), .. }) = cursor.filter(|it| it.bounds.contains(&position))
         else {

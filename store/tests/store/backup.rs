@@ -41,7 +41,7 @@ fn a_copy_of_a_directory_in_use_is_whole_and_on_disk_without_the_servers_setting
     assert!(verify(copy_options(&disk)).unwrap().is_sound());
     let (mut copy, recovered) = Store::open(copy_options(&disk)).unwrap();
     assert_eq!(queue_list(&recovered), [("orders", 0, 0, 30)]);
-    assert_eq!(recovered.documents["topics.json"], TOPICS);
+    assert_eq!(recovered.documents()["topics.json"], TOPICS);
     assert_eq!(read_file(&disk, "/copy/namesrv/kvConfig.json"), b"{}");
     copy.assert_filled(0..30);
 }
@@ -109,7 +109,7 @@ fn the_log_may_roll_and_expire_at_any_step_of_a_copy() {
 
         assert!(verify(copy_options(&disk)).unwrap().is_sound(), "step {step}");
         let (mut copy, recovered) = Store::open(copy_options(&disk)).unwrap();
-        let (_, bounds) = recovered.queues[0];
+        let (_, bounds) = recovered.queues()[0];
         assert!(bounds.max >= 20 && bounds.min < bounds.max, "step {step}: {bounds:?}");
         copy.assert_filled(bounds.min..bounds.max);
         if server.lock().unwrap().is_some() {

@@ -22,7 +22,7 @@ fn more_piles_up_after_a_checkpoint_that_wrote_many_queues() {
 
         let message_count = (1..).find(|_| {
             let mut batch = new_batch();
-            batch.append(|buffer| with_properties(message("orders", 0, ""), &keys).encode(buffer));
+            batch.append_records(&[with_properties(message("orders", 0, ""), &keys)]).unwrap();
             store.submit(batch);
             store.poll_job().is_some()
         });

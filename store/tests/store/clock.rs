@@ -1,7 +1,6 @@
 //! What a wrong clock does to retention and to the key index.
 
 use ogive_core::message::Record;
-use ogive_core::storage::KeyQuery;
 use ogive_store::Store;
 use ogive_store::disk::FakeDisk;
 
@@ -94,7 +93,7 @@ fn keys_are_found_by_time_on_both_sides_of_a_jump() {
         }
         store.close().unwrap();
         let mut store = open(&disk);
-        let mut count = |times| store.find(KeyQuery { times, ..key_query("orders", "key") }).len();
+        let mut count = |times| store.find(key_query_within("orders", "key", times)).len();
         assert_eq!(count(START_MS..=START_MS + 5000), 4);
         assert_eq!(count(START_MS + jump..=START_MS + jump), 2);
     }

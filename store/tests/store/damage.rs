@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ogive_core::message::Record;
-use ogive_core::storage::Request;
+use ogive_core::storage::{QueueName, Read, Request};
 use ogive_store::disk::FakeDisk;
 use ogive_store::{ErrorKind, Report, Store, drop_damaged, repair, verify};
 
@@ -48,8 +48,7 @@ fn flip(disk: &FakeDisk, log_offset: u64, bits: u8) {
 fn places(store: &mut Store) -> Places {
     let mut places = Places::new();
     for (id, position) in (0..QUEUES as u32).flat_map(|id| (0..COUNT).map(move |position| (id, position))) {
-        let page =
-            store.read(ogive_core::storage::Read { max_count: 1, max_scan: 1, ..read_from("orders", id, position) });
+        let page = store.read(Read::one(QueueName::new("orders", id), position));
         if let Some(entry) = page.entries.first() {
             places.insert((id, position), (bodies(&page.records).remove(0), entry.log_offset));
         }
@@ -236,7 +235,7 @@ fn a_body_that_holds_a_record_is_not_taken_for_one() {
     let disk = FakeDisk::new(0);
     let mut store = open(&disk);
     let mut body = b"x".to_vec();
-    Record { log_offset: 89, ..message("forged", 0, "x") }.encode(&mut body);
+    Record { log_offset: 89, ..message("forged", 0, "x") }.try_encode(&mut body).unwrap();
     store.append(message("orders", 0, &body));
     store.close().unwrap();
     flip(&disk, 88, 1);

@@ -29,7 +29,7 @@ fn put(disk: &FakeDisk, path: &str, content: &[u8]) {
 }
 
 fn loaded(disk: &FakeDisk) -> String {
-    String::from_utf8(Store::open(options(disk)).unwrap().1.documents[NAME].to_vec()).unwrap()
+    String::from_utf8(Store::open(options(disk)).unwrap().1.documents()[NAME].to_vec()).unwrap()
 }
 
 #[test]

@@ -153,7 +153,7 @@ fn batches_run_during_a_sync_and_share_the_next() {
     let mut store = open(&FakeDisk::new(0));
     let submit = |store: &mut Store| {
         let mut batch = new_batch();
-        batch.append(|buffer| message("t", 0, "x").encode(buffer));
+        batch.append_records(&[message("t", 0, "x")]).unwrap();
         batch.request_sync();
         let id = batch.id();
         store.submit(batch);
@@ -208,8 +208,8 @@ fn a_document_that_a_restart_has_seen_survives_a_power_loss() {
         store.ask(Request::Save { name: "topics.json", content: "new".into() }).unwrap();
         drop(store);
         disk.clear_faults();
-        let seen = Store::open(options(&disk)).unwrap().1.documents;
+        let seen = Store::open(options(&disk)).unwrap().1.documents().clone();
         disk.lose_power();
-        assert_eq!(Store::open(options(&disk)).unwrap().1.documents, seen);
+        assert_eq!(Store::open(options(&disk)).unwrap().1.documents(), &seen);
     }
 }

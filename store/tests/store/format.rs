@@ -1,7 +1,7 @@
 //! The bytes that Apache's broker, and other releases of Ogive, expect to find.
 
 use ogive_core::message::{Record, java_hash};
-use ogive_core::storage::{ErrorKind, KeyQuery};
+use ogive_core::storage::ErrorKind;
 use ogive_store::disk::FakeDisk;
 use ogive_store::{Store, repair, verify};
 
@@ -66,7 +66,7 @@ fn the_first_key_of_an_index_file_is_found_though_apache_gave_it_a_later_time() 
     store.fill(0..1);
     store.close().unwrap();
     overwrite(&disk, FIRST_INDEX_FILE, 88 + 12, &3600_u32.to_be_bytes());
-    let query = KeyQuery { times: START_MS..=START_MS, ..key_query("orders", "key0") };
+    let query = key_query_within("orders", "key0", START_MS..=START_MS);
     assert_eq!(open(&disk).find(query), [numbered(0)]);
 }
 

@@ -134,7 +134,7 @@ impl World {
         // Apache's files alone must tell the same.
         pretend_apache_ran(&self.disk);
         let (mut store, adopted) = Store::open(self.options.clone()).unwrap();
-        assert_eq!(adopted.queues, recovered.queues);
+        assert_eq!(adopted.queues(), recovered.queues());
         self.check(&mut store, &adopted);
         self.lost
     }
@@ -193,7 +193,7 @@ impl World {
             let sent = self.invent();
             let record = Record { store_ms: sent.store_ms, ..message(sent.topic, self.random.u32(..2), &sent.body) };
             let record = Record { flag: self.sent.len() as i32, ..with_properties(record, &sent.properties) };
-            batch.append(|buffer| record.encode(buffer));
+            batch.append_records(&[record]).unwrap();
             self.sent.push(sent);
         }
         let doomed = (self.random.u8(..25) == 0).then(|| TOPICS[self.random.usize(..TOPICS.len())]);
@@ -258,7 +258,7 @@ impl World {
 
     fn check(&mut self, store: &mut Store, recovered: &Recovered) {
         let mut served = BTreeMap::new();
-        for (name, bounds) in &recovered.queues {
+        for (name, bounds) in recovered.queues() {
             let page = store.read(read_from(&name.topic, name.id, bounds.min));
             assert_eq!(page.next_offset, bounds.max);
             let mut previous = None;
@@ -273,7 +273,8 @@ impl World {
             }
         }
 
-        let saved = recovered.documents.get("count.json").map_or(0, |it| str::from_utf8(it).unwrap().parse().unwrap());
+        let saved =
+            recovered.documents().get("count.json").map_or(0, |it| str::from_utf8(it).unwrap().parse().unwrap());
         assert!(saved >= self.saved, "a synced document was lost");
         for (number, sent) in self.sent.iter_mut().enumerate() {
             let place = served.get(&number).copied();

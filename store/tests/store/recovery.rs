@@ -91,7 +91,7 @@ fn a_record_that_leaves_no_room_for_the_end_marker_is_cut() {
         let log_offset = open(&disk).status().log_end;
         let encoded = |body_size| {
             let mut bytes = Vec::new();
-            Record { log_offset, ..message("large", 0, &vec![b'x'; body_size]) }.encode(&mut bytes);
+            Record { log_offset, ..message("large", 0, &vec![b'x'; body_size]) }.try_encode(&mut bytes).unwrap();
             bytes
         };
         let record = encoded((end - log_offset) as usize - encoded(0).len());

@@ -17,7 +17,7 @@ fn claim(disk: &FakeDisk, log_offset: u64, position: u64) {
 }
 
 fn recovered_positions(disk: &FakeDisk) -> Range<u64> {
-    let (_, bounds) = Store::open(options(disk)).unwrap().1.queues[0];
+    let (_, bounds) = Store::open(options(disk)).unwrap().1.queues()[0];
     bounds.min..bounds.max
 }
 
@@ -125,7 +125,7 @@ fn a_long_replay_does_not_keep_every_entry_in_memory() {
     let keys = format!("KEYS\x01{}", "k ".repeat(4095));
     let mut batch = new_batch();
     for _ in 0..128 {
-        batch.append(|buffer| with_properties(message("orders", 0, "x"), &keys).encode(buffer));
+        batch.append_records(&[with_properties(message("orders", 0, "x"), &keys)]).unwrap();
     }
     open().submit(batch);
     assert_eq!(list(&disk, "consumequeue"), [""; 0]);

@@ -47,7 +47,7 @@ fn an_empty_log_starts_with_any_file_wherever_a_power_loss_strikes() {
         disk.lose_power();
 
         let (mut slave, recovered) = Store::open(options(&disk)).unwrap();
-        let next = recovered.queues.first().map_or(12, |(_, bounds)| bounds.max as usize);
+        let next = recovered.queues().first().map_or(12, |(_, bounds)| bounds.max as usize);
         assert!(!is_synced || next == 20);
         copy(&mut slave, &records[next..]).unwrap();
         idle(&mut slave, START_MS);

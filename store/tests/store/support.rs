@@ -1,12 +1,13 @@
 //! Messages to store, and a way to ask either store one thing at a time.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use ogive_core::broker::{BrokerConfig, StoreConfig};
-use ogive_core::message::{Properties, Record, SysFlag};
+use ogive_core::message::{Properties, Record};
 use ogive_core::storage::{
     Appended, Batch, Completion, Error, KeyQuery, MemoryStore, Page, QueueName, Read, Recovered, Reply, Request, Status,
 };
@@ -75,22 +76,8 @@ pub(crate) fn pretend_apache_ran(disk: &FakeDisk) {
 
 pub(crate) fn message<'a>(topic: &'a str, queue_id: u32, body: &'a (impl AsRef<[u8]> + ?Sized)) -> Record<'a> {
     let host = SocketAddr::from(([127, 0, 0, 1], 10911));
-    Record {
-        topic,
-        queue_id,
-        queue_offset: 0,
-        log_offset: 0,
-        flag: 0,
-        sys_flag: SysFlag(0),
-        born_ms: START_MS,
-        born_host: host,
-        store_ms: START_MS,
-        store_host: host,
-        reconsume_times: 0,
-        half_log_offset: 0,
-        body: body.as_ref(),
-        properties: Properties::new(""),
-    }
+    let record = Record::new(topic, body.as_ref());
+    Record { queue_id, born_ms: START_MS, born_host: host, store_ms: START_MS, store_host: host, ..record }
 }
 
 pub(crate) fn with_properties<'a>(record: Record<'a>, properties: &'a str) -> Record<'a> {
@@ -107,12 +94,19 @@ pub(crate) fn new_batch() -> Batch {
 }
 
 pub(crate) fn read_from(topic: &str, id: u32, offset: u64) -> Read {
-    let (queue, all) = (QueueName::new(topic, id), usize::MAX);
-    Read { queue, offset, max_count: all, max_bytes: all, max_scan: all, tag_codes: None }
+    Read::new(QueueName::new(topic, id), offset)
+}
+
+pub(crate) fn key_query_within(topic: &str, key: &str, times: RangeInclusive<i64>) -> KeyQuery {
+    let mut query = key_query(topic, key);
+    query.times = times;
+    query
 }
 
 pub(crate) fn key_query(topic: &str, key: &str) -> KeyQuery {
-    KeyQuery { topic: topic.into(), key: key.into(), times: 0..=i64::MAX, max_count: 64, max_bytes: usize::MAX }
+    let mut query = KeyQuery::new(topic, key);
+    query.max_count = 64;
+    query
 }
 
 /// Body `number` of the queue that [`Subject::fill`] writes.
@@ -137,7 +131,7 @@ pub(crate) trait Subject {
 
     fn try_append(&mut self, records: &[Record<'_>]) -> Result<Appended, Error> {
         let mut batch = new_batch();
-        batch.append(|buffer| records.iter().for_each(|record| record.encode(buffer)));
+        batch.append_records(records).unwrap();
         match self.replies(batch).remove(0)? {
             Reply::Appended(appended) => Ok(appended),
             other => panic!("an append gave {other:?}"),
@@ -233,5 +227,5 @@ pub(crate) fn idle_an_hour(store: &mut Store, unix_ms: i64) {
 }
 
 pub(crate) fn queue_list(recovered: &Recovered) -> Vec<(&str, u32, u64, u64)> {
-    recovered.queues.iter().map(|(name, bounds)| (&*name.topic, name.id, bounds.min, bounds.max)).collect()
+    recovered.queues().iter().map(|(name, bounds)| (&*name.topic, name.id, bounds.min, bounds.max)).collect()
 }

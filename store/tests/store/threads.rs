@@ -27,7 +27,7 @@ fn closing_completes_every_batch_in_order() {
     let store = StoreThread::spawn(store, move |completion| sender.send(completion).unwrap()).unwrap();
     let submit = |number| {
         let mut batch = new_batch();
-        batch.append(|buffer| message("t", 0, &numbered(number)).encode(buffer));
+        batch.append_records(&[message("t", 0, &numbered(number))]).unwrap();
         batch.request_sync();
         let id = batch.id();
         store.submit(batch);
@@ -54,7 +54,7 @@ fn only_a_small_append_runs_on_the_callers_thread() {
     let store = StoreThread::spawn(Store::open(real_options(&directory)).unwrap().0, drop).unwrap();
     let append = |body: &str| {
         let mut batch = new_batch();
-        batch.append(|buffer| message("t", 0, body).encode(buffer));
+        batch.append_records(&[message("t", 0, body)]).unwrap();
         batch
     };
     let (mut synced, mut reading) = (append("synced"), append("reading"));
@@ -78,7 +78,7 @@ fn the_log_is_flushed_without_being_asked() {
     let directory = tempfile::tempdir().unwrap();
     let store = StoreThread::spawn(Store::open(real_options(&directory)).unwrap().0, drop).unwrap();
     let mut batch = new_batch();
-    batch.append(|buffer| message("t", 0, "x").encode(buffer));
+    batch.append_records(&[message("t", 0, "x")]).unwrap();
     store.submit(batch);
     let note = directory.path().join("new/data/ogive/synced");
     let flushed = (0..6000).any(|_| {
@@ -120,7 +120,7 @@ fn a_panic_in_a_worker_ends_the_store_and_reaches_its_owner() {
     let (sender, completions) = mpsc::channel();
     let store = StoreThread::spawn(store, move |completion| sender.send(completion).unwrap()).unwrap();
     let mut batch = new_batch();
-    batch.append(|buffer| message("t", 0, "x").encode(buffer));
+    batch.append_records(&[message("t", 0, "x")]).unwrap();
     batch.request_sync();
     store.submit(batch);
 

@@ -327,7 +327,8 @@ fn config(random: &mut Random, node: NodeId, setting: &Setting) -> BrokerConfig 
 fn create_topics(disk: &FakeDisk, setting: &Setting) -> std::io::Result<()> {
     let topic =
         |&name: &&str| (name.into(), TopicConfig::new(name, setting.queue_count.into(), Permissions::READ_WRITE));
-    let table = TopicTable { topics: setting.topics.iter().map(topic).collect(), ..TopicTable::default() };
+    let mut table = TopicTable::default();
+    table.topics = setting.topics.iter().map(topic).collect();
     let file = Path::new(ROOT).join("config/topics.json");
     let path: Vec<_> = file.ancestors().map(Path::to_owned).collect();
     path[1..3].iter().rev().try_for_each(|folder| disk.create_folder(folder))?;

@@ -28,17 +28,17 @@ header! {
     }
 
     /// Names the topic of requests 202 (offsets), 215 (delete), 217 (add to routes), 300 (groups) and 351 (settings).
-    pub(crate) struct TopicRequest<'a> {
+    pub struct TopicRequest<'a> {
         topic: &'a str = "topic",
     }
 
     /// Names the group of requests 343 (topics) and 352 (settings).
-    pub(crate) struct GroupRequest<'a> {
+    pub struct GroupRequest<'a> {
         group: &'a str = "group",
     }
 
-    /// Asks for a [`Page`] of a broker's topics (21).
-    pub(crate) struct TopicPageRequest<'a> {
+    /// Asks for a page of a broker's [`TopicTable`](super::TopicTable) (21).
+    pub struct TopicPageRequest<'a> {
         /// How many topics come before it.
         first: u64 = "topicSeq",
         count: u64 = "maxTopicNum",
@@ -46,21 +46,21 @@ header! {
         version: Option<&'a str> = "dataVersion",
     }
 
-    /// Asks for a [`Page`] of a broker's groups (201), as a [`TopicPageRequest`] does for topics.
-    pub(crate) struct GroupPageRequest<'a> {
+    /// Asks for a page of a broker's [`GroupTable`](super::GroupTable) (201), as a [`TopicPageRequest`] does for topics.
+    pub struct GroupPageRequest<'a> {
         first: u64 = "groupSeq",
         count: u64 = "maxGroupNum",
         version: Option<&'a str> = "dataVersion",
     }
 
     /// The size of the whole table, in an answer to 21 or 201. A broker that has no pages gives neither field.
-    pub(crate) struct PageResponse {
+    pub struct PageResponse {
         topic_count: Option<u64> = "totalTopicNum",
         group_count: Option<u64> = "totalGroupNum",
     }
 
     /// Deletes a consumer group (207).
-    pub(crate) struct DeleteGroupRequest<'a> {
+    pub struct DeleteGroupRequest<'a> {
         group: &'a str = "groupName",
         /// Whether its offsets go too, as 4.9 says it.
         remove_offsets: Option<bool> = "removeOffset",
@@ -69,7 +69,7 @@ header! {
     }
 
     /// Asks for a group's [`Connections`] (203) or its [`ConsumeStats`] (208).
-    pub(crate) struct ConsumersRequest<'a> {
+    pub struct ConsumersRequest<'a> {
         group: &'a str = "consumerGroup",
         /// Narrows request 208 to one topic.
         topic: Option<&'a str> = "topic",
@@ -78,13 +78,13 @@ header! {
     }
 
     /// Asks for a producer group's [`Connections`] (204).
-    pub(crate) struct ProducersRequest<'a> {
+    pub struct ProducersRequest<'a> {
         group: &'a str = "producerGroup",
     }
 
     /// Moves a group's offsets: from a tool to a broker (222), and from there to each consumer (220).
     /// The body of request 220 and of the answer to 222 is a [`ResetOffsets`].
-    pub(crate) struct ResetOffsetRequest<'a> {
+    pub struct ResetOffsetRequest<'a> {
         topic: &'a str = "topic",
         group: &'a str = "group",
         /// Unix milliseconds, or -1 for the end of each queue.
@@ -98,7 +98,7 @@ header! {
     }
 
     /// Asks one consumer, through a broker, how it is doing (307) or to consume a message now (309).
-    pub(crate) struct RelayRequest<'a> {
+    pub struct RelayRequest<'a> {
         group: &'a str = "consumerGroup",
         client_id: &'a str = "clientId",
         /// For request 309, the message's offset id. The broker adds the record as the body.
@@ -125,7 +125,8 @@ pub(crate) struct Page<T> {
 /// What each of a topic's queues holds (202).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct TopicStats {
+#[non_exhaustive]
+pub struct TopicStats {
     /// At least the queues that producers write.
     #[serde(rename = "offsetTable")]
     pub queues: BareKeyMap<Queue, QueueStats>,
@@ -134,7 +135,8 @@ pub(crate) struct TopicStats {
 /// What one queue holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct QueueStats {
+#[non_exhaustive]
+pub struct QueueStats {
     /// The position of the oldest message. Apache may give -1 for an empty queue.
     pub min_offset: i64,
     /// The position that the next message will get.
@@ -154,7 +156,8 @@ impl QueueStats {
 /// How far a group has come (208).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct ConsumeStats {
+#[non_exhaustive]
+pub struct ConsumeStats {
     /// Messages pulled per second.
     #[serde(rename = "consumeTps")]
     pub per_second: f64,
@@ -166,7 +169,8 @@ pub(crate) struct ConsumeStats {
 /// How far a group has come in one queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct QueueProgress {
+#[non_exhaustive]
+pub struct QueueProgress {
     /// The end of the queue.
     pub broker_offset: i64,
     /// The committed offset; 0 if there is none.
@@ -193,7 +197,8 @@ impl QueueProgress {
 /// The connected members of a consumer group (203) or, with only `members`, of a producer group (204).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Connections {
+#[non_exhaustive]
+pub struct Connections {
     /// One for each connection.
     #[serde(rename = "connectionSet")]
     pub members: Vec<Connection>,
@@ -211,7 +216,8 @@ pub(crate) struct Connections {
 /// One client's connection to a broker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Connection {
+#[non_exhaustive]
+pub struct Connection {
     /// The id from its heartbeat.
     pub client_id: String,
     /// Its end of the connection.
@@ -226,7 +232,8 @@ pub(crate) struct Connection {
 /// The groups that subscribe to a topic or hold offsets in it (300).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct GroupList {
+#[non_exhaustive]
+pub struct GroupList {
     /// Their names.
     #[serde(rename = "groupList")]
     pub groups: BTreeSet<String>,
@@ -235,7 +242,8 @@ pub(crate) struct GroupList {
 /// Where a reset puts each queue (220, 222).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct ResetOffsets {
+#[non_exhaustive]
+pub struct ResetOffsets {
     /// The new offsets.
     #[serde(rename = "offsetTable")]
     pub offsets: BareKeyMap<Queue, u64>,

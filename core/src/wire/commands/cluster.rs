@@ -10,29 +10,29 @@ use crate::wire::header;
 
 header! {
     /// Names a cluster whose topics are wanted (224).
-    pub(crate) struct ClusterRequest<'a> {
+    pub struct ClusterRequest<'a> {
         cluster: &'a str = "cluster",
     }
 
     /// Names a broker whose write permission is taken (205) or given back (327), or whose members are wanted (901).
-    pub(crate) struct BrokerRequest<'a> {
+    pub struct BrokerRequest<'a> {
         name: &'a str = "brokerName",
     }
 
     /// Removes a topic from a name server's routes (216).
-    pub(crate) struct DeleteRouteRequest<'a> {
+    pub struct DeleteRouteRequest<'a> {
         topic: &'a str = "topic",
         /// Spares the brokers of other clusters.
         cluster: Option<&'a str> = "clusterName",
     }
 
     /// Names a namespace of the key-value store (219).
-    pub(crate) struct NamespaceRequest<'a> {
+    pub struct NamespaceRequest<'a> {
         namespace: &'a str = "namespace",
     }
 
     /// Sets (100), gets (101) or deletes (102) a value.
-    pub(crate) struct KeyValueRequest<'a> {
+    pub struct KeyValueRequest<'a> {
         namespace: &'a str = "namespace",
         key: &'a str = "key",
         value: Option<&'a str> = "value",
@@ -42,7 +42,8 @@ header! {
 /// Every broker that a name server knows (106).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct ClusterInfo {
+#[non_exhaustive]
+pub struct ClusterInfo {
     /// The brokers by name.
     #[serde(rename = "brokerAddrTable")]
     pub brokers: BTreeMap<String, BrokerData>,
@@ -54,7 +55,8 @@ pub(crate) struct ClusterInfo {
 /// The names of topics (206, 224, 304, 305, 343).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct TopicList {
+#[non_exhaustive]
+pub struct TopicList {
     /// The names.
     #[serde(rename = "topicList")]
     pub topics: BTreeSet<String>,
@@ -72,7 +74,8 @@ impl<T: Into<String>> FromIterator<T> for TopicList {
 /// Text by name: a namespace of the key-value store (219), or a broker's figures (28).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct KeyValues {
+#[non_exhaustive]
+pub struct KeyValues {
     /// The values.
     pub table: BTreeMap<String, String>,
 }

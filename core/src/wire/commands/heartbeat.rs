@@ -19,6 +19,7 @@ header! {
 /// The body of a heartbeat (34).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Heartbeat {
     /// Names the client within its groups.
     #[serde(rename = "clientID")]
@@ -35,7 +36,8 @@ pub struct Heartbeat {
 }
 
 /// A producer group in a [`Heartbeat`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ProducerData {
     /// The group's name.
     #[serde(rename = "groupName")]
@@ -45,6 +47,7 @@ pub struct ProducerData {
 /// A consumer group in a [`Heartbeat`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ConsumerData {
     /// The group's name.
     #[serde(rename = "groupName")]
@@ -65,6 +68,7 @@ macro_rules! java_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+        #[non_exhaustive]
         pub enum $name {
             $($(#[$variant_meta])* #[serde(rename = $text)] $variant,)+
         }
@@ -129,6 +133,7 @@ java_enum! {
 /// A topic and a filter on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Subscription {
     /// The topic.
     pub topic: String,

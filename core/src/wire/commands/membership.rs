@@ -10,7 +10,7 @@ use super::heartbeat::list_or_null;
 use crate::wire::{Queue, header};
 
 header! {
-    /// Asks for a group's `MemberList` (38), or tells a member that the list has changed (40, oneway).
+    /// Asks for a group's [`MemberList`] (38), or tells a member that the list has changed (40, oneway).
     pub struct MembersRequest<'a> {
         group: &'a str = "consumerGroup",
     }
@@ -19,7 +19,8 @@ header! {
 /// The answer to 38.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct MemberList {
+#[non_exhaustive]
+pub struct MemberList {
     /// The members' client ids, in no promised order.
     #[serde(rename = "consumerIdList")]
     pub client_ids: Vec<String>,
@@ -28,6 +29,7 @@ pub(crate) struct MemberList {
 /// The body by which a consumer asks whether the broker can apply its filter (46).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct CheckSubscription {
     /// The consumer.
     pub client_id: String,
@@ -41,6 +43,7 @@ pub struct CheckSubscription {
 /// The body by which an orderly consumer takes or renews (41) and gives up (42) queues.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct LockRequest {
     /// The consumer.
     pub client_id: String,
@@ -55,7 +58,8 @@ pub struct LockRequest {
 /// The answer to 41.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct LockResponse {
+#[non_exhaustive]
+pub struct LockResponse {
     /// The queues that the consumer now holds, for 60 seconds.
     #[serde(rename = "lockOKMQSet")]
     pub queues: Vec<Queue>,

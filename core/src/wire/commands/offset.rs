@@ -3,7 +3,7 @@
 use crate::wire::header;
 
 header! {
-    /// Asks how far a group has consumed a queue (14). The answer is an `OffsetResponse`, or code 22.
+    /// Asks how far a group has consumed a queue (14). The answer is an [`OffsetResponse`], or code 22.
     pub struct QueryOffsetRequest<'a> {
         group: &'a str = "consumerGroup",
         topic: &'a str = "topic",
@@ -41,12 +41,12 @@ header! {
     }
 
     /// The answer to 14, 29, 30 and 31.
-    pub(crate) struct OffsetResponse {
+    pub struct OffsetResponse {
         offset: i64 = "offset",
     }
 
     /// The answer to 32.
-    pub(crate) struct StoreTimeResponse {
+    pub struct StoreTimeResponse {
         /// -1 for an empty queue.
         time_ms: i64 = "timestamp",
     }

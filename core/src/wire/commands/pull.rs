@@ -2,7 +2,8 @@
 
 use core::ops::BitOr;
 
-use crate::wire::header;
+use crate::wire::value::bit_fields;
+use crate::wire::{FieldKey, FieldValue, FieldWriter, header};
 
 header! {
     /// A pull (11), or a 5.x lite pull (361).
@@ -29,7 +30,7 @@ header! {
     }
 
     /// The answer to a pull with code 0, 19, 20 or 21. The body is a run of stored records.
-    pub(crate) struct PullResponse {
+    pub struct PullResponse {
         /// Where the next pull starts, whatever the code.
         next_offset: u64 = "nextBeginOffset",
         /// Apache gives -1 for an empty batch queue.
@@ -71,6 +72,8 @@ impl PullFlags {
         self.0 & other.0 == other.0
     }
 }
+
+bit_fields!(PullFlags);
 
 impl BitOr for PullFlags {
     type Output = Self;

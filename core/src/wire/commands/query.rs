@@ -17,7 +17,7 @@ header! {
     }
 
     /// The answer to 12: how far the key index reaches.
-    pub(crate) struct QueryMessageResponse {
+    pub struct QueryMessageResponse {
         indexed_ms: i64 = "indexLastUpdateTimestamp",
         indexed_log_offset: u64 = "indexLastUpdatePhyoffset",
     }

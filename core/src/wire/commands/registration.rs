@@ -10,7 +10,7 @@ use crate::wire::header;
 
 header! {
     /// Names one broker process: the header of requests 104 (unregister) and 322 (has my data version changed?).
-    pub(crate) struct BrokerIdentity<'a> {
+    pub struct BrokerIdentity<'a> {
         cluster: &'a str = "clusterName",
         name: &'a str = "brokerName",
         /// 0 for a master.
@@ -19,7 +19,7 @@ header! {
     }
 
     /// What a registration (103) carries beside its [`BrokerIdentity`]. Its body is a [`Registration`].
-    pub(crate) struct RegisterBrokerRequest<'a> {
+    pub struct RegisterBrokerRequest<'a> {
         /// Where a slave replicates from.
         replication_address: Option<&'a str> = "haServerAddr",
         /// Whether the body is in the deflated form instead of JSON.
@@ -31,18 +31,18 @@ header! {
     }
 
     /// Tells a slave where its master is. The body, if any, is a [`KeyValues`](super::KeyValues) of ordered topics.
-    pub(crate) struct RegisterBrokerResponse<'a> {
+    pub struct RegisterBrokerResponse<'a> {
         master_address: Option<&'a str> = "masterAddr",
         replication_address: Option<&'a str> = "haServerAddr",
     }
 
     /// Answers request 322. The body is the [`DataVersion`](super::DataVersion) that the name server has, if any.
-    pub(crate) struct DataVersionResponse {
+    pub struct DataVersionResponse {
         changed: bool = "changed",
     }
 
     /// A 5.x broker says that it is alive (904).
-    pub(crate) struct BrokerHeartbeatRequest<'a> {
+    pub struct BrokerHeartbeatRequest<'a> {
         name: &'a str = "brokerName",
         address: &'a str = "brokerAddr",
     }
@@ -51,18 +51,19 @@ header! {
 /// The body of a registration (103).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Registration {
+#[non_exhaustive]
+pub struct Registration {
     /// Obsolete, and always empty.
     #[serde(rename = "filterServerList")]
     pub filter_servers: Vec<String>,
-    /// All the broker's topics, or only those that changed. A 5.x name server refuses exactly one from a newcomer.
+    /// All the broker's topics, or only those that changed. A 5.x name server refuses a first registration with exactly one.
     #[serde(rename = "topicConfigSerializeWrapper")]
     pub table: TopicTable,
 }
 
 impl Registration {
     /// The `bodyCrc32` of an encoded body.
-    pub(crate) fn checksum(body: &[u8]) -> u32 {
+    pub fn checksum(body: &[u8]) -> u32 {
         crc32fast::hash(body) & 0x7FFF_FFFF
     }
 }

@@ -12,7 +12,7 @@ use crate::wire::{Permissions, header};
 
 header! {
     /// A route lookup (105). The answer is a [`TopicRoute`], or code 17.
-    pub(crate) struct RouteRequest<'a> {
+    pub struct RouteRequest<'a> {
         topic: &'a str = "topic",
         /// Asks for quoted keys, as a version of 401 or more does too.
         standard_json: Option<bool> = "acceptStandardJsonOnly",
@@ -22,6 +22,7 @@ header! {
 /// The brokers that hold a topic, and its queues on each. Neither list is in any order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct TopicRoute {
     /// Where the brokers are.
     #[serde(rename = "brokerDatas")]
@@ -36,7 +37,7 @@ pub struct TopicRoute {
     #[serde(rename = "orderTopicConf", skip_serializing_if = "Option::is_none")]
     pub order: Option<String>,
     /// 5.x: which broker has which of a static topic's queues.
-    #[serde(rename = "topicQueueMappingByBroker", skip_serializing)]
+    #[serde(rename = "topicQueueMappingByBroker", skip_serializing_if = "Option::is_none")]
     pub static_queues: Option<OtherFields>,
 }
 
@@ -50,6 +51,7 @@ impl TopicRoute {
 /// A master and its slaves.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct BrokerData {
     /// `host:port` by broker id.
     #[serde(rename = "brokerAddrs")]
@@ -77,6 +79,7 @@ impl BrokerData {
 /// A topic's queues on one broker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct QueueData {
     /// The broker's name.
     #[serde(rename = "brokerName")]

@@ -16,6 +16,7 @@ pub struct OtherFields(pub(crate) serde_json::Map<String, serde_json::Value>);
 /// Names one state of a table. A name server takes a broker's topics only when this has changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct DataVersion {
     /// How often the table has changed.
     pub counter: i64,
@@ -25,7 +26,7 @@ pub struct DataVersion {
 }
 
 impl DataVersion {
-    /// Notes a change.
+    /// Counts a change that is made at `unix_ms`.
     pub fn advance(&mut self, unix_ms: i64) {
         *self = Self { counter: self.counter.wrapping_add(1), changed_ms: unix_ms };
     }
@@ -34,6 +35,7 @@ impl DataVersion {
 /// All of a broker's topics: `topics.json`, the answer to request 21, and part of a registration.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct TopicTable {
     /// The table's version.
     #[serde(rename = "dataVersion")]
@@ -49,6 +51,7 @@ pub struct TopicTable {
 /// One topic on one broker.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct TopicConfig {
     /// The topic.
     #[serde(rename = "topicName")]
@@ -111,6 +114,7 @@ impl Default for TopicConfig {
 
 /// A topic's `topicFilterType`. It sets a bit in each record, and changes nothing about filtering.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Tagging {
     /// The usual kind.
     #[default]
@@ -124,7 +128,8 @@ pub enum Tagging {
 /// All of a broker's consumer groups: `subscriptionGroup.json`, and the answer to request 201.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct GroupTable {
+#[non_exhaustive]
+pub struct GroupTable {
     /// The table's version.
     #[serde(rename = "dataVersion")]
     pub version: DataVersion,
@@ -133,7 +138,7 @@ pub(crate) struct GroupTable {
     pub groups: BTreeMap<String, GroupConfig>,
     /// 5.x: what a group may not do, by group and then by topic.
     #[serde(rename = "forbiddenTable", skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) forbidden: BTreeMap<String, BTreeMap<String, Permissions>>,
+    pub forbidden: BTreeMap<String, BTreeMap<String, Permissions>>,
     /// What else came with it.
     #[serde(flatten)]
     pub other: OtherFields,
@@ -142,7 +147,8 @@ pub(crate) struct GroupTable {
 /// One consumer group on one broker; the body of request 200.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct GroupConfig {
+#[non_exhaustive]
+pub struct GroupConfig {
     /// The group.
     #[serde(rename = "groupName")]
     pub name: String,
@@ -171,7 +177,7 @@ impl GroupConfig {
     pub(crate) const ATTRIBUTES: &str = "attributes";
 
     /// A group with Apache's defaults.
-    pub(crate) fn new(name: impl Into<String>) -> Self {
+    pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             may_consume: true,

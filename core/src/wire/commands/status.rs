@@ -4,7 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Subscription;
 use crate::wire::json::BareKeyMap;
@@ -12,23 +12,27 @@ use crate::wire::{Queue, header};
 
 header! {
     /// Asks a consumer for its [`ConsumerOffsets`] in one topic (221).
-    pub(crate) struct ConsumerOffsetsRequest<'a> {
+    pub struct ConsumerOffsetsRequest<'a> {
         topic: &'a str = "topic",
         group: &'a str = "group",
     }
 }
 
 /// The answer to 221.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct ConsumerOffsets {
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ConsumerOffsets {
     /// What the consumer would commit now.
     #[serde(rename = "messageQueueTable")]
     pub offsets: BareKeyMap<Queue, u64>,
 }
 
 /// The answer to 307.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct RunningInfo {
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RunningInfo {
     /// Its settings.
     pub properties: BTreeMap<String, String>,
     /// What it consumes.
@@ -40,8 +44,10 @@ pub(crate) struct RunningInfo {
 }
 
 /// One queue in a [`RunningInfo`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct HeldQueue {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HeldQueue {
     /// What the consumer would commit now, or -1.
     #[serde(rename = "commitOffset")]
     pub commit_offset: i64,
@@ -68,8 +74,10 @@ pub(crate) struct HeldQueue {
 }
 
 /// The answer to 309.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct DirectResult {
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DirectResult {
     /// `CR_SUCCESS`, `CR_LATER`, `CR_RETURN_NULL` or `CR_THROW_EXCEPTION`.
     #[serde(rename = "consumeResult")]
     pub result: String,

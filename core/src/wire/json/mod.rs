@@ -3,9 +3,19 @@
 //! Its serialiser, fastjson, writes a map's key as it would write any value: `{0:"host:10911"}`, or even
 //! `{{"brokerName":"b","queueId":0,"topic":"T"}:7}`. Declare such a map as a [`BareKeyMap`], and these functions
 //! translate between that dialect and serde.
+//!
+//! ```
+//! use ogive_core::wire::commands::BrokerData;
+//! use ogive_core::wire::json;
+//!
+//! let mut broker = BrokerData::default();
+//! broker.addresses.insert(BrokerData::MASTER_ID, "10.0.0.7:10911".into());
+//! let body = json::to_vec(&broker);
+//! assert!(body.starts_with(br#"{"brokerAddrs":{0:"10.0.0.7:10911"}"#));
+//! assert_eq!(json::from_slice(&body), Ok(broker));
+//! ```
 
-pub(super) mod header;
-mod token;
+pub(super) mod token;
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -20,6 +30,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub(super) use token::escape;
 use token::{raw_string, skip_space, skip_value};
 
+use super::{EncodeError, text};
+
 /// How deeply a body may be nested. The protocol's own bodies stay under 10.
 pub(crate) const MAX_DEPTH: usize = 64;
 
@@ -29,16 +41,40 @@ pub fn from_slice<T: DeserializeOwned>(json: &[u8]) -> Result<T, JsonError> {
 }
 
 pub(crate) fn from_slice_to_depth<T: DeserializeOwned>(json: &[u8], max_depth: usize) -> Result<T, JsonError> {
-    let standard = quote_keys(super::text(json).as_bytes(), max_depth)?;
+    let standard = quote_keys(text(json).as_bytes(), max_depth)?;
     serde_json::from_slice(&standard).map_err(|error| JsonError(error.to_string()))
 }
 
 /// Writes a body compactly, with the keys of each [`BareKeyMap`] as fastjson writes them.
+///
+/// # Panics
+///
+/// If serde cannot write `value` as JSON, which it can for every body in [`commands`](super::commands).
 pub fn to_vec<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     unfold_maps(&serde_json::to_vec(value).expect("bodies have text keys, or are a `BareKeyMap`"))
 }
 
+/// Like [`to_vec`], but checks that [`from_slice`] reads the result back as an equal value.
+///
+/// # Errors
+///
+/// If it does not, or serde cannot write `value` as JSON.
+pub fn try_to_vec<T: Serialize + DeserializeOwned + PartialEq>(value: &T) -> Result<Vec<u8>, EncodeError> {
+    let error = |reason| EncodeError::value(core::any::type_name::<T>(), reason);
+    let standard = serde_json::to_vec(value).map_err(|_| error("serde cannot write it as JSON"))?;
+    let json = unfold_maps(&standard);
+    match from_slice::<T>(&json) {
+        Ok(read) if read == *value => Ok(json),
+        Ok(_) => Err(error("its JSON reads back as another value")),
+        Err(_) => Err(error("its JSON cannot be read back")),
+    }
+}
+
 /// Writes a body compactly as standard JSON, in which every key is quoted.
+///
+/// # Panics
+///
+/// As [`to_vec`] does.
 pub fn to_standard_vec<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     quote_keys(&to_vec(value), usize::MAX).expect("no body is that deep")
 }
@@ -55,7 +91,7 @@ pub(crate) fn escaped_len(text: &str) -> usize {
 #[error("a JSON body is malformed: {0}")]
 pub struct JsonError(String);
 
-/// A map whose keys are numbers or objects. Write it only through this module.
+/// A map whose keys are numbers or objects. Only this module's functions write it as a map; other serializers see a list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BareKeyMap<K, V>(pub BTreeMap<K, V>);
 

@@ -6,19 +6,19 @@ use nom::combinator::verify;
 use nom::sequence::preceded;
 use nom::{IResult, Parser};
 
-pub(super) type Parsed<'a, T> = IResult<&'a [u8], T, ()>;
+pub(in crate::wire) type Parsed<'a, T> = IResult<&'a [u8], T, ()>;
 
-pub(super) const MALFORMED: nom::Err<()> = nom::Err::Error(());
-pub(super) const WORD_BYTES: usize = 8;
+pub(in crate::wire) const MALFORMED: nom::Err<()> = nom::Err::Error(());
+pub(in crate::wire) const WORD_BYTES: usize = 8;
 
 #[inline]
-pub(super) fn skip_space(input: &[u8]) -> &[u8] {
+pub(in crate::wire) fn skip_space(input: &[u8]) -> &[u8] {
     input.trim_ascii_start()
 }
 
 /// Takes `symbol`, and any space before it.
 #[inline(always)]
-pub(super) fn symbol(symbol: u8, input: &[u8]) -> Parsed<'_, ()> {
+pub(in crate::wire) fn symbol(symbol: u8, input: &[u8]) -> Parsed<'_, ()> {
     // No program that we know of writes a space in a header, so it is looked for second.
     let rest = input.strip_prefix(&[symbol]).or_else(|| skip_space(input).strip_prefix(&[symbol]));
     rest.map(|rest| (rest, ())).ok_or(MALFORMED)
@@ -26,7 +26,7 @@ pub(super) fn symbol(symbol: u8, input: &[u8]) -> Parsed<'_, ()> {
 
 /// What stands between a string's quotes, still escaped.
 #[inline]
-pub(super) fn raw_string(input: &[u8]) -> Parsed<'_, &[u8]> {
+pub(in crate::wire) fn raw_string(input: &[u8]) -> Parsed<'_, &[u8]> {
     let (text, ()) = symbol(b'"', input)?;
     let mut end = 0;
     loop {
@@ -42,7 +42,7 @@ pub(super) fn raw_string(input: &[u8]) -> Parsed<'_, &[u8]> {
 /// Writes a string's text to the start of `out`, unescaped, and gives its length. `input` starts after the opening
 /// quote. `out` must be a word longer than the text.
 #[inline(always)]
-pub(super) fn unescape<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
+pub(in crate::wire) fn unescape<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
     let length = copy_plain(input, out);
     match &input[length..] {
         [b'"', rest @ ..] => Ok((rest, length)),
@@ -67,7 +67,7 @@ pub(in crate::wire) fn escape(mut text: &[u8], out: &mut BytesMut) {
 }
 
 /// Passes over one value without checking it. Nesting is counted, not recursed into, so it costs no stack.
-pub(super) fn skip_value(mut input: &[u8]) -> Parsed<'_, ()> {
+pub(in crate::wire) fn skip_value(mut input: &[u8]) -> Parsed<'_, ()> {
     let mut depth = 0_usize;
     loop {
         match input.first().ok_or(MALFORMED)? {
@@ -148,7 +148,8 @@ fn unescape_from<'a>(mut input: &'a [u8], out: &mut [u8], mut length: usize) -> 
         };
         length += character.encode_utf8(&mut out[length..]).len();
         let plain = copy_plain(rest, &mut out[length..]);
-        (input, length) = (&rest[plain..], length + plain);
+        input = &rest[plain..];
+        length += plain;
     }
 }
 

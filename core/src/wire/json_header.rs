@@ -9,15 +9,16 @@ use nom::branch::alt;
 use nom::bytes::complete::{tag, take_while1};
 use nom::combinator::value;
 
-use super::token::{MALFORMED, Parsed, WORD_BYTES, escape, raw_string, skip_space, skip_value, symbol, unescape};
-use crate::wire::value::{FieldValue, leading_integer};
-use crate::wire::{Encoding, FieldWriter, Fields, Frame, Head, Language, WriteFields};
+use super::json::token::{MALFORMED, Parsed, WORD_BYTES, escape, raw_string, skip_space, skip_value, symbol, unescape};
+use super::value::{FieldValue, leading_integer};
+use super::{EncodeError, Encoding, FieldWriter, Fields, Frame, Head, Language, WriteFields};
 
-/// The least that the arena grows by, so that small headers share an allocation.
+/// The arena is the buffer that unescaped fields are written to. It grows by at least this much, so that small headers
+/// share an allocation.
 const ARENA_BYTES: usize = 4096;
 
 /// Reads a header into a frame that has no body yet. Absent numbers are 0, as in Java.
-pub(in crate::wire) fn read(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
+pub(super) fn read(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
     // The member that grows most is `"":0,`, from five bytes to seven.
     let room = header.len() + header.len() / 2 + WORD_BYTES;
     if arena.len() < room {
@@ -51,9 +52,11 @@ fn usual_integer(input: &[u8]) -> Option<(&[u8], i32)> {
     Some((rest, number.try_into().ok()?))
 }
 
+/// Reads a header whose members come in any order and any form.
 fn read_any(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
     let mut head = Head { encoding: Encoding::Json, code: 0, language: Language::JAVA, version: 0, opaque: 0, flag: 0 };
-    let (mut remark, mut fields) = (Bytes::new(), Bytes::new());
+    let mut remark = Bytes::new();
+    let mut fields = Bytes::new();
     let (rest, ()) = object(header, |member| {
         let (rest, key) = raw_string(member)?;
         let mut rest = skip_space(symbol(b':', rest)?.0);
@@ -79,7 +82,7 @@ fn take(arena: &mut BytesMut, length: usize) -> Bytes {
     if length == 0 { Bytes::new() } else { arena.split_to(length).freeze() }
 }
 
-/// Has `member` read each member, from its key to the end of its value.
+/// Reads an object. `member` is called for each member, and reads from its key to the end of its value.
 #[inline(always)]
 fn object<'a>(input: &'a [u8], mut member: impl FnMut(&'a [u8]) -> Parsed<'a, ()>) -> Parsed<'a, ()> {
     let (mut input, ()) = symbol(b'{', input)?;
@@ -104,7 +107,7 @@ fn entries<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
     let (rest, ()) = object(input, |member| {
         let (prefix, entry) = out[end..].split_first_chunk_mut().ok_or(MALFORMED)?;
         let (rest, key_length) = unescape(symbol(b'"', member)?.0, entry)?;
-        *prefix = u16::try_from(key_length).map_err(|_| MALFORMED)?.to_be_bytes();
+        *prefix = i16::try_from(key_length).map_err(|_| MALFORMED)?.to_be_bytes();
 
         let (prefix, value) = entry[key_length..].split_first_chunk_mut().ok_or(MALFORMED)?;
         let (rest, value_length) = text(symbol(b':', rest)?.0, value)?;
@@ -136,16 +139,17 @@ fn integer(input: &[u8]) -> Parsed<'_, i32> {
     scalar.map_opt(i32::parse).parse_complete(input)
 }
 
+/// Java sends a language's name, and other clients its number.
 fn language(name: &[u8]) -> Language {
     let by_number = || u8::try_from(i32::parse(name)?).ok().map(Language);
     str::from_utf8(name).ok().and_then(Language::from_name).or_else(by_number).unwrap_or(Language::OTHER)
 }
 
-/// Members go in Java's order, which is the alphabet's.
-pub(in crate::wire) fn write(head: Head, remark: &str, fields: &dyn WriteFields, out: &mut BytesMut) {
+/// Writes the members in alphabetical order, as Java does.
+pub(super) fn write(head: Head, remark: &str, fields: &dyn WriteFields, out: &mut BytesMut) -> Result<(), EncodeError> {
     write_number("{\"code\":", head.code, out);
     out.extend_from_slice(b",\"extFields\":{");
-    fields.write_fields(&mut FieldWriter::new(Encoding::Json, out));
+    FieldWriter::write_all(Encoding::Json, fields, out)?;
     if out.ends_with(b",") {
         out.truncate(out.len() - 1);
     }
@@ -160,6 +164,7 @@ pub(in crate::wire) fn write(head: Head, remark: &str, fields: &dyn WriteFields,
     }
     write_number(",\"version\":", head.version, out);
     out.extend_from_slice(b"}");
+    Ok(())
 }
 
 #[inline(always)]
