@@ -1,8 +1,9 @@
 //! Runs Ogive's state machines on any async runtime.
 //!
-//! An application depends on `ogive-tokio`, `ogive-async-std` or `ogive-smol`, which bind these handles to a runtime. A
-//! library that leaves that choice to its users depends on this crate, and is generic over [`Runtime`]. To support
-//! another runtime, implement that trait and call [`export!`].
+//! An application depends on `ogive-tokio`, `ogive-async-std`, `ogive-smol` or `ogive-compio`, which bind these handles
+//! to a runtime. A library that leaves that choice to its users depends on this crate, and is generic over [`Runtime`].
+//! To support another runtime, implement that trait, or [`LocalRuntime`] if its tasks are not `Send`, and call
+//! [`export!`].
 //!
 //! | Handle | Use |
 //! |---|---|
@@ -40,7 +41,7 @@ pub use engine::SocketOptions;
 pub use ogive_core;
 pub use ogive_core::message::{self, Message};
 pub use ogive_core::remoting::Credentials;
-pub use runtime::Runtime;
+pub use runtime::{Clock, LocalListener, LocalRuntime, LocalStream, Runtime};
 
 /// Declares everything that an adapter crate offers its users, with each handle bound to `$runtime`, which is a
 /// path from the crate's root. The adapter must have this crate's features, and pass each on to it.

@@ -15,6 +15,7 @@ pub(crate) async fn fetch<R: Runtime>(url: &NameServerUrl) -> Result<String, Con
         stream.set_nonblocking(true)?;
         let mut stream = R::watch_stream(stream)?;
         stream.write_all(url.request().as_bytes()).await?;
+        stream.flush().await?;
         let mut response = Vec::new();
         stream.take(NameServerUrl::MAX_RESPONSE_BYTES as u64).read_to_end(&mut response).await?;
         Ok::<_, io::Error>(response)

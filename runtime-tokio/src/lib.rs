@@ -3,6 +3,8 @@
 //! Start each handle inside a runtime that has I/O and time enabled. A client then works from any task or thread,
 //! except for `Consumer::run`, which spawns its handlers on the runtime that polls it.
 //!
+//! Everything follows tokio's clock, so a test with `start_paused` takes no real time for timeouts and delays.
+//!
 //! The handles here are aliases. [`ogive_driver`] documents their methods and the Cargo features.
 //!
 //! # Quickstart
@@ -11,12 +13,14 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::task::{Context, Poll};
+mod clock;
+mod stream;
+mod traffic;
+
+use std::io;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+pub use stream::Stream;
 use tokio::net::{TcpListener, TcpStream};
 
 ogive_driver::export!(crate::Tokio);
@@ -38,6 +42,7 @@ impl ogive_driver::Runtime for Tokio {
     }
 
     async fn connect(address: &str) -> io::Result<std::net::TcpStream> {
+        let _connecting = traffic::Connecting::begin();
         TcpStream::connect(address).await?.into_std()
     }
 
@@ -46,44 +51,14 @@ impl ogive_driver::Runtime for Tokio {
     }
 
     fn watch_stream(stream: std::net::TcpStream) -> io::Result<Stream> {
-        TcpStream::from_std(stream).map(Stream)
+        Stream::new(stream)
     }
 
     fn watch_listener(listener: std::net::TcpListener) -> io::Result<TcpListener> {
         TcpListener::from_std(listener)
     }
-}
 
-/// A tokio socket behind the traits of `futures-io`.
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct Stream(TcpStream);
-
-impl futures_io::AsyncRead for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        let mut buffer = ReadBuf::new(buffer);
-        Pin::new(&mut self.0).poll_read(context, &mut buffer).map_ok(|()| buffer.filled().len())
-    }
-}
-
-impl futures_io::AsyncWrite for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, slices)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+    fn clock() -> impl ogive_driver::Clock {
+        clock::TokioClock::new()
     }
 }

@@ -35,6 +35,7 @@ fn every_operation_works_on_every_runtime() {
         check_admin::<R>(ogive_driver::testing::TestCluster::<R>::start().await.address()).await;
     }
     block_on(check::<Smol>());
+    ogive_tests::runtimes::block_on_compio(check::<ogive_compio::Compio>());
     block_on(check::<ogive_async_std::AsyncStd>());
     tokio::runtime::Runtime::new().unwrap().block_on(check::<ogive_tokio::Tokio>());
 }

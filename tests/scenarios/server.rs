@@ -28,7 +28,8 @@ async fn a_malformed_or_oversized_frame_closes_only_its_connection<R: Runtime>()
             let mut stream = TcpStream::connect(&address).unwrap();
             stream.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
             stream.write_all(bad).unwrap();
-            assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+            // On compio, the server runs on this thread.
+            assert_eq!(blocking::unblock(move || stream.read(&mut [0])).await.unwrap(), 0);
         }
     }
     producer.send(Message::new("other", "after")).await.unwrap();

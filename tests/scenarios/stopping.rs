@@ -11,6 +11,7 @@ use ogive_core::message::Record;
 use ogive_core::wire::{Decoder, Encoding, Frame, Head, RequestCode, ResponseCode};
 use ogive_driver::server::{BrokerConfig, FlushMode, Server, ServerConfig, ServerErrorKind, StoreConfig};
 use ogive_driver::{Message, Runtime, SocketOptions};
+use ogive_tests::apache::eventually;
 use ogive_tests::runtimes::until;
 use ogive_tests::{call, on_every_runtime};
 
@@ -43,12 +44,17 @@ async fn a_hook_that_panics_stops_the_server_and_loses_nothing_acknowledged<R: R
         let broker = broker(FlushMode::Async).with_name("doomed").with_name_servers(vec![other.name_servers().into()]);
         ServerConfig::default().broker(broker).data_directory(directory.path())
     };
-    let has_route = || {
-        let route = call(other.name_servers(), RequestCode::GET_ROUTEINFO_BY_TOPIC, &[("topic", "doomed")]);
-        route.response_code() == ResponseCode::SUCCESS
+    let wait_for_route = async |exists: bool| {
+        let address = other.name_servers().to_owned();
+        let has_route = move || {
+            let route = call(&address, RequestCode::GET_ROUTEINFO_BY_TOPIC, &[("topic", "doomed")]);
+            route.response_code() == ResponseCode::SUCCESS
+        };
+        // The call blocks, and on compio the name server runs on this thread.
+        blocking::unblock(move || eventually("the route to change", || (has_route() == exists).then_some(()))).await;
     };
     let server = Server::<R>::start(config().setup(|broker| broker.add_hook(PanicsOnPoison))).await.unwrap();
-    until::<R, _>("the route", || has_route().then_some(())).await;
+    wait_for_route(true).await;
     let sender = producer::<R>(server.name_servers()).await.ordered_by(1);
     sender.send(Message::new("T", "kept")).await.unwrap();
     sender.send(Message::new("poison", "x")).await.unwrap_err();
@@ -56,7 +62,7 @@ async fn a_hook_that_panics_stops_the_server_and_loses_nothing_acknowledged<R: R
     let error = server.stopped().await.unwrap_err();
     assert_eq!(error.kind(), ServerErrorKind::Failed);
     assert_eq!(error.to_string(), r#"the broker panicked: "a bug in the hook""#);
-    until::<R, _>("the route to go", || (!has_route()).then_some(())).await;
+    wait_for_route(false).await;
     for address in [&server.broker_address(), server.name_servers()] {
         TcpListener::bind(address).unwrap();
     }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use ogive_driver::consumer::{Consumer, ConsumerConfig, Position};
 use ogive_driver::producer::{Decision, Delivery, Producer, ProducerConfig};
+use ogive_driver::server::BrokerConfig;
 use ogive_driver::testing::{Fault, TestCluster};
 use ogive_driver::{Message, Runtime};
 use ogive_tests::on_every_runtime;
@@ -13,6 +15,8 @@ use crate::producer;
 on_every_runtime!(
     a_two_hour_delay_takes_no_time,
     a_check_back_takes_no_time,
+    a_jump_counts_for_a_retry_that_is_on_its_way,
+    a_jump_does_not_count_for_a_later_retry,
     a_fault_strikes_as_often_as_told,
     a_restart_keeps_messages_pending_delays_and_the_address,
 );
@@ -38,6 +42,38 @@ async fn a_check_back_takes_no_time<R: Runtime>() {
     assert_eq!(cluster.messages("T"), []);
     cluster.advance_clock(Duration::from_secs(61));
     assert_eq!(cluster.wait_for_messages("T", 1).await[0].message.body(), "undecided");
+}
+
+async fn a_jump_counts_for_a_retry_that_is_on_its_way<R: Runtime>() {
+    let cluster = TestCluster::<R>::start_with([BrokerConfig::default().with_delay_levels(vec![HOUR; 18])]).await;
+    let consumer = consumer_of_one_message(&cluster).await;
+    for retries in 0..5 {
+        let message = consumer.receive().await.unwrap().unwrap();
+        assert_eq!(message.retries(), retries);
+        message.retry();
+        cluster.advance_clock(2 * HOUR);
+    }
+    assert_eq!(consumer.receive().await.unwrap().unwrap().retries(), 5);
+}
+
+async fn a_jump_does_not_count_for_a_later_retry<R: Runtime>() {
+    let cluster = TestCluster::<R>::start_with([BrokerConfig::default().with_delay_levels(vec![HOUR; 18])]).await;
+    let consumer = consumer_of_one_message(&cluster).await;
+    let message = consumer.receive().await.unwrap().unwrap();
+    cluster.advance_clock(5 * HOUR);
+    message.retry();
+    cluster.advance_clock(HOUR / 2);
+    // Closing waits until the broker has the retry.
+    consumer.close().await.unwrap();
+    assert_eq!(cluster.messages("%RETRY%C"), []);
+    cluster.advance_clock(HOUR / 2 + Duration::from_secs(1));
+    assert_eq!(cluster.messages("%RETRY%C").len(), 1);
+}
+
+async fn consumer_of_one_message<R: Runtime>(cluster: &TestCluster<R>) -> Consumer<R> {
+    producer::<R>(cluster.address()).await.send(Message::new("T", "again")).await.unwrap();
+    let config = ConsumerConfig::new("C").name_servers(cluster.address()).subscribe("T").start_at(Position::First);
+    Consumer::start(config).await.unwrap()
 }
 
 async fn a_fault_strikes_as_often_as_told<R: Runtime>() {

@@ -30,6 +30,7 @@ impl PendingMessage {
     pub fn retry(self) {
         let (queue, offset, retries) = (self.queue(), self.queue_offset(), self.retries());
         tracing::debug!(queue = ?queue.to_string(), offset, retries, "retrying a message");
+        crate::testing::note_retry(self.offset_id());
         self.guard.finish(Outcome::Retry);
     }
 

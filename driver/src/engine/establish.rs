@@ -6,10 +6,12 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::task::Poll;
 
-use futures_io::{AsyncRead, AsyncWrite};
 use futures_lite::future::or;
 use ogive_core::{Addresses, ConnectionId, Machine};
 
+#[cfg(feature = "tls")]
+use super::transport::Tls;
+use super::transport::{Tcp, Transport};
 use super::{Engine, Hosted, linger, socket};
 use crate::Runtime;
 
@@ -23,13 +25,13 @@ pub(super) async fn run_outgoing<R: Runtime, H: Hosted>(
         let stream = R::connect(&address).await?;
         Ok((engine.0.options.prepare(&stream)?, R::watch_stream(stream)?))
     };
-    let Some((addresses, stream)) = engine.setup_step(connection, connect).await else { return };
+    let Some((addresses, mut stream)) = engine.setup_step(connection, connect).await else { return };
     #[cfg(feature = "tls")]
     if let Some(tls) = engine.0.options.tls_client_for(&address) {
-        let Some(stream) = engine.setup_step(connection, tls.connect(&address, stream)).await else { return };
-        return engine.serve_outgoing(connection, addresses, stream).await;
+        let Some(mut stream) = engine.setup_step(connection, tls.connect(&address, stream)).await else { return };
+        return engine.serve_outgoing(connection, addresses, Tls(&mut stream)).await;
     }
-    engine.serve_outgoing(connection, addresses, stream).await;
+    engine.serve_outgoing(connection, addresses, Tcp::<R>(&mut stream)).await;
 }
 
 /// The task of a connection that a listener has accepted.
@@ -52,7 +54,7 @@ async fn run_incoming<R: Runtime, H: Hosted>(
         };
         return match engine.setup_step(connection, async { tls.accept::<R>(stream).await.inspect_err(warn) }).await {
             Some(Accepted::Tls(mut stream)) => {
-                if let Some(last_traffic) = socket::serve(&engine, connection, peer, &mut stream).await {
+                if let Some(last_traffic) = socket::serve(&engine, connection, peer, Tls(&mut stream)).await {
                     linger::close::<R, H>(&engine, stream.into_inner().0, last_traffic).await;
                 }
             }
@@ -94,19 +96,14 @@ impl<H: Hosted> Engine<H> {
     }
 
     async fn serve_incoming<R: Runtime>(&self, id: ConnectionId, peer: SocketAddr, mut stream: R::Stream) {
-        if let Some(last_traffic) = socket::serve(self, id, peer, &mut stream).await {
+        if let Some(last_traffic) = socket::serve(self, id, peer, Tcp::<R>(&mut stream)).await {
             linger::close::<R, H>(self, stream, last_traffic).await;
         }
     }
 
-    async fn serve_outgoing(
-        &self,
-        id: ConnectionId,
-        addresses: Addresses,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-    ) {
+    async fn serve_outgoing(&self, id: ConnectionId, addresses: Addresses, transport: impl Transport) {
         tracing::debug!(peer = %addresses.peer, "connected");
         self.input(|machine, now| machine.handle_connected(now, id, addresses));
-        socket::serve(self, id, addresses.peer, stream).await;
+        socket::serve(self, id, addresses.peer, transport).await;
     }
 }

@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_lite::future::or;
 use ogive_core::Instant;
 
 use super::{Engine, Hosted};
@@ -21,14 +22,17 @@ impl<H: Hosted> Engine<H> {
         let address = listener.local_addr()?;
         let listener = R::watch_listener(listener)?;
         let engine = self.clone();
-        self.spawn_until_stopped::<R>(async move { engine.accept_all::<R>(listener, address).await });
+        self.spawn::<R>(async move {
+            or(engine.stopping(), engine.accept_all::<R>(&listener, address)).await;
+            R::close_listener(listener).await;
+        });
         Ok(())
     }
 
-    async fn accept_all<R: Runtime>(&self, listener: R::Listener, address: SocketAddr) {
+    async fn accept_all<R: Runtime>(&self, listener: &R::Listener, address: SocketAddr) {
         let mut next_warning = Instant::START;
         loop {
-            match accept::<R>(&listener).await.map(|stream| self.add_incoming::<R>(stream)) {
+            match accept::<R>(listener).await.map(|stream| self.add_incoming::<R>(stream)) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => tracing::debug!(%error, "a connection ended as it was accepted"),
                 Err(error) => {

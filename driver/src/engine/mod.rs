@@ -10,6 +10,7 @@
 //!
 //! A panic under the mutex or in one of the tasks stops the engine, because the machine may be half changed.
 
+mod clock;
 mod completion;
 mod deferred;
 mod establish;
@@ -19,14 +20,16 @@ mod options;
 mod signal;
 mod socket;
 mod timer;
+mod transport;
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Waker};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use clock::MachineClock;
 pub(crate) use completion::{Completion, SlotId, SlotOwner, Slots};
 pub(crate) use deferred::Deferred;
 use futures_lite::FutureExt;
@@ -59,7 +62,7 @@ pub(crate) trait Hosted: Send + 'static {
 pub(crate) struct Engine<H>(Arc<Shared<H>>);
 
 struct Shared<H> {
-    started: std::time::Instant,
+    clock: MachineClock,
     options: SocketOptions,
     inner: Mutex<Inner<H>>,
 }
@@ -92,9 +95,9 @@ impl<H: Hosted> Engine<H> {
         options: SocketOptions,
         build: impl FnOnce(Now, u64) -> Result<H, E>,
     ) -> Result<Self, E> {
-        let started = std::time::Instant::now();
+        let clock = MachineClock::start(R::clock());
         let inner = Inner {
-            hosted: build(read_clock(started), random_seed())?,
+            hosted: build(clock.now(), random_seed())?,
             latest: Instant::START,
             unix_clock_offset: Duration::ZERO,
             sockets: BTreeMap::new(),
@@ -106,7 +109,7 @@ impl<H: Hosted> Engine<H> {
             task_count: 0,
             stopping: Signal::default(),
         };
-        let engine = Self(Arc::new(Shared { started, options, inner: Mutex::new(inner) }));
+        let engine = Self(Arc::new(Shared { clock, options, inner: Mutex::new(inner) }));
         engine.spawn::<R>(timer::run::<R, H>(StopOnDrop(engine.clone())));
         // A new machine may already have outputs, such as a first connection to open.
         engine.update(|_, _, _| ());
@@ -165,12 +168,25 @@ impl<H: Hosted> Engine<H> {
 
     /// The time on the machine's monotonic clock.
     pub(crate) fn instant(&self) -> Instant {
-        Instant::START + self.0.started.elapsed()
+        self.0.clock.instant()
     }
 
     /// Moves the Unix clock that the machine sees, and leaves the monotonic one alone.
     pub(crate) fn advance_unix_clock(&self, duration: Duration) {
         self.lock().unix_clock_offset += duration;
+        self.input(Machine::handle_timeout);
+    }
+
+    /// Gives the machine an input with the Unix clock moved back to an earlier offset, and then moves it forward again.
+    pub(crate) fn input_at_unix_clock_offset(&self, offset: Duration, give: impl FnOnce(&mut H::Machine, Now)) {
+        let reading = self.0.clock.now();
+        self.under_mutex(|inner, deferred| {
+            if !inner.stopped {
+                let earlier = inner.machine_time(reading, offset);
+                give(inner.hosted.machine(), earlier);
+                inner.process_outputs(earlier, deferred);
+            }
+        });
         self.input(Machine::handle_timeout);
     }
 
@@ -217,10 +233,9 @@ impl<H: Hosted> Engine<H> {
     }
 
     fn update_inner<T>(&self, change: impl FnOnce(&mut Inner<H>, Now, &mut Deferred) -> T) -> T {
-        let clock = read_clock(self.0.started);
+        let reading = self.0.clock.now();
         self.under_mutex(|inner, deferred| {
-            inner.latest = inner.latest.max(clock.monotonic);
-            let now = Now { monotonic: inner.latest, ..clock + inner.unix_clock_offset };
+            let now = inner.machine_time(reading, inner.unix_clock_offset);
             let result = change(inner, now, deferred);
             inner.process_outputs(now, deferred);
             result
@@ -259,6 +274,12 @@ impl<H> Clone for Engine<H> {
 }
 
 impl<H: Hosted> Inner<H> {
+    /// The time to give the machine for a `reading` of the clock.
+    fn machine_time(&mut self, reading: Now, unix_clock_offset: Duration) -> Now {
+        self.latest = self.latest.max(reading.monotonic);
+        Now { monotonic: self.latest, ..reading + unix_clock_offset }
+    }
+
     /// Passes the machine's events to the hosted state, and its actions and its next deadline to the tasks.
     fn process_outputs(&mut self, now: Now, deferred: &mut Deferred) {
         if self.stopped {
@@ -356,8 +377,4 @@ pub(crate) fn log_closed(Closed { address, cause, .. }: &Closed) {
 /// A seed that differs between calls and between processes.
 fn random_seed() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
-}
-
-fn read_clock(started: std::time::Instant) -> Now {
-    Now::new(started.elapsed(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO))
 }

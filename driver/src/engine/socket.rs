@@ -1,25 +1,25 @@
 //! The task that moves one connection's bytes.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::mem;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use futures_io::{AsyncRead, AsyncWrite};
+use futures_io::AsyncWrite;
 use futures_lite::AsyncWriteExt;
 use futures_lite::future::poll_once;
 use ogive_core::{ConnectionId, Instant, Machine};
 
+use super::transport::Transport;
 use super::{Engine, Hosted};
 
 /// A read buffer starts at this size, so that a quiet connection takes little memory. Each read that fills it doubles
 /// it.
 const MIN_READ_BYTES: usize = 4 * 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
-const MAX_CHUNKS_PER_WRITE: usize = 64;
 
 /// What the machine wants of a socket's task. When this is removed from the engine, the task closes the socket.
 #[derive(Default)]
@@ -33,17 +33,17 @@ pub(super) struct Control {
 
 /// Serves a connection to its end. If the machine closed it with nothing left to write, this returns the time of its
 /// last traffic.
-pub(super) async fn serve<H: Hosted, S: AsyncRead + AsyncWrite + Unpin>(
+pub(super) async fn serve<H: Hosted, T: Transport>(
     engine: &Engine<H>,
     connection: ConnectionId,
     peer: SocketAddr,
-    stream: S,
+    transport: T,
 ) -> Option<Instant> {
     let mut socket = Socket {
         engine,
         connection,
-        stream,
-        buffer: BytesMut::new(),
+        transport,
+        buffer: BytesMut::zeroed(MIN_READ_BYTES),
         buffer_bytes: MIN_READ_BYTES,
         chunks: Vec::new(),
         unflushed_bytes: 0,
@@ -55,7 +55,7 @@ pub(super) async fn serve<H: Hosted, S: AsyncRead + AsyncWrite + Unpin>(
         Ok(()) => {
             // This sends TLS's `close_notify` if the socket takes it at once. A peer that does not read is not waited
             // for.
-            let _ = poll_once(socket.stream.close()).await;
+            let _ = poll_once(socket.transport.stream().close()).await;
             tracing::debug!(%peer, "closed a connection");
             let all_written = socket.chunks.is_empty() && socket.unflushed_bytes == 0;
             if all_written { socket.last_traffic } else { None }
@@ -68,11 +68,12 @@ pub(super) async fn serve<H: Hosted, S: AsyncRead + AsyncWrite + Unpin>(
     }
 }
 
-struct Socket<'a, H, S> {
+struct Socket<'a, H, T> {
     engine: &'a Engine<H>,
     connection: ConnectionId,
-    stream: S,
-    /// Room for the next reads. Each is split off and handed to the machine without a copy.
+    transport: T,
+    /// Room for the next reads. Each is split off and handed to the machine without a copy. The runtime may have taken
+    /// it while a read is pending.
     buffer: BytesMut,
     /// The size of the next buffer.
     buffer_bytes: usize,
@@ -87,7 +88,7 @@ struct Socket<'a, H, S> {
     last_traffic: Option<Instant>,
 }
 
-impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
+impl<H: Hosted, T: Transport> Socket<'_, H, T> {
     /// Writes once and reads once, and then lets other tasks run.
     ///
     /// When the machine has new bytes, this yields before it writes. Each sender wakes this task, and a runtime may run
@@ -118,7 +119,7 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
             }
             self.unflushed_bytes = ready!(self.poll_write_chunks(context))?;
         }
-        ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+        ready!(Pin::new(self.transport.stream()).poll_flush(context))?;
         let written = mem::take(&mut self.unflushed_bytes);
         self.engine.input(|machine, now| {
             self.last_traffic = Some(now.monotonic);
@@ -131,16 +132,10 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
     }
 
     fn poll_write_chunks(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let stream = Pin::new(&mut self.stream);
-        let written = ready!(match &self.chunks[..] {
-            [] => return Poll::Pending,
-            [chunk] => stream.poll_write(context, chunk),
-            many => {
-                let slices: [_; MAX_CHUNKS_PER_WRITE] =
-                    std::array::from_fn(|index| IoSlice::new(many.get(index).map_or(&[], |chunk| chunk)));
-                stream.poll_write_vectored(context, &slices[..many.len().min(MAX_CHUNKS_PER_WRITE)])
-            }
-        })?;
+        if self.chunks.is_empty() {
+            return Poll::Pending;
+        }
+        let written = ready!(self.transport.poll_write(context, &self.chunks))?;
         let mut left = written;
         self.chunks.retain_mut(|chunk| {
             let count = left.min(chunk.len());
@@ -152,11 +147,7 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
     }
 
     fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.buffer.len() < self.buffer_bytes / 4 {
-            self.buffer.clear();
-            self.buffer.resize(self.buffer_bytes, 0);
-        }
-        let count = ready!(Pin::new(&mut self.stream).poll_read(context, &mut self.buffer))?;
+        let count = ready!(self.transport.poll_read(context, &mut self.buffer))?;
         if count == 0 {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "closed by the peer")));
         }
@@ -168,6 +159,10 @@ impl<H: Hosted, S: AsyncRead + AsyncWrite + Unpin> Socket<'_, H, S> {
             self.last_traffic = Some(now.monotonic);
             machine.handle_bytes(now, self.connection, bytes);
         });
+        if self.buffer.len() < self.buffer_bytes / 4 {
+            self.buffer.clear();
+            self.buffer.resize(self.buffer_bytes, 0);
+        }
         Poll::Ready(Ok(()))
     }
 }

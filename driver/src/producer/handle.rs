@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ogive_core::message::{Message, Queue};
 use ogive_core::producer::{
@@ -201,11 +201,11 @@ impl<R: Runtime> Producer<R> {
     async fn options_for(&self, message: &Message) -> Result<SendOptions, RouteError> {
         let options = self.options.clone();
         let Some(select) = &self.selector else { return Ok(options) };
-        let started = Instant::now();
+        let started = self.shared.engine.instant();
         let timeout = self.shared.preparer.timeout(&options);
         let queues = self.queues(message.topic()).await?;
         let queue = queues[select(message, &queues) % queues.len()].clone();
-        Ok(options.queue(queue).timeout(timeout.saturating_sub(started.elapsed())))
+        Ok(options.queue(queue).timeout(timeout.saturating_sub(self.shared.engine.instant().duration_since(started))))
     }
 }
 

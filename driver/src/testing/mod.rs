@@ -1,22 +1,26 @@
 //! A cluster for tests: in memory, on free ports, with faults and a clock that the test controls.
 
 mod fault;
+mod retries;
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::Ipv4Addr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use fault::Fault;
 use fault::Faults;
 use ogive_core::broker::BrokerConfig;
 use ogive_core::message::{Message, Queue, Record};
 use ogive_core::namesrv::NameServerConfig;
+use ogive_core::storage::MemoryStore;
 use ogive_core::wire::MAX_FRAME_BYTES;
+pub(crate) use retries::note_retry;
+use retries::{HoldRetries, Retries};
 
 use crate::server::broker::{RunningBroker, Setup, Storage};
 use crate::server::{MEMORY_BYTES, NameServer};
-use crate::{Runtime, SocketOptions};
+use crate::{Clock, Runtime, SocketOptions};
 
 /// How long [`TestCluster::wait_for_messages`] waits.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -52,8 +56,10 @@ impl<R: Runtime> TestCluster<R> {
             let settings = settings.with_port(0).with_name_servers(vec![address.clone()]);
             let store = settings.memory_store(MEMORY_BYTES);
             let faults = Faults::default();
-            let running = TestBroker::<R>::run(settings, Storage::Memory(store), &faults, Duration::ZERO).await;
-            brokers.push(TestBroker { running, faults, runtime: PhantomData });
+            let retries = Retries::default();
+            let running = TestBroker::<R>::run(settings, store, &faults, &retries, Duration::ZERO).await;
+            retries.watch(running.settings().listen_address().port());
+            brokers.push(TestBroker { running, faults, retries, runtime: PhantomData });
         }
         Self { address, brokers, _name_server: name_server }
     }
@@ -74,16 +80,18 @@ impl<R: Runtime> TestCluster<R> {
     }
 
     /// Waits until `topic` has at least `count` [messages](Self::messages), and gives them all. It is for those that
-    /// nobody acknowledges to the test: oneway sends, commits, and what a handler sends. Panics after 30 s.
+    /// nobody acknowledges to the test: oneway sends, commits, and what a handler sends. Panics after 30 s on the
+    /// runtime's clock.
     pub async fn wait_for_messages(&self, topic: &str, count: usize) -> Vec<StoredMessage> {
-        let started = Instant::now();
+        let clock = R::clock();
+        let deadline = clock.instant() + WAIT_TIMEOUT;
         loop {
             let messages = self.messages(topic);
             if messages.len() >= count {
                 return messages;
             }
             assert!(
-                started.elapsed() < WAIT_TIMEOUT,
+                clock.instant() < deadline,
                 "{topic:?} has {} of {count} messages after {WAIT_TIMEOUT:?}",
                 messages.len()
             );
@@ -92,9 +100,15 @@ impl<R: Runtime> TestCluster<R> {
     }
 
     /// Moves every broker's wall clock forward, so that delays, timers and check-backs come due at once. Connections
-    /// and clients keep real time. By default a transaction is checked within 66 s.
+    /// and clients keep the runtime's time. By default a transaction is checked within 66 s.
+    ///
+    /// The jump also counts for each message on which a consumer in this process has already called
+    /// [`retry`](crate::consumer::PendingMessage::retry), even if the broker has not heard of that yet.
     pub fn advance_clock(&self, duration: Duration) {
-        self.brokers.iter().for_each(|broker| broker.running.engine.advance_unix_clock(duration));
+        for broker in &self.brokers {
+            broker.running.engine.advance_unix_clock(duration);
+            broker.retries.advance_clock(duration);
+        }
     }
 }
 
@@ -108,6 +122,7 @@ impl<R> fmt::Debug for TestCluster<R> {
 pub struct TestBroker<R> {
     running: RunningBroker,
     faults: Faults,
+    retries: Retries,
     runtime: PhantomData<R>,
 }
 
@@ -167,15 +182,33 @@ impl<R: Runtime> TestBroker<R> {
             self.running.engine.inspect(|hosted| hosted.memory.take()).expect("a test broker's store is in memory");
         let settings = self.running.settings().clone();
         let clock_offset = self.running.engine.unix_clock_offset();
-        self.running = Self::run(settings, Storage::Memory(store), &self.faults, clock_offset).await;
+        self.running = Self::run(settings, store, &self.faults, &self.retries, clock_offset).await;
     }
 
-    async fn run(settings: BrokerConfig, storage: Storage, faults: &Faults, clock_offset: Duration) -> RunningBroker {
+    async fn run(
+        settings: BrokerConfig,
+        store: MemoryStore,
+        faults: &Faults,
+        retries: &Retries,
+        clock_offset: Duration,
+    ) -> RunningBroker {
         let faults = faults.clone();
-        let setup: Setup = Box::new(|broker| broker.add_hook(faults));
-        let running = RunningBroker::start::<R>(settings, storage, SocketOptions::default(), vec![setup]).await;
+        let (held, held_retries) = async_channel::unbounded();
+        let hold_retries = HoldRetries { retries: retries.clone(), held };
+        let setup: Setup = Box::new(|broker| {
+            broker.add_hook(faults);
+            broker.add_hook(hold_retries);
+        });
+        let running =
+            RunningBroker::start::<R>(settings, Storage::Memory(store), SocketOptions::default(), vec![setup]).await;
         let running = running.unwrap_or_else(|error| panic!("{error}"));
         running.engine.advance_unix_clock(clock_offset);
+        let engine = running.engine.clone();
+        running.engine.spawn_until_stopped::<R>(async move {
+            while let Ok((request, clock_offset)) = held_retries.recv().await {
+                engine.input_at_unix_clock_offset(clock_offset, |broker, now| broker.process(now, &request));
+            }
+        });
         running.registered(running.settings().name_servers()).await;
         running
     }

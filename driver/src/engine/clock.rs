@@ -1,0 +1,34 @@
+//! A runtime's [`Clock`], read as the time that a machine takes.
+
+use std::panic::AssertUnwindSafe;
+use std::time::{Duration, SystemTime};
+
+use ogive_core::{Instant, Now};
+
+use crate::Clock;
+
+pub(super) struct MachineClock {
+    /// The wrapper keeps the handles `UnwindSafe`. A clock is only read, so a panic cannot leave it half changed.
+    clock: AssertUnwindSafe<Box<dyn Clock>>,
+    /// The machine's [`Instant::START`].
+    started: std::time::Instant,
+}
+
+impl MachineClock {
+    pub(super) fn start(clock: impl Clock) -> Self {
+        Self { started: clock.instant(), clock: AssertUnwindSafe(Box::new(clock)) }
+    }
+
+    pub(super) fn instant(&self) -> Instant {
+        Instant::START + self.elapsed()
+    }
+
+    pub(super) fn now(&self) -> Now {
+        let since_1970 = self.clock.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Now::new(self.elapsed(), since_1970)
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.clock.instant().saturating_duration_since(self.started)
+    }
+}

@@ -1,0 +1,85 @@
+//! Makes a jump of a test broker's clock count for the retries that were on their way to it.
+//!
+//! `PendingMessage::retry` returns before the broker has the request, and `TestCluster::advance_clock` cannot wait for
+//! it. If the broker took the request after the jump, the retry's delay would only begin then. So `retry` notes how far
+//! the broker's clock had been moved, and the broker takes the request at that time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use async_channel::Sender;
+use ogive_core::Now;
+use ogive_core::broker::{Hook, Verdict};
+use ogive_core::message::OffsetId;
+use ogive_core::remoting::IncomingRequest;
+use ogive_core::wire::RequestCode;
+use ogive_core::wire::commands::SendBackRequest;
+
+/// The test brokers in this process, with their ports. A consumer knows a broker by nothing but its address, so this
+/// is global. It is empty outside tests.
+static TEST_BROKERS: Mutex<Vec<(u16, Weak<Mutex<State>>)>> = Mutex::new(Vec::new());
+
+/// Tells the test broker that stores this message, if one does, that a consumer is asking to retry it.
+pub(crate) fn note_retry(message: OffsetId) {
+    let brokers = lock(&TEST_BROKERS);
+    let on_port = brokers.iter().filter(|(port, _)| *port == message.host.port());
+    for state in on_port.filter_map(|(_, state)| state.upgrade()) {
+        let State { clock_offset, on_their_way } = &mut *lock(&state);
+        on_their_way.entry(message.log_offset).or_default().push_back(*clock_offset);
+    }
+}
+
+/// The retries that are on their way to one test broker.
+#[derive(Clone, Default)]
+pub(super) struct Retries(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// How far the broker's clock has been moved.
+    clock_offset: Duration,
+    /// By a message's position in the log: the `clock_offset` at each call of `retry`. Several groups may retry it.
+    on_their_way: BTreeMap<u64, VecDeque<Duration>>,
+}
+
+impl Retries {
+    /// Notes the retries of messages from the broker on `port`, until every clone of this is dropped.
+    pub(super) fn watch(&self, port: u16) {
+        let mut brokers = lock(&TEST_BROKERS);
+        brokers.retain(|(_, state)| state.strong_count() > 0);
+        brokers.push((port, Arc::downgrade(&self.0)));
+    }
+
+    pub(super) fn advance_clock(&self, duration: Duration) {
+        lock(&self.0).clock_offset += duration;
+    }
+
+    /// If `request` is a retry that was noted, this forgets it and returns the clock's offset at that time.
+    fn take(&self, request: &IncomingRequest) -> Option<Duration> {
+        if request.frame.request_code() != RequestCode::CONSUMER_SEND_MSG_BACK {
+            return None;
+        }
+        let log_offset = request.frame.fields.parse::<SendBackRequest<'_>>().ok()?.log_offset;
+        lock(&self.0).on_their_way.get_mut(&log_offset)?.pop_front()
+    }
+}
+
+/// Holds each noted retry back, and passes it on with the clock offset at which the broker is to process it.
+pub(super) struct HoldRetries {
+    pub(super) retries: Retries,
+    /// It needs no limit, since it holds one request at most for each call of `retry`.
+    pub(super) held: Sender<(IncomingRequest, Duration)>,
+}
+
+impl Hook for HoldRetries {
+    fn before(&mut self, _: Now, request: &IncomingRequest) -> Verdict {
+        match self.retries.take(request) {
+            Some(clock_offset) if self.held.try_send((request.clone(), clock_offset)).is_ok() => Verdict::Hold,
+            _ => Verdict::Proceed,
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,122 @@
+//! Keeps a paused clock from jumping while bytes are on their way.
+//!
+//! When no task is ready, tokio moves a paused clock to the next timer, even if a socket has just become readable. The
+//! next timer is often the timeout of the very request that is on its way. So while the clock is paused, the sockets
+//! report their traffic here, and a task keeps the runtime from being idle until all that was written has been read.
+//!
+//! Only a single-threaded runtime can be paused, so the state is a thread-local.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
+use tokio::task::{spawn_blocking, yield_now};
+
+use crate::clock::{is_paused, was_ever_paused};
+
+/// A peer on another thread or in another process reports no reads. It gets this much real time to answer.
+const ANSWER_TIME: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(1);
+
+thread_local! {
+    static TRAFFIC: RefCell<Traffic> = RefCell::default();
+}
+
+/// One direction of a connection: the port that writes, and the port that reads.
+pub(crate) type Direction = (u16, u16);
+
+#[derive(Default)]
+struct Traffic {
+    unread_bytes: BTreeMap<Direction, usize>,
+    connecting: usize,
+    /// Whether there was a report since [`hold_clock`] last looked.
+    has_changed: bool,
+    is_holding: bool,
+}
+
+/// Reports a write. One that is pending counts as 0 bytes.
+pub(crate) fn wrote(direction: Direction, count: usize) {
+    if is_paused() {
+        report(|traffic| *traffic.unread_bytes.entry(direction).or_default() += count);
+    }
+}
+
+pub(crate) fn read(direction: Direction, count: usize) {
+    if was_ever_paused() && is_paused() {
+        report(|traffic| {
+            if let Some(unread) = traffic.unread_bytes.get_mut(&direction) {
+                *unread = unread.saturating_sub(count);
+            }
+        });
+    }
+}
+
+/// Reports that a socket has closed, so that nothing more is expected of its connection.
+pub(crate) fn closed((from, to): Direction) {
+    if was_ever_paused() && is_paused() {
+        report(|traffic| {
+            traffic.unread_bytes.retain(|&direction, _| direction != (from, to) && direction != (to, from))
+        });
+    }
+}
+
+/// Counts as traffic until it is dropped.
+pub(crate) struct Connecting(());
+
+impl Connecting {
+    pub(crate) fn begin() -> Option<Self> {
+        is_paused().then(|| {
+            report(|traffic| traffic.connecting += 1);
+            Self(())
+        })
+    }
+}
+
+impl Drop for Connecting {
+    fn drop(&mut self) {
+        report(|traffic| traffic.connecting = traffic.connecting.saturating_sub(1));
+    }
+}
+
+fn report(change: impl FnOnce(&mut Traffic)) {
+    let Ok(runtime) = Handle::try_current() else { return };
+    let was_holding = TRAFFIC.with_borrow_mut(|traffic| {
+        change(traffic);
+        traffic.has_changed = true;
+        mem::replace(&mut traffic.is_holding, true)
+    });
+    if !was_holding {
+        runtime.spawn(hold_clock(ForgetTraffic));
+    }
+}
+
+async fn hold_clock(_forget: ForgetTraffic) {
+    let mut last_change = Instant::now();
+    loop {
+        // tokio polls its sockets before it resumes a task that has yielded, and does not move the clock for that.
+        yield_now().await;
+        let (has_changed, is_quiet) = TRAFFIC.with_borrow_mut(|traffic| {
+            traffic.unread_bytes.retain(|_, unread| *unread > 0);
+            (mem::take(&mut traffic.has_changed), traffic.unread_bytes.is_empty() && traffic.connecting == 0)
+        });
+        if has_changed {
+            last_change = Instant::now();
+        } else if is_quiet || last_change.elapsed() >= ANSWER_TIME {
+            return;
+        } else {
+            // tokio does not move the clock while a blocking task runs, and serves its sockets meanwhile.
+            drop(spawn_blocking(|| std::thread::sleep(CHECK_INTERVAL)).await);
+        }
+    }
+}
+
+/// Resets the state when [`hold_clock`] ends, or is dropped with its runtime.
+struct ForgetTraffic;
+
+impl Drop for ForgetTraffic {
+    fn drop(&mut self) {
+        drop(TRAFFIC.try_with(RefCell::take));
+    }
+}
