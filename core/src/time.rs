@@ -47,6 +47,8 @@ pub struct Instant {
 impl Instant {
     /// The moment from which the caller counts.
     pub const START: Self = Self { nanos: 0 };
+    /// No instant is later.
+    pub(crate) const NEVER: Self = Self { nanos: u64::MAX };
 
     /// The time from `earlier` to this instant, or zero if `earlier` is later.
     pub fn duration_since(self, earlier: Self) -> Duration {

@@ -96,7 +96,7 @@ impl Consumer {
                 }
             }
             Command::LookUpRoute(topic) => {
-                self.client.router.look_up(now.monotonic, &topic, now.monotonic + Duration::MAX);
+                self.client.router.look_up(now.monotonic, &topic, Instant::NEVER);
             }
             Command::RefreshRoute(topic) => self.client.router.refresh(now.monotonic, &topic),
         }

@@ -6,12 +6,15 @@ use alloc::sync::Arc;
 use core::fmt;
 use core::time::Duration;
 
-use super::SendStatus;
+use super::receipt::SendStatus;
 use crate::message::{DecompressError, InvalidMessage, Message, Queue};
 use crate::remoting::{CloseCause, Failure, FailureCause};
 use crate::route::RouteError;
 use crate::send::{Delivery, Input};
 use crate::wire::{FieldError, ResponseCode};
+
+/// An error prints so many attempts, and the last.
+const FIRST_ATTEMPTS_SHOWN: usize = 3;
 
 /// A failed send: why, whether the message may be stored all the same, each attempt, and the message itself.
 #[derive(Clone, thiserror::Error)]
@@ -25,25 +28,30 @@ struct Details {
     message: Message,
 }
 
+/// For code that drives the core's producer and ends some sends itself, as the async producer does.
 impl SendError {
+    /// The error for a message that a closed producer gave back.
+    pub fn closed(message: Message) -> Self {
+        Self::unsent(Cause::Closed, message)
+    }
+
     /// The error for a message that a hook did not let through.
-    #[doc(hidden)]
     pub fn forbidden(message: Message, reason: impl Into<String>) -> Self {
         Self::unsent(Cause::Forbidden(reason.into()), message)
     }
 
     /// The error for a message that got no further than the lookup of its topic's queues.
-    #[doc(hidden)]
     pub fn unrouted(message: Message, error: RouteError) -> Self {
         Self::unsent(Cause::NoRoute(error), message)
     }
 
     /// The error for a stored request whose reply cannot be read.
-    #[doc(hidden)]
     pub fn unreadable_reply(request: Message, error: DecompressError) -> Self {
         Self::new(Cause::UnreadableReply(error), Delivery::Unknown, Arc::default(), request)
     }
+}
 
+impl SendError {
     pub(super) fn unsent(cause: Cause, message: Message) -> Self {
         Self::new(cause, Delivery::NotSent, Arc::default(), message)
     }
@@ -74,7 +82,8 @@ impl SendError {
         self.0.delivery
     }
 
-    /// Each attempt, oldest first.
+    /// Each attempt, oldest first. Of more than 128, which only a policy that retries until the deadline can make, the
+    /// first 64 and the last 64.
     pub fn attempts(&self) -> &[Attempt] {
         &self.0.attempts
     }
@@ -104,7 +113,15 @@ impl fmt::Display for SendError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { cause, delivery, attempts, message } = &*self.0;
         write!(f, "the send to {:.128} failed ({delivery}): {cause}", alloc::format!("{:?}", message.topic()))?;
-        (1..).zip(attempts.iter()).try_for_each(|(number, attempt)| write!(f, "; attempt {number}: {attempt}"))?;
+        let (first, rest) = attempts.split_at(attempts.len().min(FIRST_ATTEMPTS_SHOWN));
+        let mut previous = 0;
+        for attempt in first.iter().chain(rest.last()) {
+            if attempt.number > previous + 1 {
+                write!(f, "; {} more", attempt.number - previous - 1)?;
+            }
+            write!(f, "; attempt {}: {attempt}", attempt.number)?;
+            previous = attempt.number;
+        }
         if attempts.last().is_some_and(|attempt| attempt.kind() == SendErrorKind::Unreachable) {
             f.write_str(
                 ". This is the address that the broker advertises: check that it runs and its brokerIP1, or map the \
@@ -157,6 +174,7 @@ pub enum SendErrorKind {
 /// One attempt that did not succeed.
 #[derive(Clone, Debug)]
 pub struct Attempt {
+    pub(super) number: u32,
     pub(super) queue: Queue,
     pub(super) address: Arc<str>,
     pub(super) elapsed: Duration,
@@ -164,6 +182,11 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    /// Which attempt of its send it was, from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
     /// The queue that it was for.
     pub fn queue(&self) -> &Queue {
         &self.queue
@@ -210,7 +233,8 @@ impl Attempt {
 
 impl fmt::Display for Attempt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (broker, address) = (self.queue.broker.escape_debug(), self.address.escape_debug());
+        let broker = self.queue.broker.escape_debug();
+        let address = self.address.escape_debug();
         write!(f, "{broker} at {address}, after {} ms: {}", self.elapsed.as_millis(), self.problem)
     }
 }
@@ -228,7 +252,7 @@ pub(super) enum Cause {
     NoRoute(RouteError),
     #[error("{0} is not among the topic's writable queues")]
     NoSuchQueue(String),
-    #[error("its time ran out while it waited for its turn")]
+    #[error("its time ran out before its first attempt, as behind earlier sends with the same key or queue")]
     TimedOut,
     #[error("an earlier send with the same key or queue failed, and this one must not overtake it")]
     EarlierSendFailed,
@@ -262,6 +286,17 @@ pub(super) enum Problem {
 }
 
 impl Problem {
+    /// Whether it counts against the broker, and may mean that the route has changed.
+    pub(super) fn is_brokers_fault(&self) -> bool {
+        !self.is_permanent()
+            && !matches!(self, Self::NotDurable(..) | Self::Answered { code: ResponseCode::MESSAGE_ILLEGAL, .. })
+    }
+
+    /// Whether the message cannot be sent to that broker, however long it waits.
+    pub(super) fn is_permanent(&self) -> bool {
+        matches!(self, Self::TimersUnsupported | Self::Transport(Failure { cause: FailureCause::TooLarge(_), .. }))
+    }
+
     /// What the retry machine is told.
     pub(super) fn input(&self) -> Input {
         match *self {

@@ -3,24 +3,16 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
-use bytes::Bytes;
-
-use super::{Attempt, HalfMessage, InterceptedRequest, SendError};
-use crate::message::{self, DecompressError, Message, OffsetId, Properties, Queue, SysFlag, UniqueKey, UnreadOffsetId};
+use super::error::{Attempt, SendError};
+use super::intercept::InterceptedRequest;
+use super::packed::Packed;
+use super::receipt::Receipt;
+use super::ticket::Ticket;
+use super::transaction::HalfMessage;
+use crate::message::{Message, Queue};
 use crate::remoting::{Closed, Failure};
 use crate::route::RouteError;
-use crate::wire::{Frame, ResponseCode};
-
-/// Ties an [`Event`] to the call that it ends. A producer never gives the same ticket twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(pub(super) u64);
-
-impl Ticket {
-    /// The ticket of the message at `index` in the batch whose first ticket this is.
-    pub fn nth(self, index: usize) -> Self {
-        Self(self.0 + index as u64)
-    }
-}
+use crate::wire::Frame;
 
 /// What a [`Producer`](super::Producer) reports.
 #[derive(Debug)]
@@ -76,7 +68,7 @@ pub enum Event {
         /// The answer.
         response: Box<Frame>,
     },
-    /// This attempt failed, and another follows.
+    /// This attempt failed, and another follows, perhaps after a wait.
     Retrying(Attempt),
     /// A topic has its first route, or another one.
     #[non_exhaustive]
@@ -92,7 +84,8 @@ pub enum Event {
     Connected(Arc<str>),
     /// A connection ended, or could not be opened.
     Disconnected(Closed),
-    /// The producer has closed, and needs no further input.
+    /// The producer has closed, and needs no further input. It gives back any further send, and the event of any
+    /// other call is ready as soon as that returns.
     Closed,
 }
 
@@ -118,94 +111,6 @@ pub enum Outcome {
     Prepared(Receipt, Box<HalfMessage>),
     /// A request got this reply.
     Replied(Packed),
-}
-
-/// Where a message was stored.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Receipt(pub(super) Box<Stored>);
-
-/// Boxed for the same reason as a message's parts.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Stored {
-    pub(super) status: SendStatus,
-    pub(super) unique_key: UniqueKey,
-    pub(super) offset_id: UnreadOffsetId,
-    pub(super) queue: Queue,
-    pub(super) queue_offset: u64,
-}
-
-impl Receipt {
-    /// Whether the message is as durable as the broker is set to make it.
-    pub fn status(&self) -> SendStatus {
-        self.0.status
-    }
-
-    /// The id that the message keeps through every retry and redelivery; `msgId` in Java.
-    pub fn unique_key(&self) -> UniqueKey {
-        self.0.unique_key
-    }
-
-    /// The id of the stored record; `offsetMsgId` in Java. A reply has none.
-    pub fn offset_id(&self) -> Option<OffsetId> {
-        self.0.offset_id.read()
-    }
-
-    /// The queue.
-    pub fn queue(&self) -> &Queue {
-        &self.0.queue
-    }
-
-    /// The position in the queue. For a delayed or half message, that in the queue where the broker keeps it meanwhile.
-    pub fn queue_offset(&self) -> u64 {
-        self.0.queue_offset
-    }
-}
-
-/// How well a message was stored. With any status but `Ok`, a crash of the broker may still lose it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum SendStatus {
-    /// As well as the broker is set to.
-    Ok,
-    /// The disk did not finish in time.
-    FlushDiskTimeout,
-    /// The broker has no slave to copy it to.
-    SlaveNotAvailable,
-    /// The slave did not confirm in time.
-    FlushSlaveTimeout,
-}
-
-impl SendStatus {
-    /// The status that `code` stands for, if it says that the message is stored.
-    pub(super) fn of(code: ResponseCode) -> Option<Self> {
-        match code {
-            ResponseCode::SUCCESS => Some(Self::Ok),
-            ResponseCode::FLUSH_DISK_TIMEOUT => Some(Self::FlushDiskTimeout),
-            ResponseCode::SLAVE_NOT_AVAILABLE => Some(Self::SlaveNotAvailable),
-            ResponseCode::FLUSH_SLAVE_TIMEOUT => Some(Self::FlushSlaveTimeout),
-            _ => None,
-        }
-    }
-}
-
-/// A message from a broker whose body may still be compressed, so that the caller chooses where that work is done.
-#[derive(Clone, Debug)]
-pub struct Packed {
-    message: Message,
-    sys_flag: SysFlag,
-}
-
-impl Packed {
-    pub(super) fn new(topic: &str, body: Bytes, flag: i32, properties: Properties<'_>, sys_flag: SysFlag) -> Self {
-        Self { message: Message::received(topic, body, flag, properties), sys_flag }
-    }
-
-    /// The message with its body as the application wrote it, which may be up to 16 MiB.
-    pub fn unpack(self) -> Result<Message, DecompressError> {
-        let Self { mut message, sys_flag } = self;
-        message.0.body = message::decompress(message.0.body, sys_flag, crate::wire::MAX_FRAME_BYTES)?;
-        Ok(message)
-    }
 }
 
 /// A producer's counters. Sends count messages, also those in batches.

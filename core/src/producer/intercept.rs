@@ -1,22 +1,21 @@
 //! Shows each request to the caller before it goes, for hooks that must run outside the machine.
 
-use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Event, Producer, Ticket, Token};
-use crate::remoting::{Failure, FailureCause, Request};
+use super::ticket::Ticket;
+use crate::remoting::Request;
 use crate::time::Deadlines;
 use crate::wire::{Fields, RequestCode};
-use crate::{ConnectionId, Instant, Now};
+use crate::{ConnectionId, Instant};
 
 /// A request to a broker or a name server, as a hook sees it.
 #[derive(Clone, Debug)]
 pub struct InterceptedRequest {
-    address: Arc<str>,
-    request: Request,
+    pub(super) address: Arc<str>,
+    pub(super) request: Request,
 }
 
 impl InterceptedRequest {
@@ -51,54 +50,69 @@ impl InterceptedRequest {
     }
 }
 
-/// The requests that wait to be released.
-#[derive(Debug, Default)]
-pub(super) struct Held {
-    calls: BTreeMap<Ticket, (ConnectionId, Instant, Token)>,
+/// The requests that wait for the caller to release them. `P` says what each is for.
+#[derive(Debug)]
+pub(super) struct HeldRequests<P> {
+    requests: BTreeMap<Ticket, HeldRequest<P>>,
     deadlines: Deadlines<Ticket>,
 }
 
-impl Held {
-    pub(super) fn is_empty(&self) -> bool {
-        self.calls.is_empty()
+/// What it takes to send a request once the caller gives it back.
+#[derive(Debug)]
+pub(super) struct HeldRequest<P> {
+    pub(super) connection: ConnectionId,
+    pub(super) deadline: Instant,
+    pub(super) purpose: P,
+}
+
+impl<P> HeldRequests<P> {
+    pub(super) fn new() -> Self {
+        Self { requests: BTreeMap::new(), deadlines: Deadlines::default() }
+    }
+
+    pub(super) fn hold(&mut self, ticket: Ticket, request: HeldRequest<P>) {
+        self.deadlines.insert(request.deadline, ticket);
+        self.requests.insert(ticket, request);
+    }
+
+    /// `None` if the request has expired.
+    pub(super) fn release(&mut self, ticket: Ticket) -> Option<HeldRequest<P>> {
+        let request = self.requests.remove(&ticket)?;
+        self.deadlines.prune(self.requests.len(), |_, ticket| self.requests.contains_key(&ticket));
+        Some(request)
+    }
+
+    /// Takes out a request whose deadline is `until` or earlier.
+    pub(super) fn poll_expired(&mut self, until: Instant) -> Option<P> {
+        loop {
+            let ticket = self.deadlines.pop_due(until)?;
+            if let Some(request) = self.requests.remove(&ticket) {
+                return Some(request.purpose);
+            }
+        }
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         self.deadlines.next()
     }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
 }
 
-impl Producer {
-    /// Lets the request of an [`Event::BeforeRequest`] go. If its time ran out meanwhile, nothing is sent.
-    pub fn release(&mut self, now: Now, ticket: Ticket, request: InterceptedRequest) {
-        let Held { calls, deadlines } = &mut self.held;
-        if let Some((connection, deadline, token)) = calls.remove(&ticket) {
-            deadlines.prune(calls.len(), |_, ticket| calls.contains_key(&ticket));
-            let plain = request.request.clone();
-            self.client.endpoint.request(connection, plain, deadline, Token::Intercepted(Box::new((token, request))));
-            self.advance(now);
-        }
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// Sends any request but a deferred attempt.
-    pub(super) fn call(&mut self, connection: ConnectionId, request: Request, deadline: Instant, token: Token) {
-        let Some(address) = self.client.endpoint.address(connection).filter(|_| self.config.intercept_requests) else {
-            self.client.endpoint.request(connection, request, deadline, token);
-            return;
-        };
-        let request = InterceptedRequest { address: address.clone(), request };
-        let ticket = self.ticket();
-        self.held.calls.insert(ticket, (connection, deadline, token));
-        self.held.deadlines.insert(deadline, ticket);
-        self.events.push_back(Event::BeforeRequest { ticket, request });
-    }
-
-    /// Fails the held requests that are due by `until`.
-    pub(super) fn fail_held(&mut self, now: Now, until: Instant, cause: &FailureCause) {
-        while let Some(ticket) = self.held.deadlines.pop_due(until) {
-            if let Some((.., token)) = self.held.calls.remove(&ticket) {
-                self.handle_answer(now, token, Err(Failure { cause: cause.clone(), sent: false }));
-            }
+    #[test]
+    fn a_request_is_released_or_expires_but_not_both() {
+        let mut held = HeldRequests::new();
+        for (ticket, purpose) in [(Ticket(0), "released"), (Ticket(1), "expired")] {
+            held.hold(ticket, HeldRequest { connection: ConnectionId(1), deadline: Instant::START, purpose });
         }
+        assert_eq!(held.release(Ticket(0)).unwrap().purpose, "released");
+        assert_eq!([(); 2].map(|()| held.poll_expired(Instant::START)), [Some("expired"), None]);
+        assert!(held.release(Ticket(1)).is_none() && held.is_empty());
     }
 }

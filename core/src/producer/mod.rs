@@ -12,57 +12,66 @@
 //! | Bounded | Messages in flight are limited by count and bytes |
 //! | Ordered | Sends with one key or queue go one at a time, and none overtakes one that failed |
 
-mod admit;
-mod attempt;
-mod closing;
+mod acknowledgement;
+mod auto_batch;
 mod config;
+mod dispatch;
 mod encode;
 mod error;
 mod event;
-mod finish;
-mod flush;
-mod heartbeat;
+mod flushes;
 mod intercept;
+mod output;
+mod packed;
+mod payload;
 mod pending;
 mod prepare;
+mod purpose;
+mod receipt;
 mod reply;
+mod room;
+mod sending;
+mod sends;
+mod ticket;
 mod topics;
 mod trace;
 mod transaction;
-mod turns;
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::net::{IpAddr, Ipv4Addr};
+use core::net::Ipv4Addr;
+use core::time::Duration;
 
-#[doc(hidden)]
-pub use admit::Room;
 use bytes::Bytes;
 pub use config::ProducerConfig;
 pub use error::{Attempt, SendError, SendErrorKind};
-pub use event::{Event, Outcome, Packed, ProducerStats, Receipt, SendStatus, Sent, Ticket};
+pub use event::{Event, Outcome, ProducerStats, Sent};
 pub use intercept::InterceptedRequest;
+pub use packed::Packed;
 pub use prepare::{Outgoing, Preparer, SendOptions};
+pub use receipt::{Receipt, SendStatus};
+pub use room::Room;
+pub use ticket::Ticket;
 pub use transaction::{Decision, HalfMessage};
 
-use self::closing::Phase;
+use self::auto_batch::AutoBatches;
+use self::dispatch::{CLOSED, Phase};
 use self::encode::Encoder;
-use self::flush::Flushes;
-use self::intercept::Held;
-use self::pending::{PendingSends, SendId, TurnKey};
+use self::intercept::{HeldRequest, HeldRequests};
+use self::output::Output;
+use self::purpose::Purpose;
 use self::reply::ReplyTopics;
+use self::room::Amount;
+use self::sends::Sends;
 use self::topics::Topics;
-use self::turns::Turns;
-use crate::client::{self, Client, ClientRequest};
+use self::trace::Tracing;
+use crate::client::Client;
 use crate::machine::delegate_to_endpoint;
-use crate::message::UniqueKeys;
-use crate::remoting::{Credentials, Failure, FailureCause, Incoming};
-use crate::route::{ConfigError, Template};
+use crate::message::{UniqueKeys, name};
+use crate::remoting::Credentials;
+use crate::route::{ConfigError, RouteError, RouteErrorKind, Template};
 use crate::send::BrokerHealth;
-use crate::trace::Tracer;
-use crate::wire::{Frame, RequestCode};
 use crate::{ConnectionId, Instant, Machine, Now};
 
 /// A producer that does no I/O. Drive it through [`Machine`].
@@ -73,35 +82,19 @@ pub struct Producer {
     random: fastrand::Rng,
     jitter_seed: u64,
     unique_keys: UniqueKeys,
-    next_ticket: Ticket,
-    events: VecDeque<Event>,
-    stats: ProducerStats,
+    next_heartbeat: Option<Instant>,
+    decisions_in_flight: usize,
 
-    client: Client<Token>,
-    held: Held,
-    encoder: Encoder,
+    client: Client<Purpose>,
+    output: Output,
     topics: Topics,
     health: BrokerHealth,
-    next_heartbeat: Option<Instant>,
-
-    sends: PendingSends,
-    turns: Turns<TurnKey, SendId>,
-    /// The sends that expect a reply.
-    requests: BTreeMap<Ticket, SendId>,
+    sends: Sends,
+    auto_batches: Option<AutoBatches>,
+    encoder: Encoder,
+    held_requests: HeldRequests<Purpose>,
     reply_topics: ReplyTopics,
-    flushes: Flushes,
-    decisions_in_flight: usize,
-    tracer: Option<Tracer>,
-    traces_in_flight: usize,
-}
-
-/// What a request of ours is for.
-#[derive(Debug)]
-enum Token {
-    Attempt(SendId),
-    Client(client::Call),
-    Decision(Option<Ticket>),
-    Intercepted(Box<(Self, InterceptedRequest)>),
+    tracing: Option<Tracing>,
 }
 
 impl Producer {
@@ -114,30 +107,29 @@ impl Producer {
             Template { topic: (*config.template_topic).into(), queue_count: config.template_queue_count.into() };
         let client = Client::new(&config.client, Some(template), random.u64(..))?;
         let mut producer = Self {
+            config: config.clone(),
             phase: Phase::Open,
             unique_keys: UniqueKeys::new(ip, random.u64(..)),
-            next_ticket: Ticket(0),
-            events: VecDeque::new(),
-            stats: ProducerStats::default(),
-            held: Held::default(),
             encoder: Encoder::new(config.clone(), client.id().into(), random.u64(..)),
-            client,
-            topics: Topics::default(),
-            health: config.fault_tolerance.clone().map_or_else(BrokerHealth::default, BrokerHealth::new),
-            next_heartbeat: None,
-            sends: PendingSends::default(),
-            turns: Turns::default(),
-            requests: BTreeMap::new(),
-            reply_topics: ReplyTopics::default(),
-            flushes: Flushes::default(),
-            decisions_in_flight: 0,
-            tracer: config.trace.clone().map(Tracer::new),
-            traces_in_flight: 0,
             jitter_seed: random.u64(..),
             random,
-            config: config.clone(),
+            next_heartbeat: None,
+            decisions_in_flight: 0,
+            client,
+            output: Output::default(),
+            topics: Topics::new(config.client.namespace.clone()),
+            health: config.fault_tolerance.clone().map_or_else(BrokerHealth::default, BrokerHealth::new),
+            sends: Sends::default(),
+            auto_batches: config.auto_batch.map(AutoBatches::new),
+            held_requests: HeldRequests::new(),
+            reply_topics: ReplyTopics::default(),
+            tracing: Tracing::new(&config),
         };
-        config.topics.iter().for_each(|topic| producer.declare_topic(now, topic));
+        for declared in &config.topics {
+            // It is never released, so its route and its brokers' heartbeats are kept up for good.
+            let topic = producer.topics.acquire(declared, &mut producer.client.router);
+            producer.client.router.look_up(now.monotonic, &producer.topics[topic].wire_name, Instant::NEVER);
+        }
         producer.advance(now);
         Ok(producer)
     }
@@ -145,6 +137,102 @@ impl Producer {
     /// What makes messages ready for [`send`](Self::send).
     pub fn preparer(&self) -> Preparer {
         Preparer(self.config.clone())
+    }
+
+    /// Accepts a send, which then ends with one [`Event::Sent`] for each of its messages. Returns the ticket of the
+    /// first; see [`Ticket::nth`].
+    ///
+    /// # Errors
+    ///
+    /// Gives the send back if it would pass the limits on messages or bytes in flight; offer it again when a send has
+    /// ended. One that is over a limit by itself is accepted when nothing else is in flight.
+    ///
+    /// A producer that [is closed](Self::is_closed) gives back every send. [`Outgoing::into_messages`] unwraps it.
+    pub fn send(&mut self, now: Now, outgoing: Outgoing) -> Result<Ticket, Outgoing> {
+        let mut room = self.room();
+        if self.is_closed() || !room.take(&outgoing) {
+            return Err(outgoing);
+        }
+        self.output.set_in_flight(room.in_flight);
+        let ticket = self.accept(now, outgoing);
+        self.advance(now);
+        Ok(ticket)
+    }
+
+    /// Asks for the queues of `topic` that take sends, which [`Event::Queues`] gives within `timeout`. For a topic
+    /// that does not exist yet, they are those that the first send would create.
+    pub fn list_queues(&mut self, now: Now, topic: &str, timeout: Duration) -> Ticket {
+        let ticket = self.output.new_ticket();
+        let is_valid = name::check_topic(&self.config.client.namespace.add_to(topic)).is_ok();
+        if !is_valid || !self.phase.is_open() {
+            let kind = if is_valid { RouteErrorKind::Closed } else { RouteErrorKind::InvalidTopic };
+            let result = Err(RouteError::new(kind, topic.into(), Vec::new()));
+            self.output.report(Event::Queues { ticket, result });
+            return ticket;
+        }
+        let topic = self.topics.acquire(topic, &mut self.client.router);
+        if self.topics[topic].queues.is_empty() {
+            let deadline = now.monotonic + timeout;
+            self.topics.add_query(topic, ticket, deadline);
+            self.client.router.look_up(now.monotonic, &self.topics[topic].wire_name, deadline);
+            self.advance(now);
+        } else {
+            self.output.report(Event::Queues { ticket, result: Ok(self.topics.listing(topic)) });
+            self.topics.release(topic);
+        }
+        ticket
+    }
+
+    /// Tells the broker how a transaction ended. It does not answer, so [`Event::TransactionEnded`] only says whether
+    /// the decision was written. This still works while the producer drains.
+    pub fn end_transaction(&mut self, now: Now, transaction: &HalfMessage, decision: Decision) -> Ticket {
+        let ticket = self.output.new_ticket();
+        if self.phase.is_stopped() {
+            self.output.report(Event::TransactionEnded { ticket, result: Err(CLOSED) });
+        } else {
+            self.send_decision(now, transaction, decision, Some(ticket));
+            self.advance(now);
+        }
+        ticket
+    }
+
+    /// Lets the request of an [`Event::BeforeRequest`] go. If its time ran out meanwhile, nothing is sent.
+    pub fn release(&mut self, now: Now, ticket: Ticket, request: InterceptedRequest) {
+        let Some(HeldRequest { connection, deadline, purpose }) = self.held_requests.release(ticket) else { return };
+        let to_send = request.request.clone();
+        self.client.endpoint.request(connection, to_send, deadline, Purpose::Intercepted(Box::new((purpose, request))));
+        self.advance(now);
+    }
+
+    /// Sends automatic batches at once. [`Event::Flushed`] follows when every send accepted so far has ended.
+    pub fn flush(&mut self, now: Now) -> Ticket {
+        let ticket = self.output.begin_flush();
+        self.start_auto_batches(now, Instant::NEVER);
+        self.advance(now);
+        ticket
+    }
+
+    /// Fails further sends, lets those in flight end, leaves the brokers and closes every connection. Sends that
+    /// outlast the close timeout fail. [`Event::Closed`] follows, once.
+    pub fn close(&mut self, now: Now) {
+        if self.phase.is_open() {
+            self.phase = Phase::Draining { deadline: now.monotonic + self.config.close_timeout };
+            self.start_auto_batches(now, Instant::NEVER);
+            self.advance(now);
+        }
+    }
+
+    /// Closes at once, and fails whatever is in flight.
+    pub fn abort(&mut self, now: Now) {
+        if !self.is_closed() {
+            self.stop(now);
+            self.advance(now);
+        }
+    }
+
+    /// Whether [`close`](Self::close) has run its course.
+    pub fn is_closed(&self) -> bool {
+        self.phase == Phase::Closed
     }
 
     /// Replaces the list of name servers, given as `host:port;host:port`.
@@ -159,103 +247,35 @@ impl Producer {
 
     /// The counters as they stand.
     pub fn stats(&self) -> ProducerStats {
-        ProducerStats { traces_dropped: self.tracer.as_ref().map_or(0, Tracer::dropped), ..self.stats }
+        let traces_dropped = self.tracing.as_ref().map_or(0, Tracing::dropped_records);
+        ProducerStats { traces_dropped, ..self.output.stats() }
     }
 
-    /// Whether nothing at all is under way: no send, flush or request, and no trace of one in any table.
-    #[doc(hidden)]
+    /// What the limits on sends in flight leave now. A caller that queues sends on their way here can count them
+    /// against it: as many as it [takes](Room::take), [`send`](Self::send) accepts, unless the producer is closed.
+    pub fn room(&self) -> Room {
+        let limit = Amount { messages: self.config.max_in_flight, bytes: self.config.max_in_flight_bytes };
+        Room { in_flight: self.output.in_flight(), limit: self.phase.is_open().then_some(limit) }
+    }
+
+    /// The counters, with the sends that [`room`](Self::room) has taken counted as in flight. While the producer
+    /// closes they are not, since they fail on arrival.
+    pub fn stats_with(&self, room: Room) -> ProducerStats {
+        let mut stats = self.stats();
+        if self.phase.is_open() {
+            stats.in_flight = room.in_flight.messages;
+            stats.in_flight_bytes = room.in_flight.bytes;
+        }
+        stats
+    }
+
+    /// Whether no send, flush or request is under way, and nothing is left of one. A test can check this at its end.
     pub fn is_idle(&self) -> bool {
-        let has_no_sends = self.sends.is_empty() && self.turns.is_empty() && self.requests.is_empty();
-        let counted =
-            self.stats.in_flight + self.stats.in_flight_bytes + self.decisions_in_flight + self.traces_in_flight;
-        has_no_sends
-            && counted == 0
-            && self.flushes.is_empty()
-            && self.held.is_empty()
+        self.sends.is_empty()
+            && self.output.is_idle()
+            && self.decisions_in_flight == 0
+            && self.held_requests.is_empty()
             && self.client.endpoint.request_count() == 0
-    }
-
-    fn send_for_client(&mut self, ClientRequest { connection, request, deadline, call }: ClientRequest) {
-        self.call(connection, request, deadline, Token::Client(call));
-    }
-
-    fn ticket(&mut self) -> Ticket {
-        let following = self.next_ticket.nth(1);
-        core::mem::replace(&mut self.next_ticket, following)
-    }
-
-    /// Does all that follows from the latest input.
-    fn advance(&mut self, now: Now) {
-        loop {
-            if let Some(incoming) = self.client.endpoint.poll_incoming() {
-                self.handle_incoming(now, incoming);
-            } else if let Some(id) = self.turns.poll_next() {
-                self.dispatch(now, id);
-            } else if !self.is_stopped()
-                && let Some(lookup) = self.client.poll_lookup(now)
-            {
-                self.send_for_client(lookup);
-            } else if let Some(update) = self.client.router.poll_update() {
-                if !self.is_stopped() {
-                    self.handle_route_update(now, update);
-                }
-            } else if !self.send_trace(now) && !self.advance_closing(now) {
-                return;
-            }
-        }
-    }
-
-    fn handle_incoming(&mut self, now: Now, incoming: Incoming<Token>) {
-        match incoming {
-            Incoming::Response { token, frame } => self.handle_answer(now, token, Ok(frame)),
-            Incoming::Failed { token, failure } => self.handle_answer(now, token, Err(failure)),
-            Incoming::Written(token) => self.handle_oneway_written(now, token),
-            Incoming::Request(request) => match request.frame.request_code() {
-                RequestCode::CHECK_TRANSACTION_STATE => drop(self.handle_check_back(&request)),
-                RequestCode::PUSH_REPLY_MESSAGE_TO_CLIENT => self.handle_reply(&request),
-                _ => self.client.endpoint.respond_unsupported(request.responder()),
-            },
-            Incoming::Opened(connection) => {
-                // Prepared messages have counted on the length of a unique key with an IPv4 address.
-                if let Some(ip) = self.client.adopt_ip(connection, IpAddr::is_ipv4) {
-                    self.unique_keys = UniqueKeys::new(ip, self.random.u64(..));
-                    self.encoder.client_id = self.client.id().into();
-                }
-                self.events.extend(self.client.endpoint.address(connection).cloned().map(Event::Connected));
-            }
-            Incoming::Closed(closed) => {
-                self.client.handle_closed(closed.connection);
-                self.events.push_back(Event::Disconnected(closed));
-            }
-        }
-    }
-
-    fn handle_answer(&mut self, now: Now, token: Token, answer: Result<Frame, Failure>) {
-        match token {
-            Token::Attempt(id) => self.handle_attempt_answer(now, id, answer),
-            Token::Client(call) => {
-                self.client.handle_answer(now.monotonic, &call, &answer);
-                if let client::Call::Heartbeat(connection) = call {
-                    self.handle_heartbeat_answer(now, connection, answer);
-                }
-            }
-            Token::Decision(ticket) => self.handle_decision_end(ticket, answer.map(drop)),
-            Token::Intercepted(intercepted) => {
-                let (token, request) = *intercepted;
-                self.events
-                    .extend(answer.clone().map(|response| Event::AfterResponse { request, response: response.into() }));
-                self.handle_answer(now, token, answer);
-            }
-        }
-    }
-
-    fn handle_oneway_written(&mut self, now: Now, token: Token) {
-        match token {
-            Token::Attempt(id) => self.handle_attempt_written(now, id),
-            Token::Decision(ticket) => self.handle_decision_end(ticket, Ok(())),
-            Token::Intercepted(intercepted) => self.handle_oneway_written(now, intercepted.0),
-            Token::Client(_) => unreachable!("these expect an answer"),
-        }
     }
 }
 
@@ -267,46 +287,41 @@ impl Machine for Producer {
     fn handle_timeout(&mut self, now: Now) {
         self.client.endpoint.handle_timeout(now);
         self.advance(now);
-        self.fail_held(now, now.monotonic, &FailureCause::TimedOut);
-        self.fail_queue_queries(now.monotonic);
-        while let Some((_, id)) = self.sends.next_timer().filter(|&(due, _)| due <= now.monotonic) {
-            self.handle_send_timeout(now, id);
-        }
-        if !self.is_stopped() {
-            self.client.router.handle_timeout(now.monotonic);
-            self.handle_heartbeat_timeout(now);
-            self.tracer.iter_mut().for_each(|tracer| tracer.handle_timeout(now.monotonic));
-        }
+        self.handle_timers(now);
         self.advance(now);
     }
 
     fn poll_transmit(&mut self, now: Now, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
-        self.client.endpoint.poll_transmit_with(now, connection, chunks, |token, writer| {
-            let Token::Attempt(id) = *token else { unreachable!("only attempts are deferred") };
+        self.client.endpoint.poll_transmit_with(now, connection, chunks, |purpose, writer| {
+            let Purpose::Attempt(id) = *purpose else { unreachable!("only attempts are deferred") };
             let send = &self.sends[id];
-            self.encoder
-                .encode(now, send, &self.topics[send.topic], |code, fields, body| writer.write(code, fields, body))
+            let topic = &self.topics[send.topic()].wire_name;
+            self.encoder.encode(now, send, topic, |code, fields, body| writer.write(code, fields, body))
         });
         self.advance(now);
     }
 
     fn poll_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        self.output.poll_event()
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        let requests = [self.client.endpoint.poll_timeout(), self.held.poll_timeout(), self.topics.poll_timeout()];
-        let others = match self.phase {
-            Phase::Closed | Phase::Stopping => return None,
-            Phase::Unregistering => [None; 5],
-            Phase::Open | Phase::Draining(_) => [
-                self.sends.next_timer().map(|(due, _)| due),
-                self.client.router.poll_timeout(),
-                self.next_heartbeat,
-                self.tracer.as_ref().and_then(Tracer::poll_timeout),
-                if let Phase::Draining(deadline) = self.phase { Some(deadline) } else { None },
-            ],
+        let requests =
+            [self.client.endpoint.poll_timeout(), self.held_requests.poll_timeout(), self.topics.poll_timeout()];
+        let close_deadline = match self.phase {
+            Phase::Open => None,
+            Phase::Draining { deadline } => Some(deadline),
+            Phase::Unregistering => return requests.into_iter().flatten().min(),
+            Phase::Stopping | Phase::Closed => return None,
         };
+        let others = [
+            close_deadline,
+            self.sends.poll_timeout(),
+            self.auto_batches.as_ref().and_then(AutoBatches::poll_timeout),
+            self.client.router.poll_timeout(),
+            self.next_heartbeat,
+            self.tracing.as_ref().and_then(Tracing::poll_timeout),
+        ];
         requests.into_iter().chain(others).flatten().min()
     }
 }

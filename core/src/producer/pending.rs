@@ -1,206 +1,315 @@
-//! Sends between their acceptance and their end, and what each is waiting for.
+//! One send between its acceptance and its end: its attempts, and what they have come to.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::ops::{Index, IndexMut};
+use core::time::Duration;
 
-use slab::Slab;
-
-use super::prepare::{Order, Role, Single};
+use super::config::ProducerConfig;
+use super::error::{Attempt, Cause, Problem};
+use super::packed::Packed;
+use super::payload::Payload;
+use super::prepare::Order;
 use super::topics::TopicId;
-use super::{Attempt, Packed, Ticket};
-use crate::message::Message;
-use crate::send::{FailedAttempt, QueueChoice, Retry};
-use crate::wire::Frame;
-use crate::{ConnectionId, Instant};
+use crate::Instant;
+use crate::message::Queue;
+use crate::send::{
+    BrokerHealth, Delivery, FailedAttempt, Input, Mode, QueueChoice, Retry, RetryPolicy, Step, WritableQueues,
+};
+use crate::wire::{Frame, ResponseCode};
+
+/// A policy that retries until the deadline can make any number of attempts. The first and the last are kept.
+const MAX_FAILURES_KEPT: usize = 128;
+
+/// What the caller said about a send, beside its messages.
+#[derive(Clone, Debug)]
+pub(super) struct Submission {
+    pub(super) mode: Mode,
+    pub(super) order: Option<Order>,
+    /// From when its timeout counts.
+    pub(super) accepted: Instant,
+    pub(super) deadline: Instant,
+}
 
 /// What is retried as one: a message, or a batch that fits a request.
-///
-/// At any time it either has a request in flight, whose deadline the endpoint keeps, or waits in [`PendingSends`] with
-/// a timer.
 #[derive(Debug)]
 pub(super) struct PendingSend {
-    pub(super) topic: TopicId,
-    pub(super) payload: Payload,
-    pub(super) order: Option<Order>,
-    pub(super) retry: Retry,
-    pub(super) accepted: Instant,
-    /// The latest attempt.
-    pub(super) current: Option<Current>,
-    pub(super) failures: Vec<Attempt>,
-    /// The answer of an attempt that stored it, but not durably, while a retry tries to do better.
-    pub(super) fallback: Option<Box<(QueueChoice, Frame)>>,
-    /// A reply that overtook the acknowledgement of its request.
-    pub(super) reply: Option<Box<Packed>>,
-    pub(super) waiting: Option<(Wait, Instant)>,
+    topic: TopicId,
+    payload: Payload,
+    order: Option<Order>,
+    accepted: Instant,
+    retry: Retry,
+    attempt: Option<LatestAttempt>,
+    /// Boxed, because most sends have none.
+    history: Option<Box<History>>,
 }
 
 #[derive(Debug)]
-pub(super) enum Payload {
-    Single(Ticket, Single),
-    Batch(Batch),
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Batch {
-    /// Never empty once it is pending.
-    pub(super) entries: Vec<(Ticket, Message)>,
-    pub(super) encoded_bytes: usize,
-}
-
-#[derive(Debug)]
-pub(super) struct Current {
+pub(super) struct LatestAttempt {
     pub(super) choice: QueueChoice,
     pub(super) started: Instant,
     pub(super) deadline: Instant,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Wait {
-    /// For more messages to join its batch.
-    Linger(BatchKey),
-    /// For the earlier sends with its key or queue.
-    Turn(TurnKey),
-    Route(TopicId),
-    /// For the time at which it may try a broker again that has failed it.
-    Backoff(TopicId),
-    /// For the broker's answer to a heartbeat.
-    Heartbeat(ConnectionId),
-    /// For the brokers that a reply may come through to accept a heartbeat.
-    ReplyBrokers,
-    Reply,
+#[derive(Debug, Default)]
+struct History {
+    /// For the error.
+    attempts: Vec<Attempt>,
+    /// The same attempts, as the retry policy and the queue selector see them.
+    failures: Vec<FailedAttempt>,
+    /// The latest answer that said that the send is stored, but not durably.
+    not_durable: Option<(QueueChoice, Frame)>,
+    /// A reply that overtook the acknowledgement of its request.
+    early_reply: Option<Packed>,
 }
 
-/// What the sends that must stay in order have in common.
-pub(super) type TurnKey = (TopicId, Order);
-
-/// What the messages of an automatic batch share: topic, whether awaited, and whether they skip the store's wait.
-pub(super) type BatchKey = (TopicId, bool, bool);
-
-/// Names a send until it ends. Ids sort in call order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SendId {
-    pub(super) ticket: Ticket,
-    slot: usize,
+/// What a send that has no attempt under way does next.
+#[derive(Debug)]
+pub(super) enum Next {
+    /// Send [`PendingSend::attempt`].
+    Attempt,
+    /// Ask again at this time.
+    BackOff(Instant),
+    GiveUp(Cause),
 }
 
-impl SendId {
-    const FIRST: Self = Self { ticket: Ticket(0), slot: 0 };
+/// The best that a send has to show when it makes no further attempt.
+#[derive(Debug)]
+pub(super) enum Ending {
+    Replied(Packed),
+    NotDurable(QueueChoice, Frame),
+    Failed(Delivery),
 }
 
 impl PendingSend {
-    pub(super) fn role(&self) -> Role {
-        match &self.payload {
-            Payload::Single(_, single) => single.role,
-            Payload::Batch(_) => Role::Plain,
-        }
+    /// `seed` is that of the producer's jitter.
+    pub(super) fn new(topic: TopicId, payload: Payload, submission: Submission, seed: u64) -> Self {
+        let Submission { mode, order, accepted, deadline } = submission;
+        let retry = Retry::new(mode, deadline).with_seed(seed.wrapping_add(payload.ticket().0));
+        Self { topic, payload, order, accepted, retry, attempt: None, history: None }
     }
 
-    pub(super) fn turn_key(&self) -> Option<TurnKey> {
-        self.order.clone().map(|order| (self.topic, order))
+    pub(super) fn topic(&self) -> TopicId {
+        self.topic
     }
 
-    pub(super) fn failed_attempts(&self) -> Vec<FailedAttempt> {
-        let summary = |it: &Attempt| FailedAttempt::new(it.queue.broker.clone(), it.problem.input(), it.elapsed);
-        self.failures.iter().map(summary).collect()
+    pub(super) fn payload(&self) -> &Payload {
+        &self.payload
     }
 
-    pub(super) fn current(&self) -> &Current {
-        self.current.as_ref().expect("an attempt has begun")
-    }
-}
-
-impl Payload {
-    pub(super) fn ticket(&self) -> Ticket {
-        match self {
-            Self::Single(ticket, _) => *ticket,
-            Self::Batch(batch) => batch.entries[0].0,
-        }
+    pub(super) fn order(&self) -> Option<&Order> {
+        self.order.as_ref()
     }
 
-    pub(super) fn first_message(&self) -> &Message {
-        match self {
-            Self::Single(_, single) => &single.message,
-            Self::Batch(batch) => &batch.entries[0].1,
-        }
+    /// Ends its part in the order of its key or queue.
+    pub(super) fn take_order(&mut self) -> Option<Order> {
+        self.order.take()
     }
 
-    pub(super) fn into_messages(self) -> impl Iterator<Item = (Ticket, Message)> {
-        let (single, batch) = match self {
-            Self::Single(ticket, single) => (Some((ticket, single.message)), Vec::new()),
-            Self::Batch(batch) => (None, batch.entries),
+    pub(super) fn is_oneway(&self) -> bool {
+        self.retry.mode() == Mode::Oneway
+    }
+
+    pub(super) fn accepted(&self) -> Instant {
+        self.accepted
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.retry.deadline()
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.deadline().duration_since(self.accepted)
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    pub(super) fn attempt(&self) -> &LatestAttempt {
+        self.attempt.as_ref().expect("an attempt has begun")
+    }
+
+    /// Chooses one of `queues`, which are not empty, and begins an attempt there unless it must wait or may not.
+    pub(super) fn begin_attempt(
+        &mut self,
+        now: Instant,
+        config: &ProducerConfig,
+        queues: &mut WritableQueues,
+        health: &BrokerHealth,
+    ) -> Next {
+        let choice = match self.choose(now, config, queues, health) {
+            Ok(choice) => choice,
+            Err(queue) => return Next::GiveUp(Cause::NoSuchQueue(queue)),
         };
-        single.into_iter().chain(batch)
+        if let Some(failed) = self.failed_attempts().iter().rfind(|failed| *failed.queue.broker == *choice.broker()) {
+            if failed.problem.is_permanent() {
+                return Next::GiveUp(Cause::Attempts);
+            }
+            if let Some(until) = self.retry.backoff_until().filter(|&until| now < until) {
+                return Next::BackOff(until);
+            }
+        }
+        let brokers = if config.retry.same_broker { 1 } else { choice.brokers() };
+        match self.retry.step(&config.retry, Input::Ready { brokers }, now) {
+            Step::Attempt { deadline } => {
+                self.attempt = Some(LatestAttempt { choice, started: now, deadline });
+                Next::Attempt
+            }
+            _ => Next::GiveUp(if self.has_begun() { Cause::Attempts } else { Cause::TimedOut }),
+        }
+    }
+
+    /// Ends an attempt that was acknowledged, or written if it is oneway.
+    pub(super) fn succeed(&mut self, now: Instant, policy: &RetryPolicy) {
+        let input = if self.is_oneway() { Input::Written } else { Input::Answered(ResponseCode::SUCCESS) };
+        self.retry.step(policy, input, now);
+    }
+
+    /// Ends an attempt at `topic` that had a problem. Returns it if it is to be retried.
+    pub(super) fn fail_attempt(
+        &mut self,
+        now: Instant,
+        policy: &RetryPolicy,
+        topic: &Arc<str>,
+        problem: Problem,
+    ) -> Option<Attempt> {
+        let LatestAttempt { choice, started, .. } = self.attempt();
+        let input = problem.input();
+        let attempt = Attempt {
+            number: self.retry.attempts(),
+            queue: Queue::new(topic.clone(), choice.destination.broker.clone(), choice.queue_id),
+            address: choice.destination.send_address.clone(),
+            elapsed: now.duration_since(*started),
+            problem,
+        };
+        let history = self.history.get_or_insert_default();
+        if history.attempts.len() == MAX_FAILURES_KEPT {
+            history.attempts.remove(MAX_FAILURES_KEPT / 2);
+            history.failures.remove(MAX_FAILURES_KEPT / 2);
+        }
+        history.failures.push(FailedAttempt::new(attempt.queue.broker.clone(), input, attempt.elapsed));
+        history.attempts.push(attempt.clone());
+        let step = self.retry.step_with(policy, input, &history.failures, now);
+        (step == Step::Retry).then_some(attempt)
+    }
+
+    /// Keeps the answer to the latest attempt, which is the send's result unless a retry does better.
+    pub(super) fn keep_not_durable(&mut self, answer: Frame) {
+        let choice = self.attempt().choice.clone();
+        self.history.get_or_insert_default().not_durable = Some((choice, answer));
+    }
+
+    /// Keeps a reply until the attempt that is under way has ended.
+    pub(super) fn keep_early_reply(&mut self, reply: Packed) {
+        self.history.get_or_insert_default().early_reply.get_or_insert(reply);
+    }
+
+    pub(super) fn has_early_reply(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| history.early_reply.is_some())
+    }
+
+    /// Forgets the answers that a stored request no longer needs. Returns its reply, if that has come already.
+    pub(super) fn await_reply(&mut self) -> Option<Packed> {
+        let history = self.history.as_mut()?;
+        history.not_durable = None;
+        history.early_reply.take()
+    }
+
+    /// Makes no further attempt. None may be under way.
+    pub(super) fn give_up(&mut self, now: Instant, policy: &RetryPolicy) -> Ending {
+        let step = self.retry.step(policy, Input::Abandoned, now);
+        if let Some(history) = &mut self.history {
+            if let Some(reply) = history.early_reply.take() {
+                return Ending::Replied(reply);
+            }
+            if let Some((choice, answer)) = history.not_durable.take() {
+                return Ending::NotDurable(choice, answer);
+            }
+        }
+        match step {
+            Step::Fail(delivery) => Ending::Failed(delivery),
+            // It is a request that was stored and got no reply.
+            _ => Ending::Failed(Delivery::Unknown),
+        }
+    }
+
+    /// Its messages and its failed attempts.
+    pub(super) fn into_parts(self) -> (Payload, Vec<Attempt>) {
+        (self.payload, self.history.map_or_else(Vec::new, |history| history.attempts))
+    }
+
+    fn failed_attempts(&self) -> &[Attempt] {
+        self.history.as_ref().map_or(&[], |history| &history.attempts)
+    }
+
+    /// The queue of the next attempt. The error describes the queue that the send must go to and the topic lacks.
+    fn choose(
+        &self,
+        now: Instant,
+        config: &ProducerConfig,
+        queues: &mut WritableQueues,
+        health: &BrokerHealth,
+    ) -> Result<QueueChoice, String> {
+        let stays_on_queue = self.order.is_some() || config.retry.same_broker;
+        let (broker, queue_id) = match (&self.attempt, &self.order) {
+            (Some(LatestAttempt { choice, .. }), _) if stays_on_queue => (choice.broker(), choice.queue_id),
+            (_, Some(Order::Queue(queue))) => (&*queue.broker, queue.id),
+            (_, Some(Order::Key(key))) => return queues.by_key(*key).ok_or_else(|| "the queue of its key".into()),
+            (_, None) => {
+                let failures = self.history.as_ref().map_or(&[][..], |history| &history.failures);
+                let choice = queues.choose(&config.queue_selector, self.payload.first_message(), failures, health, now);
+                return Ok(choice.expect("there are queues"));
+            }
+        };
+        queues.find(broker, queue_id).ok_or_else(|| format!("queue {queue_id} of {broker:?}"))
     }
 }
 
-/// Every send. An unordered send to a known topic never waits, so it touches neither tree.
-#[derive(Debug, Default)]
-pub(super) struct PendingSends {
-    slots: Slab<PendingSend>,
-    waiters: BTreeSet<(Wait, SendId)>,
-    timers: BTreeSet<(Instant, SendId)>,
-}
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::message::Message;
+    use crate::producer::payload::Batch;
+    use crate::producer::ticket::Ticket;
 
-impl PendingSends {
-    pub(super) fn insert(&mut self, send: PendingSend) -> SendId {
-        SendId { ticket: send.payload.ticket(), slot: self.slots.insert(send) }
+    /// A send that may take a minute.
+    pub(in crate::producer) fn send(ticket: u64, order: Option<Order>) -> PendingSend {
+        let mut batch = Batch::default();
+        batch.push(Ticket(ticket), Message::new("T", "body"), 0);
+        let deadline = Instant::START + Duration::from_secs(60);
+        let submission = Submission { mode: Mode::Awaited, order, accepted: Instant::START, deadline };
+        PendingSend::new(TopicId::default(), Payload::Batch(batch), submission, 0)
     }
 
-    pub(super) fn remove(&mut self, id: SendId) -> PendingSend {
-        self.slots.remove(id.slot)
+    /// Fails every attempt of a send at its only broker. Returns their numbers, and when the send gave up.
+    fn fail_throughout(policy: RetryPolicy, problem: &Problem) -> (Vec<u32>, Instant) {
+        let config = ProducerConfig::new("G").retry(policy);
+        let mut queues = WritableQueues::new([("a", 1)], 0);
+        let mut send = send(0, None);
+        let mut now = Instant::START;
+        loop {
+            match send.begin_attempt(now, &config, &mut queues, &BrokerHealth::default()) {
+                Next::Attempt => drop(send.fail_attempt(now, &config.retry, &"T".into(), problem.clone())),
+                Next::BackOff(until) => now = until,
+                Next::GiveUp(_) => return (send.failed_attempts().iter().map(Attempt::number).collect(), now),
+            }
+        }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.slots.is_empty() && self.waiters.is_empty() && self.timers.is_empty()
+    #[test]
+    fn of_very_many_attempts_the_first_and_the_last_are_kept() {
+        let policy = RetryPolicy::default().until_deadline().backoff(Duration::ZERO, Duration::ZERO);
+        let busy = Problem::Answered { code: ResponseCode::SYSTEM_BUSY, remark: "busy".into() };
+        let (numbers, _) = fail_throughout(policy, &busy);
+        assert_eq!(numbers, Vec::from_iter((1..=64).chain(5_937..=6_000)));
     }
 
-    pub(super) fn wait(&mut self, id: SendId, wait: Wait, until: Instant) {
-        self.waiters.insert((wait.clone(), id));
-        self.timers.insert((until, id));
-        self[id].waiting = Some((wait, until));
-    }
-
-    /// Ends a send's wait, and says what it was for.
-    pub(super) fn wake(&mut self, id: SendId) -> Option<Wait> {
-        let (wait, until) = self[id].waiting.take()?;
-        self.timers.remove(&(until, id));
-        self.waiters.take(&(wait, id)).map(|(wait, _)| wait)
-    }
-
-    /// The oldest send that waits for `wait`, among those after `after`.
-    pub(super) fn waiter(&self, wait: &Wait, after: Option<SendId>) -> Option<SendId> {
-        let from = (wait.clone(), after.unwrap_or(SendId::FIRST));
-        self.waiters.range(from..).next().filter(|(found, _)| found == wait).map(|&(_, id)| id)
-    }
-
-    /// Wakes the sends that wait for `wait`, among those after `after`. Returns them in call order.
-    pub(super) fn wake_all(&mut self, wait: &Wait, after: Option<SendId>) -> Vec<SendId> {
-        core::iter::from_fn(|| self.waiter(wait, after).inspect(|&id| drop(self.wake(id)))).collect()
-    }
-
-    /// A batch that is still gathering messages.
-    pub(super) fn lingering(&self) -> Option<SendId> {
-        self.waiters.first().filter(|(wait, _)| matches!(wait, Wait::Linger(_))).map(|&(_, id)| id)
-    }
-
-    /// The waiting send whose time runs out first.
-    pub(super) fn next_timer(&self) -> Option<(Instant, SendId)> {
-        self.timers.first().copied()
-    }
-}
-
-impl Index<SendId> for PendingSends {
-    type Output = PendingSend;
-
-    fn index(&self, id: SendId) -> &PendingSend {
-        &self.slots[id.slot]
-    }
-}
-
-impl IndexMut<SendId> for PendingSends {
-    fn index_mut(&mut self, id: SendId) -> &mut PendingSend {
-        &mut self.slots[id.slot]
+    #[test]
+    fn a_send_does_not_wait_for_a_broker_that_can_never_take_it() {
+        let (numbers, ended) = fail_throughout(RetryPolicy::default().until_deadline(), &Problem::TimersUnsupported);
+        assert_eq!((&numbers[..], ended), (&[1][..], Instant::START));
     }
 }

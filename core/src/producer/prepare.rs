@@ -2,19 +2,16 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use bytes::Bytes;
-
-use super::error::Cause;
-use super::{ProducerConfig, SendError, encode};
+use super::config::ProducerConfig;
+use super::error::{Cause, SendError};
+use super::payload::{Kind, PropertyFlags, Single, entry_bytes, in_flight_bytes, properties_bytes, why_not_batchable};
 use crate::Instant;
-use crate::message::{DeliveryOptions, InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, SysFlag, name, property};
+use crate::message::{InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, name};
 use crate::send::{Mode, OrderKey};
-
-/// The property that marks a reply, with its value.
-const REPLY: (&str, &str) = (property::MESSAGE_TYPE, property::REPLY);
 
 /// Where one send goes and how long it may take. By default, to the next queue in turn, within the producer's timeout.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,48 +70,22 @@ pub(super) enum Content {
     Batch(Vec<Message>),
 }
 
-#[derive(Debug)]
-pub(super) struct Single {
-    pub(super) message: Message,
-    pub(super) compressed: Option<Box<(Bytes, SysFlag)>>,
-    pub(super) role: Role,
-    pub(super) traits: Traits,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    Plain,
-    Half,
-    Request,
-    /// The producer's own message with this many trace records.
-    Trace(u64),
-}
-
-/// What a message's properties ask of the producer.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Traits {
-    pub(super) has_delay_level: bool,
-    pub(super) has_timer: bool,
-    pub(super) is_reply: bool,
-    pub(super) skips_store_wait: bool,
-}
-
 impl Preparer {
     /// Prepares an ordinary send. It ends as [`Stored`](super::Outcome::Stored), or in the oneway mode as
     /// [`Written`](super::Outcome::Written).
     pub fn message(&self, message: Message, mode: Mode, options: SendOptions) -> Result<Outgoing, SendError> {
-        self.single(message, Role::Plain, mode, options)
+        self.single(message, Kind::Plain, mode, options)
     }
 
     /// Prepares the half message of a transaction. It ends as [`Prepared`](super::Outcome::Prepared).
     pub fn half_message(&self, message: Message, options: SendOptions) -> Result<Outgoing, SendError> {
-        self.single(message, Role::Half, Mode::Awaited, options)
+        self.single(message, Kind::Half, Mode::Awaited, options)
     }
 
     /// Prepares a request, whose timeout covers the wait for its reply. It ends as
     /// [`Replied`](super::Outcome::Replied).
     pub fn request(&self, message: Message, options: SendOptions) -> Result<Outgoing, SendError> {
-        self.single(message, Role::Request, Mode::Pipelined, options)
+        self.single(message, Kind::Request, Mode::Pipelined, options)
     }
 
     /// Prepares messages of one topic, to go in as few requests as the size limit allows. Each ends on its own, as
@@ -123,14 +94,15 @@ impl Preparer {
     /// If one breaks a rule, each comes back in an error with that rule. An empty batch gives an empty list of errors.
     pub fn batch(&self, messages: Vec<Message>, options: SendOptions) -> Result<Outgoing, Vec<SendError>> {
         let first = messages.first().ok_or_else(Vec::new)?;
-        let skips_store_wait = Traits::of(first).skips_store_wait;
+        let skips_store_wait = PropertyFlags::of(first).skips_store_wait;
         let checked = messages.iter().try_for_each(|message| {
-            let traits = self.check(message, Role::Plain, &options)?;
-            let (bytes, limit) = (encode::entry_bytes(&self.0, message), self.0.max_message_bytes);
-            match bar_to_batching(message) {
-                Some(bar) => Err(InvalidMessage::NotBatchable(bar)),
+            let flags = self.check(message, Kind::Plain, &options)?;
+            let bytes = entry_bytes(&self.0, message);
+            let limit = self.0.max_message_bytes;
+            match why_not_batchable(message) {
+                Some(reason) => Err(InvalidMessage::NotBatchable(reason)),
                 None if message.topic() != first.topic() => Err(InvalidMessage::NotBatchable("more than one topic")),
-                None if traits.skips_store_wait != skips_store_wait => {
+                None if flags.skips_store_wait != skips_store_wait => {
                     Err(InvalidMessage::NotBatchable("both messages that wait for the store and ones that do not"))
                 }
                 None if bytes > limit => Err(InvalidMessage::BodyTooLarge { bytes, limit }),
@@ -146,34 +118,33 @@ impl Preparer {
     }
 
     /// How long a send with these options may take.
-    #[doc(hidden)]
     pub fn timeout(&self, options: &SendOptions) -> Duration {
         options.timeout.unwrap_or(self.0.send_timeout)
     }
 
-    fn single(&self, message: Message, role: Role, mode: Mode, options: SendOptions) -> Result<Outgoing, SendError> {
-        let traits = match self.check(&message, role, &options) {
-            Ok(traits) => traits,
+    fn single(&self, message: Message, kind: Kind, mode: Mode, options: SendOptions) -> Result<Outgoing, SendError> {
+        let flags = match self.check(&message, kind, &options) {
+            Ok(flags) => flags,
             Err(rule) => return Err(SendError::unsent(Cause::Invalid(rule), message)),
         };
         let compression = self.0.compression.filter(|_| message.body().len() >= self.0.compress_from_bytes);
         let compressed = compression.and_then(|compression| compression.compress(message.body())).map(Box::new);
         Ok(Outgoing {
-            content: Content::Single(Single { message, compressed, role, traits }),
+            content: Content::Single(Single { message, compressed, kind, flags }),
             options,
             mode,
             start: None,
         })
     }
 
-    fn check(&self, message: &Message, role: Role, options: &SendOptions) -> Result<Traits, InvalidMessage> {
+    fn check(&self, message: &Message, kind: Kind, options: &SendOptions) -> Result<PropertyFlags, InvalidMessage> {
         let config = &self.0;
         message.check(config.max_message_bytes)?;
         let namespace = &config.client.namespace;
         if namespace.as_str().len() + 1 + message.topic().len() > name::MAX_TOPIC_BYTES {
             name::check_topic(&namespace.add_to(message.topic()))?;
         }
-        let bytes = encode::properties_bytes(config, message, role);
+        let bytes = properties_bytes(config, message, kind);
         if bytes > MAX_PROPERTIES_BYTES {
             return Err(InvalidMessage::PropertiesTooLarge { bytes });
         }
@@ -182,23 +153,22 @@ impl Preparer {
         {
             return Err(InvalidMessage::ForeignQueue((*queue.topic).into()));
         }
-        let traits = Traits::of(message);
-        if role == Role::Half && traits.is_delayed() {
+        let flags = PropertyFlags::of(message);
+        if kind == Kind::Half && flags.is_delayed() {
             return Err(InvalidMessage::DelayedTransaction);
         }
-        Ok(traits)
+        Ok(flags)
     }
 }
 
 impl Outgoing {
-    /// Counts its timeout from `start`, and not from when it reaches the producer.
-    #[doc(hidden)]
+    /// Counts its timeout from `start`, and not from when it reaches the producer. This is for a caller that queues
+    /// sends on their way there.
     pub fn set_start(&mut self, start: Instant) {
         self.start = Some(start);
     }
 
     /// Whether it keeps its order with other sends, by a key or a queue.
-    #[doc(hidden)]
     pub fn is_ordered(&self) -> bool {
         self.options.order.is_some()
     }
@@ -211,39 +181,18 @@ impl Outgoing {
         }
     }
 
-    /// How many messages and bytes it adds to those in flight.
-    pub(super) fn weight(&self) -> (usize, usize) {
+    /// Gives back the messages of a send that the producer did not accept.
+    pub fn into_messages(self) -> Vec<Message> {
+        match self.content {
+            Content::Single(single) => vec![single.message],
+            Content::Batch(messages) => messages,
+        }
+    }
+
+    pub(super) fn in_flight_bytes(&self) -> usize {
         match &self.content {
-            Content::Single(single) => (1, weight(&single.message)),
-            Content::Batch(messages) => (messages.len(), messages.iter().map(weight).sum()),
+            Content::Single(single) => in_flight_bytes(&single.message),
+            Content::Batch(messages) => messages.iter().map(in_flight_bytes).sum(),
         }
     }
-}
-
-pub(super) fn weight(message: &Message) -> usize {
-    message.body().len() + message.properties().as_bytes().len()
-}
-
-impl Traits {
-    pub(super) fn of(message: &Message) -> Self {
-        let mut is_reply = false;
-        let properties = message.0.properties.iter().inspect(|&pair| is_reply |= pair == REPLY);
-        let delivery = DeliveryOptions::read(properties);
-        Self {
-            has_delay_level: delivery.has_delay_level(),
-            has_timer: delivery.has_timer(),
-            is_reply,
-            skips_store_wait: delivery.skips_store_wait,
-        }
-    }
-
-    pub(super) fn is_delayed(self) -> bool {
-        self.has_delay_level || self.has_timer
-    }
-}
-
-/// What keeps `message` out of any batch.
-pub(super) fn bar_to_batching(message: &Message) -> Option<&'static str> {
-    let is_reply = message.0.properties.iter().any(|pair| pair == REPLY);
-    DeliveryOptions::of(message.properties()).why_not_batchable(message.topic()).or(is_reply.then_some("a reply"))
 }

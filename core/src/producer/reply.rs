@@ -3,29 +3,45 @@
 //! The replier sends to any broker of its cluster's reply topic, and only one that has had the requester's heartbeat
 //! can pass the reply on. So a producer that makes requests registers with them all.
 
-use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
-use alloc::string::ToString;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::pending::{SendId, Wait};
+use super::packed::Packed;
 use super::topics::TopicId;
-use super::{Packed, Producer};
+use crate::Instant;
+use crate::client::Namespace;
 use crate::message::{Properties, name, property};
-use crate::remoting::{IncomingRequest, Response};
-use crate::wire::ResponseCode;
 use crate::wire::commands::PushReplyRequest;
-use crate::{Instant, Now};
+use crate::wire::{FieldError, Frame};
 
 /// Name servers name the clusters, so their number needs a limit.
 const MAX_CLUSTERS: usize = 64;
 /// How long the first requests to a cluster wait for its brokers, one of which may be down.
 const MAX_WAIT: Duration = Duration::from_millis(500);
 /// The least time between two tries at the brokers whose connections were lost.
-const REGISTER_PAUSE: Duration = Duration::from_secs(1);
+const REGISTER_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A reply that a broker has pushed.
+pub(super) struct Reply<'a> {
+    pub(super) correlation_id: Option<&'a str>,
+    pub(super) message: Packed,
+}
+
+impl<'a> Reply<'a> {
+    pub(super) fn read(frame: &'a Frame, namespace: &Namespace) -> Result<Self, FieldError> {
+        let header: PushReplyRequest<'_> = frame.fields.parse()?;
+        let properties = Properties::new(header.properties.unwrap_or_default());
+        let topic = namespace.strip_from(header.topic);
+        Ok(Self {
+            correlation_id: properties.get(property::CORRELATION_ID),
+            message: Packed::new(&topic, frame.body.clone(), header.flag, properties, header.sys_flag),
+        })
+    }
+}
 
 /// The reply topics, whose routes list the brokers that a reply may come through.
 #[derive(Debug, Default)]
@@ -39,94 +55,61 @@ pub(super) struct ReplyTopics {
 }
 
 impl ReplyTopics {
-    /// Those of `clusters` that are new, as far as there is room for them.
-    fn missing(&self, clusters: &BTreeSet<Arc<str>>) -> Vec<Arc<str>> {
-        let is_new = |cluster: &&Arc<str>| !cluster.is_empty() && !self.by_cluster.contains_key(*cluster);
-        clusters.iter().filter(is_new).take(MAX_CLUSTERS - self.by_cluster.len()).cloned().collect()
+    /// Those of `clusters` that are new, as far as there is room for them, each with the name of its reply topic.
+    ///
+    /// Every master has that topic, so it also covers a replier that puts its namespace before the name.
+    pub(super) fn missing(&self, clusters: &BTreeSet<Arc<str>>) -> Vec<(Arc<str>, String)> {
+        let new = clusters.iter().filter(|&cluster| !cluster.is_empty() && !self.by_cluster.contains_key(cluster));
+        new.take(MAX_CLUSTERS - self.by_cluster.len())
+            .map(|cluster| (cluster.clone(), format!("{cluster}{}", name::REPLY_SUFFIX)))
+            .collect()
     }
 
-    fn add(&mut self, now: Instant, cluster: Arc<str>, topic: TopicId) {
+    pub(super) fn add(&mut self, now: Instant, cluster: Arc<str>, topic: TopicId) {
         self.by_cluster.insert(cluster, topic);
         self.unrouted.insert(topic);
         self.wait_until = now + MAX_WAIT;
     }
 
     /// The topics with whose brokers to register now: all of them, or none if that was done a moment ago.
-    fn take_due(&mut self, now: Instant) -> Vec<TopicId> {
+    pub(super) fn take_due(&mut self, now: Instant) -> Vec<TopicId> {
         if now < self.register_at {
             return Vec::new();
         }
-        self.register_at = now + REGISTER_PAUSE;
+        self.register_at = now + REGISTER_INTERVAL;
         self.by_cluster.values().copied().collect()
+    }
+
+    /// Notes that a lookup of `topic` has ended. Returns whether it was the first of a reply topic.
+    pub(super) fn handle_route(&mut self, topic: TopicId) -> bool {
+        self.unrouted.remove(&topic)
+    }
+
+    pub(super) fn are_routed(&self) -> bool {
+        self.unrouted.is_empty()
+    }
+
+    /// Until when a request may wait for the brokers of its reply. That takes at most a quarter of its timeout.
+    pub(super) fn wait_until(&self, accepted: Instant, timeout: Duration) -> Instant {
+        self.wait_until.min(accepted + timeout / 4)
     }
 }
 
-impl Producer {
-    /// Registers with the brokers that a request's reply may come through. Returns until when the request should wait
-    /// for them, if at all.
-    pub(super) fn register_for_reply(&mut self, now: Now, id: SendId) -> Option<Instant> {
-        for cluster in self.reply_topics.missing(&self.topics[self.sends[id].topic].clusters) {
-            // Every master has this topic, so it also covers a replier that puts its namespace before the name.
-            let topic = self.use_wire_topic(&format!("{cluster}{}", name::REPLY_SUFFIX));
-            self.client.router.look_up(now.monotonic, &self.topics[topic].wire_name, now.monotonic + Duration::MAX);
-            self.reply_topics.add(now.monotonic, cluster, topic);
-        }
-        for topic in self.reply_topics.take_due(now.monotonic) {
-            for master in self.topics[topic].masters.clone() {
-                self.register(now, &master);
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-        let send = &self.sends[id];
-        let share = send.retry.deadline().duration_since(send.accepted) / 4;
-        let until = self.reply_topics.wait_until.min(send.accepted + share);
-        (now.monotonic < until && send.current.is_none() && !self.can_get_replies()).then_some(until)
-    }
+    #[test]
+    fn a_cluster_is_added_once_and_its_brokers_are_tried_once_a_second() {
+        let clusters = BTreeSet::from(["".into(), "c".into()]);
+        let topic = TopicId::default();
+        let mut topics = ReplyTopics::default();
+        assert_eq!(topics.missing(&clusters), [("c".into(), "c_REPLY_TOPIC".into())]);
+        topics.add(Instant::START, "c".into(), topic);
+        assert!(topics.missing(&clusters).is_empty() && !topics.are_routed());
+        assert!(topics.handle_route(topic) && topics.are_routed());
 
-    pub(super) fn handle_reply_route(&mut self, now: Now, topic: TopicId) {
-        if self.reply_topics.unrouted.remove(&topic) {
-            self.resume_requests(now);
-        }
-    }
-
-    /// Sends the requests that waited for the brokers of their replies, if all of those have answered.
-    pub(super) fn resume_requests(&mut self, now: Now) {
-        if self.can_get_replies() {
-            for id in self.sends.wake_all(&Wait::ReplyBrokers, None) {
-                self.dispatch(now, id);
-            }
-        }
-    }
-
-    fn can_get_replies(&self) -> bool {
-        self.reply_topics.unrouted.is_empty() && !self.client.is_registering()
-    }
-
-    /// Like Java, this acknowledges a reply that comes too late, too.
-    pub(super) fn handle_reply(&mut self, request: &IncomingRequest) {
-        let header: PushReplyRequest<'_> = match request.frame.fields.parse() {
-            Ok(header) => header,
-            Err(error) => {
-                let remark = error.to_string();
-                return self
-                    .client
-                    .endpoint
-                    .respond(request.responder(), Response::new(ResponseCode::SYSTEM_ERROR, &remark));
-            }
-        };
-        self.client.endpoint.respond(request.responder(), Response::success());
-
-        let properties = Properties::new(header.properties.unwrap_or_default());
-        let ticket = properties.get(property::CORRELATION_ID).and_then(|id| self.encoder.request_of(id));
-        let Some(&id) = ticket.and_then(|ticket| self.requests.get(&ticket)) else { return };
-        let topic = self.config.client.namespace.strip_from(header.topic);
-        let reply = Packed::new(&topic, request.frame.body.clone(), header.flag, properties, header.sys_flag);
-        let send = &mut self.sends[id];
-        if let Some((Wait::Reply | Wait::Backoff(_), _)) = send.waiting {
-            self.sends.wake(id);
-            self.finish_request(id, reply);
-        } else if send.current.is_some() {
-            send.reply.get_or_insert(Box::new(reply));
-        }
+        let due = [0, 999, 1_000].map(|millis| topics.take_due(Instant::START + Duration::from_millis(millis)).len());
+        assert_eq!(due, [1, 0, 1]);
     }
 }

@@ -1,25 +1,25 @@
-//! The topics in use, and what follows when a route arrives.
+//! The topics in use, with their queues and the callers who wait for a list of those.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
+use alloc::vec;
 use alloc::vec::Vec;
-use core::ops::{Index, IndexMut};
-use core::time::Duration;
+use core::ops::Index;
 
 use slab::Slab;
 
-use super::error::Cause;
-use super::pending::Wait;
-use super::{Event, Producer, Ticket};
-use crate::message::{Queue, name};
-use crate::route::{RouteError, RouteErrorKind, RouteUpdate};
+use super::ticket::Ticket;
+use crate::client::Namespace;
+use crate::message::Queue;
+use crate::route::{RouteError, RouteErrorKind, RouteUpdate, Router};
 use crate::send::WritableQueues;
-use crate::{HashMap, Instant, Now};
+use crate::wire::commands::TopicRoute;
+use crate::{HashMap, Instant};
 
 /// At this many topics, those with nothing in flight are forgotten.
 const MAX_TOPICS: usize = 16_384;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TopicId(usize);
 
 #[derive(Debug, Default)]
@@ -33,160 +33,55 @@ pub(super) struct Topic {
     pub(super) masters: Vec<Arc<str>>,
     /// Those of its brokers.
     pub(super) clusters: BTreeSet<Arc<str>>,
+    /// `queues` as a list, once somebody has asked for that.
     listing: Option<Arc<[Queue]>>,
-    /// Its sends and queue queries, and one more if it is declared.
+    /// How many have acquired it and not released it.
     users: usize,
 }
 
+/// The methods that may forget a topic take the router, so that it stops looking the topic up.
 #[derive(Debug, Default)]
 pub(super) struct Topics {
+    namespace: Namespace,
     slots: Slab<Topic>,
     by_wire_name: HashMap<Arc<str>, TopicId>,
     /// Only those inside the namespace.
     by_name: HashMap<Arc<str>, TopicId>,
-    /// Who waits for a list of queues, by deadline.
-    queue_queries: BTreeMap<(Instant, Ticket), TopicId>,
+    /// The calls of `list_queues` that wait for a route, by deadline.
+    queries: BTreeMap<(Instant, Ticket), TopicId>,
 }
 
-impl Producer {
-    /// Asks for the queues of `topic` that take sends, which [`Event::Queues`] gives within `timeout`. For a topic
-    /// that does not exist yet, they are those that the first send would create.
-    pub fn list_queues(&mut self, now: Now, topic: &str, timeout: Duration) -> Ticket {
-        let ticket = self.ticket();
-        let is_valid = name::check_topic(&self.config.client.namespace.add_to(topic)).is_ok();
-        if !is_valid || !self.is_open() {
-            let kind = if is_valid { RouteErrorKind::Closed } else { RouteErrorKind::InvalidTopic };
-            let result = Err(RouteError::new(kind, topic.into(), Vec::new()));
-            self.events.push_back(Event::Queues { ticket, result });
-            return ticket;
-        }
-        let id = self.use_topic(topic);
-        let deadline = now.monotonic + timeout;
-        self.topics.queue_queries.insert((deadline, ticket), id);
-        if self.topics[id].queues.is_empty() {
-            self.client.router.look_up(now.monotonic, &self.topics[id].wire_name, deadline);
-            self.advance(now);
-        } else {
-            self.answer_queue_queries(id, None);
-        }
-        ticket
+impl Topics {
+    pub(super) fn new(namespace: Namespace) -> Self {
+        Self { namespace, ..Self::default() }
     }
 
-    /// Keeps a topic's route, and its brokers' heartbeats, for good.
-    pub(super) fn declare_topic(&mut self, now: Now, topic: &str) {
-        let id = self.use_topic(topic);
-        self.client.router.look_up(now.monotonic, &self.topics[id].wire_name, now.monotonic + Duration::MAX);
-    }
-
-    /// The topic's entry, which stays until [`Topics::release`].
-    pub(super) fn use_topic(&mut self, topic: &str) -> TopicId {
-        let Some(&id) = self.topics.by_name.get(topic) else {
-            return self.use_wire_topic(&self.config.client.namespace.add_to(topic));
+    /// The entry of a topic as the application names it. It stays until [`release`](Self::release).
+    pub(super) fn acquire(&mut self, name: &str, router: &mut Router) -> TopicId {
+        let Some(&id) = self.by_name.get(name) else {
+            return self.acquire_by_wire_name(&self.namespace.add_to(name), router);
         };
-        self.topics[id].users += 1;
+        self.slots[id.0].users += 1;
         id
     }
 
     /// The same for a topic as brokers name it, which may lie outside the namespace.
-    pub(super) fn use_wire_topic(&mut self, wire_name: &str) -> TopicId {
-        let id = self.topics.by_wire_name.get(wire_name).copied().unwrap_or_else(|| self.add_topic(wire_name));
-        self.topics[id].users += 1;
+    pub(super) fn acquire_by_wire_name(&mut self, wire_name: &str, router: &mut Router) -> TopicId {
+        let id = self.find(wire_name).unwrap_or_else(|| self.add(wire_name, router));
+        self.slots[id.0].users += 1;
         id
     }
 
-    pub(super) fn handle_route_update(&mut self, now: Now, update: RouteUpdate) {
-        let Some(&id) = self.topics.by_wire_name.get(&update.topic) else { return };
-        if let (Ok(route), true) = (&update.result, update.changed) {
-            let topic = &mut self.topics[id];
-            topic.queues = WritableQueues::from_route(route, self.config.vip_channel, self.random.u32(..));
-            topic.masters = route.brokers.iter().filter_map(|broker| broker.master()).map(Arc::from).collect();
-            topic.clusters = route.brokers.iter().map(|broker| Arc::from(&*broker.cluster)).collect();
-            topic.listing = None;
-            self.stats.route_changes += 1;
-            self.events.push_back(Event::RouteChanged { topic: topic.name.clone(), queue_count: topic.queues.len() });
-            for master in topic.masters.clone() {
-                self.register(now, &master);
-            }
-        }
-
-        let error = update.result.err().or_else(|| {
-            let asked = alloc::vec![(update.name_server, "lists no queue that is writable and has a master".into())];
-            self.topics[id].queues.is_empty().then(|| RouteError::new(RouteErrorKind::NotWritable, update.topic, asked))
-        });
-        self.answer_queue_queries(id, error.as_ref());
-        self.handle_reply_route(now, id);
-        for send in self.sends.wake_all(&Wait::Route(id), None) {
-            match &error {
-                Some(error) => self.abandon(now, send, Cause::NoRoute(error.clone())),
-                None => self.dispatch(now, send),
-            }
-        }
-        if let Some(error) = error {
-            self.events.push_back(Event::RouteFailed(error));
-            // A misspelt topic is not asked for ever after.
-            if self.topics[id].users == 0 && self.topics[id].masters.is_empty() {
-                self.forget_topic(id);
-            }
-        }
-    }
-
-    /// Fails the listings that are due by `until`.
-    pub(super) fn fail_queue_queries(&mut self, until: Instant) {
-        while let Some(query) = self.topics.queue_queries.first_entry().filter(|query| query.key().0 <= until) {
-            let ((_, ticket), id) = query.remove_entry();
-            let topic = &self.topics[id].wire_name;
-            let closed = || RouteError::new(RouteErrorKind::Closed, topic.clone(), Vec::new());
-            let result = Err(if self.is_stopped() { closed() } else { self.client.router.unanswered(topic) });
-            self.topics.release(id);
-            self.events.push_back(Event::Queues { ticket, result });
-        }
-    }
-
-    fn answer_queue_queries(&mut self, id: TopicId, error: Option<&RouteError>) {
-        let topic = &mut self.topics.slots[id.0];
-        self.topics.queue_queries.retain(|&(_, ticket), wanted| {
-            if *wanted == id {
-                let queue = |(broker, id): (&Arc<str>, u32)| Queue::new(topic.name.clone(), broker.clone(), id);
-                let result = match error {
-                    Some(error) => Err(error.clone()),
-                    None => Ok(topic.listing.get_or_insert_with(|| topic.queues.iter().map(queue).collect()).clone()),
-                };
-                topic.users -= 1;
-                self.events.push_back(Event::Queues { ticket, result });
-            }
-            *wanted != id
-        });
-    }
-
-    fn add_topic(&mut self, wire_name: &str) -> TopicId {
-        if self.topics.slots.len() >= MAX_TOPICS {
-            self.topics.unused().into_iter().for_each(|id| self.forget_topic(id));
-        }
-        let namespace = &self.config.client.namespace;
-        let bare = namespace.strip_from(wire_name);
-        // A name such as `ns%ns%T` has no shorter form that leads back to it, and one outside the namespace has none.
-        let name = [&*bare, wire_name].into_iter().find(|name| namespace.add_to(name) == wire_name);
-        let topic = Topic { name: name.unwrap_or(wire_name).into(), wire_name: wire_name.into(), ..Topic::default() };
-        let id = TopicId(self.topics.slots.vacant_key());
-        self.topics.by_wire_name.insert(topic.wire_name.clone(), id);
-        self.topics.by_name.extend(name.map(|_| (topic.name.clone(), id)));
-        self.topics.slots.insert(topic);
-        id
-    }
-
-    fn forget_topic(&mut self, id: TopicId) {
-        let topic = self.topics.slots.remove(id.0);
-        self.topics.by_wire_name.remove(&topic.wire_name);
-        if self.topics.by_name.get(&topic.name) == Some(&id) {
-            self.topics.by_name.remove(&topic.name);
-        }
-        self.client.router.forget(&topic.wire_name);
-    }
-}
-
-impl Topics {
     pub(super) fn release(&mut self, id: TopicId) {
-        self[id].users -= 1;
+        self.slots[id.0].users -= 1;
+    }
+
+    pub(super) fn find(&self, wire_name: &str) -> Option<TopicId> {
+        self.by_wire_name.get(wire_name).copied()
+    }
+
+    pub(super) fn queues_mut(&mut self, id: TopicId) -> &mut WritableQueues {
+        &mut self.slots[id.0].queues
     }
 
     /// The address of every master in any route.
@@ -194,12 +89,93 @@ impl Topics {
         self.slots.iter().flat_map(|(_, topic)| topic.masters.iter().cloned()).collect()
     }
 
-    pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.queue_queries.first_key_value().map(|(&(deadline, _), _)| deadline)
+    pub(super) fn set_route(&mut self, id: TopicId, route: &TopicRoute, queues: WritableQueues) {
+        let topic = &mut self.slots[id.0];
+        topic.queues = queues;
+        topic.masters = route.brokers.iter().filter_map(|broker| broker.master()).map(Arc::from).collect();
+        topic.clusters = route.brokers.iter().map(|broker| Arc::from(&*broker.cluster)).collect();
+        topic.listing = None;
     }
 
-    fn unused(&self) -> Vec<TopicId> {
-        self.slots.iter().filter(|(_, topic)| topic.users == 0).map(|(slot, _)| TopicId(slot)).collect()
+    /// Whether those who waited for the lookup that ended with `update` now have queues to send to.
+    pub(super) fn lookup_result(&self, id: TopicId, update: RouteUpdate) -> Result<(), RouteError> {
+        update.result?;
+        if self[id].queues.is_empty() {
+            let asked = vec![(update.name_server, "lists no queue that is writable and has a master".into())];
+            return Err(RouteError::new(RouteErrorKind::NotWritable, update.topic, asked));
+        }
+        Ok(())
+    }
+
+    /// Forgets a topic that has no route and no user, so that a misspelt one is not looked up for ever.
+    pub(super) fn forget_if_unknown(&mut self, id: TopicId, router: &mut Router) {
+        if self[id].users == 0 && self[id].masters.is_empty() {
+            self.forget(id, router);
+        }
+    }
+
+    /// The queues that take sends.
+    pub(super) fn listing(&mut self, id: TopicId) -> Arc<[Queue]> {
+        let Topic { name, queues, listing, .. } = &mut self.slots[id.0];
+        let list = || queues.iter().map(|(broker, id)| Queue::new(name.clone(), broker.clone(), id)).collect();
+        listing.get_or_insert_with(list).clone()
+    }
+
+    /// Notes that `ticket` waits for the queues of a topic that was acquired for it. Taking the query releases that.
+    pub(super) fn add_query(&mut self, id: TopicId, ticket: Ticket, deadline: Instant) {
+        self.queries.insert((deadline, ticket), id);
+    }
+
+    pub(super) fn take_queries(&mut self, id: TopicId) -> Vec<Ticket> {
+        let mut tickets = Vec::new();
+        self.queries.retain(|&(_, ticket), wanted| {
+            if *wanted == id {
+                tickets.push(ticket);
+            }
+            *wanted != id
+        });
+        self.slots[id.0].users -= tickets.len();
+        tickets
+    }
+
+    /// Takes a query whose deadline is `until` or earlier, with its topic's name on the wire.
+    pub(super) fn poll_expired_query(&mut self, until: Instant) -> Option<(Ticket, Arc<str>)> {
+        let ((_, ticket), id) = self.queries.first_entry().filter(|query| query.key().0 <= until)?.remove_entry();
+        self.release(id);
+        Some((ticket, self[id].wire_name.clone()))
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.queries.first_key_value().map(|(&(deadline, _), _)| deadline)
+    }
+
+    fn add(&mut self, wire_name: &str, router: &mut Router) -> TopicId {
+        if self.slots.len() >= MAX_TOPICS {
+            let unused = self.slots.iter().filter(|(_, topic)| topic.users == 0);
+            for id in unused.map(|(slot, _)| TopicId(slot)).collect::<Vec<_>>() {
+                self.forget(id, router);
+            }
+        }
+        let bare = self.namespace.strip_from(wire_name);
+        // A name such as `ns%ns%T` has no shorter form that leads back to it, and one outside the namespace has none.
+        let name = [&*bare, wire_name].into_iter().find(|name| self.namespace.add_to(name) == wire_name);
+        let topic = Topic { name: name.unwrap_or(wire_name).into(), wire_name: wire_name.into(), ..Topic::default() };
+        let id = TopicId(self.slots.vacant_key());
+        self.by_wire_name.insert(topic.wire_name.clone(), id);
+        if name.is_some() {
+            self.by_name.insert(topic.name.clone(), id);
+        }
+        self.slots.insert(topic);
+        id
+    }
+
+    fn forget(&mut self, id: TopicId, router: &mut Router) {
+        let topic = self.slots.remove(id.0);
+        self.by_wire_name.remove(&topic.wire_name);
+        if self.by_name.get(&topic.name) == Some(&id) {
+            self.by_name.remove(&topic.name);
+        }
+        router.forget(&topic.wire_name);
     }
 }
 
@@ -211,8 +187,48 @@ impl Index<TopicId> for Topics {
     }
 }
 
-impl IndexMut<TopicId> for Topics {
-    fn index_mut(&mut self, id: TopicId) -> &mut Topic {
-        &mut self.slots[id.0]
+#[cfg(test)]
+mod tests {
+    use alloc::format;
+    use core::time::Duration;
+
+    use super::*;
+    use crate::route::{Rewrites, RouterConfig};
+
+    fn router() -> Router {
+        let config = RouterConfig {
+            name_servers: "namesrv:1".into(),
+            rewrites: Rewrites::default(),
+            template: None,
+            interval: Duration::MAX,
+            timeout: Duration::MAX,
+        };
+        Router::new(config, 0).unwrap()
+    }
+
+    #[test]
+    fn a_topic_is_one_entry_by_either_name_and_differs_from_its_namesake_outside_the_namespace() {
+        let mut topics = Topics::new(Namespace::new("ns"));
+        let inside = topics.acquire("T", &mut router());
+        assert_eq!(topics.acquire_by_wire_name("ns%T", &mut router()), inside);
+        assert_ne!(topics.acquire_by_wire_name("T", &mut router()), inside);
+        assert_eq!(topics.acquire("T", &mut router()), inside);
+    }
+
+    #[test]
+    fn at_the_limit_only_topics_without_a_user_are_forgotten() {
+        let mut router = router();
+        let mut topics = Topics::default();
+        let queried = topics.acquire("queried", &mut router);
+        topics.add_query(queried, Ticket(7), Instant::START);
+        for number in 0..MAX_TOPICS {
+            let id = topics.acquire(&format!("T{number}"), &mut router);
+            topics.release(id);
+        }
+        assert_eq!([topics.find("queried"), topics.find("T0")], [Some(queried), None]);
+
+        assert_eq!(topics.take_queries(queried), [Ticket(7)]);
+        topics.forget_if_unknown(queried, &mut router);
+        assert_eq!(topics.find("queried"), None);
     }
 }

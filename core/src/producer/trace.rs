@@ -1,14 +1,17 @@
-//! The producer's trace records, and the sends that carry them.
+//! The producer's trace records, and the messages that carry them.
 
-use super::admit::Submission;
-use super::pending::{Payload, SendId};
-use super::prepare::{Role, Single, Traits};
-use super::{Decision, HalfMessage, Producer, SendOptions, SendStatus};
-use crate::Now;
+use alloc::string::String;
+
+use super::acknowledgement::Acknowledgement;
+use super::config::ProducerConfig;
+use super::payload::{Kind, Payload, PropertyFlags, Single};
+use super::pending::PendingSend;
+use super::receipt::SendStatus;
+use super::transaction::{Decision, HalfMessage};
 use crate::message::{Message, Properties, name, property};
-use crate::send::{Mode, QueueChoice};
-use crate::trace::DEFAULT_REGION;
-use crate::wire::commands::SendResponse;
+use crate::send::QueueChoice;
+use crate::trace::{DEFAULT_REGION, Tracer};
+use crate::{Instant, Now};
 
 /// Trace messages do not count against the application's limits, so they have their own.
 const MAX_TRACES_IN_FLIGHT: usize = 4;
@@ -19,26 +22,44 @@ const HALF: u8 = 1;
 const COMMIT: u8 = 2;
 const DELAYED: u8 = 3;
 
-impl Producer {
-    pub(super) fn trace_stored(
+#[derive(Debug)]
+pub(super) struct Tracing {
+    tracer: Tracer,
+    /// As the application names it.
+    group: String,
+    messages_in_flight: usize,
+}
+
+impl Tracing {
+    /// `None` if tracing is off.
+    pub(super) fn new(config: &ProducerConfig) -> Option<Self> {
+        Some(Self {
+            tracer: Tracer::new(config.trace.clone()?),
+            group: config.client.namespace.strip_from(&config.group).into(),
+            messages_in_flight: 0,
+        })
+    }
+
+    /// Records each message of a send that was stored in the queue `choice` of `topic`.
+    pub(super) fn record_stored(
         &mut self,
         now: Now,
-        id: SendId,
+        send: &PendingSend,
+        topic: &str,
         choice: &QueueChoice,
-        status: SendStatus,
-        response: &SendResponse<'_>,
+        Acknowledgement { status, response }: &Acknowledgement<'_>,
     ) {
-        let Some(tracer) = self.tracer.as_mut().filter(|_| response.trace_on != Some(false)) else { return };
-        let send = &self.sends[id];
-        let group = self.config.client.namespace.strip_from(&self.config.group);
+        if response.trace_on == Some(false) {
+            return;
+        }
         let region = response.region.unwrap_or(DEFAULT_REGION);
-        let cost_ms = now.monotonic.duration_since(send.accepted).as_millis().min(i32::MAX as u128) as i64;
+        let cost_ms = now.monotonic.duration_since(send.accepted()).as_millis().min(i32::MAX as u128) as i64;
         let mut offset_ids = response.offset_ids.split(',');
-        let mut record = |message: &Message, body_bytes: usize, kind: u8| {
+        let mut record = |message: &Message, body_bytes: usize, message_type: u8| {
             let id = message.0.unique_key.as_ref().map_or("", |key| key.as_str());
             let (tag, keys) = tag_and_keys(message.properties());
             let offset_id = offset_ids.next().unwrap_or(response.offset_ids);
-            tracer.record(
+            self.tracer.record(
                 now.monotonic,
                 region,
                 lookup_keys(id, message.properties()),
@@ -46,39 +67,37 @@ impl Producer {
                     &"Pub",
                     &now.unix_ms.saturating_sub(cost_ms),
                     &region,
-                    &group,
-                    &self.topics[send.topic].name,
+                    &self.group,
+                    &topic,
                     &id,
                     &tag,
                     &keys,
                     &choice.destination.send_address,
                     &body_bytes,
                     &cost_ms,
-                    &kind,
+                    &message_type,
                     &offset_id,
-                    &(status == SendStatus::Ok),
+                    &(*status == SendStatus::Ok),
                 ],
             );
         };
-        match &send.payload {
-            Payload::Single(_, Single { role: Role::Trace(_), .. }) => {}
-            Payload::Single(_, Single { message, compressed, role, traits }) => {
-                let body = compressed.as_deref().map_or(message.body(), |(body, _)| body);
-                let kind = match role {
-                    Role::Half => HALF,
-                    _ if traits.is_delayed() => DELAYED,
+        match send.payload() {
+            Payload::Single(_, single) => {
+                let message_type = match single.kind {
+                    Kind::Trace(_) => return,
+                    Kind::Half => HALF,
+                    _ if single.flags.is_delayed() => DELAYED,
                     _ => NORMAL,
                 };
-                record(message, body.len(), kind);
+                let (body, _) = single.body();
+                record(&single.message, body.len(), message_type);
             }
-            Payload::Batch(batch) => batch.entries.iter().for_each(|(_, one)| record(one, one.body().len(), NORMAL)),
+            Payload::Batch(batch) => batch.messages().for_each(|message| record(message, message.body().len(), NORMAL)),
         }
     }
 
-    pub(super) fn trace_decision(&mut self, now: Now, transaction: &HalfMessage, decision: Decision) {
-        let Some(tracer) = &mut self.tracer else { return };
+    pub(super) fn record_decision(&mut self, now: Now, transaction: &HalfMessage, decision: Decision) {
         let HalfMessage { topic, id, properties, address, from_check, .. } = transaction;
-        let group = self.config.client.namespace.strip_from(&self.config.group);
         let region = properties.view().get(property::REGION).unwrap_or(DEFAULT_REGION);
         let (tag, keys) = tag_and_keys(properties.view());
         let state = match decision {
@@ -86,7 +105,7 @@ impl Producer {
             Decision::Rollback => "ROLLBACK_MESSAGE",
             Decision::Unknown => "UNKNOW",
         };
-        tracer.record(
+        self.tracer.record(
             now.monotonic,
             region,
             lookup_keys(id, properties.view()),
@@ -94,7 +113,7 @@ impl Producer {
                 &"EndTransaction",
                 &now.unix_ms,
                 &region,
-                &group,
+                &self.group,
                 topic,
                 id,
                 &tag,
@@ -108,22 +127,43 @@ impl Producer {
         );
     }
 
-    /// Sends the next trace message if there is one and room for it. Returns whether there was.
-    pub(super) fn send_trace(&mut self, now: Now) -> bool {
-        let Some(tracer) = self.tracer.as_mut().filter(|_| self.traces_in_flight < MAX_TRACES_IN_FLIGHT) else {
-            return false;
-        };
-        let Some((message, records)) = tracer.poll_message() else { return false };
-        // On the cloud channel, part of the topic comes from the broker.
-        if name::check_topic(message.topic()).is_err() {
-            tracer.handle_lost(records);
-            return true;
+    /// The next trace message to send, if there is room for it. Its end goes to [`handle_ended`](Self::handle_ended).
+    pub(super) fn poll_message(&mut self) -> Option<Single> {
+        while self.messages_in_flight < MAX_TRACES_IN_FLIGHT {
+            let (message, records) = self.tracer.poll_message()?;
+            // On the cloud channel, part of the topic comes from the broker.
+            if name::check_topic(message.topic()).is_ok() {
+                self.messages_in_flight += 1;
+                let kind = Kind::Trace(records);
+                return Some(Single { message, compressed: None, kind, flags: PropertyFlags::default() });
+            }
+            self.tracer.handle_lost(records);
         }
-        self.traces_in_flight += 1;
-        let single = Single { message, compressed: None, role: Role::Trace(records), traits: Traits::default() };
-        let submission = Submission { mode: Mode::Pipelined, options: SendOptions::default(), start: now.monotonic };
-        self.admit_single(now, single, submission);
-        true
+        None
+    }
+
+    pub(super) fn handle_ended(&mut self, lost_records: u64) {
+        self.messages_in_flight -= 1;
+        self.tracer.handle_lost(lost_records);
+    }
+
+    /// Makes a message of the records gathered so far. Returns whether there were any.
+    pub(super) fn flush(&mut self) -> bool {
+        let has_records = self.tracer.poll_timeout().is_some();
+        self.tracer.flush();
+        has_records
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        self.tracer.handle_timeout(now);
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.tracer.poll_timeout()
+    }
+
+    pub(super) fn dropped_records(&self) -> u64 {
+        self.tracer.dropped()
     }
 }
 
@@ -134,4 +174,27 @@ fn tag_and_keys(properties: Properties<'_>) -> (&str, &str) {
 
 fn lookup_keys<'a>(id: &'a str, properties: Properties<'a>) -> impl Iterator<Item = &'a str> + Clone {
     [id].into_iter().chain(properties.get(property::KEYS))
+}
+
+#[cfg(test)]
+mod tests {
+    use core::time::Duration;
+
+    use super::*;
+    use crate::trace::TraceTopic;
+
+    #[test]
+    fn only_a_few_trace_messages_are_in_flight_and_a_lost_one_is_counted() {
+        let mut tracing = Tracing::new(&ProducerConfig::new("G").trace(TraceTopic::System)).unwrap();
+        let now = Now::new(Duration::ZERO, Duration::ZERO);
+        for _ in 0..=MAX_TRACES_IN_FLIGHT {
+            tracing.tracer.record(now.monotonic, DEFAULT_REGION, ["key"].into_iter(), &[&"Pub"]);
+            assert!(tracing.flush());
+        }
+        assert!(!tracing.flush());
+        assert_eq!(core::iter::from_fn(|| tracing.poll_message()).count(), MAX_TRACES_IN_FLIGHT);
+        tracing.handle_ended(1);
+        assert_eq!(tracing.poll_message().unwrap().kind, Kind::Trace(1));
+        assert_eq!(tracing.dropped_records(), 1);
+    }
 }

@@ -153,7 +153,7 @@ impl Router {
     /// Looks a watched topic up because a request failed, unless that was done a moment ago.
     pub(crate) fn refresh(&mut self, now: Instant, topic: &Arc<str>) {
         if self.topics.get(topic).is_some_and(|watched| watched.next_refresh <= now) {
-            self.look_up(now, topic, now + Duration::MAX);
+            self.look_up(now, topic, Instant::NEVER);
         }
     }
 
@@ -208,7 +208,7 @@ impl Router {
         if self.next_poll.take_if(|due| *due <= now).is_some() && !self.topics.is_empty() {
             self.next_poll = Some(now + self.config.interval);
             for topic in self.topics.keys().cloned().collect::<Vec<_>>() {
-                self.look_up(now, &topic, now + Duration::MAX);
+                self.look_up(now, &topic, Instant::NEVER);
             }
         }
     }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use ogive_core::producer::SendOptions;
+use ogive_core::producer::{SendErrorKind, SendOptions};
 use ogive_core::send::{Mode, QueueSelector, RetryDecision, RetryPolicy};
 
-use crate::net::{Conduct, Net, config, message, ms};
+use crate::net::{Conduct, Net, assert_says, config, message, ms, route};
 
 const ONE: &[(&str, u32)] = &[("a", 4)];
 const THREE: &[(&str, u32)] = &[("a", 2), ("b", 2), ("c", 2)];
@@ -76,4 +76,34 @@ fn a_decision_sees_the_failed_brokers_and_their_latencies() {
     net.set("b", Conduct::Silent);
     let error = net.send(message()).unwrap_err();
     assert_eq!(error.attempts().iter().map(|it| &*it.queue().broker).collect::<String>(), "ab");
+}
+
+#[test]
+fn a_send_that_is_backing_off_goes_at_once_to_a_broker_that_the_route_gains() {
+    let mut net = Net::new(config().route_interval(ms(50)), ONE);
+    net.set("a", Conduct::Down);
+    let ticket = net.start(message(), Mode::Awaited, SendOptions::new());
+    net.routes.insert("T".into(), route(THREE));
+    net.receipt(ticket).unwrap();
+    assert_eq!(net.elapsed(), ms(50));
+}
+
+#[test]
+fn a_policy_without_a_count_ends_at_the_deadline_with_a_short_error() {
+    let mut net = Net::new(config().retry(RetryPolicy::default().until_deadline()).send_timeout(ms(600_000)), ONE);
+    net.set("a", Conduct::Down);
+    let error = net.send(message()).unwrap_err();
+    assert_eq!((error.kind(), net.elapsed()), (SendErrorKind::Unreachable, ms(600_000)));
+    let count = error.attempts().last().unwrap().number();
+    assert_says(&error, &["attempt 3: ", &format!("; {} more; attempt {count}: ", count - 4)]);
+    assert!(count > 600 && error.to_string().len() < 700, "{error}");
+}
+
+#[test]
+fn a_closed_producer_gives_a_send_back() {
+    let mut net = Net::new(config(), ONE);
+    net.producer.close(net.now);
+    assert!(net.producer.is_closed());
+    let outgoing = net.producer.preparer().message(message(), Mode::Awaited, SendOptions::new()).unwrap();
+    assert_eq!(net.producer.send(net.now, outgoing).unwrap_err().into_messages(), [message()]);
 }

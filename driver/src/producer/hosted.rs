@@ -56,7 +56,7 @@ impl Engine<HostedProducer> {
         start: impl FnOnce(&mut producer::Producer, Now) -> Ticket,
     ) -> Completion<Arc<SubmissionQueue>> {
         self.update(|hosted, now, deferred| {
-            hosted.take_accepted(now);
+            hosted.take_accepted(now, deferred);
             let ticket = start(&mut hosted.machine, now);
             let slot = hosted.queue.with_slots(|slots| slots.open());
             hosted.operations.insert(ticket, slot);
@@ -67,8 +67,8 @@ impl Engine<HostedProducer> {
 
     /// Has the machine refuse further sends, and close once those accepted so far have ended.
     pub(super) fn begin_closing(&self) {
-        self.update(|hosted, now, _| {
-            hosted.take_accepted(now);
+        self.update(|hosted, now, deferred| {
+            hosted.take_accepted(now, deferred);
             hosted.machine.close(now);
         });
     }
@@ -96,20 +96,32 @@ impl HostedProducer {
     }
 
     /// Gives the machine every send that the queue has accepted.
-    fn take_accepted(&mut self, now: Now) {
+    fn take_accepted(&mut self, now: Now, deferred: &mut Deferred) {
         self.queue.swap_accepted(&mut self.accepted);
         let mut slots = self.accepted.slots.drain(..);
         for outgoing in self.accepted.sends.drain(..) {
             let count = outgoing.message_count();
-            let first = self.machine.send(now, outgoing).expect("the queue accepts only what there is room for");
-            for (index, slot) in slots.by_ref().take(count).enumerate() {
-                self.operations.insert(first.nth(index), slot);
+            let slots = slots.by_ref().take(count);
+            match self.machine.send(now, outgoing) {
+                Ok(first) => {
+                    for (index, slot) in slots.enumerate() {
+                        self.operations.insert(first.nth(index), slot);
+                    }
+                }
+                // The queue accepts only what there is room for, so the machine has closed.
+                Err(outgoing) => {
+                    for (slot, message) in slots.zip(outgoing.into_messages()) {
+                        let error = SendError::closed(message);
+                        self.hooks.after_send_later(&Err(error.clone()), deferred);
+                        self.results.push((slot, Output::Sent(Err(error))));
+                    }
+                }
             }
         }
     }
 
-    /// A stopped engine no longer handles events. But the closed machine still fails each operation at once, and the
-    /// caller needs that error, which gives its message back.
+    /// A stopped engine no longer handles events. But an operation on the closed machine fails at once, and the caller
+    /// needs that error, which gives its message back.
     fn handle_events_if_stopped(&mut self, now: Now, deferred: &mut Deferred) {
         if self.stopped {
             self.handle_events(now, deferred);
@@ -172,7 +184,7 @@ impl Hosted for HostedProducer {
 
     fn handle_events(&mut self, now: Now, deferred: &mut Deferred) {
         self.latest = now;
-        self.take_accepted(now);
+        self.take_accepted(now, deferred);
         // A new machine looks up its declared topics at once. The hooks on those requests need `engine`, so events stay
         // in the machine until that is set.
         if self.engine.is_some() || self.stopped {

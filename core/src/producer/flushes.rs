@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::event::Ticket;
+use super::ticket::Ticket;
 
 #[derive(Debug, Default)]
 pub(super) struct Flushes(Vec<Flush>);

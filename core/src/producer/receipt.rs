@@ -1,0 +1,74 @@
+//! Where a message was stored, and how well.
+
+use alloc::boxed::Box;
+
+use crate::message::{OffsetId, Queue, UniqueKey, UnreadOffsetId};
+use crate::wire::ResponseCode;
+
+/// Where a message was stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt(pub(super) Box<Stored>);
+
+/// Boxed, because a receipt is moved several times on its way to the caller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Stored {
+    pub(super) status: SendStatus,
+    pub(super) unique_key: UniqueKey,
+    pub(super) offset_id: UnreadOffsetId,
+    pub(super) queue: Queue,
+    pub(super) queue_offset: u64,
+}
+
+impl Receipt {
+    /// Whether the message is as durable as the broker is set to make it.
+    pub fn status(&self) -> SendStatus {
+        self.0.status
+    }
+
+    /// The id that the message keeps through every retry and redelivery; `msgId` in Java.
+    pub fn unique_key(&self) -> UniqueKey {
+        self.0.unique_key
+    }
+
+    /// The id of the stored record; `offsetMsgId` in Java. A reply has none.
+    pub fn offset_id(&self) -> Option<OffsetId> {
+        self.0.offset_id.read()
+    }
+
+    /// The queue.
+    pub fn queue(&self) -> &Queue {
+        &self.0.queue
+    }
+
+    /// The position in the queue. For a delayed or half message, that in the queue where the broker keeps it meanwhile.
+    pub fn queue_offset(&self) -> u64 {
+        self.0.queue_offset
+    }
+}
+
+/// How well a message was stored. With any status but `Ok`, a crash of the broker may still lose it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SendStatus {
+    /// As well as the broker is set to.
+    Ok,
+    /// The disk did not finish in time.
+    FlushDiskTimeout,
+    /// The broker has no slave to copy it to.
+    SlaveNotAvailable,
+    /// The slave did not confirm in time.
+    FlushSlaveTimeout,
+}
+
+impl SendStatus {
+    /// The status that `code` stands for, if it says that the message is stored.
+    pub(super) fn of(code: ResponseCode) -> Option<Self> {
+        match code {
+            ResponseCode::SUCCESS => Some(Self::Ok),
+            ResponseCode::FLUSH_DISK_TIMEOUT => Some(Self::FlushDiskTimeout),
+            ResponseCode::SLAVE_NOT_AVAILABLE => Some(Self::SlaveNotAvailable),
+            ResponseCode::FLUSH_SLAVE_TIMEOUT => Some(Self::FlushSlaveTimeout),
+            _ => None,
+        }
+    }
+}
