@@ -5,6 +5,7 @@ mod consuming;
 mod failover;
 mod producer_handle;
 mod replication;
+mod retry_policies;
 mod sending;
 mod server;
 mod stopping;
