@@ -22,6 +22,9 @@ use crate::wire::commands::{ConsumerData, Heartbeat, ProducerData, UnregisterCli
 use crate::wire::{Frame, RequestCode, ResponseCode, json};
 use crate::{ConnectionId, Instant, Now};
 
+/// A broker forgets a client whose connection closes, so its answer is not worth a long wait.
+const MAX_UNREGISTER_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// A client's connections, its routes, and the id by which brokers know it.
 ///
 /// It returns its requests instead of sending them, because a producer shows every request to its hooks first. The
@@ -35,6 +38,7 @@ pub(crate) struct Client<T> {
     id: String,
     is_id_final: bool,
     registrations: Registrations,
+    unregister_timeout: Duration,
     unanswered_unregisters: usize,
 }
 
@@ -78,6 +82,7 @@ impl<T> Client<T> {
             id_suffix,
             is_id_final: settings.client_ip.is_some(),
             registrations: Registrations::default(),
+            unregister_timeout: settings.request_timeout.min(MAX_UNREGISTER_TIMEOUT),
             unanswered_unregisters: 0,
         })
     }
@@ -166,17 +171,29 @@ impl<T> Client<T> {
         }
     }
 
-    /// The requests that leave the group, one for each open connection that has carried a heartbeat.
-    pub(crate) fn unregister(&mut self, deadline: Instant, role: &Role) -> Vec<ClientRequest> {
+    /// The requests that leave the group, one for each open connection on which a heartbeat was accepted.
+    ///
+    /// A producer also leaves where its heartbeat has no answer yet. It may have written oneway requests there, and the
+    /// answer shows that the broker has read them, which closing the connection could else prevent.
+    pub(crate) fn unregister(&mut self, now: Instant, role: &Role) -> Vec<ClientRequest> {
+        let deadline = now + self.unregister_timeout;
         let (producer_group, consumer_group) = match role {
             Role::Producer(producer) => (Some(&*producer.group), None),
             Role::Consumer(consumer) => (None, Some(&*consumer.group)),
         };
         let header = UnregisterClientRequest { client_id: &self.id, producer_group, consumer_group };
         let request = Request::new(RequestCode::UNREGISTER_CLIENT, &header);
-        let open = self.registrations.connections().filter(|&connection| self.endpoint.addresses(connection).is_some());
-        let requests: Vec<_> = open
-            .map(|connection| ClientRequest { connection, request: request.clone(), deadline, call: Call::Unregister })
+        let requests: Vec<_> = self
+            .registrations
+            .iter()
+            .filter(|(_, registration)| registration.is_accepted() || matches!(role, Role::Producer(_)))
+            .filter(|&(connection, _)| self.endpoint.addresses(connection).is_some())
+            .map(|(connection, _)| ClientRequest {
+                connection,
+                request: request.clone(),
+                deadline,
+                call: Call::Unregister,
+            })
             .collect();
         self.unanswered_unregisters += requests.len();
         requests

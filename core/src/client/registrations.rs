@@ -25,8 +25,8 @@ impl Registrations {
         self.0.get(&connection).copied()
     }
 
-    pub(super) fn connections(&self) -> impl Iterator<Item = ConnectionId> {
-        self.0.keys().copied()
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ConnectionId, Registration)> {
+        self.0.iter().map(|(&connection, &registration)| (connection, registration))
     }
 
     pub(super) fn has_pending(&self) -> bool {

@@ -77,7 +77,7 @@ fn a_new_connection_needs_a_new_heartbeat() {
 }
 
 #[test]
-fn a_client_unregisters_only_on_open_connections_that_carried_a_heartbeat() {
+fn a_producer_unregisters_only_on_open_connections_that_carried_a_heartbeat() {
     let mut client = client(None);
     open(&mut client, "namesrv:1", "10.0.0.1:1");
     let broker = open(&mut client, BROKER, "10.0.0.1:2");
@@ -89,4 +89,17 @@ fn a_client_unregisters_only_on_open_connections_that_carried_a_heartbeat() {
     assert!(client.is_unregistering());
     answer(&mut client, request, ResponseCode::SUCCESS);
     assert!(!client.is_unregistering());
+}
+
+#[test]
+fn a_consumer_unregisters_only_where_its_heartbeat_was_accepted() {
+    let mut client = client(None);
+    let master = open(&mut client, BROKER, "10.0.0.1:1");
+    open(&mut client, "hung-slave:1", "10.0.0.1:2");
+    let accepted = heartbeat(&mut client, BROKER);
+    answer(&mut client, &accepted, ResponseCode::SUCCESS);
+    heartbeat(&mut client, "hung-slave:1");
+
+    let requests = client.unregister(now().monotonic, &Role::Consumer(ConsumerData::default()));
+    assert_eq!(Vec::from_iter(requests.iter().map(|request| request.connection)), [master]);
 }

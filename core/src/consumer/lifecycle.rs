@@ -142,8 +142,7 @@ impl Consumer {
         // A heartbeat in flight may overtake this and join again, but only until the connection closes.
         self.heartbeats.stop();
         self.rebalances.stop();
-        let deadline = now.monotonic + self.context.config.client.request_timeout;
-        for request in self.client.unregister(deadline, &self.role()) {
+        for request in self.client.unregister(now.monotonic, &self.role()) {
             self.send_for_client(request);
         }
     }

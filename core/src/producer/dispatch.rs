@@ -3,7 +3,6 @@
 use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::net::IpAddr;
-use core::time::Duration;
 
 use super::Producer;
 use super::error::{Cause, Problem};
@@ -24,8 +23,6 @@ use crate::wire::commands::ProducerData;
 use crate::wire::{Frame, RequestCode, ResponseCode};
 use crate::{ConnectionId, Instant, Now};
 
-/// A broker forgets a client whose connection closes, so its answer is not worth a long wait.
-const UNREGISTER_TIMEOUT: Duration = Duration::from_secs(1);
 /// How a request ends that the producer's closing has kept from being sent.
 pub(super) const CLOSED: Failure = Failure { cause: FailureCause::Closed(CloseCause::Local), sent: false };
 
@@ -399,10 +396,9 @@ impl Producer {
         true
     }
 
-    /// The answer also shows that the broker has read every oneway request before it, which closing could else discard.
     fn unregister(&mut self, now: Now) {
         self.phase = Phase::Unregistering;
-        for request in self.client.unregister(now.monotonic + UNREGISTER_TIMEOUT, &self.role()) {
+        for request in self.client.unregister(now.monotonic, &self.role()) {
             self.send_for_client(request);
         }
     }

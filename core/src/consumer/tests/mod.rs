@@ -1,4 +1,5 @@
 mod apache_5;
+mod closing;
 mod commit;
 mod damage;
 mod delivery;
