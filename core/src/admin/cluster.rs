@@ -58,7 +58,9 @@ impl Plan<Vec<BrokerStatus>> {
             brokers.sort_by(|a, b| a.cluster.cmp(&b.cluster));
             let statuses = brokers.iter().flat_map(|broker| {
                 broker.addresses.iter().map(|(&id, address)| {
-                    let (cluster, name, address) = (broker.cluster.clone(), broker.name.clone(), address.clone());
+                    let cluster = broker.cluster.clone();
+                    let name = broker.name.clone();
+                    let address = address.clone();
                     figures(&Peer::broker(&name, &address)).map(move |figures| BrokerStatus {
                         cluster,
                         name,
@@ -88,7 +90,8 @@ pub(super) fn figures(broker: &Peer) -> Plan<Result<BrokerFigures, AdminError>> 
     })
 }
 
-/// Any answer tells, even a refusal, so this asks something that every broker knows.
+/// The header of any answer shows the broker's version, even that of a refusal. So this sends a request that every
+/// broker answers.
 pub(super) fn is_apache_4(broker: &Peer) -> Plan<bool> {
     broker
         .ask(Request::new(RequestCode::GET_BROKER_RUNTIME_INFO, &()))

@@ -1,4 +1,4 @@
-//! Walks the way of a first send, and says where it would stop.
+//! Checks each step of a first send, from the name servers to the permissions, and says which would fail.
 
 use alloc::collections::BTreeSet;
 use alloc::string::{String, ToString};
@@ -65,14 +65,12 @@ impl Plan<Vec<Check>> {
             let clusters = ask(Target::EachNameServer, Request::new(RequestCode::GET_BROKER_CLUSTER_INFO, &()));
             Ok(clusters.zip(routes).then(|(clusters, routes)| {
                 let (checks, brokers) = check_name_servers(&clusters);
-                Ok(after(
-                    checks,
-                    match topic {
-                        _ if brokers.is_empty() => Self::done(Vec::new()),
-                        Some(topic) => check_topic(topic, &routes),
-                        None => check_brokers(&brokers),
-                    },
-                ))
+                let later = match topic {
+                    _ if brokers.is_empty() => Self::done(Vec::new()),
+                    Some(topic) => check_topic(topic, &routes),
+                    None => check_brokers(&brokers),
+                };
+                Ok(after(checks, later))
             }))
         })
     }
@@ -96,7 +94,7 @@ fn after(earlier: Vec<Check>, later: Plan<Vec<Check>>) -> Plan<Vec<Check>> {
     later.map(|later| [earlier, later].concat())
 }
 
-/// Also gives every broker that any of them knows.
+/// Returns a check for each name server, and every broker that any of them knows.
 fn check_name_servers(answers: &[Answer]) -> (Vec<Check>, Vec<BrokerData>) {
     const STAGE: Stage = Stage::NameServer;
     let mut known = ClusterInfo::default();
@@ -181,10 +179,15 @@ fn check_route(route: &TopicRoute) -> Plan<Vec<Check>> {
     const ADVICE: &str =
         "Check the topic's perm and queue counts, the broker's brokerPermission, and that a master is up.";
     let has_master = |name: &str| route.brokers.iter().any(|broker| broker.name == name && broker.master().is_some());
-    let (mut writable, mut readable) = (0, 0);
+    let mut writable = 0;
+    let mut readable = 0;
     for queues in route.queues.iter().map(TopicOnBroker::of_route) {
-        writable += u64::from(queues.write_queue_count) * u64::from(queues.writable && has_master(&queues.broker));
-        readable += u64::from(queues.read_queue_count) * u64::from(queues.readable);
+        if queues.writable && has_master(&queues.broker) {
+            writable += u64::from(queues.write_queue_count);
+        }
+        if queues.readable {
+            readable += u64::from(queues.read_queue_count);
+        }
     }
     let finding = format!("producers can write {writable} queues, and consumers can read {readable}");
     let permissions = if writable == 0 || readable == 0 {

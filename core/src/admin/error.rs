@@ -37,7 +37,6 @@ pub enum AdminErrorKind {
 
 impl AdminError {
     /// The error that an event loop gives to whoever still waits when it stops.
-    #[doc(hidden)]
     pub fn stopped() -> Self {
         Self::new(AdminErrorKind::Stopped, "the admin client has stopped; check that its runtime still runs")
     }

@@ -60,10 +60,13 @@ impl Plan<Vec<Listed>> {
 
 impl Plan<GroupDetails> {
     pub(super) fn describe_group(group: &str) -> Self {
-        let name = String::from(group);
-        let group = name.clone();
-        all_brokers().then(|brokers| Ok(settings_among(brokers, group))).then(move |hosts| {
-            let connections = Plan::all(hosts.iter().map(|(broker, _)| connections(broker, &name)));
+        let group = String::from(group);
+        let hosts = all_brokers().then({
+            let group = group.clone();
+            |brokers| Ok(settings_among(brokers, group))
+        });
+        hosts.then(move |hosts| {
+            let connections = Plan::all(hosts.iter().map(|(broker, _)| connections(broker, &group)));
             Ok(connections.map(move |connections| details(&hosts, connections.into_iter().flatten())))
         })
     }
@@ -75,18 +78,17 @@ impl Plan<Vec<String>> {
         let header = DeleteGroupRequest { group, remove_offsets: Some(true), clean_offsets: Some(true) };
         let request = Request::new(RequestCode::DELETE_SUBSCRIPTIONGROUP, &header);
         let retry_topic = format!("{RETRY_PREFIX}{group}");
-        masters(cluster.map(String::from)).zip(topic::optional_route(&retry_topic)).then(
-            |((cluster, brokers), retries)| {
-                Ok(settings_among(brokers.clone(), name).then(move |hosts| {
-                    let deleted = Plan::all(hosts.iter().map(|(broker, _)| broker.change(request.clone())));
-                    // The group goes last, so that it can still be found if the first step must be repeated.
-                    Ok(match retries {
-                        Some(_) => topic::delete(&retry_topic, &cluster, &brokers).then(|_| Ok(deleted)),
-                        None => deleted,
-                    })
-                }))
-            },
-        )
+        let known = masters(cluster.map(String::from)).zip(topic::optional_route(&retry_topic));
+        known.then(|((cluster, brokers), retry_route)| {
+            Ok(settings_among(brokers.clone(), name).then(move |hosts| {
+                let deleted = Plan::all(hosts.iter().map(|(broker, _)| broker.change(request.clone())));
+                // The group goes last, so that it can still be found if the first step must be repeated.
+                Ok(match retry_route {
+                    Some(_) => topic::delete(&retry_topic, &cluster, &brokers).then(|_| Ok(deleted)),
+                    None => deleted,
+                })
+            }))
+        })
     }
 }
 
@@ -96,11 +98,8 @@ impl Plan<Vec<String>> {
 pub(super) fn hosts(group: &str) -> Plan<Vec<Peer>> {
     let group = String::from(group);
     all_brokers().then(|brokers| {
-        let hosts = Plan::all(
-            brokers
-                .into_iter()
-                .map(|broker| knows(broker.clone(), group.clone()).map(move |knows| knows.then_some(broker))),
-        );
+        let if_host = |broker: Peer| knows(broker.clone(), group.clone()).map(move |knows| knows.then_some(broker));
+        let hosts = Plan::all(brokers.into_iter().map(if_host));
         Ok(hosts.try_map(move |hosts| at_least_one(hosts, &group)))
     })
 }
@@ -139,7 +138,7 @@ fn all_brokers() -> Plan<Vec<Peer>> {
 }
 
 fn knows(broker: Peer, group: String) -> Plan<bool> {
-    progress(&broker, &group, None).attempt().then(move |progress| match progress {
+    progress(&broker, &group, None).into_result().then(move |progress| match progress {
         Ok(progress) if !progress.queues.is_empty() => Ok(Plan::done(true)),
         Err(error) if error.kind() == AdminErrorKind::Unreachable => Err(error),
         _ => Ok(settings(&broker, &group).map(|settings| settings.is_some())),
@@ -169,13 +168,15 @@ fn is_system(group: &str) -> bool {
 }
 
 fn details(hosts: &[(Peer, GroupConfig)], connected: impl Iterator<Item = Connections>) -> GroupDetails {
-    let (mut members, mut subscriptions, mut broadcasting) = (BTreeMap::new(), BTreeMap::new(), false);
+    let mut members = BTreeMap::new();
+    let mut subscriptions = BTreeMap::new();
+    let mut broadcasting = false;
     for group in connected {
         broadcasting |= group.message_model == MessageModel::Broadcasting;
         subscriptions.extend(group.subscriptions.into_iter().map(|(topic, it)| (topic, it.expression)));
         for member in group.members {
-            let (client_id, address, language) = (member.client_id, member.address, member.language);
-            members.entry(client_id.clone()).or_insert(Member { client_id, address, language });
+            let member = Member { client_id: member.client_id, address: member.address, language: member.language };
+            members.entry(member.client_id.clone()).or_insert(member);
         }
     }
     let (first_broker, first_config) = &hosts[0];

@@ -44,7 +44,8 @@ impl Plan<Vec<QueueLag>> {
             Some(topic) => group::hosts(group).zip(topic::route(topic)).map(|(_, it)| readable(&it.brokers).collect()),
             None => group::hosts(group),
         };
-        let (group, topic) = (String::from(group), topic.map(String::from));
+        let group = String::from(group);
+        let topic = topic.map(String::from);
         let on_broker = move |broker| lag_on_broker(broker, group.clone(), topic.as_deref());
         brokers.then(|brokers| Ok(Self::all(brokers.into_iter().map(on_broker)))).map(|lags| {
             let mut lags = lags.concat();
@@ -96,7 +97,8 @@ fn hidden_lag(broker: &Peer, group: &str, HiddenQueue { queue, offsets }: Hidden
 fn starts(broker: &Peer, topic: &str, queues: &ReadQueues) -> Plan<BTreeMap<Queue, u64>> {
     let stats = broker.fetch::<TopicStats>(Request::new(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic }));
     let starts = stats.map(|stats| stats.queues.0.into_iter().map(|(queue, it)| (queue, it.start())).collect());
-    let (broker, queues) = (broker.clone(), Vec::from_iter(queues.keys().cloned()));
+    let broker = broker.clone();
+    let queues = Vec::from_iter(queues.keys().cloned());
     // Under Apache's ACL 2.0 the right to subscribe covers questions about one queue, but not about the topic.
     starts.if_refused(move || {
         let start_of = |queue: Queue| queue::start(&broker, &queue).map(|start| (queue, start));

@@ -87,7 +87,7 @@ impl Plan<Vec<FoundMessage>> {
     }
 }
 
-/// Apache's index compares hashes only, so `matches` has the last word.
+/// Apache's index compares hashes only, so it may return other messages too. `matches` filters them out.
 fn search(topic: &str, key: &str, matches: impl Fn(&FoundMessage) -> bool + Send + 'static) -> Plan<Vec<FoundMessage>> {
     let header = QueryMessageRequest { topic, key, max_count: MAX_MATCHES, end_ms: i64::MAX, ..Default::default() };
     let request = Request::new(RequestCode::QUERY_MESSAGE, &header);
@@ -128,7 +128,8 @@ type Records = Vec<Result<FoundMessage, AdminError>>;
 
 /// The sound messages that are wanted. Damage is an error only if there is no message to report it with.
 fn select(records: Vec<Records>, is_wanted: impl Fn(&FoundMessage) -> bool) -> Result<Vec<FoundMessage>, AdminError> {
-    let (mut found, mut damaged) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut damaged = Vec::new();
     for record in records.into_iter().flatten() {
         match record {
             Ok(message) if is_wanted(&message) => found.push(message),

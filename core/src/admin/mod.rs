@@ -54,6 +54,7 @@ pub struct Admin<T> {
     client: Client<Token>,
     /// By the number of the round of requests that each waits for.
     running: BTreeMap<u64, Running<T>>,
+    /// Operations and rounds take their numbers from this.
     last_number: u64,
     finished: VecDeque<Finished<T>>,
 }
@@ -79,6 +80,7 @@ pub struct Finished<T> {
     pub result: Result<T, AdminError>,
 }
 
+/// An operation that waits for the answers to one round of requests.
 struct Running<T> {
     id: OperationId,
     calls: Vec<Progress>,
@@ -86,12 +88,14 @@ struct Running<T> {
     next: Continuation<T>,
 }
 
+/// The answers to one call, which may go to several name servers.
 struct Progress {
     answers: Vec<Answer>,
     awaited_count: usize,
     one_is_enough: bool,
 }
 
+/// Goes with a request, and says where its answer belongs.
 #[derive(Debug)]
 struct Token {
     round: u64,
@@ -163,15 +167,11 @@ impl<T> Admin<T> {
             }
         };
         let awaited_count = peers.len();
+        let deadline = now.monotonic + self.settings.request_timeout;
         for peer in peers {
             let connection = self.client.endpoint.connect(now, &peer.address);
             let token = Token { round: self.last_number, call, peer };
-            self.client.endpoint.request(
-                connection,
-                request.clone(),
-                now.monotonic + self.settings.request_timeout,
-                token,
-            );
+            self.client.endpoint.request(connection, request.clone(), deadline, token);
         }
         Progress { answers: Vec::new(), awaited_count, one_is_enough }
     }
@@ -191,10 +191,14 @@ impl<T> Admin<T> {
         let Some(running) = self.running.get_mut(&round) else { return };
         let Some(progress) = running.calls.get_mut(call).filter(|progress| progress.awaited_count > 0) else { return };
         let answer = Answer { peer, outcome };
-        progress.awaited_count =
-            if progress.one_is_enough && answer.succeeded() { 0 } else { progress.awaited_count - 1 };
+        progress.awaited_count -= 1;
+        if progress.one_is_enough && answer.succeeded() {
+            progress.awaited_count = 0;
+        }
         progress.answers.push(answer);
-        running.open_call_count -= usize::from(progress.awaited_count == 0);
+        if progress.awaited_count == 0 {
+            running.open_call_count -= 1;
+        }
         if running.open_call_count == 0
             && let Some(Running { id, calls, next, .. }) = self.running.remove(&round)
         {

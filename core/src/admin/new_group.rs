@@ -79,7 +79,8 @@ impl NewGroup {
         let defaults = GroupConfig::new(&self.name);
         let mut new = self.set_in(old.clone().unwrap_or(defaults.clone()));
         let summary = |config: &GroupConfig| GroupOnBroker::new(broker, config);
-        let (before, after) = (old.as_ref().map(summary), summary(&new));
+        let before = old.as_ref().map(summary);
+        let after = summary(&new);
         if let Some(before) = before.as_ref().filter(|&it| !self.replace && *it != summary(&self.set_in(defaults))) {
             let settings = format!("{} retries, may consume: {}", before.max_retries, before.may_consume);
             let message = format!("the group {:?} exists with other settings ({settings}) on {broker}", self.name);

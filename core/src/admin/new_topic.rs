@@ -104,7 +104,7 @@ impl NewTopic {
                 return Err(AdminError::new(AdminErrorKind::NotFound, format!("the cluster has no broker {name:?}")));
             }
         }
-        let existing = Plan::all(brokers.iter().map(|broker| settings(broker, &self.name).attempt()));
+        let existing = Plan::all(brokers.iter().map(|broker| settings(broker, &self.name).into_result()));
         Ok(existing.then(move |existing| {
             let change = |(broker, old)| match old {
                 Ok(old) => self.apply_on(broker, old, includes(route.as_ref(), broker)),
@@ -124,7 +124,8 @@ impl NewTopic {
         let defaults = TopicConfig::new("", DEFAULT_QUEUE_COUNT, Permissions::READ_WRITE);
         let new = self.set_in(old.clone().unwrap_or(defaults.clone()));
         let summary = |config: &TopicConfig| TopicOnBroker::of_settings(broker, config);
-        let (before, after) = (old.as_ref().map(summary), summary(&new));
+        let before = old.as_ref().map(summary);
+        let after = summary(&new);
         if let Some(before) = before.as_ref().filter(|&it| !self.replace && *it != summary(&self.set_in(defaults))) {
             let TopicOnBroker { write_queue_count, readable, writable, .. } = before;
             let settings = format!("{write_queue_count} queues, readable: {readable}, writable: {writable}");
@@ -139,7 +140,7 @@ impl NewTopic {
             (true, false) => register(broker.clone(), new),
             _ => write(broker, &new),
         };
-        // They are counted first, so that a failure to count them hides none.
+        // The messages are counted before the change, so that the topic stays as it is if they cannot be.
         Ok(hidden.then(|hidden_messages| Ok(written.map(move |()| TopicChange { before, after, hidden_messages }))))
     }
 

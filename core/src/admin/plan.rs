@@ -1,4 +1,11 @@
-//! Work of several steps, as a value: a round of requests, and a function from their answers to the rest of the work.
+//! Work of several steps: a round of requests, and a function from their answers to the rest of the work.
+//!
+//! A [`Plan`] is like a future without a runtime. [`then`](Plan::then) goes on after it, and [`zip`](Plan::zip) and
+//! [`all`](Plan::all) run several side by side. Making one sends nothing; only the plan that is returned is carried out.
+//!
+//! The other machines keep pending work in enums. Here each operation forks and joins at several depths, so an enum would
+//! need a case and a handler for every step, and an operation could no longer be read from top to bottom. These
+//! closures own their data and cannot reach the machine.
 
 use alloc::boxed::Box;
 use alloc::string::{String, ToString};
@@ -57,6 +64,7 @@ impl<T: Send + 'static> Plan<T> {
         self.try_map(|value| Ok(convert(value)))
     }
 
+    /// A plan that needs no request.
     pub(super) fn done(value: T) -> Self {
         Self(Step::Done(Ok(value)))
     }
@@ -66,6 +74,7 @@ impl<T: Send + 'static> Plan<T> {
         build().unwrap_or_else(|error| Self(Step::Done(Err(error))))
     }
 
+    /// Turns the result into another, or into an error.
     pub(super) fn try_map<U: Send + 'static>(
         self,
         convert: impl FnOnce(T) -> Result<U, AdminError> + Send + 'static,
@@ -73,6 +82,7 @@ impl<T: Send + 'static> Plan<T> {
         self.then(|value| convert(value).map(Plan::done))
     }
 
+    /// Goes on with the plan that `next` makes of the result.
     pub(super) fn then<U: Send + 'static>(
         self,
         next: impl FnOnce(T) -> Result<Plan<U>, AdminError> + Send + 'static,
@@ -89,16 +99,16 @@ impl<T: Send + 'static> Plan<T> {
     }
 
     /// Gives the error as a value, so that the work can go on.
-    pub(super) fn attempt(self) -> Plan<Result<T, AdminError>> {
+    pub(super) fn into_result(self) -> Plan<Result<T, AdminError>> {
         match self.0 {
             Step::Done(result) => Plan::done(result),
-            Step::Ask(calls, rest) => Plan(Step::Ask(calls, Box::new(|answers| rest(answers).attempt()))),
+            Step::Ask(calls, rest) => Plan(Step::Ask(calls, Box::new(|answers| rest(answers).into_result()))),
         }
     }
 
     /// Tries something else if this fails.
     pub(super) fn or_else(self, other: impl FnOnce(AdminError) -> Result<Self, AdminError> + Send + 'static) -> Self {
-        self.attempt().then(|result| result.map(Self::done).or_else(other))
+        self.into_result().then(|result| result.map(Self::done).or_else(other))
     }
 
     /// Tries something else if a server refuses this.
@@ -112,14 +122,13 @@ impl<T: Send + 'static> Plan<T> {
             (Step::Done(left), Step::Done(right)) => Plan(Step::Done(left.and_then(|left| Ok((left, right?))))),
             (left, right) => {
                 let mut calls = Vec::new();
-                let (left, right) = (Self(left).share_round(&mut calls), Plan(right).share_round(&mut calls));
-                Plan(Step::Ask(
-                    calls,
-                    Box::new(|answers| {
-                        let answers = &mut answers.into_iter();
-                        left(answers).zip(right(answers))
-                    }),
-                ))
+                let resume_left = Self(left).join_round(&mut calls);
+                let resume_right = Plan(right).join_round(&mut calls);
+                let resume = |answers: Vec<Vec<Answer>>| {
+                    let answers = &mut answers.into_iter();
+                    resume_left(answers).zip(resume_right(answers))
+                };
+                Plan(Step::Ask(calls, Box::new(resume)))
             }
         }
     }
@@ -127,11 +136,11 @@ impl<T: Send + 'static> Plan<T> {
     /// Runs all side by side, each to its end. Of several errors, the first counts.
     pub(super) fn all(plans: impl IntoIterator<Item = Self>) -> Plan<Vec<T>> {
         let mut calls = Vec::new();
-        let shares: Vec<_> = plans.into_iter().map(|plan| plan.share_round(&mut calls)).collect();
+        let members: Vec<_> = plans.into_iter().map(|plan| plan.join_round(&mut calls)).collect();
         let all_done = calls.is_empty();
         let resume = move |answers: Vec<Vec<Answer>>| {
             let answers = &mut answers.into_iter();
-            shares.into_iter().map(|share| share(answers)).collect::<Vec<_>>()
+            members.into_iter().map(|resume| resume(answers)).collect::<Vec<_>>()
         };
         if !all_done {
             return Plan(Step::Ask(calls, Box::new(|answers| Self::all(resume(answers)))));
@@ -144,7 +153,7 @@ impl<T: Send + 'static> Plan<T> {
     }
 
     /// Adds this plan's calls to a round that others share, and returns what takes its answers out again.
-    fn share_round(self, round: &mut Vec<Call>) -> Share<T> {
+    fn join_round(self, round: &mut Vec<Call>) -> Resume<T> {
         match self.0 {
             Step::Done(result) => Box::new(|_| Self(Step::Done(result))),
             Step::Ask(calls, next) => {
@@ -157,7 +166,8 @@ impl<T: Send + 'static> Plan<T> {
 }
 
 type Next<T, U> = Box<dyn FnOnce(T) -> Result<Plan<U>, AdminError> + Send>;
-type Share<T> = Box<dyn FnOnce(&mut vec::IntoIter<Vec<Answer>>) -> Plan<T> + Send>;
+/// Takes one plan's answers from those of a round, and gives the rest of that plan.
+type Resume<T> = Box<dyn FnOnce(&mut vec::IntoIter<Vec<Answer>>) -> Plan<T> + Send>;
 
 /// The answers of whoever `target` stands for, sorted by address.
 pub(super) fn ask(target: Target, request: Request) -> Plan<Vec<Answer>> {

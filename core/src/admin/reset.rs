@@ -39,7 +39,8 @@ pub struct QueueReset {
 impl Plan<Vec<QueueReset>> {
     pub(super) fn reset_offsets(group: &str, topic: &str, to: ResetTo) -> Self {
         let known = group::hosts(group).zip(topic::route(topic));
-        let (group, topic) = (String::from(group), String::from(topic));
+        let group = String::from(group);
+        let topic = String::from(topic);
         known.then(move |(hosts, mut route)| {
             // A topic may reach into a cluster in which the group has never been.
             route.brokers.retain(|broker| hosts.iter().any(|host| host.name() == broker.name));
@@ -88,7 +89,8 @@ impl Reset {
             ResetTo::Last => -1,
             ResetTo::Time(time_ms) => time_ms.max(0),
         };
-        let (group, topic) = (&*self.group, &*self.topic);
+        let group = &*self.group;
+        let topic = &*self.topic;
         let header = ResetOffsetRequest { topic, group, time_ms, force: Some(true), queue_id: None, offset: None };
         // Apache 4.9.3 and older look at this request's language, and fail on `RUST`, which they do not know.
         let request = Request::new(RequestCode::INVOKE_BROKER_TO_RESET_OFFSET, &header).with_language(Language::OTHER);
@@ -116,7 +118,9 @@ impl Reset {
 
     fn commit(self, queue: Queue) -> Plan<(Queue, u64)> {
         self.find_offset(&queue).then(move |offset| {
-            let (group, topic, broker_name) = (&*self.group, &*self.topic, Some(&*queue.broker));
+            let group = &*self.group;
+            let topic = &*self.topic;
+            let broker_name = Some(&*queue.broker);
             let header = CommitOffsetRequest { group, topic, queue_id: queue.id, offset, broker_name };
             let request = Request::new(RequestCode::UPDATE_CONSUMER_OFFSET, &header);
             Ok(self.broker.change(request).map(move |_| (queue, offset)))
@@ -135,6 +139,7 @@ impl Reset {
 /// The first goes alone. Apache loses offsets when two commits at once are a group's first in a topic, as each of them
 /// creates the table of offsets.
 fn commit_all<T: Send + 'static>(mut commits: impl Iterator<Item = Plan<T>>) -> Plan<Vec<T>> {
-    let (first, rest) = (Plan::all(commits.next()), Plan::all(commits));
+    let first = Plan::all(commits.next());
+    let rest = Plan::all(commits);
     first.then(|first| Ok(rest.map(|rest| first.into_iter().chain(rest).collect())))
 }

@@ -40,7 +40,8 @@ impl Table {
     }
 
     fn request(self, first: usize, version: Option<&str>) -> Request {
-        let (first, count) = (first as u64, PAGE_ENTRIES as u64);
+        let first = first as u64;
+        let count = PAGE_ENTRIES as u64;
         match self {
             Self::Topics => {
                 Request::new(RequestCode::GET_ALL_TOPIC_CONFIG, &TopicPageRequest { first, count, version })

@@ -13,7 +13,7 @@ use crate::message::{Queue, name};
 use crate::remoting::Request;
 
 /// The wait before a request that failed is tried again.
-pub(super) const FAILURE_PAUSE: Duration = Duration::from_secs(1);
+pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Plain data, so a part that has it still cannot reach a connection or another part.
 #[derive(Debug)]
@@ -64,11 +64,17 @@ impl Context {
     }
 
     pub(super) fn send(&mut self, destination: Destination, request: Request, purpose: Purpose) {
-        self.send_slow(destination, request, Duration::ZERO, purpose);
+        self.send_with_wait(destination, request, Duration::ZERO, purpose);
     }
 
     /// Sends a request that the broker may hold for `wait`.
-    pub(super) fn send_slow(&mut self, destination: Destination, request: Request, wait: Duration, purpose: Purpose) {
+    pub(super) fn send_with_wait(
+        &mut self,
+        destination: Destination,
+        request: Request,
+        wait: Duration,
+        purpose: Purpose,
+    ) {
         self.commands.push_back(Command::Send { destination, request, wait, purpose });
     }
 

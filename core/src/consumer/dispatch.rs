@@ -28,8 +28,8 @@ impl Consumer {
                 self.carry_out(now, command);
             } else if let Some(incoming) = self.client.endpoint.poll_incoming() {
                 self.handle_incoming(now, incoming);
-            } else if self.upkeep_at.is_some_and(|due| due <= now.monotonic) {
-                self.upkeep_at = self.upkeep(now);
+            } else if self.periodic_work_at.is_some_and(|due| due <= now.monotonic) {
+                self.periodic_work_at = self.do_periodic_work(now);
             } else if let Some(lookup) = self.client.poll_lookup(now) {
                 self.send_for_client(lookup);
             } else if let Some(update) = self.client.router.poll_update() {
@@ -47,12 +47,12 @@ impl Consumer {
     }
 
     /// Has [`advance`](Self::advance) look at the periodic work, because one of its deadlines may have moved.
-    pub(super) fn schedule_upkeep(&mut self, now: Now) {
-        self.upkeep_at = Some(now.monotonic);
+    pub(super) fn schedule_periodic_work(&mut self, now: Now) {
+        self.periodic_work_at = Some(now.monotonic);
     }
 
     /// Does the periodic work that is due, and returns when there is more. Messages never pass through here.
-    fn upkeep(&mut self, now: Now) -> Option<Instant> {
+    fn do_periodic_work(&mut self, now: Now) -> Option<Instant> {
         if self.commit_at.is_some_and(|due| due <= now.monotonic) {
             self.commit_at = Some(now.monotonic + self.context.config.commit_interval);
             self.assignments.auto_commit(now.monotonic, &mut self.context);
@@ -137,7 +137,7 @@ impl Consumer {
             Incoming::Closed(closed) => {
                 if self.client.handle_closed(closed.connection) {
                     self.heartbeats.send_soon(now.monotonic, &closed.address);
-                    self.schedule_upkeep(now);
+                    self.schedule_periodic_work(now);
                 }
             }
             Incoming::Request(request) => self.serve(now, &request),
@@ -182,7 +182,7 @@ impl Consumer {
         let body = match frame.request_code() {
             RequestCode::NOTIFY_CONSUMER_IDS_CHANGED => {
                 self.rebalances.schedule_all(now.monotonic);
-                self.schedule_upkeep(now);
+                self.schedule_periodic_work(now);
                 return self.client.endpoint.respond(request.responder(), Response::success());
             }
             RequestCode::RESET_CONSUMER_CLIENT_OFFSET => {
@@ -233,7 +233,7 @@ impl Consumer {
         if let Some(tracing) = &mut self.tracing {
             tracing.handle_route(&mut self.context, &update);
         }
-        self.schedule_upkeep(now);
+        self.schedule_periodic_work(now);
         match self.topics.handle_route(now.monotonic, update) {
             Some(Lookup::Changed(topic)) => self.handle_new_route(now, topic),
             Some(Lookup::Failed { error, is_repeat, prevents_start }) => {
@@ -282,7 +282,7 @@ impl Consumer {
             }
             Err(error) => self.context.report_failure(error, was_failing),
         }
-        self.schedule_upkeep(now);
+        self.schedule_periodic_work(now);
     }
 
     /// Starts the rebalances that are due, each at a broker that knows this member.
@@ -303,7 +303,7 @@ impl Consumer {
             Ok(json::from_slice::<MemberList>(&frame.body)?.client_ids)
         });
         self.rebalances.handle_answer(now.monotonic, id, members.is_ok());
-        self.schedule_upkeep(now);
+        self.schedule_periodic_work(now);
         match members {
             Ok(members) => {
                 let topic = &self.topics[id];
@@ -349,7 +349,7 @@ impl Consumer {
         }
         self.assignments.end_send_back(now.monotonic, &mut self.context, &back, is_stored);
         if is_stored && self.topics.expect_retry_queue(now.monotonic, &answer.broker) {
-            self.schedule_upkeep(now);
+            self.schedule_periodic_work(now);
         }
     }
 }

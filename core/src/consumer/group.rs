@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use core::ops::Range;
 use core::time::Duration;
 
-use super::context::FAILURE_PAUSE;
+use super::context::RETRY_DELAY;
 use super::report::ConsumerError;
 use super::request::TopicId;
 use crate::Instant;
@@ -68,7 +68,7 @@ impl Heartbeats {
     /// Schedules the next heartbeat. Returns false for a server that no longer gets any.
     pub(super) fn handle_result(&mut self, now: Instant, address: &str, result: Result<(), ConsumerError>) -> bool {
         let Some(broker) = self.brokers.get_mut(address) else { return false };
-        broker.due = Some(now + if result.is_ok() { self.interval } else { FAILURE_PAUSE });
+        broker.due = Some(now + if result.is_ok() { self.interval } else { RETRY_DELAY });
         broker.error = result.err();
         true
     }
@@ -76,7 +76,7 @@ impl Heartbeats {
     /// Brings the next heartbeat forward, because the server has forgotten this member.
     pub(super) fn send_soon(&mut self, now: Instant, address: &str) {
         if let Some(Broker { due: Some(due), .. }) = self.brokers.get_mut(address) {
-            *due = (*due).min(now + FAILURE_PAUSE);
+            *due = (*due).min(now + RETRY_DELAY);
         }
     }
 }
@@ -91,7 +91,7 @@ pub(super) struct Rebalances {
 #[derive(Debug, Default)]
 struct Rebalance {
     due: Option<Instant>,
-    is_asking: bool,
+    is_in_flight: bool,
 }
 
 impl Rebalances {
@@ -116,17 +116,17 @@ impl Rebalances {
 
     /// Returns whether to ask for the members now. If so, [`handle_answer`](Self::handle_answer) must follow.
     pub(super) fn start_if_due(&mut self, now: Instant, topic: TopicId) -> bool {
-        let Some(rebalance) = self.topics.get_mut(&topic).filter(|rebalance| !rebalance.is_asking) else {
+        let Some(rebalance) = self.topics.get_mut(&topic).filter(|rebalance| !rebalance.is_in_flight) else {
             return false;
         };
-        rebalance.is_asking = rebalance.due.take_if(|due| *due <= now).is_some();
-        rebalance.is_asking
+        rebalance.is_in_flight = rebalance.due.take_if(|due| *due <= now).is_some();
+        rebalance.is_in_flight
     }
 
     /// Schedules the next rebalance, at once after a failure.
     pub(super) fn handle_answer(&mut self, now: Instant, topic: TopicId, has_succeeded: bool) {
         let Some(rebalance) = self.topics.get_mut(&topic) else { return };
-        rebalance.is_asking = false;
+        rebalance.is_in_flight = false;
         rebalance.due.get_or_insert(if has_succeeded { now + self.interval } else { now });
     }
 
@@ -136,13 +136,14 @@ impl Rebalances {
     }
 }
 
-/// Which of the sorted queues are `me`'s, as Java's `AllocateMessageQueueAveragely` has it.
+/// The positions of the sorted queues that go to the member `me`, as in Java's `AllocateMessageQueueAveragely`.
 /// `None` if `me` is no member.
 pub(super) fn allocate(queue_count: usize, members: &[String], me: &str) -> Option<Range<usize>> {
     members.iter().find(|member| *member == me)?;
     // Java sorts text by its UTF-16 units.
     let place = members.iter().filter(|member| member.encode_utf16().lt(me.encode_utf16())).count();
-    let (each, extra) = (queue_count / members.len(), queue_count % members.len());
+    let each = queue_count / members.len();
+    let extra = queue_count % members.len();
     let start = place * each + place.min(extra);
     Some(start..start + each + usize::from(place < extra))
 }
@@ -170,7 +171,7 @@ mod tests {
         let mut heartbeats = Heartbeats::new(INTERVAL);
         heartbeats.set_addresses(NOW, ["b:1"].into());
         assert_eq!([heartbeats.poll_due(NOW), heartbeats.poll_due(NOW)], [Some("b:1".into()), None]);
-        for (result, pause) in [(Err(ConsumerError::Closed), FAILURE_PAUSE), (Ok(()), INTERVAL)] {
+        for (result, pause) in [(Err(ConsumerError::Closed), RETRY_DELAY), (Ok(()), INTERVAL)] {
             heartbeats.handle_result(NOW, "b:1", result.clone());
             assert_eq!(
                 (heartbeats.poll_timeout(), heartbeats.error("b:1")),

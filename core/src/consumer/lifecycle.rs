@@ -49,7 +49,7 @@ impl Consumer {
         self.phase = Phase::Draining { deadline };
         self.pushed.close();
         self.assignments.start_close(now.monotonic, &mut self.context);
-        self.schedule_upkeep(now);
+        self.schedule_periodic_work(now);
         self.advance(now);
     }
 

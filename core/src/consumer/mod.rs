@@ -79,7 +79,7 @@ pub struct Consumer {
     tracing: Option<Tracing>,
 
     /// The earliest deadline of the periodic work, kept here so that settling a message need not ask each part.
-    upkeep_at: Option<Instant>,
+    periodic_work_at: Option<Instant>,
     commit_at: Option<Instant>,
 }
 
@@ -101,7 +101,7 @@ impl Consumer {
             send_backs: SendBacks::default(),
             pushed: PushedMessages::default(),
             tracing: config.trace.clone().map(|topic| Tracing::new(topic, config.group.clone(), random.u64(..))),
-            upkeep_at: Some(now.monotonic),
+            periodic_work_at: Some(now.monotonic),
             commit_at: config.auto_commit.then(|| now.monotonic + config.commit_interval),
             context: Context::new(config, now.unix_ms),
         };
@@ -109,8 +109,8 @@ impl Consumer {
         Ok(consumer)
     }
 
-    /// Whether [`poll_message`](Self::poll_message) is worth calling.
-    #[doc(hidden)]
+    /// Whether [`poll_message`](Self::poll_message) may return a message. If not, it returns none before the next
+    /// input, so a driver need not wake the tasks that wait for one.
     pub fn may_have_message(&self) -> bool {
         self.assignments.may_have_message() || self.pushed.has_waiting()
     }
@@ -150,8 +150,8 @@ impl Consumer {
     /// It fails if any position cannot be stored, or if a lock was lost with messages that no commit had covered. The
     /// other queues are stored all the same. A broadcasting consumer has nothing to store.
     pub fn commit(&mut self, now: Now) -> CommitId {
-        let is_open = if self.phase == Phase::Closed { Err(ConsumerError::Closed) } else { Ok(()) };
-        let id = self.assignments.commit(now.monotonic, &mut self.context, is_open);
+        let may_commit = if self.phase == Phase::Closed { Err(ConsumerError::Closed) } else { Ok(()) };
+        let id = self.assignments.commit(now.monotonic, &mut self.context, may_commit);
         self.advance(now);
         id
     }
@@ -264,7 +264,7 @@ impl Machine for Consumer {
             self.client.router.poll_timeout(),
             self.assignments.poll_timeout(),
             self.tracing.as_ref().and_then(Tracing::poll_timeout),
-            self.upkeep_at,
+            self.periodic_work_at,
         ];
         deadlines.into_iter().flatten().min()
     }

@@ -24,7 +24,7 @@ const STORED: [ResponseCode; 3] =
     [ResponseCode::FLUSH_DISK_TIMEOUT, ResponseCode::SLAVE_NOT_AVAILABLE, ResponseCode::FLUSH_SLAVE_TIMEOUT];
 /// How long a broker waits, by default, for its disk or a slave before it gives one of those codes.
 const DURABILITY_WAIT: Duration = Duration::from_secs(5);
-/// What told the broker how to store the original, and would mislead it about a copy.
+/// The properties that told the broker how to store the original. It would apply them to a copy too.
 const STORAGE_PROPERTIES: [&str; 8] = [
     property::WAIT,
     property::TRANSACTIONAL,
@@ -71,7 +71,7 @@ impl SendBacks {
         match self.copy_destination(topics, &retry_topic, back, refused_by) {
             Some(master) => {
                 let request = copy_request(context, back, &master.name, &record, back.record.slice_ref(record.body));
-                context.send_slow(Destination::Address(master.address.into()), request, DURABILITY_WAIT, purpose);
+                context.send_with_wait(Destination::Address(master.address.into()), request, DURABILITY_WAIT, purpose);
             }
             None => context.fail_unroutable(retry_topic.into(), purpose),
         }

@@ -60,7 +60,8 @@ impl Tracing {
     pub(super) fn record_before(&mut self, now: Now, pulled: &Pulled) {
         let Some(traced) = self.traced(pulled.id, &pulled.record, pulled.failures) else { return };
         let Traced { delivery, id, retries, .. } = &traced;
-        let (keys, region) = (traced.keys(), &traced.region());
+        let keys = traced.keys();
+        let region = &traced.region();
         let fields: &[&dyn Display] =
             &[&"SubBefore", &now.unix_ms, region, &self.group, delivery, id, retries, &keys.unwrap_or("null")];
         self.tracer.record(now.monotonic, region, traced.lookup_keys(), fields);
@@ -69,7 +70,8 @@ impl Tracing {
     pub(super) fn record_after(&mut self, now: Now, delivery: DeliveryId, held: &Held, outcome: Outcome) {
         let Some(traced) = self.traced(delivery, &held.record, held.failures) else { return };
         let Traced { delivery, id, .. } = &traced;
-        let (keys, region) = (traced.keys(), traced.region());
+        let keys = traced.keys();
+        let region = traced.region();
         let cost_ms = now.monotonic.duration_since(held.handed_out_at).as_millis();
         // The positions in Java's `ConsumeReturnType`.
         let code = match outcome {
@@ -78,7 +80,8 @@ impl Tracing {
             Outcome::Abandoned => 3,
             Outcome::Retry | Outcome::DeadLetter => 4,
         };
-        let (succeeded, keys) = (outcome == Outcome::Acknowledged, keys.unwrap_or("null"));
+        let succeeded = outcome == Outcome::Acknowledged;
+        let keys = keys.unwrap_or("null");
         let fields: &[&dyn Display] =
             &[&"SubAfter", delivery, id, &cost_ms, &succeeded, &keys, &code, &now.unix_ms, &self.group];
         let fields = if self.is_cloud { &fields[..7] } else { fields };

@@ -22,7 +22,9 @@ impl Flushes {
     /// Counts the end of a message, and calls `flushed` for each flush that was waiting only for it.
     pub(super) fn handle_ended(&mut self, message: Ticket, mut flushed: impl FnMut(Ticket)) {
         self.0.retain_mut(|flush| {
-            flush.remaining -= usize::from(message < flush.ticket);
+            if message < flush.ticket {
+                flush.remaining -= 1;
+            }
             if flush.remaining == 0 {
                 flushed(flush.ticket);
             }

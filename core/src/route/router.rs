@@ -15,7 +15,7 @@ use crate::wire::commands::{RouteRequest, TopicRoute};
 use crate::wire::{Frame, RequestCode, ResponseCode, json};
 
 /// The least time between two lookups of a topic that failures ask for.
-const REFRESH_PAUSE: Duration = Duration::from_secs(1);
+const MIN_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Looks routes up, one lookup per topic at a time, and asks for each again at intervals.
 ///
@@ -46,7 +46,7 @@ pub(crate) struct RouterConfig {
     pub(crate) timeout: Duration,
 }
 
-/// Whose route stands in for that of a topic that brokers will create on the first send.
+/// The topic whose route is used for one that does not exist yet, and that brokers will create on the first send.
 #[derive(Clone, Debug)]
 pub(crate) struct Template {
     pub(crate) topic: Arc<str>,
@@ -79,10 +79,11 @@ pub(crate) struct RouteUpdate {
     pub(crate) name_server: Arc<str>,
 }
 
+/// A topic whose route is kept up to date.
 #[derive(Debug, Default)]
 struct Watched {
     route: Option<Arc<TopicRoute>>,
-    /// Once a topic has had a route of its own, the template never stands in again.
+    /// Once a topic has had a route of its own, the template's is never used again.
     has_existed: bool,
     next_refresh: Instant,
     lookup: Option<Lookup>,
@@ -91,7 +92,7 @@ struct Watched {
 #[derive(Debug)]
 struct Lookup {
     number: u64,
-    /// The time that the name servers share.
+    /// The name servers share the time until then.
     budget: Instant,
     asking: Arc<str>,
     for_template: bool,
@@ -138,7 +139,7 @@ impl Router {
             return;
         }
         self.lookups_begun += 1;
-        watched.next_refresh = now + REFRESH_PAUSE;
+        watched.next_refresh = now + MIN_REFRESH_INTERVAL;
         self.next_poll.get_or_insert(now + self.config.interval);
         let lookup = Lookup {
             number: self.lookups_begun,

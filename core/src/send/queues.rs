@@ -293,7 +293,8 @@ mod tests {
 
     #[test]
     fn brokers_that_failed_a_send_are_avoided_while_another_exists() {
-        let (three, health) = (route(&[("a", 2), ("b", 1), ("c", 2)]), BrokerHealth::default());
+        let three = route(&[("a", 2), ("b", 1), ("c", 2)]);
+        let health = BrokerHealth::default();
         assert_eq!(chosen(&three, &[], &health), "a0 a1 b0 c0 c1");
         assert_eq!(chosen(&three, &["c", "a"], &health), "b0");
         assert_eq!(chosen(&three, &["c", "b", "a"], &health), "b0 c0 c1");

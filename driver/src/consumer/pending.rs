@@ -28,7 +28,9 @@ impl PendingMessage {
     /// Asks for the message again later, with a longer wait each time. After the
     /// [retry limit](super::ConsumerConfig::max_retries) it goes to the group's dead-letter topic instead.
     pub fn retry(self) {
-        let (queue, offset, retries) = (self.queue(), self.queue_offset(), self.retries());
+        let queue = self.queue();
+        let offset = self.queue_offset();
+        let retries = self.retries();
         tracing::debug!(queue = ?queue.to_string(), offset, retries, "retrying a message");
         crate::testing::note_retry(self.offset_id());
         self.guard.finish(Outcome::Retry);
@@ -45,8 +47,12 @@ impl PendingMessage {
         match pulled.decode() {
             Ok(message) => Ok(Self { message, guard }),
             Err(error) => {
-                let (queue, offset, cause) = (error.queue(), error.queue_offset(), error.cause());
-                let (topic, broker, queue_id) = (&queue.topic, &queue.broker, queue.id);
+                let queue = error.queue();
+                let offset = error.queue_offset();
+                let cause = error.cause();
+                let topic = &queue.topic;
+                let broker = &queue.broker;
+                let queue_id = queue.id;
                 tracing::warn!(?topic, ?broker, queue_id, offset, %cause, "a message cannot be read");
                 guard.finish(error.outcome());
                 Err(error)

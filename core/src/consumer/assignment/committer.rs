@@ -15,12 +15,12 @@ const REPEAT_AFTER: Duration = Duration::from_secs(5);
 pub(super) struct Committer {
     /// What the broker is known to have.
     stored: Option<u64>,
-    /// From then on, even that offset is worth sending.
+    /// From then on, an offset is sent even if it equals `stored`.
     repeat_at: Instant,
     is_wanted: bool,
     /// The calls of `commit` that wait for the next commit.
     waiters: Vec<CommitId>,
-    is_asking: bool,
+    is_in_flight: bool,
     is_failing: bool,
 }
 
@@ -31,7 +31,7 @@ impl Committer {
             repeat_at: now + REPEAT_AFTER,
             is_wanted: false,
             waiters: Vec::new(),
-            is_asking: false,
+            is_in_flight: false,
             is_failing: false,
         }
     }
@@ -51,12 +51,12 @@ impl Committer {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        !self.is_wanted && !self.is_asking
+        !self.is_wanted && !self.is_in_flight
     }
 
     /// Takes the request for a commit, unless one is in flight. Returns who waits for it.
     pub(super) fn take_request(&mut self) -> Option<Vec<CommitId>> {
-        if !self.is_wanted || self.is_asking {
+        if !self.is_wanted || self.is_in_flight {
             return None;
         }
         self.is_wanted = false;
@@ -68,14 +68,14 @@ impl Committer {
         if self.stored == Some(offset) && now < self.repeat_at {
             return false;
         }
-        self.is_asking = true;
+        self.is_in_flight = true;
         self.repeat_at = now + REPEAT_AFTER;
         true
     }
 
     /// Takes the offset that the broker stored, or `None` for a failure. Returns whether the commit before had failed.
     pub(super) fn handle_answer(&mut self, stored: Option<u64>) -> bool {
-        self.is_asking = false;
+        self.is_in_flight = false;
         self.stored = stored;
         mem::replace(&mut self.is_failing, stored.is_none())
     }

@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use crate::Instant;
-use crate::consumer::context::FAILURE_PAUSE;
+use crate::consumer::context::RETRY_DELAY;
 
 const RENEW_AFTER: Duration = Duration::from_secs(20);
 /// Half of the time for which a broker keeps a lock.
@@ -15,7 +15,7 @@ pub(super) struct Lock {
     held_until: Option<Instant>,
     was_ever_held: bool,
     ask_at: Instant,
-    is_asking: bool,
+    is_in_flight: bool,
     is_stalled: bool,
 }
 
@@ -43,8 +43,8 @@ impl Lock {
         self.is_stalled
     }
 
-    pub(super) fn is_asking(&self) -> bool {
-        self.is_asking
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.is_in_flight
     }
 
     /// When to ask for the lock next.
@@ -59,16 +59,16 @@ impl Lock {
 
     /// Returns whether to ask for the lock now. If so, [`handle_answer`](Self::handle_answer) must follow.
     pub(super) fn start_if_due(&mut self, now: Instant) -> bool {
-        let is_due = !self.is_asking && self.ask_at <= now;
-        self.is_asking |= is_due;
+        let is_due = !self.is_in_flight && self.ask_at <= now;
+        self.is_in_flight |= is_due;
         is_due
     }
 
     /// Returns whether the lock was lost, so that another member may have read the queue.
     pub(super) fn handle_answer(&mut self, now: Instant, asked_at: Instant, answer: LockAnswer) -> bool {
-        self.is_asking = false;
+        self.is_in_flight = false;
         self.is_stalled = answer != LockAnswer::Granted;
-        self.ask_at = if self.is_stalled { now + FAILURE_PAUSE } else { asked_at + RENEW_AFTER };
+        self.ask_at = if self.is_stalled { now + RETRY_DELAY } else { asked_at + RENEW_AFTER };
         match answer {
             LockAnswer::Granted => {
                 self.was_ever_held = true;
@@ -101,7 +101,7 @@ mod tests {
         for (answer, is_lost) in [(LockAnswer::Failed, false), (LockAnswer::Denied, true)] {
             let mut lock = held();
             assert_eq!(lock.handle_answer(now, now, answer), is_lost);
-            assert_eq!((lock.has_expired(now), lock.ask_at()), (is_lost, now + FAILURE_PAUSE));
+            assert_eq!((lock.has_expired(now), lock.ask_at()), (is_lost, now + RETRY_DELAY));
         }
     }
 

@@ -9,6 +9,7 @@ mod queue;
 mod reader;
 mod records;
 mod results;
+mod shared;
 mod window;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,8 +18,9 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
-use queue::{Assignment, Shared, Timer};
+use queue::Assignment;
 use reader::QueueInfo;
+use shared::{Shared, Timer};
 pub(super) use window::Held;
 
 use super::config::{Position, Sharing};
@@ -31,7 +33,7 @@ use crate::message::Queue;
 use crate::wire::commands::HeldQueue;
 use crate::{Instant, Now};
 
-/// Queues are given to it as brokers name them.
+/// The table of assigned queues. Its methods take queues as brokers name them, with the namespace.
 #[derive(Debug, Default)]
 pub(super) struct Assignments {
     /// This member's share of each topic for which that has been worked out.

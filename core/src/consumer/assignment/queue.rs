@@ -7,7 +7,8 @@ use core::time::Duration;
 use super::committer::Committer;
 use super::lock::{Lock, LockAnswer};
 use super::reader::{QueueInfo, Reader};
-use super::results::{CommitResults, Loss};
+use super::results::Loss;
+use super::shared::{Shared, Timer};
 use super::window::{Held, Window};
 use crate::consumer::config::{Position, Sharing};
 use crate::consumer::context::Context;
@@ -16,7 +17,6 @@ use crate::consumer::report::{CommitId, ConsumerError, Event, QueueStatus};
 use crate::consumer::request::{Answer, Purpose, ReaderId, SendBack, Server};
 use crate::message::{Record, SysFlag};
 use crate::remoting::Request;
-use crate::time::Deadlines;
 use crate::wire::commands::{CommitOffsetRequest, HeldQueue, LockRequest, LockResponse};
 use crate::wire::{RequestCode, json};
 use crate::{Instant, Now};
@@ -42,24 +42,10 @@ pub(super) struct Assignment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Active,
-    /// Waits until then for the messages that the application has.
+    /// Waits for the messages that the application has, until this deadline.
     Draining(Instant),
     Committing,
     Unlocking,
-}
-
-/// What all assignments write to.
-#[derive(Debug, Default)]
-pub(super) struct Shared {
-    pub(super) timers: Deadlines<Timer>,
-    pub(super) results: CommitResults,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Timer {
-    Advance(AssignmentId),
-    /// Hands out the message with this sequence number again.
-    Redeliver(AssignmentId, u64),
 }
 
 impl Assignment {
@@ -191,7 +177,7 @@ impl Assignment {
         // While the application has a message, the lock is left to expire, so that no other member starts on it.
         let Some(lock) = self.lock.as_ref().filter(|_| self.window.is_idle()) else { return true };
         // A broker may run two requests for one lock in either order, so each waits for the answer to the last.
-        if !lock.is_asking() {
+        if !lock.is_in_flight() {
             self.phase = Phase::Unlocking;
             self.send_lock_request(context, RequestCode::UNLOCK_BATCH_MQ, Purpose::Unlock(self.id));
         }

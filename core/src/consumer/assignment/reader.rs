@@ -13,7 +13,7 @@ use super::records;
 use super::window::Window;
 use crate::Instant;
 use crate::consumer::config::Position;
-use crate::consumer::context::{Context, FAILURE_PAUSE};
+use crate::consumer::context::{Context, RETRY_DELAY};
 use crate::consumer::message::{AssignmentId, Source};
 use crate::consumer::report::{ConsumerError, Event};
 use crate::consumer::request::{Answer, Destination, Purpose, ReaderId, Server};
@@ -57,7 +57,7 @@ pub(super) struct Reader {
     id: ReaderId,
     info: QueueInfo,
     step: Step,
-    is_asking: bool,
+    is_in_flight: bool,
     not_before: Instant,
     is_stalled: bool,
     /// The server that the last pull suggested.
@@ -85,7 +85,7 @@ impl Reader {
             id: ReaderId { assignment, restarts: 0 },
             info,
             step: Step::Resume,
-            is_asking: false,
+            is_in_flight: false,
             not_before: Instant::START,
             is_stalled: false,
             broker_id: BrokerData::MASTER_ID,
@@ -128,14 +128,14 @@ impl Reader {
 
     /// Gives up the request in flight.
     pub(super) fn cancel(&self, context: &mut Context) {
-        if self.is_asking {
+        if self.is_in_flight {
             context.cancel_read(self.id);
         }
     }
 
     /// Sends the next request if it is time to. The bytes that may be held are divided among `queue_count` windows.
     pub(super) fn read(&mut self, now: Instant, context: &mut Context, window: &Window, queue_count: usize) {
-        if self.is_asking || now < self.not_before {
+        if self.is_in_flight || now < self.not_before {
             return;
         }
         let (request, wait) = match self.step {
@@ -146,9 +146,14 @@ impl Reader {
                 None => return,
             },
         };
-        self.is_asking = true;
+        self.is_in_flight = true;
         self.not_before = now + REPEAT_PAUSE;
-        context.send_slow(self.info.broker(Server::Preferably(self.broker_id)), request, wait, Purpose::Read(self.id));
+        context.send_with_wait(
+            self.info.broker(Server::Preferably(self.broker_id)),
+            request,
+            wait,
+            Purpose::Read(self.id),
+        );
     }
 
     /// Takes the answer to the request in flight. Returns when to [`read`](Self::read) again, unless that is now.
@@ -164,7 +169,7 @@ impl Reader {
         if id != self.id {
             return None;
         }
-        self.is_asking = false;
+        self.is_in_flight = false;
         let was_pulling = self.is_pulling();
         let before = self.progress(window);
         let result = if was_pulling {
@@ -184,7 +189,7 @@ impl Reader {
             }
             Ok(()) | Err(ConsumerError::Refused { code: ResponseCode::FLOW_CONTROL, .. }) => {}
             Err(error) => {
-                self.not_before = now + FAILURE_PAUSE;
+                self.not_before = now + RETRY_DELAY;
                 self.broker_id = BrokerData::MASTER_ID;
                 // A broker that restarts may come back with an older offset.
                 if context.config.auto_commit {
@@ -232,7 +237,9 @@ impl Reader {
 
     fn seek_request(&self, position: Position) -> Request {
         let queue = &self.info.source.on_wire;
-        let (topic, queue_id, broker_name) = (&*queue.topic, queue.id, Some(&*queue.broker));
+        let topic = &*queue.topic;
+        let queue_id = queue.id;
+        let broker_name = Some(&*queue.broker);
         match position {
             Position::Time(time_ms) => {
                 // Of several messages with the very time asked for, Apache 4.x finds any one.
