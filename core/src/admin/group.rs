@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::cluster::{cluster_info, masters, readable};
 use super::plan::Peer;
 use super::table::Table;
-use super::{AdminError, AdminErrorKind, GroupOnBroker, Listed, Plan, topic};
+use super::{AdminError, AdminErrorKind, Listed, Plan, topic};
 use crate::message::name::RETRY_PREFIX;
 use crate::remoting::Request;
 use crate::wire::commands::{
@@ -46,6 +46,25 @@ pub struct Member {
     pub address: String,
     /// Its client's language, such as `JAVA`.
     pub language: String,
+}
+
+/// A consumer group's settings on one broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupOnBroker {
+    /// The broker's name.
+    pub broker: String,
+    /// Whether it may pull.
+    pub may_consume: bool,
+    /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit.
+    pub max_retries: u32,
+}
+
+impl GroupOnBroker {
+    pub(super) fn new(broker: &Peer, config: &GroupConfig) -> Self {
+        let max_retries = config.max_retries.try_into().unwrap_or(0);
+        Self { broker: broker.name(), may_consume: config.may_consume, max_retries }
+    }
 }
 
 impl Plan<Vec<Listed>> {

@@ -5,6 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::cluster::masters;
+use super::group::GroupOnBroker;
 use super::plan::Peer;
 use super::{AdminError, AdminErrorKind, Plan, group};
 use crate::message::name;
@@ -30,18 +31,6 @@ pub struct GroupChange {
     pub before: Option<GroupOnBroker>,
     /// The settings from now on.
     pub after: GroupOnBroker,
-}
-
-/// A consumer group's settings on one broker.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GroupOnBroker {
-    /// The broker's name.
-    pub broker: String,
-    /// Whether it may pull.
-    pub may_consume: bool,
-    /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit.
-    pub max_retries: u32,
 }
 
 impl NewGroup {
@@ -100,13 +89,6 @@ impl NewGroup {
             may_consume: self.may_consume,
             ..config
         }
-    }
-}
-
-impl GroupOnBroker {
-    pub(super) fn new(broker: &Peer, config: &GroupConfig) -> Self {
-        let max_retries = config.max_retries.try_into().unwrap_or(0);
-        Self { broker: broker.name(), may_consume: config.may_consume, max_retries }
     }
 }
 
