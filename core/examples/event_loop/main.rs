@@ -19,7 +19,8 @@ const TOPIC: &str = "event-loop";
 
 fn main() -> Result<(), Error> {
     let name_servers = std::env::var("NAMESRV_ADDR").or_else(|_| server::spawn())?;
-    let (mut poll, mut ready) = (Poll::new()?, Events::with_capacity(256));
+    let mut poll = Poll::new()?;
+    let mut ready = Events::with_capacity(256);
 
     let config = ProducerConfig::new("event-loop").name_servers(&name_servers);
     let mut producer = Host::new(Producer::new(config, now(), random_seed())?, &poll)?;
@@ -33,7 +34,8 @@ fn main() -> Result<(), Error> {
     let outgoing = producer.machine.preparer().message(message, Mode::Awaited, SendOptions::new())?;
     producer.machine.send(now(), outgoing).expect("an idle producer has room");
 
-    let (mut producing, mut consuming) = (true, true);
+    let mut producing = true;
+    let mut consuming = true;
     loop {
         while let Some(event) = producer.poll_event() {
             match event {

@@ -20,23 +20,26 @@ pub(crate) fn spawn() -> Result<String, Error> {
 }
 
 fn serve(registered: &Sender<String>) -> Result<(), Error> {
-    let (mut poll, mut ready) = (Poll::new()?, Events::with_capacity(256));
+    let mut poll = Poll::new()?;
+    let mut ready = Events::with_capacity(256);
     let free_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let (for_routes, for_messages) = (TcpListener::bind(free_port)?, TcpListener::bind(free_port)?);
+    let name_server_listener = TcpListener::bind(free_port)?;
+    let broker_listener = TcpListener::bind(free_port)?;
 
     let config = BrokerConfig::default()
-        .with_name_servers(vec![for_routes.local_addr()?.to_string()])
-        .with_port(for_messages.local_addr()?.port());
+        .with_name_servers(vec![name_server_listener.local_addr()?.to_string()])
+        .with_port(broker_listener.local_addr()?.port());
     let mut store = config.memory_store(64 << 20);
     let broker = Broker::new(config, store.recovered(), now(), random_seed())?;
-    let mut broker = Host::new(broker, &poll)?.listen(for_messages)?;
-    let mut name_server = Host::new(NameServer::new(NameServerConfig::default()), &poll)?.listen(for_routes)?;
+    let mut broker = Host::new(broker, &poll)?.listen(broker_listener)?;
+    let mut name_server =
+        Host::new(NameServer::new(NameServerConfig::default()), &poll)?.listen(name_server_listener)?;
 
     loop {
         while name_server.poll_event().is_some() {}
         while let Some(event) = broker.poll_event() {
             if let Event::Registered { name_server, .. } = event {
-                // Only the first is waited for.
+                // `spawn` waits only for the first registration, so later ones find the channel closed.
                 registered.send(name_server.to_string()).ok();
             }
         }
