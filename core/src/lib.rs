@@ -97,6 +97,7 @@
 //! |---|---|
 //! | `std` (default) | Lets dependencies detect SIMD. Without it the crate needs only `alloc` |
 //! | `lz4`, `zstd` | Those compression formats; zlib is always there |
+//! | `arbitrary`, `proptest` | The module `generate`: valid frames, commands, messages and retry inputs for those libraries |
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -111,6 +112,8 @@ pub mod broker;
 mod client;
 pub mod consumer;
 pub mod filter;
+#[cfg(any(feature = "arbitrary", test))]
+pub mod generate;
 mod machine;
 pub mod message;
 pub mod namesrv;

@@ -14,6 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["route", "send", "trace", "acl", "filter", "storage"],
     &["client", "replication"],
     &["producer", "consumer", "admin", "broker", "namesrv"],
+    &["generate"],
 ];
 
 /// The files of this folder still import each other both ways.

@@ -15,6 +15,10 @@ macro_rules! codes {
                 pub const $constant: Self = Self($value);
             )*
 
+            /// Every number that has a name.
+            #[cfg(any(feature = "arbitrary", test))]
+            pub(crate) const NAMED: &[Self] = &[$(Self::$constant),*];
+
             /// Apache's name for this number, if we know one.
             pub fn name(self) -> Option<&'static str> {
                 match self.0 {

@@ -15,22 +15,9 @@ fn decode_json(header: &str) -> Result<Frame, DecodeError> {
     Decoder::default().decode(&mut bytes).map(Option::unwrap)
 }
 
-fn frames() -> impl Strategy<Value = Frame> {
-    let encoding = prop_oneof![Just(Encoding::Json), Just(Encoding::Binary)];
-    let head = (encoding, any::<(i16, i16, i32, i32)>(), 0..14_u8).prop_map(|(encoding, numbers, language)| {
-        let (code, version, opaque, flag) = numbers;
-        Head { encoding, code: code.into(), language: Language(language), version: version.into(), opaque, flag }
-    });
-    let text = "(?s).{0,12}|[\0-\x20\"\\\\]{1,4}";
-    (head, text, [(text, text), (text, text)], any::<Vec<u8>>()).prop_map(|(head, remark, fields, body)| {
-        let fields = fields.each_ref().map(|(key, value)| (key.as_str(), value.as_str()));
-        Frame::new(head, &fields).with_remark(remark).with_body(body)
-    })
-}
-
 proptest! {
     #[test]
-    fn frames_survive_encoding_and_any_split(sent in prop::collection::vec(frames(), 1..4), piece_bytes in 1..400_usize) {
+    fn frames_survive_encoding_and_any_split(sent in prop::collection::vec(any::<Frame>(), 1..4), piece_bytes in 1..400_usize) {
         let stream: Vec<u8> = sent.iter().flat_map(Frame::encode).collect();
         let (mut decoder, mut received) = (Decoder::default(), Vec::new());
         for mut piece in stream.chunks(piece_bytes).map(Bytes::copy_from_slice) {
@@ -40,22 +27,13 @@ proptest! {
     }
 
     #[test]
-    fn our_json_header_is_standard_json(frame in frames()) {
+    fn our_json_header_is_standard_json(frame: Frame) {
         let frame = Frame { head: Head { encoding: Encoding::Json, ..frame.head }, body: Bytes::new(), ..frame };
         let header: serde_json::Value = serde_json::from_slice(&frame.encode()[8..]).unwrap();
         prop_assert_eq!(header["remark"].as_str().unwrap_or(""), frame.remark());
         for (key, value) in header["extFields"].as_object().unwrap() {
             prop_assert_eq!(frame.fields.get(key), value.as_str());
         }
-    }
-
-    #[test]
-    fn a_send_header_survives_long_and_short_keys(topic in ".+", properties: Option<String>, queue_id: i32, born_ms: i64, batch: Option<bool>) {
-        let properties = properties.as_deref().filter(|text| !text.is_empty());
-        let header = SendRequest { producer_group: "G", topic: &topic, properties, queue_id, born_ms, batch, ..Default::default() };
-        let (long, short) = (Fields::new(&header), Fields::new(&ShortKeys(header)));
-        prop_assert_eq!((long.get("topic"), short.get("b")), (Some(&*topic), Some(&*topic)));
-        prop_assert_eq!((long.parse(), short.parse()), (Ok(header), Ok(header)));
     }
 }
 
