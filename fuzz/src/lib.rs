@@ -1,35 +1,13 @@
-//! Checks that several targets share.
+//! What several fuzz targets share. Like them, it uses only public API.
 
-use bytes::{BufMut, BytesMut};
-use ogive_core::wire::commands::SendRequest;
-use ogive_core::wire::{Decoder, Encoding, Fields, Frame, ShortKeys};
+mod broker;
+mod frames;
+mod servers;
 
-/// Decodes a frame that has `header`, and checks it if it is accepted.
-pub fn check_header(encoding: Encoding, header: &[u8]) -> Option<Frame> {
-    let mut bytes = BytesMut::new();
-    bytes.put_u32(header.len() as u32 + 4);
-    bytes.put_u8(encoding as u8);
-    bytes.put_uint(header.len() as u64, 3);
-    bytes.put_slice(header);
-    let frame = Decoder::default().decode(&mut bytes.freeze()).ok()?.expect("the frame is whole");
-    assert_survives_encoding(&frame);
-    if let Ok(send) = frame.fields.parse::<SendRequest<'_>>() {
-        assert_eq!(Fields::new(&ShortKeys(send)).parse(), Ok(send));
-    }
-    Some(frame)
-}
+pub use broker::TestBroker;
+pub use frames::{assert_survives_encoding, check_header, decode_in_pieces};
+use ogive_core::{Instant, Now};
+pub use servers::{CLIENT_GROUP, NAME_SERVER, Servers, TOPIC};
 
-/// Checks that a frame is the same after a trip through either encoding.
-pub fn assert_survives_encoding(frame: &Frame) {
-    for encoding in [Encoding::Json, Encoding::Binary] {
-        let mut sent = frame.clone().with_remark(frame.remark());
-        sent.head.encoding = encoding;
-        let mut received = Decoder::default().decode(&mut sent.encode()).unwrap().unwrap();
-        // A wide code needs JSON, and JSON has no name for an unknown language.
-        received.head.encoding = encoding;
-        if sent.head.language.name().is_none() {
-            received.head.language = sent.head.language;
-        }
-        assert_eq!(received, sent);
-    }
-}
+/// The time at which every machine starts.
+pub const START: Now = Now { monotonic: Instant::START, unix_ms: 1_750_000_000_000 };
