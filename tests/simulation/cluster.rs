@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::check::Ledger;
-use super::faults::Storm;
-use super::host::{Host, Node, Program, World};
-use super::network::{Network, NodeId};
-use super::notes::Notes;
-use super::programs::{BrokerProgram, ConsumerProgram, NameServerProgram, ProducerProgram, Setting};
-use super::random::Random;
+use ogive_sim::network::NodeId;
+
+use crate::faults::Storm;
+use crate::host::{Host, Node, Program};
+use crate::notes::Notes;
+use crate::programs::{BrokerProgram, ConsumerProgram, NameServerProgram, ProducerProgram, Setting, ip};
+use crate::random::Random;
+use crate::world::World;
 
 /// How long the cluster has to finish once the faults have healed. A server takes 2 minutes to notice a peer that
 /// has vanished, and a queue's lock takes another to run out.
@@ -16,62 +17,68 @@ const PATIENCE: Duration = Duration::from_secs(400);
 /// With this many turns at one moment, a machine is spinning.
 const MAX_TURNS_AT_ONCE: u32 = 5_000;
 
-pub(super) struct Cluster {
+pub(crate) struct Cluster {
     world: World,
-    /// Servers before their clients.
+    /// By their nodes' indexes. Servers come before their clients.
     nodes: Vec<Box<dyn Node>>,
     storm: Storm,
 }
 
 impl Cluster {
-    pub(super) fn new(seed: u64, notes: Notes) -> Self {
-        let mut random = Random::new(seed);
-        let storm_ends = random.pick_millis([2_000, 6_000, 15_000]);
-        let (network, storm) = (Network::new(Random::new(random.u64(..))), Storm::new(&mut random));
-        let name_server_count = random.usize(1..=2);
-        let name_servers = (0..name_server_count).map(NodeId).collect();
-        let brokers = (0..random.pick([1, 2, 2, 3])).map(|index| NodeId(name_server_count + index)).collect();
-        let setting = Setting::new(&mut random, name_servers, brokers);
-        notes.trace(format_args!("seed {seed}: {setting:?}"));
+    pub(crate) fn new(seed: u64, notes: Notes) -> Self {
+        let mut world = World::new(Random::new(seed), notes);
+        let storm = Storm::new(&mut world.random);
+        let storm_ends = world.storm_ends;
+        let name_servers = (0..world.random.usize(1..=2)).map(|_| add_node(&mut world)).collect();
+        let brokers = (0..world.random.pick([1, 2, 2, 3])).map(|_| add_node(&mut world)).collect();
+        let setting = Setting::new(&mut world.random, name_servers, brokers);
+        world.notes.trace(format_args!("seed {seed}: {setting:?}"));
 
-        let ledger = Ledger::new(notes.clone());
-        let world = World { now: Duration::ZERO, storm_ends, healed_at: storm_ends, random, network, ledger, notes };
         let mut cluster = Self { world, nodes: Vec::new(), storm };
-        for _ in &setting.name_servers {
-            cluster.add("namesrv", Duration::ZERO, |world, _| NameServerProgram::new(world));
+        for &node in &setting.name_servers {
+            cluster.add(node, "namesrv", Duration::ZERO, NameServerProgram::new);
         }
-        for _ in &setting.brokers {
-            cluster.add("broker", Duration::ZERO, |world, node| BrokerProgram::new(world, node, &setting));
+        for &node in &setting.brokers {
+            cluster.add(node, "broker", Duration::ZERO, |world| BrokerProgram::new(world, node, &setting));
         }
         if setting.master_role.is_some() {
-            cluster.add("slave", storm_ends / 10, |world, node| BrokerProgram::new(world, node, &setting));
+            let node = add_node(&mut cluster.world);
+            cluster.add(node, "slave", storm_ends / 10, |world| BrokerProgram::new(world, node, &setting));
         }
         for _ in 0..cluster.world.random.pick([1, 1, 2, 3]) {
-            cluster.add("producer", storm_ends / 10, |world, _| ProducerProgram::new(world, &setting));
+            let node = add_node(&mut cluster.world);
+            cluster.add(node, "producer", storm_ends / 10, |world| ProducerProgram::new(world, &setting));
         }
         for _ in 0..cluster.world.random.pick([1, 2, 2, 3]) {
-            cluster.add("consumer", storm_ends / 2, |world, _| ConsumerProgram::new(world, &setting));
+            let node = add_node(&mut cluster.world);
+            cluster.add(node, "consumer", storm_ends / 2, |world| ConsumerProgram::new(world, &setting));
         }
         cluster
     }
 
-    pub(super) fn run(mut self) {
+    pub(crate) fn run(mut self) {
         self.run_until(self.world.storm_ends);
         self.run_until(self.world.healed_at);
         self.wait_for(Self::debt);
         for node in (0..self.nodes.len()).rev() {
-            self.nodes[node].shut_down(self.world.now);
+            self.nodes[node].shut_down(self.world.now());
             self.wait_for(|it| it.nodes[node].is_running().then(|| format!("{} to stop", it.nodes[node].name())));
         }
         self.world.ledger.check_order();
         self.world.notes.count("seeds");
     }
 
-    fn add<P: Program + 'static>(&mut self, role: &str, latest: Duration, new: impl FnOnce(&mut World, NodeId) -> P) {
-        let node = NodeId(self.nodes.len());
-        let name = format!("{role}-{}", node.0);
-        self.world.notes.set_scene(self.world.now, &name.as_str().into());
-        let program = new(&mut self.world, node);
+    /// The program first starts at a random time up to `latest`.
+    fn add<P: Program + 'static>(
+        &mut self,
+        node: NodeId,
+        role: &str,
+        latest: Duration,
+        new: impl FnOnce(&mut World) -> P,
+    ) {
+        let name = format!("{role}-{}", node.index());
+        self.world.notes.set_scene(self.world.now(), &name.as_str().into());
+        let program = new(&mut self.world);
         self.nodes.push(Host::boxed(node, &name, self.world.random.up_to(latest), program));
     }
 
@@ -81,11 +88,11 @@ impl Cluster {
     }
 
     fn wait_for(&mut self, missing: impl Fn(&Self) -> Option<String>) {
-        let since = self.world.now;
+        let since = self.world.now();
         while let Some(what) = missing(self) {
-            let waited = self.world.now - since;
+            let waited = self.world.now() - since;
             assert!(waited < PATIENCE, "no progress: after {waited:?} without faults, still waiting for {what}");
-            self.run_until(self.world.now + Duration::from_millis(200) + waited / 4);
+            self.run_until(self.world.now() + Duration::from_millis(200) + waited / 4);
         }
     }
 
@@ -95,15 +102,20 @@ impl Cluster {
         loop {
             let turns = nodes.iter().enumerate().filter_map(|(id, node)| Some((node.next_turn(&world.network)?, id)));
             let Some((at, id)) = turns.min().filter(|&(at, _)| at < end) else { break };
-            turns_at_once = if at > world.now { 0 } else { turns_at_once + 1 };
+            turns_at_once = if at > world.now() { 0 } else { turns_at_once + 1 };
             assert!(turns_at_once < MAX_TURNS_AT_ONCE, "{} spins: it always wants a turn at once", nodes[id].name());
-            world.now = world.now.max(at);
-            world.notes.set_scene(world.now, nodes[id].name());
+            world.network.advance_to(at);
+            world.notes.set_scene(world.now(), nodes[id].name());
             nodes[id].take_turn(world);
             if world.is_stormy() {
-                storm.after_turn(world, nodes, NodeId(id));
+                storm.after_turn(world, nodes, id);
             }
         }
-        world.now = world.now.max(end);
+        world.network.advance_to(end);
     }
+}
+
+fn add_node(world: &mut World) -> NodeId {
+    world.node_count += 1;
+    world.network.add_node(ip(world.node_count - 1))
 }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::host::{Node, World};
-use super::network::NodeId;
-use super::random::Random;
+use crate::host::Node;
+use crate::random::Random;
+use crate::world::World;
 
 /// The most by which a node's Unix clock is off.
 const MAX_CLOCK_ERROR_MS: i64 = 20_000;
 const DAY_MS: i64 = 86_400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     /// The process is told to stop.
     Restart,
     Crash,
@@ -57,7 +57,7 @@ impl Fault {
     ];
 }
 
-pub(super) struct Storm {
+pub(crate) struct Storm {
     /// A run has only some kinds of fault. With all of them at once, too little would work for any to do harm.
     kinds: Vec<(Fault, &'static str)>,
     /// The chance of a fault is per turn and not per second, so that faults strike where things are happening.
@@ -66,7 +66,7 @@ pub(super) struct Storm {
 }
 
 impl Storm {
-    pub(super) fn new(random: &mut Random) -> Self {
+    pub(crate) fn new(random: &mut Random) -> Self {
         let share = random.pick([15, 40, 100]);
         Self {
             kinds: Fault::ALL.into_iter().filter(|_| random.percent(share)).collect(),
@@ -76,51 +76,53 @@ impl Storm {
     }
 
     /// May strike, most likely at the node that has just had its turn.
-    pub(super) fn after_turn(&mut self, world: &mut World, nodes: &mut [Box<dyn Node>], active: NodeId) {
+    pub(crate) fn after_turn(&mut self, world: &mut World, nodes: &mut [Box<dyn Node>], active: usize) {
         let random = &mut world.random;
         if self.faults_left == 0 || random.u32(..self.one_turn_in) != 0 {
             return;
         }
         let Some(&(fault, name)) = random.choice(&self.kinds) else { return };
-        let victim = if random.percent(70) { active } else { NodeId(random.usize(..nodes.len())) };
+        let victim = if random.percent(70) { active } else { random.usize(..nodes.len()) };
         let longest = if random.percent(2) { Duration::from_secs(150) } else { random.pick_millis([50, 1500, 6000]) };
         let lasts = random.up_to(longest);
 
-        world.notes.set_scene(world.now, nodes[victim.0].name());
-        if strike(world, nodes, victim, fault, world.now + lasts) {
+        world.notes.set_scene(world.now(), nodes[victim].name());
+        if strike(world, nodes, victim, fault, world.now() + lasts) {
             world.notes.trace(format_args!("!! {fault:?} ({lasts:?}, if it lasts)"));
             world.notes.count(name);
-            world.healed_at = world.healed_at.max(world.now + lasts);
+            world.healed_at = world.healed_at.max(world.now() + lasts);
             self.faults_left -= 1;
         }
     }
 }
 
 /// Whether there was anything to strike.
-fn strike(world: &mut World, nodes: &mut [Box<dyn Node>], victim: NodeId, fault: Fault, until: Duration) -> bool {
-    let World { now, network, random, .. } = world;
+fn strike(world: &mut World, nodes: &mut [Box<dyn Node>], victim: usize, fault: Fault, until: Duration) -> bool {
+    let World { network, random, .. } = world;
+    let node = nodes[victim].id();
     match fault {
-        Fault::Reset => network.any_socket(victim).map(|socket| network.reset(*now, socket)).is_some(),
-        Fault::LostBytes => network.any_socket(victim).map(|socket| network.deafen(socket)).is_some(),
+        Fault::Reset => random.choice(network.sockets(node)).map(|socket| network.reset(socket)).is_some(),
+        Fault::LostBytes => random.choice(network.sockets(node)).map(|socket| network.drop_input(socket)).is_some(),
         Fault::RefusedConnections => {
-            network.refuse_connections(victim, until);
+            network.refuse_connections(node, until);
             true
         }
         Fault::Partition => {
-            let (share, ways) = (random.pick([30, 100]), random.pick([0..1, 1..2, 0..2]));
-            for other in (0..nodes.len()).map(NodeId).filter(|_| random.percent(share)) {
-                for &(from, to) in &[(victim, other), (other, victim)][ways.clone()] {
+            let share = random.pick([30, 100]);
+            let directions = random.pick([0..1, 1..2, 0..2]);
+            for other in nodes.iter().map(|other| other.id()).filter(|_| random.percent(share)) {
+                for &(from, to) in &[(node, other), (other, node)][directions.clone()] {
                     network.partition(from, to, until);
                 }
             }
             true
         }
         Fault::ClockJump => {
-            nodes[victim.0].set_clock_error(random.i64(-MAX_CLOCK_ERROR_MS..=MAX_CLOCK_ERROR_MS));
+            nodes[victim].set_clock_error(random.i64(-MAX_CLOCK_ERROR_MS..=MAX_CLOCK_ERROR_MS));
             true
         }
         Fault::WrongDate => {
-            nodes[victim.0].set_date_error(random.pick([-5, -1, 1, 1, 5]) * DAY_MS, until);
+            nodes[victim].set_date_error(random.pick([-5, -1, 1, 1, 5]) * DAY_MS, until);
             true
         }
         Fault::FlippedByte | Fault::LostDerivedFile | Fault::EmptiedDocument => {
@@ -129,12 +131,12 @@ fn strike(world: &mut World, nodes: &mut [Box<dyn Node>], victim: NodeId, fault:
                 Fault::FlippedByte => Fault::Restart,
                 _ => random.pick([Fault::Restart, Fault::Restart, Fault::Crash, Fault::PowerLoss]),
             };
-            let applies = nodes[victim.0].suffer(world, fault, until);
+            let applies = nodes[victim].suffer(world, fault, until);
             if applies {
-                nodes[victim.0].suffer(world, stop, until);
+                nodes[victim].suffer(world, stop, until);
             }
             applies
         }
-        _ => nodes[victim.0].suffer(world, fault, until),
+        _ => nodes[victim].suffer(world, fault, until),
     }
 }

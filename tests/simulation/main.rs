@@ -13,13 +13,13 @@ mod check;
 mod cluster;
 mod faults;
 mod host;
-mod network;
 mod notes;
 mod programs;
 mod random;
 mod seeds;
 #[cfg(test)]
 mod tests;
+mod world;
 
 use std::io::{self, Write};
 use std::process::{self, ExitCode};

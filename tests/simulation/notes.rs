@@ -37,7 +37,7 @@ type Trace = Box<dyn FnMut(Arguments<'_>)>;
 
 /// Clones write to the same notes.
 #[derive(Clone)]
-pub(super) struct Notes(Rc<RefCell<Book>>);
+pub(crate) struct Notes(Rc<RefCell<Book>>);
 
 struct Book {
     trace: Option<Trace>,
@@ -47,27 +47,27 @@ struct Book {
 }
 
 impl Notes {
-    pub(super) fn new(trace: Option<Trace>) -> Self {
+    pub(crate) fn new(trace: Option<Trace>) -> Self {
         Self(Rc::new(RefCell::new(Book { trace, tally: Tally::default(), time: Duration::ZERO, node: "".into() })))
     }
 
     /// Sets when and where the next lines happen.
-    pub(super) fn set_scene(&self, time: Duration, node: &Rc<str>) {
+    pub(crate) fn set_scene(&self, time: Duration, node: &Rc<str>) {
         let mut book = self.0.borrow_mut();
         (book.time, book.node) = (time, node.clone());
     }
 
-    pub(super) fn trace(&self, line: Arguments<'_>) {
+    pub(crate) fn trace(&self, line: Arguments<'_>) {
         if let Book { trace: Some(trace), time, node, .. } = &mut *self.0.borrow_mut() {
             trace(format_args!("{:>11.6} {node:<13} {line}", time.as_secs_f64()));
         }
     }
 
-    pub(super) fn count(&self, what: &'static str) {
+    pub(crate) fn count(&self, what: &'static str) {
         *self.0.borrow_mut().tally.0.entry(what).or_default() += 1;
     }
 
-    pub(super) fn take_tally(&self) -> Tally {
+    pub(crate) fn take_tally(&self) -> Tally {
         std::mem::take(&mut self.0.borrow_mut().tally)
     }
 }

@@ -3,30 +3,30 @@
 use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::time::Duration;
 
-pub(super) struct Random(fastrand::Rng);
+pub(crate) struct Random(fastrand::Rng);
 
 impl Random {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         Self(fastrand::Rng::with_seed(seed))
     }
 
-    pub(super) fn percent(&mut self, chance: u8) -> bool {
+    pub(crate) fn percent(&mut self, chance: u8) -> bool {
         self.u8(..100) < chance
     }
 
-    pub(super) fn pick<T, const N: usize>(&mut self, choices: [T; N]) -> T {
+    pub(crate) fn pick<T, const N: usize>(&mut self, choices: [T; N]) -> T {
         self.choice(choices).expect("there is a choice")
     }
 
-    pub(super) fn millis(&mut self, range: RangeInclusive<u64>) -> Duration {
+    pub(crate) fn millis(&mut self, range: RangeInclusive<u64>) -> Duration {
         Duration::from_millis(self.u64(range))
     }
 
-    pub(super) fn pick_millis<const N: usize>(&mut self, choices: [u64; N]) -> Duration {
+    pub(crate) fn pick_millis<const N: usize>(&mut self, choices: [u64; N]) -> Duration {
         Duration::from_millis(self.pick(choices))
     }
 
-    pub(super) fn up_to(&mut self, longest: Duration) -> Duration {
+    pub(crate) fn up_to(&mut self, longest: Duration) -> Duration {
         Duration::from_micros(self.u64(..=longest.as_micros() as u64))
     }
 }

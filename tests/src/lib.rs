@@ -33,4 +33,6 @@ mod manual {
     struct Server;
     #[doc = include_str!("../../docs/test-cluster.md")]
     struct TestCluster;
+    #[doc = include_str!("../../docs/testing-retries.md")]
+    struct TestingRetries;
 }

@@ -253,6 +253,3 @@ impl AdminConfig {
         self
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -269,6 +269,3 @@ impl Machine for Consumer {
         deadlines.into_iter().flatten().min()
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -8,7 +8,7 @@ use super::master::{MAX_FRAME_BYTES, MAX_SLAVES, header};
 use super::slave::{MAX_WAITING_BYTES, RETRY_DELAY};
 use super::stream::Stream;
 use super::*;
-use crate::message::{Properties, Record, SysFlag};
+use crate::message::Record;
 use crate::storage::{Copied, Damage, LogPiece, end_marker};
 
 const FILE_SIZE: u64 = 4096;
@@ -26,22 +26,8 @@ fn log(file_size: u64, body_sizes: &[usize]) -> (Vec<u8>, Vec<u8>) {
             log.extend(end_marker(room).into_iter().chain(iter::repeat(0xEE)).take(room as usize));
         }
         let start = log.len();
-        let record = Record {
-            topic: "T",
-            queue_id: 0,
-            queue_offset: 0,
-            log_offset: start as u64,
-            flag: 0,
-            sys_flag: SysFlag(0),
-            born_ms: 0,
-            born_host: PEER,
-            store_ms: 0,
-            store_host: PEER,
-            reconsume_times: 0,
-            half_log_offset: 0,
-            body: &vec![7; size],
-            properties: Properties::new(""),
-        };
+        let body = vec![7; size];
+        let record = Record { log_offset: start as u64, ..Record::new("T", &body) };
         record.encode(&mut log);
         records.extend_from_slice(&log[start..]);
     }

@@ -71,7 +71,7 @@ fn closing_on_a_stalled_broker_gives_every_send_an_honest_result() {
     net.producer.close(net.now);
     net.pass(ms(2_000));
     assert!(net.producer.is_closed() && net.producer.is_idle());
-    let errors: Vec<_> = net.results.values().map(|(_, result)| result.as_ref().unwrap_err()).collect();
+    let errors: Vec<_> = net.results.values().map(|result| result.as_ref().unwrap_err()).collect();
     assert!(errors.len() == accepted && errors.iter().all(|error| error.kind() == SendErrorKind::Closed));
     let deliveries = [errors[0].delivery(), errors[999].delivery()];
     assert_eq!(deliveries, [Delivery::Unknown, Delivery::NotSent]);

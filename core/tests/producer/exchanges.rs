@@ -86,22 +86,12 @@ fn a_restarted_producer_gets_check_backs_with_the_original_body() {
     let send = before.sends()[0];
     assert_eq!(send.header().sys_flag.0, 0x305);
     let check_back = |properties: &str| {
-        let host = ([10, 0, 0, 1], 10911).into();
         let record = Record {
-            topic: "T",
-            queue_id: 0,
             queue_offset: 5,
             log_offset: 600,
-            flag: 0,
             sys_flag: SysFlag(0x301),
-            born_ms: 0,
-            born_host: host,
-            store_ms: 0,
-            store_host: host,
-            reconsume_times: 0,
-            half_log_offset: 0,
-            body: &send.frame.body,
             properties: Properties::new(properties),
+            ..Record::new("T", &send.frame.body)
         };
         let mut encoded = Vec::new();
         record.try_encode(&mut encoded).unwrap();

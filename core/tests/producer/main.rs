@@ -1,4 +1,4 @@
-//! The producer machine against scripted servers, on a clock that jumps.
+//! The producer machine against scripted servers, on the network of `ogive-sim`.
 
 mod batches;
 mod closing;

@@ -5,15 +5,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::Bytes;
 use ogive_core::message::{BatchEntry, Message, OffsetId, Properties, Record};
 use ogive_core::producer::{
     Event, Outcome, Outgoing, Producer, ProducerConfig, Receipt, SendError, SendOptions, Sent, Ticket,
 };
 use ogive_core::send::Mode;
 use ogive_core::wire::commands::{SendRequest, SendResponse};
-use ogive_core::wire::{Decoder, Frame, Language, MAX_FRAME_BYTES, RequestCode, ResponseCode};
-use ogive_core::{Action, Addresses, ConnectionId, Instant, Machine, Now};
+use ogive_core::wire::{Frame, Language, RequestCode, ResponseCode};
+use ogive_core::{Machine, Now};
+use ogive_sim::network::{Network, NodeId, PeerEvent, ScriptedPeer, SocketId};
+use ogive_sim::promises::Promises;
 
 /// How a server treats connections and its main request: a send or a route lookup.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,9 +41,9 @@ pub(crate) enum Conduct {
 #[derive(Debug)]
 pub(crate) struct Seen {
     pub(crate) host: String,
-    pub(crate) connection: ConnectionId,
-    /// When the producer encoded it.
-    pub(crate) at: Instant,
+    pub(crate) connection: SocketId,
+    /// When it arrived.
+    pub(crate) at: Duration,
     pub(crate) frame: Frame,
 }
 
@@ -55,21 +56,20 @@ pub(crate) struct Net {
     pub(crate) seen: Vec<Seen>,
     /// The unique keys of what the brokers have stored, in that order.
     pub(crate) stored: Vec<String>,
-    pub(crate) results: BTreeMap<Ticket, (Instant, Result<Sent, SendError>)>,
+    pub(crate) results: BTreeMap<Ticket, Result<Sent, SendError>>,
     /// Every event but the results.
     pub(crate) events: Vec<Event>,
     pub(crate) dialled: Vec<String>,
+    /// Checks the sends that it is told of.
+    pub(crate) promises: Promises,
+    pub(crate) network: Network,
+    pub(crate) node: NodeId,
+    servers: ScriptedPeer,
     conduct: BTreeMap<String, Conduct>,
-    links: BTreeMap<ConnectionId, Link>,
+    /// The host of each connection that the servers have accepted.
+    hosts: BTreeMap<SocketId, String>,
     /// Positions in `seen`, by when a slow server gets to them.
-    delayed: BTreeSet<(Instant, usize)>,
-}
-
-struct Link {
-    host: String,
-    decoder: Decoder,
-    unwritten: Vec<Bytes>,
-    encoded_at: Instant,
+    delayed: BTreeSet<(Duration, usize)>,
 }
 
 pub(crate) fn config() -> ProducerConfig {
@@ -103,7 +103,10 @@ impl Net {
     }
 
     pub(crate) fn seeded(config: ProducerConfig, brokers: &[(&str, u32)], seed: u64) -> Self {
-        let now = Now::new(Duration::ZERO, Duration::from_secs(1_700_000_000));
+        let mut network = Network::new(seed).with_unix_start(Duration::from_secs(1_700_000_000)).with_observations();
+        let servers = ScriptedPeer::new(&mut network, [10, 0, 0, 1]);
+        let node = network.add_node([10, 0, 0, 7]);
+        let now = network.now(node);
         Self {
             producer: Producer::new(config, now, seed).unwrap(),
             now,
@@ -115,7 +118,11 @@ impl Net {
             events: Vec::new(),
             dialled: Vec::new(),
             conduct: BTreeMap::new(),
-            links: BTreeMap::new(),
+            hosts: BTreeMap::new(),
+            promises: Promises::default(),
+            network,
+            node,
+            servers,
             delayed: BTreeSet::new(),
         }
     }
@@ -126,7 +133,7 @@ impl Net {
             if conduct == Conduct::Down {
                 self.hang_up(connection);
             } else {
-                self.transmit(connection);
+                self.servers.set_blocked(&mut self.network, connection, conduct == Conduct::Clogged);
             }
         }
         self.settle();
@@ -162,23 +169,23 @@ impl Net {
 
     /// Lets time pass until a send has ended.
     pub(crate) fn outcome(&mut self, ticket: Ticket) -> Result<Outcome, SendError> {
-        let limit = self.now.monotonic + Duration::from_secs(600);
+        let limit = self.elapsed() + Duration::from_secs(600);
         self.settle();
         while !self.results.contains_key(&ticket) {
             assert!(self.step(limit), "the send never ended");
         }
-        self.results.remove(&ticket).unwrap().1.map(|sent| sent.outcome)
+        self.results.remove(&ticket).unwrap().map(|sent| sent.outcome)
     }
 
     pub(crate) fn pass(&mut self, time: Duration) {
-        let until = self.now.monotonic + time;
+        let until = self.elapsed() + time;
         self.settle();
         while self.step(until) {}
-        self.now += until.duration_since(self.now.monotonic);
+        self.advance_to(until);
     }
 
     pub(crate) fn elapsed(&self) -> Duration {
-        self.now.monotonic.duration_since(Instant::START)
+        self.network.elapsed()
     }
 
     pub(crate) fn requests(&self, code: RequestCode) -> Vec<&Seen> {
@@ -191,27 +198,41 @@ impl Net {
 
     /// Has a server send a frame on its connection.
     pub(crate) fn push(&mut self, host: &str, frame: &Frame) {
-        self.producer.handle_bytes(self.now, self.connections_to(host)[0], frame.encode());
+        let connection = self.connections_to(host)[0];
+        self.servers.send(&mut self.network, connection, frame.encode());
         self.settle();
     }
 
-    pub(crate) fn connections_to(&self, host: &str) -> Vec<ConnectionId> {
-        self.links.iter().filter(|(_, link)| link.host == host).map(|(&connection, _)| connection).collect()
+    pub(crate) fn connections_to(&self, host: &str) -> Vec<SocketId> {
+        self.hosts.iter().filter(|(_, accepted_by)| *accepted_by == host).map(|(&socket, _)| socket).collect()
     }
 
     /// Does all that takes no time.
     pub(crate) fn settle(&mut self) {
-        while let Some(action) = self.producer.poll_action() {
-            match action {
-                Action::Connect { connection, address } => self.connect(connection, &address),
-                Action::Transmit(connection) => self.transmit(connection),
-                Action::Close(connection) => drop(self.links.remove(&connection)),
-                Action::PauseReading(_) | Action::ResumeReading(_) => panic!("a client always reads"),
+        loop {
+            self.network.receive(self.node, &mut self.producer);
+            self.take_events();
+            while self.network.transmit(self.node, &mut self.producer) {
+                self.take_events();
+            }
+            match self.servers.poll(&mut self.network) {
+                Some(PeerEvent::Dialled(socket, address)) => self.connect(socket, &address),
+                Some(PeerEvent::Frame(socket, frame)) => self.receive(socket, frame),
+                Some(PeerEvent::Closed(socket)) => drop(self.hosts.remove(&socket)),
+                _ if self.network.next_turn(self.node).is_some_and(|at| at <= self.elapsed()) => {}
+                _ => return,
             }
         }
+    }
+
+    pub(crate) fn take_events(&mut self) {
+        while let Some(observation) = self.network.poll_observation() {
+            self.promises.handle_observation(&self.network, &observation);
+        }
         while let Some(event) = self.producer.poll_event() {
+            self.promises.handle_event(&self.network, self.node, &event);
             if let Event::Sent { ticket, result, .. } = event {
-                assert!(self.results.insert(ticket, (self.now.monotonic, result)).is_none(), "a second result");
+                assert!(self.results.insert(ticket, result).is_none(), "a second result");
             } else {
                 self.events.push(event);
             }
@@ -219,61 +240,49 @@ impl Net {
     }
 
     /// Jumps to the next moment at which something happens, unless that is after `limit`.
-    fn step(&mut self, limit: Instant) -> bool {
+    fn step(&mut self, limit: Duration) -> bool {
         let delayed = self.delayed.first().map(|&(due, _)| due);
-        let Some(next) = delayed.into_iter().chain(self.producer.poll_timeout()).min().filter(|&next| next <= limit)
-        else {
-            return false;
-        };
-        self.now += next.duration_since(self.now.monotonic);
-        self.producer.handle_timeout(self.now);
+        let next = delayed.into_iter().chain(self.network.next_turn(self.node)).min();
+        let Some(next) = next.filter(|&next| next <= limit) else { return false };
+        self.advance_to(next);
+        self.settle();
         if delayed == Some(next) {
             let (_, index) = self.delayed.pop_first().unwrap();
             self.serve(index, Conduct::Healthy);
+            self.settle();
         }
-        self.settle();
         true
+    }
+
+    fn advance_to(&mut self, moment: Duration) {
+        self.network.advance_to(moment);
+        self.now = self.network.now(self.node);
     }
 
     fn conduct(&self, host: &str) -> Conduct {
         self.conduct.get(host).copied().unwrap_or_default()
     }
 
-    fn connect(&mut self, connection: ConnectionId, address: &str) {
+    fn connect(&mut self, socket: SocketId, address: &str) {
         self.dialled.push(address.to_owned());
         let host = address.rsplit_once(':').unwrap().0.to_owned();
         match self.conduct(&host) {
-            Conduct::Down => self.producer.handle_closed(self.now, connection, "connection refused"),
+            Conduct::Down => self.servers.close(&mut self.network, socket),
             Conduct::BlackHole => {}
-            _ => {
-                let decoder = Decoder::new(MAX_FRAME_BYTES, MAX_FRAME_BYTES);
-                self.links
-                    .insert(connection, Link { host, decoder, unwritten: Vec::new(), encoded_at: Instant::START });
-                let addresses = Addresses { local: ([10, 0, 0, 7], 1).into(), peer: ([10, 0, 0, 1], 2).into() };
-                self.producer.handle_connected(self.now, connection, addresses);
+            conduct => {
+                self.servers.accept(&mut self.network, socket);
+                self.servers.set_blocked(&mut self.network, socket, conduct == Conduct::Clogged);
+                self.hosts.insert(socket, host);
             }
         }
     }
 
-    fn transmit(&mut self, connection: ConnectionId) {
-        while let Some(link) = self.links.get_mut(&connection) {
-            if link.unwritten.is_empty() {
-                link.encoded_at = self.now.monotonic;
-                self.producer.poll_transmit(self.now, connection, &mut link.unwritten);
-            }
-            let conduct = self.conduct.get(&link.host).copied().unwrap_or_default();
-            if link.unwritten.is_empty() || conduct == Conduct::Clogged {
-                return;
-            }
-            let first = self.seen.len();
-            for mut chunk in link.unwritten.drain(..) {
-                self.producer.handle_written(self.now, connection, chunk.len());
-                while let Some(frame) = link.decoder.decode(&mut chunk).unwrap() {
-                    self.seen.push(Seen { host: link.host.clone(), connection, at: link.encoded_at, frame });
-                }
-            }
-            (first..self.seen.len()).for_each(|index| self.serve(index, conduct));
-        }
+    fn receive(&mut self, connection: SocketId, frame: Frame) {
+        // A server that has hung up reads no further.
+        let Some(host) = self.hosts.get(&connection).cloned() else { return };
+        let conduct = self.conduct(&host);
+        self.seen.push(Seen { host, connection, at: self.elapsed(), frame });
+        self.serve(self.seen.len() - 1, conduct);
     }
 
     fn serve(&mut self, index: usize, conduct: Conduct) {
@@ -284,7 +293,7 @@ impl Net {
         match conduct {
             _ if seen.frame.head.is_response() => return,
             Conduct::Slow(millis) => {
-                self.delayed.insert((self.now.monotonic + ms(millis), index));
+                self.delayed.insert((self.elapsed() + ms(millis), index));
                 return;
             }
             Conduct::Answer(code) if is_main => head.code = code,
@@ -311,13 +320,13 @@ impl Net {
         if conduct == Conduct::Hangup && is_main {
             self.hang_up(connection);
         } else if conduct != Conduct::Silent && !seen.frame.head.is_oneway() {
-            self.producer.handle_bytes(self.now, connection, response.encode());
+            self.servers.send(&mut self.network, connection, response.encode());
         }
     }
 
-    fn hang_up(&mut self, connection: ConnectionId) {
-        self.links.remove(&connection);
-        self.producer.handle_closed(self.now, connection, "reset");
+    fn hang_up(&mut self, connection: SocketId) {
+        self.hosts.remove(&connection);
+        self.servers.close(&mut self.network, connection);
     }
 }
 
@@ -352,22 +361,5 @@ pub(crate) fn assert_says(error: &impl ToString, parts: &[&str]) {
 
 /// A message that was read from a record, and so can have properties that an application may not set.
 pub(crate) fn delivered_with(properties: &str) -> Message {
-    let host = "127.0.0.1:1".parse().unwrap();
-    let record = Record {
-        topic: "T",
-        queue_id: 0,
-        queue_offset: 0,
-        log_offset: 0,
-        flag: 0,
-        sys_flag: Default::default(),
-        born_ms: 0,
-        born_host: host,
-        store_ms: 0,
-        store_host: host,
-        reconsume_times: 0,
-        half_log_offset: 0,
-        body: b"x",
-        properties: Properties::new(properties),
-    };
-    record.to_message(1).unwrap()
+    Record { properties: Properties::new(properties), ..Record::new("T", b"x") }.to_message(1).unwrap()
 }

@@ -1,14 +1,14 @@
 //! The producer's promises, for any sequence of sends and faults.
 //!
-//! The model is the test's own record of what was asked and what the servers saw. It shares no code with the machine.
+//! The checker of `ogive-sim` watches the producer's side. This file adds what only the servers can tell.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ogive_core::Instant;
 use ogive_core::message::Message;
 use ogive_core::producer::{Event, Outcome, SendOptions, Ticket};
 use ogive_core::send::{Delivery, FaultTolerance, Mode, RetryPolicy};
+use ogive_sim::promises::{Limits, Submission};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -40,10 +40,8 @@ enum Step {
 /// A message that the producer accepted.
 struct Asked {
     ticket: Ticket,
-    body: String,
     mode: Mode,
     key: Option<i32>,
-    deadline: Instant,
 }
 
 proptest! {
@@ -62,7 +60,7 @@ proptest! {
         let mut last_stored = BTreeMap::new();
         for asked in &asked {
             let unique_key = check_send(&setup, &net, asked, &mut copies);
-            if let (Some(key), Ok(_), false) = (asked.key, &net.results[&asked.ticket].1, asked.mode == Mode::Oneway) {
+            if let (Some(key), Ok(_), false) = (asked.key, &net.results[&asked.ticket], asked.mode == Mode::Oneway) {
                 let first_copy = net.stored.iter().position(|stored| *stored == unique_key);
                 assert!(last_stored.insert(key, first_copy).flatten() < first_copy, "out of order");
             }
@@ -73,19 +71,12 @@ proptest! {
 
 /// Checks one message's result against its frames, which it takes out of `copies`. Returns its unique key.
 fn check_send(setup: &Setup, net: &Net, asked: &Asked, copies: &mut BTreeMap<String, Vec<&Seen>>) -> String {
-    let (ended, result) = &net.results[&asked.ticket];
+    let result = &net.results[&asked.ticket];
     let message = result.as_ref().map_or_else(|error| error.message(), |sent| &sent.message);
     let unique_key = message.unique_key().unwrap().to_string();
-    let (frames, is_stored) = (copies.remove(&unique_key).unwrap_or_default(), net.stored.contains(&unique_key));
-    assert_eq!(message.body(), &asked.body);
-    assert!(*ended <= asked.deadline, "ended late");
-    assert!(frames.iter().all(|frame| frame.at <= *ended && frame.at < asked.deadline), "a frame was started late");
-    assert!(frames.iter().all(|frame| frame.frame.body == frames[0].frame.body), "the body changed");
-    let limit = if asked.mode == Mode::Oneway { 1 } else { setup.retries as usize + 1 };
-    assert!(frames.len() <= limit, "too many attempts left");
-    if asked.key.is_some() {
-        assert!(frames.iter().map(|frame| (&frame.host, frame.header().queue_id)).collect::<BTreeSet<_>>().len() <= 1);
-    }
+    let frames = copies.remove(&unique_key).unwrap_or_default();
+    let is_stored = net.stored.contains(&unique_key);
+    assert!(frames.iter().all(|frame| frame.frame.body == frames[0].frame.body), "the request's body changed");
 
     match result {
         Ok(sent) if asked.mode == Mode::Oneway => assert!(matches!(sent.outcome, Outcome::Written)),
@@ -119,46 +110,33 @@ fn run(setup: &Setup, steps: Vec<Step>) -> (Net, Vec<Asked>) {
         settings = settings.auto_batch(200, ms(20));
     }
     let mut net = Net::seeded(settings, &BROKERS[..setup.brokers], setup.seed);
-    let (preparer, mut asked, mut flushes) = (net.producer.preparer(), Vec::new(), 0);
-    let options = |key: Option<i32>| key.into_iter().fold(SendOptions::new(), SendOptions::key);
-    let body = |index: usize| format!("message {index}");
+    let limits = Limits::default().attempts(setup.retries as usize + 1).max_in_flight(MAX_IN_FLIGHT);
+    net.promises.add_producer(net.node, limits);
+    let mut asked = Vec::new();
+    let mut flushes = 0;
 
     for step in steps {
-        let (outgoing, count, mode, key, timeout_ms) = match step {
+        let message = |index: usize| {
+            let number = asked.len() + index + 1;
+            Message::new("T", format!("message {number}")).with_flag(number as i32)
+        };
+        match step {
             Step::Send { mode, key, timeout_ms, timer } => {
-                let message = Message::new("T", body(asked.len())).with_delay(ms(timer.into()));
-                let options = timeout_ms.map(ms).into_iter().fold(options(key), SendOptions::timeout);
-                (preparer.message(message, mode, options).unwrap(), 1, mode, key, timeout_ms)
+                let message = message(0).with_delay(ms(timer.into()));
+                asked.extend(offer(&mut net, vec![message], false, mode, key, timeout_ms));
             }
             Step::Batch { count, key } => {
-                let messages = (0..count).map(|index| Message::new("T", body(asked.len() + index))).collect();
-                (preparer.batch(messages, options(key)).unwrap(), count, Mode::Awaited, key, None)
+                let messages = (0..count).map(message).collect();
+                asked.extend(offer(&mut net, messages, true, Mode::Awaited, key, None));
             }
-            Step::Set(host, conduct) => {
-                net.set(host, conduct);
-                continue;
-            }
-            Step::Pass(millis) => {
-                net.pass(ms(millis));
-                continue;
-            }
+            Step::Set(host, conduct) => net.set(host, conduct),
+            Step::Pass(millis) => net.pass(ms(millis)),
             Step::Flush => {
                 net.producer.flush(net.now);
                 flushes += 1;
-                continue;
             }
-            Step::Close => {
-                net.producer.close(net.now);
-                continue;
-            }
-        };
-        if let Ok(first) = net.producer.send(net.now, outgoing) {
-            let deadline = net.now.monotonic + ms(timeout_ms.unwrap_or(3_000));
-            for index in 0..count {
-                asked.push(Asked { ticket: first.nth(index), body: body(asked.len()), mode, key, deadline });
-            }
+            Step::Close => net.producer.close(net.now),
         }
-        net.settle();
         assert!(asked.len() - net.results.len() <= MAX_IN_FLIGHT, "over the limit");
     }
 
@@ -171,6 +149,33 @@ fn run(setup: &Setup, steps: Vec<Step>) -> (Net, Vec<Asked>) {
     assert!(net.producer.is_closed() && net.producer.is_idle(), "something is left in a table");
     assert_eq!(net.events.iter().filter(|event| matches!(event, Event::Flushed(_))).count(), flushes);
     (net, asked)
+}
+
+/// Returns the messages that the producer has accepted: all or none.
+fn offer(
+    net: &mut Net,
+    mut messages: Vec<Message>,
+    is_batch: bool,
+    mode: Mode,
+    key: Option<i32>,
+    timeout_ms: Option<u64>,
+) -> Vec<Asked> {
+    let options = key.into_iter().fold(SendOptions::new(), SendOptions::key);
+    let options = timeout_ms.map(ms).into_iter().fold(options, SendOptions::timeout);
+    let submission = Submission::new(messages.clone(), mode, options.clone(), ms(timeout_ms.unwrap_or(3_000)));
+    let count = messages.len();
+    let preparer = net.producer.preparer();
+    let outgoing = if is_batch {
+        preparer.batch(messages, options).unwrap()
+    } else {
+        preparer.message(messages.remove(0), mode, options).unwrap()
+    };
+
+    net.take_events();
+    let Ok(first) = net.producer.send(net.now, outgoing) else { return Vec::new() };
+    net.promises.handle_accepted(&net.network, net.node, first, submission);
+    net.settle();
+    (0..count).map(|index| Asked { ticket: first.nth(index), mode, key }).collect()
 }
 
 fn setup() -> impl Strategy<Value = Setup> {

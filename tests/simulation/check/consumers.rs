@@ -7,7 +7,7 @@ use super::log::{Log, Promise};
 use super::sends::STORED;
 use super::stored::LEVELS_TOPIC;
 use super::{Ledger, TOPICS};
-use crate::network::NodeId;
+use ogive_sim::network::NodeId;
 
 /// The record of a message that an application has been handed.
 #[derive(Clone, Copy)]

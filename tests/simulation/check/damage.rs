@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::Ledger;
 use super::log::{Log, Stored};
-use crate::network::NodeId;
 use crate::random::Random;
+use ogive_sim::network::NodeId;
 
 /// How many of the newest records are the likely victims. They are the ones that someone has yet to read.
 const RECENT: usize = 8;

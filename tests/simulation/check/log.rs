@@ -11,7 +11,7 @@ use ogive_store::disk::{Disk, FakeDisk};
 use super::Ledger;
 use super::format::{QueueName, Record};
 use super::transactions::Decision;
-use crate::network::NodeId;
+use ogive_sim::network::NodeId;
 
 const END_OF_FILE_MAGIC: u32 = 0xCBD4_3194;
 

@@ -1,5 +1,6 @@
 //! The checkers. They use none of the machines' code, and believe only three things: the frames on the wire, the
-//! bytes of each commit log, and what the applications were told.
+//! bytes of each commit log, and what the applications were told. The producer's promises have their checker in
+//! `ogive_sim::promises`.
 
 mod consumers;
 mod damage;
@@ -16,9 +17,9 @@ pub(super) use consumers::Delivered;
 pub(super) use format::Frame;
 use format::Send;
 pub(super) use log::{BrokerFacts, LogFiles};
-pub(super) use sends::{Intent, Kind, Limits, Verdict};
+use ogive_sim::network::{NodeId, Path};
+pub(super) use sends::{Intent, Kind};
 
-use super::network::NodeId;
 use super::notes::Notes;
 
 /// The topics that the applications may use.
@@ -29,21 +30,11 @@ const COMMIT_OFFSET: i32 = 15;
 const SEND_BACK: i32 = 36;
 const END_TRANSACTION: i32 = 37;
 
-/// The way that a frame takes.
-#[derive(Clone, Copy)]
-pub(super) struct Hop {
-    pub(super) connection: usize,
-    pub(super) from: NodeId,
-    pub(super) to: NodeId,
-}
-
 /// All that has been seen, and promised.
 pub(super) struct Ledger {
     notes: Notes,
     /// The message with number 1 comes first.
     sends: Vec<sends::Story>,
-    /// How often each producer's list of queues has changed, or it has restarted.
-    route_versions: BTreeMap<NodeId, u64>,
     logs: BTreeMap<NodeId, log::Log>,
     /// What brokers have been asked and have not answered, by connection and opaque.
     requests: BTreeMap<(usize, i32), Frame>,
@@ -51,46 +42,50 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(notes: Notes) -> Self {
-        let (route_versions, logs, requests) = Default::default();
-        Self { notes, sends: Vec::new(), route_versions, logs, requests }
+        Self { notes, sends: Vec::new(), logs: BTreeMap::new(), requests: BTreeMap::new() }
     }
 
     /// A machine has handed a frame to its event loop, and can no longer take it back.
-    pub(super) fn left(&mut self, hop: Hop, frame: &Frame) {
-        self.notes.trace(format_args!("c{} -> {}: {frame}", hop.connection, hop.to.0));
+    pub(super) fn left(&mut self, path: Path, frame: &Frame) {
+        self.notes.trace(format_args!("c{} -> {}: {frame}", path.connection, path.to.index()));
         if let Some(copy) = frame.as_send().filter(Send::is_copy) {
-            self.copy_left(hop.to, &copy);
+            self.copy_left(path.to, &copy);
         } else if let Some(send) = frame.as_send() {
-            self.attempt_left(hop, frame.opaque, send);
+            self.attempt_left(path, frame.opaque, send);
         } else if !frame.is_response() && frame.code == COMMIT_OFFSET {
-            self.check_commit(hop.to, frame);
+            self.check_commit(path.to, frame);
         } else if frame.is_response()
-            && self.logs.contains_key(&hop.from)
-            && let Some(request) = self.requests.remove(&(hop.connection, frame.opaque))
+            && self.logs.contains_key(&path.from)
+            && let Some(request) = self.requests.remove(&(path.connection, frame.opaque))
         {
             match (request.as_send(), request.code, frame.code) {
-                (Some(copy), ..) if copy.is_copy() => self.check_copied(hop.from, &request, frame),
-                (Some(send), ..) => self.attempt_answered(hop, &send, frame),
-                (_, PULL, 0) => self.check_pulled(hop.from, &request, frame),
-                (_, SEND_BACK, 0) => self.check_sent_back(hop.from, &request),
+                (Some(copy), ..) if copy.is_copy() => self.check_copied(path.from, &request, frame),
+                (Some(send), ..) => self.attempt_answered(path, &send, frame),
+                (_, PULL, 0) => self.check_pulled(path.from, &request, frame),
+                (_, SEND_BACK, 0) => self.check_sent_back(path.from, &request),
                 _ => {}
             }
         }
     }
 
     /// A machine is about to read the last byte of a frame.
-    pub(super) fn arrived(&mut self, hop: Hop, frame: Frame) {
-        if frame.is_response() || !self.logs.contains_key(&hop.to) {
+    pub(super) fn arrived(&mut self, path: Path, frame: Frame) {
+        if frame.is_response() || !self.logs.contains_key(&path.to) {
             return;
         }
-        self.notes
-            .trace(format_args!("c{} <- {}: request {} [{}]", hop.connection, hop.from.0, frame.code, frame.opaque));
+        self.notes.trace(format_args!(
+            "c{} <- {}: request {} [{}]",
+            path.connection,
+            path.from.index(),
+            frame.code,
+            frame.opaque
+        ));
         if let Some(send) = frame.as_send().filter(|send| !send.is_copy()) {
-            self.attempt_arrived(hop, frame.opaque, &send);
+            self.attempt_arrived(path, frame.opaque, &send);
         } else if frame.code == END_TRANSACTION {
-            self.decision_arrived(hop.to, &frame);
+            self.decision_arrived(path.to, &frame);
         }
-        self.requests.insert((hop.connection, frame.opaque), frame);
+        self.requests.insert((path.connection, frame.opaque), frame);
     }
 
     /// Something that must still happen.
@@ -100,7 +95,7 @@ impl Ledger {
                 Some(master) => self.still_uncopied(log, master),
                 None => log.still_parked().or_else(|| log.still_undecided()).or_else(|| log.still_unconsumed()),
             }?;
-            Some(format!("{debt} on broker-{}", broker.0))
+            Some(format!("{debt} on broker-{}", broker.index()))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Ledger;
 use super::log::{Log, Promise};
-use crate::network::NodeId;
+use ogive_sim::network::NodeId;
 
 impl Ledger {
     /// A master has answered `code` for a send that asked to be waited for, and has stored it at `log_offset`.

@@ -5,7 +5,7 @@ use super::format::Record;
 use super::log::Log;
 use super::sends::Kind;
 use super::transactions::OP_TOPIC;
-use crate::network::NodeId;
+use ogive_sim::network::NodeId;
 
 pub(super) const LEVELS_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 const TIMERS_TOPIC: &str = "rmq_sys_timer_lanes";

@@ -6,8 +6,8 @@
 use super::Ledger;
 use super::format::{Frame, Record};
 use super::log::{Log, Stored};
-use crate::network::NodeId;
 use crate::notes::Notes;
+use ogive_sim::network::NodeId;
 
 pub(super) const OP_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";

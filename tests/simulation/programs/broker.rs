@@ -14,12 +14,13 @@ use ogive_core::{Machine, Now};
 use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{ErrorKind, Finished, Job, Options, Store};
 
-use super::{DELAY_LEVELS, REPLICATION_PORT, Setting, broker_name, damage};
+use super::{DELAY_LEVELS, REPLICATION_PORT, Setting, address, broker_name, damage, ip};
 use crate::check::{BrokerFacts, LogFiles};
 use crate::faults::Fault;
-use crate::host::{Ending, Program, Turn, World};
-use crate::network::NodeId;
+use crate::host::{Ending, Program, Turn};
 use crate::random::Random;
+use crate::world::World;
+use ogive_sim::network::NodeId;
 
 const ROOT: &str = "/data";
 const DISK_BYTES: u64 = 1 << 40;
@@ -117,7 +118,7 @@ impl Program for BrokerProgram {
     type Machine = Broker;
 
     fn start(&mut self, turn: &mut Turn<'_>) -> Option<Broker> {
-        let now = turn.world.now;
+        let now = turn.world.now();
         self.mend_disk_if_due(now);
         self.damage_files(turn);
         self.was_closed_cleanly = false;
@@ -135,8 +136,9 @@ impl Program for BrokerProgram {
             }
         };
         turn.world.ledger.recovered(turn.node);
-        turn.world.network.listen(turn.node, self.config.listen_address().port());
-        self.config.replication_address().inspect(|address| turn.world.network.listen(turn.node, address.port()));
+        for listener in [self.config.listen_address()].into_iter().chain(self.config.replication_address()) {
+            turn.world.network.listen(turn.node, address(turn.node, listener.port()));
+        }
         let (agenda, next_tick) = (BTreeMap::new(), now + store.tick_interval());
         self.store =
             Some(RunningStore { store, agenda, step_count: 0, last_handover: now, next_tick, is_closing: false });
@@ -144,7 +146,7 @@ impl Program for BrokerProgram {
     }
 
     fn work(&mut self, broker: &mut Broker, turn: &mut Turn<'_>) -> ControlFlow<()> {
-        let now = turn.world.now;
+        let now = turn.world.now();
         self.mend_disk_if_due(now);
         let running = self.store.as_mut().expect("a broker has its store");
         if running.next_tick <= now {
@@ -247,7 +249,7 @@ impl Program for BrokerProgram {
 
     fn doom(&mut self, world: &mut World) {
         self.disk.stop_after(world.random.u64(..20));
-        self.note_disk_fault(world.now + Duration::from_millis(500));
+        self.note_disk_fault(world.now() + Duration::from_millis(500));
     }
 }
 
@@ -264,7 +266,7 @@ impl RunningStore {
             }
             Step::Run(job) => {
                 world.notes.trace(format_args!("runs {}", if job.is_sync() { "a sync" } else { "upkeep" }));
-                self.plan(world.now + world.random.millis(0..=1), Step::Finish(job.run()));
+                self.plan(world.now() + world.random.millis(0..=1), Step::Finish(job.run()));
                 world.ledger.read_log(turn.node);
             }
             Step::Finish(finished) => self.store.handle_finished(finished),
@@ -303,13 +305,13 @@ fn config(random: &mut Random, node: NodeId, setting: &Setting) -> BrokerConfig 
         _ if setting.brokers.contains(&node) => (replication, setting.name_server_addresses()),
         _ => {
             let slave = replication.with_role(Role::Slave).with_slave_id(1);
-            (slave.with_master_address(format!("{}:{REPLICATION_PORT}", master.ip())), Vec::new())
+            (slave.with_master_address(address(master, REPLICATION_PORT)), Vec::new())
         }
     };
     BrokerConfig::default()
         .with_replication(replication)
         .with_name(broker_name(node))
-        .with_advertised_host(node.ip().to_string())
+        .with_advertised_host(ip(node.index()).to_string())
         .with_name_servers(name_servers)
         .with_register_interval(random.pick_millis([10_000, 30_000]))
         .with_auto_create_topics(!setting.has_topics_at_start || random.bool())

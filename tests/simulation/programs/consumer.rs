@@ -6,10 +6,10 @@ use std::time::Duration;
 use ogive_core::consumer::{Consumer, ConsumerConfig, DeliveryId, Event, Outcome, Position};
 use ogive_core::{Machine, Now};
 
-use super::{Setting, broker_name, with_client_settings};
+use super::{Setting, with_client_settings};
 use crate::check::Delivered;
-use crate::host::{Ending, Program, Turn, World};
-use crate::network::NodeId;
+use crate::host::{Ending, Program, Turn};
+use crate::world::World;
 
 pub(crate) struct ConsumerProgram {
     setting: Setting,
@@ -54,10 +54,6 @@ impl ConsumerProgram {
             Outcome::Acknowledged
         }
     }
-
-    fn broker(&self, name: &str) -> NodeId {
-        *self.setting.brokers.iter().find(|&&broker| broker_name(broker) == name).expect("a queue names a broker")
-    }
 }
 
 impl Program for ConsumerProgram {
@@ -70,7 +66,7 @@ impl Program for ConsumerProgram {
     fn work(&mut self, consumer: &mut Consumer, turn: &mut Turn<'_>) -> ControlFlow<()> {
         let world = &mut *turn.world;
         loop {
-            if let Some(index) = self.in_hand.iter().position(|&(at, ..)| at <= world.now) {
+            if let Some(index) = self.in_hand.iter().position(|&(at, ..)| at <= world.now()) {
                 let ((_, id, copy), outcome) = (self.in_hand.swap_remove(index), self.outcome(world));
                 world.notes.trace(format_args!("settles #{}: {outcome:?}", copy.number));
                 if outcome == Outcome::Acknowledged {
@@ -82,12 +78,12 @@ impl Program for ConsumerProgram {
             {
                 let id = pulled.id();
                 let message = pulled.decode().expect("a message is readable");
-                let broker = self.broker(&message.queue().broker);
+                let broker = self.setting.broker(&message.queue().broker);
                 let copy = Delivered { number: message.flag(), broker, log_offset: message.offset_id().log_offset };
                 world.notes.trace(format_args!("gets #{} from {}", copy.number, message.queue()));
                 world.ledger.check_body(copy.number, message.body());
                 world.ledger.handed_out(copy, message.topic(), self.setting.is_orderly);
-                self.in_hand.push((world.now + world.random.up_to(self.longest_work), id, copy));
+                self.in_hand.push((world.now() + world.random.up_to(self.longest_work), id, copy));
             } else {
                 break;
             }

@@ -6,16 +6,17 @@ mod damage;
 mod name_server;
 mod producer;
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 pub(super) use broker::BrokerProgram;
 pub(super) use consumer::ConsumerProgram;
 pub(super) use name_server::NameServerProgram;
 use ogive_core::broker::Role;
+use ogive_sim::network::NodeId;
 pub(super) use producer::ProducerProgram;
 
 use super::check::TOPICS;
-use super::network::NodeId;
 use super::random::Random;
 
 const NAME_SERVER_PORT: u16 = 9876;
@@ -59,13 +60,26 @@ impl Setting {
         }
     }
 
+    fn broker(&self, name: &str) -> NodeId {
+        *self.brokers.iter().find(|&&broker| broker_name(broker) == name).expect("a queue names a broker")
+    }
+
     fn name_server_addresses(&self) -> Vec<String> {
-        self.name_servers.iter().map(|node| format!("{}:{NAME_SERVER_PORT}", node.ip())).collect()
+        self.name_servers.iter().map(|&node| address(node, NAME_SERVER_PORT)).collect()
     }
 }
 
+/// The address of the node with this index.
+pub(super) fn ip(index: usize) -> Ipv4Addr {
+    Ipv4Addr::new(127, 0, 1, index as u8)
+}
+
+fn address(node: NodeId, port: u16) -> String {
+    format!("{}:{port}", ip(node.index()))
+}
+
 fn broker_name(node: NodeId) -> String {
-    format!("broker-{}", node.0)
+    format!("broker-{}", node.index())
 }
 
 /// The body of message `number`. Some compress well, and some do not.

@@ -5,8 +5,9 @@ use std::ops::ControlFlow;
 use ogive_core::namesrv::{NameServer, NameServerConfig};
 use ogive_core::{Machine, Now};
 
-use super::NAME_SERVER_PORT;
-use crate::host::{Program, Turn, World};
+use super::{NAME_SERVER_PORT, address};
+use crate::host::{Program, Turn};
+use crate::world::World;
 
 pub(crate) struct NameServerProgram(NameServerConfig);
 
@@ -20,7 +21,7 @@ impl Program for NameServerProgram {
     type Machine = NameServer;
 
     fn start(&mut self, turn: &mut Turn<'_>) -> Option<NameServer> {
-        turn.world.network.listen(turn.node, NAME_SERVER_PORT);
+        turn.world.network.listen(turn.node, address(turn.node, NAME_SERVER_PORT));
         Some(NameServer::new(self.0.clone()))
     }
 

@@ -12,10 +12,12 @@ use ogive_core::remoting::CloseOnTimeout;
 use ogive_core::send::{Delivery, FaultTolerance, Mode, RetryPolicy};
 use ogive_core::{Machine, Now};
 
-use super::{DELAY_LEVELS, Setting, body, broker_name, with_client_settings};
-use crate::check::{Intent, Kind, Limits, Verdict};
-use crate::host::{Ending, Program, Turn, World};
-use crate::network::NodeId;
+use super::{DELAY_LEVELS, Setting, body, broker_name, ip, with_client_settings};
+use crate::check::{Intent, Kind};
+use crate::host::{Ending, Program, Turn};
+use crate::world::World;
+use ogive_sim::network::NodeId;
+use ogive_sim::promises::{Limits, Submission};
 
 const PROBE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -30,7 +32,7 @@ pub(crate) struct ProducerProgram {
     favourite: u8,
     next_burst: Option<Duration>,
     /// Sends that the producer has had no room for.
-    waiting: VecDeque<(Outgoing, Vec<i32>)>,
+    waiting: VecDeque<Prepared>,
     numbers: BTreeMap<Ticket, i32>,
     /// Local transactions that are running, by when they end.
     running: Vec<(Duration, HalfMessage, Decision)>,
@@ -40,15 +42,23 @@ pub(crate) struct ProducerProgram {
     is_closing: bool,
 }
 
+struct Prepared {
+    outgoing: Outgoing,
+    submission: Submission,
+    numbers: Vec<i32>,
+}
+
 impl ProducerProgram {
     pub(crate) fn new(world: &mut World, setting: &Setting) -> Self {
         let random = &mut world.random;
-        let (retries, timeout) = (random.pick([0, 2, 2, 5]), random.pick_millis([1_000, 3_000]));
-        let limits = Limits {
-            attempts: retries as usize + 1,
-            messages: random.pick([1, 6, 10_000]),
-            bytes: random.pick([2_000, 100 << 20]),
-        };
+        let retries = random.pick([0, 2, 2, 5]);
+        let timeout = random.pick_millis([1_000, 3_000]);
+        let max_in_flight = random.pick([1, 6, 10_000]);
+        let max_in_flight_bytes = random.pick([2_000, 100 << 20]);
+        let limits = Limits::default()
+            .attempts(retries as usize + 1)
+            .max_in_flight(max_in_flight)
+            .max_in_flight_bytes(max_in_flight_bytes);
         let retry = RetryPolicy::default()
             .retries(retries)
             .retry_when_not_durable(random.bool())
@@ -61,8 +71,8 @@ impl ProducerProgram {
             .send_timeout(timeout)
             .close_timeout(random.pick_millis([100, 10_000]))
             .close_on_timeout(random.pick([CloseOnTimeout::WhenSilent, CloseOnTimeout::Always]))
-            .max_in_flight(limits.messages)
-            .max_in_flight_bytes(limits.bytes)
+            .max_in_flight(max_in_flight)
+            .max_in_flight_bytes(max_in_flight_bytes)
             .max_message_bytes(random.pick([12_500, 4 << 20]))
             .compression(random.bool().then_some(Compression::Zlib { level: 1 }))
             .compress_from_bytes(2_000)
@@ -74,7 +84,7 @@ impl ProducerProgram {
             config = config.auto_batch(1_000, random.pick_millis([1, 200]));
         }
         world.notes.trace(format_args!("{config:?}"));
-        let (sends_left, favourite) = (random.pick([10, 20, 40]), random.u8(..100));
+        let sends_left = random.pick([10, 20, 40]);
         Self {
             setting: setting.clone(),
             config,
@@ -82,7 +92,7 @@ impl ProducerProgram {
             timeout,
             longest_pause: world.storm_ends * 7 / sends_left,
             sends_left,
-            favourite,
+            favourite: random.u8(..100),
             next_burst: None,
             waiting: VecDeque::new(),
             numbers: BTreeMap::new(),
@@ -94,7 +104,7 @@ impl ProducerProgram {
     }
 
     fn make_work(&mut self, producer: &Producer, turn: &mut Turn<'_>) {
-        let now = turn.world.now;
+        let now = turn.world.now();
         if turn.world.is_stormy() && self.sends_left > 0 {
             for _ in 0..turn.world.random.u32(1..=6).min(self.sends_left) {
                 self.sends_left -= 1;
@@ -105,14 +115,15 @@ impl ProducerProgram {
             self.next_burst = Some(turn.world.healed_at);
         } else if let Some(&broker) = self.unproven.last() {
             let random = &mut turn.world.random;
-            let (level, timer) = (random.pick(DELAY_LEVELS), random.millis(1..=4_500));
+            let level = random.pick(DELAY_LEVELS);
+            let timer = random.millis(1..=4_500);
             let kind = random.pick([Kind::Plain, Kind::Delayed(level), Kind::Delayed(timer)]);
-            let (message, intent) = self.message(turn, self.setting.topics[0], kind, 1);
+            let (message, intent) = message(turn, self.setting.topics[0], kind, 1);
             let queue = broker.map(|broker| Queue::new(message.topic(), broker_name(broker), 0));
             let options = queue.into_iter().fold(SendOptions::new(), SendOptions::queue);
-            let outgoing = producer.preparer().message(message, Mode::Awaited, options).expect("a valid message");
             self.probe = Some(intent.number);
-            self.waiting.push_back((outgoing, vec![turn.world.ledger.intend(intent)]));
+            turn.world.ledger.intend(intent);
+            self.waiting.push_back(Prepared::new(producer, vec![message], kind, Mode::Awaited, options, self.timeout));
         }
     }
 
@@ -134,73 +145,69 @@ impl ProducerProgram {
         let mode = if kind == Kind::Oneway { Mode::Oneway } else { random.pick([Mode::Awaited, Mode::Pipelined]) };
         let skips_disk = random.percent(10);
 
-        let (mut messages, mut numbers) = (Vec::new(), Vec::new());
+        let mut messages = Vec::new();
         for _ in 0..count {
             let random = &mut turn.world.random;
             let largest = if kind == Kind::Plain && random.percent(3) { 12_000 } else { random.pick([20, 300, 2_500]) };
             let size = random.usize(1..=largest);
-            let (message, intent) = self.message(turn, topic, kind, size);
+            let (message, intent) = message(turn, topic, kind, size);
             messages.push(if skips_disk { message.without_waiting_for_store() } else { message });
-            let timeout = own_timeout.unwrap_or(self.timeout);
-            numbers.push(turn.world.ledger.intend(Intent { key, timeout, skips_disk, ..intent }));
+            turn.world.ledger.intend(Intent { key, skips_disk, ..intent });
         }
-        let preparer = producer.preparer();
-        let outgoing = match kind {
-            _ if count > 1 => preparer.batch(messages, options).ok(),
-            Kind::Transactional => preparer.half_message(messages.remove(0), options).ok(),
-            _ => preparer.message(messages.remove(0), mode, options).ok(),
-        };
-        self.waiting.push_back((outgoing.expect("a valid message"), numbers));
+        let timeout = own_timeout.unwrap_or(self.timeout);
+        self.waiting.push_back(Prepared::new(producer, messages, kind, mode, options, timeout));
     }
 
-    fn message(&self, turn: &Turn<'_>, topic: &'static str, kind: Kind, size: usize) -> (Message, Intent) {
-        let number = turn.world.ledger.next_number();
-        let body = body(number, size);
-        let message = Message::new(topic, body.clone()).with_flag(number).with_key(&format!("order-{number}"));
-        let message = match kind {
-            Kind::Delayed(delay) => match (1..).zip(DELAY_LEVELS).find(|&(_, of_level)| of_level == delay) {
-                Some((level, _)) => message.with_delay_level(level),
-                None => message.with_delay(delay),
-            },
-            _ => message,
-        };
-        let (limits, timeout) = (self.limits, self.timeout);
-        let (producer, is_in_calm) = (turn.node, turn.world.now >= turn.world.healed_at);
-        (
-            message,
-            Intent { number, producer, topic, body, kind, key: None, skips_disk: false, is_in_calm, timeout, limits },
-        )
+    /// Offers the oldest waiting send to the producer. Returns whether it took one.
+    fn submit_next(&mut self, producer: &mut Producer, turn: &mut Turn<'_>) -> bool {
+        let Some(Prepared { outgoing, submission, numbers }) = self.waiting.pop_front() else { return false };
+        let world = &mut *turn.world;
+        match producer.send(turn.now, outgoing) {
+            Ok(first) => {
+                for (index, number) in numbers.into_iter().enumerate() {
+                    world.notes.trace(format_args!("sends #{number}: {}", world.ledger.intent(number)));
+                    self.numbers.insert(first.nth(index), number);
+                }
+                world.promises.handle_accepted(&world.network, turn.node, first, submission);
+                true
+            }
+            Err(outgoing) => {
+                assert!(!self.numbers.is_empty(), "a send must wait, though none is in flight");
+                self.waiting.push_front(Prepared { outgoing, submission, numbers });
+                false
+            }
+        }
     }
 
     fn handle_result(&mut self, turn: &mut Turn<'_>, ticket: Ticket, result: Result<Sent, SendError>) {
-        let number = self.numbers.remove(&ticket).expect("one result: a ticket that is not open has ended");
+        let number = self.numbers.remove(&ticket).expect("the checker has found the send open");
         let world = &mut *turn.world;
-        let (message, verdict) = match &result {
-            Ok(Sent { message, outcome: Outcome::Stored(receipt) | Outcome::Prepared(receipt, _), .. }) => {
+        match &result {
+            Ok(Sent { outcome: Outcome::Stored(receipt) | Outcome::Prepared(receipt, _), .. }) => {
+                world.notes.trace(format_args!("#{number} ends: {receipt:?}"));
+                world.notes.count("sends: stored");
                 let id = receipt.offset_id().expect("a receipt has an offset id");
-                let broker = self.setting.brokers.iter().find(|&&it| *broker_name(it) == *receipt.queue().broker);
-                let broker = *broker.expect("a receipt names a broker");
-                (message, Verdict::Stored { broker, log_offset: id.log_offset, queue_offset: receipt.queue_offset() })
+                let broker = self.setting.broker(&receipt.queue().broker);
+                assert_eq!(id.host.ip(), ip(broker.index()), "the receipt of #{number} names another broker");
+                world.ledger.got_receipt(number, broker, id.log_offset);
             }
-            Ok(Sent { message, .. }) => (message, Verdict::Written),
+            Ok(_) => {
+                world.notes.trace(format_args!("#{number} ends: written"));
+                world.notes.count("sends: written");
+            }
             Err(error) => {
-                world.notes.trace(format_args!("#{number}: {error}"));
-                let verdict = match error.delivery() {
-                    Delivery::NotSent => Verdict::NotSent,
-                    Delivery::Refused => Verdict::Refused,
-                    Delivery::Unknown => Verdict::Unknown,
-                };
-                (error.message(), verdict)
+                world.notes.trace(format_args!("#{number} ends: {error}"));
+                world.notes.count(match error.delivery() {
+                    Delivery::NotSent => "sends: not sent",
+                    Delivery::Refused => "sends: refused",
+                    Delivery::Unknown => "sends: unknown",
+                });
             }
-        };
-        assert_eq!(message.flag(), number, "a result gives back another message");
-        world.ledger.check_body(number, message.body());
-        let unique_key = message.unique_key().expect("a result has the unique key").to_string();
-        world.ledger.ended(number, &unique_key, verdict, world.now, turn.resumed_at);
+        }
 
         if self.probe.take_if(|probe| *probe == number).is_some() {
             self.unproven.pop_if(|_| result.is_ok());
-            self.next_burst = Some(if result.is_ok() { world.now } else { world.now + PROBE_PAUSE });
+            self.next_burst = Some(if result.is_ok() { world.now() } else { world.now() + PROBE_PAUSE });
         }
         if let Ok(Sent { outcome: Outcome::Prepared(_, half), .. }) = result {
             self.decide(world, *half, number);
@@ -221,7 +228,7 @@ impl ProducerProgram {
         };
         for &decision in decisions {
             let longest = world.random.pick_millis([0, 100, 3_000]);
-            self.running.push((world.now + world.random.up_to(longest), half.clone(), decision));
+            self.running.push((world.now() + world.random.up_to(longest), half.clone(), decision));
         }
     }
 }
@@ -232,14 +239,20 @@ impl Program for ProducerProgram {
     fn start(&mut self, turn: &mut Turn<'_>) -> Option<Producer> {
         let Setting { brokers, has_topics_at_start, .. } = &self.setting;
         self.unproven = if *has_topics_at_start { brokers.iter().copied().map(Some).collect() } else { vec![None] };
-        (self.next_burst, self.is_closing) = (Some(turn.world.now), false);
+        self.next_burst = Some(turn.world.now());
+        self.is_closing = false;
+        turn.world.promises.add_producer(turn.node, self.limits);
         Some(Producer::new(self.config.clone(), turn.now, turn.world.random.u64(..)).expect("a producer starts"))
     }
 
     fn work(&mut self, producer: &mut Producer, turn: &mut Turn<'_>) -> ControlFlow<()> {
-        let now = turn.world.now;
+        let now = turn.world.now();
         loop {
-            match producer.poll_event() {
+            let event = producer.poll_event();
+            if let Some(event) = &event {
+                turn.world.promises.handle_event(&turn.world.network, turn.node, event);
+            }
+            match event {
                 Some(Event::Sent { ticket, result, .. }) => self.handle_result(turn, ticket, result),
                 Some(Event::CheckBack { transaction, message, .. }) => {
                     let message = message.unpack().expect("a check-back is readable");
@@ -247,13 +260,9 @@ impl Program for ProducerProgram {
                     turn.world.notes.count("transactions: check-backs");
                     self.decide(turn.world, transaction, message.flag());
                 }
-                Some(Event::Closed) => {
-                    assert!(self.numbers.is_empty(), "one result: closed with {:?} open", self.numbers);
-                    return ControlFlow::Break(());
-                }
+                Some(Event::Closed) => return ControlFlow::Break(()),
                 Some(Event::RouteChanged { topic, queue_count, .. }) => {
                     turn.world.notes.trace(format_args!("{topic} has {queue_count} queues"));
-                    turn.world.ledger.route_changed(turn.node);
                 }
                 Some(_) => {}
                 None if self.next_burst.take_if(|at| *at <= now).is_some() && !self.is_closing => {
@@ -265,17 +274,8 @@ impl Program for ProducerProgram {
                         producer.end_transaction(turn.now, &half, decision);
                         continue;
                     }
-                    let Some((outgoing, numbers)) = self.waiting.pop_front() else { break };
-                    match producer.send(turn.now, outgoing) {
-                        Ok(first) => {
-                            self.numbers.extend(numbers.iter().enumerate().map(|(i, &number)| (first.nth(i), number)));
-                            turn.world.ledger.accepted(&numbers, now, !self.is_closing);
-                        }
-                        Err(outgoing) => {
-                            assert!(!self.numbers.is_empty(), "a send must wait, though none is in flight");
-                            self.waiting.push_front((outgoing, numbers));
-                            break;
-                        }
+                    if !self.submit_next(producer, turn) {
+                        break;
                     }
                 }
             }
@@ -293,13 +293,52 @@ impl Program for ProducerProgram {
         ControlFlow::Continue(())
     }
 
-    fn end(&mut self, turn: &mut Turn<'_>, _: Ending) {
-        turn.world.ledger.producer_ended(turn.node);
-        (self.waiting, self.numbers, self.running, self.probe) = Default::default();
+    fn end(&mut self, _: &mut Turn<'_>, _: Ending) {
+        self.waiting.clear();
+        self.numbers.clear();
+        self.running.clear();
+        self.probe = None;
     }
 
     fn owes(&self) -> Option<String> {
         let result = self.numbers.values().next().map(|number| format!("to end #{number}"));
         result.or_else(|| self.unproven.last().map(|broker| format!("to get a send through to {broker:?}")))
     }
+}
+
+impl Prepared {
+    fn new(
+        producer: &Producer,
+        mut messages: Vec<Message>,
+        kind: Kind,
+        mode: Mode,
+        options: SendOptions,
+        timeout: Duration,
+    ) -> Self {
+        let numbers = messages.iter().map(Message::flag).collect();
+        let submission = Submission::new(messages.clone(), mode, options.clone(), timeout);
+        let preparer = producer.preparer();
+        let outgoing = match kind {
+            _ if messages.len() > 1 => preparer.batch(messages, options).ok(),
+            Kind::Transactional => preparer.half_message(messages.remove(0), options).ok(),
+            _ => preparer.message(messages.remove(0), mode, options).ok(),
+        };
+        Self { outgoing: outgoing.expect("a valid message"), submission, numbers }
+    }
+}
+
+/// The next message of the run. Its number is in its flag.
+fn message(turn: &Turn<'_>, topic: &'static str, kind: Kind, size: usize) -> (Message, Intent) {
+    let number = turn.world.ledger.next_number();
+    let body = body(number, size);
+    let message = Message::new(topic, body.clone()).with_flag(number).with_key(&format!("order-{number}"));
+    let message = match kind {
+        Kind::Delayed(delay) => match (1..).zip(DELAY_LEVELS).find(|&(_, of_level)| of_level == delay) {
+            Some((level, _)) => message.with_delay_level(level),
+            None => message.with_delay(delay),
+        },
+        _ => message,
+    };
+    let is_in_calm = turn.world.now() >= turn.world.healed_at;
+    (message, Intent { number, producer: turn.node, topic, body, kind, key: None, skips_disk: false, is_in_calm })
 }

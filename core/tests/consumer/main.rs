@@ -1,3 +1,5 @@
+//! The consumer machine against a scripted server, on the network of `ogive-sim`.
+
 mod apache_5;
 mod closing;
 mod commit;

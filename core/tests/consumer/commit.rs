@@ -1,11 +1,9 @@
 //! `commit` and `close` succeed only if the broker has what they were to store.
 
-use std::string::ToString;
-
-use super::world::{SECOND, World, config, queue};
-use crate::consumer::Outcome::Acknowledged;
-use crate::consumer::{ConsumerConfig, ConsumerError, Event, Position};
-use crate::wire::{RequestCode, ResponseCode};
+use crate::world::{SECOND, World, config, queue};
+use ogive_core::consumer::Outcome::Acknowledged;
+use ogive_core::consumer::{ConsumerConfig, ConsumerError, Event, Position};
+use ogive_core::wire::{RequestCode, ResponseCode};
 
 fn commit(world: &mut World) -> Result<(), ConsumerError> {
     let commit = world.members[0].commit(world.now);
@@ -83,7 +81,9 @@ fn a_rebalance_that_takes_uncommitted_messages_is_reported_and_fails_no_commit()
         world.join(config());
         world.wait(SECOND);
         assert_eq!(commit(&mut world), Ok(()));
-        assert_eq!(world.events[0].contains(&Event::LeftUncommitted { queue: queue(1) }), !commits_in_time);
+        let is_report =
+            |event: &Event| matches!(event, Event::LeftUncommitted { queue: left, .. } if *left == queue(1));
+        assert_eq!(world.events[0].iter().any(is_report), !commits_in_time);
     }
 }
 

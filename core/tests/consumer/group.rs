@@ -1,16 +1,14 @@
 //! Consumers among others: sharing queues, locks, and the broker's requests.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::string::{String, ToString};
-use std::vec::Vec;
 
 use proptest::prelude::*;
 
-use super::world::{SECOND, World, config, queue};
-use crate::consumer::Outcome::{self, Abandoned, Acknowledged, Retry};
-use crate::consumer::{ConsumerError, Event, Sharing};
-use crate::wire::commands::{RelayRequest, ResetOffsetRequest, ResetOffsets};
-use crate::wire::{RequestCode, ResponseCode, json};
+use crate::world::{SECOND, World, config, queue};
+use ogive_core::consumer::Outcome::{self, Abandoned, Acknowledged, Retry};
+use ogive_core::consumer::{ConsumerError, Event, Sharing};
+use ogive_core::wire::commands::{RelayRequest, ResetOffsetRequest, ResetOffsets};
+use ogive_core::wire::{RequestCode, ResponseCode, json};
 
 fn share(world: &World, member: usize) -> Vec<u32> {
     world.members[member].status().iter().map(|status| status.queue.id).collect()
@@ -51,7 +49,7 @@ fn the_start_fails_with_the_reason_why_the_consumer_cannot_read() {
         (RequestCode::CHECK_CLIENT_CONFIG, "cannot filter by SQL92"),
     ] {
         let mut world = World::new(1);
-        world.queues.insert(crate::message::Queue::new("U", "b", 0), Vec::new());
+        world.queues.insert(ogive_core::message::Queue::new("U", "b", 0), Vec::new());
         world.faults.insert(code, Some(ResponseCode::SYSTEM_ERROR));
         world.join(config().subscribe_sql("U", "a > 1"));
         world.wait(5 * SECOND);
@@ -119,9 +117,10 @@ fn an_operators_reset_moves_the_offset_and_voids_what_was_out() {
     world.offsets.insert(queue(0), 2);
     world.join(config());
     let taken = world.take(0);
-    let header = ResetOffsetRequest { topic: "T", group: "G", ..ResetOffsetRequest::default() };
-    let body = json::to_vec(&ResetOffsets { offsets: [(queue(0), 1)].into_iter().collect() });
-    world.ask(0, RequestCode::RESET_CONSUMER_CLIENT_OFFSET, &header, body);
+    let header = ResetOffsetRequest::default().topic("T").group("G");
+    let mut reset = ResetOffsets::default();
+    reset.offsets = [(queue(0), 1)].into_iter().collect();
+    world.ask(0, RequestCode::RESET_CONSUMER_CLIENT_OFFSET, &header, json::to_vec(&reset));
     world.settle(0, taken[0].0, Acknowledged);
     world.wait(SECOND);
     assert_eq!(world.offsets[&queue(0)], 1);
@@ -138,12 +137,12 @@ fn an_operator_can_read_the_offsets_and_push_a_message() {
     world.ask(0, RequestCode::GET_CONSUMER_STATUS_FROM_CLIENT, &[("topic", "T"), ("group", "G")], Vec::new());
     assert_eq!(last_body(&world), r#"{"messageQueueTable":{{"topic":"T","brokerName":"b","queueId":0}:1}}"#);
 
-    let header = RelayRequest { group: "G", client_id: "any", ..RelayRequest::default() };
+    let header = RelayRequest::default().group("G").client_id("any");
     world.ask(0, RequestCode::CONSUME_MESSAGE_DIRECTLY, &header, world.queues[&queue(0)][0].clone());
     assert_eq!(world.consume(0, Retry), ["a"]);
     assert!(last_body(&world).contains(r#""consumeResult":"CR_LATER""#));
 
-    world.ask(0, RequestCode::GET_CONSUMER_RUNNING_INFO, &RelayRequest { group: "other", ..header }, Vec::new());
+    world.ask(0, RequestCode::GET_CONSUMER_RUNNING_INFO, &header.group("other"), Vec::new());
     assert_eq!(world.seen.last().unwrap().response_code(), ResponseCode::SYSTEM_ERROR);
 }
 

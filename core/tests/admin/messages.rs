@@ -1,36 +1,18 @@
 //! Searches among records that are damaged.
 
-use std::string::ToString;
-use std::vec::Vec;
-
-use super::{response, run};
-use crate::admin::{AdminError, AdminErrorKind, FoundMessage, Operation};
-use crate::message::{Properties, Record, SysFlag};
-use crate::wire::{RequestCode, ResponseCode};
+use crate::{response, run};
+use ogive_core::admin::{AdminError, AdminErrorKind, FoundMessage, Operation};
+use ogive_core::message::{Properties, Record};
+use ogive_core::wire::{RequestCode, ResponseCode};
 
 /// Where the body starts in a record with IPv4 hosts.
 const BODY_START: usize = 88;
 
 fn stored(offset: u64) -> Vec<u8> {
-    let host = "10.0.0.1:1".parse().unwrap();
-    let record = Record {
-        topic: "T",
-        queue_id: 0,
-        queue_offset: offset,
-        log_offset: offset,
-        flag: 0,
-        sys_flag: SysFlag::default(),
-        born_ms: 0,
-        born_host: host,
-        store_ms: 0,
-        store_host: host,
-        reconsume_times: 0,
-        half_log_offset: 0,
-        body: b"body",
-        properties: Properties::new("KEYS\u{1}k"),
-    };
+    let properties = Properties::new("KEYS\u{1}k");
+    let record = Record { queue_offset: offset, log_offset: offset, properties, ..Record::new("T", b"body") };
     let mut bytes = Vec::new();
-    record.encode(&mut bytes);
+    record.try_encode(&mut bytes).unwrap();
     bytes
 }
 

@@ -1,15 +1,10 @@
 //! Groups on Apache 5.x: tables in pages, access control, and attributes.
 
-use std::format;
-use std::string::{String, ToString};
-use std::vec::Vec;
-
 use serde_json::{Map, Value, json};
 
-use super::{body, of_queue_0, response, run, run_by_request};
-use crate::admin::{AdminErrorKind, NewGroup, Operation};
-use crate::remoting::Request;
-use crate::wire::{Frame, RequestCode, ResponseCode};
+use crate::{body, of_queue_0, response, run, run_by_request};
+use ogive_core::admin::{AdminErrorKind, NewGroup, Operation};
+use ogive_core::wire::{Frame, RequestCode, ResponseCode};
 
 const TABLE: RequestCode = RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG;
 const ONE_GROUP: RequestCode = RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG;
@@ -26,7 +21,7 @@ impl PagedTable {
         Self { groups: ["a", "b", "c", "d", "e"].into(), change_count: 0 }
     }
 
-    fn serve(&self, request: &Request) -> Option<Frame> {
+    fn serve(&self, request: &Frame) -> Option<Frame> {
         let asked_first: usize = request.fields.get("groupSeq")?.parse().unwrap();
         let version = json!({ "counter": self.change_count, "stateVersion": 7, "timestamp": 9 });
         let asked_version = request.fields.get("dataVersion").map(|text| serde_json::from_str::<Value>(text).unwrap());
@@ -37,7 +32,7 @@ impl PagedTable {
     }
 }
 
-fn list(serve: impl FnMut(&Request) -> Option<Frame>) -> Result<Vec<String>, AdminErrorKind> {
+fn list(serve: impl FnMut(&Frame) -> Option<Frame>) -> Result<Vec<String>, AdminErrorKind> {
     let listed = run_by_request(Operation::list_groups(), serve).0.map_err(|error| error.kind())?;
     Ok(listed.into_iter().map(|group| group.name).collect())
 }
@@ -76,8 +71,10 @@ fn a_group_is_looked_for_up_to_its_page_and_never_asked_for_by_a_request_that_wo
     for (group, is_found, page_count) in [("c", true, 2), ("typo", false, 3)] {
         let (table, mut asked) = (PagedTable::new(), Vec::new());
         let (result, _) = run_by_request(Operation::describe_group(group), |request| {
-            asked.push(request.code);
-            table.serve(request).or((request.code == RequestCode::GET_CONSUMER_CONNECTION_LIST).then(|| body("{}")))
+            asked.push(request.request_code());
+            table
+                .serve(request)
+                .or((request.request_code() == RequestCode::GET_CONSUMER_CONNECTION_LIST).then(|| body("{}")))
         });
         let count = |code| asked.iter().filter(|&&it| it == code).count();
         assert_eq!((result.is_ok(), count(TABLE), count(ONE_GROUP)), (is_found, page_count, 0), "{group}");

@@ -1,19 +1,17 @@
-//! Operations against answers that only Apache's servers give.
+//! The admin machine against answers that only Apache's servers give, on the network of `ogive-sim`.
 
 mod groups;
 mod messages;
 mod queues;
 mod settings;
 
-use std::string::{String, ToString};
-use std::vec::Vec;
-use std::{format, vec};
-
-use super::plan::{Answer, Call, Peer, Step, Target};
-use super::{AdminError, AdminErrorKind, NewTopic, Operation, QueueReset, ResetTo, Verdict};
-use crate::client::Namespace;
-use crate::remoting::Request;
-use crate::wire::{Encoding, Frame, Head, Language, Queue, RequestCode, ResponseCode, WriteFields};
+use ogive_core::Machine;
+use ogive_core::admin::{
+    Admin, AdminConfig, AdminError, AdminErrorKind, NewTopic, Operation, QueueReset, ResetTo, Verdict,
+};
+use ogive_core::message::Queue;
+use ogive_core::wire::{Encoding, Frame, Head, Language, RequestCode, ResponseCode, WriteFields};
+use ogive_sim::network::{Network, PeerEvent, ScriptedPeer};
 
 const CLUSTER: &str = r#"{"brokerAddrTable":{"b":{"brokerName":"b","cluster":"C","brokerAddrs":{0:"10.0.0.1:1"}}}}"#;
 /// As a read-only broker registers a topic of two queues, whatever the topic itself allows.
@@ -37,36 +35,54 @@ fn of_queue_0(value: &str) -> String {
 fn run<T>(
     operation: Operation<T>,
     serve: impl Fn(RequestCode) -> Option<Frame>,
-) -> (Result<T, AdminError>, Vec<Request>) {
-    run_by_request(operation, |request| serve(request.code))
+) -> (Result<T, AdminError>, Vec<Frame>) {
+    run_by_request(operation, |request| serve(request.request_code()))
 }
 
 /// Like [`run`], for answers that depend on more than the request's code.
 fn run_by_request<T>(
     operation: Operation<T>,
-    mut serve: impl FnMut(&Request) -> Option<Frame>,
-) -> (Result<T, AdminError>, Vec<Request>) {
+    mut serve: impl FnMut(&Frame) -> Option<Frame>,
+) -> (Result<T, AdminError>, Vec<Frame>) {
+    let mut network = Network::new(1);
+    let mut servers = ScriptedPeer::new(&mut network, [10, 0, 0, 1]);
+    let node = network.add_node([10, 0, 0, 2]);
+    let mut admin = Admin::new(AdminConfig::new("ns:1")).unwrap();
+    admin.start(network.now(node), operation);
+
     let mut changes = Vec::new();
-    let mut answer = |Call { target, request }| {
-        let frame = serve(&request).unwrap_or_else(|| match request.code {
-            RequestCode::GET_BROKER_CLUSTER_INFO => body(CLUSTER),
-            RequestCode::GET_ROUTEINFO_BY_TOPIC => body(ROUTE),
-            RequestCode::GET_BROKER_RUNTIME_INFO => body("{}"),
-            RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => body(r#"{"subscriptionGroupTable":{"G":{}}}"#),
-            _ => {
-                changes.push(request);
-                body("")
-            }
-        });
-        let peer = if let Target::Broker(peer) = target { peer } else { Peer { broker: None, address: "ns:1".into() } };
-        vec![Answer { peer, outcome: Ok(frame) }]
-    };
-    let mut plan = operation.plan(Namespace::default());
     loop {
-        match plan.0 {
-            Step::Done(result) => return (result, changes),
-            Step::Ask(calls, next) => plan = next(calls.into_iter().map(&mut answer).collect()),
+        network.drive(node, &mut admin);
+        match servers.poll(&mut network) {
+            Some(PeerEvent::Dialled(socket, _)) => servers.accept(&mut network, socket),
+            Some(PeerEvent::Frame(socket, request)) => {
+                let opaque = request.head.opaque;
+                let mut response =
+                    serve(&request).or_else(|| usual_response(request.request_code())).unwrap_or_else(|| {
+                        changes.push(request);
+                        body("")
+                    });
+                response.head.opaque = opaque;
+                servers.send(&mut network, socket, response.encode());
+            }
+            Some(other) => panic!("{other:?}"),
+            None => return (admin.poll_event().expect("every request has been answered").result, changes),
         }
+    }
+}
+
+/// Each queue with its offset before and after.
+fn moves(resets: Vec<QueueReset>) -> Vec<(Queue, u64, u64)> {
+    resets.into_iter().map(|reset| (reset.queue, reset.before, reset.after)).collect()
+}
+
+fn usual_response(code: RequestCode) -> Option<Frame> {
+    match code {
+        RequestCode::GET_BROKER_CLUSTER_INFO => Some(body(CLUSTER)),
+        RequestCode::GET_ROUTEINFO_BY_TOPIC => Some(body(ROUTE)),
+        RequestCode::GET_BROKER_RUNTIME_INFO => Some(body("{}")),
+        RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Some(body(r#"{"subscriptionGroupTable":{"G":{}}}"#)),
+        _ => None,
     }
 }
 
@@ -116,7 +132,7 @@ fn a_reset_is_committed_directly_if_the_running_consumers_do_not_read_the_topic(
         RequestCode::GET_MAX_OFFSET => Some(response(ResponseCode::SUCCESS, &[("offset", "9")])),
         _ => None,
     });
-    assert_eq!(result.unwrap(), [0, 1].map(|id| QueueReset { queue: Queue::new("T", "b", id), before: 3, after: 9 }));
+    assert_eq!(moves(result.unwrap()), [0, 1].map(|id| (Queue::new("T", "b", id), 3, 9)));
     assert_eq!(Vec::from_iter(changes.iter().map(|change| change.fields.get("commitOffset"))), [Some("9"); 2]);
 }
 
@@ -146,15 +162,15 @@ fn a_static_topic_is_named_as_such_and_left_alone() {
 #[test]
 fn a_reset_announces_a_language_that_old_brokers_know() {
     let (result, _) =
-        run_by_request(Operation::reset_offsets("G", "T", ResetTo::First), |request| match request.code {
+        run_by_request(Operation::reset_offsets("G", "T", ResetTo::First), |request| match request.request_code() {
             RequestCode::GET_CONSUME_STATS => Some(body(&of_queue_0(r#"{"consumerOffset":3}"#))),
-            RequestCode::INVOKE_BROKER_TO_RESET_OFFSET if request.language == Language::RUST => {
+            RequestCode::INVOKE_BROKER_TO_RESET_OFFSET if request.head.language == Language::RUST => {
                 Some(response(ResponseCode::SYSTEM_ERROR, &()).with_remark("java.lang.NullPointerException"))
             }
             RequestCode::INVOKE_BROKER_TO_RESET_OFFSET => Some(body(&of_queue_0("1"))),
             _ => None,
         });
-    assert_eq!(result.unwrap(), [QueueReset { queue: Queue::new("T", "b", 0), before: 3, after: 1 }]);
+    assert_eq!(moves(result.unwrap()), [(Queue::new("T", "b", 0), 3, 1)]);
 }
 
 #[test]
@@ -173,7 +189,7 @@ fn a_topic_is_found_on_a_later_page() {
             let body = format!(r#"{{"topicConfigTable":{table}}}"#);
             Some(response(ResponseCode::SUCCESS, &[("totalTopicNum", "2")]).with_body(body))
         };
-        match (request.code, request.fields.get("topicSeq")) {
+        match (request.request_code(), request.fields.get("topicSeq")) {
             (RequestCode::GET_TOPIC_CONFIG, _) => Some(response(ResponseCode::SYSTEM_ERROR, &())),
             (RequestCode::GET_ALL_TOPIC_CONFIG, Some("1")) => page(r#"{"T":{"readQueueNums":5}}"#),
             (RequestCode::GET_ALL_TOPIC_CONFIG, _) => page(r#"{"A":{}}"#),
@@ -188,7 +204,7 @@ fn a_reset_commits_in_other_queues_only_once_the_first_commit_is_done() {
     let mut asked = Vec::new();
     let (result, _) = run_by_request(Operation::reset_offsets("G", "T", ResetTo::Last), |request| {
         asked.extend(request.fields.get("queueId").map(String::from));
-        match request.code {
+        match request.request_code() {
             RequestCode::GET_CONSUME_STATS => Some(body("{}")),
             RequestCode::QUERY_CONSUMER_OFFSET | RequestCode::GET_MAX_OFFSET => {
                 Some(response(ResponseCode::SUCCESS, &[("offset", "9")]))

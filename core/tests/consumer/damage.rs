@@ -1,15 +1,11 @@
 //! Records that are damaged or not UTF-8, which Apache's broker hands out as they are.
 
-use std::string::String;
-use std::vec::Vec;
-use std::{format, vec};
-
-use super::world::{SECOND, World, config, queue, record};
-use crate::consumer::Outcome::Acknowledged;
-use crate::consumer::{ConsumerConfig, Sharing};
-use crate::message::{Compression, Properties, Queue, Record, SysFlag, name};
-use crate::trace::TraceTopic;
-use crate::wire::{RequestCode, ResponseCode};
+use crate::world::{SECOND, World, config, queue, record};
+use ogive_core::consumer::Outcome::Acknowledged;
+use ogive_core::consumer::{ConsumerConfig, Sharing};
+use ogive_core::message::{Compression, Properties, Queue, Record, SysFlag};
+use ogive_core::trace::TraceTopic;
+use ogive_core::wire::{RequestCode, ResponseCode};
 
 const SEND_BACK: RequestCode = RequestCode::CONSUMER_SEND_MSG_BACK;
 const COPY: RequestCode = RequestCode::SEND_MESSAGE_V2;
@@ -141,7 +137,7 @@ fn properties_in_gbk_are_filtered_and_shown_as_java_reads_them() {
 #[test]
 fn a_key_that_is_not_utf_8_is_traced_as_text() {
     let mut world = World::new(1);
-    world.queues.insert(Queue::new(name::TRACE_TOPIC, "b", 0), vec![]);
+    world.queues.insert(Queue::new("RMQ_SYS_TRACE_TOPIC", "b", 0), vec![]);
     world.store(&queue(0), Record { properties: Properties::new(b"KEYS\x01order-\xB6\xA9"), ..record(b"a", "") });
     world.join(config().trace(TraceTopic::System));
     world.consume(0, Acknowledged);

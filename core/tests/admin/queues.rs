@@ -1,17 +1,13 @@
 //! Queues that a topic's settings hide, and queues with no first message.
 
-use std::string::ToString;
-use std::vec::Vec;
-
-use super::{body, of_queue_0, response, run, run_by_request};
-use crate::admin::{NewTopic, Operation};
-use crate::remoting::Request;
-use crate::wire::{Frame, RequestCode, ResponseCode};
+use crate::{body, of_queue_0, response, run, run_by_request};
+use ogive_core::admin::{NewTopic, Operation};
+use ogive_core::wire::{Frame, RequestCode, ResponseCode};
 
 /// Each of the queues `used` holds the offsets 2 to 9, and the group has consumed up to 6.
-fn serve_offsets(request: &Request, used: &[u32]) -> Option<Frame> {
+fn serve_offsets(request: &Frame, used: &[u32]) -> Option<Frame> {
     let is_used = used.contains(&request.fields.get("queueId")?.parse().unwrap());
-    let offset = match request.code {
+    let offset = match request.request_code() {
         _ if !is_used => 0,
         RequestCode::GET_MIN_OFFSET => 2,
         RequestCode::QUERY_CONSUMER_OFFSET => 7,
@@ -23,7 +19,7 @@ fn serve_offsets(request: &Request, used: &[u32]) -> Option<Frame> {
 #[test]
 fn the_messages_of_every_queue_that_a_change_hides_are_counted() {
     let topic = NewTopic::new("T").queue_count(4).replace(true);
-    let (result, _) = run_by_request(Operation::apply_topic(topic), |request| match request.code {
+    let (result, _) = run_by_request(Operation::apply_topic(topic), |request| match request.request_code() {
         RequestCode::GET_TOPIC_CONFIG => Some(body(r#"{"readQueueNums":1000,"writeQueueNums":1000}"#)),
         _ => serve_offsets(request, &[3, 4, 999]),
     });
@@ -32,7 +28,7 @@ fn the_messages_of_every_queue_that_a_change_hides_are_counted() {
 
 #[test]
 fn lag_finds_hidden_queues_behind_unused_ones() {
-    let (result, _) = run_by_request(Operation::lag("G", None), |request| match request.code {
+    let (result, _) = run_by_request(Operation::lag("G", None), |request| match request.request_code() {
         RequestCode::GET_CONSUME_STATS | RequestCode::GET_TOPIC_STATS_INFO => Some(body(&of_queue_0("{}"))),
         _ => serve_offsets(request, &[64, 128]),
     });

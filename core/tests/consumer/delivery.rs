@@ -1,15 +1,11 @@
 //! One consumer: what it hands out, and what it commits.
 
-use std::string::{String, ToString};
-use std::vec::Vec;
-use std::{format, vec};
-
-use super::world::{SECOND, World, config, queue, record};
-use crate::consumer::Outcome::{self, Abandoned, Acknowledged, DeadLetter, Retry};
-use crate::consumer::{Consumer, ConsumerConfig, ConsumerError, Event, Position, Sharing, UndecodableCause};
-use crate::message::{BatchEntry, Compression, DecompressError, Properties, Queue, Record, RecordError, SysFlag};
-use crate::trace::TraceTopic;
-use crate::wire::{RequestCode, ResponseCode};
+use crate::world::{SECOND, World, config, queue, record};
+use ogive_core::consumer::Outcome::{self, Abandoned, Acknowledged, DeadLetter, Retry};
+use ogive_core::consumer::{Consumer, ConsumerConfig, ConsumerError, Event, Position, Sharing, UndecodableCause};
+use ogive_core::message::{BatchEntry, Compression, DecompressError, Properties, Queue, Record, RecordError, SysFlag};
+use ogive_core::trace::TraceTopic;
+use ogive_core::wire::{RequestCode, ResponseCode};
 
 const SEND_BACK: RequestCode = RequestCode::CONSUMER_SEND_MSG_BACK;
 
@@ -151,7 +147,9 @@ fn an_offset_past_the_end_is_moved_and_reported() {
     let mut world = World::new(1);
     world.offsets.insert(queue(0), 9);
     world.join(config());
-    assert!(world.events[0].contains(&Event::OffsetMoved { queue: queue(0), from: 9, to: 0 }));
+    let is_report =
+        |event: &Event| matches!(event, Event::OffsetMoved { queue: moved, from: 9, to: 0, .. } if *moved == queue(0));
+    assert!(world.events[0].iter().any(is_report));
     world.send(0, &["a"]);
     assert_eq!(world.consume(0, Acknowledged), ["a"]);
 }
@@ -338,7 +336,7 @@ fn by_default_a_young_queue_without_an_offset_is_read_from_its_first_message() {
     let mut world = World::new(2);
     world.offsets.insert(queue(0), 0);
     world.send(1, &["in a queue that was added"]);
-    world.join(ConsumerConfig { start: Position::Last, start_is_chosen: false, ..config() });
+    world.join(ConsumerConfig::new("G").name_servers("namesrv:1").subscribe("T"));
     assert_eq!(world.consume(0, Acknowledged), ["in a queue that was added"]);
 }
 
@@ -369,8 +367,9 @@ fn an_offset_that_stands_still_is_committed_again_every_five_seconds() {
 
 #[test]
 fn a_packed_batch_is_read_message_by_message_from_any_offset() {
-    let entry =
-        |flag, body: &'static str, tag| BatchEntry { flag, body: body.as_bytes(), properties: Properties::new(tag) };
+    let entry = |flag, body: &'static str, tag| {
+        BatchEntry::new(body.as_bytes()).with_flag(flag).with_properties(Properties::new(tag))
+    };
     let (wanted, other) = ("TAGS\u{1}yes", "TAGS\u{1}no");
     let all = [(0, 0, "before"), (1, 7, "a"), (3, 9, "c"), (4, 0, "after")];
     for (from, expected) in [(0, &all[..]), (2, &all[2..])] {

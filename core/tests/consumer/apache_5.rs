@@ -1,15 +1,11 @@
 //! What Apache 5.x and its proxy need or say that other brokers do not.
 
-use std::string::ToString;
-use std::vec;
-use std::vec::Vec;
-
-use super::world::{SECOND, World, config};
-use crate::consumer::{ConsumerError, Outcome};
-use crate::message::Queue;
-use crate::trace::TraceTopic;
-use crate::wire::commands::{PullResponse, SendRequest};
-use crate::wire::{Fields, RequestCode, ResponseCode};
+use crate::world::{SECOND, World, config};
+use ogive_core::consumer::{ConsumerError, Event, Outcome};
+use ogive_core::message::Queue;
+use ogive_core::trace::TraceTopic;
+use ogive_core::wire::commands::{PullResponse, SendRequest};
+use ogive_core::wire::{Fields, RequestCode, ResponseCode};
 
 #[test]
 fn a_retry_copy_and_a_trace_name_their_broker() {
@@ -37,9 +33,16 @@ fn the_answer_to_a_pull_from_an_empty_batch_queue_can_be_read() {
 
 #[test]
 fn a_refusal_that_may_mean_a_missing_group_says_to_create_it() {
-    let says_to_create = |code, remark: &str| {
-        let error = ConsumerError::Refused { task: "pull".into(), broker: "b:1".into(), code, remark: remark.into() };
-        error.to_string().contains("ogive group create")
+    let says_to_create = |code, remark| {
+        let mut world = World::new(1);
+        world.faults.insert(RequestCode::PULL_MESSAGE, Some(code));
+        world.fault_remark = remark;
+        world.join(config());
+        let problem = world.events[0].iter().find_map(|event| match event {
+            Event::Problem(error @ ConsumerError::Refused { .. }) => Some(error.to_string()),
+            _ => None,
+        });
+        problem.expect("the refusal is reported").contains("ogive group create")
     };
     assert!(says_to_create(ResponseCode::SYSTEM_ERROR, "no consumer for this group, G"));
     assert!(says_to_create(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST, "subscription group [G] does not exist"));

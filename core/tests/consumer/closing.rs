@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::world::{SECOND, World, config};
-use crate::consumer::Event;
-use crate::wire::RequestCode;
+use crate::world::{SECOND, World, config};
+use ogive_core::consumer::Event;
+use ogive_core::wire::RequestCode;
 
 #[test]
 fn closing_does_not_wait_for_a_server_that_never_accepted_a_heartbeat() {

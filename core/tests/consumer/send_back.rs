@@ -1,17 +1,16 @@
 //! Failed messages: how they get back to a broker, and what counts against the retry limit.
 
-use std::vec;
-use std::vec::Vec;
-
-use super::world::{SECOND, World, config, queue, record};
-use crate::consumer::Outcome::{Abandoned, DeadLetter, Retry};
-use crate::consumer::Sharing;
-use crate::message::{BatchEntry, Compression, Properties, Queue, Record, SysFlag, TransactionState};
-use crate::wire::commands::SendRequest;
-use crate::wire::{RequestCode, ResponseCode};
+use crate::world::{SECOND, World, config, queue, record};
+use ogive_core::consumer::Outcome::{Abandoned, DeadLetter, Retry};
+use ogive_core::consumer::Sharing;
+use ogive_core::message::{BatchEntry, Compression, Properties, Queue, Record, SysFlag};
+use ogive_core::wire::commands::SendRequest;
+use ogive_core::wire::{RequestCode, ResponseCode};
 
 const SEND_BACK: RequestCode = RequestCode::CONSUMER_SEND_MSG_BACK;
 const COPY: RequestCode = RequestCode::SEND_MESSAGE_V2;
+/// The bits of the system flag that mark a committed transaction.
+const COMMITTED: i32 = 8;
 
 /// The group has its retry topic, and the broker refuses send-backs.
 fn refusing_world() -> World {
@@ -35,7 +34,7 @@ fn a_message_that_the_broker_will_not_take_back_is_copied_to_the_retry_topic() {
         world.faults.insert(SEND_BACK, fault);
         let (body, compressed) = Compression::default().compress(&[7; 2_000]).unwrap();
         let properties = "UNIQ_KEY\u{1}ID\u{2}TRAN_MSG\u{1}true\u{2}WAIT\u{1}false\u{2}DELAY\u{1}9";
-        let sys_flag = compressed.with_transaction(TransactionState::Commit);
+        let sys_flag = SysFlag(compressed.0 | COMMITTED);
         world.store(&queue(0), Record { sys_flag, flag: 5, reconsume_times: 1, ..record(&body, properties) });
         world.join(config().max_retries(2));
         world.wait(SECOND);
@@ -100,11 +99,7 @@ fn a_copy_is_awaited_for_as_long_as_its_broker_may_wait_for_a_slave() {
 #[test]
 fn a_message_of_a_packed_batch_is_copied_alone() {
     let mut world = refusing_world();
-    world.store_packed(&["a", "b"].map(|body| BatchEntry {
-        flag: 0,
-        body: body.as_bytes(),
-        properties: Properties::default(),
-    }));
+    world.store_packed(&["a", "b"].map(|body| BatchEntry::new(body.as_bytes())));
     world.join(config());
     world.wait(SECOND);
     let second = world.take(0)[1].0;
