@@ -42,8 +42,8 @@ impl ogive_driver::Runtime for Tokio {
     }
 
     async fn connect(address: &str) -> io::Result<std::net::TcpStream> {
-        let _connecting = traffic::Connecting::begin();
-        TcpStream::connect(address).await?.into_std()
+        clock::check_for_pause();
+        traffic::connecting(TcpStream::connect(address)).await?.into_std()
     }
 
     async fn accept(listener: &TcpListener) -> io::Result<std::net::TcpStream> {

@@ -13,21 +13,15 @@ use crate::traffic;
 #[derive(Debug)]
 pub struct Stream {
     socket: TcpStream,
-    local_port: u16,
-    peer_port: u16,
+    outgoing: traffic::Direction,
 }
 
 impl Stream {
     pub(crate) fn new(socket: std::net::TcpStream) -> io::Result<Self> {
-        let local_port = socket.local_addr()?.port();
-        let peer_port = socket.peer_addr()?.port();
-        Ok(Self { socket: TcpStream::from_std(socket)?, local_port, peer_port })
-    }
-
-    fn report_write(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        let count = if let Poll::Ready(Ok(count)) = result { count } else { 0 };
-        traffic::wrote((self.local_port, self.peer_port), count);
-        result
+        let outgoing = (socket.local_addr()?.port(), socket.peer_addr()?.port());
+        // The first write waits until tokio has polled the new socket.
+        traffic::wrote(outgoing, 0);
+        Ok(Self { socket: TcpStream::from_std(socket)?, outgoing })
     }
 }
 
@@ -35,16 +29,15 @@ impl futures_io::AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let mut buffer = ReadBuf::new(buffer);
         ready!(Pin::new(&mut self.socket).poll_read(context, &mut buffer))?;
-        let count = buffer.filled().len();
-        traffic::read((self.peer_port, self.local_port), count);
-        Poll::Ready(Ok(count))
+        traffic::read(self.outgoing, buffer.filled().len());
+        Poll::Ready(Ok(buffer.filled().len()))
     }
 }
 
 impl futures_io::AsyncWrite for Stream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let result = Pin::new(&mut self.socket).poll_write(context, bytes);
-        self.report_write(result)
+        let written = ready!(Pin::new(&mut self.socket).poll_write(context, bytes));
+        Poll::Ready(written.inspect(|&count| traffic::wrote(self.outgoing, count)))
     }
 
     fn poll_write_vectored(
@@ -52,8 +45,8 @@ impl futures_io::AsyncWrite for Stream {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let result = Pin::new(&mut self.socket).poll_write_vectored(context, slices);
-        self.report_write(result)
+        let written = ready!(Pin::new(&mut self.socket).poll_write_vectored(context, slices));
+        Poll::Ready(written.inspect(|&count| traffic::wrote(self.outgoing, count)))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -62,13 +55,13 @@ impl futures_io::AsyncWrite for Stream {
 
     fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         // The peer has the end of the stream to read, though no bytes.
-        traffic::wrote((self.local_port, self.peer_port), 0);
+        traffic::wrote(self.outgoing, 0);
         Pin::new(&mut self.socket).poll_shutdown(context)
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        traffic::closed((self.local_port, self.peer_port));
+        traffic::closed(self.outgoing);
     }
 }

@@ -11,18 +11,14 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use tokio::runtime::Handle;
 use tokio::task::{spawn_blocking, yield_now};
 
-use crate::clock::{is_paused, was_ever_paused};
+use crate::clock::is_paused;
 
 /// A peer on another thread or in another process reports no reads. It gets this much real time to answer.
 const ANSWER_TIME: Duration = Duration::from_millis(200);
-const CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
-thread_local! {
-    static TRAFFIC: RefCell<Traffic> = RefCell::default();
-}
+thread_local!(static TRAFFIC: RefCell<Traffic> = RefCell::default());
 
 /// One direction of a connection: the port that writes, and the port that reads.
 pub(crate) type Direction = (u16, u16);
@@ -30,65 +26,45 @@ pub(crate) type Direction = (u16, u16);
 #[derive(Default)]
 struct Traffic {
     unread_bytes: BTreeMap<Direction, usize>,
-    connecting: usize,
     /// Whether there was a report since [`hold_clock`] last looked.
     has_changed: bool,
     is_holding: bool,
 }
 
-/// Reports a write. One that is pending counts as 0 bytes.
+/// Even with a `count` of 0, this makes the runtime poll its sockets once before the clock can move.
 pub(crate) fn wrote(direction: Direction, count: usize) {
-    if is_paused() {
-        report(|traffic| *traffic.unread_bytes.entry(direction).or_default() += count);
-    }
+    report(|unread| *unread.entry(direction).or_default() += count);
 }
 
-pub(crate) fn read(direction: Direction, count: usize) {
-    if was_ever_paused() && is_paused() {
-        report(|traffic| {
-            if let Some(unread) = traffic.unread_bytes.get_mut(&direction) {
-                *unread = unread.saturating_sub(count);
-            }
-        });
-    }
+/// Reports a read by the socket that writes in the given direction.
+pub(crate) fn read((from, to): Direction, count: usize) {
+    report(|unread| _ = unread.entry((to, from)).and_modify(|bytes| *bytes = bytes.saturating_sub(count)));
 }
 
 /// Reports that a socket has closed, so that nothing more is expected of its connection.
 pub(crate) fn closed((from, to): Direction) {
-    if was_ever_paused() && is_paused() {
-        report(|traffic| {
-            traffic.unread_bytes.retain(|&direction, _| direction != (from, to) && direction != (to, from))
-        });
-    }
+    report(|unread| unread.retain(|&direction, _| direction != (from, to) && direction != (to, from)));
 }
 
-/// Counts as traffic until it is dropped.
-pub(crate) struct Connecting(());
-
-impl Connecting {
-    pub(crate) fn begin() -> Option<Self> {
-        is_paused().then(|| {
-            report(|traffic| traffic.connecting += 1);
-            Self(())
-        })
-    }
+/// Counts an attempt to connect as one unread byte, between ports that no connection has.
+pub(crate) async fn connecting<T>(attempt: impl Future<Output = T>) -> T {
+    wrote((0, 0), 1);
+    let result = attempt.await;
+    read((0, 0), 1);
+    result
 }
 
-impl Drop for Connecting {
-    fn drop(&mut self) {
-        report(|traffic| traffic.connecting = traffic.connecting.saturating_sub(1));
+fn report(change: impl FnOnce(&mut BTreeMap<Direction, usize>)) {
+    if !is_paused() {
+        return;
     }
-}
-
-fn report(change: impl FnOnce(&mut Traffic)) {
-    let Ok(runtime) = Handle::try_current() else { return };
     let was_holding = TRAFFIC.with_borrow_mut(|traffic| {
-        change(traffic);
+        change(&mut traffic.unread_bytes);
         traffic.has_changed = true;
         mem::replace(&mut traffic.is_holding, true)
     });
     if !was_holding {
-        runtime.spawn(hold_clock(ForgetTraffic));
+        tokio::spawn(hold_clock(ForgetTraffic));
     }
 }
 
@@ -99,7 +75,7 @@ async fn hold_clock(_forget: ForgetTraffic) {
         yield_now().await;
         let (has_changed, is_quiet) = TRAFFIC.with_borrow_mut(|traffic| {
             traffic.unread_bytes.retain(|_, unread| *unread > 0);
-            (mem::take(&mut traffic.has_changed), traffic.unread_bytes.is_empty() && traffic.connecting == 0)
+            (mem::take(&mut traffic.has_changed), traffic.unread_bytes.is_empty())
         });
         if has_changed {
             last_change = Instant::now();
@@ -107,7 +83,7 @@ async fn hold_clock(_forget: ForgetTraffic) {
             return;
         } else {
             // tokio does not move the clock while a blocking task runs, and serves its sockets meanwhile.
-            drop(spawn_blocking(|| std::thread::sleep(CHECK_INTERVAL)).await);
+            drop(spawn_blocking(|| std::thread::sleep(Duration::from_millis(1))).await);
         }
     }
 }

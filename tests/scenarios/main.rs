@@ -3,6 +3,7 @@
 mod admin;
 mod consuming;
 mod failover;
+mod paused_disk;
 mod producer_handle;
 mod replication;
 mod retry_policies;

@@ -7,6 +7,9 @@ use ogive_core::{Instant, Now};
 
 use crate::Clock;
 
+/// The guard of [`Clock::hold`].
+pub(crate) type ClockHold = Box<dyn Send + Sync>;
+
 pub(super) struct MachineClock {
     /// The wrapper keeps the handles `UnwindSafe`. A clock is only read, so a panic cannot leave it half changed.
     clock: AssertUnwindSafe<Box<dyn Clock>>,
@@ -26,6 +29,10 @@ impl MachineClock {
     pub(super) fn now(&self) -> Now {
         let since_1970 = self.clock.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Now::new(self.elapsed(), since_1970)
+    }
+
+    pub(super) fn hold(&self) -> Option<ClockHold> {
+        self.clock.hold()
     }
 
     fn elapsed(&self) -> Duration {

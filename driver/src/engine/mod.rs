@@ -29,6 +29,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
+pub(crate) use clock::ClockHold;
 use clock::MachineClock;
 pub(crate) use completion::{Completion, SlotId, SlotOwner, Slots};
 pub(crate) use deferred::Deferred;
@@ -169,6 +170,11 @@ impl<H: Hosted> Engine<H> {
     /// The time on the machine's monotonic clock.
     pub(crate) fn instant(&self) -> Instant {
         self.0.clock.instant()
+    }
+
+    /// Keeps a paused clock from jumping while another thread works for the machine.
+    pub(crate) fn hold_clock(&self) -> Option<ClockHold> {
+        self.0.clock.hold()
     }
 
     /// Moves the Unix clock that the machine sees, and leaves the monotonic one alone.

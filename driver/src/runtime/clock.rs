@@ -11,6 +11,12 @@ pub trait Clock: Send + Sync + 'static {
 
     /// Reads the wall clock. Messages are stamped with it, and a broker delays them by it.
     fn system_time(&self) -> SystemTime;
+
+    /// Keeps a simulated clock from jumping ahead until the returned guard is dropped. The driver calls this while it
+    /// waits for another thread, such as the store's, since the runtime then looks idle. The default does nothing.
+    fn hold(&self) -> Option<Box<dyn Send + Sync>> {
+        None
+    }
 }
 
 /// The operating system's clocks.

@@ -3,20 +3,19 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use async_channel::Receiver;
 use blocking::unblock;
-use futures_lite::future::or;
+use futures_lite::StreamExt;
 use ogive_core::broker::BrokerConfig;
 use ogive_core::storage::{Batch, Completion, Recovered};
 use ogive_store::{Options, Store, StoreThread};
 
 use super::ServerError;
 use super::broker::HostedBroker;
-use crate::engine::{Engine, register};
+use crate::engine::{ClockHold, Engine, register};
 use crate::panic::Panic;
 
 pub(crate) struct Disk {
@@ -24,10 +23,13 @@ pub(crate) struct Disk {
     store: StoreThread,
     /// The store's thread reports through this channel, so that it never waits for the broker's mutex. The channel
     /// needs no limit of its own, because the broker limits its batches in flight.
-    completions: Receiver<Completion>,
-    /// How many batches the store's thread has not yet completed. Only one task uses this; it is atomic so that the
-    /// task is `Send`.
-    batches_in_flight: AtomicUsize,
+    completions: Pin<Box<Receiver<Completion>>>,
+    /// How many batches the store's thread has not yet completed.
+    batches_in_flight: usize,
+    /// The newest batch that needs a sync which has not yet ended.
+    awaits_sync: Option<u64>,
+    /// Keeps a paused clock still while the broker waits for either.
+    clock_hold: Option<ClockHold>,
     /// See [`ServerConfig::blocking_appends`](super::ServerConfig::blocking_appends).
     may_block: bool,
 }
@@ -39,55 +41,78 @@ impl Disk {
         let (sender, completions) = async_channel::unbounded();
         let store = StoreThread::spawn(store, move |completion| drop(sender.try_send(completion)));
         let store = store.map_err(ServerError::storage)?;
-        Ok(Self { recovered, store, completions, batches_in_flight: 0.into(), may_block })
+        Ok(Self {
+            recovered,
+            store,
+            completions: Box::pin(completions),
+            batches_in_flight: 0,
+            awaits_sync: None,
+            clock_hold: None,
+            may_block,
+        })
     }
 
     /// Serves the broker until it or the store's thread ends, then closes the store and tells how that went.
-    pub(super) async fn serve(self, engine: Engine<HostedBroker>) -> Result<(), ServerError> {
-        engine.supervise_async(or(self.submit_batches(&engine), self.deliver_completions(&engine))).await;
+    pub(super) async fn serve(mut self, engine: Engine<HostedBroker>) -> Result<(), ServerError> {
+        engine.supervise_async(poll_fn(|context| self.poll(&engine, context))).await;
         // If it was the store that ended, the broker can keep no more messages and must stop too.
         engine.stop();
+        let _hold = engine.hold_clock();
         match unblock(|| catch_unwind(AssertUnwindSafe(|| self.store.close()))).await {
             Ok(closed) => closed.map_err(ServerError::storage),
             Err(payload) => Err(ServerError::panicked("store", &Panic::new(&payload))),
         }
     }
 
+    /// Submits the broker's next batch, and gives it the store's completions. This is ready once either has ended.
+    ///
     /// Batches are taken here and not after each input, so that one batch gathers the sends of all sockets that were
     /// ready.
-    async fn submit_batches(&self, engine: &Engine<HostedBroker>) {
-        poll_fn(|context| {
-            let (batch, closed) = engine.inspect(|hosted| {
-                register(&mut hosted.store_waker, context);
-                // A broker that has panicked may have left its next batch half written.
-                let batch = if hosted.closed { None } else { hosted.broker.poll_storage() };
-                (batch, hosted.closed)
-            });
-            if let Some(batch) = batch {
-                self.submit(batch, engine);
-            }
-            if closed { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
+    fn poll(&mut self, engine: &Engine<HostedBroker>, context: &mut Context<'_>) -> Poll<()> {
+        let (batch, closed) = engine.inspect(|hosted| {
+            register(&mut hosted.store_waker, context);
+            // A broker that has panicked may have left its next batch half written.
+            let batch = if hosted.closed { None } else { hosted.broker.poll_storage() };
+            (batch, hosted.closed)
+        });
+        if closed {
+            return Poll::Ready(());
+        }
+        if let Some(batch) = batch {
+            self.submit(batch, engine);
+        }
+        while let Some(completion) = ready!(self.completions.poll_next(context)) {
+            self.complete(completion, engine);
+        }
+        Poll::Ready(())
     }
 
-    fn submit(&self, batch: Batch, engine: &Engine<HostedBroker>) {
+    fn submit(&mut self, batch: Batch, engine: &Engine<HostedBroker>) {
         // A batch that runs on this thread must not overtake an earlier one.
-        let is_next = self.batches_in_flight.load(Relaxed) == 0 && self.completions.is_empty();
+        let is_next = self.batches_in_flight == 0 && self.completions.is_empty();
+        self.batches_in_flight += 1;
+        if batch.needs_sync() {
+            self.awaits_sync = Some(batch.id());
+        }
+        if self.clock_hold.is_none() {
+            self.clock_hold = engine.hold_clock();
+        }
         let ran = if self.may_block && is_next { self.store.try_run(batch) } else { Err(batch) };
         match ran {
-            Ok(completion) => engine.input(|broker, now| broker.handle_storage(now, completion)),
-            Err(batch) => {
-                self.batches_in_flight.fetch_add(1, Relaxed);
-                self.store.submit(batch);
-            }
+            Ok(completion) => self.complete(completion, engine),
+            Err(batch) => self.store.submit(batch),
         }
     }
 
-    async fn deliver_completions(&self, engine: &Engine<HostedBroker>) {
-        while let Ok(completion) = self.completions.recv().await {
-            self.batches_in_flight.fetch_sub(matches!(completion, Completion::Executed(_)).into(), Relaxed);
-            engine.input(|broker, now| broker.handle_storage(now, completion));
+    fn complete(&mut self, completion: Completion, engine: &Engine<HostedBroker>) {
+        match completion {
+            Completion::Executed(_) => self.batches_in_flight -= 1,
+            Completion::Synced { through, .. } => self.awaits_sync = self.awaits_sync.filter(|&id| id > through),
+            _ => {}
+        }
+        engine.input(|broker, now| broker.handle_storage(now, completion));
+        if self.batches_in_flight == 0 && self.awaits_sync.is_none() {
+            self.clock_hold = None;
         }
     }
 }

@@ -144,6 +144,7 @@ async fn save_changes(
     let mut saved = Ok(());
     while let Ok(content) = changes.recv().await {
         let was_failing = saved.is_err();
+        let _hold = engine.hold_clock();
         // The file moves to the blocking thread and back.
         (saved, file) = unblock(move || (file.save(&content), file)).await;
         match &saved {
