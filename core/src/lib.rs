@@ -2,8 +2,8 @@
 //!
 //! Nothing here opens a socket, reads a clock or starts a thread. A [`Machine`] is given bytes and the time, and says
 //! what to write and when to wake it. So it runs on any runtime or on none, and a test can put it through hours of
-//! faults in milliseconds. To send and receive on an async runtime, use `ogive-tokio`, `ogive-async-std` or
-//! `ogive-smol`, which drive these machines for you.
+//! faults in milliseconds. To send and receive on an async runtime, use `ogive-tokio`, `ogive-async-std`,
+//! `ogive-smol` or `ogive-compio`, which drive these machines for you.
 //!
 //! | Machine | Role |
 //! |---|---|

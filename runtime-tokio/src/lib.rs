@@ -1,9 +1,8 @@
 //! An Apache RocketMQ client and embeddable broker for [tokio](https://tokio.rs).
 //!
 //! Start each handle inside a runtime that has I/O and time enabled. A client then works from any task or thread,
-//! except for `Consumer::run`, which spawns its handlers on the runtime that polls it.
-//!
-//! Everything follows tokio's clock, so a test with `start_paused` takes no real time for timeouts and delays.
+//! except for `Consumer::run`, which spawns its handlers on the runtime that polls it. Timeouts and delays follow
+//! tokio's clock, also under `start_paused`.
 //!
 //! The handles here are aliases. [`ogive_driver`] documents their methods and the Cargo features.
 //!
