@@ -2,16 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use ogive_core::Now;
+use ogive_core::broker::{Hook, Verdict};
 use ogive_core::message::Queue;
-use ogive_core::wire::commands::{CommitOffsetRequest, EndTransactionRequest, QueryOffsetRequest, SendRequest};
-use ogive_core::wire::{RequestCode, ResponseCode};
+use ogive_core::remoting::IncomingRequest;
+use ogive_core::wire::commands::{
+    CommitOffsetRequest, EndTransactionRequest, QueryOffsetRequest, SendRequest, TopicTable,
+};
+use ogive_core::wire::{RequestCode, ResponseCode, json};
 use ogive_tests::apache::{Port, eventually, scratch_dir};
 use ogive_tests::call;
 use ogive_tests::replicas::{Site, bodies, pull, settings};
@@ -63,10 +69,15 @@ fn assert_holds(broker: &Site, numbers: Range<usize>) {
     assert!(held.iter().cloned().eq(numbers.map(body)), "it holds {} other messages", held.len());
 }
 
+fn connect_to_replication_port(master: SocketAddr) -> TcpStream {
+    let stream = TcpStream::connect((master.ip(), master.port() + 1)).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream
+}
+
 /// A connection to a master's replication port that has asked for the whole log.
 fn pretend_slave(master: SocketAddr) -> TcpStream {
-    let mut stream = TcpStream::connect((master.ip(), master.port() + 1)).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let mut stream = connect_to_replication_port(master);
     stream.write_all(&[0; 8]).unwrap();
     stream
 }
@@ -171,42 +182,83 @@ fn a_slave_starts_where_retention_has_left_the_log_and_moves_no_consumer() {
     }
 }
 
+fn replicate_one_message(cluster: &Cluster, master: &Site, slave: &Site) {
+    master.wait_for_slave();
+    cluster.send(0..1, SendStatus::Ok);
+    assert_holds(slave, 0..1);
+}
+
+fn restart_empty(master: &mut Site) {
+    master.stop();
+    fs::remove_dir_all(master.directory()).unwrap();
+    master.restart();
+}
+
 #[test]
 fn a_slave_keeps_its_messages_and_confirms_nothing_to_a_master_with_another_log() {
     let cluster = Cluster::start();
-    let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER").set("slaveTimeout", 1500));
-    let mut slave = Site::start(&cluster.namesrv, settings("SLAVE"));
-    assert!(cluster.try_send(Message::new(TOPIC, body(0))).is_some());
-    master.wait_for_slave();
-    master.stop();
+    let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER"));
+    let slave_settings = settings("SLAVE");
+    let mut slave = Site::start(&cluster.namesrv, slave_settings.clone());
+    replicate_one_message(&cluster, &master, &slave);
     slave.stop();
+    restart_empty(&mut master);
+    // These have the size of the slave's message, so that offsets alone show no difference.
+    for _ in 0..2 {
+        assert_eq!(cluster.try_send(Message::new(TOPIC, "  other!")), Some(SendStatus::SlaveNotAvailable));
+    }
 
-    // Messages of the same size, so that offsets alone show no difference.
-    fs::remove_dir_all(master.directory()).unwrap();
-    master.restart();
-    let send_other = || cluster.try_send(Message::new(TOPIC, "  other!")).unwrap();
-    send_other();
-    slave.restart();
-    for _ in 0..200 {
-        assert_ne!(send_other(), SendStatus::Ok);
+    // The test relays the replication connection, to see each offset that the slave reports.
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let slave = Site::start(&cluster.namesrv, slave_settings.set("haMasterAddress", relay.local_addr().unwrap()));
+    let (mut slave_end, _) = relay.accept().unwrap();
+    let mut master_end = connect_to_replication_port(master.server().listen_address());
+    let (mut from_master, mut to_slave) = (master_end.try_clone().unwrap(), slave_end.try_clone().unwrap());
+    thread::spawn(move || io::copy(&mut from_master, &mut to_slave));
+
+    let mut report = [0; 8];
+    slave_end.read_exact(&mut report).unwrap();
+    loop {
+        // It asks for its own log again from offset 1, since 0 would mean that it has none.
+        assert_eq!(u64::from_be_bytes(report), 1, "the slave confirms a log that it does not have");
+        master_end.write_all(&report).unwrap();
+        if slave_end.read_exact(&mut report).is_err() {
+            break;
+        }
     }
     assert_holds(&slave, 0..1);
 }
 
 #[test]
 fn a_master_that_comes_back_empty_does_not_erase_its_slaves_topics() {
+    struct CountTopicFetches(Arc<AtomicUsize>);
+
+    impl Hook for CountTopicFetches {
+        fn before(&mut self, _: Now, request: &IncomingRequest) -> Verdict {
+            if request.frame.request_code() == RequestCode::GET_ALL_TOPIC_CONFIG {
+                self.0.fetch_add(1, Ordering::Relaxed);
+            }
+            Verdict::Proceed
+        }
+    }
+
     let cluster = Cluster::start();
-    let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER").set("slaveTimeout", 1500));
+    let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER"));
     let slave = Site::start(&cluster.namesrv, settings("SLAVE"));
-    assert!(cluster.try_send(Message::new(TOPIC, body(0))).is_some());
-    master.wait_for_slave();
+    replicate_one_message(&cluster, &master, &slave);
+    restart_empty(&mut master);
+
+    // A slave asks again only when it has dealt with the answer before.
+    let fetches = Arc::new(AtomicUsize::new(0));
+    master.server().with_broker(|broker, _| broker.add_hook(CountTopicFetches(fetches.clone())));
+    eventually("the slave to fetch the topics", || (fetches.load(Ordering::Relaxed) >= 3).then_some(()));
+
+    let has_topic = |broker: &Site| {
+        let table = call(&broker.address(), RequestCode::GET_ALL_TOPIC_CONFIG, &()).body;
+        json::from_slice::<TopicTable>(&table).unwrap().topics.contains_key(TOPIC)
+    };
+    assert!(has_topic(&slave) && !has_topic(&master));
     assert_holds(&slave, 0..1);
-    master.stop();
-    fs::remove_dir_all(master.directory()).unwrap();
-    master.restart();
-    // The slave asks for the master's documents every 50 ms.
-    thread::sleep(Duration::from_secs(1));
-    assert_eq!(bodies(&slave.address(), TOPIC, 0, 0).len(), 1);
 }
 
 #[test]
