@@ -18,6 +18,7 @@ pub(super) struct Acknowledgement<'a> {
 }
 
 impl<'a> Acknowledgement<'a> {
+    #[inline]
     pub(super) fn read(frame: &'a Frame) -> Result<Self, Problem> {
         let code = frame.response_code();
         let status = SendStatus::of(code).ok_or_else(|| Problem::Answered { code, remark: excerpt(&frame.remark) })?;

@@ -128,9 +128,9 @@ impl Producer {
 
     fn handle_answer(&mut self, now: Now, purpose: Purpose, answer: Result<Frame, Failure>) {
         match purpose {
-            Purpose::Attempt(id) => match &answer {
-                Ok(frame) => self.handle_attempt_answer(now, id, frame),
-                Err(failure) => self.fail_attempt(now, id, Problem::Transport(failure.clone())),
+            Purpose::Attempt(id) => match answer {
+                Ok(frame) => self.handle_attempt_answer(now, id, &frame),
+                Err(failure) => self.fail_attempt(now, id, Problem::Transport(failure)),
             },
             Purpose::Client(call) => {
                 self.client.handle_answer(now.monotonic, &call, &answer);

@@ -17,7 +17,9 @@ use crate::{ConnectionId, Instant};
 /// here with a timer. An unordered send to a known topic never waits, so it touches only `slots`.
 #[derive(Debug, Default)]
 pub(super) struct Sends {
-    slots: Slab<Slot>,
+    slots: Slab<PendingSend>,
+    /// By slot: what the send waits for, and until when. It grows only as far as the last slot that has waited.
+    waits: Vec<Option<(Wait, Instant)>>,
     waiters: BTreeSet<(Wait, SendId)>,
     timers: BTreeSet<(Instant, SendId)>,
     /// The one send that may be in flight for each key or queue.
@@ -26,12 +28,6 @@ pub(super) struct Sends {
     unblocked: VecDeque<SendId>,
     /// Those that expect a reply.
     requests: BTreeMap<Ticket, SendId>,
-}
-
-#[derive(Debug)]
-struct Slot {
-    send: PendingSend,
-    waiting: Option<(Wait, Instant)>,
 }
 
 /// What a send waits for.
@@ -69,7 +65,7 @@ impl Sends {
         if send.payload().kind() == Kind::Request {
             self.requests.insert(id.ticket, id);
         }
-        self.slots.insert(Slot { send, waiting: None });
+        self.slots.insert(send);
         id
     }
 
@@ -78,7 +74,7 @@ impl Sends {
         if self[id].payload().kind() == Kind::Request {
             self.requests.remove(&id.ticket);
         }
-        self.slots.remove(id.slot).send
+        self.slots.remove(id.slot)
     }
 
     pub(super) fn find_request(&self, ticket: Ticket) -> Option<SendId> {
@@ -100,16 +96,19 @@ impl Sends {
     pub(super) fn wait(&mut self, id: SendId, wait: Wait, until: Instant) {
         self.waiters.insert((wait.clone(), id));
         self.timers.insert((until, id));
-        self.slots[id.slot].waiting = Some((wait, until));
+        if self.waits.len() <= id.slot {
+            self.waits.resize(id.slot + 1, None);
+        }
+        self.waits[id.slot] = Some((wait, until));
     }
 
     pub(super) fn waiting_for(&self, id: SendId) -> Option<&Wait> {
-        self.slots[id.slot].waiting.as_ref().map(|(wait, _)| wait)
+        self.waits.get(id.slot)?.as_ref().map(|(wait, _)| wait)
     }
 
     /// Ends a send's wait, and says what it was for.
     pub(super) fn wake(&mut self, id: SendId) -> Option<Wait> {
-        let (wait, until) = self.slots[id.slot].waiting.take()?;
+        let (wait, until) = self.waits.get_mut(id.slot)?.take()?;
         self.timers.remove(&(until, id));
         self.waiters.take(&(wait, id)).map(|(wait, _)| wait)
     }
@@ -141,7 +140,7 @@ impl Sends {
 impl Sends {
     /// Puts a new send behind the earlier ones with its key or queue. Returns whether it may start at once.
     pub(super) fn join_order(&mut self, id: SendId) -> bool {
-        let send = &self.slots[id.slot].send;
+        let send = &self.slots[id.slot];
         let Some(order) = send.order() else { return true };
         let order = (send.topic(), order.clone());
         let is_first = *self.first_in_order.entry(order.clone()).or_insert(id) == id;
@@ -188,13 +187,13 @@ impl Index<SendId> for Sends {
     type Output = PendingSend;
 
     fn index(&self, id: SendId) -> &PendingSend {
-        &self.slots[id.slot].send
+        &self.slots[id.slot]
     }
 }
 
 impl IndexMut<SendId> for Sends {
     fn index_mut(&mut self, id: SendId) -> &mut PendingSend {
-        &mut self.slots[id.slot].send
+        &mut self.slots[id.slot]
     }
 }
 
