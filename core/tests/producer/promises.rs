@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ogive_core::message::Message;
 use ogive_core::producer::{Event, Outcome, SendOptions, Ticket};
-use ogive_core::send::{Delivery, FaultTolerance, Mode, RetryPolicy};
+use ogive_core::send::{Delivery, FaultTolerance, Mode, QueueSelector, RetryDecision, RetryPolicy};
 use ogive_sim::promises::{Limits, Submission};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -25,6 +25,8 @@ struct Setup {
     tolerance: bool,
     auto_batch: bool,
     retry_when_not_durable: bool,
+    /// Whether the user's functions decide on retries and choose queues, at random.
+    own_functions: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -100,8 +102,18 @@ fn check_send(setup: &Setup, net: &Net, asked: &Asked, copies: &mut BTreeMap<Str
 }
 
 fn run(setup: &Setup, steps: Vec<Step>) -> (Net, Vec<Asked>) {
-    let policy = RetryPolicy::default().retries(setup.retries).retry_when_not_durable(setup.retry_when_not_durable);
-    let mut settings = config().name_servers("ns1:1;ns2:1").retry(policy).close_timeout(ms(1_000));
+    let mut policy = RetryPolicy::default().retries(setup.retries).retry_when_not_durable(setup.retry_when_not_durable);
+    let mut selector = QueueSelector::default();
+    if setup.own_functions {
+        use RetryDecision::{Retry, RetryAfter, Stop};
+        let seed = setup.seed;
+        let draw = move |input: u64| fastrand::Rng::with_seed(seed ^ input);
+        let answers = [Stop, Retry, RetryAfter(Duration::ZERO), RetryAfter(ms(70)), RetryAfter(Duration::MAX)];
+        policy = policy.decide(move |context| draw(context.time_left.as_nanos() as u64).choice(answers).unwrap());
+        selector = QueueSelector::new(move |context| context.queues().nth(draw(context.turn).usize(..12)));
+    }
+    let mut settings =
+        config().name_servers("ns1:1;ns2:1").retry(policy).queue_selector(selector).close_timeout(ms(1_000));
     settings = settings.max_in_flight(MAX_IN_FLIGHT).max_message_bytes(200);
     if setup.tolerance {
         settings = settings.fault_tolerance(FaultTolerance::apache_5());
@@ -179,14 +191,15 @@ fn offer(
 }
 
 fn setup() -> impl Strategy<Value = Setup> {
-    (any::<u64>(), 1..=BROKERS.len(), 0..5_u32, any::<[bool; 3]>()).prop_map(
-        |(seed, brokers, retries, [tolerance, auto_batch, retry_when_not_durable])| Setup {
+    (any::<u64>(), 1..=BROKERS.len(), 0..5_u32, any::<[bool; 4]>()).prop_map(
+        |(seed, brokers, retries, [tolerance, auto_batch, retry_when_not_durable, own_functions])| Setup {
             seed,
             brokers,
             retries,
             tolerance,
             auto_batch,
             retry_when_not_durable,
+            own_functions,
         },
     )
 }
