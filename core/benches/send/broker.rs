@@ -6,9 +6,11 @@ use divan::counter::ItemsCount;
 use ogive_core::broker::{Broker, BrokerConfig};
 use ogive_core::storage::MemoryStore;
 use ogive_core::wire::{Encoding, ResponseCode};
-use ogive_core::{ConnectionId, Machine};
+use ogive_sim::network::SocketId;
 
-use crate::{ADDRESSES, IN_FLIGHT, NOW, Sockets, WARM_STEPS, encode_request, request_head, send_request};
+use crate::{IN_FLIGHT, Link, NOW, WARM_STEPS, encode_request, request_head, send_request};
+
+const ADDRESS: &str = "127.0.0.1:10911";
 
 #[divan::bench(args = [Encoding::Json, Encoding::Binary])]
 fn step(bencher: Bencher<'_, '_>, encoding: Encoding) {
@@ -19,37 +21,41 @@ fn step(bencher: Bencher<'_, '_>, encoding: Encoding) {
     };
     let requests = Bytes::from(Vec::from_iter((0..).take(IN_FLIGHT).map(request)).concat());
     // A new broker each time keeps the store from filling up.
-    let bencher = bencher.counter(ItemsCount::new(IN_FLIGHT)).with_inputs(|| Rig::warm(&requests));
-    bencher.bench_local_refs(|rig| rig.step(&requests));
+    let bencher = bencher.counter(ItemsCount::new(IN_FLIGHT)).with_inputs(|| Fixture::warm(&requests));
+    bencher.bench_local_refs(|fixture| fixture.step(&requests));
 }
 
-struct Rig {
+struct Fixture {
     broker: Broker,
     store: MemoryStore,
-    client: ConnectionId,
-    sockets: Sockets,
+    link: Link,
+    client: SocketId,
 }
 
-impl Rig {
+impl Fixture {
     fn warm(requests: &Bytes) -> Self {
         let config = BrokerConfig::default();
         let store = config.memory_store(64 << 20);
-        let mut broker = Broker::new(config, store.recovered(), NOW, 1).expect("valid settings");
-        let client = broker.handle_accepted(NOW, ADDRESSES);
-        let mut rig = Self { broker, store, client, sockets: Sockets::default() };
+        let broker = Broker::new(config, store.recovered(), NOW, 1).expect("valid settings");
+        let mut link = Link::new();
+        link.network.listen(link.node, ADDRESS);
+        let client = link.peer.connect(&mut link.network, ADDRESS);
+        let mut fixture = Self { broker, store, link, client };
         for _ in 0..WARM_STEPS {
-            rig.step(requests);
-            let responses = rig.sockets.take_frames().flat_map(|(_, frames)| frames);
+            fixture.step(requests);
+            let responses = fixture.link.take_frames().into_values().flatten();
             assert_eq!(responses.filter(|frame| frame.response_code() == ResponseCode::SUCCESS).count(), IN_FLIGHT);
         }
-        rig
+        fixture
     }
 
     fn step(&mut self, requests: &Bytes) {
-        self.broker.handle_bytes(NOW, self.client, requests.clone());
+        let Link { network, node, peer } = &mut self.link;
+        peer.send(network, self.client, requests.clone());
+        network.receive(*node, &mut self.broker);
         while let Some(batch) = self.broker.poll_storage() {
             self.store.submit(batch).for_each(|completion| self.broker.handle_storage(NOW, completion));
         }
-        self.sockets.serve(&mut self.broker);
+        network.drive(*node, &mut self.broker);
     }
 }

@@ -1,24 +1,24 @@
-//! Each stage of a send of 1 KiB, without sockets or a disk: `cargo bench -p ogive-core`.
+//! Each stage of a send of 1 KiB, on an in-memory network and without a disk: `cargo bench -p ogive-core`.
 
 mod broker;
 mod codec;
 mod producer;
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ogive_core::wire::commands::{SendRequest, SendResponse};
-use ogive_core::wire::{Decoder, Encoding, Frame, Head, RequestCode, ShortKeys};
-use ogive_core::{Action, Addresses, ConnectionId, Instant, Machine, Now};
+use ogive_core::wire::{Encoding, Frame, Head, RequestCode, ShortKeys};
+use ogive_core::{Instant, Now};
+use ogive_sim::network::{Network, NodeId, PeerEvent, ScriptedPeer, SocketId};
 
 /// How many sends a step of a machine handles.
 const IN_FLIGHT: usize = 256;
 /// The steps that grow a machine's buffers and tables before one is timed.
 const WARM_STEPS: usize = 8;
 const NOW: Now = Now { monotonic: Instant::START, unix_ms: 1_700_000_000_000 };
-const HOST: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 10_911));
-const ADDRESSES: Addresses = Addresses { local: HOST, peer: HOST };
 const BODY: &[u8] = &[7; 1024];
 
 fn send_request() -> SendRequest<'static> {
@@ -54,36 +54,31 @@ fn encode_request(head: Head, request: SendRequest<'_>) -> Bytes {
     Frame::new(head, &ShortKeys(request)).with_body(BODY).encode()
 }
 
-/// Sockets that connect at once and take every byte.
-#[derive(Default)]
-struct Sockets(BTreeMap<ConnectionId, Vec<Bytes>>);
+/// A network on which `node` runs the machine under test, and the benchmark plays its peers.
+struct Link {
+    network: Network,
+    node: NodeId,
+    peer: ScriptedPeer,
+}
 
-impl Sockets {
-    fn serve(&mut self, machine: &mut impl Machine) {
-        while let Some(action) = machine.poll_action() {
-            match action {
-                Action::Connect { connection, .. } => machine.handle_connected(NOW, connection, ADDRESSES),
-                Action::Transmit(connection) => loop {
-                    let chunks = self.0.entry(connection).or_default();
-                    let before = chunks.len();
-                    machine.poll_transmit(NOW, connection, chunks);
-                    match chunks[before..].iter().map(Bytes::len).sum() {
-                        0 => break,
-                        count => machine.handle_written(NOW, connection, count),
-                    }
-                },
-                Action::PauseReading(_) | Action::ResumeReading(_) => {}
-                Action::Close(_) => panic!("the machine closed a connection"),
-            }
-        }
+impl Link {
+    fn new() -> Self {
+        let mut network = Network::new(1).with_unix_start(Duration::from_millis(NOW.unix_ms as u64));
+        let node = network.add_node(Ipv4Addr::LOCALHOST);
+        let peer = ScriptedPeer::new(&mut network, Ipv4Addr::LOCALHOST);
+        Self { network, node, peer }
     }
 
-    /// Takes what was written to each connection.
-    fn take_frames(&mut self) -> impl Iterator<Item = (ConnectionId, Vec<Frame>)> {
-        self.0.iter_mut().map(|(&connection, chunks)| {
-            let (mut bytes, mut decoder) = (chunks.concat().into(), Decoder::default());
-            chunks.clear();
-            (connection, std::iter::from_fn(|| decoder.decode(&mut bytes).expect("valid frames")).collect())
-        })
+    /// Accepts the machine's connections, and takes the frames that it has written to each.
+    fn take_frames(&mut self) -> BTreeMap<SocketId, Vec<Frame>> {
+        let mut frames = BTreeMap::<_, Vec<_>>::new();
+        while let Some(event) = self.peer.poll(&mut self.network) {
+            match event {
+                PeerEvent::Dialled(socket, _) => self.peer.accept(&mut self.network, socket),
+                PeerEvent::Frame(socket, frame) => frames.entry(socket).or_default().push(frame),
+                other => panic!("{other:?}"),
+            }
+        }
+        frames
     }
 }

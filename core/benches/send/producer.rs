@@ -5,57 +5,54 @@ use std::sync::Arc;
 use bytes::Bytes;
 use divan::Bencher;
 use divan::counter::ItemsCount;
+use ogive_core::Machine;
 use ogive_core::message::Message;
 use ogive_core::producer::{Event, Preparer, Producer, ProducerConfig, SendOptions};
 use ogive_core::send::Mode;
 use ogive_core::wire::{Frame, RequestCode, ResponseCode};
-use ogive_core::{ConnectionId, Machine};
 
-use crate::{BODY, IN_FLIGHT, NOW, Sockets, WARM_STEPS, send_request, send_response};
+use crate::{BODY, IN_FLIGHT, Link, NOW, WARM_STEPS, send_request, send_response};
 
 const ROUTE: &str = r#"{"brokerDatas":[{"brokerAddrs":{"0":"127.0.0.1:10911"},"brokerName":"a","cluster":"c"}],
     "queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":4,"writeQueueNums":4}]}"#;
 
 #[divan::bench]
 fn step(bencher: Bencher<'_, '_>) {
-    let bencher = bencher.counter(ItemsCount::new(IN_FLIGHT)).with_inputs(Rig::warm);
-    bencher.bench_local_refs(|rig| assert_eq!(rig.step(), IN_FLIGHT));
+    let bencher = bencher.counter(ItemsCount::new(IN_FLIGHT)).with_inputs(Fixture::warm);
+    bencher.bench_local_refs(|fixture| assert_eq!(fixture.step(), IN_FLIGHT));
 }
 
-struct Rig {
+struct Fixture {
     producer: Producer,
     preparer: Preparer,
     topic: Arc<str>,
-    sockets: Sockets,
-    answers: Vec<(ConnectionId, Bytes)>,
+    link: Link,
 }
 
-impl Rig {
+impl Fixture {
     fn warm() -> Self {
         let config = ProducerConfig::new(send_request().producer_group).name_servers("127.0.0.1:9876");
         let producer = Producer::new(config, NOW, 1).expect("valid settings");
         let (preparer, topic) = (producer.preparer(), send_request().topic.into());
-        let mut rig = Self { producer, preparer, topic, sockets: Sockets::default(), answers: Vec::new() };
-        rig.send(IN_FLIGHT);
+        let mut fixture = Self { producer, preparer, topic, link: Link::new() };
+        fixture.send(IN_FLIGHT);
         for _ in 0..WARM_STEPS {
-            rig.step();
-            let answer_all = |(connection, requests): (_, Vec<Frame>)| {
-                (connection, Vec::from_iter(requests.iter().map(answer)).concat().into())
-            };
-            rig.answers = rig.sockets.take_frames().map(answer_all).collect();
+            fixture.step();
+            for (socket, requests) in fixture.link.take_frames() {
+                let answers = Vec::from_iter(requests.iter().map(answer)).concat();
+                fixture.link.peer.send(&mut fixture.link.network, socket, answers.into());
+            }
         }
-        rig
+        fixture
     }
 
     /// Returns how many sends ended.
     fn step(&mut self) -> usize {
-        for (connection, bytes) in self.answers.drain(..) {
-            self.producer.handle_bytes(NOW, connection, bytes);
-        }
+        self.link.network.receive(self.link.node, &mut self.producer);
         let events = std::iter::from_fn(|| self.producer.poll_event());
         let ended = events.filter(|event| matches!(event, Event::Sent { result: Ok(_), .. })).count();
         self.send(ended);
-        self.sockets.serve(&mut self.producer);
+        self.link.network.drive(self.link.node, &mut self.producer);
         ended
     }
 
