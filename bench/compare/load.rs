@@ -76,7 +76,8 @@ impl Load {
         let (mut ok, mut failed) = (0, 0);
         for _ in 0..self.tasks {
             let counts = results.recv().await.expect("no task panics");
-            (ok, failed) = (ok + counts.0, failed + counts.1);
+            ok += counts.0;
+            failed += counts.1;
         }
         let per_second = ok as f64 / started.elapsed().as_secs_f64();
         let cpu_us = (cpu_time() - cpu_at_start).as_secs_f64() * 1e6 / ok as f64;

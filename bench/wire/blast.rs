@@ -11,7 +11,7 @@ use crate::frame::{Head, Input, frames, put_head};
 
 /// No more frames are added to a write that has this many bytes.
 const WRITE_BYTES: usize = 512 << 10;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 pub(crate) fn run(address: &str, topic: &str, numbers: [&str; 4], options: &[&str]) -> Result<(), Box<dyn Error>> {
     let [in_flight, bytes, warm, run] = numbers.map(str::parse::<u64>);
@@ -44,7 +44,7 @@ pub(crate) fn run(address: &str, topic: &str, numbers: [&str; 4], options: &[&st
     blast.load(warm, u64::MAX)?;
     println!("counting");
     let started = Instant::now();
-    let Tally { ok, failed, .. } = blast.load(run, count)?;
+    let Counts { ok, failed, .. } = blast.load(run, count)?;
     println!("ok={ok} failed={failed} per_s={:.1}", ok as f64 / started.elapsed().as_secs_f64());
     Ok(())
 }
@@ -56,7 +56,7 @@ struct Blast {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counts {
     /// How many more sends to start.
     wanted: u64,
     in_flight: u64,
@@ -66,27 +66,27 @@ struct Tally {
 
 impl Blast {
     /// Keeps the windows full for `seconds` or until `count` sends have succeeded, and then drains them.
-    fn load(&mut self, seconds: u64, count: u64) -> io::Result<Tally> {
+    fn load(&mut self, seconds: u64, count: u64) -> io::Result<Counts> {
         let end = Instant::now() + Duration::from_secs(seconds);
-        let mut tally = Tally { wanted: if seconds == 0 { 0 } else { count }, ..Tally::default() };
+        let mut counts = Counts { wanted: if seconds == 0 { 0 } else { count }, ..Counts::default() };
         for connection in &mut self.connections {
-            connection.send(&mut self.requests, &mut tally)?;
+            connection.send(&mut self.requests, &mut counts)?;
         }
         let mut events = Events::with_capacity(1024);
-        while tally.in_flight > 0 {
-            self.poll.poll(&mut events, Some(PATIENCE))?;
+        while counts.in_flight > 0 {
+            self.poll.poll(&mut events, Some(TIME_LIMIT))?;
             if events.is_empty() {
-                return Err(io::Error::other(format!("the broker was silent for {PATIENCE:?}")));
+                return Err(io::Error::other(format!("the broker was silent for {TIME_LIMIT:?}")));
             }
             let is_over = Instant::now() >= end;
             for event in &events {
                 let connection = &mut self.connections[event.token().0];
-                connection.receive(&mut tally)?;
-                tally.wanted = if is_over { 0 } else { count - tally.ok - tally.in_flight };
-                connection.send(&mut self.requests, &mut tally)?;
+                connection.receive(&mut counts)?;
+                counts.wanted = if is_over { 0 } else { count - counts.ok - counts.in_flight };
+                connection.send(&mut self.requests, &mut counts)?;
             }
         }
-        Ok(tally)
+        Ok(counts)
     }
 }
 
@@ -110,16 +110,16 @@ impl Connection {
     }
 
     /// Writes until the window or the socket is full.
-    fn send(&mut self, requests: &mut Requests, tally: &mut Tally) -> io::Result<()> {
+    fn send(&mut self, requests: &mut Requests, counts: &mut Counts) -> io::Result<()> {
         loop {
             if self.written == self.output.len() {
                 self.output.clear();
                 self.written = 0;
-                while self.room > 0 && tally.wanted > 0 && self.output.len() < WRITE_BYTES {
+                while self.room > 0 && counts.wanted > 0 && self.output.len() < WRITE_BYTES {
                     requests.put_next(&mut self.output)?;
                     self.room -= 1;
-                    tally.wanted -= 1;
-                    tally.in_flight += 1;
+                    counts.wanted -= 1;
+                    counts.in_flight += 1;
                 }
             }
             if self.output.is_empty() {
@@ -131,12 +131,12 @@ impl Connection {
     }
 
     /// Counts all the answers that have arrived.
-    fn receive(&mut self, tally: &mut Tally) -> io::Result<()> {
+    fn receive(&mut self, counts: &mut Counts) -> io::Result<()> {
         while let Some(answers) = unless_blocked(self.input.read_frames(&mut self.stream))? {
             for frame in frames(answers) {
                 self.room += 1;
-                tally.in_flight -= 1;
-                *(if Head::parse(frame)?.code == 0 { &mut tally.ok } else { &mut tally.failed }) += 1;
+                counts.in_flight -= 1;
+                *(if Head::parse(frame)?.code == 0 { &mut counts.ok } else { &mut counts.failed }) += 1;
             }
         }
         Ok(())

@@ -154,7 +154,8 @@ fn messages_that_fewer_queues_hide_are_reported_then_and_in_the_lag() {
     assert!(stderr.starts_with("warning: 10 messages") && stderr.contains("wide --queues 16 --replace"), "{stderr}");
 
     shell.output("topic create wide --queues 16 --replace");
-    assert!(shell.json("group lag billing").iter().all(|row| row["hidden"] == false));
+    let hidden = Vec::from_iter(shell.json("group lag billing").iter().map(|row| row["hidden"].as_bool()));
+    assert_eq!(hidden, [Some(false); 16]);
 }
 
 #[test]

@@ -2,16 +2,16 @@
 
 mod support;
 
-use ogive_tests::Site;
+use ogive_tests::ServerSetup;
 use ogive_tests::apache::{Encoding, Java, Message, Mode, Version};
 use support::ogive;
 
 #[test]
 fn what_java_sent_in_every_mode_is_there_after_a_restart() {
     for (version, encoding) in [(Version::V4, Encoding::Json), (Version::V5, Encoding::Binary)] {
-        let site = Site::new(ogive);
-        let java = Java::new(version, &site.namesrv()).encoding(encoding);
-        let mut server = site.serve(&[]);
+        let setup = ServerSetup::new(ogive);
+        let java = Java::new(version, &setup.namesrv()).encoding(encoding);
+        let mut server = setup.serve(&[]);
         let bodies = ["同步".as_bytes().to_vec(), vec![b'a'; 1 << 20], b"oneway".to_vec()];
         for (mode, body) in [Mode::Sync, Mode::Async, Mode::Oneway].into_iter().zip(&bodies) {
             let message = Message::new("from-java", body.clone()).tag("标签").keys(&["k"]).property("城市", "杭州");
@@ -20,7 +20,7 @@ fn what_java_sent_in_every_mode_is_there_after_a_restart() {
         let mut before = java.read("from-java", 3);
         assert!(server.stop().success());
 
-        let _server = site.serve(&[]);
+        let _server = setup.serve(&[]);
         let mut after = java.read("from-java", 3);
         for read in [&mut before, &mut after] {
             read.sort_by_key(|stored| stored.log_offset);

@@ -11,7 +11,7 @@ use std::time::Duration;
 use ogive_core::message::Record;
 use ogive_core::wire::commands::{PullFlags, PullRequest};
 use ogive_core::wire::{Frame, RequestCode, ResponseCode};
-use ogive_tests::Site;
+use ogive_tests::ServerSetup;
 use ogive_tests::apache::Process;
 use ogive_tokio::producer::{RetryPolicy, SendStatus};
 use ogive_tokio::{Message, Producer, ProducerConfig};
@@ -38,64 +38,64 @@ async fn a_kill_under_load_loses_nothing_acknowledged_with_sync_flush() {
 async fn damage_is_named_and_cut_only_when_told() {
     let mut loaded = Loaded::new("ASYNC_FLUSH");
     loaded.load_until_killed(300).await;
-    let site = &loaded.site;
-    let mut server = site.serve(&[]);
-    assert_fails(&site.store(&["verify"]), "another server");
+    let setup = &loaded.setup;
+    let mut server = setup.serve(&[]);
+    assert_fails(&setup.store(&["verify"]), "another server");
     assert!(server.stop().success());
 
-    let file = site.config.data().join(format!("commitlog/{LOG_FILE_SIZE:020}"));
+    let file = setup.config.data().join(format!("commitlog/{LOG_FILE_SIZE:020}"));
     fs::File::options().write(true).open(&file).unwrap().write_all_at(b"?", 90).unwrap();
-    let verified = site.store(&["verify", "--json"]);
+    let verified = setup.store(&["verify", "--json"]);
     assert_fails(&verified, "--cut-at 65536");
     let report: serde_json::Value = serde_json::from_slice(&verified.stdout).unwrap();
     let reason = "the body does not match its checksum";
     assert_eq!(report["log_damage"], serde_json::json!({ "file": file, "position": 0, "reason": reason }));
 
-    assert_fails(&site.store(&["repair"]), "nothing was changed");
+    assert_fails(&setup.store(&["repair"]), "nothing was changed");
     let damaged = fs::read(&file).unwrap();
-    assert!(site.store(&["repair", "--cut-at", "65536"]).status.success());
+    assert!(setup.store(&["repair", "--cut-at", "65536"]).status.success());
     assert_eq!(
-        fs::read(site.config.data().join("ogive/cut-1-at-65536").join(file.file_name().unwrap())).unwrap(),
+        fs::read(setup.config.data().join("ogive/cut-1-at-65536").join(file.file_name().unwrap())).unwrap(),
         damaged
     );
-    assert!(site.store(&["verify"]).status.success());
-    let _server = site.serve(&[]);
-    assert_eq!(pull_all(site).len(), report["records"]);
+    assert!(setup.store(&["verify"]).status.success());
+    let _server = setup.serve(&[]);
+    assert_eq!(pull_all(setup).len(), report["records"]);
 }
 
 #[tokio::test]
 async fn a_repair_drops_only_the_damaged_record_and_says_so_first() {
     let mut loaded = Loaded::new("ASYNC_FLUSH");
     loaded.load_until_killed(300).await;
-    let site = &loaded.site;
-    let mut server = site.serve(&[]);
-    let mut expected = pull_all(site);
+    let setup = &loaded.setup;
+    let mut server = setup.serve(&[]);
+    let mut expected = pull_all(setup);
     assert!(server.stop().success());
 
-    let file = site.config.data().join(format!("commitlog/{LOG_FILE_SIZE:020}"));
+    let file = setup.config.data().join(format!("commitlog/{LOG_FILE_SIZE:020}"));
     let log = fs::read(&file).unwrap();
     let (damaged, _) = Record::parse(&log).unwrap();
     expected.remove(&(damaged.queue_id, damaged.queue_offset)).unwrap();
     fs::File::options().write(true).open(&file).unwrap().write_all_at(b"?", 90).unwrap();
-    assert_fails(&site.store(&["verify"]), "give up the damaged records (1) with `ogive store repair --drop-damaged`");
+    assert_fails(&setup.store(&["verify"]), "give up the damaged records (1) with `ogive store repair --drop-damaged`");
 
-    let repaired = site.store(&["repair", "--drop-damaged"]);
+    let repaired = setup.store(&["repair", "--drop-damaged"]);
     let announcement = format!("dropping 1 damaged records, and keeping {}", expected.len());
     assert!(String::from_utf8_lossy(&repaired.stderr).contains(&announcement), "{repaired:?}");
-    assert!(repaired.status.success() && site.store(&["verify"]).status.success());
-    let _server = site.serve(&[]);
-    assert_eq!(pull_all(site), expected);
+    assert!(repaired.status.success() && setup.store(&["verify"]).status.success());
+    let _server = setup.serve(&[]);
+    assert_eq!(pull_all(setup), expected);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backup_under_load_starts_and_holds_all_that_was_acknowledged_and_had_not_expired() {
-    let mut site = Loaded::new("ASYNC_FLUSH").site;
+    let mut setup = Loaded::new("ASYNC_FLUSH").setup;
     let every_hour = Vec::from_iter((0..24).map(|hour| format!("{hour:02}"))).join(";");
-    site.config =
-        site.config.set("fileReservedTime", 0).set("deleteWhen", every_hour).set("flushIntervalCommitLog", 50);
-    let _server = site.serve(&[]);
+    setup.config =
+        setup.config.set("fileReservedTime", 0).set("deleteWhen", every_hour).set("flushIntervalCommitLog", 50);
+    let _server = setup.serve(&[]);
     let (acknowledged, mut seen) = tokio::sync::watch::channel(Places::new());
-    let config = ProducerConfig::new("load").name_servers(site.namesrv()).send_timeout(Duration::from_secs(60));
+    let config = ProducerConfig::new("load").name_servers(setup.namesrv()).send_timeout(Duration::from_secs(60));
     let producer = Producer::start(config.request_timeout(Duration::from_secs(60))).await.unwrap();
     let load = tokio::spawn(async move {
         for number in 0.. {
@@ -104,12 +104,12 @@ async fn a_backup_under_load_starts_and_holds_all_that_was_acknowledged_and_had_
         }
     });
 
-    let first_file = site.config.data().join(format!("commitlog/{:020}", 0));
+    let first_file = setup.config.data().join(format!("commitlog/{:020}", 0));
     for round in 1..=4 {
         let before = seen.wait_for(|it| it.len() >= round * 400 && !first_file.exists()).await.unwrap().clone();
-        let copy = Loaded::new("ASYNC_FLUSH").site;
+        let copy = Loaded::new("ASYNC_FLUSH").setup;
         let mut command = support::ogive();
-        let made = command.args(["store", "backup"]).arg(site.config.data()).arg(copy.config.data()).output().unwrap();
+        let made = command.args(["store", "backup"]).arg(setup.config.data()).arg(copy.config.data()).output().unwrap();
         assert!(made.status.success() && String::from_utf8_lossy(&made.stderr).contains("copying the log"), "{made:?}");
         assert!(copy.store(&["verify"]).status.success());
 
@@ -119,7 +119,7 @@ async fn a_backup_under_load_starts_and_holds_all_that_was_acknowledged_and_had_
             let min = first_offset(&copy, queue);
             let kept = before.range((queue, min)..(queue + 1, 0));
             kept.for_each(|(place, number)| assert_eq!(stored.get(place), Some(number), "at {place:?}"));
-            assert!(min <= first_offset(&site, queue), "the copy lacks messages that the server still has");
+            assert!(min <= first_offset(&setup, queue), "the copy lacks messages that the server still has");
         }
     }
     assert!(!load.is_finished());
@@ -128,7 +128,7 @@ async fn a_backup_under_load_starts_and_holds_all_that_was_acknowledged_and_had_
 
 #[test]
 fn a_second_server_with_another_directory_and_the_same_log_refuses_to_start() {
-    let (first, mut second) = (Site::new(support::ogive), Site::new(support::ogive));
+    let (first, mut second) = (ServerSetup::new(support::ogive), ServerSetup::new(support::ogive));
     let _running = first.serve(&[]);
     let log = first.config.data().join("commitlog");
     second.config = second.config.set("storePathCommitLog", log.display());
@@ -139,11 +139,11 @@ fn a_second_server_with_another_directory_and_the_same_log_refuses_to_start() {
 
 #[test]
 fn a_second_server_on_the_directory_refuses_to_start() {
-    let site = Site::new(support::ogive);
-    let _first = site.serve(&[]);
+    let setup = ServerSetup::new(support::ogive);
+    let _first = setup.serve(&[]);
     let mut second = Process::spawn(
         "second",
-        support::ogive().args(["serve", "--port", "0", "--namesrv-port", "0"]).arg("--data").arg(site.config.data()),
+        support::ogive().args(["serve", "--port", "0", "--namesrv-port", "0"]).arg("--data").arg(setup.config.data()),
     );
     assert_eq!(second.wait().code(), Some(1));
     assert!(second.output().contains("another server"), "{}", second.output());
@@ -158,14 +158,14 @@ async fn survives_kills(flush_mode: &str) {
         }
         // So that later kills find a checkpoint, and entries both in files and in memory.
         if round == 2 {
-            assert!(loaded.site.serve(&[]).stop().success());
+            assert!(loaded.setup.serve(&[]).stop().success());
         }
     }
-    let site = &loaded.site;
-    assert!(fs::read_dir(site.config.data().join("commitlog")).unwrap().count() > 20);
+    let setup = &loaded.setup;
+    assert!(fs::read_dir(setup.config.data().join("commitlog")).unwrap().count() > 20);
 
-    let mut server = site.serve(&[]);
-    let stored = pull_all(site);
+    let mut server = setup.serve(&[]);
+    let stored = pull_all(setup);
     for (place, number) in &acknowledged {
         assert_eq!(stored.get(place), Some(number), "at {place:?}");
     }
@@ -178,30 +178,31 @@ async fn survives_kills(flush_mode: &str) {
     assert!(numbers.is_sorted_by(|one, next| one < next), "a message is stored twice");
 
     assert!(server.stop().success());
-    let verified = site.store(&["verify"]);
+    let verified = setup.store(&["verify"]);
     assert!(verified.status.success(), "{verified:?}");
     assert!(verified.stdout.starts_with(format!("{} sound records", stored.len()).as_bytes()), "{verified:?}");
 }
 
-/// A site with small files, and how many messages were sent to it.
+/// A setup with small files, and how many messages were sent to it.
 struct Loaded {
-    site: Site,
+    setup: ServerSetup,
     next_number: u64,
 }
 
 impl Loaded {
     fn new(flush_mode: &str) -> Self {
-        let mut site = Site::new(support::ogive);
-        site.config = site.config.set("flushDiskType", flush_mode).set("syncFlushTimeout", 60_000);
-        site.config = site.config.set("mappedFileSizeCommitLog", LOG_FILE_SIZE).set("mappedFileSizeConsumeQueue", 2000);
-        site.config = site.config.set("maxHashSlotNum", 100).set("maxIndexNum", 2000);
-        Self { site, next_number: 0 }
+        let mut setup = ServerSetup::new(support::ogive);
+        setup.config = setup.config.set("flushDiskType", flush_mode).set("syncFlushTimeout", 60_000);
+        setup.config =
+            setup.config.set("mappedFileSizeCommitLog", LOG_FILE_SIZE).set("mappedFileSizeConsumeQueue", 2000);
+        setup.config = setup.config.set("maxHashSlotNum", 100).set("maxIndexNum", 2000);
+        Self { setup, next_number: 0 }
     }
 
     /// Starts a server and keeps sends in flight. Kills it once `count` are acknowledged, and gives all that were.
     async fn load_until_killed(&mut self, count: usize) -> Vec<((u32, u64), u64)> {
-        let mut server = self.site.serve(&[]);
-        let config = ProducerConfig::new("load").name_servers(self.site.namesrv());
+        let mut server = self.setup.serve(&[]);
+        let config = ProducerConfig::new("load").name_servers(self.setup.namesrv());
         let config = config.retry(RetryPolicy::default().retries(0)).send_timeout(Duration::from_secs(60));
         let producer = Producer::start(config.close_timeout(Duration::ZERO)).await.unwrap();
         let (mut in_flight, mut acknowledged) = (VecDeque::new(), Vec::new());
@@ -228,12 +229,12 @@ impl Loaded {
     }
 }
 
-fn pull_all(site: &Site) -> Places {
+fn pull_all(setup: &ServerSetup) -> Places {
     let mut places = Places::new();
     for queue_id in 0..QUEUES {
-        let mut offset = first_offset(site, queue_id);
+        let mut offset = first_offset(setup, queue_id);
         loop {
-            let response = pull(site, queue_id, offset);
+            let response = pull(setup, queue_id, offset);
             match response.response_code() {
                 ResponseCode::SUCCESS | ResponseCode::PULL_RETRY_IMMEDIATELY => {}
                 ResponseCode::PULL_NOT_FOUND => break,
@@ -250,11 +251,11 @@ fn pull_all(site: &Site) -> Places {
     places
 }
 
-fn first_offset(site: &Site, queue_id: u32) -> u64 {
-    pull(site, queue_id, 0).fields.get("minOffset").unwrap().parse().unwrap()
+fn first_offset(setup: &ServerSetup, queue_id: u32) -> u64 {
+    pull(setup, queue_id, 0).fields.get("minOffset").unwrap().parse().unwrap()
 }
 
-fn pull(site: &Site, queue_id: u32, offset: u64) -> Frame {
+fn pull(setup: &ServerSetup, queue_id: u32, offset: u64) -> Frame {
     let pull = PullRequest::default()
         .group("reader")
         .topic(TOPIC)
@@ -263,7 +264,7 @@ fn pull(site: &Site, queue_id: u32, offset: u64) -> Frame {
         .max_count(32)
         .flags(PullFlags::EXPRESSION)
         .expression(Some("*"));
-    ogive_tests::call(&site.broker(), RequestCode::PULL_MESSAGE, &pull)
+    ogive_tests::call(&setup.broker(), RequestCode::PULL_MESSAGE, &pull)
 }
 
 /// Sizes differ, so that files end at every kind of place.

@@ -43,9 +43,9 @@ pub(crate) fn run(quick: bool) -> String {
             cluster.broker.wait_until_registered();
             load.wait_for_progress();
         }
-        let tally = load.drain();
+        let counts = load.drain();
         load.read_back();
-        format!("{version:?}: {tally}")
+        format!("{version:?}: {counts}")
     });
     format!("{count} outages each; {}; none lost", results.join("; "))
 }

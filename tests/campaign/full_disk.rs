@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use crate::ledger::Tally;
+use crate::history::Counts;
 use crate::load::{Load, Vendor};
 use crate::tmpfs::Tmpfs;
-use crate::{FLUSH_MODES, site, stop_and_verify};
+use crate::{FLUSH_MODES, setup, stop_and_verify};
 
 const DISK_MEBIBYTES: u64 = 100;
 const OTHER_FILE: &str = "other";
@@ -17,12 +17,12 @@ pub(crate) fn run(quick: bool) -> String {
     format!("{}; none lost", results.join("; "))
 }
 
-fn fill(flush: &str) -> Tally {
+fn fill(flush: &str) -> Counts {
     let disk = Tmpfs::mount(DISK_MEBIBYTES);
-    let mut site = site();
-    site.config = site.config.data_dir(disk.path("data")).set("flushDiskType", flush);
-    let mut server = site.serve(&[]);
-    let mut load = Load::start(Vendor::Ogive, &site.namesrv(), 1000);
+    let mut setup = setup();
+    setup.config = setup.config.data_dir(disk.path("data")).set("flushDiskType", flush);
+    let mut server = setup.serve(&[]);
+    let mut load = Load::start(Vendor::Ogive, &setup.namesrv(), 1000);
     let refuses_and_serves = |reason| {
         load.wait_for_refusal(reason);
         load.read_back();
@@ -42,21 +42,21 @@ fn fill(flush: &str) -> Tally {
     disk.fill(OTHER_FILE, 3);
     load.wait_for_refusal(NO_SPACE);
     server.kill();
-    server = site.serve(&[]);
+    server = setup.serve(&[]);
     refuses_and_serves(NO_SPACE);
     recovers();
 
     // With the default limit, it stops before any write fails.
     assert!(server.stop().success(), "the server did not stop cleanly");
     disk.fill(OTHER_FILE, DISK_MEBIBYTES / 10 + 3);
-    site.config = site.config.set("diskSpaceWarningLevelRatio", 90);
-    server = site.serve(&[]);
+    setup.config = setup.config.set("diskSpaceWarningLevelRatio", 90);
+    server = setup.serve(&[]);
     load.wait_for_progress();
     refuses_and_serves("over 90% full");
     recovers();
 
-    let tally = load.drain();
+    let counts = load.drain();
     load.read_back();
-    stop_and_verify(&site, server);
-    tally
+    stop_and_verify(&setup, server);
+    counts
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, thread};
 
-use ogive_tests::Site;
+use ogive_tests::ServerSetup;
 use ogive_tests::apache::Process;
 
 use crate::load::{Load, Vendor};
 use crate::message::TOPIC;
-use crate::{FLUSH_MODES, PATIENCE, site, sleep_up_to, stop_and_verify};
+use crate::{FLUSH_MODES, TIME_LIMIT, setup, sleep_up_to, stop_and_verify};
 
 const SIGKILL: i32 = 9;
 
@@ -26,18 +26,18 @@ const MOMENTS: [Moment; 5] = [Moment::Flood, Moment::Checkpoint, Moment::Flood, 
 
 pub(crate) fn run(quick: bool) -> String {
     let count = if quick { MOMENTS.len() } else { 100 };
-    let mut site = site();
+    let mut setup = setup();
     // Each start asks about the open transactions, perhaps before the producer is back to answer.
-    site.config = site.config.set("transactionCheckMax", 1000);
-    let mut first = site.serve(&[]);
-    let mut load = Load::start(Vendor::Ogive, &site.namesrv(), 1000);
+    setup.config = setup.config.set("transactionCheckMax", 1000);
+    let mut first = setup.serve(&[]);
+    let mut load = Load::start(Vendor::Ogive, &setup.namesrv(), 1000);
     assert!(first.stop().success(), "the server did not stop cleanly");
 
     let (mut start_time, mut in_recovery, mut in_checkpoint) = (Duration::ZERO, 0, 0);
     for (moment, flush) in MOMENTS.iter().cycle().zip(FLUSH_MODES.iter().cycle()).take(count) {
-        site.config = site.config.set("flushDiskType", flush);
-        let mut server = Process::spawn("ogive serve", &site.command());
-        let is_ready = |server: &Process| server.output().contains(Site::READY);
+        setup.config = setup.config.set("flushDiskType", flush);
+        let mut server = Process::spawn("ogive serve", &setup.command());
+        let is_ready = |server: &Process| server.output().contains(ServerSetup::READY);
         match moment {
             Moment::Flood => {
                 start_time = watch("the server to be ready", || is_ready(&server));
@@ -50,9 +50,9 @@ pub(crate) fn run(quick: bool) -> String {
                 in_recovery += usize::from(!is_ready(&server));
             }
             Moment::Checkpoint => {
-                server.wait_for_output(Site::READY);
+                server.wait_for_output(ServerSetup::READY);
                 load.wait_for_progress();
-                in_checkpoint += usize::from(kill_in_checkpoint(&mut server, site.config.data()));
+                in_checkpoint += usize::from(kill_in_checkpoint(&mut server, setup.config.data()));
             }
         }
         let (status, output) = (server.wait(), server.output());
@@ -60,13 +60,13 @@ pub(crate) fn run(quick: bool) -> String {
         assert!(!output.contains("ERROR") && !output.contains("panicked"), "the server met an error:\n{output}");
     }
 
-    let server = site.serve(&[]);
+    let server = setup.serve(&[]);
     load.wait_for_progress();
-    let tally = load.drain();
+    let counts = load.drain();
     load.read_back();
-    stop_and_verify(&site, server);
-    assert!(quick || (tally.unknown > 0 && in_recovery > 0 && in_checkpoint > 0), "the kills missed their moments");
-    format!("{count} kills, {in_recovery} during a start and {in_checkpoint} during a checkpoint; {tally}; none lost")
+    stop_and_verify(&setup, server);
+    assert!(quick || (counts.unknown > 0 && in_recovery > 0 && in_checkpoint > 0), "the kills missed their moments");
+    format!("{count} kills, {in_recovery} during a start and {in_checkpoint} during a checkpoint; {counts}; none lost")
 }
 
 /// Kills the server just after it has begun to write a checkpoint, and tells whether that was left unfinished.
@@ -88,7 +88,7 @@ fn newest_change(folder: &Path) -> Option<SystemTime> {
 fn watch(what: &str, mut has_happened: impl FnMut() -> bool) -> Duration {
     let started = Instant::now();
     while !has_happened() {
-        assert!(started.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
+        assert!(started.elapsed() < TIME_LIMIT, "waited {TIME_LIMIT:?} for {what}");
         thread::sleep(Duration::from_millis(1));
     }
     started.elapsed()

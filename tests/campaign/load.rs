@@ -1,4 +1,4 @@
-//! A producer and a consumer that run in the background, and note in a ledger all that they are told.
+//! A producer and a consumer that run in the background, and note in a history all that they are told.
 
 use std::future;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 use tokio::time;
 
-use crate::ledger::{Fate, Ledger, Tally};
+use crate::history::{Counts, Expectation, History};
 use crate::message::{self, Kind, TOPIC};
 use crate::{read_back, sleep_up_to, wait_while};
 
@@ -41,7 +41,7 @@ pub(crate) struct Load {
 pub(crate) struct Clients {
     pub(crate) name_server: String,
     pub(crate) vendor: Vendor,
-    ledger: Mutex<Ledger>,
+    history: Mutex<History>,
     sends_per_tick: AtomicU64,
 }
 
@@ -50,7 +50,7 @@ impl Load {
     pub(crate) fn start(vendor: Vendor, name_server: &str, per_second: u32) -> Self {
         let sends_per_tick = u64::from(per_second / TICKS_PER_SECOND).into();
         let clients =
-            Arc::new(Clients { name_server: name_server.into(), vendor, ledger: Mutex::default(), sends_per_tick });
+            Arc::new(Clients { name_server: name_server.into(), vendor, history: Mutex::default(), sends_per_tick });
         let runtime = Runtime::new().expect("start tokio");
         let (producer, consumer) = runtime.block_on(async {
             clients.admin().await.create_topic(NewTopic::new(TOPIC).queue_count(4)).await.expect("make the topic");
@@ -70,15 +70,15 @@ impl Load {
 
     /// Waits until a message that is not yet sent has been consumed.
     pub(crate) fn wait_for_progress(&self) {
-        let next = Some(self.clients.ledger().tally.begun);
-        wait_while(|| (self.clients.ledger().newest_consumed < next).then(|| "no new message got through".into()));
+        let next = Some(self.clients.history().counts.begun);
+        wait_while(|| (self.clients.history().newest_consumed < next).then(|| "no new message got through".into()));
     }
 
     /// Waits until the broker refuses a send with code 14, and gives `reason` for that.
     pub(crate) fn wait_for_refusal(&self, reason: &str) {
-        self.clients.ledger().last_refusal.clear();
+        self.clients.history().last_refusal.clear();
         wait_while(|| {
-            let refusal = &self.clients.ledger().last_refusal;
+            let refusal = &self.clients.history().last_refusal;
             let is_it = refusal.contains("answered 14 ") && refusal.contains(reason);
             (!is_it).then(|| format!("no send was refused with 14 and {reason:?}"))
         });
@@ -89,38 +89,38 @@ impl Load {
         self.runtime.block_on(visit(&self.clients));
     }
 
-    /// Has a new consumer read the whole topic, and holds that against the ledger.
+    /// Has a new consumer read the whole topic, and holds that against the history.
     pub(crate) fn read_back(&self) {
         self.runtime.block_on(read_back::check(&self.clients));
     }
 
     /// Stops sending, and waits until the consumer is done with every acknowledged message.
-    pub(crate) fn drain(&mut self) -> Tally {
+    pub(crate) fn drain(&mut self) -> Counts {
         self.clients.sends_per_tick.store(0, Ordering::Relaxed);
         self.runtime.block_on(&mut self.sending).expect("the sending ends well");
         wait_while(|| {
-            let ledger = self.clients.ledger();
-            let (in_flight, count) = (ledger.tally.in_flight(), ledger.unconsumed().count());
-            let first = Vec::from_iter(ledger.unconsumed().take(8).map(|number| (number, Kind::of(number))));
+            let history = self.clients.history();
+            let (in_flight, count) = (history.counts.in_flight(), history.unconsumed().count());
+            let first = Vec::from_iter(history.unconsumed().take(8).map(|number| (number, Kind::of(number))));
             (in_flight > 0 || count > 0)
                 .then(|| format!("{in_flight} sends have not ended, and {count} acknowledged ones not come: {first:?}"))
         });
         self.runtime.block_on(self.producer.close());
         self.runtime.block_on(self.consumer.close()).expect("the consumer commits");
-        self.clients.ledger().tally
+        self.clients.history().counts
     }
 }
 
 impl Clients {
-    pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().expect("a panic ends the process")
+    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().expect("a panic ends the process")
     }
 
     pub(crate) async fn admin(&self) -> Admin {
         Admin::start(AdminConfig::new(&*self.name_server)).await.expect("start an admin client")
     }
 
-    /// A producer that answers check-backs from the ledger.
+    /// A producer that answers check-backs from the history.
     pub(crate) async fn start_producer(self: &Arc<Self>) -> Producer {
         let config = ProducerConfig::new("senders").name_servers(&*self.name_server).route_interval(ROUTE_INTERVAL);
         let clients = self.clone();
@@ -140,7 +140,7 @@ impl Clients {
 
     /// Has the next message accepted. A task of its own then sees it to its end.
     pub(crate) async fn send(self: &Arc<Self>, producer: &Producer) -> JoinHandle<()> {
-        let number = self.ledger().begin();
+        let number = self.history().begin();
         let (clients, kind, message) = (self.clone(), Kind::of(number), message::numbered(number));
         let accepted = match kind {
             Kind::Committed | Kind::RolledBack | Kind::LeftOpen => {
@@ -156,14 +156,14 @@ impl Clients {
         tokio::spawn(async move {
             let is_direct = !matches!(kind, Kind::Delayed | Kind::Timer);
             let place = async { accepted?.await }.await.map(|receipt| (receipt.queue().id, receipt.queue_offset()));
-            clients.ledger().end(number, place.map(|place| Fate::Owed(is_direct.then_some(place))));
+            clients.history().end(number, place.map(|place| Expectation::Required(is_direct.then_some(place))));
         })
     }
 
     async fn send_steadily(self: Arc<Self>, producer: Producer) {
         let mut ticks = time::interval(Duration::from_secs(1) / TICKS_PER_SECOND);
         while let count @ 1.. = self.sends_per_tick.load(Ordering::Relaxed) {
-            let room = MAX_IN_FLIGHT.saturating_sub(self.ledger().tally.in_flight());
+            let room = MAX_IN_FLIGHT.saturating_sub(self.history().counts.in_flight());
             for _ in 0..count.min(room) {
                 self.send(&producer).await;
             }
@@ -174,10 +174,13 @@ impl Clients {
     async fn transact(self: Arc<Self>, producer: Producer, number: u64, message: Message) {
         let transaction = match producer.begin_transaction(message).await {
             Ok(transaction) => transaction,
-            Err(error) => return self.ledger().end(number, Err(error)),
+            Err(error) => return self.history().end(number, Err(error)),
         };
         let kind = Kind::of(number);
-        self.ledger().end(number, Ok(if kind == Kind::RolledBack { Fate::Barred } else { Fate::Owed(None) }));
+        self.history().end(
+            number,
+            Ok(if kind == Kind::RolledBack { Expectation::Forbidden } else { Expectation::Required(None) }),
+        );
         // A decision that cannot be sent is left to a check-back.
         match kind {
             Kind::Committed => drop(transaction.commit().await),
@@ -187,11 +190,11 @@ impl Clients {
     }
 
     fn decide(&self, number: u64) -> Decision {
-        match self.ledger().fate(number) {
+        match self.history().expectation(number) {
             _ if Kind::of(number) == Kind::RolledBack => Decision::Rollback,
-            Some(Fate::Pending) => Decision::Unknown,
-            Some(Fate::Barred | Fate::Unknown) => Decision::Rollback,
-            Some(Fate::Owed(_)) | None => Decision::Commit,
+            Some(Expectation::Pending) => Decision::Unknown,
+            Some(Expectation::Forbidden | Expectation::Unknown) => Decision::Rollback,
+            Some(Expectation::Required(_)) | None => Decision::Commit,
         }
     }
 
@@ -199,11 +202,11 @@ impl Clients {
         while let Some(received) = consumer.receive().await {
             let received = received.expect("every message can be decoded");
             let number = message::number_of(received.body(), received.keys());
-            self.ledger().see(number);
+            self.history().see(number);
             if Kind::of(number) == Kind::Retried && received.retries() == 0 {
                 received.retry();
             } else {
-                self.ledger().consume(number);
+                self.history().consume(number);
                 received.acknowledge();
             }
         }

@@ -3,8 +3,8 @@
 
 mod apache;
 mod full_disk;
+mod history;
 mod kills;
-mod ledger;
 mod load;
 mod message;
 mod read_back;
@@ -15,13 +15,13 @@ use std::time::{Duration, Instant};
 use std::{panic, process, thread};
 
 use clap::{Parser, ValueEnum};
-use ogive_tests::Site;
+use ogive_tests::ServerSetup;
 use ogive_tests::apache::Process;
 use ogive_tests::system::sibling;
 
 const FLUSH_MODES: [&str; 2] = ["ASYNC_FLUSH", "SYNC_FLUSH"];
 /// How long nothing may happen while something is awaited.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Parser)]
 struct Arguments {
@@ -57,22 +57,22 @@ fn main() {
     println!("{}", run(quick));
 }
 
-/// A site for the server, with files so small that every kind fills up within seconds.
-fn site() -> Site {
-    let mut site = Site::new(|| sibling("ogive"));
-    site.config = site
+/// A setup for the server, with files so small that every kind fills up within seconds.
+fn setup() -> ServerSetup {
+    let mut setup = ServerSetup::new(|| sibling("ogive"));
+    setup.config = setup
         .config
         .set("mappedFileSizeCommitLog", 1 << 20)
         .set("mappedFileSizeConsumeQueue", 20_000)
         .set("maxHashSlotNum", 5_000)
         .set("maxIndexNum", 20_000);
-    site
+    setup
 }
 
 /// Stops the server, and has `ogive store verify` read all that it leaves.
-fn stop_and_verify(site: &Site, mut server: Process) {
+fn stop_and_verify(setup: &ServerSetup, mut server: Process) {
     assert!(server.stop().success(), "the server did not stop cleanly");
-    let verified = site.store(&["verify"]);
+    let verified = setup.store(&["verify"]);
     assert!(verified.status.success(), "{verified:?}");
 }
 
@@ -81,9 +81,10 @@ fn wait_while(mut lacking: impl FnMut() -> Option<String>) {
     let (mut last, mut since) = (String::new(), Instant::now());
     while let Some(now) = lacking() {
         if now != last {
-            (last, since) = (now, Instant::now());
+            last = now;
+            since = Instant::now();
         }
-        assert!(since.elapsed() < PATIENCE, "for {PATIENCE:?}, {last}");
+        assert!(since.elapsed() < TIME_LIMIT, "for {TIME_LIMIT:?}, {last}");
         thread::sleep(Duration::from_millis(50));
     }
 }

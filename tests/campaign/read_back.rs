@@ -1,4 +1,4 @@
-//! Reading the whole topic anew, and holding it against the ledger.
+//! Reading the whole topic anew, and holding it against the history.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,21 +6,21 @@ use ogive_tokio::consumer::Sharing;
 use ogive_tokio::{Consumer, ConsumerConfig, Position};
 use tokio::time;
 
-use crate::PATIENCE;
-use crate::ledger::Place;
+use crate::TIME_LIMIT;
+use crate::history::Place;
 use crate::load::{Clients, Vendor};
 use crate::message::{self, Kind, TOPIC};
 
 const MAX_SEARCHES: usize = 500;
 
 pub(crate) async fn check(clients: &Clients) {
-    let promised = clients.ledger().promised();
+    let promised = clients.history().promised();
     assert!(!promised.is_empty(), "nothing was acknowledged");
     let stored = read_all(clients).await;
 
     let (mut found, mut newest_by_key) = (BTreeSet::new(), BTreeMap::new());
     for &number in stored.values() {
-        clients.ledger().see(number);
+        clients.history().see(number);
         let is_first_copy = found.insert(number);
         if let Kind::Keyed(key) = Kind::of(number)
             && is_first_copy
@@ -56,7 +56,7 @@ async fn read_all(clients: &Clients) -> BTreeMap<Place, u64> {
     let consumer = Consumer::start(config).await.expect("start a consumer");
     let mut stored = BTreeMap::new();
     while (stored.len() as u64) < count {
-        let Ok(Some(received)) = time::timeout(PATIENCE, consumer.receive()).await else {
+        let Ok(Some(received)) = time::timeout(TIME_LIMIT, consumer.receive()).await else {
             panic!("only {} messages can be read, though the queues end at {ends:?}", stored.len());
         };
         let received = received.expect("every message can be decoded");

@@ -12,7 +12,7 @@ use tokio::time;
 use crate::load::{Clients, Load, Vendor};
 use crate::message::{Kind, TOPIC};
 use crate::tmpfs::Tmpfs;
-use crate::{site, stop_and_verify};
+use crate::{setup, stop_and_verify};
 
 const ROUND: Duration = Duration::from_secs(1);
 /// By how much the last third of a run may be above the middle one.
@@ -23,29 +23,29 @@ pub(crate) fn run(quick: bool) -> String {
     let (seconds, disk_mebibytes) = if quick { (60, 12) } else { (20 * 60, 64) };
     // Ages are set in hours, so it takes a disk that fills up for retention to run within minutes.
     let disk = Tmpfs::mount(disk_mebibytes);
-    let mut site = site();
-    site.config = site.config.data_dir(disk.path("data")).set("cleanFileForciblyEnable", true);
-    let server = site.serve(&[]);
-    let mut load = Load::start(Vendor::Ogive, &site.namesrv(), 500);
+    let mut setup = setup();
+    setup.config = setup.config.data_dir(disk.path("data")).set("cleanFileForciblyEnable", true);
+    let server = setup.serve(&[]);
+    let mut load = Load::start(Vendor::Ogive, &setup.namesrv(), 500);
 
     let mut usages = [("server", server.id()), ("clients", process::id())].map(Usage::new);
     let started = Instant::now();
     while started.elapsed().as_secs() < seconds {
         let round = Instant::now();
         load.visit(come_and_go);
-        hang_up_within_a_frame(&site.broker());
-        hang_up_within_a_frame(&site.namesrv());
+        hang_up_within_a_frame(&setup.broker());
+        hang_up_within_a_frame(&setup.namesrv());
         thread::sleep(ROUND.saturating_sub(round.elapsed()));
         usages.iter_mut().for_each(Usage::sample);
     }
 
-    let tally = load.drain();
-    assert!(tally.failed() == 0, "sends failed with no fault: {tally}");
+    let counts = load.drain();
+    assert!(counts.failed() == 0, "sends failed with no fault: {counts}");
     let first_file = disk.path("data/commitlog/00000000000000000000");
     assert!(!fs::exists(first_file).expect("look for a file"), "retention has removed nothing");
-    stop_and_verify(&site, server);
+    stop_and_verify(&setup, server);
     let [server, clients] = usages.map(Usage::judge);
-    format!("{seconds} s; {} acknowledged, none lost; {server}; {clients}", tally.acknowledged)
+    format!("{seconds} s; {} acknowledged, none lost; {server}; {clients}", counts.acknowledged)
 }
 
 async fn come_and_go(clients: &Arc<Clients>) {
@@ -60,7 +60,7 @@ async fn come_and_go(clients: &Arc<Clients>) {
         producer.close().await;
     }
     consumer.close().await.expect("a consumer commits");
-    clients.ledger().forget_finished();
+    clients.history().forget_finished();
 }
 
 fn hang_up_within_a_frame(address: &str) {

@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 
 use crate::consumer::{Inbox, create_topic, send_batch};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// Their table does not fit into a frame.
 const GROUP_COUNT: usize = 46_000;
 const SECRET: &str = "a secret of the test";
@@ -53,12 +53,16 @@ fn shared() -> &'static Cluster {
 }
 
 fn admin(cluster: &Cluster, user: &str) -> Admin {
-    let config = AdminConfig::new(cluster.namesrv()).request_timeout(PATIENCE);
+    let config = AdminConfig::new(cluster.namesrv()).request_timeout(TIME_LIMIT);
     block_on_tokio(Admin::start(config.credentials(Credentials::new(user, SECRET)))).unwrap()
 }
 
 fn consumer_config(namesrv: &str, name: &str) -> ConsumerConfig {
-    ConsumerConfig::new(name).name_servers(namesrv).subscribe(name).start_at(Position::First).request_timeout(PATIENCE)
+    ConsumerConfig::new(name)
+        .name_servers(namesrv)
+        .subscribe(name)
+        .start_at(Position::First)
+        .request_timeout(TIME_LIMIT)
 }
 
 #[track_caller]
@@ -179,8 +183,8 @@ fn a_groups_owner_sees_its_lag_and_its_settings() {
         assert_eq!(owner.lag(GROUP, None).await.unwrap(), []);
 
         root.create_topic(NewTopic::new(&topic).queue_count(1)).await.unwrap();
-        let config = ProducerConfig::new("root").name_servers(CROWDED.namesrv()).send_timeout(PATIENCE);
-        let config = config.request_timeout(PATIENCE).credentials(Credentials::new("root", SECRET));
+        let config = ProducerConfig::new("root").name_servers(CROWDED.namesrv()).send_timeout(TIME_LIMIT);
+        let config = config.request_timeout(TIME_LIMIT).credentials(Credentials::new("root", SECRET));
         Producer::start(config).await.unwrap().send(Message::new(&*topic, "waits")).await.unwrap();
         root.reset_offsets(GROUP, &topic, ResetTo::First).await.unwrap();
 

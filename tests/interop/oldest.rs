@@ -9,7 +9,7 @@ use ogive_tokio::{ConsumerConfig, Message, Position, Producer, ProducerConfig};
 
 use crate::consumer::Inbox;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 fn namesrv() -> &'static str {
     Cluster::shared(Version::Oldest).namesrv()
@@ -25,7 +25,7 @@ fn a_batch_keeps_its_ids_and_is_consumed_and_retried() {
     let name = unique_name("old-batch");
     let receipts = block_on_tokio(async {
         let config =
-            ProducerConfig::new(&name).name_servers(namesrv()).send_timeout(PATIENCE).request_timeout(PATIENCE);
+            ProducerConfig::new(&name).name_servers(namesrv()).send_timeout(TIME_LIMIT).request_timeout(TIME_LIMIT);
         let producer = Producer::start(config).await.unwrap();
         producer.send_batch(["0", "fail", "2"].map(|body| Message::new(&*name, body))).await.unwrap()
     });
@@ -34,7 +34,7 @@ fn a_batch_keeps_its_ids_and_is_consumed_and_retried() {
     assert_eq!(Vec::from_iter(stored.into_iter().map(|message| message.id)), sent_ids);
 
     let config = ConsumerConfig::new(&name).name_servers(namesrv()).subscribe(&name).start_at(Position::First);
-    let mut bodies = Inbox::start(config.request_timeout(PATIENCE).max_retries(1)).bodies(4);
+    let mut bodies = Inbox::start(config.request_timeout(TIME_LIMIT).max_retries(1)).bodies(4);
     bodies.sort();
     assert_eq!(bodies, ["0", "2", "fail", "fail"]);
 }

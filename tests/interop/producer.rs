@@ -23,8 +23,8 @@ fn on_each_version(test: impl AsyncFn(Bench)) {
     for version in Version::ALL {
         let namesrv = Cluster::shared(version).namesrv();
         // A cold JVM on a busy machine can take longer than the default 3 s.
-        let patience = Duration::from_secs(60);
-        let config = ProducerConfig::new(unique_name("rust")).send_timeout(patience).request_timeout(patience);
+        let time_limit = Duration::from_secs(60);
+        let config = ProducerConfig::new(unique_name("rust")).send_timeout(time_limit).request_timeout(time_limit);
         let (java, topic) = (Java::new(version, namesrv), unique_name("feature"));
         println!("against {version:?}");
         block_on_tokio(test(Bench { version, java, topic, config: config.name_servers(namesrv) }));

@@ -9,7 +9,7 @@ use ogive_core::wire::RequestCode;
 use ogive_core::wire::commands::{CommitOffsetRequest, QueryOffsetRequest};
 use ogive_tests::apache::{self, Broker, Java, Version, eventually};
 use ogive_tests::call;
-use ogive_tests::replicas::{Site, bodies, settings};
+use ogive_tests::replicas::{Replica, bodies, settings};
 use ogive_tests::runtimes::block_on_tokio;
 use ogive_tokio::producer::SendStatus;
 use ogive_tokio::server::NameServerConfig;
@@ -43,7 +43,7 @@ fn one_topic_spans_both_kinds_of_broker_under_both_kinds_of_name_server() {
     let (ours, theirs) = (name_server(), apache::NameServer::start(Version::V4));
     let ours = (ours.address().to_string(), ours);
     let both = format!("{};{}", ours.0, theirs.address());
-    let ogive = Site::start(&both, settings("ASYNC_MASTER").set("brokerName", "ogive"));
+    let ogive = Replica::start(&both, settings("ASYNC_MASTER").set("brokerName", "ogive"));
     let apache = Broker::start(Version::V4, &both, settings("ASYNC_MASTER").set("brokerName", "apache"));
 
     for (topic, namesrv) in [("by-ours", &*ours.0), ("by-theirs", theirs.address())] {
@@ -64,7 +64,7 @@ fn one_topic_spans_both_kinds_of_broker_under_both_kinds_of_name_server() {
 fn apache_follows_ogive(version: Version) {
     let name_server = name_server();
     let namesrv = name_server.address().to_string();
-    let mut master = Site::start(&namesrv, settings("SYNC_MASTER"));
+    let mut master = Replica::start(&namesrv, settings("SYNC_MASTER"));
     let producer = producer(&namesrv);
     send(&producer, 0..COUNT / 2, SendStatus::SlaveNotAvailable);
     commit_offset(&master.address());
@@ -83,7 +83,7 @@ fn ogive_follows_apache(version: Version) {
     // Without these two, 5.x waits for no slave.
     let waiting = settings("SYNC_MASTER").set("totalReplicas", 2).set("inSyncReplicas", 2);
     let mut master = Broker::start(version, &namesrv, waiting.set("syncFlushTimeout", 60_000));
-    let mut slave = Site::start(&namesrv, settings("SLAVE"));
+    let mut slave = Replica::start(&namesrv, settings("SLAVE"));
     let producer = producer(&namesrv);
     let wait_for_slave = || {
         let probe = || block_on_tokio(producer.send(Message::new("probe", "x"))).ok();

@@ -22,7 +22,7 @@ accounts:
     groupPerms:
       - orders=SUB
 ";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 fn guarded(sockets: SocketOptions) -> Server {
     let rules = scratch_dir().join("plain_acl.yml");
@@ -36,7 +36,7 @@ fn guarded(sockets: SocketOptions) -> Server {
 
 async fn producer(namesrv: &str, sockets: SocketOptions, credentials: Credentials) -> Producer {
     let config = ProducerConfig::new("P").name_servers(namesrv).credentials(credentials);
-    let config = config.send_timeout(PATIENCE).request_timeout(PATIENCE).connect_timeout(PATIENCE);
+    let config = config.send_timeout(TIME_LIMIT).request_timeout(TIME_LIMIT).connect_timeout(TIME_LIMIT);
     Producer::builder(config).socket_options(sockets).start().await.unwrap()
 }
 
@@ -47,7 +47,7 @@ async fn round_trip(namesrv: &str, topic: &str, sockets: SocketOptions, credenti
     producer.send_batch([Message::new(topic, "1"), Message::new(topic, "22")]).await.unwrap();
 
     let config = ConsumerConfig::new(topic).name_servers(namesrv).credentials(credentials).subscribe(topic);
-    let config = config.start_at(Position::First).request_timeout(PATIENCE).connect_timeout(PATIENCE);
+    let config = config.start_at(Position::First).request_timeout(TIME_LIMIT).connect_timeout(TIME_LIMIT);
     let consumer = Consumer::start_with(config.route_interval(Duration::from_secs(1)), sockets).await.unwrap();
     let mut sizes = Vec::new();
     for _ in 0..3 {

@@ -31,8 +31,8 @@ async fn send<R: Runtime>(namesrv: &str, encoding: Encoding) -> Vec<Message> {
 
     // A cold JVM on a busy machine can take longer than the default 3 s.
     let config = ProducerConfig::new("rust").name_servers(namesrv).encoding(encoding);
-    let patience = std::time::Duration::from_secs(60);
-    let producer = Producer::<R>::start(config.send_timeout(patience).request_timeout(patience)).await.unwrap();
+    let time_limit = std::time::Duration::from_secs(60);
+    let producer = Producer::<R>::start(config.send_timeout(time_limit).request_timeout(time_limit)).await.unwrap();
     for message in &mut messages {
         let receipt = match message.flag() {
             0 => producer.send(message.clone()).await,

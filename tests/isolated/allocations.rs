@@ -40,7 +40,8 @@ fn a_send_takes_at_most_two_allocations() {
         let producer = runtime.block_on(Producer::start(config.send_timeout(std::time::Duration::MAX))).unwrap();
         let [_warm_up, count] = [(); 2].map(|()| runtime.block_on(allocations(&producer, in_flight)));
         println!("{encoding:?}, {in_flight} in flight: {:.2} per send", count as f64 / SENDS as f64);
-        assert!(count <= 2 * SENDS);
+        // None at all would mean that the producer runs on another thread, where nothing is counted.
+        assert!((1..=2 * SENDS).contains(&count));
     }
 }
 

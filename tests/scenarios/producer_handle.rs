@@ -191,22 +191,22 @@ async fn a_batch_that_fails_in_part_tells_which_part<R: Runtime>() {
     assert_eq!(bodies(&cluster), ["2", "3", "0", "1"]);
 }
 
-/// Notes each call. It locks the producer as it does, which would deadlock if the hook ran under that lock.
-struct Witness<R>(Arc<Notes<R>>);
+/// Recording each call. It locks the producer as it does, which would deadlock if the hook ran under that lock.
+struct RecordingHook<R>(Arc<Recording<R>>);
 
-struct Notes<R> {
+struct Recording<R> {
     producer: OnceLock<Producer<R>>,
     calls: Mutex<BTreeSet<String>>,
 }
 
-impl<R: Runtime> Witness<R> {
+impl<R: Runtime> RecordingHook<R> {
     fn note(&self, call: String) {
         self.0.producer.get().map(Producer::stats);
         self.0.calls.lock().unwrap().insert(call);
     }
 }
 
-impl<R: Runtime> SendHook for Witness<R> {
+impl<R: Runtime> SendHook for RecordingHook<R> {
     fn before_send(&self, message: Message) -> Message {
         message.with_property("stamp", "yes")
     }
@@ -229,7 +229,7 @@ impl<R: Runtime> SendHook for Witness<R> {
     }
 }
 
-impl<R: Runtime> RequestHook for Witness<R> {
+impl<R: Runtime> RequestHook for RecordingHook<R> {
     fn before_request(&self, request: &mut InterceptedRequest) {
         request.add_field("zone", "east");
     }
@@ -239,9 +239,9 @@ impl<R: Runtime> RequestHook for Witness<R> {
     }
 }
 
-struct Panicky;
+struct PanickingHook;
 
-impl SendHook for Panicky {
+impl SendHook for PanickingHook {
     fn before_send(&self, _: Message) -> Message {
         panic!("before_send")
     }
@@ -251,7 +251,7 @@ impl SendHook for Panicky {
     }
 }
 
-impl RequestHook for Panicky {
+impl RequestHook for PanickingHook {
     fn before_request(&self, _: &mut InterceptedRequest) {
         panic!("before_request")
     }
@@ -259,11 +259,12 @@ impl RequestHook for Panicky {
 
 async fn hooks_see_each_send_and_may_use_the_producer_or_panic<R: Runtime>() {
     let cluster = TestCluster::<R>::start().await;
-    let notes = Arc::new(Notes { producer: OnceLock::new(), calls: Mutex::default() });
-    let builder = Producer::<R>::builder(config(&cluster).topics(["T"])).send_hook(Panicky).request_hook(Panicky);
-    let builder = builder.send_hook(Witness(notes.clone())).request_hook(Witness(notes.clone()));
+    let recording = Arc::new(Recording { producer: OnceLock::new(), calls: Mutex::default() });
+    let builder =
+        Producer::<R>::builder(config(&cluster).topics(["T"])).send_hook(PanickingHook).request_hook(PanickingHook);
+    let builder = builder.send_hook(RecordingHook(recording.clone())).request_hook(RecordingHook(recording.clone()));
     let producer = builder.checker(1, async |_| Decision::Unknown).start().await.unwrap();
-    notes.producer.set(producer.clone()).unwrap();
+    recording.producer.set(producer.clone()).unwrap();
 
     producer.send(message("plain")).await.unwrap();
     producer.send_oneway(message("oneway")).await.unwrap();
@@ -288,7 +289,7 @@ async fn hooks_see_each_send_and_may_use_the_producer_or_panic<R: Runtime>() {
         "b\"plain\" Ok(true)",
         "b\"secret\" Err(Forbidden)",
     ];
-    assert_eq!(Vec::from_iter(notes.calls.lock().unwrap().clone()), expected);
+    assert_eq!(Vec::from_iter(recording.calls.lock().unwrap().clone()), expected);
 }
 
 async fn check_backs_reach_a_restarted_producer_a_few_at_a_time<R: Runtime>() {

@@ -20,7 +20,7 @@ use ogive_core::wire::commands::{
 use ogive_core::wire::{RequestCode, ResponseCode, json};
 use ogive_tests::apache::{Port, eventually, scratch_dir};
 use ogive_tests::call;
-use ogive_tests::replicas::{Site, bodies, pull, settings};
+use ogive_tests::replicas::{Replica, bodies, pull, settings};
 use ogive_tests::runtimes::block_on_tokio;
 use ogive_tokio::producer::SendStatus;
 use ogive_tokio::server::{BrokerConfig, NameServerConfig, ReplicationConfig, Role, ServerErrorKind};
@@ -64,7 +64,7 @@ fn body(number: usize) -> Vec<u8> {
 }
 
 #[track_caller]
-fn assert_holds(broker: &Site, numbers: Range<usize>) {
+fn assert_holds(broker: &Replica, numbers: Range<usize>) {
     let held = bodies(&broker.address(), TOPIC, 0, numbers.start);
     assert!(held.iter().cloned().eq(numbers.map(body)), "it holds {} other messages", held.len());
 }
@@ -86,10 +86,10 @@ fn pretend_slave(master: SocketAddr) -> TcpStream {
 fn every_message_that_a_killed_sync_master_called_ok_is_consumed_from_its_slave() {
     for flush in ["ASYNC_FLUSH", "SYNC_FLUSH"] {
         let cluster = Cluster::start();
-        let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER").set("flushDiskType", flush));
+        let mut master = Replica::start(&cluster.namesrv, settings("SYNC_MASTER").set("flushDiskType", flush));
         // It never hears of the topic but through the log.
         let slave = settings("SLAVE").set("flushDiskType", flush).set("slaveSyncInterval", 3_600_000);
-        let _slave = Site::start(&cluster.namesrv, slave);
+        let _slave = Replica::start(&cluster.namesrv, slave);
         master.wait_for_slave();
 
         let confirmed = Mutex::new(BTreeSet::new());
@@ -125,7 +125,7 @@ fn every_message_that_a_killed_sync_master_called_ok_is_consumed_from_its_slave(
 fn a_sync_master_says_when_no_slave_is_near_or_confirms_and_stores_the_message_anyway() {
     let cluster = Cluster::start();
     let impatient = settings("SYNC_MASTER").set("slaveTimeout", 50).set("haSlaveFallbehindMax", 30_000);
-    let master = Site::start(&cluster.namesrv, impatient.set("haHousekeepingInterval", 600_000));
+    let master = Replica::start(&cluster.namesrv, impatient.set("haHousekeepingInterval", 600_000));
     cluster.send(0..1, SendStatus::SlaveNotAvailable);
 
     let _silent = pretend_slave(master.server().listen_address());
@@ -141,9 +141,9 @@ fn a_sync_master_says_when_no_slave_is_near_or_confirms_and_stores_the_message_a
 #[test]
 fn a_slave_catches_up_after_a_late_start_and_after_either_side_restarts() {
     let cluster = Cluster::start();
-    let mut master = Site::start(&cluster.namesrv, settings("ASYNC_MASTER"));
+    let mut master = Replica::start(&cluster.namesrv, settings("ASYNC_MASTER"));
     cluster.send(0..40, SendStatus::Ok);
-    let mut slave = Site::start(&cluster.namesrv, settings("SLAVE"));
+    let mut slave = Replica::start(&cluster.namesrv, settings("SLAVE"));
     cluster.send(40..60, SendStatus::Ok);
     slave.kill();
     cluster.send(60..100, SendStatus::Ok);
@@ -155,8 +155,8 @@ fn a_slave_catches_up_after_a_late_start_and_after_either_side_restarts() {
 
     master.stop();
     slave.stop();
-    let log = |site: &Site| {
-        let files = fs::read_dir(site.directory().join("commitlog")).unwrap().map(|entry| entry.unwrap());
+    let log = |replica: &Replica| {
+        let files = fs::read_dir(replica.directory().join("commitlog")).unwrap().map(|entry| entry.unwrap());
         files.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect::<BTreeSet<_>>()
     };
     assert!(log(&master).len() > 30 && log(&master) == log(&slave));
@@ -165,12 +165,12 @@ fn a_slave_catches_up_after_a_late_start_and_after_either_side_restarts() {
 #[test]
 fn a_slave_starts_where_retention_has_left_the_log_and_moves_no_consumer() {
     let cluster = Cluster::start();
-    let mut master = Site::start(&cluster.namesrv, settings("ASYNC_MASTER"));
+    let mut master = Replica::start(&cluster.namesrv, settings("ASYNC_MASTER"));
     cluster.send(0..20, SendStatus::Ok);
     master.stop();
     fs::remove_file(master.directory().join(format!("commitlog/{:020}", 0))).unwrap();
     master.restart();
-    let mut slave = Site::start(&cluster.namesrv, settings("SLAVE"));
+    let mut slave = Replica::start(&cluster.namesrv, settings("SLAVE"));
     master.wait_for_slave();
     slave.restart();
 
@@ -182,13 +182,13 @@ fn a_slave_starts_where_retention_has_left_the_log_and_moves_no_consumer() {
     }
 }
 
-fn replicate_one_message(cluster: &Cluster, master: &Site, slave: &Site) {
+fn replicate_one_message(cluster: &Cluster, master: &Replica, slave: &Replica) {
     master.wait_for_slave();
     cluster.send(0..1, SendStatus::Ok);
     assert_holds(slave, 0..1);
 }
 
-fn restart_empty(master: &mut Site) {
+fn restart_empty(master: &mut Replica) {
     master.stop();
     fs::remove_dir_all(master.directory()).unwrap();
     master.restart();
@@ -197,9 +197,9 @@ fn restart_empty(master: &mut Site) {
 #[test]
 fn a_slave_keeps_its_messages_and_confirms_nothing_to_a_master_with_another_log() {
     let cluster = Cluster::start();
-    let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER"));
+    let mut master = Replica::start(&cluster.namesrv, settings("SYNC_MASTER"));
     let slave_settings = settings("SLAVE");
-    let mut slave = Site::start(&cluster.namesrv, slave_settings.clone());
+    let mut slave = Replica::start(&cluster.namesrv, slave_settings.clone());
     replicate_one_message(&cluster, &master, &slave);
     slave.stop();
     restart_empty(&mut master);
@@ -210,7 +210,7 @@ fn a_slave_keeps_its_messages_and_confirms_nothing_to_a_master_with_another_log(
 
     // The test relays the replication connection, to see each offset that the slave reports.
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();
-    let slave = Site::start(&cluster.namesrv, slave_settings.set("haMasterAddress", relay.local_addr().unwrap()));
+    let slave = Replica::start(&cluster.namesrv, slave_settings.set("haMasterAddress", relay.local_addr().unwrap()));
     let (mut slave_end, _) = relay.accept().unwrap();
     let mut master_end = connect_to_replication_port(master.server().listen_address());
     let (mut from_master, mut to_slave) = (master_end.try_clone().unwrap(), slave_end.try_clone().unwrap());
@@ -243,8 +243,8 @@ fn a_master_that_comes_back_empty_does_not_erase_its_slaves_topics() {
     }
 
     let cluster = Cluster::start();
-    let mut master = Site::start(&cluster.namesrv, settings("SYNC_MASTER"));
-    let slave = Site::start(&cluster.namesrv, settings("SLAVE"));
+    let mut master = Replica::start(&cluster.namesrv, settings("SYNC_MASTER"));
+    let slave = Replica::start(&cluster.namesrv, settings("SLAVE"));
     replicate_one_message(&cluster, &master, &slave);
     restart_empty(&mut master);
 
@@ -253,7 +253,7 @@ fn a_master_that_comes_back_empty_does_not_erase_its_slaves_topics() {
     master.server().with_broker(|broker, _| broker.add_hook(CountTopicFetches(fetches.clone())));
     eventually("the slave to fetch the topics", || (fetches.load(Ordering::Relaxed) >= 3).then_some(()));
 
-    let has_topic = |broker: &Site| {
+    let has_topic = |broker: &Replica| {
         let table = call(&broker.address(), RequestCode::GET_ALL_TOPIC_CONFIG, &()).body;
         json::from_slice::<TopicTable>(&table).unwrap().topics.contains_key(TOPIC)
     };
@@ -265,10 +265,10 @@ fn a_master_that_comes_back_empty_does_not_erase_its_slaves_topics() {
 fn a_slave_refuses_writes_and_takes_over_with_its_masters_documents_and_pending_work() {
     let cluster = Cluster::start();
     let delays = |settings: ogive_tests::apache::BrokerConfig| settings.set("messageDelayLevel", "1ms 1h");
-    let mut master = Site::start(&cluster.namesrv, delays(settings("ASYNC_MASTER")));
+    let mut master = Replica::start(&cluster.namesrv, delays(settings("ASYNC_MASTER")));
     // Here both levels are due at once, so a slave that delivered would show it.
     let slave_settings = settings("SLAVE").set("messageDelayLevel", "1ms 1ms");
-    let mut slave = Site::start(&cluster.namesrv, slave_settings.clone());
+    let mut slave = Replica::start(&cluster.namesrv, slave_settings.clone());
     for number in 0..2 {
         let delayed = Message::new(TOPIC, body(number)).with_delay_level(number as u8 + 1);
         cluster.try_send(delayed).unwrap();
@@ -277,7 +277,7 @@ fn a_slave_refuses_writes_and_takes_over_with_its_masters_documents_and_pending_
     let commit = CommitOffsetRequest::default().group("g").topic(TOPIC).offset(1);
     call(&master.address(), RequestCode::UPDATE_CONSUMER_OFFSET, &commit);
     for code in [RequestCode::GET_ALL_CONSUMER_OFFSET, RequestCode::GET_ALL_DELAY_OFFSET] {
-        let document = |site: &Site| call(&site.address(), code, &()).body;
+        let document = |replica: &Replica| call(&replica.address(), code, &()).body;
         eventually("the documents to be fetched", || (document(&slave) == document(&master)).then_some(()));
     }
     master.wait_for_slave();
@@ -289,7 +289,7 @@ fn a_slave_refuses_writes_and_takes_over_with_its_masters_documents_and_pending_
     assert_eq!(call(&slave.address(), RequestCode::END_TRANSACTION, &EndTransactionRequest::default()).head.code, 11);
 
     slave.stop();
-    let promoted = Site::start(&cluster.namesrv, slave_settings.set("brokerRole", "ASYNC_MASTER"));
+    let promoted = Replica::start(&cluster.namesrv, slave_settings.set("brokerRole", "ASYNC_MASTER"));
     eventually("the second delay to end", || bodies(&promoted.address(), TOPIC, 0, 1).pop());
     assert_holds(&promoted, 0..2);
     let query = QueryOffsetRequest::default().group("g").topic(TOPIC);
@@ -335,8 +335,8 @@ fn the_replication_port_opens_only_for_a_master_on_disk_and_obeys_the_white_list
 #[test]
 fn messages_that_fill_a_log_file_reach_the_slave_as_dead_letters_after_a_wait_and_a_retry() {
     let cluster = Cluster::start();
-    let master = Site::start(&cluster.namesrv, settings("SYNC_MASTER").set("messageDelayLevel", "1s"));
-    let slave = Site::start(&cluster.namesrv, settings("SLAVE").set("messageDelayLevel", "1s"));
+    let master = Replica::start(&cluster.namesrv, settings("SYNC_MASTER").set("messageDelayLevel", "1s"));
+    let slave = Replica::start(&cluster.namesrv, settings("SLAVE").set("messageDelayLevel", "1s"));
     master.wait_for_slave();
 
     let group = "g".repeat(120);

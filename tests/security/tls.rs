@@ -42,9 +42,9 @@ async fn serve<R: Runtime>(tls: Option<TlsServer>) -> Server<R> {
 
 async fn producer<R: Runtime>(server: &Server<R>, tls: Option<TlsClient>) -> Producer<R> {
     let sockets = tls.into_iter().fold(SocketOptions::default(), SocketOptions::tls_client);
-    let patience = Duration::from_secs(30);
+    let time_limit = Duration::from_secs(30);
     let config = ProducerConfig::new("P").name_servers(server.name_servers()).compression(None);
-    let config = config.send_timeout(patience).request_timeout(patience).connect_timeout(patience);
+    let config = config.send_timeout(time_limit).request_timeout(time_limit).connect_timeout(time_limit);
     Producer::builder(config).socket_options(sockets).start().await.unwrap()
 }
 

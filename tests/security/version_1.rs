@@ -37,8 +37,8 @@ fn send(trust: Trust, version: &'static SupportedProtocolVersion) -> (bool, Stri
         rustls::StreamOwned::new(session, listener.accept().unwrap().0).read_exact(&mut [0; 4]).is_ok()
     });
 
-    let patience = Duration::from_secs(30);
-    let config = ProducerConfig::new("P").name_servers(&address).send_timeout(patience).connect_timeout(patience);
+    let time_limit = Duration::from_secs(30);
+    let config = ProducerConfig::new("P").name_servers(&address).send_timeout(time_limit).connect_timeout(time_limit);
     let sockets = SocketOptions::default().tls_client(TlsClient::new(trust, None).unwrap());
     let error = block_on_tokio(async {
         let producer = Producer::builder(config).socket_options(sockets).start().await.unwrap();

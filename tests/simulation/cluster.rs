@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use ogive_sim::network::NodeId;
 
-use crate::faults::Storm;
+use crate::faults::FaultInjector;
 use crate::host::{Host, Node, Program};
-use crate::notes::Notes;
-use crate::programs::{BrokerProgram, ConsumerProgram, NameServerProgram, ProducerProgram, Setting, ip};
+use crate::programs::{BrokerProgram, ConsumerProgram, NameServerProgram, ProducerProgram, Topology, ip};
 use crate::random::Random;
+use crate::report::Report;
 use crate::world::World;
 
 /// How long the cluster has to finish once the faults have healed. A server takes 2 minutes to notice a peer that
 /// has vanished, and a queue's lock takes another to run out.
-const PATIENCE: Duration = Duration::from_secs(400);
+const TIME_LIMIT: Duration = Duration::from_secs(400);
 /// With this many turns at one moment, a machine is spinning.
 const MAX_TURNS_AT_ONCE: u32 = 5_000;
 
@@ -21,51 +21,51 @@ pub(crate) struct Cluster {
     world: World,
     /// By their nodes' indexes. Servers come before their clients.
     nodes: Vec<Box<dyn Node>>,
-    storm: Storm,
+    faults: FaultInjector,
 }
 
 impl Cluster {
-    pub(crate) fn new(seed: u64, notes: Notes) -> Self {
-        let mut world = World::new(Random::new(seed), notes);
-        let storm = Storm::new(&mut world.random);
-        let storm_ends = world.storm_ends;
+    pub(crate) fn new(seed: u64, report: Report) -> Self {
+        let mut world = World::new(Random::new(seed), report);
+        let faults = FaultInjector::new(&mut world.random);
+        let faults_stop_at = world.faults_stop_at;
         let name_servers = (0..world.random.usize(1..=2)).map(|_| add_node(&mut world)).collect();
         let brokers = (0..world.random.pick([1, 2, 2, 3])).map(|_| add_node(&mut world)).collect();
-        let setting = Setting::new(&mut world.random, name_servers, brokers);
-        world.notes.trace(format_args!("seed {seed}: {setting:?}"));
+        let topology = Topology::new(&mut world.random, name_servers, brokers);
+        world.report.trace(format_args!("seed {seed}: {topology:?}"));
 
-        let mut cluster = Self { world, nodes: Vec::new(), storm };
-        for &node in &setting.name_servers {
+        let mut cluster = Self { world, nodes: Vec::new(), faults };
+        for &node in &topology.name_servers {
             cluster.add(node, "namesrv", Duration::ZERO, NameServerProgram::new);
         }
-        for &node in &setting.brokers {
-            cluster.add(node, "broker", Duration::ZERO, |world| BrokerProgram::new(world, node, &setting));
+        for &node in &topology.brokers {
+            cluster.add(node, "broker", Duration::ZERO, |world| BrokerProgram::new(world, node, &topology));
         }
-        if setting.master_role.is_some() {
+        if topology.master_role.is_some() {
             let node = add_node(&mut cluster.world);
-            cluster.add(node, "slave", storm_ends / 10, |world| BrokerProgram::new(world, node, &setting));
+            cluster.add(node, "slave", faults_stop_at / 10, |world| BrokerProgram::new(world, node, &topology));
         }
         for _ in 0..cluster.world.random.pick([1, 1, 2, 3]) {
             let node = add_node(&mut cluster.world);
-            cluster.add(node, "producer", storm_ends / 10, |world| ProducerProgram::new(world, &setting));
+            cluster.add(node, "producer", faults_stop_at / 10, |world| ProducerProgram::new(world, &topology));
         }
         for _ in 0..cluster.world.random.pick([1, 2, 2, 3]) {
             let node = add_node(&mut cluster.world);
-            cluster.add(node, "consumer", storm_ends / 2, |world| ConsumerProgram::new(world, &setting));
+            cluster.add(node, "consumer", faults_stop_at / 2, |world| ConsumerProgram::new(world, &topology));
         }
         cluster
     }
 
     pub(crate) fn run(mut self) {
-        self.run_until(self.world.storm_ends);
+        self.run_until(self.world.faults_stop_at);
         self.run_until(self.world.healed_at);
-        self.wait_for(Self::debt);
+        self.wait_for(Self::outstanding_work);
         for node in (0..self.nodes.len()).rev() {
             self.nodes[node].shut_down(self.world.now());
             self.wait_for(|it| it.nodes[node].is_running().then(|| format!("{} to stop", it.nodes[node].name())));
         }
-        self.world.ledger.check_order();
-        self.world.notes.count("seeds");
+        self.world.checker.check_order();
+        self.world.report.count("seeds");
     }
 
     /// The program first starts at a random time up to `latest`.
@@ -77,27 +77,28 @@ impl Cluster {
         new: impl FnOnce(&mut World) -> P,
     ) {
         let name = format!("{role}-{}", node.index());
-        self.world.notes.set_scene(self.world.now(), &name.as_str().into());
+        self.world.report.set_context(self.world.now(), &name.as_str().into());
         let program = new(&mut self.world);
         self.nodes.push(Host::boxed(node, &name, self.world.random.up_to(latest), program));
     }
 
-    fn debt(&self) -> Option<String> {
-        let of_a_node = self.nodes.iter().find_map(|node| Some(format!("{} {}", node.name(), node.owes()?)));
-        of_a_node.or_else(|| self.world.ledger.debt())
+    fn outstanding_work(&self) -> Option<String> {
+        let of_a_node =
+            self.nodes.iter().find_map(|node| Some(format!("{} {}", node.name(), node.outstanding_work()?)));
+        of_a_node.or_else(|| self.world.checker.outstanding_work())
     }
 
     fn wait_for(&mut self, missing: impl Fn(&Self) -> Option<String>) {
         let since = self.world.now();
         while let Some(what) = missing(self) {
             let waited = self.world.now() - since;
-            assert!(waited < PATIENCE, "no progress: after {waited:?} without faults, still waiting for {what}");
+            assert!(waited < TIME_LIMIT, "no progress: after {waited:?} without faults, still waiting for {what}");
             self.run_until(self.world.now() + Duration::from_millis(200) + waited / 4);
         }
     }
 
     fn run_until(&mut self, end: Duration) {
-        let Self { world, nodes, storm } = self;
+        let Self { world, nodes, faults } = self;
         let mut turns_at_once = 0;
         loop {
             let turns = nodes.iter().enumerate().filter_map(|(id, node)| Some((node.next_turn(&world.network)?, id)));
@@ -105,10 +106,10 @@ impl Cluster {
             turns_at_once = if at > world.now() { 0 } else { turns_at_once + 1 };
             assert!(turns_at_once < MAX_TURNS_AT_ONCE, "{} spins: it always wants a turn at once", nodes[id].name());
             world.network.advance_to(at);
-            world.notes.set_scene(world.now(), nodes[id].name());
+            world.report.set_context(world.now(), nodes[id].name());
             nodes[id].take_turn(world);
-            if world.is_stormy() {
-                storm.after_turn(world, nodes, id);
+            if world.is_fault_phase() {
+                faults.after_turn(world, nodes, id);
             }
         }
         world.network.advance_to(end);

@@ -1,4 +1,4 @@
-//! What goes wrong in a storm. Every fault that lasts heals by itself.
+//! The faults, and when they strike. Every fault that lasts heals by itself.
 
 use std::time::Duration;
 
@@ -57,7 +57,7 @@ impl Fault {
     ];
 }
 
-pub(crate) struct Storm {
+pub(crate) struct FaultInjector {
     /// A run has only some kinds of fault. With all of them at once, too little would work for any to do harm.
     kinds: Vec<(Fault, &'static str)>,
     /// The chance of a fault is per turn and not per second, so that faults strike where things are happening.
@@ -65,7 +65,7 @@ pub(crate) struct Storm {
     faults_left: u32,
 }
 
-impl Storm {
+impl FaultInjector {
     pub(crate) fn new(random: &mut Random) -> Self {
         let share = random.pick([15, 40, 100]);
         Self {
@@ -86,10 +86,10 @@ impl Storm {
         let longest = if random.percent(2) { Duration::from_secs(150) } else { random.pick_millis([50, 1500, 6000]) };
         let lasts = random.up_to(longest);
 
-        world.notes.set_scene(world.now(), nodes[victim].name());
+        world.report.set_context(world.now(), nodes[victim].name());
         if strike(world, nodes, victim, fault, world.now() + lasts) {
-            world.notes.trace(format_args!("!! {fault:?} ({lasts:?}, if it lasts)"));
-            world.notes.count(name);
+            world.report.trace(format_args!("!! {fault:?} ({lasts:?}, if it lasts)"));
+            world.report.count(name);
             world.healed_at = world.healed_at.max(world.now() + lasts);
             self.faults_left -= 1;
         }
@@ -131,12 +131,12 @@ fn strike(world: &mut World, nodes: &mut [Box<dyn Node>], victim: usize, fault: 
                 Fault::FlippedByte => Fault::Restart,
                 _ => random.pick([Fault::Restart, Fault::Restart, Fault::Crash, Fault::PowerLoss]),
             };
-            let applies = nodes[victim].suffer(world, fault, until);
+            let applies = nodes[victim].inject(world, fault, until);
             if applies {
-                nodes[victim].suffer(world, stop, until);
+                nodes[victim].inject(world, stop, until);
             }
             applies
         }
-        _ => nodes[victim].suffer(world, fault, until),
+        _ => nodes[victim].inject(world, fault, until),
     }
 }

@@ -50,16 +50,16 @@ pub(crate) trait Program {
     /// The process is gone.
     fn end(&mut self, _turn: &mut Turn<'_>, _ending: Ending) {}
 
-    /// Takes a fault that is not the host's own. Returns whether it applies.
-    fn suffer(&mut self, _world: &mut World, _fault: Fault, _until: Duration) -> bool {
+    /// Takes a fault that only this kind of program can have. Returns whether it applies.
+    fn inject(&mut self, _world: &mut World, _fault: Fault, _until: Duration) -> bool {
         false
     }
 
-    /// Prepares for a crash that is to strike within one of its steps.
-    fn doom(&mut self, _world: &mut World) {}
+    /// Makes its disk stop within one of its next operations, since a crash is about to strike.
+    fn prepare_crash(&mut self, _world: &mut World) {}
 
-    /// What it has yet to achieve in the calm.
-    fn owes(&self) -> Option<String> {
+    /// What it must still do in the quiet phase.
+    fn outstanding_work(&self) -> Option<String> {
         None
     }
 }
@@ -71,11 +71,11 @@ pub(crate) trait Node {
     fn next_turn(&self, network: &Network) -> Option<Duration>;
     fn take_turn(&mut self, world: &mut World);
     /// Returns whether the fault applies.
-    fn suffer(&mut self, world: &mut World, fault: Fault, until: Duration) -> bool;
+    fn inject(&mut self, world: &mut World, fault: Fault, until: Duration) -> bool;
     fn set_clock_error(&mut self, error_ms: i64);
     /// Adds to the clock's error for a while.
     fn set_date_error(&mut self, error_ms: i64, until: Duration);
-    fn owes(&self) -> Option<String>;
+    fn outstanding_work(&self) -> Option<String>;
     /// Stops cleanly, and stays down.
     fn shut_down(&mut self, now: Duration);
     fn is_running(&self) -> bool;
@@ -91,7 +91,7 @@ pub(crate) struct Host<P: Program> {
     date_error_ms: i64,
     date_wrong_until: Duration,
     /// When the process ends, and how.
-    doom: Option<(Duration, Ending)>,
+    planned_end: Option<(Duration, Ending)>,
     /// When the program next needs a turn.
     next_work: Option<Duration>,
 }
@@ -112,7 +112,7 @@ impl<P: Program + 'static> Host<P> {
             clock_error_ms: 0,
             date_error_ms: 0,
             date_wrong_until: Duration::ZERO,
-            doom: None,
+            planned_end: None,
             next_work: None,
         })
     }
@@ -131,14 +131,14 @@ impl<P: Program> Node for Host<P> {
         if self.process.is_none() {
             return self.starts_at;
         }
-        let due = [self.next_work, network.next_turn(self.id), self.doom.map(|(at, _)| at)];
+        let due = [self.next_work, network.next_turn(self.id), self.planned_end.map(|(at, _)| at)];
         due.into_iter().flatten().min().map(|due| due.max(network.stalled_until(self.id)))
     }
 
     fn take_turn(&mut self, world: &mut World) {
         let error_ms = self.clock_error_ms + if world.now() < self.date_wrong_until { self.date_error_ms } else { 0 };
         world.network.set_clock_error(self.id, error_ms);
-        world.ledger.note_clock(self.id, world.now(), error_ms);
+        world.checker.note_clock(self.id, world.now(), error_ms);
         if self.process.is_none() {
             // This starts the node's monotonic clock at zero for the new process.
             world.network.end_process(self.id);
@@ -147,7 +147,7 @@ impl<P: Program> Node for Host<P> {
         let mut turn = Turn { node: self.id, now, world };
         let Some(process) = &mut self.process else { return self.start(&mut turn) };
 
-        let flow = match self.doom.take_if(|(at, _)| *at <= turn.world.now()) {
+        let flow = match self.planned_end.take_if(|(at, _)| *at <= turn.world.now()) {
             Some((_, Ending::Exit)) => {
                 process.is_closing = true;
                 self.program.close(&mut process.machine, now)
@@ -161,7 +161,7 @@ impl<P: Program> Node for Host<P> {
         self.next_work = self.program.next_work();
     }
 
-    fn suffer(&mut self, world: &mut World, fault: Fault, until: Duration) -> bool {
+    fn inject(&mut self, world: &mut World, fault: Fault, until: Duration) -> bool {
         let ending = match fault {
             Fault::Restart => Ending::Exit,
             Fault::Crash => Ending::Crash,
@@ -170,17 +170,17 @@ impl<P: Program> Node for Host<P> {
                 world.network.stall(self.id, until);
                 return true;
             }
-            _ => return self.program.suffer(world, fault, until),
+            _ => return self.program.inject(world, fault, until),
         };
-        if self.process.is_none() || self.doom.is_some() {
+        if self.process.is_none() || self.planned_end.is_some() {
             return false;
         }
         let mut at = world.now();
         if ending != Ending::Exit && world.random.percent(40) {
-            self.program.doom(world);
+            self.program.prepare_crash(world);
             at += world.random.millis(0..=300);
         }
-        self.doom = Some((at, ending));
+        self.planned_end = Some((at, ending));
         self.starts_at = Some(until);
         true
     }
@@ -194,16 +194,16 @@ impl<P: Program> Node for Host<P> {
         self.date_wrong_until = until;
     }
 
-    fn owes(&self) -> Option<String> {
+    fn outstanding_work(&self) -> Option<String> {
         match &self.process {
             None => Some("to start".into()),
-            Some(process) if process.is_closing || self.doom.is_some() => Some("to stop".into()),
-            Some(_) => self.program.owes(),
+            Some(process) if process.is_closing || self.planned_end.is_some() => Some("to stop".into()),
+            Some(_) => self.program.outstanding_work(),
         }
     }
 
     fn shut_down(&mut self, now: Duration) {
-        self.doom = Some((now, Ending::Exit));
+        self.planned_end = Some((now, Ending::Exit));
         self.starts_at = None;
     }
 
@@ -214,16 +214,16 @@ impl<P: Program> Node for Host<P> {
 
 impl<P: Program> Host<P> {
     fn start(&mut self, turn: &mut Turn<'_>) {
-        turn.world.notes.trace(format_args!("starts"));
+        turn.world.report.trace(format_args!("starts"));
         self.process = self.program.start(turn).map(|machine| Process { machine, is_closing: false });
         self.starts_at = Some(turn.world.now() + START_PAUSE);
         self.next_work = Some(turn.world.now());
     }
 
     fn end(&mut self, turn: &mut Turn<'_>, ending: Ending) {
-        turn.world.notes.trace(format_args!("ends: {ending:?}"));
+        turn.world.report.trace(format_args!("ends: {ending:?}"));
         self.process = None;
-        self.doom = None;
+        self.planned_end = None;
         match ending {
             Ending::Exit | Ending::Crash => turn.world.network.end_process(self.id),
             Ending::PowerLoss => turn.world.network.lose_power(self.id),

@@ -1,10 +1,10 @@
 //! A whole cluster in one thread, from one seed.
 //!
-//! The seed picks the topology, the settings, the workload and the faults. The real machines run over a simulated
-//! network, and the real store over a fake disk. A run has three parts:
+//! The seed picks the topology, the settings, the workload and the faults. The real machines run on the network of
+//! `ogive-sim`, and the real store over a fake disk. A run has three parts:
 //!
-//! 1. A storm, in which the applications work while faults strike.
-//! 2. A calm, in which the cluster must finish all that it owes.
+//! 1. The fault phase, in which the applications work while faults strike.
+//! 2. The quiet phase, in which the cluster must finish all outstanding work.
 //! 3. A clean stop of every process and a power loss, which must cost nothing.
 //!
 //! The checkers watch throughout, and fail by panicking.
@@ -13,9 +13,9 @@ mod check;
 mod cluster;
 mod faults;
 mod host;
-mod notes;
 mod programs;
 mod random;
+mod report;
 mod seeds;
 #[cfg(test)]
 mod tests;
@@ -63,8 +63,8 @@ fn main() -> ExitCode {
         }
     };
     match result {
-        Ok(tally) => {
-            println!("{tally}{seed_count} seeds passed in {:.1?}", started.elapsed());
+        Ok(counts) => {
+            println!("{counts}{seed_count} seeds passed in {:.1?}", started.elapsed());
             ExitCode::SUCCESS
         }
         Err(failure) => {

@@ -6,15 +6,15 @@ use std::sync::Mutex;
 use std::{fmt, thread};
 
 use crate::cluster::Cluster;
-use crate::notes::{Notes, Tally};
+use crate::report::{Counts, Report};
 
 /// Runs `seeds` on every core, and stops at the first that fails.
-pub(crate) fn run(seeds: impl Iterator<Item = u64> + Send) -> Result<Tally, Failure> {
+pub(crate) fn run(seeds: impl Iterator<Item = u64> + Send) -> Result<Counts, Failure> {
     let seeds = Mutex::new(Some(seeds));
     let seeds = || seeds.lock().expect("no run holds the lock");
     let work = || {
-        let runs = std::iter::from_fn(|| seeds().as_mut()?.next()).map(|seed| run_one(seed, Notes::new(None)));
-        runs.sum::<Result<Tally, _>>().inspect_err(|_| *seeds() = None)
+        let runs = std::iter::from_fn(|| seeds().as_mut()?.next()).map(|seed| run_one(seed, Report::new(None)));
+        runs.sum::<Result<Counts, _>>().inspect_err(|_| *seeds() = None)
     };
     thread::scope(|scope| {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
@@ -24,8 +24,8 @@ pub(crate) fn run(seeds: impl Iterator<Item = u64> + Send) -> Result<Tally, Fail
 }
 
 /// Runs one seed, and gives `trace` a line for each thing that happens.
-pub(crate) fn replay(seed: u64, trace: impl FnMut(fmt::Arguments<'_>) + 'static) -> Result<Tally, Failure> {
-    run_one(seed, Notes::new(Some(Box::new(trace))))
+pub(crate) fn replay(seed: u64, trace: impl FnMut(fmt::Arguments<'_>) + 'static) -> Result<Counts, Failure> {
+    run_one(seed, Report::new(Some(Box::new(trace))))
 }
 
 /// A seed on which a promise was broken, or the product panicked.
@@ -50,9 +50,9 @@ impl fmt::Debug for Failure {
 
 impl std::error::Error for Failure {}
 
-fn run_one(seed: u64, notes: Notes) -> Result<Tally, Failure> {
-    match panic::catch_unwind(AssertUnwindSafe(|| Cluster::new(seed, notes.clone()).run())) {
-        Ok(()) => Ok(notes.take_tally()),
+fn run_one(seed: u64, report: Report) -> Result<Counts, Failure> {
+    match panic::catch_unwind(AssertUnwindSafe(|| Cluster::new(seed, report.clone()).run())) {
+        Ok(()) => Ok(report.take_counts()),
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(Failure { seed, reason: text.unwrap_or("a panic").into() })

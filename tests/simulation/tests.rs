@@ -6,7 +6,7 @@ use crate::seeds;
 
 #[test]
 fn clusters_keep_their_promises_under_every_kind_of_fault() {
-    let tally = seeds::run(0..300).unwrap();
+    let counts = seeds::run(0..300).unwrap();
 
     // A checker proves nothing unless the runs give it something to check.
     let faults = ["restart", "crash", "power loss", "stall", "clock jump", "reset", "lost bytes", "partition"];
@@ -30,7 +30,7 @@ fn clusters_keep_their_promises_under_every_kind_of_fault() {
         ("consumers", &["copies"]),
     ];
     for name in expected.iter().flat_map(|(part, things)| things.iter().map(move |thing| format!("{part}: {thing}"))) {
-        assert!(tally.get(&name) > 0, "no run had {name:?}:\n{tally}");
+        assert!(counts.get(&name) > 0, "no run had {name:?}:\n{counts}");
     }
 }
 

@@ -6,11 +6,11 @@ mod call;
 pub mod certificates;
 pub mod replicas;
 pub mod runtimes;
-mod site;
+mod server_setup;
 pub mod system;
 
 pub use call::{call, exchange};
-pub use site::Site;
+pub use server_setup::ServerSetup;
 
 /// The code in the manual is compiled and run.
 #[cfg(doctest)]

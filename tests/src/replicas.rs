@@ -28,22 +28,22 @@ pub fn settings(role: &str) -> apache::BrokerConfig {
 
 /// An Ogive broker that can be stopped, and started again with the same port and data.
 #[derive(Debug)]
-pub struct Site {
+pub struct Replica {
     config: BrokerConfig,
     server: Option<Server>,
     _port: Port,
 }
 
-impl Site {
+impl Replica {
     /// Starts a broker that registers with `namesrv`.
     pub fn start(namesrv: &str, settings: apache::BrokerConfig) -> Self {
         let port = Port::reserve();
         let settings = settings.set("namesrvAddr", namesrv).set("listenPort", port.number());
         let pairs = settings.text().lines().filter_map(|line| line.split_once('='));
         let (config, _) = BrokerConfig::from_pairs(pairs).expect("valid settings");
-        let mut site = Self { config, server: None, _port: port };
-        site.restart();
-        site
+        let mut replica = Self { config, server: None, _port: port };
+        replica.restart();
+        replica
     }
 
     /// The running server.

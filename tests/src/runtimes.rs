@@ -10,7 +10,7 @@ pub use ogive_smol::Smol;
 pub use ogive_tokio::Tokio;
 
 /// How long a test may take before it counts as hung.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// Declares a test on each runtime for each `async fn name<R: Runtime>()`: `name::tokio`, `name::smol` and so on.
 #[macro_export]
@@ -54,8 +54,8 @@ pub fn block_on_compio<T>(test: impl Future<Output = T>) -> T {
 
 async fn with_time_limit<R: Runtime, T>(test: impl Future<Output = T>) -> T {
     futures_lite::future::or(test, async {
-        R::sleep(PATIENCE).await;
-        panic!("the test took over {PATIENCE:?}")
+        R::sleep(TIME_LIMIT).await;
+        panic!("the test took over {TIME_LIMIT:?}")
     })
     .await
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ogive_core::wire::{RequestCode, ResponseCode};
 use ogive_tests::apache::{Port, Process, eventually, scratch_dir};
-use ogive_tests::{Site, call};
+use ogive_tests::{ServerSetup, call};
 
 use crate::support::ogive;
 
@@ -24,7 +24,7 @@ impl NameServer {
 
     fn start(file: &Path) -> Self {
         let mut name_server = Self::spawn(file, "");
-        name_server.process.wait_for_output(Site::READY);
+        name_server.process.wait_for_output(ServerSetup::READY);
         name_server
     }
 

@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use ogive_tests::Site;
+use ogive_tests::ServerSetup;
 use ogive_tests::apache::{Port, Process, eventually};
 use ogive_tests::replicas::bodies;
 
@@ -24,25 +24,25 @@ pub(crate) fn get(address: &str, path: &str) -> String {
 
 #[test]
 fn it_is_routable_when_ready_and_keeps_its_messages_over_sigterm() {
-    let site = Site::new(ogive);
+    let setup = ServerSetup::new(ogive);
     for offset in 0..2 {
-        let mut server = site.serve(&[]);
-        assert_eq!(send(&site.namesrv(), "DefaultCluster"), offset);
+        let mut server = setup.serve(&[]);
+        assert_eq!(send(&setup.namesrv(), "DefaultCluster"), offset);
         assert!(server.stop().success(), "{}", server.output());
     }
 }
 
 #[test]
 fn an_ignored_key_warns_and_a_bad_or_unsafe_one_stops_the_start() {
-    let mut site = Site::new(ogive);
-    site.config = site.config.set("noSuchKey", 1);
-    let output = site.serve(&[]).output();
+    let mut setup = ServerSetup::new(ogive);
+    setup.config = setup.config.set("noSuchKey", 1);
+    let output = setup.serve(&[]).output();
     assert!(output.lines().any(|line| line.contains("WARN") && line.contains("noSuchKey")), "{output}");
 
     for (key, value) in [("flushDiskType", "SYNC"), ("maxMessageSize", "4M"), ("enableDLegerCommitLog", "true")] {
-        let mut site = Site::new(ogive);
-        site.config = site.config.set(key, value);
-        let mut server = Process::spawn("ogive serve", &site.command());
+        let mut setup = ServerSetup::new(ogive);
+        setup.config = setup.config.set(key, value);
+        let mut server = Process::spawn("ogive serve", &setup.command());
         assert!(server.wait().code() == Some(1) && server.output().contains(&format!("{key} = \"{value}\"")));
     }
 }
@@ -61,10 +61,13 @@ fn a_broker_alone_registers_with_a_name_server_alone() {
 
 #[test]
 fn a_slave_serves_what_its_sync_master_called_ok_before_kill_9() {
-    let (mut master, slave_port) = (Site::new(ogive), Port::reserve());
+    let (mut master, slave_port) = (ServerSetup::new(ogive), Port::reserve());
     master.config = master.config.set("brokerRole", "SYNC_MASTER");
-    let slave =
-        Site::new(ogive).config.set("brokerRole", "SLAVE").set("brokerId", 1).set("listenPort", slave_port.number());
+    let slave = ServerSetup::new(ogive)
+        .config
+        .set("brokerRole", "SLAVE")
+        .set("brokerId", 1)
+        .set("listenPort", slave_port.number());
     let mut slave_command = ogive();
     slave_command.args(["serve", "--namesrv", &master.namesrv(), "--config"]).arg(slave.save());
     let (mut master_process, _slave_process) = (master.serve(&[]), Process::spawn("slave", &slave_command));
@@ -79,13 +82,13 @@ fn a_slave_serves_what_its_sync_master_called_ok_before_kill_9() {
 
 #[test]
 fn metrics_follow_the_traffic() {
-    let (site, metrics) = (Site::new(ogive), Port::reserve());
-    let _server = site.serve(&["--metrics", &metrics.address()]);
+    let (setup, metrics) = (ServerSetup::new(ogive), Port::reserve());
+    let _server = setup.serve(&["--metrics", &metrics.address()]);
     let _idle = TcpStream::connect(metrics.address()).unwrap();
     for _ in 0..3 {
-        send(&site.namesrv(), "T");
+        send(&setup.namesrv(), "T");
     }
-    let consume = ["consume", "-n", &site.namesrv(), "-t", "T", "-g", "g", "--from", "first", "--count", "1"];
+    let consume = ["consume", "-n", &setup.namesrv(), "-t", "T", "-g", "g", "--from", "first", "--count", "1"];
     assert_eq!(run(&consume, b"").status, 0);
     let page = get(&metrics.address(), "/metrics");
     let expected = [
@@ -104,9 +107,9 @@ fn metrics_follow_the_traffic() {
 
 #[test]
 fn a_store_that_refuses_sends_is_not_healthy() {
-    let (mut site, metrics) = (Site::new(ogive), Port::reserve());
-    site.config = site.config.set("diskSpaceWarningLevelRatio", 0);
-    let _server = site.serve(&["--metrics", &metrics.address()]);
+    let (mut setup, metrics) = (ServerSetup::new(ogive), Port::reserve());
+    setup.config = setup.config.set("diskSpaceWarningLevelRatio", 0);
+    let _server = setup.serve(&["--metrics", &metrics.address()]);
     let health = || Some(get(&metrics.address(), "/health")).filter(|health| health.starts_with("HTTP/1.1 503"));
     let health =
         ogive_tests::runtimes::block_on_tokio(ogive_tests::runtimes::until::<ogive_tokio::Tokio, _>("a 503", health));
@@ -115,14 +118,14 @@ fn a_store_that_refuses_sends_is_not_healthy() {
 
 #[test]
 fn flags_cannot_undo_what_the_file_promises() {
-    let mut site = Site::new(ogive);
+    let mut setup = ServerSetup::new(ogive);
     let (log, other) = (ogive_tests::apache::scratch_dir(), ogive_tests::apache::scratch_dir());
-    site.config = site.config.set("flushDiskType", "SYNC_FLUSH").set("storePathCommitLog", log.display());
+    setup.config = setup.config.set("flushDiskType", "SYNC_FLUSH").set("storePathCommitLog", log.display());
     for (flags, key) in
         [(&["--memory"][..], "flushDiskType"), (&["--data", other.to_str().unwrap()], "storePathCommitLog")]
     {
-        let mut server = Process::spawn("ogive serve", site.command().args(flags));
+        let mut server = Process::spawn("ogive serve", setup.command().args(flags));
         assert!(server.wait().code() == Some(1) && server.output().contains(key), "{}", server.output());
     }
-    assert!(site.serve(&[]).stop().success());
+    assert!(setup.serve(&[]).stop().success());
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use std::{env, fs, future};
 
 use ogive_core::wire::RequestCode;
-use ogive_tests::Site;
+use ogive_tests::ServerSetup;
 use ogive_tests::apache::scratch_dir;
 use ogive_tests::runtimes::block_on_tokio;
 use ogive_tokio::admin::NewTopic;
@@ -57,10 +57,10 @@ fn a_directory_written_now_opens_whole_and_its_format_has_a_committed_one() {
 
 #[test]
 fn a_later_format_stops_the_start() {
-    let site = site(&scratch_dir());
-    copy_files(&committed(1), site.config.data());
-    fs::write(site.config.data().join("ogive/format"), "999\n").unwrap();
-    let refused = site.command().output().unwrap();
+    let setup = setup(&scratch_dir());
+    copy_files(&committed(1), setup.config.data());
+    fs::write(setup.config.data().join("ogive/format"), "999\n").unwrap();
+    let refused = setup.command().output().unwrap();
     let error = String::from_utf8_lossy(&refused.stderr);
     assert!(refused.status.code() == Some(1) && error.contains("is in format 999"), "{error}");
 }
@@ -70,9 +70,9 @@ fn committed(format: u32) -> PathBuf {
 }
 
 /// Small files, which never expire.
-fn site(data: &Path) -> Site {
-    let mut site = Site::new(support::ogive);
-    site.config = site
+fn setup(data: &Path) -> ServerSetup {
+    let mut setup = ServerSetup::new(support::ogive);
+    setup.config = setup
         .config
         .data_dir(data)
         .set("mappedFileSizeCommitLog", LOG_FILE_SIZE)
@@ -81,7 +81,7 @@ fn site(data: &Path) -> Site {
         .set("maxIndexNum", 24)
         .set("deleteWhen", "")
         .set("diskMaxUsedSpaceRatio", 100);
-    site
+    setup
 }
 
 /// Leaves empty folders out, as git does.
@@ -97,20 +97,20 @@ fn copy_files(from: &Path, to: &Path) {
 }
 
 fn assert_opens_whole(original: &Path) {
-    let site = site(&scratch_dir());
-    copy_files(original, site.config.data());
-    let verified = site.store(&["verify"]);
+    let setup = setup(&scratch_dir());
+    copy_files(original, setup.config.data());
+    let verified = setup.store(&["verify"]);
     assert!(verified.status.success(), "{verified:?}");
 
-    let mut server = site.serve(&[]);
+    let mut server = setup.serve(&[]);
     let value =
-        ogive_tests::call(&site.namesrv(), RequestCode::GET_KV_CONFIG, &[("namespace", "shop"), ("key", "city")]);
+        ogive_tests::call(&setup.namesrv(), RequestCode::GET_KV_CONFIG, &[("namespace", "shop"), ("key", "city")]);
     assert_eq!(value.fields.get("value"), Some("杭州"));
     block_on_tokio(async {
-        let admin = Admin::start(AdminConfig::new(site.namesrv())).await.unwrap();
+        let admin = Admin::start(AdminConfig::new(setup.namesrv())).await.unwrap();
         assert_settings(&admin).await;
-        assert_messages(&admin, &site.namesrv()).await;
-        assert_group_goes_on(&site.namesrv()).await;
+        assert_messages(&admin, &setup.namesrv()).await;
+        assert_group_goes_on(&setup.namesrv()).await;
     });
     assert!(server.stop().success());
 

@@ -16,7 +16,7 @@ use ogive_store::{Options, Store};
 use ogive_tests::apache::{Port, Process};
 
 use crate::support::ogive;
-use crate::{LOG_FILE_SIZE, WRITTEN_AT, site};
+use crate::{LOG_FILE_SIZE, WRITTEN_AT, setup};
 
 const HALF: &[(&str, &str)] = &[("TRAN_MSG", "true"), ("PGROUP", "shop")];
 const COMMIT: &str = "8";
@@ -94,7 +94,7 @@ struct Stored {
 
 impl Rig {
     fn open(data: &Path, now: Now) -> Self {
-        let settings = site(data).config;
+        let settings = setup(data).config;
         let (config, _) =
             BrokerConfig::from_pairs(settings.text().lines().filter_map(|it| it.split_once('='))).unwrap();
         let (store, recovered) = Store::open(Options::new(data, &config)).unwrap();

@@ -6,7 +6,7 @@ use super::format::{Frame, QueueName, Record, Send};
 use super::log::{Log, Promise};
 use super::sends::STORED;
 use super::stored::LEVELS_TOPIC;
-use super::{Ledger, TOPICS};
+use super::{Checker, TOPICS};
 use ogive_sim::network::NodeId;
 
 /// The record of a message that an application has been handed.
@@ -17,19 +17,19 @@ pub(crate) struct Delivered {
     pub(crate) log_offset: u64,
 }
 
-impl Ledger {
+impl Checker {
     pub(crate) fn handed_out(&self, message: Delivered, topic: &str, is_orderly: bool) {
         let Delivered { number, broker, log_offset } = message;
-        assert_eq!(topic, self.story(number).intent.topic, "#{number} seems to come from another topic");
+        assert_eq!(topic, self.history(number).intent.topic, "#{number} seems to come from another topic");
         let log = &self.logs[&broker];
         // A power loss may have taken it since it was pulled.
         let Some(stored) = log.at(log_offset).filter(|it| it.entry.number == number && it.is_served) else { return };
-        self.notes.count(if stored.is_finished { "consumers: duplicates" } else { "consumers: deliveries" });
+        self.report.count(if stored.is_finished { "consumers: duplicates" } else { "consumers: deliveries" });
         if is_orderly {
             if let Some(earlier) = log.unfinished_before(&stored.queue, stored.queue_offset) {
                 panic!("orderly: {} is handed out before {earlier} is finished", **stored);
             }
-            self.notes.count("consumers: deliveries in order");
+            self.report.count("consumers: deliveries in order");
         }
     }
 
@@ -44,7 +44,7 @@ impl Ledger {
         if let Some(unfinished) = self.logs[&broker].unfinished_before(&queue_of(request), offset) {
             panic!("at least once: offset {offset} is committed, past {unfinished}");
         }
-        self.notes.count("consumers: commits");
+        self.report.count("consumers: commits");
     }
 
     /// A pull gets the very records of the log, from the offset that it asked for and with no gap but damage.
@@ -58,7 +58,8 @@ impl Ledger {
             let stored = log.at_mut(record.log_offset).filter(|stored| ***stored == record);
             let stored = stored.unwrap_or_else(|| panic!("{record} is served, but is not in the log"));
             stored.promise(Promise::Crash);
-            (stored.is_served, offset) = (true, offset + 1);
+            stored.is_served = true;
+            offset += 1;
         }
         let next_offset = answer.number("nextBeginOffset");
         let offset = log.after_damage(&queue, offset..next_offset);
@@ -68,7 +69,7 @@ impl Ledger {
     /// On the broker's word the consumer lets the message go, so there must be a copy as safe as a send.
     pub(super) fn check_sent_back(&mut self, broker: NodeId, request: &Frame) {
         let log = self.log_mut(broker);
-        let promise = if log.facts.syncs_sends { Promise::PowerLoss } else { Promise::Crash };
+        let promise = if log.settings.syncs_sends { Promise::PowerLoss } else { Promise::Crash };
         let failed = log.at_mut(request.number("offset"));
         let failed = failed.filter(|it| it.entry.property("UNIQ_KEY") == Some(request.text("originMsgId")));
         let failed = failed.unwrap_or_else(|| panic!("the broker has taken back another message than {request}"));
@@ -79,11 +80,11 @@ impl Ledger {
         let copy = copy.unwrap_or_else(|| panic!("#{} is taken back without a copy", wanted.0));
         copy.promise(promise);
         let name = if copy.topic() == LEVELS_TOPIC { "consumers: retries" } else { "consumers: dead letters" };
-        self.notes.count(name);
+        self.report.count(name);
     }
 
     pub(super) fn copy_left(&mut self, broker: NodeId, copy: &Send) {
-        self.story_mut(copy.entries[0].number).copied_to.push(broker);
+        self.history_mut(copy.entries[0].number).copied_to.push(broker);
     }
 
     /// The same for a copy that the consumer sent itself. It does not say of which record, so any that it fits will do.
@@ -92,7 +93,7 @@ impl Ledger {
             return;
         }
         let (log, number, retries) = (self.log_mut(broker), request.number("h"), request.number::<i32>("j"));
-        let promise = if log.facts.syncs_sends && answer.code == 0 { Promise::PowerLoss } else { Promise::Crash };
+        let promise = if log.settings.syncs_sends && answer.code == 0 { Promise::PowerLoss } else { Promise::Crash };
         let copy = log.at_mut(answer.log_offset(0));
         let copy = copy.filter(|copy| (copy.entry.number, copy.retries) == (number, retries) && is_held(copy));
         copy.unwrap_or_else(|| panic!("a copy of #{number} is acknowledged, but not stored")).promise(promise);
@@ -101,14 +102,14 @@ impl Ledger {
         for failed in served.filter(|stored| (stored.entry.number, stored.retries) == (number, retries - 1)) {
             failed.is_finished = true;
         }
-        self.notes.count("consumers: copies");
+        self.report.count("consumers: copies");
     }
 }
 
 impl Log {
     pub(super) fn still_unconsumed(&self) -> Option<String> {
         let is_subscribed = |topic: &str| TOPICS.contains(&topic) || topic.starts_with("%RETRY%");
-        let is_owed = |number| self.facts.has_every_topic || self.acknowledged.contains(&number);
+        let is_owed = |number| self.settings.has_every_topic || self.acknowledged.contains(&number);
         let mut unfinished = self.records.iter().filter(|stored| !stored.is_finished && is_subscribed(stored.topic()));
         unfinished
             .find(|stored| is_owed(stored.entry.number))

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Ledger;
+use super::Checker;
 use super::log::{Log, Stored};
 use crate::random::Random;
 use ogive_sim::network::NodeId;
@@ -10,19 +10,19 @@ use ogive_sim::network::NodeId;
 /// How many of the newest records are the likely victims. They are the ones that someone has yet to read.
 const RECENT: usize = 8;
 
-impl Ledger {
+impl Checker {
     /// Picks a record and marks it. Returns its file, a position there, and the bits to flip.
     pub(crate) fn damage_record(&mut self, broker: NodeId, random: &mut Random) -> Option<(PathBuf, u64, u8)> {
-        let Log { records, facts, .. } = self.logs.get_mut(&broker).expect("it is a broker");
+        let Log { records, settings, .. } = self.logs.get_mut(&broker).expect("it is a broker");
         let first = if random.percent(70) { records.len().saturating_sub(RECENT) } else { 0 };
         let sound: Vec<_> = records[first..].iter_mut().filter(|stored| !stored.is_damaged()).collect();
         let stored = random.choice(sound)?;
         let field = random.pick(stored.checked_fields());
         let (position, bits) = (random.usize(field), random.u8(1..));
-        self.notes.trace(format_args!("has byte {position} of {} flipped by {bits:#04x}", **stored));
-        self.notes.count("damage: flipped bytes");
+        self.report.trace(format_args!("has byte {position} of {} flipped by {bits:#04x}", **stored));
+        self.report.count("damage: flipped bytes");
         stored.damage(position, bits);
-        let (file, position) = facts.files.locate(stored.log_offset + position as u64);
+        let (file, position) = settings.files.locate(stored.log_offset + position as u64);
         self.may_repeat_delays(broker);
         Some((file, position, bits))
     }
@@ -35,7 +35,7 @@ impl Ledger {
         };
         let sound = self.logs[&broker].records.iter().find(|stored| is_meant(stored) && !stored.is_damaged());
         assert!(sound.is_none(), "damage: the sound record at {position:?}, {log_offset} is reported as bad");
-        self.notes.count("damage: reports");
+        self.report.count("damage: reports");
     }
 }
 

@@ -8,14 +8,14 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use ogive_store::disk::{Disk, FakeDisk};
 
-use super::Ledger;
+use super::Checker;
 use super::format::{QueueName, Record};
 use super::transactions::Decision;
 use ogive_sim::network::NodeId;
 
 const END_OF_FILE_MAGIC: u32 = 0xCBD4_3194;
 
-pub(crate) struct BrokerFacts {
+pub(crate) struct BrokerSettings {
     pub(crate) files: LogFiles,
     pub(crate) syncs_sends: bool,
     /// Otherwise a crash may take a new topic, though not one with an acknowledged message.
@@ -32,7 +32,7 @@ pub(crate) struct LogFiles {
 }
 
 pub(super) struct Log {
-    pub(super) facts: BrokerFacts,
+    pub(super) settings: BrokerSettings,
     pub(super) records: Vec<Stored>,
     pub(super) clock: Clock,
     /// The first final decision that has reached each transaction.
@@ -74,11 +74,11 @@ pub(super) enum Promise {
     PowerLoss,
 }
 
-impl Ledger {
-    pub(crate) fn add_broker(&mut self, broker: NodeId, facts: BrokerFacts) {
+impl Checker {
+    pub(crate) fn add_broker(&mut self, broker: NodeId, settings: BrokerSettings) {
         let (records, decisions, served_and_lost, acknowledged) = Default::default();
         let log = Log {
-            facts,
+            settings,
             records,
             clock: Clock::default(),
             decisions,
@@ -116,8 +116,8 @@ impl Ledger {
 
     /// Reads the whole log again.
     pub(crate) fn recovered(&mut self, broker: NodeId) {
-        let Log { records, facts, .. } = &self.logs[&broker];
-        self.cut(broker, records.iter().take_while(|stored| facts.files.holds(stored)).count());
+        let Log { records, settings, .. } = &self.logs[&broker];
+        self.cut(broker, records.iter().take_while(|stored| settings.files.holds(stored)).count());
         self.closed_cleanly(broker);
         let log = self.log_mut(broker);
         log.has_lost_power = false;
@@ -126,18 +126,18 @@ impl Ledger {
 
     /// Catches up with the end of the log. A failed write may have left records there that are erased again.
     pub(crate) fn read_log(&mut self, broker: NodeId) {
-        let Log { records, facts, .. } = &self.logs[&broker];
-        self.cut(broker, records.iter().rposition(|stored| facts.files.holds(stored)).map_or(0, |last| last + 1));
-        while let Log { records, facts, .. } = &self.logs[&broker]
-            && let Some(record) = facts.files.next_record(records.last().map_or(0, |last| last.end()))
+        let Log { records, settings, .. } = &self.logs[&broker];
+        self.cut(broker, records.iter().rposition(|stored| settings.files.holds(stored)).map_or(0, |last| last + 1));
+        while let Log { records, settings, .. } = &self.logs[&broker]
+            && let Some(record) = settings.files.next_record(records.last().map_or(0, |last| last.end()))
         {
-            self.notes.trace(format_args!("stores {record}"));
-            if facts.master.is_none() {
+            self.report.trace(format_args!("stores {record}"));
+            if settings.master.is_none() {
                 self.check_new_record(broker, &record);
             }
             let log = self.log_mut(broker);
             let is_finished =
-                !log.facts.syncs_sends && log.served_and_lost.contains(&(record.queue.clone(), record.queue_offset));
+                !log.settings.syncs_sends && log.served_and_lost.contains(&(record.queue.clone(), record.queue_offset));
             log.records.push(Stored {
                 record,
                 promise: Promise::Nothing,
@@ -155,8 +155,8 @@ impl Ledger {
     fn cut(&mut self, broker: NodeId, count: usize) {
         let log = self.logs.get_mut(&broker).expect("it is a broker");
         for Stored { record, promise, is_served, .. } in log.records.split_off(count) {
-            self.notes.trace(format_args!("no longer has {record}"));
-            self.notes.count("store: records lost without a promise");
+            self.report.trace(format_args!("no longer has {record}"));
+            self.report.count("store: records lost without a promise");
             log.has_lost_records |= log.has_lost_power;
             let allowed = if log.has_lost_power { Promise::Crash } else { Promise::Nothing };
             assert!(promise <= allowed, "lost: {record} was to survive a {promise:?}");

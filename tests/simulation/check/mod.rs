@@ -16,11 +16,11 @@ use std::collections::BTreeMap;
 pub(super) use consumers::Delivered;
 pub(super) use format::Frame;
 use format::Send;
-pub(super) use log::{BrokerFacts, LogFiles};
+pub(super) use log::{BrokerSettings, LogFiles};
 use ogive_sim::network::{NodeId, Path};
 pub(super) use sends::{Intent, Kind};
 
-use super::notes::Notes;
+use super::report::Report;
 
 /// The topics that the applications may use.
 pub(super) static TOPICS: [&str; 2] = ["orders", "refunds"];
@@ -31,23 +31,23 @@ const SEND_BACK: i32 = 36;
 const END_TRANSACTION: i32 = 37;
 
 /// All that has been seen, and promised.
-pub(super) struct Ledger {
-    notes: Notes,
+pub(super) struct Checker {
+    report: Report,
     /// The message with number 1 comes first.
-    sends: Vec<sends::Story>,
+    sends: Vec<sends::SendHistory>,
     logs: BTreeMap<NodeId, log::Log>,
     /// What brokers have been asked and have not answered, by connection and opaque.
     requests: BTreeMap<(usize, i32), Frame>,
 }
 
-impl Ledger {
-    pub(super) fn new(notes: Notes) -> Self {
-        Self { notes, sends: Vec::new(), logs: BTreeMap::new(), requests: BTreeMap::new() }
+impl Checker {
+    pub(super) fn new(report: Report) -> Self {
+        Self { report, sends: Vec::new(), logs: BTreeMap::new(), requests: BTreeMap::new() }
     }
 
     /// A machine has handed a frame to its event loop, and can no longer take it back.
     pub(super) fn left(&mut self, path: Path, frame: &Frame) {
-        self.notes.trace(format_args!("c{} -> {}: {frame}", path.connection, path.to.index()));
+        self.report.trace(format_args!("c{} -> {}: {frame}", path.connection, path.to.index()));
         if let Some(copy) = frame.as_send().filter(Send::is_copy) {
             self.copy_left(path.to, &copy);
         } else if let Some(send) = frame.as_send() {
@@ -73,7 +73,7 @@ impl Ledger {
         if frame.is_response() || !self.logs.contains_key(&path.to) {
             return;
         }
-        self.notes.trace(format_args!(
+        self.report.trace(format_args!(
             "c{} <- {}: request {} [{}]",
             path.connection,
             path.from.index(),
@@ -89,13 +89,13 @@ impl Ledger {
     }
 
     /// Something that must still happen.
-    pub(super) fn debt(&self) -> Option<String> {
+    pub(super) fn outstanding_work(&self) -> Option<String> {
         self.logs.iter().find_map(|(broker, log)| {
-            let debt = match log.facts.master {
+            let outstanding_work = match log.settings.master {
                 Some(master) => self.still_uncopied(log, master),
-                None => log.still_parked().or_else(|| log.still_undecided()).or_else(|| log.still_unconsumed()),
+                None => log.still_delayed().or_else(|| log.still_undecided()).or_else(|| log.still_unconsumed()),
             }?;
-            Some(format!("{debt} on broker-{}", broker.index()))
+            Some(format!("{outstanding_work} on broker-{}", broker.index()))
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Ledger;
+use super::Checker;
 use super::format::{Entry, Frame, QueueName, Send};
 use super::log::Promise;
 use ogive_sim::network::{NodeId, Path};
@@ -22,7 +22,7 @@ pub(crate) struct Intent {
     pub(crate) key: Option<i32>,
     pub(crate) skips_disk: bool,
     /// Whether every fault was over when it was made.
-    pub(crate) is_in_calm: bool,
+    pub(crate) is_in_quiet_phase: bool,
 }
 
 impl fmt::Display for Intent {
@@ -40,7 +40,7 @@ pub(crate) enum Kind {
 }
 
 /// All that is known of one message.
-pub(super) struct Story {
+pub(super) struct SendHistory {
     pub(super) intent: Intent,
     /// The broker and the log offset in its receipt.
     receipt: Option<(NodeId, u64)>,
@@ -67,7 +67,7 @@ impl Attempt {
     }
 }
 
-impl Story {
+impl SendHistory {
     fn shares_key_with(&self, other: &Self) -> bool {
         let order_of = |Intent { producer, topic, key, .. }: &Intent| key.map(|key| (*producer, *topic, key));
         self.intent.key.is_some() && order_of(&self.intent) == order_of(&other.intent)
@@ -79,81 +79,81 @@ impl Story {
 }
 
 /// What the applications tell.
-impl Ledger {
+impl Checker {
     pub(crate) fn next_number(&self) -> i32 {
         self.sends.len() as i32 + 1
     }
 
-    pub(crate) fn intend(&mut self, intent: Intent) {
-        self.sends.push(Story { intent, receipt: None, sent: None, attempts: Vec::new(), copied_to: Vec::new() });
+    pub(crate) fn add_send(&mut self, intent: Intent) {
+        self.sends.push(SendHistory { intent, receipt: None, sent: None, attempts: Vec::new(), copied_to: Vec::new() });
     }
 
     pub(crate) fn intent(&self, number: i32) -> &Intent {
-        &self.story(number).intent
+        &self.history(number).intent
     }
 
     pub(crate) fn got_receipt(&mut self, number: i32, broker: NodeId, log_offset: u64) {
-        self.story_mut(number).receipt = Some((broker, log_offset));
+        self.history_mut(number).receipt = Some((broker, log_offset));
     }
 
     pub(crate) fn check_body(&self, number: i32, body: &[u8]) {
-        assert!(self.story(number).intent.body == body, "#{number} reaches an application with another body");
+        assert!(self.history(number).intent.body == body, "#{number} reaches an application with another body");
     }
 
     /// Of the acknowledged sends with one key that share a queue, the first copies lie in the order of the calls.
     pub(crate) fn check_order(&self) {
-        let first_copy = |story: &Story| {
-            let (broker, log_offset) = story.receipt?;
+        let first_copy = |history: &SendHistory| {
+            let (broker, log_offset) = history.receipt?;
             let log = &self.logs[&broker];
-            log.at(log_offset).filter(|stored| stored.entry.number == story.intent.number)?;
-            log.copies(story.intent.number).next().map(|first| ((broker, &first.queue), first.queue_offset))
+            log.at(log_offset).filter(|stored| stored.entry.number == history.intent.number)?;
+            log.copies(history.intent.number).next().map(|first| ((broker, &first.queue), first.queue_offset))
         };
-        let keyed = self.sends.iter().filter(|story| story.intent.key.is_some());
-        let placed: Vec<_> = keyed.filter_map(|story| Some((story, first_copy(story)?))).collect();
-        for (index, (story, (queue, offset))) in placed.iter().enumerate() {
-            let mut earlier = placed[..index].iter().filter(|(it, (of, _))| it.shares_key_with(story) && of == queue);
+        let keyed = self.sends.iter().filter(|history| history.intent.key.is_some());
+        let placed: Vec<_> = keyed.filter_map(|history| Some((history, first_copy(history)?))).collect();
+        for (index, (history, (queue, offset))) in placed.iter().enumerate() {
+            let mut earlier = placed[..index].iter().filter(|(it, (of, _))| it.shares_key_with(history) && of == queue);
             if let Some((before, (_, before_offset))) = earlier.next_back() {
-                let numbers = (story.intent.number, before.intent.number);
+                let numbers = (history.intent.number, before.intent.number);
                 assert!(before_offset < offset, "ordered: #{} is stored before #{}", numbers.0, numbers.1);
-                self.notes.count("sends: pairs in order");
+                self.report.count("sends: pairs in order");
             }
         }
     }
 
-    pub(super) fn story(&self, number: i32) -> &Story {
+    pub(super) fn history(&self, number: i32) -> &SendHistory {
         self.sends.get((number - 1) as usize).unwrap_or_else(|| panic!("nobody has sent #{number}"))
     }
 
-    pub(super) fn story_mut(&mut self, number: i32) -> &mut Story {
+    pub(super) fn history_mut(&mut self, number: i32) -> &mut SendHistory {
         &mut self.sends[(number - 1) as usize]
     }
 }
 
 /// What the wire tells.
-impl Ledger {
+impl Checker {
     pub(super) fn attempt_left(&mut self, path: Path, opaque: i32, send: Send) {
         for entry in send.entries {
-            let story = self.story(entry.number);
-            assert_eq!(send.queue.0, story.intent.topic, "#{} goes to another topic", entry.number);
-            if !story.attempts.is_empty() {
-                self.notes.count("sends: retries");
+            let history = self.history(entry.number);
+            assert_eq!(send.queue.0, history.intent.topic, "#{} goes to another topic", entry.number);
+            if !history.attempts.is_empty() {
+                self.report.count("sends: retries");
             }
-            let story = self.story_mut(entry.number);
-            story.attempts.push(Attempt {
+            let history = self.history_mut(entry.number);
+            history.attempts.push(Attempt {
                 request: (path.connection, opaque),
                 broker: path.to,
                 queue: send.queue.clone(),
                 arrived_ms: None,
                 is_refused: false,
             });
-            story.sent.get_or_insert(entry);
+            history.sent.get_or_insert(entry);
         }
     }
 
     pub(super) fn attempt_arrived(&mut self, path: Path, opaque: i32, send: &Send) {
         let passed_ms = self.logs[&path.to].clock.passed_ms;
         for entry in &send.entries {
-            self.story_mut(entry.number).attempt_mut(path, opaque).arrived_ms = Some(passed_ms);
+            self.history_mut(entry.number).attempt_mut(path, opaque).arrived_ms = Some(passed_ms);
         }
     }
 
@@ -163,7 +163,7 @@ impl Ledger {
             if STORED.contains(&answer.code) {
                 self.take_promise(broker, number, index, answer);
             } else if answer.code != SYSTEM_ERROR {
-                self.story_mut(number).attempt_mut(path, answer.opaque).is_refused = true;
+                self.history_mut(number).attempt_mut(path, answer.opaque).is_refused = true;
             }
             self.check_accounted_for(broker, number, None);
         }
@@ -172,16 +172,16 @@ impl Ledger {
     fn take_promise(&mut self, broker: NodeId, number: i32, index: usize, answer: &Frame) {
         let log_offset = answer.log_offset(index);
         let queue_offset = answer.number::<u64>("queueOffset") + index as u64;
-        let wants_disk = answer.code == 0 && !self.story(number).intent.skips_disk;
+        let wants_disk = answer.code == 0 && !self.history(number).intent.skips_disk;
 
         let log = self.log_mut(broker);
-        let promise = if wants_disk && log.facts.syncs_sends { Promise::PowerLoss } else { Promise::Crash };
+        let promise = if wants_disk && log.settings.syncs_sends { Promise::PowerLoss } else { Promise::Crash };
         let stored = log.at_mut(log_offset).filter(|it| (it.entry.number, it.queue_offset) == (number, queue_offset));
         stored.unwrap_or_else(|| panic!("#{number} is acknowledged at {log_offset}, where it is not")).promise(promise);
         if answer.code == 0 {
             log.acknowledged.insert(number);
         }
-        if !self.story(number).intent.skips_disk {
+        if !self.history(number).intent.skips_disk {
             self.check_replicated(broker, log_offset, answer.code);
         }
     }

@@ -3,10 +3,10 @@
 //! It is known by the queue offset of its first half message. A decision that a crash takes before any record shows it
 //! was never made, and damage to one of its records may take a decision too.
 
-use super::Ledger;
+use super::Checker;
 use super::format::{Frame, Record};
 use super::log::{Log, Stored};
-use crate::notes::Notes;
+use crate::report::Report;
 use ogive_sim::network::NodeId;
 
 pub(super) const OP_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
@@ -19,7 +19,7 @@ pub(super) enum Decision {
     Rollback,
 }
 
-impl Ledger {
+impl Checker {
     pub(super) fn decision_arrived(&mut self, broker: NodeId, request: &Frame) {
         let decision = match request.number("commitOrRollback") {
             8 => Decision::Commit,
@@ -37,13 +37,13 @@ impl Ledger {
             return;
         };
         if *log.decisions.entry(id).or_insert(decision) != decision {
-            self.notes.count("transactions: contradictions");
+            self.report.count("transactions: contradictions");
         }
     }
 }
 
 impl Log {
-    pub(super) fn check_delivery(&self, delivery: &Record, notes: &Notes) {
+    pub(super) fn check_delivery(&self, delivery: &Record, report: &Report) {
         let half = delivery.half_log_offset.and_then(|offset| self.at(offset));
         let id = identity(half.unwrap_or_else(|| panic!("{delivery} is delivered without a half message")));
         assert!(self.deliveries(id).all(|it| it.is_damaged()), "first decision: {delivery} is delivered twice");
@@ -53,14 +53,14 @@ impl Log {
         assert!(!self.is_closed(id), "first decision: {delivery} is delivered after its transaction was closed");
         let decision = self.decisions.get(&id);
         assert!(decision == Some(&Decision::Commit), "first decision: {delivery} is delivered after {decision:?}");
-        notes.count("transactions: commits");
+        report.count("transactions: commits");
     }
 
-    pub(super) fn check_op(&self, op: &Record, notes: &Notes) {
+    pub(super) fn check_op(&self, op: &Record, report: &Report) {
         let half = self.half(closed_by(op)).unwrap_or_else(|| panic!("{op} closes no transaction"));
         let id = identity(half);
         if self.decisions.get(&id) == Some(&Decision::Rollback) {
-            return notes.count("transactions: rollbacks");
+            return report.count("transactions: rollbacks");
         }
         let is_given_up = self.copies(half.entry.number).any(|copy| copy.topic() == GIVEN_UP_TOPIC);
         // A retry can store one message as two halves. After a restart the broker cannot tell such twins apart, and takes

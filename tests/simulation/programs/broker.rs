@@ -14,8 +14,8 @@ use ogive_core::{Machine, Now};
 use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{ErrorKind, Finished, Job, Options, Store};
 
-use super::{DELAY_LEVELS, REPLICATION_PORT, Setting, address, broker_name, damage, ip};
-use crate::check::{BrokerFacts, LogFiles};
+use super::{DELAY_LEVELS, REPLICATION_PORT, Topology, address, broker_name, damage, ip};
+use crate::check::{BrokerSettings, LogFiles};
 use crate::faults::Fault;
 use crate::host::{Ending, Program, Turn};
 use crate::random::Random;
@@ -31,7 +31,7 @@ pub(crate) struct BrokerProgram {
     sync_time: Duration,
     slow_until: Duration,
     /// When the disk, which has a fault, is sound again.
-    mended_at: Option<Duration>,
+    repaired_at: Option<Duration>,
     store: Option<RunningStore>,
     /// What is to happen to its files before it next starts.
     damage: Vec<Fault>,
@@ -41,7 +41,7 @@ pub(crate) struct BrokerProgram {
 struct RunningStore {
     store: Store,
     /// By time, then by age.
-    agenda: BTreeMap<(Duration, u64), Step>,
+    steps: BTreeMap<(Duration, u64), Step>,
     step_count: u64,
     /// Batches and completions keep their order.
     last_handover: Duration,
@@ -57,36 +57,36 @@ enum Step {
 }
 
 impl BrokerProgram {
-    pub(crate) fn new(world: &mut World, node: NodeId, setting: &Setting) -> Self {
+    pub(crate) fn new(world: &mut World, node: NodeId, topology: &Topology) -> Self {
         let random = &mut world.random;
-        let config = config(random, node, setting);
+        let config = config(random, node, topology);
         let disk = FakeDisk::new(random.u64(..));
-        if setting.has_topics_at_start {
-            create_topics(&disk, setting).expect("a new disk works");
+        if topology.has_topics_at_start {
+            create_topics(&disk, topology).expect("a new disk works");
         }
-        world.notes.trace(format_args!("{:?}", config.store()));
+        world.report.trace(format_args!("{:?}", config.store()));
         let folder = Path::new(ROOT).join("commitlog");
         let files = LogFiles { disk: disk.clone(), folder, file_size: config.store().log_file_size.into() };
         let syncs_sends = config.store().flush == FlushMode::Sync;
         let waits_for_slave = config.role() == Some(Role::SyncMaster);
-        let master = (config.role() == Some(Role::Slave)).then(|| setting.brokers[0]);
-        let has_every_topic = setting.has_topics_at_start;
-        world.ledger.add_broker(node, BrokerFacts { files, syncs_sends, has_every_topic, waits_for_slave, master });
+        let master = (config.role() == Some(Role::Slave)).then(|| topology.brokers[0]);
+        let has_every_topic = topology.has_topics_at_start;
+        world.checker.add_broker(node, BrokerSettings { files, syncs_sends, has_every_topic, waits_for_slave, master });
         let sync_time = random.pick_millis([1, 20, 100]);
         Self {
             config,
             disk,
             sync_time,
             slow_until: Duration::ZERO,
-            mended_at: None,
+            repaired_at: None,
             store: None,
             damage: Vec::new(),
             was_closed_cleanly: false,
         }
     }
 
-    fn mend_disk_if_due(&mut self, now: Duration) {
-        if self.mended_at.take_if(|at| *at <= now).is_some() {
+    fn repair_disk_if_due(&mut self, now: Duration) {
+        if self.repaired_at.take_if(|at| *at <= now).is_some() {
             self.disk.clear_faults();
             self.disk.set_capacity(DISK_BYTES);
         }
@@ -104,12 +104,12 @@ impl BrokerProgram {
     }
 
     fn note_disk_fault(&mut self, until: Duration) {
-        self.mended_at = self.mended_at.max(Some(until));
+        self.repaired_at = self.repaired_at.max(Some(until));
     }
 
     fn expect_failure(&self, turn: &Turn<'_>, what: &str, error: &ogive_store::Error) {
-        turn.world.notes.trace(format_args!("cannot {what}: {error}"));
-        let is_excused = self.mended_at.is_some() && matches!(error.kind(), ErrorKind::Io(_));
+        turn.world.report.trace(format_args!("cannot {what}: {error}"));
+        let is_excused = self.repaired_at.is_some() && matches!(error.kind(), ErrorKind::Io(_));
         assert!(is_excused, "a store cannot {what}: {error}");
     }
 }
@@ -119,35 +119,35 @@ impl Program for BrokerProgram {
 
     fn start(&mut self, turn: &mut Turn<'_>) -> Option<Broker> {
         let now = turn.world.now();
-        self.mend_disk_if_due(now);
+        self.repair_disk_if_due(now);
         self.damage_files(turn);
         self.was_closed_cleanly = false;
-        if turn.world.is_stormy() && !now.is_zero() && turn.world.random.percent(15) {
-            self.doom(turn.world);
+        if turn.world.is_fault_phase() && !now.is_zero() && turn.world.random.percent(15) {
+            self.prepare_crash(turn.world);
         }
         let (store, recovered) = match Store::open(Options::new(ROOT, &self.config).disk(self.disk.clone())) {
             Ok(opened) => opened,
             Err(error) => {
                 self.expect_failure(turn, "open", &error);
-                turn.world.notes.count("store: recoveries cut short");
+                turn.world.report.count("store: recoveries cut short");
                 let ending = turn.world.random.pick([Ending::Crash, Ending::PowerLoss]);
                 self.end(turn, ending);
                 return None;
             }
         };
-        turn.world.ledger.recovered(turn.node);
+        turn.world.checker.recovered(turn.node);
         for listener in [self.config.listen_address()].into_iter().chain(self.config.replication_address()) {
             turn.world.network.listen(turn.node, address(turn.node, listener.port()));
         }
-        let (agenda, next_tick) = (BTreeMap::new(), now + store.tick_interval());
+        let (steps, next_tick) = (BTreeMap::new(), now + store.tick_interval());
         self.store =
-            Some(RunningStore { store, agenda, step_count: 0, last_handover: now, next_tick, is_closing: false });
+            Some(RunningStore { store, steps, step_count: 0, last_handover: now, next_tick, is_closing: false });
         Some(Broker::new(self.config.clone(), recovered, turn.now, turn.world.random.u64(..)).expect("a broker starts"))
     }
 
     fn work(&mut self, broker: &mut Broker, turn: &mut Turn<'_>) -> ControlFlow<()> {
         let now = turn.world.now();
-        self.mend_disk_if_due(now);
+        self.repair_disk_if_due(now);
         let running = self.store.as_mut().expect("a broker has its store");
         if running.next_tick <= now {
             running.next_tick = now + running.store.tick_interval();
@@ -155,7 +155,7 @@ impl Program for BrokerProgram {
                 running.store.tick(turn.now.unix_ms);
             }
         }
-        while let Some(step) = running.agenda.first_entry().filter(|step| step.key().0 <= now) {
+        while let Some(step) = running.steps.first_entry().filter(|step| step.key().0 <= now) {
             let step = step.remove();
             running.take_step(step, broker, turn);
         }
@@ -173,30 +173,30 @@ impl Program for BrokerProgram {
         while let Some(event) = broker.poll_event() {
             match event {
                 Event::StorageFailed(error) => {
-                    turn.world.notes.trace(format_args!("{error:?}"));
-                    turn.world.ledger.may_repeat_delays(turn.node);
+                    turn.world.report.trace(format_args!("{error:?}"));
+                    turn.world.checker.may_repeat_delays(turn.node);
                 }
                 Event::Closed => running.is_closing = true,
                 Event::Undeliverable { log_offset, reason, .. } => {
                     panic!("the record at {log_offset} is lost: {reason}")
                 }
                 Event::BadRecord { log_offset, ref topic, queue_id, queue_offset, .. } => {
-                    turn.world.notes.trace(format_args!("{event:?}"));
+                    turn.world.report.trace(format_args!("{event:?}"));
                     let position = topic.as_deref().zip(queue_id).zip(queue_offset);
                     let position = position.map(|((topic, id), offset)| (topic, id, offset));
-                    turn.world.ledger.check_bad_record(turn.node, log_offset, position);
+                    turn.world.checker.check_bad_record(turn.node, log_offset, position);
                 }
-                Event::ClockJumped { .. } => turn.world.notes.count("clocks: jumps reported"),
+                Event::ClockJumped { .. } => turn.world.report.count("clocks: jumps reported"),
                 Event::Connected(_) => {}
-                other => turn.world.notes.trace(format_args!("{other:?}")),
+                other => turn.world.report.trace(format_args!("{other:?}")),
             }
         }
-        if running.is_closing && running.agenda.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if running.is_closing && running.steps.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
     fn next_work(&self) -> Option<Duration> {
-        let RunningStore { agenda, next_tick, .. } = self.store.as_ref()?;
-        Some(agenda.keys().next().map_or(*next_tick, |&(at, _)| at.min(*next_tick)))
+        let RunningStore { steps, next_tick, .. } = self.store.as_ref()?;
+        Some(steps.keys().next().map_or(*next_tick, |&(at, _)| at.min(*next_tick)))
     }
 
     fn close(&mut self, broker: &mut Broker, now: Now) -> ControlFlow<()> {
@@ -209,24 +209,24 @@ impl Program for BrokerProgram {
             (Ending::Exit, Some(RunningStore { store, .. })) => match store.close() {
                 Ok(()) => {
                     self.was_closed_cleanly = true;
-                    turn.world.ledger.closed_cleanly(turn.node);
+                    turn.world.checker.closed_cleanly(turn.node);
                     self.disk.lose_power();
-                    turn.world.ledger.recovered(turn.node);
+                    turn.world.checker.recovered(turn.node);
                 }
                 Err(error) => self.expect_failure(turn, "close", &error),
             },
             (Ending::PowerLoss, _) => {
                 self.disk.lose_power();
-                turn.world.ledger.lost_power(turn.node);
+                turn.world.checker.lost_power(turn.node);
             }
             _ => self.disk.clear_faults(),
         }
         if !self.was_closed_cleanly {
-            turn.world.ledger.may_repeat_delays(turn.node);
+            turn.world.checker.may_repeat_delays(turn.node);
         }
     }
 
-    fn suffer(&mut self, world: &mut World, fault: Fault, until: Duration) -> bool {
+    fn inject(&mut self, world: &mut World, fault: Fault, until: Duration) -> bool {
         match fault {
             // A slave copies no further than a damaged record, until its master is repaired.
             Fault::FlippedByte if self.config.role().is_some() => return false,
@@ -247,7 +247,7 @@ impl Program for BrokerProgram {
         true
     }
 
-    fn doom(&mut self, world: &mut World) {
+    fn prepare_crash(&mut self, world: &mut World) {
         self.disk.stop_after(world.random.u64(..20));
         self.note_disk_fault(world.now() + Duration::from_millis(500));
     }
@@ -261,13 +261,13 @@ impl RunningStore {
                 let writes = batch.record_bytes() > 0 || broker.config().role() == Some(Role::Slave);
                 self.store.submit(batch);
                 if writes {
-                    world.ledger.read_log(turn.node);
+                    world.checker.read_log(turn.node);
                 }
             }
             Step::Run(job) => {
-                world.notes.trace(format_args!("runs {}", if job.is_sync() { "a sync" } else { "upkeep" }));
+                world.report.trace(format_args!("runs {}", if job.is_sync() { "a sync" } else { "upkeep" }));
                 self.plan(world.now() + world.random.millis(0..=1), Step::Finish(job.run()));
-                world.ledger.read_log(turn.node);
+                world.checker.read_log(turn.node);
             }
             Step::Finish(finished) => self.store.handle_finished(finished),
             Step::Complete(completion) => broker.handle_storage(turn.now, completion),
@@ -281,14 +281,14 @@ impl RunningStore {
 
     fn plan(&mut self, at: Duration, step: Step) {
         self.step_count += 1;
-        self.agenda.insert((at, self.step_count), step);
+        self.steps.insert((at, self.step_count), step);
     }
 }
 
 /// Files are tiny, so that a short run crosses the ends of many. Nothing expires.
-fn config(random: &mut Random, node: NodeId, setting: &Setting) -> BrokerConfig {
+fn config(random: &mut Random, node: NodeId, topology: &Topology) -> BrokerConfig {
     let store = StoreConfig::default()
-        .with_log_file_size(setting.log_file_size)
+        .with_log_file_size(topology.log_file_size)
         .with_queue_file_size(random.pick([100, 1_000]))
         .with_index_slots(8)
         .with_index_entries(random.pick([32, 500]))
@@ -299,10 +299,10 @@ fn config(random: &mut Random, node: NodeId, setting: &Setting) -> BrokerConfig 
     let replication = ReplicationConfig::default()
         .with_slave_timeout(random.pick_millis([300, 3_000]))
         .with_max_lag(random.pick([8 << 10, 256 << 20]));
-    let master = setting.brokers[0];
-    let (replication, name_servers) = match setting.master_role {
-        Some(role) if node == master => (replication.with_role(role), setting.name_server_addresses()),
-        _ if setting.brokers.contains(&node) => (replication, setting.name_server_addresses()),
+    let master = topology.brokers[0];
+    let (replication, name_servers) = match topology.master_role {
+        Some(role) if node == master => (replication.with_role(role), topology.name_server_addresses()),
+        _ if topology.brokers.contains(&node) => (replication, topology.name_server_addresses()),
         _ => {
             let slave = replication.with_role(Role::Slave).with_slave_id(1);
             (slave.with_master_address(address(master, REPLICATION_PORT)), Vec::new())
@@ -314,7 +314,7 @@ fn config(random: &mut Random, node: NodeId, setting: &Setting) -> BrokerConfig 
         .with_advertised_host(ip(node.index()).to_string())
         .with_name_servers(name_servers)
         .with_register_interval(random.pick_millis([10_000, 30_000]))
-        .with_auto_create_topics(!setting.has_topics_at_start || random.bool())
+        .with_auto_create_topics(!topology.has_topics_at_start || random.bool())
         .with_send_queue_capacity(random.pick([3, 10_000, 10_000]))
         .with_delay_levels(DELAY_LEVELS.into())
         .with_delay_offset_save_interval(random.pick_millis([1_000, 10_000]))
@@ -326,11 +326,11 @@ fn config(random: &mut Random, node: NodeId, setting: &Setting) -> BrokerConfig 
         .with_store(store)
 }
 
-fn create_topics(disk: &FakeDisk, setting: &Setting) -> std::io::Result<()> {
+fn create_topics(disk: &FakeDisk, topology: &Topology) -> std::io::Result<()> {
     let topic =
-        |&name: &&str| (name.into(), TopicConfig::new(name, setting.queue_count.into(), Permissions::READ_WRITE));
+        |&name: &&str| (name.into(), TopicConfig::new(name, topology.queue_count.into(), Permissions::READ_WRITE));
     let mut table = TopicTable::default();
-    table.topics = setting.topics.iter().map(topic).collect();
+    table.topics = topology.topics.iter().map(topic).collect();
     let file = Path::new(ROOT).join("config/topics.json");
     let path: Vec<_> = file.ancestors().map(Path::to_owned).collect();
     path[1..3].iter().rev().try_for_each(|folder| disk.create_folder(folder))?;

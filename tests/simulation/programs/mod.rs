@@ -26,7 +26,7 @@ const DELAY_LEVELS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs
 
 /// What the programs of a run agree on.
 #[derive(Clone, Debug)]
-pub(super) struct Setting {
+pub(super) struct Topology {
     pub(super) name_servers: Vec<NodeId>,
     pub(super) brokers: Vec<NodeId>,
     topics: &'static [&'static str],
@@ -39,7 +39,7 @@ pub(super) struct Setting {
     log_file_size: u32,
 }
 
-impl Setting {
+impl Topology {
     pub(super) fn new(random: &mut Random, name_servers: Vec<NodeId>, brokers: Vec<NodeId>) -> Self {
         Self {
             name_servers,
@@ -93,9 +93,9 @@ fn body(number: i32, size: usize) -> Vec<u8> {
 
 /// Sets what producers and consumers have in common.
 macro_rules! with_client_settings {
-    ($config:expr, $random:expr, $setting:expr) => {
+    ($config:expr, $random:expr, $topology:expr) => {
         $config
-            .name_servers($setting.name_server_addresses().join(";"))
+            .name_servers($topology.name_server_addresses().join(";"))
             .encoding($random.pick([ogive_core::wire::Encoding::Json, ogive_core::wire::Encoding::Binary]))
             .route_interval($random.pick_millis([2_000, 30_000]))
             .heartbeat_interval($random.pick_millis([3_000, 30_000]))

@@ -27,7 +27,7 @@ impl Program for NameServerProgram {
 
     fn work(&mut self, machine: &mut NameServer, turn: &mut Turn<'_>) -> ControlFlow<()> {
         while let Some(event) = machine.poll_event() {
-            turn.world.notes.trace(format_args!("{event:?}"));
+            turn.world.report.trace(format_args!("{event:?}"));
         }
         ControlFlow::Continue(())
     }

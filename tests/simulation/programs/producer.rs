@@ -12,7 +12,7 @@ use ogive_core::remoting::CloseOnTimeout;
 use ogive_core::send::{Delivery, FaultTolerance, Mode, RetryPolicy};
 use ogive_core::{Machine, Now};
 
-use super::{DELAY_LEVELS, Setting, body, broker_name, ip, with_client_settings};
+use super::{DELAY_LEVELS, Topology, body, broker_name, ip, with_client_settings};
 use crate::check::{Intent, Kind};
 use crate::host::{Ending, Program, Turn};
 use crate::world::World;
@@ -22,22 +22,22 @@ use ogive_sim::promises::{Limits, Submission};
 const PROBE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct ProducerProgram {
-    setting: Setting,
+    topology: Topology,
     config: ProducerConfig,
     limits: Limits,
     timeout: Duration,
     longest_pause: Duration,
     sends_left: u32,
-    /// Stands for the kind of send that it makes half of the time.
-    favourite: u8,
+    /// The number from 0 to 99 that picks the kind of half of its sends.
+    usual_kind: u8,
     next_burst: Option<Duration>,
     /// Sends that the producer has had no room for.
     waiting: VecDeque<Prepared>,
     numbers: BTreeMap<Ticket, i32>,
     /// Local transactions that are running, by when they end.
     running: Vec<(Duration, HalfMessage, Decision)>,
-    /// The brokers that have yet to take a send in the calm. `None` stands for any.
-    unproven: Vec<Option<NodeId>>,
+    /// The brokers that have yet to take a send in the quiet phase. `None` stands for any.
+    unprobed: Vec<Option<NodeId>>,
     probe: Option<i32>,
     is_closing: bool,
 }
@@ -49,7 +49,7 @@ struct Prepared {
 }
 
 impl ProducerProgram {
-    pub(crate) fn new(world: &mut World, setting: &Setting) -> Self {
+    pub(crate) fn new(world: &mut World, topology: &Topology) -> Self {
         let random = &mut world.random;
         let retries = random.pick([0, 2, 2, 5]);
         let timeout = random.pick_millis([1_000, 3_000]);
@@ -64,9 +64,9 @@ impl ProducerProgram {
             .retry_when_not_durable(random.bool())
             .share_timeout(random.percent(80))
             .same_broker(random.percent(15));
-        let mut config = with_client_settings!(ProducerConfig::new("shop"), random, setting)
-            .topics(setting.topics.iter().copied())
-            .template("TBW102", setting.queue_count)
+        let mut config = with_client_settings!(ProducerConfig::new("shop"), random, topology)
+            .topics(topology.topics.iter().copied())
+            .template("TBW102", topology.queue_count)
             .retry(retry)
             .send_timeout(timeout)
             .close_timeout(random.pick_millis([100, 10_000]))
@@ -83,21 +83,21 @@ impl ProducerProgram {
         if random.percent(25) {
             config = config.auto_batch(1_000, random.pick_millis([1, 200]));
         }
-        world.notes.trace(format_args!("{config:?}"));
+        world.report.trace(format_args!("{config:?}"));
         let sends_left = random.pick([10, 20, 40]);
         Self {
-            setting: setting.clone(),
+            topology: topology.clone(),
             config,
             limits,
             timeout,
-            longest_pause: world.storm_ends * 7 / sends_left,
+            longest_pause: world.faults_stop_at * 7 / sends_left,
             sends_left,
-            favourite: random.u8(..100),
+            usual_kind: random.u8(..100),
             next_burst: None,
             waiting: VecDeque::new(),
             numbers: BTreeMap::new(),
             running: Vec::new(),
-            unproven: Vec::new(),
+            unprobed: Vec::new(),
             probe: None,
             is_closing: false,
         }
@@ -105,7 +105,7 @@ impl ProducerProgram {
 
     fn make_work(&mut self, producer: &Producer, turn: &mut Turn<'_>) {
         let now = turn.world.now();
-        if turn.world.is_stormy() && self.sends_left > 0 {
+        if turn.world.is_fault_phase() && self.sends_left > 0 {
             for _ in 0..turn.world.random.u32(1..=6).min(self.sends_left) {
                 self.sends_left -= 1;
                 self.prepare_any(producer, turn);
@@ -113,24 +113,24 @@ impl ProducerProgram {
             self.next_burst = Some(now + turn.world.random.up_to(self.longest_pause));
         } else if now < turn.world.healed_at {
             self.next_burst = Some(turn.world.healed_at);
-        } else if let Some(&broker) = self.unproven.last() {
+        } else if let Some(&broker) = self.unprobed.last() {
             let random = &mut turn.world.random;
             let level = random.pick(DELAY_LEVELS);
             let timer = random.millis(1..=4_500);
             let kind = random.pick([Kind::Plain, Kind::Delayed(level), Kind::Delayed(timer)]);
-            let (message, intent) = message(turn, self.setting.topics[0], kind, 1);
+            let (message, intent) = message(turn, self.topology.topics[0], kind, 1);
             let queue = broker.map(|broker| Queue::new(message.topic(), broker_name(broker), 0));
             let options = queue.into_iter().fold(SendOptions::new(), SendOptions::queue);
             self.probe = Some(intent.number);
-            turn.world.ledger.intend(intent);
+            turn.world.checker.add_send(intent);
             self.waiting.push_back(Prepared::new(producer, vec![message], kind, Mode::Awaited, options, self.timeout));
         }
     }
 
     fn prepare_any(&mut self, producer: &Producer, turn: &mut Turn<'_>) {
         let random = &mut turn.world.random;
-        let topic = self.setting.topics[random.usize(..self.setting.topics.len())];
-        let (kind, count) = match if random.bool() { self.favourite } else { random.u8(..100) } {
+        let topic = self.topology.topics[random.usize(..self.topology.topics.len())];
+        let (kind, count) = match if random.bool() { self.usual_kind } else { random.u8(..100) } {
             0..45 => (Kind::Plain, 1),
             45..55 => (Kind::Plain, random.usize(2..=4)),
             55..60 => (Kind::Oneway, 1),
@@ -152,7 +152,7 @@ impl ProducerProgram {
             let size = random.usize(1..=largest);
             let (message, intent) = message(turn, topic, kind, size);
             messages.push(if skips_disk { message.without_waiting_for_store() } else { message });
-            turn.world.ledger.intend(Intent { key, skips_disk, ..intent });
+            turn.world.checker.add_send(Intent { key, skips_disk, ..intent });
         }
         let timeout = own_timeout.unwrap_or(self.timeout);
         self.waiting.push_back(Prepared::new(producer, messages, kind, mode, options, timeout));
@@ -165,7 +165,7 @@ impl ProducerProgram {
         match producer.send(turn.now, outgoing) {
             Ok(first) => {
                 for (index, number) in numbers.into_iter().enumerate() {
-                    world.notes.trace(format_args!("sends #{number}: {}", world.ledger.intent(number)));
+                    world.report.trace(format_args!("sends #{number}: {}", world.checker.intent(number)));
                     self.numbers.insert(first.nth(index), number);
                 }
                 world.promises.handle_accepted(&world.network, turn.node, first, submission);
@@ -184,20 +184,20 @@ impl ProducerProgram {
         let world = &mut *turn.world;
         match &result {
             Ok(Sent { outcome: Outcome::Stored(receipt) | Outcome::Prepared(receipt, _), .. }) => {
-                world.notes.trace(format_args!("#{number} ends: {receipt:?}"));
-                world.notes.count("sends: stored");
+                world.report.trace(format_args!("#{number} ends: {receipt:?}"));
+                world.report.count("sends: stored");
                 let id = receipt.offset_id().expect("a receipt has an offset id");
-                let broker = self.setting.broker(&receipt.queue().broker);
+                let broker = self.topology.broker(&receipt.queue().broker);
                 assert_eq!(id.host.ip(), ip(broker.index()), "the receipt of #{number} names another broker");
-                world.ledger.got_receipt(number, broker, id.log_offset);
+                world.checker.got_receipt(number, broker, id.log_offset);
             }
             Ok(_) => {
-                world.notes.trace(format_args!("#{number} ends: written"));
-                world.notes.count("sends: written");
+                world.report.trace(format_args!("#{number} ends: written"));
+                world.report.count("sends: written");
             }
             Err(error) => {
-                world.notes.trace(format_args!("#{number} ends: {error}"));
-                world.notes.count(match error.delivery() {
+                world.report.trace(format_args!("#{number} ends: {error}"));
+                world.report.count(match error.delivery() {
                     Delivery::NotSent => "sends: not sent",
                     Delivery::Refused => "sends: refused",
                     Delivery::Unknown => "sends: unknown",
@@ -206,7 +206,7 @@ impl ProducerProgram {
         }
 
         if self.probe.take_if(|probe| *probe == number).is_some() {
-            self.unproven.pop_if(|_| result.is_ok());
+            self.unprobed.pop_if(|_| result.is_ok());
             self.next_burst = Some(if result.is_ok() { world.now() } else { world.now() + PROBE_PAUSE });
         }
         if let Ok(Sent { outcome: Outcome::Prepared(_, half), .. }) = result {
@@ -218,7 +218,7 @@ impl ProducerProgram {
     fn decide(&mut self, world: &mut World, half: HalfMessage, number: i32) {
         let truth = if number % 3 == 0 { Decision::Rollback } else { Decision::Commit };
         let decisions = match world.random.u8(..10) {
-            _ if !world.is_stormy() => &[truth][..],
+            _ if !world.is_fault_phase() => &[truth][..],
             0 => &[],
             1 => &[Decision::Unknown],
             2 => &[Decision::Rollback, Decision::Commit],
@@ -237,8 +237,8 @@ impl Program for ProducerProgram {
     type Machine = Producer;
 
     fn start(&mut self, turn: &mut Turn<'_>) -> Option<Producer> {
-        let Setting { brokers, has_topics_at_start, .. } = &self.setting;
-        self.unproven = if *has_topics_at_start { brokers.iter().copied().map(Some).collect() } else { vec![None] };
+        let Topology { brokers, has_topics_at_start, .. } = &self.topology;
+        self.unprobed = if *has_topics_at_start { brokers.iter().copied().map(Some).collect() } else { vec![None] };
         self.next_burst = Some(turn.world.now());
         self.is_closing = false;
         turn.world.promises.add_producer(turn.node, self.limits);
@@ -256,13 +256,13 @@ impl Program for ProducerProgram {
                 Some(Event::Sent { ticket, result, .. }) => self.handle_result(turn, ticket, result),
                 Some(Event::CheckBack { transaction, message, .. }) => {
                     let message = message.unpack().expect("a check-back is readable");
-                    turn.world.ledger.check_body(message.flag(), message.body());
-                    turn.world.notes.count("transactions: check-backs");
+                    turn.world.checker.check_body(message.flag(), message.body());
+                    turn.world.report.count("transactions: check-backs");
                     self.decide(turn.world, transaction, message.flag());
                 }
                 Some(Event::Closed) => return ControlFlow::Break(()),
                 Some(Event::RouteChanged { topic, queue_count, .. }) => {
-                    turn.world.notes.trace(format_args!("{topic} has {queue_count} queues"));
+                    turn.world.report.trace(format_args!("{topic} has {queue_count} queues"));
                 }
                 Some(_) => {}
                 None if self.next_burst.take_if(|at| *at <= now).is_some() && !self.is_closing => {
@@ -300,9 +300,9 @@ impl Program for ProducerProgram {
         self.probe = None;
     }
 
-    fn owes(&self) -> Option<String> {
+    fn outstanding_work(&self) -> Option<String> {
         let result = self.numbers.values().next().map(|number| format!("to end #{number}"));
-        result.or_else(|| self.unproven.last().map(|broker| format!("to get a send through to {broker:?}")))
+        result.or_else(|| self.unprobed.last().map(|broker| format!("to get a send through to {broker:?}")))
     }
 }
 
@@ -329,7 +329,7 @@ impl Prepared {
 
 /// The next message of the run. Its number is in its flag.
 fn message(turn: &Turn<'_>, topic: &'static str, kind: Kind, size: usize) -> (Message, Intent) {
-    let number = turn.world.ledger.next_number();
+    let number = turn.world.checker.next_number();
     let body = body(number, size);
     let message = Message::new(topic, body.clone()).with_flag(number).with_key(&format!("order-{number}"));
     let message = match kind {
@@ -339,6 +339,9 @@ fn message(turn: &Turn<'_>, topic: &'static str, kind: Kind, size: usize) -> (Me
         },
         _ => message,
     };
-    let is_in_calm = turn.world.now() >= turn.world.healed_at;
-    (message, Intent { number, producer: turn.node, topic, body, kind, key: None, skips_disk: false, is_in_calm })
+    let is_in_quiet_phase = turn.world.now() >= turn.world.healed_at;
+    (
+        message,
+        Intent { number, producer: turn.node, topic, body, kind, key: None, skips_disk: false, is_in_quiet_phase },
+    )
 }

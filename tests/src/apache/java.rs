@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::message::Body;
-use super::process::PATIENCE;
+use super::process::TIME_LIMIT;
 use super::{Failure, Message, Port, Process, Sent, Stored, Version};
 
 /// Apache's Java client and `mqadmin`, pointed at a name server.
@@ -138,7 +138,7 @@ impl Java {
     pub(super) fn try_open<T: DeserializeOwned>(&self, mut call: Value) -> Result<(T, TcpStream), String> {
         call["namesrv"] = self.namesrv.as_str().into();
         let mut stream = TcpStream::connect(self.jvm_address()).expect("connect to the JVM");
-        stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
+        stream.set_read_timeout(Some(TIME_LIMIT)).expect("set a timeout");
         stream.write_all(format!("{call}\n").as_bytes()).expect("write to the JVM");
         let mut answer = String::new();
         BufReader::new(&stream).read_line(&mut answer).expect("read from the JVM");

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
-use super::process::PATIENCE;
+use super::process::TIME_LIMIT;
 
 /// Whether every name server in the `;`-separated list knows the broker at `address`.
 pub(super) fn is_registered(namesrvs: &str, address: &str) -> bool {
@@ -16,7 +16,7 @@ fn cluster_info(namesrv: &str) -> io::Result<String> {
     const LENGTH: u32 = HEADER.len() as u32;
 
     let mut stream = TcpStream::connect(namesrv)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIME_LIMIT))?;
     stream.write_all(&[&(LENGTH + 4).to_be_bytes(), &LENGTH.to_be_bytes(), HEADER].concat())?;
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;

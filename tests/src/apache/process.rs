@@ -127,7 +127,7 @@ pub fn scratch_dir() -> PathBuf {
 }
 
 /// Long enough for a first use, which downloads and compiles.
-pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 /// Tries until `attempt` gives a value. Panics after five minutes.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
@@ -136,7 +136,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = attempt() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
+        assert!(start.elapsed() < TIME_LIMIT, "waited {TIME_LIMIT:?} for {what}");
         thread::sleep(Duration::from_millis(50));
     }
 }

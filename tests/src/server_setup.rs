@@ -6,7 +6,7 @@ use crate::apache::{BrokerConfig, Port, Process};
 
 /// Ports and a data directory, on which a server can be started again and again.
 #[derive(Debug)]
-pub struct Site {
+pub struct ServerSetup {
     /// The settings of the next start. At first they pay no heed to how full the disk is.
     pub config: BrokerConfig,
     ogive: fn() -> Command,
@@ -14,11 +14,11 @@ pub struct Site {
     name_server: Port,
 }
 
-impl Site {
+impl ServerSetup {
     /// What only the line that says `ready` has.
     pub const READY: &str = " ready ";
 
-    /// A site for the binary that `ogive` runs.
+    /// A setup for the binary that `ogive` runs.
     pub fn new(ogive: fn() -> Command) -> Self {
         let config = BrokerConfig::new().set("diskSpaceWarningLevelRatio", 100).set("cleanFileForciblyEnable", false);
         Self { config, ogive, broker: Port::reserve(), name_server: Port::reserve() }
