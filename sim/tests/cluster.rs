@@ -7,7 +7,8 @@ use ogive_core::consumer::{ConsumerConfig, Position};
 use ogive_core::message::Message;
 use ogive_core::producer::{ProducerConfig, SendErrorKind, SendOptions};
 use ogive_core::send::{Delivery, Mode, RetryDecision, RetryPolicy};
-use ogive_core::wire::ResponseCode;
+use ogive_core::trace::TraceTopic;
+use ogive_core::wire::{Encoding, ResponseCode};
 use ogive_sim::promises::Limits;
 use ogive_sim::{Cluster, ClusterConfig, Fault, FaultPlan, ProducerId, Server};
 use proptest::prelude::*;
@@ -159,6 +160,37 @@ fn a_cluster_checks_its_producers() {
 #[should_panic = "the cluster has no broker-1"]
 fn a_plan_for_another_cluster_is_refused() {
     Cluster::new(one_topic()).inject(&FaultPlan::new().with(NOW, Server::Broker(1), Fault::Crash, NOW));
+}
+
+#[test]
+#[should_panic = "`stored` waits until every fault is over"]
+fn a_fault_without_end_fails_sends_and_cannot_be_waited_out() {
+    let (mut cluster, producer) = start(one_topic(), RetryPolicy::default());
+    cluster.inject(&FaultPlan::new().with(NOW, BROKER, Fault::Partition, Duration::MAX));
+    cluster.send(producer, message()).unwrap_err();
+    cluster.stored("orders");
+}
+
+#[test]
+fn the_checker_follows_a_producer_with_any_settings() {
+    let configs = [
+        ProducerConfig::new("shop").namespace("tenant"),
+        ProducerConfig::new("shop").trace(TraceTopic::Custom("orders".into())),
+        ProducerConfig::new("shop").auto_batch(1_000, ms(10)),
+        ProducerConfig::new("shop").compress_from_bytes(1).short_header(false).encoding(Encoding::Binary),
+        ProducerConfig::new("shop").send_timeout(Duration::MAX),
+    ];
+    for config in configs {
+        let mut cluster = Cluster::new(one_topic());
+        let producer = cluster.add_producer(config).unwrap();
+        let sends = [Mode::Awaited, Mode::Pipelined, Mode::Pipelined, Mode::Oneway].map(|mode| {
+            cluster.start_send(producer, Message::new("orders", "tea ".repeat(50)), mode, SendOptions::new()).unwrap()
+        });
+        cluster.run_for(Duration::from_secs(2));
+        for send in sends {
+            cluster.wait(send).unwrap();
+        }
+    }
 }
 
 #[test]

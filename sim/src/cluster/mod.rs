@@ -29,6 +29,7 @@ use crate::promises::{Limits, Promises, Submission};
 const FIRST_IP: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 /// How long servers without faults may take to answer. One takes 2 minutes to notice a peer that has vanished.
 const MAX_WAIT: Duration = Duration::from_secs(600);
+const DAY: Duration = Duration::from_secs(86_400);
 
 /// Name servers, brokers, producers and consumers in one thread, on a virtual clock.
 ///
@@ -231,12 +232,14 @@ impl Cluster {
     ///
     /// # Panics
     ///
-    /// If they cannot be read, as from brokers that do not create groups.
+    /// If a fault lasts for over a day more, or the messages cannot be read, as from brokers that create no groups.
     pub fn stored(&mut self, topic: &str) -> Vec<ReceivedMessage> {
         while self.producers.iter().any(|host| host.machine.stats().in_flight > 0) {
             self.step_while_sending();
         }
-        self.run_for(self.faults_end.saturating_sub(self.elapsed()).saturating_add(Duration::from_secs(1)));
+        let until_healed = self.faults_end.saturating_sub(self.elapsed());
+        assert!(until_healed <= DAY, "`stored` waits until every fault is over, and one lasts for over a day more");
+        self.run_for(until_healed + Duration::from_secs(1));
         let config = ConsumerConfig::new("ogive-sim-reader").sharing(Sharing::Broadcasting).start_at(Position::First);
         let reader = self.add_consumer(config.subscribe(topic)).unwrap_or_else(|error| panic!("{error}"));
         self.run_until("the topic to be read", |cluster| {
