@@ -4,7 +4,7 @@ use ogive_core::message::{BatchEntry, Message, Properties};
 use ogive_core::producer::SendOptions;
 use ogive_core::send::Mode;
 
-use crate::net::{Conduct, Net, config, delivered_with, message, ms};
+use crate::net::{Behavior, Net, config, delivered_with, message, ms};
 
 /// With its unique key, it takes 164 bytes in a batch.
 fn hundred_bytes() -> Message {
@@ -47,7 +47,7 @@ fn ids_survive_a_broker_that_appends_to_each_entry_with_no_separator() {
 #[test]
 fn a_failed_batch_gives_each_message_back() {
     let mut net = Net::new(config(), &[("a", 1)]);
-    net.set("a", Conduct::Answer(2));
+    net.set("a", Behavior::Answer(2));
     let messages = ["1", "2"].map(|body| Message::new("T", body));
     let first = net.submit(net.producer.preparer().batch(messages.into(), SendOptions::new()).unwrap());
     let errors = [0, 1].map(|index| net.receipt(first.nth(index)).unwrap_err());
@@ -60,14 +60,14 @@ fn a_failed_batch_gives_each_message_back() {
 fn an_automatic_batch_goes_when_it_is_full_has_lingered_or_is_flushed() {
     let mut net = Net::new(config().auto_batch(500, ms(10)), &[("a", 1)]);
     let tickets = [(); 4].map(|()| net.start(hundred_bytes(), Mode::Pipelined, SendOptions::new()));
-    net.pass(ms(9));
+    net.wait(ms(9));
     assert_eq!(sizes(&net), [3]);
     assert_eq!(tickets.map(|ticket| net.receipt(ticket).unwrap().queue_offset()), [0, 1, 2, 3]);
     assert_eq!(net.elapsed(), ms(10));
 
     net.start(hundred_bytes(), Mode::Pipelined, SendOptions::new());
     net.producer.flush(net.now);
-    net.settle();
+    net.drive();
     assert_eq!(sizes(&net), [3, 1, 1]);
 }
 
@@ -83,7 +83,7 @@ fn sends_that_a_batch_would_change_go_alone() {
 
     net.start(message(), Mode::Pipelined, SendOptions::new());
     net.start(message().without_waiting_for_store(), Mode::Pipelined, SendOptions::new());
-    net.pass(ms(10));
+    net.wait(ms(10));
     assert_eq!(
         net.sends()[5..].iter().map(|send| send.property("WAIT").unwrap()).collect::<Vec<_>>(),
         ["true", "false"]
@@ -97,6 +97,6 @@ fn a_message_that_a_broker_would_refuse_in_a_batch_is_never_gathered() {
     for message in [delivered_with("TIMER_DELAY_SEC\u{1}5"), delivered_with("TRAN_MSG\u{1}true"), crowded] {
         net.start(message, Mode::Pipelined, SendOptions::new());
     }
-    net.pass(ms(10));
+    net.wait(ms(10));
     assert_eq!(net.sends().iter().map(|send| send.frame.head.code).collect::<Vec<_>>(), [310; 3]);
 }

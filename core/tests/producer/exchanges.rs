@@ -9,7 +9,7 @@ use ogive_core::trace::TraceTopic;
 use ogive_core::wire::commands::{CheckTransactionRequest, EndTransactionRequest, PushReplyRequest};
 use ogive_core::wire::{Encoding, Frame, Head, Language, RequestCode};
 
-use crate::net::{Conduct, Net, assert_says, config, message, ms, route};
+use crate::net::{Behavior, Net, assert_says, config, message, ms, route};
 
 #[test]
 fn a_timer_is_refused_for_apache_4_only() {
@@ -18,7 +18,7 @@ fn a_timer_is_refused_for_apache_4_only() {
     {
         let mut net = Net::new(config(), &[("a", 1)]);
         net.software = software;
-        net.set("a", Conduct::Slow(5));
+        net.set("a", Behavior::Slow(5));
         match net.send(message().with_delay(Duration::from_secs(60))) {
             Ok(_) => assert_eq!(net.sends()[0].property("TIMER_DELAY_MS"), Some("60000")),
             Err(error) => {
@@ -34,7 +34,7 @@ fn a_timer_is_refused_for_apache_4_only() {
 #[test]
 fn a_timer_passes_over_a_broker_that_does_not_answer_its_heartbeat() {
     let mut net = Net::new(config(), &[("a", 1), ("b", 1)]);
-    net.set("a", Conduct::Silent);
+    net.set("a", Behavior::Silent);
     for _ in 0..2 {
         net.send(message().with_delivery_time(ms(1))).unwrap();
     }
@@ -62,7 +62,7 @@ fn a_decision_names_its_half_message() {
     );
 
     net.producer.end_transaction(net.now, &transaction, Decision::Commit);
-    net.settle();
+    net.drive();
     assert!(matches!(net.events.last(), Some(Event::TransactionEnded { result: Ok(()), .. })));
     let [end] = decisions(&net)[..] else { panic!() };
     assert_eq!((end.decision, end.queue_offset, end.log_offset), (TransactionState::Commit, 1, 100));
@@ -72,7 +72,7 @@ fn a_decision_names_its_half_message() {
 #[test]
 fn a_half_message_that_is_not_durable_is_rolled_back() {
     let mut net = Net::new(config(), &[("a", 1)]);
-    net.set("a", Conduct::Answer(10));
+    net.set("a", Behavior::Answer(10));
     let ticket = half(&mut net, message());
     assert_eq!(net.outcome(ticket).unwrap_err().kind(), SendErrorKind::NotDurable);
     assert_eq!(decisions(&net)[0].decision, TransactionState::Rollback);
@@ -100,7 +100,7 @@ fn a_restarted_producer_gets_check_backs_with_the_original_body() {
     };
 
     let mut net = Net::seeded(config().topics(["T"]), &[("a", 1)], 2);
-    net.settle();
+    net.drive();
     assert_eq!(net.requests(RequestCode::HEART_BEAT).len(), 1);
     net.events.clear();
     let properties = send.header().properties.unwrap();
@@ -114,7 +114,7 @@ fn a_restarted_producer_gets_check_backs_with_the_original_body() {
     let message = message.unpack().unwrap();
     assert_eq!((message.body(), message.unique_key().unwrap().as_str()), (&body.into(), &*before.stored[0]));
     net.producer.end_transaction(net.now, &transaction, Decision::Rollback);
-    net.settle();
+    net.drive();
     let [end] = decisions(&net)[..] else { panic!() };
     assert_eq!((end.queue_offset, end.log_offset, end.from_check), (5, 600, Some(true)));
 }
@@ -141,10 +141,10 @@ fn reply(net: &mut Net, correlation_id: &str, body: &'static str) {
 fn a_request_ends_with_its_reply_even_if_that_overtakes_the_acknowledgement() {
     for wait in [100, 15] {
         let mut net = Net::new(config().instance_name("me"), &[("a", 1)]);
-        net.set("a", Conduct::Slow(10));
+        net.set("a", Behavior::Slow(10));
         let ticket = request(&mut net);
         assert!(net.sends().is_empty(), "the broker does not know the client yet");
-        net.pass(ms(wait));
+        net.wait(ms(wait));
         let send = net.sends()[0];
         assert_eq!((send.property("REPLY_TO_CLIENT"), send.property("TTL")), (Some("10.0.0.7@me"), Some("700")));
         let id = send.property("CORRELATION_ID").unwrap().to_owned();
@@ -175,17 +175,17 @@ fn heartbeats_to(net: &Net, host: &str) -> usize {
 fn a_request_leaves_once_every_broker_that_its_reply_may_come_through_knows_the_producer() {
     for namespace in ["", "ns"] {
         let mut net = net_of_two_brokers(config().namespace(namespace));
-        net.set("b", Conduct::Slow(10));
+        net.set("b", Behavior::Slow(10));
         net.send(message()).unwrap();
         assert_eq!(heartbeats_to(&net, "b"), 0, "a plain send has no need of it");
         request(&mut net);
         assert_eq!((heartbeats_to(&net, "b"), net.sends().len()), (1, 1));
-        net.pass(ms(10));
+        net.wait(ms(10));
         assert_eq!(net.sends().len(), 2);
 
-        net.set("b", Conduct::Down);
-        net.set("b", Conduct::Healthy);
-        net.pass(ms(1_000));
+        net.set("b", Behavior::Down);
+        net.set("b", Behavior::Healthy);
+        net.wait(ms(1_000));
         request(&mut net);
         assert_eq!(heartbeats_to(&net, "b"), 2, "it has lost the first with its connection");
     }
@@ -194,11 +194,11 @@ fn a_request_leaves_once_every_broker_that_its_reply_may_come_through_knows_the_
 #[test]
 fn a_broker_that_is_gone_holds_only_the_first_requests_up_and_not_for_long() {
     let mut net = net_of_two_brokers(config());
-    net.set("b", Conduct::BlackHole);
+    net.set("b", Behavior::BlackHole);
     request(&mut net);
-    net.pass(ms(700 / 4));
+    net.wait(ms(700 / 4));
     assert_eq!(net.sends().len(), 1);
-    net.pass(ms(500));
+    net.wait(ms(500));
     request(&mut net);
     assert_eq!(net.sends().len(), 2);
 }
@@ -219,7 +219,7 @@ fn an_intercepted_request_waits_for_its_release_but_not_past_its_deadline() {
             let Event::BeforeRequest { ticket, mut request, .. } = net.events.remove(index) else { panic!() };
             assert!(request.add_field("zone", "east") && !request.add_field("zone", "west"));
             net.producer.release(net.now, ticket, request);
-            net.settle();
+            net.drive();
         }
     };
     let ticket = net.start(message(), Mode::Awaited, SendOptions::new());
@@ -238,12 +238,12 @@ fn an_intercepted_request_waits_for_its_release_but_not_past_its_deadline() {
 fn trace_records_follow_in_apaches_format_and_are_sent_before_closing() {
     let mut net = Net::new(config().trace(TraceTopic::System), &[("a", 1)]);
     net.routes.insert("RMQ_SYS_TRACE_TOPIC".into(), route(&[("a", 1)]));
-    net.set("a", Conduct::Slow(7));
+    net.set("a", Behavior::Slow(7));
     let ticket = half(&mut net, message().with_key("k1").with_key("k2"));
     let Ok(Outcome::Prepared(receipt, transaction)) = net.outcome(ticket) else { panic!() };
     net.producer.end_transaction(net.now, &transaction, Decision::Commit);
     net.producer.close(net.now);
-    net.pass(ms(100));
+    net.wait(ms(100));
 
     let [_, trace] = net.sends()[..] else { panic!() };
     let (id, offset_id) = (receipt.unique_key(), receipt.offset_id().unwrap());
@@ -262,7 +262,7 @@ fn a_custom_trace_topic_lies_outside_the_namespace() {
     net.routes.insert("ns%T".into(), route(&[("a", 1)]));
     for _ in 0..2 {
         net.send(message()).unwrap();
-        net.pass(ms(500));
+        net.wait(ms(500));
     }
     assert_eq!(Vec::from_iter(net.sends().iter().map(|send| send.header().topic)), ["ns%T", "T", "ns%T", "T"]);
 }
@@ -271,12 +271,12 @@ fn a_custom_trace_topic_lies_outside_the_namespace() {
 fn a_stalled_trace_broker_holds_no_send_up() {
     let mut net = Net::new(config().trace(TraceTopic::Custom("traces".into())).max_in_flight(1), &[("a", 1)]);
     net.routes.insert("traces".into(), route(&[("t", 1)]));
-    net.set("t", Conduct::Clogged);
+    net.set("t", Behavior::NotReading);
     let key = "k".repeat(20_000);
     for _ in 0..30 {
         net.send(message().with_key(&key)).unwrap();
     }
     assert_eq!((net.elapsed(), net.producer.stats().traces_dropped), (Duration::ZERO, 10));
-    net.pass(Duration::from_secs(20));
+    net.wait(Duration::from_secs(20));
     assert_eq!(net.producer.stats().traces_dropped, 30);
 }

@@ -18,7 +18,7 @@ use ogive_sim::promises::Promises;
 
 /// How a server treats connections and its main request: a send or a route lookup.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Conduct {
+pub(crate) enum Behavior {
     #[default]
     Healthy,
     /// Handles each request this many milliseconds after it came.
@@ -34,7 +34,7 @@ pub(crate) enum Conduct {
     /// Lets connecting go on for ever.
     BlackHole,
     /// Takes no bytes.
-    Clogged,
+    NotReading,
 }
 
 /// A frame that reached a server.
@@ -65,7 +65,7 @@ pub(crate) struct Net {
     pub(crate) network: Network,
     pub(crate) node: NodeId,
     servers: ScriptedPeer,
-    conduct: BTreeMap<String, Conduct>,
+    behavior: BTreeMap<String, Behavior>,
     /// The host of each connection that the servers have accepted.
     hosts: BTreeMap<SocketId, String>,
     /// Positions in `seen`, by when a slow server gets to them.
@@ -117,7 +117,7 @@ impl Net {
             results: BTreeMap::new(),
             events: Vec::new(),
             dialled: Vec::new(),
-            conduct: BTreeMap::new(),
+            behavior: BTreeMap::new(),
             hosts: BTreeMap::new(),
             promises: Promises::default(),
             network,
@@ -127,16 +127,16 @@ impl Net {
         }
     }
 
-    pub(crate) fn set(&mut self, host: &str, conduct: Conduct) {
-        self.conduct.insert(host.to_owned(), conduct);
+    pub(crate) fn set(&mut self, host: &str, behavior: Behavior) {
+        self.behavior.insert(host.to_owned(), behavior);
         for connection in self.connections_to(host) {
-            if conduct == Conduct::Down {
+            if behavior == Behavior::Down {
                 self.hang_up(connection);
             } else {
-                self.servers.set_blocked(&mut self.network, connection, conduct == Conduct::Clogged);
+                self.servers.set_blocked(&mut self.network, connection, behavior == Behavior::NotReading);
             }
         }
-        self.settle();
+        self.drive();
     }
 
     pub(crate) fn start(&mut self, message: Message, mode: Mode, options: SendOptions) -> Ticket {
@@ -145,7 +145,7 @@ impl Net {
 
     pub(crate) fn submit(&mut self, outgoing: Outgoing) -> Ticket {
         let ticket = self.producer.send(self.now, outgoing).unwrap();
-        self.settle();
+        self.drive();
         ticket
     }
 
@@ -170,16 +170,16 @@ impl Net {
     /// Lets time pass until a send has ended.
     pub(crate) fn outcome(&mut self, ticket: Ticket) -> Result<Outcome, SendError> {
         let limit = self.elapsed() + Duration::from_secs(600);
-        self.settle();
+        self.drive();
         while !self.results.contains_key(&ticket) {
             assert!(self.step(limit), "the send never ended");
         }
         self.results.remove(&ticket).unwrap().map(|sent| sent.outcome)
     }
 
-    pub(crate) fn pass(&mut self, time: Duration) {
+    pub(crate) fn wait(&mut self, time: Duration) {
         let until = self.elapsed() + time;
-        self.settle();
+        self.drive();
         while self.step(until) {}
         self.advance_to(until);
     }
@@ -200,7 +200,7 @@ impl Net {
     pub(crate) fn push(&mut self, host: &str, frame: &Frame) {
         let connection = self.connections_to(host)[0];
         self.servers.send(&mut self.network, connection, frame.encode());
-        self.settle();
+        self.drive();
     }
 
     pub(crate) fn connections_to(&self, host: &str) -> Vec<SocketId> {
@@ -208,7 +208,7 @@ impl Net {
     }
 
     /// Does all that takes no time.
-    pub(crate) fn settle(&mut self) {
+    pub(crate) fn drive(&mut self) {
         loop {
             self.network.receive(self.node, &mut self.producer);
             self.take_events();
@@ -245,11 +245,11 @@ impl Net {
         let next = delayed.into_iter().chain(self.network.next_turn(self.node)).min();
         let Some(next) = next.filter(|&next| next <= limit) else { return false };
         self.advance_to(next);
-        self.settle();
+        self.drive();
         if delayed == Some(next) {
             let (_, index) = self.delayed.pop_first().unwrap();
-            self.serve(index, Conduct::Healthy);
-            self.settle();
+            self.serve(index, Behavior::Healthy);
+            self.drive();
         }
         true
     }
@@ -259,19 +259,19 @@ impl Net {
         self.now = self.network.now(self.node);
     }
 
-    fn conduct(&self, host: &str) -> Conduct {
-        self.conduct.get(host).copied().unwrap_or_default()
+    fn behavior(&self, host: &str) -> Behavior {
+        self.behavior.get(host).copied().unwrap_or_default()
     }
 
     fn connect(&mut self, socket: SocketId, address: &str) {
         self.dialled.push(address.to_owned());
         let host = address.rsplit_once(':').unwrap().0.to_owned();
-        match self.conduct(&host) {
-            Conduct::Down => self.servers.close(&mut self.network, socket),
-            Conduct::BlackHole => {}
-            conduct => {
+        match self.behavior(&host) {
+            Behavior::Down => self.servers.close(&mut self.network, socket),
+            Behavior::BlackHole => {}
+            behavior => {
                 self.servers.accept(&mut self.network, socket);
-                self.servers.set_blocked(&mut self.network, socket, conduct == Conduct::Clogged);
+                self.servers.set_blocked(&mut self.network, socket, behavior == Behavior::NotReading);
                 self.hosts.insert(socket, host);
             }
         }
@@ -280,23 +280,25 @@ impl Net {
     fn receive(&mut self, connection: SocketId, frame: Frame) {
         // A server that has hung up reads no further.
         let Some(host) = self.hosts.get(&connection).cloned() else { return };
-        let conduct = self.conduct(&host);
+        let behavior = self.behavior(&host);
         self.seen.push(Seen { host, connection, at: self.elapsed(), frame });
-        self.serve(self.seen.len() - 1, conduct);
+        self.serve(self.seen.len() - 1, behavior);
     }
 
-    fn serve(&mut self, index: usize, conduct: Conduct) {
+    fn serve(&mut self, index: usize, behavior: Behavior) {
         let seen = &self.seen[index];
         let (connection, mut head) = (seen.connection, seen.frame.head.response(ResponseCode::SUCCESS));
-        (head.language, head.version) = self.software;
+        let (language, version) = self.software;
+        head.language = language;
+        head.version = version;
         let is_main = seen.is_send() || seen.frame.request_code() == RequestCode::GET_ROUTEINFO_BY_TOPIC;
-        match conduct {
+        match behavior {
             _ if seen.frame.head.is_response() => return,
-            Conduct::Slow(millis) => {
+            Behavior::Slow(millis) => {
                 self.delayed.insert((self.elapsed() + ms(millis), index));
                 return;
             }
-            Conduct::Answer(code) if is_main => head.code = code,
+            Behavior::Answer(code) if is_main => head.code = code,
             _ => {}
         }
         let mut response = Frame::new(head, &()).with_remark("as scripted");
@@ -317,9 +319,9 @@ impl Net {
                 None => response.head.code = 17,
             }
         }
-        if conduct == Conduct::Hangup && is_main {
+        if behavior == Behavior::Hangup && is_main {
             self.hang_up(connection);
-        } else if conduct != Conduct::Silent && !seen.frame.head.is_oneway() {
+        } else if behavior != Behavior::Silent && !seen.frame.head.is_oneway() {
             self.servers.send(&mut self.network, connection, response.encode());
         }
     }

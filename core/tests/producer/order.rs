@@ -2,7 +2,7 @@ use ogive_core::message::Queue;
 use ogive_core::producer::{SendErrorKind, SendOptions};
 use ogive_core::send::{Delivery, Mode};
 
-use crate::net::{Conduct, Net, config, message, ms, route};
+use crate::net::{Behavior, Net, config, message, ms, route};
 
 fn keyed(key: i32) -> SendOptions {
     SendOptions::new().key(key)
@@ -20,7 +20,7 @@ fn a_key_has_the_same_queue_whatever_order_the_route_is_in() {
 #[test]
 fn a_key_has_one_request_in_flight_and_does_not_hold_up_others() {
     let mut net = Net::new(config(), &[("a", 1)]);
-    net.set("a", Conduct::Slow(10));
+    net.set("a", Behavior::Slow(10));
     let tickets = [1, 1, 2, 1].map(|key| net.start(message(), Mode::Pipelined, keyed(key)));
     assert_eq!(net.sends().len(), 2);
     assert_eq!(tickets.map(|ticket| net.receipt(ticket).unwrap().queue_offset()), [0, 2, 1, 3]);
@@ -30,11 +30,11 @@ fn a_key_has_one_request_in_flight_and_does_not_hold_up_others() {
 #[test]
 fn a_retry_stays_on_its_queue_though_the_route_has_changed() {
     let mut net = Net::new(config().route_interval(ms(50)), &[("b", 2)]);
-    net.set("b", Conduct::Slow(60_000));
+    net.set("b", Behavior::Slow(60_000));
     let ticket = net.start(message(), Mode::Pipelined, keyed(1));
     net.routes.insert("T".into(), route(&[("a", 2), ("b", 2)]));
-    net.pass(ms(100));
-    net.set("b", Conduct::Down);
+    net.wait(ms(100));
+    net.set("b", Behavior::Down);
     let error = net.receipt(ticket).unwrap_err();
     assert_eq!(error.attempts().iter().map(|it| it.queue().to_string()).collect::<Vec<_>>(), ["T@b:1"; 3]);
 }
@@ -43,7 +43,7 @@ fn a_retry_stays_on_its_queue_though_the_route_has_changed() {
 fn sends_behind_a_failed_one_end_unsent() {
     for options in [keyed(7), SendOptions::new().queue(Queue::new("T", "a", 0))] {
         let mut net = Net::new(config(), &[("a", 1)]);
-        net.set("a", Conduct::Slow(10));
+        net.set("a", Behavior::Slow(10));
         let timeouts = [3_000, 5, 3_000, 3_000];
         let tickets = timeouts.map(|limit| net.start(message(), Mode::Pipelined, options.clone().timeout(ms(limit))));
         let ends = tickets.map(|ticket| net.receipt(ticket).err().map(|error| (error.kind(), error.delivery())));

@@ -12,7 +12,7 @@ use ogive_sim::promises::{Limits, Submission};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::net::{Conduct, Net, Seen, config, ms};
+use crate::net::{Behavior, Net, Seen, config, ms};
 
 const BROKERS: [(&str, u32); 3] = [("a", 8), ("b", 2), ("c", 1)];
 const MAX_IN_FLIGHT: usize = 12;
@@ -33,8 +33,8 @@ struct Setup {
 enum Step {
     Send { mode: Mode, key: Option<i32>, timeout_ms: Option<u64>, timer: bool },
     Batch { count: usize, key: Option<i32> },
-    Set(&'static str, Conduct),
-    Pass(u64),
+    Set(&'static str, Behavior),
+    Wait(u64),
     Flush,
     Close,
 }
@@ -141,8 +141,8 @@ fn run(setup: &Setup, steps: Vec<Step>) -> (Net, Vec<Asked>) {
                 let messages = (0..count).map(message).collect();
                 asked.extend(offer(&mut net, messages, true, Mode::Awaited, key, None));
             }
-            Step::Set(host, conduct) => net.set(host, conduct),
-            Step::Pass(millis) => net.pass(ms(millis)),
+            Step::Set(host, behavior) => net.set(host, behavior),
+            Step::Wait(millis) => net.wait(ms(millis)),
             Step::Flush => {
                 net.producer.flush(net.now);
                 flushes += 1;
@@ -153,11 +153,11 @@ fn run(setup: &Setup, steps: Vec<Step>) -> (Net, Vec<Asked>) {
     }
 
     // A late frame would show now.
-    net.pass(ms(3_000));
-    BROKERS.iter().for_each(|(host, _)| net.set(host, Conduct::Healthy));
-    net.pass(Duration::from_secs(10));
+    net.wait(ms(3_000));
+    BROKERS.iter().for_each(|(host, _)| net.set(host, Behavior::Healthy));
+    net.wait(Duration::from_secs(10));
     net.producer.close(net.now);
-    net.pass(ms(2_000));
+    net.wait(ms(2_000));
     assert!(net.producer.is_closed() && net.producer.is_idle(), "something is left in a table");
     assert_eq!(net.events.iter().filter(|event| matches!(event, Event::Flushed(_))).count(), flushes);
     (net, asked)
@@ -186,7 +186,7 @@ fn offer(
     net.take_events();
     let Ok(first) = net.producer.send(net.now, outgoing) else { return Vec::new() };
     net.promises.handle_accepted(&net.network, net.node, first, submission);
-    net.settle();
+    net.drive();
     (0..count).map(|index| Asked { ticket: first.nth(index), mode, key }).collect()
 }
 
@@ -205,12 +205,12 @@ fn setup() -> impl Strategy<Value = Setup> {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    use Conduct::*;
+    use Behavior::*;
     use prop::sample::select;
     let key = || prop::option::of(0..3);
     let mode = select(&[Mode::Awaited, Mode::Pipelined, Mode::Pipelined, Mode::Oneway][..]);
-    let conduct = prop_oneof![
-        4 => select(&[Healthy, Silent, Hangup, Down, BlackHole, Clogged][..]),
+    let behavior = prop_oneof![
+        4 => select(&[Healthy, Silent, Hangup, Down, BlackHole, NotReading][..]),
         2 => select(&[1, 2, 11, 13, 14, 17][..]).prop_map(Answer),
         2 => (1..2_000_u64).prop_map(Slow),
     ];
@@ -218,8 +218,8 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         40 => send.prop_map(|(mode, key, timeout_ms, timer)| Step::Send { mode, key, timeout_ms, timer }),
         5 => (1..6_usize, key()).prop_map(|(count, key)| Step::Batch { count, key }),
-        30 => (select(&["a", "a", "b", "b", "c", "ns1", "ns2"][..]), conduct).prop_map(|(host, conduct)| Step::Set(host, conduct)),
-        20 => prop_oneof![0..50_u64, 0..2_000_u64].prop_map(Step::Pass),
+        30 => (select(&["a", "a", "b", "b", "c", "ns1", "ns2"][..]), behavior).prop_map(|(host, behavior)| Step::Set(host, behavior)),
+        20 => prop_oneof![0..50_u64, 0..2_000_u64].prop_map(Step::Wait),
         3 => Just(Step::Flush),
         1 => Just(Step::Close),
     ]
