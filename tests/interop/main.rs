@@ -2,6 +2,7 @@
 
 mod admin;
 mod broker;
+mod codec;
 mod consumer;
 mod handover;
 mod harness;

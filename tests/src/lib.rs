@@ -25,6 +25,8 @@ mod manual {
     struct Consuming;
     #[doc = include_str!("../../docs/embedding.md")]
     struct Embedding;
+    #[doc = include_str!("../../docs/fuzzing.md")]
+    struct Fuzzing;
     #[doc = include_str!("../../docs/producing.md")]
     struct Producing;
     #[doc = include_str!("../../docs/security.md")]

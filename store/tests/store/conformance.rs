@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ogive_core::broker::{BrokerConfig, StoreConfig};
 use ogive_core::message::Record;
-use ogive_core::storage::{Batch, Completion, ErrorKind, QueueName, Recovered, Request, conformance};
+use ogive_core::storage::{Batch, Completion, ErrorKind, MemoryStore, QueueName, Recovered, Request, conformance};
 use ogive_store::disk::FakeDisk;
 use ogive_store::{Options, Store};
 
@@ -24,6 +24,45 @@ fn the_file_store_conforms_on_a_fake_disk() {
 #[test]
 fn the_file_store_conforms_when_it_is_reopened_for_every_batch() {
     conformance::check(Files::reopening);
+}
+
+#[test]
+#[should_panic = "the rule that a request sees the earlier ones of its batch: no successful `Synced` covers batch 1"]
+fn a_store_that_never_syncs_does_not_conform() {
+    conformance::check(|| Faulty::new(Fault::NeverSyncs));
+}
+
+#[test]
+#[should_panic = "the rule that documents and bounds come back after a restart: it gave {}"]
+fn a_store_that_loses_its_documents_does_not_conform() {
+    conformance::check(|| Faulty::new(Fault::LosesDocuments));
+}
+
+struct Faulty {
+    store: MemoryStore,
+    fault: Fault,
+}
+
+#[derive(PartialEq)]
+enum Fault {
+    NeverSyncs,
+    LosesDocuments,
+}
+
+impl Faulty {
+    fn new(fault: Fault) -> Self {
+        Self { store: BrokerConfig::default().memory_store(1 << 20), fault }
+    }
+}
+
+impl conformance::TestedStore for Faulty {
+    fn run(&mut self, batch: Batch) -> Vec<Completion> {
+        self.store.submit(batch).take(if self.fault == Fault::NeverSyncs { 1 } else { usize::MAX }).collect()
+    }
+
+    fn restart(&mut self) -> Recovered {
+        Recovered::new(self.store.recovered().queues().to_vec(), Default::default(), START_MS)
+    }
 }
 
 struct Files {

@@ -73,6 +73,7 @@ public final class Tools {
             case "secured" -> Secured.run(clients, topic, call);
             case "join" -> Member.join(clients, topic, call.getString("group"), call.getBooleanValue("orderly"));
             case "look" -> Member.look(call.getString("group"));
+            case "recode" -> Codec.recode(call.getJSONArray("frames"));
             case "applications" -> Applications.ALL.keySet();
             case "application" -> Applications.run(clients, call.getString("name"));
             default -> throw new IllegalArgumentException("there is no tool " + call.getString("tool"));

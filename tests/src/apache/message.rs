@@ -117,7 +117,7 @@ pub struct Stored {
     pub stored_millis: u64,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 pub(super) struct Body(#[serde(with = "base64_text")] pub(super) Vec<u8>);
 
 mod base64_text {

@@ -13,6 +13,7 @@
 //! ```
 
 mod applications;
+mod codec;
 mod java;
 mod member;
 mod message;
@@ -29,6 +30,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use applications::{check_applications, check_applications_except};
+pub use codec::Recoded;
 pub use java::{Encoding, Java, Mode, Responder};
 pub use member::{Member, Progress};
 pub use message::{Failure, Message, Receipt, Sent, Stored};
