@@ -4,13 +4,16 @@
 
 use std::time::Duration;
 
+use arbitrary::Unstructured;
 use libfuzzer_sys::fuzz_target;
 use ogive_core::generate::Command;
 use ogive_fuzz::TestBroker;
 
-fuzz_target!(|script: Vec<(Command, u8)>| {
+fuzz_target!(|input: &[u8]| {
+    let mut input = Unstructured::new(input);
     let mut broker = TestBroker::default();
-    for (command, seconds) in script {
+    while !input.is_empty() {
+        let (command, seconds): (Command, u8) = input.arbitrary().unwrap();
         broker.ask(command.request);
         broker.wait(Duration::from_secs((seconds % 4).into()));
     }

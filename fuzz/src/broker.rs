@@ -101,7 +101,8 @@ impl TestBroker {
     fn transmit(&mut self, connection: ConnectionId) -> bool {
         let mut chunks = Vec::new();
         self.broker.poll_transmit(self.now, connection, &mut chunks);
-        let (mut bytes, mut decoder) = (Bytes::from(chunks.concat()), Decoder::default());
+        let mut bytes = Bytes::from(chunks.concat());
+        let mut decoder = Decoder::default();
         self.broker.handle_written(self.now, connection, bytes.len());
         while !bytes.is_empty() {
             let Frame { head, .. } = decoder.decode(&mut bytes).unwrap().expect("the frame is whole");
@@ -117,6 +118,7 @@ fn config() -> BrokerConfig {
 }
 
 fn connect(broker: &mut Broker, now: Now) -> ConnectionId {
-    let (local, peer) = (([127, 0, 0, 1], 10_911).into(), ([127, 0, 0, 1], 50_000).into());
+    let local = ([127, 0, 0, 1], 10_911).into();
+    let peer = ([127, 0, 0, 1], 50_000).into();
     broker.handle_accepted(now, Addresses { local, peer })
 }

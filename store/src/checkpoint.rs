@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use bytes::Buf;
 use ogive_core::broker::StoreConfig;
-use ogive_core::storage::MAX_OFFSET;
+use ogive_core::storage::{Damage, MAX_OFFSET};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Clock;
-use crate::directory::{Directory, found};
+use crate::directory::{Directory, if_exists};
 use crate::documents::Deletions;
 use crate::error::{Error, Result};
 use crate::index::IndexFile;
 use crate::lock::{self, Lock};
 use crate::queues::Positions;
+use crate::scan::{self, Stop};
 use crate::{Options, format};
 
 const CHECKPOINT: &str = "checkpoint.json";
@@ -82,7 +83,7 @@ impl Checkpoint {
         if !lock::is_marked(directory)? {
             return Ok(None);
         }
-        let path = directory.own(CHECKPOINT);
+        let path = directory.ogive_file(CHECKPOINT);
         let content = directory.read(path.clone())?.unwrap_or_default();
         let checkpoint =
             serde_json::from_slice(&content).ok().filter(Self::is_coherent).filter(|_| is_intact(&content));
@@ -111,13 +112,35 @@ impl Checkpoint {
         Ok(Self { synced: self.synced.max(read_synced(directory)?), ..self })
     }
 
+    /// Checks that no file is missing before the synced offset, and gives the log's start.
+    pub(crate) fn check_log_files(&mut self, directory: &Directory) -> Result<u64> {
+        let log = directory.log();
+        let starts = log.list()?;
+        let start = starts.first().map_or(self.log_start, |&first| first);
+        // On a full disk, retention removes files although no checkpoint can be saved.
+        let synced = self.synced.max(start);
+        self.synced = synced;
+
+        let mut expected = (start..synced).step_by(directory.options().log_file_size as usize);
+        if let Some(offset) = expected.find(|start| starts.binary_search(start).is_err()) {
+            return Err(scan::lost(directory, Stop { offset, damage: Damage::Magic }));
+        }
+        if synced > log.file_start(synced) {
+            let offset = log.file_start(synced) + directory.open(log.path(synced))?.size()?;
+            if offset < synced {
+                return Err(scan::lost(directory, Stop { offset, damage: Damage::Lengths }));
+            }
+        }
+        Ok(start)
+    }
+
     pub(crate) fn save(&self, directory: &Directory) -> Result<()> {
         let object = serde_json::to_vec(self).expect("the keys are names or numbers");
         let members = &object[1..];
-        directory.replace(&[&directory.own(CHECKPOINT)], &[checksum_of(members).as_bytes(), members].concat())
+        directory.replace(&[&directory.ogive_file(CHECKPOINT)], &[checksum_of(members).as_bytes(), members].concat())
     }
 
-    /// Makes it say that no queue holds anything, though each keeps its place.
+    /// Marks every queue as empty, so that the next start rebuilds them from the log. Each keeps its first position.
     pub(crate) fn rewind_queues(&mut self, directory: &Directory) -> Result<()> {
         self.former.get_or_insert_with(|| FormerQueues { queued: self.queued, queues: self.queues.clone() });
         self.queued = 0;
@@ -127,7 +150,7 @@ impl Checkpoint {
         directory.sync(&[directory.path("checkpoint")])
     }
 
-    /// Makes it say that the index holds only `files`, which are its oldest.
+    /// Marks the index as ending with `files`, its oldest, so that the next start rebuilds the rest from the log.
     pub(crate) fn rewind_index(&mut self, files: &[IndexFile]) {
         self.note_index(files);
         self.indexed = self.last_indexed.unwrap_or(0);
@@ -157,8 +180,8 @@ impl Checkpoint {
 
     /// Saves a checkpoint that does not follow from the previous one, and marks the directory as Ogive's.
     pub(crate) fn install(&self, directory: &Directory, lock: &Lock) -> Result<()> {
-        directory.remove(&directory.own(SYNCED))?;
-        directory.sync_name(&directory.own(SYNCED))?;
+        directory.remove(&directory.ogive_file(SYNCED))?;
+        directory.sync_parent_of(&directory.ogive_file(SYNCED))?;
         format::save(directory)?;
         self.save(directory)?;
         lock.mark()
@@ -181,7 +204,9 @@ impl Settings {
     pub(crate) fn apply_to(self, options: &mut Options) {
         let Self { index, index_slots, index_entries, delay_levels } = self;
         let config = &mut options.config;
-        (config.index, config.index_slots, config.index_entries) = (index, index_slots, index_entries);
+        config.index = index;
+        config.index_slots = index_slots;
+        config.index_entries = index_entries;
         options.delay_levels = delay_levels;
     }
 
@@ -203,20 +228,21 @@ fn is_intact(content: &[u8]) -> bool {
 pub(crate) fn note_synced(directory: &Directory, offset: u64) -> Result<()> {
     let offset = offset.to_be_bytes();
     let note = [&offset[..], &crc32fast::hash(&offset).to_be_bytes()].concat();
-    directory.create(directory.own(SYNCED), note.len() as u64)?.write(0, &note)
+    directory.create(directory.ogive_file(SYNCED), note.len() as u64)?.write(0, &note)
 }
 
 /// How far the log was last noted to be synced, or 0.
 pub(crate) fn read_synced(directory: &Directory) -> Result<u64> {
-    let Some(file) = found(directory.open(directory.own(SYNCED)))? else { return Ok(0) };
-    let (offset, checksum) = (file.read_array(0)?, file.read_array(8)?);
+    let Some(file) = if_exists(directory.open(directory.ogive_file(SYNCED)))? else { return Ok(0) };
+    let offset = file.read_array(0)?;
+    let checksum = file.read_array(8)?;
     Ok(if crc32fast::hash(&offset) == u32::from_be_bytes(checksum) { u64::from_be_bytes(offset) } else { 0 })
 }
 
 impl ApacheCheckpoint {
     /// All zeros if the file is missing.
     pub(crate) fn load(directory: &Directory) -> Result<Self> {
-        let Some(file) = found(directory.open(directory.path("checkpoint")))? else { return Ok(Self::default()) };
+        let Some(file) = if_exists(directory.open(directory.path("checkpoint")))? else { return Ok(Self::default()) };
         let mut times = &file.read_array::<24>(0)?[..];
         Ok(Self { log_time: times.get_i64(), queue_time: times.get_i64(), index_time: times.get_i64() })
     }

@@ -1,4 +1,4 @@
-//! What a store holds, as requests see it.
+//! The log, the queues and the index, as the [`Backend`] that requests run on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
@@ -38,14 +38,15 @@ pub(crate) struct Contents {
     pub(crate) newest_filler: Option<Entry>,
     pub(crate) deletions: Deletions,
     /// Deleted topics whose folders are still to be removed.
-    pub(crate) doomed_topics: BTreeSet<Arc<str>>,
+    pub(crate) topics_to_remove: BTreeSet<Arc<str>>,
+    /// Whether `deletions` has changed since it was last saved.
     pub(crate) deletions_unsaved: bool,
     pub(crate) unsaved_documents: BTreeMap<&'static str, Bytes>,
     pub(crate) usage: Usage,
     pub(crate) clock: Clock,
     /// How many damaged places the start has passed over in the log.
     pub(crate) damaged_places: u64,
-    /// Set from a failed write or sync until the log's tail is mended.
+    /// Set from a failed write or sync until the log's tail is rewritten.
     pub(crate) fault: Option<storage::Error>,
     /// Set for good once another server has the lock.
     pub(crate) lock_fault: Option<storage::Error>,
@@ -57,14 +58,14 @@ impl Contents {
         Self {
             directory: directory.clone(),
             log: Log::new(directory, checkpoint.log_start..checkpoint.synced),
-            queues: Queues::new(directory, checkpoint),
+            queues: Queues::new(directory, &checkpoint.queues, checkpoint.queued > 0),
             index,
             newest_time: checkpoint.newest_time,
             staged_time: None,
             pending_entries: 0,
             newest_filler: None,
             deletions,
-            doomed_topics: BTreeSet::new(),
+            topics_to_remove: BTreeSet::new(),
             deletions_unsaved: false,
             unsaved_documents: BTreeMap::new(),
             usage: Usage::default(),
@@ -80,25 +81,26 @@ impl Contents {
         self.pending_entries + self.index.pending()
     }
 
-    /// Everything that the queue and index files lack.
+    /// Hands the entries that wait in memory to a checkpoint. Reads still see them until [`Self::mark_written`].
     pub(crate) fn freeze(&mut self) -> TablesWrite {
         TablesWrite {
-            doomed_topics: std::mem::take(&mut self.doomed_topics),
+            topics_to_remove: std::mem::take(&mut self.topics_to_remove),
             queues: self.queues.freeze(),
             index: self.index.freeze(),
         }
     }
 
     /// Notes that what was frozen, `entries` of the pending ones, is on disk.
-    pub(crate) fn release(&mut self, entries: usize, index_files: Vec<IndexFile>) {
+    pub(crate) fn mark_written(&mut self, entries: usize, index_files: Vec<IndexFile>) {
         self.pending_entries -= entries;
-        self.queues.release();
-        self.index.release(index_files);
+        self.queues.mark_written();
+        self.index.mark_written(index_files);
     }
 
     /// The checkpoint that holds once the log is synced and everything now pending is on disk.
     pub(crate) fn checkpoint(&self) -> Checkpoint {
-        let (options, end) = (self.directory.options(), self.log.end());
+        let options = self.directory.options();
+        let end = self.log.end();
         let mut checkpoint = Checkpoint {
             log_file_size: options.log_file_size,
             queue_file_size: options.queue_file_size,
@@ -116,7 +118,7 @@ impl Contents {
         checkpoint
     }
 
-    /// Refuses appends until the log is mended, and gives the error for the data that `cause` put in doubt.
+    /// Refuses appends until the log's tail is rewritten, and gives the error for the data that `cause` put in doubt.
     pub(crate) fn fail(&mut self, cause: &crate::Error) -> storage::Error {
         if self.fault.is_none() {
             tracing::error!(%cause, "refusing messages until the disk takes writes again");
@@ -146,19 +148,22 @@ impl Backend for Contents {
         if let Some(refusal) = self.refusal() {
             return Err(refusal);
         }
-        let (size, limit) = (records.len() as u64, self.log.max_append());
+        let size = records.len() as u64;
+        let limit = self.log.max_append();
         if size > limit {
             let message = format!("not stored: {size} bytes exceed the {limit} that mappedFileSizeCommitLog allows");
             return Err(storage::Error::new(ErrorKind::Illegal, message));
         }
         let first = StoredRecord::parse(records)?;
-        let (topic, id) = (first.topic_name()?, first.queue_id());
+        let topic = first.topic_name()?;
+        let id = first.queue_id();
         // Every send comes this way, and `get_or_create` looks the topic up twice.
         let queue = match self.queues.get_mut(topic, id) {
             Some(queue) => queue,
             None => self.queues.get_or_create(topic, id),
         };
-        let (log_offset, queue_offset) = (self.log.stage(size), queue.bounds().max);
+        let log_offset = self.log.stage(size);
+        let queue_offset = queue.bounds().max;
         let last_store_ms = self.staged_time.unwrap_or(self.newest_time);
         Placement::new(log_offset, queue_offset, last_store_ms).apply(records, |record| {
             let properties = record.indexed_properties();
@@ -173,8 +178,8 @@ impl Backend for Contents {
     fn write_staged(&mut self, records: &[u8]) -> Result<(), storage::Error> {
         let staged_time = self.staged_time.take();
         if let Err(cause) = self.log.write_staged(records) {
-            self.queues.retract(self.log.end());
-            self.index.retract(self.log.end());
+            self.queues.roll_back(self.log.end());
+            self.index.roll_back(self.log.end());
             return Err(self.fail(&cause));
         }
         self.newest_time = staged_time.unwrap_or(self.newest_time);
@@ -210,7 +215,7 @@ impl Backend for Contents {
         if self.queues.remove(topic) {
             self.deletions.insert(topic.clone(), self.log.end());
             self.deletions_unsaved = true;
-            self.doomed_topics.insert(topic.clone());
+            self.topics_to_remove.insert(topic.clone());
         }
     }
 

@@ -6,10 +6,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::Options;
 use crate::disk::{File, Usage, Version};
 use crate::error::{Error, ErrorKind, Result};
-use crate::segments::Segments;
+use crate::options::Options;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Directory(Arc<Options>);
@@ -40,20 +39,13 @@ impl Directory {
     }
 
     /// A file of Ogive's own, in a folder that Apache's broker ignores.
-    pub(crate) fn own(&self, name: &str) -> PathBuf {
+    pub(crate) fn ogive_file(&self, name: &str) -> PathBuf {
         self.path("ogive").join(name)
     }
 
+    /// The folder that has one for each topic's queues.
     pub(crate) fn topics(&self) -> PathBuf {
         self.path("consumequeue")
-    }
-
-    pub(crate) fn log(&self) -> Segments {
-        Segments::new(self.clone(), self.0.log_directory.clone(), self.0.log_file_size)
-    }
-
-    pub(crate) fn queue(&self, topic: &str, id: u32) -> Segments {
-        Segments::new(self.clone(), self.topics().join(topic).join(id.to_string()), self.0.queue_file_size)
     }
 
     /// The folders that the store writes, besides the data directory itself.
@@ -96,7 +88,7 @@ impl Directory {
             created = self.0.disk.create_folder(path);
         }
         match created {
-            Ok(()) => unsynced.name(path),
+            Ok(()) => unsynced.add_parent_of(path),
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
             Err(cause) => return Err(Error::io("create", path, &cause)),
         }
@@ -114,7 +106,7 @@ impl Directory {
 
     /// The sorted names in a folder; none if it is missing.
     pub(crate) fn list(&self, path: &Path) -> Result<Vec<String>> {
-        let mut names = found(self.0.disk.list(path).map_err(|cause| Error::io("list", path, &cause)))?;
+        let mut names = if_exists(self.0.disk.list(path).map_err(|cause| Error::io("list", path, &cause)))?;
         names.iter_mut().for_each(|names| names.sort_unstable());
         Ok(names.unwrap_or_default())
     }
@@ -122,7 +114,7 @@ impl Directory {
     /// A small file's whole content, if it exists.
     pub(crate) fn read(&self, path: PathBuf) -> Result<Option<Vec<u8>>> {
         const MAX_SIZE: u64 = 1 << 30;
-        let Some(file) = found(self.open(path))? else { return Ok(None) };
+        let Some(file) = if_exists(self.open(path))? else { return Ok(None) };
         let size = file.size()?;
         if size > MAX_SIZE {
             return Err(Error::new(ErrorKind::Damaged, format!("{:?} is larger than {MAX_SIZE} bytes", file.path)));
@@ -141,12 +133,12 @@ impl Directory {
         for (draft, path) in drafts.iter().zip(paths) {
             self.0.disk.rename(draft, path).map_err(|cause| Error::io("replace", path, &cause))?;
         }
-        paths.first().map_or(Ok(()), |path| self.sync_name(path))
+        paths.first().map_or(Ok(()), |path| self.sync_parent_of(path))
     }
 
     /// Removes a file or a whole folder, if it exists.
     pub(crate) fn remove(&self, path: &Path) -> Result<()> {
-        found(self.0.disk.remove(path).map_err(|cause| Error::io("remove", path, &cause))).map(drop)
+        if_exists(self.0.disk.remove(path).map_err(|cause| Error::io("remove", path, &cause))).map(drop)
     }
 
     pub(crate) fn sync(&self, paths: &[PathBuf]) -> Result<()> {
@@ -156,11 +148,11 @@ impl Directory {
     }
 
     /// Makes the creation or removal of `path` survive a power loss.
-    pub(crate) fn sync_name(&self, path: &Path) -> Result<()> {
+    pub(crate) fn sync_parent_of(&self, path: &Path) -> Result<()> {
         self.sync(&[folder_of(path)])
     }
 
-    /// Makes the way to the data survive a power loss. Whoever made those folders, be it an operator or a start that
+    /// Makes the folders above the data survive a power loss. Whoever made those folders, be it an operator or a start that
     /// was cut short, may not have synced them.
     pub(crate) fn sync_ancestors(&self) -> Result<()> {
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
@@ -213,13 +205,13 @@ impl OpenFile {
 
 impl Unsynced {
     /// The content of this file or folder has changed.
-    pub(crate) fn content(&mut self, path: PathBuf) {
+    pub(crate) fn add(&mut self, path: PathBuf) {
         self.0.insert(path.into());
     }
 
-    /// This path was made or removed.
-    pub(crate) fn name(&mut self, path: &Path) {
-        self.content(folder_of(path));
+    /// This path was made or removed, which changes its folder.
+    pub(crate) fn add_parent_of(&mut self, path: &Path) {
+        self.add(folder_of(path));
     }
 
     pub(crate) fn sync(self, directory: &Directory) -> Result<()> {
@@ -228,7 +220,7 @@ impl Unsynced {
 }
 
 /// Turns the error for a missing path into `None`.
-pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
+pub(crate) fn if_exists<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_not_found() => Ok(None),
         result => result.map(Some),

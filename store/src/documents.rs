@@ -35,7 +35,8 @@ pub(crate) struct Document {
 impl Document {
     /// Reads both files, and changes neither.
     pub(crate) fn read(directory: &Directory, path: PathBuf) -> Result<Self> {
-        let (original, copy) = (directory.read(path.clone())?, directory.read(with_suffix(&path, "bak"))?);
+        let original = directory.read(path.clone())?;
+        let copy = directory.read(with_suffix(&path, "bak"))?;
         let damage = match &original {
             Some(content) => check(&path, content).err(),
             None => copy.is_some().then(|| "it is missing".into()),
@@ -50,19 +51,19 @@ impl Document {
 
     /// What it holds: the original, or the copy if only that is sound. An empty original counts as none.
     pub(crate) fn content(&self) -> Option<&[u8]> {
-        self.stand_in().or(self.original.as_deref()).filter(|content| !content.is_empty())
+        self.fallback().or(self.original.as_deref()).filter(|content| !content.is_empty())
     }
 
     /// The copy, if it is sound and the original is not.
-    pub(crate) fn stand_in(&self) -> Option<&[u8]> {
+    pub(crate) fn fallback(&self) -> Option<&[u8]> {
         self.damage.as_ref().and(self.copy.as_deref()).filter(|copy| check(&self.path, copy).is_ok())
     }
 
     /// Makes the two files sound and equal, if one of them is sound. The start goes on if that fails, as it does on a
     /// full disk.
-    fn mend(&self, directory: &Directory) {
+    fn restore(&self, directory: &Directory) {
         let path = &self.path;
-        let mended = match (&self.damage, self.stand_in(), &self.original) {
+        let restored = match (&self.damage, self.fallback(), &self.original) {
             (Some(damage), Some(copy), _) => {
                 tracing::warn!(?path, "a document is damaged, so its .bak is used: {damage}");
                 self.set_original_aside(directory).and_then(|()| directory.replace(&[path], copy))
@@ -77,7 +78,7 @@ impl Document {
             }
             (None, ..) => Ok(()),
         };
-        if let Err(cause) = mended {
+        if let Err(cause) = restored {
             tracing::warn!(%cause, "cannot keep two copies of a document");
         }
     }
@@ -103,10 +104,10 @@ fn read_folder(directory: &Directory, folder: &str) -> Result<Vec<Document>> {
     paths.map(|path| Document::read(directory, path)).collect()
 }
 
-/// Gives the broker's documents by name, and mends them.
+/// Gives the broker's documents by name, and restores a damaged file from its copy.
 pub(crate) fn load(directory: &Directory) -> Result<BTreeMap<String, Bytes>> {
     let documents = read_folder(directory, "config")?;
-    documents.iter().for_each(|document| document.mend(directory));
+    documents.iter().for_each(|document| document.restore(directory));
     let named = |document: &Document| Some((document.name().to_owned(), Bytes::copy_from_slice(document.content()?)));
     Ok(documents.iter().filter_map(named).collect())
 }
@@ -152,7 +153,7 @@ pub(crate) fn save(directory: &Directory, path: &Path, content: &[u8]) -> Result
 
 /// Reads the list of deleted topics, and changes nothing.
 pub(crate) fn read_deletions(directory: &Directory) -> Result<(Deletions, Document)> {
-    let document = Document::read(directory, directory.own(DELETIONS))?;
+    let document = Document::read(directory, directory.ogive_file(DELETIONS))?;
     let deletions = serde_json::from_slice(document.content().unwrap_or(b"{}")).map_err(|cause| {
         let path = &document.path;
         let message = format!("{path:?} is damaged: {cause}; without it, deleted topics may get their messages back");
@@ -161,15 +162,15 @@ pub(crate) fn read_deletions(directory: &Directory) -> Result<(Deletions, Docume
     Ok((deletions, document))
 }
 
-/// Gives the list of deleted topics, and mends it.
+/// Gives the list of deleted topics, and restores a damaged file from its copy.
 pub(crate) fn load_deletions(directory: &Directory) -> Result<Deletions> {
     let (deletions, document) = read_deletions(directory)?;
-    document.mend(directory);
+    document.restore(directory);
     Ok(deletions)
 }
 
 pub(crate) fn save_deletions(directory: &Directory, deletions: &Deletions) -> Result<()> {
-    save(directory, &directory.own(DELETIONS), &serde_json::to_vec(deletions).expect("the keys are strings"))
+    save(directory, &directory.ogive_file(DELETIONS), &serde_json::to_vec(deletions).expect("the keys are strings"))
 }
 
 fn check(path: &Path, content: &[u8]) -> Result<(), String> {

@@ -1,3 +1,5 @@
+//! The errors of opening, checking and closing a data directory.
+
 use std::fmt::Display;
 use std::io;
 use std::path::Path;

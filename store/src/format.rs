@@ -22,7 +22,7 @@ pub(crate) fn check(directory: &Directory) -> Result<()> {
             format!("{root:?} is a backup that was not finished: make another"),
         ));
     }
-    let path = directory.own(FILE);
+    let path = directory.ogive_file(FILE);
     let Some(content) = directory.read(path.clone())? else { return Ok(()) };
     match String::from_utf8_lossy(&content).trim().parse::<u32>() {
         Ok(1..=FORMAT) => Ok(()),
@@ -43,14 +43,14 @@ pub(crate) fn check(directory: &Directory) -> Result<()> {
 }
 
 pub(crate) fn save(directory: &Directory) -> Result<()> {
-    directory.replace(&[&directory.own(FILE)], format!("{FORMAT}\n").as_bytes())
+    directory.replace(&[&directory.ogive_file(FILE)], format!("{FORMAT}\n").as_bytes())
 }
 
 pub(crate) fn mark_unfinished(directory: &Directory) -> Result<()> {
-    directory.sync_name(directory.create(directory.path(UNFINISHED), 0)?.path())
+    directory.sync_parent_of(directory.create(directory.path(UNFINISHED), 0)?.path())
 }
 
 pub(crate) fn mark_finished(directory: &Directory) -> Result<()> {
     directory.remove(&directory.path(UNFINISHED))?;
-    directory.sync_name(&directory.path(UNFINISHED))
+    directory.sync_parent_of(&directory.path(UNFINISHED))
 }

@@ -1,8 +1,8 @@
 //! The key index: hash tables on disk, chained from newest entry to oldest.
 //!
 //! New keys wait in memory for a checkpoint, which writes their entries, then the slots, then the header, and syncs
-//! after each. So a slot never points at a lost entry, and a header never counts a key that cannot be found. If the
-//! header's turn never comes, the same keys come again from the log and make the same entries.
+//! after each. So a slot never points at a lost entry, and a header never counts a key that cannot be found. After a
+//! crash before the header is written, the same keys come again from the log and make the same entries.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -13,7 +13,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::{Buf, BufMut};
 use ogive_core::storage::IndexedProperties;
 
-use crate::directory::{Directory, OpenFile, found};
+use crate::directory::{Directory, OpenFile, if_exists};
 use crate::error::{Error, Result};
 use crate::pending::Pending;
 
@@ -83,7 +83,8 @@ impl Index {
         mut trusted: impl FnMut(&IndexFile) -> bool,
     ) -> Result<Self> {
         let names = directory.list(&directory.path("index"))?;
-        let (mut files, mut sizes) = (Vec::new(), BTreeMap::new());
+        let mut files = Vec::new();
+        let mut sizes = BTreeMap::new();
         for name in names.iter().filter(|name| name.len() == 17).filter_map(|name| name.parse().ok()) {
             let file = directory.open(path(directory, name))?;
             let header = IndexFile::decode(name, file.read_array(0)?);
@@ -105,14 +106,14 @@ impl Index {
         let kept = files.iter().take_while(|file| sizes.get(&file.name) == Some(&expected) && trusted(file)).count();
         for file in files.split_off(kept).iter().rev() {
             directory.remove(&path(directory, file.name))?;
-            directory.sync_name(&path(directory, file.name))?;
+            directory.sync_parent_of(&path(directory, file.name))?;
         }
         Ok(Self { directory: directory.clone(), files, pending: Pending::default() })
     }
 
-    /// Makes sure of the headers that reach `log_offset`. A checkpoint that never finished may have left them visible
+    /// Writes and syncs the headers that reach `log_offset`. A checkpoint that never finished may have left them visible
     /// and not on disk.
-    pub(crate) fn secure_headers_from(&self, log_offset: u64) -> Result<()> {
+    pub(crate) fn sync_headers_from(&self, log_offset: u64) -> Result<()> {
         let mut recent = self.files.iter().filter(|header| header.last_offset >= log_offset);
         recent.try_for_each(|header| header.save(&self.directory, &header.open(&self.directory)?))
     }
@@ -143,8 +144,8 @@ impl Index {
     }
 
     /// Takes back the keys of records at `log_end` or later, whose write failed.
-    pub(crate) fn retract(&mut self, log_end: u64) {
-        self.pending.retract(|key| key.log_offset >= log_end);
+    pub(crate) fn roll_back(&mut self, log_end: u64) {
+        self.pending.roll_back(|key| key.log_offset >= log_end);
     }
 
     pub(crate) fn candidates(&self, hash: u32, times: &RangeInclusive<i64>, limit: usize) -> Result<Vec<u64>> {
@@ -154,7 +155,7 @@ impl Index {
         let mut steps = 0..MAX_STEPS;
         let overlaps = |file: &&IndexFile| file.last_time >= *times.start() && file.first_time <= *times.end();
         for header in self.files.iter().rev().filter(overlaps) {
-            let Some(file) = found(self.directory.open(path(&self.directory, header.name)))? else { continue };
+            let Some(file) = if_exists(self.directory.open(path(&self.directory, header.name)))? else { continue };
             let mut number = u32::from_be_bytes(file.read_array(slot_position(&self.directory, hash))?);
             while number != 0 && offsets.len() < limit && steps.next().is_some() {
                 let entry = IndexEntry::read(&self.directory, &file, number)?;
@@ -180,9 +181,9 @@ impl Index {
     }
 
     /// Notes that what was frozen is in `files`.
-    pub(crate) fn release(&mut self, files: Vec<IndexFile>) {
+    pub(crate) fn mark_written(&mut self, files: Vec<IndexFile>) {
         self.files = files;
-        self.pending.release();
+        self.pending.mark_written();
     }
 
     /// Forgets the files that lie wholly before `log_start`, and gives their paths.
@@ -212,6 +213,7 @@ impl IndexWrite {
             });
             // A record with more keys than a whole file holds is the only one to be split.
             let count = Some(whole_records(keys, room(&header))).filter(|&count| count > 0).unwrap_or(room(&header));
+            // A step back of the clock ends the file.
             let count =
                 keys[..count].chunk_by(|one, next| !next.is_before(one.end_time())).next().map_or(0, <[_]>::len);
             header.add(directory, &keys[..count])?;
@@ -244,10 +246,12 @@ impl IndexFile {
         u64::from(self.next_entry) * ENTRY_SIZE
     }
 
+    /// Marks the file as lost if another program has removed or changed it.
+    ///
     /// Apache's broker writes to the newest file even in a start that is then refused the lock.
     fn notice_loss(&mut self, directory: &Directory, may_be_ahead: bool) -> Result<()> {
         let path = path(directory, self.name);
-        if let Some(file) = found(directory.open(path.clone()))? {
+        if let Some(file) = if_exists(directory.open(path.clone()))? {
             let header: [u8; HEADER_SIZE as usize] = file.read_array(0)?;
             if file.size()? == file_size(directory) && (may_be_ahead || header[..] == self.encode()) {
                 return Ok(());
@@ -256,7 +260,7 @@ impl IndexFile {
         tracing::error!(?path, "an index file was removed or changed; its keys are not found until a restart");
         self.is_lost = true;
         directory.remove(&path)?;
-        directory.sync_name(&path)
+        directory.sync_parent_of(&path)
     }
 
     fn add(&mut self, directory: &Directory, keys: &[Key]) -> Result<()> {
@@ -278,11 +282,12 @@ impl IndexFile {
             file.write(start, page)
         })?;
         sync()?;
-        directory.sync_name(file.path())?;
+        directory.sync_parent_of(file.path())?;
 
         self.used_slots = self.used_slots.saturating_add(previous.iter().filter(|&&it| it == 0).count() as u32);
         self.next_entry += keys.len() as u32;
-        (self.last_offset, self.last_time) = (last.log_offset, last.end_time());
+        self.last_offset = last.log_offset;
+        self.last_time = last.end_time();
         self.save(directory, &file)
     }
 

@@ -42,7 +42,7 @@ pub(crate) enum Work {
 #[derive(Debug)]
 pub(crate) enum Outcome {
     Sync { sync: LogSync, log: Result<()>, documents: Result<()>, writable: bool },
-    Checkpoint { log_end: u64, entries: usize, doomed_topics: BTreeSet<Arc<str>>, index: Result<Vec<IndexFile>> },
+    Checkpoint { log_end: u64, entries: usize, topics_to_remove: BTreeSet<Arc<str>>, index: Result<Vec<IndexFile>> },
     Trim(Result<Trim>),
     Remove(Result<()>),
 }
@@ -52,7 +52,7 @@ pub(crate) enum Outcome {
 pub(crate) struct LogSync {
     pub(crate) unsynced: Range<u64>,
     /// Whether a write or sync has failed. The store appends nothing meanwhile.
-    pub(crate) mend: bool,
+    pub(crate) follows_failure: bool,
     pub(crate) documents: BTreeMap<&'static str, Bytes>,
     pub(crate) deletions: Option<Deletions>,
     /// The newest batch that waits for this sync.
@@ -71,7 +71,7 @@ pub(crate) struct CheckpointWrite {
 /// Brings the queue and index files up to date with synced records.
 #[derive(Debug)]
 pub(crate) struct TablesWrite {
-    pub(crate) doomed_topics: BTreeSet<Arc<str>>,
+    pub(crate) topics_to_remove: BTreeSet<Arc<str>>,
     pub(crate) queues: Vec<QueueWrite>,
     pub(crate) index: IndexWrite,
 }
@@ -94,7 +94,7 @@ impl Job {
         let directory = &self.directory;
         Finished(match self.work {
             Work::Sync(sync) => {
-                let writable = sync.mend && log::probe(directory, sync.unsynced.end).is_ok();
+                let writable = sync.follows_failure && log::probe(directory, sync.unsynced.end).is_ok();
                 let log = sync.sync_log(directory);
                 let documents = if log.is_ok() { sync.save_documents(directory) } else { Ok(()) };
                 Outcome::Sync { sync, log, documents, writable }
@@ -102,7 +102,7 @@ impl Job {
             Work::Checkpoint(write) => Outcome::Checkpoint {
                 log_end: write.checkpoint.synced,
                 entries: write.entries,
-                doomed_topics: write.tables.doomed_topics.clone(),
+                topics_to_remove: write.tables.topics_to_remove.clone(),
                 index: write.run(directory),
             },
             Work::Trim(log_start, queues) => Outcome::Trim(trim(directory, log_start, queues)),
@@ -113,8 +113,8 @@ impl Job {
 
 impl LogSync {
     fn sync_log(&self, directory: &Directory) -> Result<()> {
-        if self.mend {
-            log::mend(directory, self.unsynced.clone())?;
+        if self.follows_failure {
+            log::rewrite_tail(directory, self.unsynced.clone())?;
         } else if self.unsynced.is_empty() {
             return Ok(());
         } else {
@@ -150,8 +150,8 @@ impl CheckpointWrite {
 
 impl TablesWrite {
     pub(crate) fn run(self, directory: &Directory) -> Result<Vec<IndexFile>> {
-        if !self.doomed_topics.is_empty() {
-            self.doomed_topics.iter().try_for_each(|topic| directory.remove(&directory.topics().join(&**topic)))?;
+        if !self.topics_to_remove.is_empty() {
+            self.topics_to_remove.iter().try_for_each(|topic| directory.remove(&directory.topics().join(&**topic)))?;
             directory.sync(&[directory.topics()])?;
         }
         let mut unsynced = Unsynced::default();
@@ -178,8 +178,8 @@ pub(crate) fn trim(directory: &Directory, log_start: u64, queues: Vec<(QueueName
 pub(crate) fn remove(directory: &Directory, paths: &[PathBuf]) -> Result<()> {
     for siblings in paths.chunk_by(|one, next| one.parent() == next.parent()) {
         // An earlier round may have removed a file here and then failed to sync.
-        directory.sync_name(&siblings[0])?;
-        siblings.iter().try_for_each(|path| directory.remove(path).and_then(|()| directory.sync_name(path)))?;
+        directory.sync_parent_of(&siblings[0])?;
+        siblings.iter().try_for_each(|path| directory.remove(path).and_then(|()| directory.sync_parent_of(path)))?;
     }
     Ok(())
 }

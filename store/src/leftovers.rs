@@ -9,12 +9,11 @@ use ogive_core::storage::{Bounds, QueueName};
 use ogive_core::wire::json;
 use serde::Deserialize;
 
-use crate::directory::{Directory, found};
+use crate::directory::{Directory, if_exists};
 use crate::documents::Document;
 use crate::error::Result;
 use crate::log::Log;
-use crate::queues::QueueFiles;
-use crate::takeover;
+use crate::queues::{self, QueueFiles};
 
 /// Holds each timer, with its due time. A popped message's check point, and its acknowledgement, are timers too.
 const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
@@ -45,8 +44,10 @@ impl Leftovers {
     pub(crate) fn count(directory: &Directory, log: Range<u64>) -> Result<Self> {
         let mut reader = Reader { directory, log: Log::new(directory, log) };
         let offsets = ConsumerOffsets::read(directory)?;
-        let (mut timers, mut pops, mut retries) = (Timers::new(directory)?, Pops::default(), 0);
-        for queue in takeover::list_queues(directory)? {
+        let mut timers = Timers::new(directory)?;
+        let mut pops = Pops::default();
+        let mut retries = 0;
+        for queue in queues::list(directory)? {
             if *queue.topic == *TIMER_TOPIC {
                 reader.each_record(&queue, 0, |record| {
                     let is_pending = timers.is_pending(record);
@@ -88,7 +89,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn bounds(&self, queue: &QueueName) -> Result<Bounds> {
         let mut files = QueueFiles::new(self.directory, &queue.topic, queue.id);
-        Ok(found(files.find_bounds(self.log.start()..self.log.end()))?.unwrap_or_default())
+        Ok(if_exists(files.find_bounds(self.log.start()..self.log.end()))?.unwrap_or_default())
     }
 
     /// Shows the queue's sound records, from position `from` on, to `visit`.
@@ -97,7 +98,7 @@ impl Reader<'_> {
         let Bounds { min, max } = self.bounds(queue)?;
         let mut files = QueueFiles::new(self.directory, &queue.topic, queue.id);
         for start in (from.max(min)..max).step_by(ENTRIES_PER_READ as usize) {
-            for entry in found(files.read(start..max.min(start + ENTRIES_PER_READ)))?.unwrap_or_default() {
+            for entry in if_exists(files.read(start..max.min(start + ENTRIES_PER_READ)))?.unwrap_or_default() {
                 if let Ok((record, _)) = Record::parse(&self.log.read_entry(entry)?.unwrap_or_default()) {
                     visit(&record);
                 }
@@ -143,9 +144,11 @@ struct Timers {
 
 impl Timers {
     fn new(directory: &Directory) -> Result<Self> {
-        let (mut read_time, mut taken_in) = (0, 0);
-        if let Some(file) = found(directory.open(directory.path("config/timercheck")))? {
-            (read_time, taken_in) = (i64::from_be_bytes(file.read_array(0)?), u64::from_be_bytes(file.read_array(16)?));
+        let mut read_time = 0;
+        let mut taken_in = 0;
+        if let Some(file) = if_exists(directory.open(directory.path("config/timercheck")))? {
+            read_time = i64::from_be_bytes(file.read_array(0)?);
+            taken_in = u64::from_be_bytes(file.read_array(16)?);
         }
         Ok(Self { read_time, taken_in, pending: BTreeSet::new(), cancelled: BTreeSet::new() })
     }

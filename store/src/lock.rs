@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::directory::{Directory, OpenFile, found};
+use crate::directory::{Directory, OpenFile, if_exists};
 use crate::error::Result;
 
 /// What Ogive writes into the lock file. Apache's broker overwrites it as it starts, which voids our checkpoint.
@@ -38,7 +38,7 @@ impl Lock {
     pub(crate) fn cover_folders(&mut self) -> Result<()> {
         for folder in self.directory.folders() {
             if !self.holds(&folder) {
-                self.others.extend(found(self.directory.lock_folder(folder))?);
+                self.others.extend(if_exists(self.directory.lock_folder(folder))?);
             }
         }
         Ok(())
@@ -70,7 +70,7 @@ impl Lock {
         let log = &self.directory.options().log_directory;
         let path = log.with_file_name(FILE);
         let is_foreign = log.ends_with("commitlog") && !self.file.is_at(&path);
-        Ok((is_foreign && found(self.directory.open(path.clone()))?.is_some()).then_some(path))
+        Ok((is_foreign && if_exists(self.directory.open(path.clone()))?.is_some()).then_some(path))
     }
 }
 
@@ -85,6 +85,6 @@ pub(crate) fn has_apaches_mark(directory: &Directory) -> Result<bool> {
 }
 
 fn starts_with<const N: usize>(directory: &Directory, mark: &[u8; N]) -> Result<bool> {
-    let Some(file) = found(directory.open(directory.path(FILE)))? else { return Ok(false) };
+    let Some(file) = if_exists(directory.open(directory.path(FILE)))? else { return Ok(false) };
     Ok(file.read_array(0)? == *mark)
 }

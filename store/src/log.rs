@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ogive_core::storage::{END_MARKER_SIZE, Entry, StoredRecord, end_marker};
 
-use crate::directory::{Directory, Unsynced, found};
+use crate::directory::{Directory, Unsynced, if_exists};
 use crate::error::{Error, ErrorKind, Result};
 use crate::scan;
 use crate::segments::Segments;
@@ -17,7 +17,7 @@ pub(crate) struct Log {
     start: u64,
     end: u64,
     staged_end: u64,
-    /// Where the staged records leave a file for the next.
+    /// Where an end marker must be written, because the next staged record starts a new file.
     staged_markers: Vec<u64>,
 }
 
@@ -74,7 +74,8 @@ impl Log {
         self.staged_markers.clear();
     }
 
-    /// Writes what was staged. After an error the log ends where it did, and needs [`mend`] before the next write.
+    /// Writes what was staged. After an error the log ends where it did, and needs [`rewrite_tail`]
+    /// before the next write.
     pub(crate) fn write_staged(&mut self, records: &[u8]) -> Result<()> {
         let written = self.write(records);
         if written.is_ok() {
@@ -98,7 +99,7 @@ impl Log {
     pub(crate) fn read_entry(&mut self, entry: Entry) -> Result<Option<Vec<u8>>> {
         // The prefix comes first, so that a damaged size allocates nothing.
         let mut prefix = [0; StoredRecord::PREFIX_SIZE];
-        let has_prefix = found(self.read(entry.log_offset, &mut prefix))? == Some(true);
+        let has_prefix = if_exists(self.read(entry.log_offset, &mut prefix))? == Some(true);
         if !has_prefix || StoredRecord::announced_size(&prefix, entry.log_offset) != Ok(entry.size as usize) {
             return Ok(None);
         }
@@ -120,7 +121,8 @@ impl Log {
             let file_end = self.files.file_end(marker);
             self.files.write(offset, before)?;
             self.files.write(marker, &end_marker(file_end - marker))?;
-            (offset, records) = (file_end, after);
+            offset = file_end;
+            records = after;
         }
         self.files.write(offset, records)
     }
@@ -130,12 +132,13 @@ impl Log {
 ///
 /// The tail is written again first. After a failed sync the kernel goes on serving the lost pages, but counts them as
 /// clean: syncing again would succeed and leave a hole.
-pub(crate) fn mend(directory: &Directory, unsynced: Range<u64>) -> Result<()> {
+pub(crate) fn rewrite_tail(directory: &Directory, unsynced: Range<u64>) -> Result<()> {
     let mut files = directory.log();
     let mut changed = Unsynced::default();
     files.cut(unsynced.end, &mut changed)?;
 
-    let (mut chunk, mut offset) = (Vec::new(), unsynced.start);
+    let mut chunk = Vec::new();
+    let mut offset = unsynced.start;
     while offset < unsynced.end {
         let end = (offset + CHUNK_SIZE).min(files.file_end(offset)).min(unsynced.end);
         chunk.resize((end - offset) as usize, 0);

@@ -8,7 +8,9 @@ use ogive_core::broker::{BrokerConfig, StoreConfig};
 
 use crate::disk::{Disk, OsDisk};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queues::ENTRY_SIZE;
+
+/// The size of one entry in a queue's file.
+pub(crate) const QUEUE_ENTRY_SIZE: u64 = 20;
 
 /// Where a store lives, and the broker's settings for it.
 #[derive(Clone, Debug)]
@@ -27,14 +29,15 @@ impl Options {
     /// A store in `root` for a broker with these settings. `root` stands in for their
     /// [`root_dir`](StoreConfig::root_dir), which the caller may have overridden.
     pub fn new(root: impl Into<PathBuf>, broker: &BrokerConfig) -> Self {
-        let (root, config) = (root.into(), broker.store().clone());
+        let root = root.into();
+        let config = broker.store().clone();
         Self {
             disk: Arc::new(OsDisk),
             log_directory: config.log_dir.as_ref().map_or_else(|| root.join("commitlog"), PathBuf::from),
             root,
             log_file_size: config.log_file_size.into(),
             // Apache's broker rounds it up too.
-            queue_file_size: u64::from(config.queue_file_size).next_multiple_of(ENTRY_SIZE),
+            queue_file_size: u64::from(config.queue_file_size).next_multiple_of(QUEUE_ENTRY_SIZE),
             delay_levels: broker.delay_levels().to_vec(),
             config,
         }
@@ -49,7 +52,7 @@ impl Options {
         const JAVA_INT_MAX: u128 = i32::MAX as u128;
         let settings = [
             ("mappedFileSizeCommitLog", self.log_file_size.into(), 4096),
-            ("mappedFileSizeConsumeQueue", self.queue_file_size.into(), ENTRY_SIZE.into()),
+            ("mappedFileSizeConsumeQueue", self.queue_file_size.into(), QUEUE_ENTRY_SIZE.into()),
             ("maxHashSlotNum", self.config.index_slots.into(), 1),
             ("maxIndexNum", self.config.index_entries.into(), 2),
             ("flushIntervalCommitLog", self.config.flush_interval.as_millis(), 1),

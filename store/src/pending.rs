@@ -1,3 +1,5 @@
+//! Entries that wait in memory for a checkpoint.
+
 use std::mem;
 use std::sync::Arc;
 
@@ -28,7 +30,7 @@ impl<T: Clone> Pending<T> {
     }
 
     /// Drops the newest items while they are `unwanted`, and counts them. They must not be frozen.
-    pub(crate) fn retract(&mut self, mut unwanted: impl FnMut(&T) -> bool) -> usize {
+    pub(crate) fn roll_back(&mut self, mut unwanted: impl FnMut(&T) -> bool) -> usize {
         std::iter::from_fn(|| self.fresh.pop_if(|item| unwanted(item))).count()
     }
 
@@ -43,7 +45,7 @@ impl<T: Clone> Pending<T> {
     }
 
     /// Drops the frozen items, which are now on disk, and counts them.
-    pub(crate) fn release(&mut self) -> usize {
+    pub(crate) fn mark_written(&mut self) -> usize {
         self.frozen.take().map_or(0, |frozen| frozen.len())
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// A shorter pass ends before anybody wonders.
+/// A pass over less of the log than this is too quick to need progress lines.
 const MIN_STEP: u64 = 16 << 20;
 
 /// Logs a line at each tenth of the way.

@@ -8,20 +8,19 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use ogive_core::storage::{Bounds, Entry, QueueName};
 
-use crate::checkpoint::Checkpoint;
-use crate::directory::{Directory, Unsynced, found};
+use crate::directory::{Directory, Unsynced, if_exists};
 use crate::error::{Error, ErrorKind, Result};
+use crate::options::QUEUE_ENTRY_SIZE;
 use crate::pending::Pending;
 use crate::segments::Segments;
 
-pub(crate) const ENTRY_SIZE: u64 = 20;
 /// Fills the file of a queue that does not start at its first byte.
 const PADDING: Entry = Entry::new(0, i32::MAX as u32, 0);
 
 /// Exists from when lost entries are noticed until a start has begun to rebuild the queues.
 const REBUILD_WANTED: &str = "rebuild-queues";
 
-type RawEntry = [u8; ENTRY_SIZE as usize];
+type RawEntry = [u8; QUEUE_ENTRY_SIZE as usize];
 /// The `min` and `max` of each queue, by topic and id.
 pub(crate) type Positions = BTreeMap<Arc<str>, BTreeMap<u32, (u64, u64)>>;
 
@@ -39,7 +38,7 @@ pub(crate) struct Queue {
     pending: Pending<RawEntry>,
     /// False until files that end at `written` are known to exist.
     has_files: bool,
-    /// Whether a checkpoint that has not ended well yet includes it.
+    /// Whether it is part of a checkpoint that is running or has failed.
     is_frozen: bool,
 }
 
@@ -60,11 +59,10 @@ pub(crate) struct QueueFiles {
 }
 
 impl Queues {
-    pub(crate) fn new(directory: &Directory, checkpoint: &Checkpoint) -> Self {
-        let has_files = checkpoint.queued > 0;
+    /// The queues at `positions`. `has_files` is false while they are rebuilt from the start of the log.
+    pub(crate) fn new(directory: &Directory, positions: &Positions, has_files: bool) -> Self {
         let queue = |(&id, &(min, max))| (id, Queue { min, written: max, has_files, ..Queue::default() });
-        let topics =
-            checkpoint.queues.iter().map(|(topic, queues)| (topic.clone(), queues.iter().map(queue).collect()));
+        let topics = positions.iter().map(|(topic, queues)| (topic.clone(), queues.iter().map(queue).collect()));
         Self { directory: directory.clone(), topics: topics.collect() }
     }
 
@@ -119,9 +117,9 @@ impl Queues {
     }
 
     /// Takes back the entries for records at `log_end` or later, whose write failed.
-    pub(crate) fn retract(&mut self, log_end: u64) {
+    pub(crate) fn roll_back(&mut self, log_end: u64) {
         for queue in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
-            queue.pending.retract(|entry| decode(entry).log_offset >= log_end);
+            queue.pending.roll_back(|entry| decode(entry).log_offset >= log_end);
         }
     }
 
@@ -157,9 +155,9 @@ impl Queues {
     }
 
     /// Notes that what was frozen is on disk.
-    pub(crate) fn release(&mut self) {
+    pub(crate) fn mark_written(&mut self) {
         for queue in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
-            queue.written += queue.pending.release() as u64;
+            queue.written += queue.pending.mark_written() as u64;
             queue.has_files |= std::mem::take(&mut queue.is_frozen) && queue.written > 0;
         }
     }
@@ -191,7 +189,7 @@ impl Queue {
     pub(crate) fn continue_at(&mut self, offset: u64) {
         let Bounds { min, max } = self.bounds();
         let mut surplus = offset..max;
-        self.pending.retract(|_| surplus.next().is_some());
+        self.pending.roll_back(|_| surplus.next().is_some());
         self.written = offset - self.pending.len() as u64;
         self.min = if min == max { offset } else { min.min(offset) };
         self.has_files &= self.min < self.written;
@@ -211,7 +209,8 @@ impl QueueWrite {
             tracing::error!(%cause);
             directory.create_folder(queue.files.folder(), unsynced)?;
         }
-        let (start, bytes) = (self.first * ENTRY_SIZE, self.entries.as_flattened());
+        let start = self.first * QUEUE_ENTRY_SIZE;
+        let bytes = self.entries.as_flattened();
         queue.files.note_written(start..start + bytes.len() as u64, unsynced);
         queue.files.write(start, bytes)
     }
@@ -223,28 +222,29 @@ impl QueueFiles {
     }
 
     pub(crate) fn read(&mut self, offsets: Range<u64>) -> Result<Vec<Entry>> {
-        let mut bytes = vec![0; ((offsets.end - offsets.start) * ENTRY_SIZE) as usize];
-        self.files.read(offsets.start * ENTRY_SIZE, &mut bytes)?;
+        let mut bytes = vec![0; ((offsets.end - offsets.start) * QUEUE_ENTRY_SIZE) as usize];
+        self.files.read(offsets.start * QUEUE_ENTRY_SIZE, &mut bytes)?;
         Ok(bytes.as_chunks().0.iter().map(decode).collect())
     }
 
     /// Reads entries that are known to have been written. If they are gone, that is an error and not a bad record to
     /// pass over, since their messages are sound. The next start then rebuilds the queues.
     fn read_written(&mut self, offsets: Range<u64>) -> Result<Vec<Entry>> {
-        if let Some(entries) = found(self.read(offsets))?.filter(|entries| !entries.iter().any(is_unused)) {
+        if let Some(entries) = if_exists(self.read(offsets))?.filter(|entries| !entries.iter().any(is_unused)) {
             return Ok(entries);
         }
-        self.directory.create(self.directory.own(REBUILD_WANTED), 0)?;
+        self.directory.create(self.directory.ogive_file(REBUILD_WANTED), 0)?;
         let message = format!("{:?} has lost entries; a restart rebuilds them", self.files.folder());
         Err(Error::new(ErrorKind::Damaged, message))
     }
 
-    /// Whether every file that holds some of `offsets` is there, has its size, and has the first and last of its share.
-    pub(crate) fn hold(&mut self, offsets: Bounds) -> Result<bool> {
-        for share in self.files.pieces(offsets.min * ENTRY_SIZE..offsets.max * ENTRY_SIZE) {
-            let Some(file) = found(self.directory.open(self.files.path(share.start)))? else { return Ok(false) };
+    /// Whether the files hold `offsets`: each is there, has its size, and has the first and last entry of its part.
+    pub(crate) fn contain(&mut self, offsets: Bounds) -> Result<bool> {
+        for part in self.files.pieces(offsets.min * QUEUE_ENTRY_SIZE..offsets.max * QUEUE_ENTRY_SIZE) {
+            let Some(file) = if_exists(self.directory.open(self.files.path(part.start)))? else { return Ok(false) };
             let is_used = |byte| Ok(!is_unused(&decode(&file.read_array(byte - self.files.file_start(byte))?)));
-            if file.size()? < self.files.file_end(0) || !is_used(share.start)? || !is_used(share.end - ENTRY_SIZE)? {
+            if file.size()? < self.files.file_end(0) || !is_used(part.start)? || !is_used(part.end - QUEUE_ENTRY_SIZE)?
+            {
                 return Ok(false);
             }
         }
@@ -255,7 +255,7 @@ impl QueueFiles {
     pub(crate) fn extent(&self) -> Result<Range<u64>> {
         let starts = self.files.list()?;
         let (Some(first), Some(&last)) = (starts.first(), starts.last()) else { return Ok(0..0) };
-        Ok(first / ENTRY_SIZE..self.files.file_end(last) / ENTRY_SIZE)
+        Ok(first / QUEUE_ENTRY_SIZE..self.files.file_end(last) / QUEUE_ENTRY_SIZE)
     }
 
     /// The positions whose records start within `log`, going by the files alone.
@@ -269,26 +269,26 @@ impl QueueFiles {
     pub(crate) fn find_min(&mut self, on_disk: Bounds, log_start: u64) -> Result<u64> {
         let offsets = self.extent()?.start.clamp(on_disk.min, on_disk.max)..on_disk.max;
         // Files are missing if a recovery was stopped while it began the queue anew. The next one does that again.
-        Ok(found(self.first_at_or_after(offsets, log_start))?.unwrap_or(on_disk.min))
+        Ok(if_exists(self.first_at_or_after(offsets, log_start))?.unwrap_or(on_disk.min))
     }
 
     /// The files that lie wholly before `min`, oldest first. The last stays, as Apache's only record of the position.
     pub(crate) fn expired(&self, min: u64) -> Result<Vec<PathBuf>> {
         let last = self.files.list()?.pop().unwrap_or(0);
-        self.files.paths_before(last.min(min * ENTRY_SIZE))
+        self.files.paths_before(last.min(min * QUEUE_ENTRY_SIZE))
     }
 
     pub(crate) fn cut(&mut self, offset: u64, unsynced: &mut Unsynced) -> Result<()> {
-        self.files.cut(offset * ENTRY_SIZE, unsynced)
+        self.files.cut(offset * QUEUE_ENTRY_SIZE, unsynced)
     }
 
     /// Leaves the files of an empty queue whose next position is `offset`.
     fn start_at(&mut self, offset: u64, unsynced: &mut Unsynced) -> Result<()> {
         self.directory.create_folder(self.files.folder(), unsynced)?;
         // A crash may have left the folders made and not synced.
-        self.files.folder().ancestors().take(2).for_each(|folder| unsynced.name(folder));
-        let file_start = self.files.file_start(offset * ENTRY_SIZE);
-        self.files.write(file_start, &encode(PADDING).repeat((offset - file_start / ENTRY_SIZE) as usize))?;
+        self.files.folder().ancestors().take(2).for_each(|folder| unsynced.add_parent_of(folder));
+        let file_start = self.files.file_start(offset * QUEUE_ENTRY_SIZE);
+        self.files.write(file_start, &encode(PADDING).repeat((offset - file_start / QUEUE_ENTRY_SIZE) as usize))?;
         self.cut(offset, unsynced)?;
         self.expired(offset)?.iter().try_for_each(|path| self.directory.remove(path))
     }
@@ -297,7 +297,7 @@ impl QueueFiles {
     fn first_at_or_after(&mut self, mut offsets: Range<u64>, log_offset: u64) -> Result<u64> {
         let first = offsets.start;
         let mut is_before = |position: u64| {
-            let entry = decode(&self.files.read_array(position * ENTRY_SIZE)?);
+            let entry = decode(&self.files.read_array(position * QUEUE_ENTRY_SIZE)?);
             Ok(entry == PADDING || (entry.size.cast_signed() > 0 && entry.log_offset < log_offset))
         };
         while !offsets.is_empty() {
@@ -313,12 +313,23 @@ impl QueueFiles {
     }
 }
 
+/// Every queue that has a folder.
+pub(crate) fn list(directory: &Directory) -> Result<Vec<QueueName>> {
+    let mut names = Vec::new();
+    for topic in directory.list(&directory.topics())?.into_iter().filter(|name| !name.starts_with('.')) {
+        for id in directory.list(&directory.topics().join(&topic))?.iter().filter_map(|id| id.parse().ok()) {
+            names.push(QueueName::new(topic.as_str(), id));
+        }
+    }
+    Ok(names)
+}
+
 pub(crate) fn is_rebuild_wanted(directory: &Directory) -> Result<bool> {
-    Ok(directory.read(directory.own(REBUILD_WANTED))?.is_some())
+    Ok(directory.read(directory.ogive_file(REBUILD_WANTED))?.is_some())
 }
 
 pub(crate) fn rebuild_has_begun(directory: &Directory) -> Result<()> {
-    directory.remove(&directory.own(REBUILD_WANTED))
+    directory.remove(&directory.ogive_file(REBUILD_WANTED))
 }
 
 fn is_unused(entry: &Entry) -> bool {

@@ -1,4 +1,4 @@
-//! Opening a directory. There is one path, whether it was closed cleanly or not: find the log's end, mend the tail,
+//! Opening a directory. There is one path, whether it was closed cleanly or not: find the log's end, rewrite its tail,
 //! and replay the log from the checkpoint.
 
 use ogive_core::storage::{Bounds, Damage, QueueName};
@@ -10,8 +10,8 @@ use crate::error::Result;
 use crate::index::Index;
 use crate::lock::{self, Lock};
 use crate::queues::{self, QueueFiles};
-use crate::scan::{self, Stop};
-use crate::{documents, foreign, format, job, log, replay, takeover};
+use crate::scan;
+use crate::{documents, format, job, log, replay, takeover, unsupported};
 
 /// Locks the directory and gives it its folders. One that is refused stays as it was.
 pub(crate) fn lock(directory: &Directory) -> Result<Lock> {
@@ -27,7 +27,7 @@ pub(crate) fn lock_existing(directory: &Directory) -> Result<Lock> {
     let lock = Lock::take(directory)?;
     format::check(directory)?;
     if !lock::is_marked(directory)? {
-        foreign::check(directory)?;
+        unsupported::check(directory)?;
     }
     Ok(lock)
 }
@@ -37,8 +37,8 @@ pub(crate) fn create_folders(directory: &Directory, lock: &mut Lock) -> Result<(
     for folder in directory.folders() {
         directory.create_folder(&folder, &mut unsynced)?;
         // A killed process can leave names that are visible and not yet on disk, and recovery is about to rely on them.
-        unsynced.name(&folder);
-        unsynced.content(folder);
+        unsynced.add_parent_of(&folder);
+        unsynced.add(folder);
     }
     lock.cover_folders()?;
     unsynced.sync(directory)
@@ -51,26 +51,26 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
         None => takeover::adopt(directory, lock)?,
     };
     mark_running(directory)?;
-    // Retention may have been stopped between giving files up and removing them.
+    // A crash may have come after the checkpoint moved the log's start, and before the older files were removed.
     job::remove(directory, &directory.log().paths_before(checkpoint.log_start)?)?;
-    let log_start = check_log_files(directory, &mut checkpoint)?;
+    let log_start = checkpoint.check_log_files(directory)?;
     let deletions = documents::load_deletions(directory)?;
-    let mut doomed_topics = checkpoint.forget_deleted(&deletions, log_start);
+    let mut topics_to_remove = checkpoint.forget_deleted(&deletions, log_start);
     // Only a name that is a folder's is known to be safe in a path.
     let folders = directory.list(&directory.topics())?;
-    doomed_topics.retain(|topic| folders.binary_search_by(|folder| folder.as_str().cmp(topic)).is_ok());
+    topics_to_remove.retain(|topic| folders.binary_search_by(|folder| folder.as_str().cmp(topic)).is_ok());
 
     let end = scan::until_damage(directory, checkpoint.synced, checkpoint.synced, |_| ())?;
     if end.damage != Damage::Magic {
         tracing::warn!("cutting an unsynced tail: {}", scan::place(directory, end.offset, end.damage));
     }
-    log::mend(directory, checkpoint.synced..end.offset)?;
+    log::rewrite_tail(directory, checkpoint.synced..end.offset)?;
     checkpoint.synced = end.offset;
 
     let index = open_index(directory, &checkpoint, log_start)?;
     rewind_for_lost_files(directory, &mut checkpoint, &index, log_start)?;
     let mut contents = Contents::new(directory, &checkpoint, index, deletions);
-    contents.doomed_topics = doomed_topics;
+    contents.topics_to_remove = topics_to_remove;
     contents.usage = directory.usage()?;
     if log_start > checkpoint.log_start {
         catch_up_with_retention(&mut contents, log_start)?;
@@ -83,29 +83,7 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
 /// Leaves the `abort` file by which Apache's broker knows that it must recover.
 pub(crate) fn mark_running(directory: &Directory) -> Result<()> {
     let abort = directory.create(directory.path("abort"), 0)?;
-    directory.sync_name(abort.path())
-}
-
-/// Checks that no file is missing before the synced offset, and gives the log's start.
-pub(crate) fn check_log_files(directory: &Directory, checkpoint: &mut Checkpoint) -> Result<u64> {
-    let log = directory.log();
-    let starts = log.list()?;
-    let start = starts.first().map_or(checkpoint.log_start, |&first| first);
-    // On a full disk, retention goes on though nothing can be noted.
-    let synced = checkpoint.synced.max(start);
-    checkpoint.synced = synced;
-
-    let mut expected = (start..synced).step_by(directory.options().log_file_size as usize);
-    if let Some(offset) = expected.find(|start| starts.binary_search(start).is_err()) {
-        return Err(scan::lost(directory, Stop { offset, damage: Damage::Magic }));
-    }
-    if synced > log.file_start(synced) {
-        let offset = log.file_start(synced) + directory.open(log.path(synced))?.size()?;
-        if offset < synced {
-            return Err(scan::lost(directory, Stop { offset, damage: Damage::Lengths }));
-        }
-    }
-    Ok(start)
+    directory.sync_parent_of(abort.path())
 }
 
 /// Keeps the index files up to the first that is missing.
@@ -122,7 +100,7 @@ fn open_index(directory: &Directory, checkpoint: &Checkpoint, log_start: u64) ->
         next += noted[next..].iter().take_while(|&&first_offset| first_offset <= file.first_offset).count();
         !follows_gap && file.last_offset < checkpoint.synced
     })?;
-    index.secure_headers_from(checkpoint.indexed).map(|()| index)
+    index.sync_headers_from(checkpoint.indexed).map(|()| index)
 }
 
 /// Queues and the index are rebuilt if they have lost files. The checkpoint says so first, in case of a crash.
@@ -161,7 +139,7 @@ fn find_incomplete_queue(directory: &Directory, checkpoint: &Checkpoint, log_sta
             // Retention may have removed the oldest files since.
             let min = if log_start > checkpoint.log_start { extent.start.clamp(min, max) } else { min };
             // Apache's broker reads even an empty queue's position from its files.
-            if extent.is_empty() || !files.hold(Bounds { min, max })? {
+            if extent.is_empty() || !files.contain(Bounds { min, max })? {
                 return Ok(Some(QueueName::new(topic.clone(), id)));
             }
         }

@@ -7,15 +7,15 @@ use crate::contents::{CHECKPOINT_ENTRIES, Contents};
 use crate::error::Result;
 use crate::filler;
 use crate::progress::Progress;
-use crate::requeue::{LOST_SIZE, Requeue};
-use crate::scan::{self, Damaged, Piece};
+use crate::queue_rebuild::{LOST_SIZE, QueueRebuild};
+use crate::scan::{self, Damaged, Scanned};
 
 /// How many damaged places get a log line each.
 const MAX_DAMAGE_LINES: u64 = 10;
 
 struct Replay<'a> {
     contents: &'a mut Contents,
-    requeue: Requeue,
+    queue_rebuild: QueueRebuild,
     progress: Progress,
     first_unqueued: u64,
     first_unindexed: u64,
@@ -28,7 +28,7 @@ pub(crate) fn run(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()
         checkpoint.queued.min(checkpoint.indexed).max(contents.log.start())..checkpoint.synced;
     let progress = Progress::new("building the queues and the key index from the log", start..end);
     let mut replay = Replay {
-        requeue: Requeue::default(),
+        queue_rebuild: QueueRebuild::default(),
         progress: if checkpoint.is_rewound() && start < end { progress.announced() } else { progress },
         first_unqueued: checkpoint.queued,
         first_unindexed: contents.index.last_offset().map_or(0, |last| last + 1).max(checkpoint.indexed),
@@ -37,44 +37,46 @@ pub(crate) fn run(contents: &mut Contents, checkpoint: &Checkpoint) -> Result<()
     };
     if let Some(former) = &checkpoint.former {
         replay.walk(start..former.queued.min(end))?;
-        replay.requeue.reach(replay.contents, &former.queues)?;
+        replay.queue_rebuild.reach(replay.contents, &former.queues)?;
         start = start.max(former.queued);
     }
     replay.walk(start..end)?;
     if replay.contents.damaged_places > MAX_DAMAGE_LINES {
         tracing::error!("the log has {} damaged places; see `ogive store verify`", replay.contents.damaged_places);
     }
-    replay.requeue.finish(replay.contents)
+    replay.queue_rebuild.finish(replay.contents)
 }
 
 impl Replay<'_> {
     fn walk(&mut self, range: Range<u64>) -> Result<()> {
         let directory = self.contents.directory.clone();
-        scan::walk(&directory, range, |piece| {
-            self.progress.reach(piece.log_offset());
-            self.take(piece)?;
+        scan::walk(&directory, range, |scanned| {
+            self.progress.reach(scanned.log_offset());
+            self.take(scanned)?;
             if self.contents.pending() >= self.max_pending { self.write_tables() } else { Ok(()) }
         })
     }
 
-    fn take(&mut self, piece: Piece<'_>) -> Result<()> {
-        let offset = piece.log_offset();
-        match piece {
-            Piece::Record(record) if filler::is_filler(record) => self.requeue.loss(offset, record.size() as u32),
-            Piece::Record(record) => {
+    fn take(&mut self, scanned: Scanned<'_>) -> Result<()> {
+        let offset = scanned.log_offset();
+        match scanned {
+            Scanned::Record(record) if filler::is_filler(record) => {
+                self.queue_rebuild.loss(offset, record.size() as u32)
+            }
+            Scanned::Record(record) => {
                 self.contents.newest_time = record.store_time();
                 if offset >= self.first_unqueued {
-                    self.requeue.record(self.contents, record)?;
+                    self.queue_rebuild.record(self.contents, record)?;
                 }
                 if offset >= self.first_unindexed {
                     self.contents.index.push(&record.indexed_properties(), offset, record.store_time());
                 }
             }
-            Piece::Damaged(damaged, record) => {
+            Scanned::Damaged(damaged, record) => {
                 self.report(&damaged);
-                self.requeue.loss(offset, LOST_SIZE);
+                self.queue_rebuild.loss(offset, LOST_SIZE);
                 if let Some(record) = record.filter(|_| offset >= self.first_unqueued) {
-                    self.requeue.damaged_record(self.contents, record)?;
+                    self.queue_rebuild.damaged_record(self.contents, record)?;
                 }
             }
         }
@@ -92,12 +94,12 @@ impl Replay<'_> {
 
     fn write_tables(&mut self) -> Result<()> {
         let tables = self.contents.freeze();
-        let doomed_topics = tables.doomed_topics.clone();
+        let topics_to_remove = tables.topics_to_remove.clone();
         match tables.run(&self.contents.directory) {
-            Ok(index_files) => self.contents.release(self.contents.pending_entries, index_files),
-            // Only a store that has started can clean its disk.
+            Ok(index_files) => self.contents.mark_written(self.contents.pending_entries, index_files),
+            // The entries stay in memory, because retention can free space only once the store has started.
             Err(cause) if cause.is_disk_full() => {
-                self.contents.doomed_topics = doomed_topics;
+                self.contents.topics_to_remove = topics_to_remove;
                 self.max_pending = usize::MAX;
             }
             Err(cause) => return Err(cause),

@@ -11,7 +11,7 @@ use crate::checkpoint::Checkpoint;
 use crate::contents::Contents;
 use crate::error::Result;
 use crate::log::{self, Log};
-use crate::{filler, job, requeue};
+use crate::{filler, job, queue_rebuild};
 
 impl LogFiles for Contents {
     fn log(&mut self, range: Range<u64>, max_bytes: usize) -> Result<LogPiece, storage::Error> {
@@ -73,7 +73,7 @@ impl Contents {
         if position != max && (position == 0 || min == max) {
             queue.reset_to(position);
         } else if position > max
-            && let Err(cause) = requeue::skip_to(self, &QueueName::new(topic, id), position, self.newest_filler)
+            && let Err(cause) = queue_rebuild::skip_to(self, &QueueName::new(topic, id), position, self.newest_filler)
         {
             tracing::error!(%cause, "a queue's positions now differ from the master's; run `ogive store repair`");
         }
@@ -87,7 +87,7 @@ impl Contents {
             .save(&self.directory)?;
         self.log = Log::new(&self.directory, start..start);
         // Recovery would take the loss of this file for retention's work, if a later one were on disk.
-        log::mend(&self.directory, start..start)?;
+        log::rewrite_tail(&self.directory, start..start)?;
         job::remove(&self.directory, &self.directory.log().paths_before(start)?)
     }
 }

@@ -24,10 +24,13 @@ impl Retention {
         may_force: bool,
     ) -> Result<u64> {
         let directory = contents.directory.clone();
-        let (config, usage, start) = (&directory.options().config, contents.usage, contents.log.start());
+        let config = &directory.options().config;
+        let usage = contents.usage;
+        let start = contents.log.start();
         let believed_ms = contents.clock.read(unix_ms, config.flush_interval, start..contents.log.end());
         let last_file = directory.log().file_start(synced.saturating_sub(1));
-        let (limit, hour) = (config.disk_force_clean_percent, (unix_ms / HOUR_MS).rem_euclid(24) as u8);
+        let limit = config.disk_force_clean_percent;
+        let hour = (unix_ms / HOUR_MS).rem_euclid(24) as u8;
 
         if config.delete_hours.contains(&hour) || usage.is_above(config.disk_clean_percent) {
             let unexpired = first_unexpired(contents, last_file, believed_ms)?;
@@ -48,7 +51,7 @@ impl Retention {
 
 /// Whether the index should go too. Its newest file is mostly keys of expired messages once the log is down to one
 /// file, and on a small partition it would keep the disk full for good.
-pub(crate) fn index_is_in_the_way(contents: &Contents) -> bool {
+pub(crate) fn must_remove_index(contents: &Contents) -> bool {
     let Contents { directory, log, index, usage, .. } = contents;
     let config = &directory.options().config;
     let is_last_file = log.end() <= directory.log().file_end(log.start());
@@ -82,12 +85,16 @@ pub(crate) fn warn_if_partition_is_small(contents: &Contents) {
 fn first_unexpired(contents: &mut Contents, last_file: u64, unix_ms: i64) -> Result<u64> {
     let options = contents.directory.options();
     let cutoff = unix_ms.saturating_sub(options.config.retention.as_millis().try_into().unwrap_or(i64::MAX));
-    let (mut unexpired, mut newest) = (contents.log.start(), i64::MIN);
+    let mut unexpired = contents.log.start();
+    let mut newest = i64::MIN;
     for start in (contents.log.start()..=last_file).step_by(options.log_file_size as usize) {
         let time = contents.log.store_time_at(start)?.map(|time| contents.clock.corrected(start, time, unix_ms));
         match time.filter(|time| (newest..=unix_ms).contains(time)) {
             Some(time) if time >= cutoff => break,
-            Some(time) => (unexpired, newest) = (start, time),
+            Some(time) => {
+                unexpired = start;
+                newest = time;
+            }
             None => {}
         }
     }

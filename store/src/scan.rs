@@ -6,7 +6,7 @@ use std::ops::Range;
 use ogive_core::message::Record;
 use ogive_core::storage::{Damage, END_MARKER_SIZE, StoredRecord, end_marker};
 
-use crate::directory::{Directory, found};
+use crate::directory::{Directory, if_exists};
 use crate::error::{Error, ErrorKind, Result};
 use crate::segments::Segments;
 
@@ -30,7 +30,7 @@ pub(crate) struct Damaged {
 
 /// What [`walk`] meets.
 #[derive(Debug)]
-pub(crate) enum Piece<'a> {
+pub(crate) enum Scanned<'a> {
     Record(StoredRecord<'a>),
     /// Comes with the record if its lengths still add up, so that its fields can be read.
     Damaged(Damaged, Option<StoredRecord<'a>>),
@@ -65,7 +65,7 @@ pub(crate) fn until_damage(
 pub(crate) fn walk(
     directory: &Directory,
     range: Range<u64>,
-    mut visit: impl FnMut(Piece<'_>) -> Result<()>,
+    mut visit: impl FnMut(Scanned<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut reader = Reader::new(directory);
     let mut offset = range.start;
@@ -77,7 +77,7 @@ pub(crate) fn walk(
         let damage = match reader.record(offset)? {
             Ok(record) => {
                 offset += record.size() as u64;
-                visit(Piece::Record(record))?;
+                visit(Scanned::Record(record))?;
                 continue;
             }
             Err(damage) => damage,
@@ -89,7 +89,7 @@ pub(crate) fn walk(
             Some(record) => offset + record.size() as u64,
             None => find_sound(directory, offset + 1..limit)?.unwrap_or(limit),
         };
-        visit(Piece::Damaged(Damaged { range: offset..end, damage }, record))?;
+        visit(Scanned::Damaged(Damaged { range: offset..end, damage }, record))?;
         offset = end;
     }
     Ok(())
@@ -97,8 +97,10 @@ pub(crate) fn walk(
 
 /// The first place in `range` at which a sound record or an end marker starts.
 pub(crate) fn find_sound(directory: &Directory, range: Range<u64>) -> Result<Option<u64>> {
-    let (record_byte, marker_byte) = (Record::MAGIC.to_be_bytes()[0], end_marker(0)[MAGIC_AT as usize]);
-    let (mut searcher, mut reader) = (Reader::new(directory), Reader::new(directory));
+    let record_byte = Record::MAGIC.to_be_bytes()[0];
+    let marker_byte = end_marker(0)[MAGIC_AT as usize];
+    let mut searcher = Reader::new(directory);
+    let mut reader = Reader::new(directory);
     let mut start = range.start + MAGIC_AT;
     while start < range.end {
         let chunk = searcher.bytes(start, CHUNK_SIZE.min(range.end - start).min(searcher.room(start)))?;
@@ -125,7 +127,7 @@ pub(crate) fn place(directory: &Directory, offset: u64, problem: impl Display) -
     format!("{:?}, byte {} (log offset {offset}): {problem}", files.path(offset), offset - files.file_start(offset))
 }
 
-impl Piece<'_> {
+impl Scanned<'_> {
     pub(crate) fn log_offset(&self) -> u64 {
         match self {
             Self::Record(record) => record.log_offset(),
@@ -184,7 +186,7 @@ impl Reader {
         if offset + size > self.start + self.bytes.len() as u64 {
             self.start = offset;
             self.bytes.resize(size.max(CHUNK_SIZE).min(self.room(offset)) as usize, 0);
-            if found(self.files.read(offset, &mut self.bytes))?.is_none() {
+            if if_exists(self.files.read(offset, &mut self.bytes))?.is_none() {
                 self.bytes.fill(0);
             }
         }

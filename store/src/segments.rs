@@ -33,6 +33,18 @@ pub(crate) fn check_sizes(files: &[FileSize], configured: u64, setting: &str) ->
     }
 }
 
+impl Directory {
+    /// The files of the commit log.
+    pub(crate) fn log(&self) -> Segments {
+        Segments::new(self.clone(), self.options().log_directory.clone(), self.options().log_file_size)
+    }
+
+    /// The files of one queue.
+    pub(crate) fn queue(&self, topic: &str, id: u32) -> Segments {
+        Segments::new(self.clone(), self.topics().join(topic).join(id.to_string()), self.options().queue_file_size)
+    }
+}
+
 impl Segments {
     pub(crate) fn new(directory: Directory, folder: PathBuf, file_size: u64) -> Self {
         Self { directory, folder, file_size, reading: None, writing: None }
@@ -119,9 +131,9 @@ impl Segments {
     /// Notes the files that hold `range`, and their names too if it reaches the start of one.
     pub(crate) fn note_written(&self, range: Range<u64>, unsynced: &mut Unsynced) {
         if !range.is_empty() && self.file_start(range.end - 1) >= range.start {
-            unsynced.content(self.folder.clone());
+            unsynced.add(self.folder.clone());
         }
-        self.paths(range).for_each(|path| unsynced.content(path));
+        self.paths(range).for_each(|path| unsynced.add(path));
     }
 
     /// Erases everything from `offset` on. Afterwards the file that holds `offset` exists, and is the last.
@@ -131,14 +143,15 @@ impl Segments {
             self.directory.remove(&self.path(start))?;
         }
         self.directory.create(self.path(offset), offset % self.file_size)?.set_size(self.file_size)?;
-        unsynced.content(self.path(offset));
-        unsynced.content(self.folder.clone());
+        unsynced.add(self.path(offset));
+        unsynced.add(self.folder.clone());
         Ok(())
     }
 
-    /// Lets go of the open files, which may be about to be removed.
+    /// Closes the open files, which may be about to be removed.
     pub(crate) fn close(&mut self) {
-        (self.reading, self.writing) = (None, None);
+        self.reading = None;
+        self.writing = None;
     }
 
     /// Splits `range` at the ends of files.

@@ -19,8 +19,8 @@ use crate::{Options, documents, recovery};
 const CHECKPOINT_BYTES: u64 = 256 << 20;
 /// Or after this long, if anything has changed.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
-/// A checkpoint opens and syncs a file for each queue that has changed. After one with many, more may pile up for the
-/// next: the usual amount for each so many queues.
+/// A checkpoint opens and syncs a file for each queue that has changed. That is slow with many queues, so for each
+/// so many queues in one checkpoint, the usual amount of log may be written once more before the next.
 const QUEUES_PER_CHECKPOINT: usize = 2_500;
 const MAX_CHECKPOINT_SCALE: usize = 4;
 
@@ -35,11 +35,14 @@ const MAX_CHECKPOINT_SCALE: usize = 4;
 pub struct Store {
     contents: Contents,
     completions: VecDeque<Completion>,
+    /// The log is on disk up to here.
     synced: u64,
     /// The newest batch that asked for a sync since the last one started.
     awaiting_sync: Option<u64>,
+    /// Whether a sync should start although no batch has asked for one.
     sync_due: bool,
     syncing: bool,
+    /// The queue and index files cover the log up to here.
     checkpointed: u64,
     checkpoint: CheckpointState,
     since_checkpoint: Duration,
@@ -53,14 +56,15 @@ pub struct Store {
     wanted_start: u64,
     /// Whether retention wants the index removed too.
     index_must_go: bool,
+    /// Whether expired files are being removed.
     removing: bool,
-    upkeep: Upkeep,
+    maintenance: Maintenance,
     lock: Lock,
 }
 
 #[derive(Debug)]
 enum CheckpointState {
-    /// Starts when enough has piled up.
+    /// Starts once the log or the pending entries have grown enough.
     Waiting,
     Due,
     /// Is tried again when its time next comes.
@@ -69,7 +73,7 @@ enum CheckpointState {
 
 /// Checkpoints and retention take turns, since both change the queue and index files.
 #[derive(Debug)]
-enum Upkeep {
+enum Maintenance {
     Idle,
     Ready(Work),
     Busy,
@@ -97,7 +101,8 @@ impl Store {
         batch.execute(&mut self.contents);
         if self.contents.log.start() != start {
             // A slave's empty log has moved to its master's first file, with a checkpoint.
-            (self.synced, self.checkpointed) = (self.contents.log.start(), self.contents.log.start());
+            self.synced = self.contents.log.start();
+            self.checkpointed = self.contents.log.start();
         }
         if batch.needs_sync() {
             self.awaiting_sync = Some(batch.id());
@@ -123,7 +128,7 @@ impl Store {
             || contents.deletions_unsaved
             || !contents.unsaved_documents.is_empty();
 
-        let changed = contents.log.end() > self.checkpointed || !contents.doomed_topics.is_empty();
+        let changed = contents.log.end() > self.checkpointed || !contents.topics_to_remove.is_empty();
         self.since_checkpoint += self.tick_interval();
         if changed && self.since_checkpoint >= CHECKPOINT_INTERVAL {
             self.checkpoint = CheckpointState::Due;
@@ -138,24 +143,26 @@ impl Store {
         if self.contents.lock_fault.is_some() {
             return None;
         }
-        let work = self.next_upkeep().or_else(|| self.next_sync())?;
+        let work = self.next_maintenance().or_else(|| self.next_sync())?;
         Some(Job { directory: self.contents.directory.clone(), work })
     }
 
     /// Takes the outcome of a job.
     pub fn handle_finished(&mut self, finished: Finished) {
         if !matches!(finished.0, Outcome::Sync { .. }) {
-            (self.upkeep, self.removing) = (Upkeep::Idle, false);
+            self.maintenance = Maintenance::Idle;
+            self.removing = false;
         }
         match finished.0 {
             Outcome::Sync { sync, log, documents, writable } => self.finish_sync(sync, log, documents, writable),
             Outcome::Checkpoint { log_end, entries, index: Ok(index_files), .. } => {
-                self.contents.release(entries, index_files);
-                (self.checkpointed, self.checkpoint_needs_space) = (log_end, false);
+                self.contents.mark_written(entries, index_files);
+                self.checkpointed = log_end;
+                self.checkpoint_needs_space = false;
             }
-            Outcome::Checkpoint { doomed_topics, index: Err(cause), .. } => {
+            Outcome::Checkpoint { topics_to_remove, index: Err(cause), .. } => {
                 tracing::error!(%cause, "cannot write a checkpoint; will try again");
-                self.fail_checkpoint(doomed_topics, cause);
+                self.fail_checkpoint(topics_to_remove, cause);
             }
             Outcome::Trim(Ok(trim)) => self.finish_trim(trim),
             Outcome::Trim(Err(cause)) | Outcome::Remove(Err(cause)) => {
@@ -182,9 +189,12 @@ impl Store {
     ///
     /// # Panics
     ///
-    /// If a job is still out.
+    /// If the outcome of a job has not come back.
     pub fn close(mut self) -> Result<()> {
-        assert!(!self.syncing && !matches!(self.upkeep, Upkeep::Busy), "a store was closed with a job still out");
+        assert!(
+            !self.syncing && !matches!(self.maintenance, Maintenance::Busy),
+            "a store was closed with a job still out"
+        );
         if let Some(fault) = &self.contents.lock_fault {
             return Err(Error::new(ErrorKind::Locked, fault));
         }
@@ -196,7 +206,7 @@ impl Store {
         }
         let directory = &self.contents.directory;
         directory.remove(&directory.path("abort"))?;
-        directory.sync_name(&directory.path("abort"))
+        directory.sync_parent_of(&directory.path("abort"))
     }
 
     pub(crate) fn damaged_places(&self) -> u64 {
@@ -224,7 +234,7 @@ impl Store {
             wanted_start: 0,
             index_must_go: false,
             removing: false,
-            upkeep: Upkeep::Idle,
+            maintenance: Maintenance::Idle,
             contents,
             lock,
         };
@@ -248,10 +258,11 @@ impl Store {
     }
 
     fn next_sync(&mut self) -> Option<Work> {
-        let checkpoint_due = matches!(self.upkeep, Upkeep::Idle)
+        let checkpoint_due = matches!(self.maintenance, Maintenance::Idle)
             && match self.checkpoint {
                 CheckpointState::Waiting => {
-                    let (scale, log_bytes) = (self.checkpoint_scale, self.contents.log.end() - self.checkpointed);
+                    let scale = self.checkpoint_scale;
+                    let log_bytes = self.contents.log.end() - self.checkpointed;
                     self.contents.pending() >= scale * CHECKPOINT_ENTRIES
                         || log_bytes >= scale as u64 * CHECKPOINT_BYTES
                 }
@@ -261,13 +272,14 @@ impl Store {
         if self.syncing || !(self.sync_due || self.awaiting_sync.is_some() || checkpoint_due) {
             return None;
         }
-        (self.syncing, self.sync_due) = (true, false);
+        self.syncing = true;
+        self.sync_due = false;
         let checkpoint = checkpoint_due.then(|| self.start_checkpoint());
         let contents = &mut self.contents;
         contents.unsaved_documents.keys().for_each(|name| self.saved_documents.forget(name));
         Some(Work::Sync(LogSync {
             unsynced: self.synced..contents.log.end(),
-            mend: contents.fault.is_some(),
+            follows_failure: contents.fault.is_some(),
             documents: mem::take(&mut contents.unsaved_documents),
             deletions: mem::take(&mut contents.deletions_unsaved).then(|| contents.deletions.clone()),
             through: self.awaiting_sync.take(),
@@ -276,10 +288,13 @@ impl Store {
     }
 
     fn start_checkpoint(&mut self) -> Box<CheckpointWrite> {
-        self.upkeep = Upkeep::Busy;
-        (self.checkpoint, self.since_checkpoint) = (CheckpointState::Waiting, Duration::ZERO);
+        self.maintenance = Maintenance::Busy;
+        self.checkpoint = CheckpointState::Waiting;
+        self.since_checkpoint = Duration::ZERO;
         let contents = &mut self.contents;
-        let (entries, checkpoint, tables) = (contents.pending_entries, contents.checkpoint(), contents.freeze());
+        let entries = contents.pending_entries;
+        let checkpoint = contents.checkpoint();
+        let tables = contents.freeze();
         self.checkpoint_scale = (tables.queues.len() / QUEUES_PER_CHECKPOINT).clamp(1, MAX_CHECKPOINT_SCALE);
         Box::new(CheckpointWrite { entries, checkpoint, tables })
     }
@@ -294,7 +309,7 @@ impl Store {
         if log.is_ok() && writable {
             tracing::info!("the disk takes writes again");
             contents.fault = None;
-            // Mending may have replaced the file that is open for writing.
+            // Rewriting the tail may have replaced the file that is open for writing.
             contents.log.close_files();
         }
         if let Err(cause) = &documents {
@@ -314,27 +329,28 @@ impl Store {
             sync.documents.into_iter().for_each(|(name, it)| self.saved_documents.note(&contents.directory, name, it));
         }
         match (sync.checkpoint, result) {
-            (Some(write), Ok(())) => self.upkeep = Upkeep::Ready(Work::Checkpoint(write)),
-            (Some(write), Err(cause)) => self.fail_checkpoint(write.tables.doomed_topics, cause),
+            (Some(write), Ok(())) => self.maintenance = Maintenance::Ready(Work::Checkpoint(write)),
+            (Some(write), Err(cause)) => self.fail_checkpoint(write.tables.topics_to_remove, cause),
             (None, _) => {}
         }
     }
 
-    fn fail_checkpoint(&mut self, doomed_topics: BTreeSet<Arc<str>>, cause: Error) {
-        self.contents.doomed_topics.extend(doomed_topics);
+    fn fail_checkpoint(&mut self, topics_to_remove: BTreeSet<Arc<str>>, cause: Error) {
+        self.contents.topics_to_remove.extend(topics_to_remove);
         self.checkpoint_needs_space = cause.is_disk_full();
-        (self.upkeep, self.checkpoint) = (Upkeep::Idle, CheckpointState::Failed(cause));
+        self.maintenance = Maintenance::Idle;
+        self.checkpoint = CheckpointState::Failed(cause);
     }
 
-    fn next_upkeep(&mut self) -> Option<Work> {
-        match mem::replace(&mut self.upkeep, Upkeep::Busy) {
-            Upkeep::Ready(work) => Some(work),
-            Upkeep::Idle if self.wanted_start > self.contents.log.start() => {
+    fn next_maintenance(&mut self) -> Option<Work> {
+        match mem::replace(&mut self.maintenance, Maintenance::Busy) {
+            Maintenance::Ready(work) => Some(work),
+            Maintenance::Idle if self.wanted_start > self.contents.log.start() => {
                 let queues = self.contents.queues.iter().map(|(name, queue)| (name, queue.on_disk()));
                 let queues = queues.filter(|(_, on_disk)| on_disk.min < on_disk.max).collect();
                 Some(Work::Trim(mem::take(&mut self.wanted_start), queues))
             }
-            Upkeep::Idle if mem::take(&mut self.index_must_go) => {
+            Maintenance::Idle if mem::take(&mut self.index_must_go) => {
                 tracing::warn!(
                     "the disk is still too full, so the key index goes: stored messages are not found by key"
                 );
@@ -342,7 +358,7 @@ impl Store {
                 Some(Work::Remove(self.contents.index.trim(u64::MAX)))
             }
             other => {
-                self.upkeep = other;
+                self.maintenance = other;
                 None
             }
         }
@@ -353,13 +369,13 @@ impl Store {
         contents.usage = contents.directory.usage()?;
         // While files are being removed the usage is stale, and acting on it would remove more than is needed.
         let wanted = self.retention.wanted_start(contents, unix_ms, self.synced, !self.removing)?;
-        self.index_must_go = !self.removing && retention::index_is_in_the_way(contents);
+        self.index_must_go = !self.removing && retention::must_remove_index(contents);
         // Only a checkpoint keeps the position of a queue whose records all go, so one comes first if there is space.
         let covered =
             contents.directory.log().file_start(self.checkpointed.saturating_sub(1)).max(contents.log.start());
         self.wanted_start = if self.checkpoint_needs_space { wanted } else { wanted.min(covered) };
         if self.wanted_start < wanted
-            && matches!((&self.checkpoint, &self.upkeep), (CheckpointState::Waiting, Upkeep::Idle))
+            && matches!((&self.checkpoint, &self.maintenance), (CheckpointState::Waiting, Maintenance::Idle))
         {
             self.checkpoint = CheckpointState::Due;
         }
@@ -370,7 +386,7 @@ impl Store {
         let Trim { log_start, mut queues, mut expired_files } = trim;
         let contents = &mut self.contents;
         // A topic deleted meanwhile may have new queues of the same name.
-        queues.retain(|(name, _)| !contents.doomed_topics.contains(&name.topic));
+        queues.retain(|(name, _)| !contents.topics_to_remove.contains(&name.topic));
         // So may a slave, whose master has deleted one.
         queues
             .retain(|(name, min)| contents.queues.get(&name.topic, name.id).is_some_and(|it| *min <= it.on_disk().max));
@@ -381,9 +397,10 @@ impl Store {
         }
         queues.extend(contents.queues.trim_pending(log_start));
         contents.log.trim(log_start);
-        contents.deletions.retain(|topic, offset| *offset >= log_start || contents.doomed_topics.contains(topic));
+        contents.deletions.retain(|topic, offset| *offset >= log_start || contents.topics_to_remove.contains(topic));
         expired_files.extend(contents.index.trim(log_start));
-        (self.upkeep, self.removing) = (Upkeep::Ready(Work::Remove(expired_files)), true);
+        self.maintenance = Maintenance::Ready(Work::Remove(expired_files));
+        self.removing = true;
         self.completions.push_back(Completion::Trimmed(queues));
     }
 }

@@ -5,17 +5,17 @@ use std::ops::Range;
 use ogive_core::storage::{Bounds, Damage, Entry, QueueName};
 
 use crate::checkpoint::{self, ApacheCheckpoint, Checkpoint};
-use crate::directory::{Directory, Unsynced, found};
+use crate::directory::{Directory, Unsynced, if_exists};
 use crate::error::Result;
 use crate::index::Index;
+use crate::leftovers::Leftovers;
 use crate::lock::{self, Lock};
 use crate::log::Log;
-use crate::queues::{Positions, QueueFiles};
+use crate::queues::{self, Positions, QueueFiles};
 use crate::scan::{self, Stop};
 use crate::segments::{self, FileSize};
-use crate::{Leftovers, recovery};
 
-/// Apache's own allowance for the time between stamping a record and queueing it.
+/// Apache's own allowance for the time between a record's store time and the writing of its queue entry.
 const CHECKPOINT_SLACK_MS: i64 = 3000;
 
 /// What can be told of a directory from Apache's files alone.
@@ -35,22 +35,25 @@ pub(crate) struct Survey {
 struct End {
     stop: Stop,
     newest_time: i64,
-    /// Whether no record is as new as Apache's checkpoint says that one is.
-    is_too_soon: bool,
+    /// Whether Apache's checkpoint names a store time that no record reaches, so that the log has lost its tail.
+    ends_too_early: bool,
 }
 
-/// Changes nothing unless the whole log is there. A crash part of the way leaves the directory fit to be adopted again.
+/// Takes the directory over. Changes nothing unless the whole log is there.
+///
+/// A crash part of the way leaves the directory fit to be adopted again.
 pub(crate) fn adopt(directory: &Directory, lock: &Lock) -> Result<Checkpoint> {
     let Survey { mut checkpoint, end, has_lost_tail, index_time, closed_cleanly } = survey(directory)?;
     if has_lost_tail {
         return Err(scan::lost(directory, end));
     }
-    recovery::check_log_files(directory, &mut checkpoint)?;
+    checkpoint.check_log_files(directory)?;
     let leftovers = Leftovers::count(directory, checkpoint.log_start..end.offset)?;
     if !leftovers.is_empty() {
         tracing::warn!("{leftovers}");
     }
-    let (from, has_log) = (checkpoint.queued, !directory.log().list()?.is_empty());
+    let from = checkpoint.queued;
+    let has_log = !directory.log().list()?.is_empty();
 
     // Apache syncs only full index files, and removes the others after a crash.
     let index = Index::open(directory, false, |file| {
@@ -65,7 +68,7 @@ pub(crate) fn adopt(directory: &Directory, lock: &Lock) -> Result<Checkpoint> {
 
     let mut unsynced = Unsynced::default();
     directory.log().note_written(directory.log().file_start(from)..end.offset, &mut unsynced);
-    index.paths().for_each(|path| unsynced.content(path));
+    index.paths().for_each(|path| unsynced.add(path));
     // Apache never erases the entries that it drops.
     for (topic, queues) in &checkpoint.queues {
         for (&id, &(_, max)) in queues {
@@ -91,7 +94,7 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
     let log_start = log_files.first().copied().unwrap_or(0);
     let times = ApacheCheckpoint::load(directory)?;
     let closed_cleanly = !directory.list(&options.root)?.iter().any(|name| name == "abort");
-    let names = list_queues(directory)?;
+    let names = queues::list(directory)?;
     segments::check_sizes(
         &queue_file_sizes(directory, &names)?,
         options.queue_file_size,
@@ -120,7 +123,7 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
 
     let mut queues = Positions::new();
     for name in names {
-        let bounds = found(QueueFiles::new(directory, &name.topic, name.id).find_bounds(log_start..queued))?;
+        let bounds = if_exists(QueueFiles::new(directory, &name.topic, name.id).find_bounds(log_start..queued))?;
         let Bounds { min, max } = bounds.unwrap_or_default();
         queues.entry(name.topic).or_default().insert(name.id, (min, max));
     }
@@ -138,7 +141,7 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
     Ok(Survey {
         checkpoint,
         end: end.stop,
-        has_lost_tail: end.is_too_soon || points_past_log,
+        has_lost_tail: end.ends_too_early || points_past_log,
         index_time: times.index_time,
         closed_cleanly,
     })
@@ -154,27 +157,30 @@ pub(crate) fn queue_file_sizes(directory: &Directory, names: &[QueueName]) -> Re
 
 /// Reads on from `newest_queued`, and passes any damage to records that were stored by `synced_time`.
 fn find_end(directory: &Directory, newest_queued: Range<u64>, synced_time: i64, files_end: u64) -> Result<End> {
-    let (mut from, mut is_too_soon, mut newest_time) = (newest_queued.start, files_end > 0 && synced_time > 0, 0);
+    let mut from = newest_queued.start;
+    let mut ends_too_early = files_end > 0 && synced_time > 0;
+    let mut newest_time = 0;
     // Ogive's own note holds if it is only the lock file or the checkpoint that was lost.
     let synced = if lock::has_apaches_mark(directory)? { 0 } else { checkpoint::read_synced(directory)? };
     loop {
         let stop = scan::until_damage(directory, from, u64::MAX, |record| {
             newest_time = record.store_time();
-            is_too_soon &= newest_time < synced_time;
+            ends_too_early &= newest_time < synced_time;
         })?;
         if stop.offset < newest_queued.end {
             // That record's time cannot be read, and it is the last one after a clean stop.
-            (from, is_too_soon) = (newest_queued.end, false);
+            from = newest_queued.end;
+            ends_too_early = false;
             continue;
         }
-        let is_plain_end = !is_too_soon && stop.offset >= synced && stop.damage == Damage::Magic;
+        let is_plain_end = !ends_too_early && stop.offset >= synced && stop.damage == Damage::Magic;
         let next = if is_plain_end { None } else { scan::find_sound(directory, stop.offset..files_end)? };
         // Apache never erases a tail that it has cut, so a sound record counts only if its time fits.
         let fits = |time: i64| (newest_time..=synced_time).contains(&time);
         let mut log = Log::new(directory, 0..files_end);
         match next {
-            Some(next) if is_too_soon || next < synced || log.store_time_at(next)?.is_some_and(fits) => from = next,
-            _ => return Ok(End { stop, newest_time, is_too_soon }),
+            Some(next) if ends_too_early || next < synced || log.store_time_at(next)?.is_some_and(fits) => from = next,
+            _ => return Ok(End { stop, newest_time, ends_too_early }),
         }
     }
 }
@@ -184,23 +190,14 @@ fn find_end(directory: &Directory, newest_queued: Range<u64>, synced_time: i64, 
 fn find_incomplete<'a>(directory: &Directory, names: &'a [QueueName]) -> Result<Option<&'a QueueName>> {
     for name in names {
         let mut files = QueueFiles::new(directory, &name.topic, name.id);
-        let (extent, bounds) = (files.extent()?, found(files.find_bounds(0..i64::MAX as u64))?);
+        let extent = files.extent()?;
+        let bounds = if_exists(files.find_bounds(0..i64::MAX as u64))?;
         match bounds {
-            Some(bounds) if bounds.max < extent.end && files.hold(bounds)? => {}
+            Some(bounds) if bounds.max < extent.end && files.contain(bounds)? => {}
             _ => return Ok(Some(name)),
         }
     }
     Ok(None)
-}
-
-pub(crate) fn list_queues(directory: &Directory) -> Result<Vec<QueueName>> {
-    let mut names = Vec::new();
-    for topic in directory.list(&directory.topics())?.into_iter().filter(|name| !name.starts_with('.')) {
-        for id in directory.list(&directory.topics().join(&topic))?.iter().filter_map(|id| id.parse().ok()) {
-            names.push(QueueName::new(topic.as_str(), id));
-        }
-    }
-    Ok(names)
 }
 
 fn newest_entry(directory: &Directory, names: &[QueueName]) -> Result<Option<Entry>> {

@@ -43,12 +43,12 @@ impl StoreThread {
     pub fn spawn(store: Store, complete: impl FnMut(Completion) + Send + 'static) -> io::Result<Self> {
         let (inbox, messages) = mpsc::channel();
         let (syncs, sync_worker) = spawn_worker("ogive-sync", &inbox)?;
-        let (upkeep, upkeep_worker) = spawn_worker("ogive-upkeep", &inbox)?;
+        let (maintenance, maintenance_worker) = spawn_worker("ogive-maintain", &inbox)?;
         let thread = thread::Builder::new().name("ogive-store".into());
         let store = Arc::new(Mutex::new(Some(store)));
         let shared = store.clone();
-        let thread = thread.spawn(move || run(&shared, &messages, &syncs, &upkeep, complete))?;
-        Ok(Self { inbox, store, thread: Some(thread), workers: vec![sync_worker, upkeep_worker] })
+        let thread = thread.spawn(move || run(&shared, &messages, &syncs, &maintenance, complete))?;
+        Ok(Self { inbox, store, thread: Some(thread), workers: vec![sync_worker, maintenance_worker] })
     }
 
     /// Queues a batch, and never blocks. The broker limits how many it has out.
@@ -116,14 +116,15 @@ fn run(
     shared: &Mutex<Option<Store>>,
     messages: &Receiver<Message>,
     syncs: &Sender<Job>,
-    upkeep: &Sender<Job>,
+    maintenance: &Sender<Job>,
     mut complete: impl FnMut(Completion),
 ) -> Result<()> {
     const OPEN: &str = "only this function closes the store";
     let lock = || shared.lock().expect("a write on the caller's thread has panicked");
     let tick_interval = lock().as_ref().expect(OPEN).tick_interval();
     let mut next_tick = Instant::now() + tick_interval;
-    let (mut jobs_out, mut closing) = (0, false);
+    let mut jobs_out = 0;
+    let mut closing = false;
     while !closing || jobs_out > 0 {
         let message = messages.recv_timeout(next_tick.saturating_duration_since(Instant::now()));
         let mut locked = lock();
@@ -148,7 +149,7 @@ fn run(
         }
         while let Some(job) = store.poll_job() {
             jobs_out += 1;
-            (if job.is_sync() { syncs } else { upkeep }).send(job).expect("a worker ends only with the store");
+            (if job.is_sync() { syncs } else { maintenance }).send(job).expect("a worker ends only with the store");
         }
         while let Some(completion) = store.poll_completion() {
             complete(completion);

@@ -156,7 +156,8 @@ mod tests {
 
     #[test]
     fn tags_with_one_hash_are_told_apart() {
-        let (first, second) = (Filter::tags("Aa").unwrap(), Filter::tags("BB").unwrap());
+        let first = Filter::tags("Aa").unwrap();
+        let second = Filter::tags("BB").unwrap();
         assert_eq!(first.tag_codes(), second.tag_codes());
         assert!(first.matches(|_| Some("Aa")) && !first.matches(|_| Some("BB")) && !first.matches(|_| None));
     }

@@ -248,7 +248,8 @@ mod tests {
     proptest! {
         #[test]
         fn edits_agree_with_a_map(edits in prop::collection::vec(("[ab城]{1,2}", prop::option::of("[^\0-\x02]{1,4}")), 0..12)) {
-            let (mut properties, mut model) = (PropertiesBuf::default(), BTreeMap::new());
+            let mut properties = PropertiesBuf::default();
+            let mut model = BTreeMap::new();
             for (name, value) in &edits {
                 match value {
                     Some(value) => (properties.set(name, value), model.insert(name.as_str(), value.as_str())),

@@ -26,9 +26,9 @@ pub(crate) const PRODUCER_GROUP: &str = "PGROUP";
 pub(crate) const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
 /// The queue offset of a half message's first copy.
 pub(crate) const FIRST_HALF_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";
-/// Where a parked message is bound.
+/// The topic that a delayed or half message is to be delivered to.
 pub(crate) const REAL_TOPIC: &str = "REAL_TOPIC";
-/// The queue for which a parked message is bound.
+/// The queue that a delayed or half message is to be delivered to.
 pub(crate) const REAL_QUEUE_ID: &str = "REAL_QID";
 /// The topic that a retried message came from.
 pub(crate) const RETRY_TOPIC: &str = "RETRY_TOPIC";

@@ -42,6 +42,8 @@ fn topic(line: &[u8]) -> Option<TopicConfig> {
     let mut words = line.split(' ');
     let name = words.next()?;
     let mut number = || words.next()?.parse().ok();
-    let (read_count, write_count, permissions) = (number()?, number()?, number()?);
+    let read_count = number()?;
+    let write_count = number()?;
+    let permissions = number()?;
     Some(TopicConfig { read_count, ..TopicConfig::new(name, write_count, Permissions(permissions)) })
 }

@@ -17,7 +17,7 @@ const MAX_ROUTES: usize = 1_000_000;
 /// Well above any name that Apache's brokers allow.
 const MAX_NAME_BYTES: usize = 512;
 
-/// Topics are kept under their broker, so that one which leaves cannot leave any behind.
+/// Topics are kept under their broker, so that they go when it does.
 #[derive(Debug, Default)]
 pub(super) struct Registry {
     brokers: BTreeMap<String, Broker>,
@@ -27,7 +27,7 @@ pub(super) struct Registry {
 }
 
 /// What a process says when it registers, beside its topics.
-pub(super) struct Arrival<'a> {
+pub(super) struct ProcessInfo<'a> {
     pub identity: BrokerIdentity<'a>,
     pub replication_address: Option<&'a str>,
     pub connection: ConnectionId,
@@ -44,7 +44,7 @@ pub(super) enum Limit {
     Name,
 }
 
-/// A master and its slaves; never none.
+/// A master and its slaves. It has at least one process.
 #[derive(Debug, Default)]
 struct Broker {
     cluster: String,
@@ -62,16 +62,16 @@ pub(super) struct Process {
     pub version: Option<DataVersion>,
     connection: ConnectionId,
     timeout: Duration,
-    heard: Instant,
+    last_heard: Instant,
 }
 
 /// Brokers coming and going.
 impl Registry {
-    pub(super) fn register(&mut self, now: Instant, arrival: &Arrival<'_>, table: TopicTable) -> Result<(), Limit> {
-        let BrokerIdentity { cluster, name, id, address } = arrival.identity;
+    pub(super) fn register(&mut self, now: Instant, info: &ProcessInfo<'_>, table: TopicTable) -> Result<(), Limit> {
+        let BrokerIdentity { cluster, name, id, address } = info.identity;
         let known = self.process(name, id).filter(|process| process.address == address).map(|process| process.version);
         let is_master = id == BrokerData::MASTER_ID;
-        check_names([cluster, name, address].into_iter().chain(arrival.replication_address))?;
+        check_names([cluster, name, address].into_iter().chain(info.replication_address))?;
         if is_master {
             self.check_room(name, table.topics.keys().map(String::as_str))?;
         }
@@ -82,7 +82,7 @@ impl Registry {
         let broker = self.brokers.entry(name.into()).or_default();
         broker.cluster = cluster.into();
         // A new connection is the only sign of a restart that a registration has.
-        if is_master && broker.processes.get(&id).is_none_or(|master| master.connection != arrival.connection) {
+        if is_master && broker.processes.get(&id).is_none_or(|master| master.connection != info.connection) {
             broker.write_wiped = false;
         }
         broker.processes.retain(|&other_id, other| {
@@ -96,15 +96,15 @@ impl Registry {
             self.events.push_back(Event::BrokerJoined(describe(name, id, address)));
         }
 
-        // A change to one topic is registered alone. From a newcomer, that is not the whole of its version.
+        // A change to one topic is registered alone. If we hold no version yet, we still lack the other topics.
         let partial = known.flatten().is_none() && table.topics.len() == 1;
         let process = Process {
             address: address.into(),
-            replication_address: arrival.replication_address.map(String::from),
+            replication_address: info.replication_address.map(String::from),
             version: (!partial).then_some(table.version),
-            connection: arrival.connection,
-            timeout: arrival.timeout,
-            heard: now,
+            connection: info.connection,
+            timeout: info.timeout,
+            last_heard: now,
         };
         self.next_expiry = self.next_expiry.into_iter().chain([process.expiry()]).min();
         broker.processes.insert(id, process);
@@ -113,8 +113,10 @@ impl Registry {
         let changed = known.flatten() != Some(table.version);
         for (topic, config) in table.topics {
             if is_master && (changed || !broker.topics.contains_key(&topic)) {
-                let (read_count, write_count) = (config.read_count, config.write_count);
-                let (permissions, sys_flag) = (config.permissions, config.sys_flag);
+                let read_count = config.read_count;
+                let write_count = config.write_count;
+                let permissions = config.permissions;
+                let sys_flag = config.sys_flag;
                 let queues = QueueData { broker: name.into(), permissions, read_count, sys_flag, write_count };
                 broker.topics.insert(topic, queues);
             }
@@ -125,11 +127,11 @@ impl Registry {
     /// Notes a sign of life, and returns the process if it is known.
     pub(super) fn touch(&mut self, now: Instant, name: &str, address: &str) -> Option<&Process> {
         let process = self.brokers.get_mut(name)?.processes.values_mut().find(|process| process.address == address)?;
-        process.heard = now;
+        process.last_heard = now;
         Some(process)
     }
 
-    /// Goes by the address, so that a process which was replaced cannot take its successor with it.
+    /// Goes by the address and not the id, so that a process which was replaced cannot unregister its successor.
     pub(super) fn unregister(&mut self, name: &str, address: &str) {
         self.remove(Departure::Unregistered, |broker, process| broker == name && process.address == address);
     }
@@ -207,7 +209,7 @@ impl Registry {
     }
 }
 
-/// Questions.
+/// Look-ups.
 impl Registry {
     pub(super) fn route(&self, topic: &str) -> Option<TopicRoute> {
         let mut route = TopicRoute::default();
@@ -273,7 +275,7 @@ impl Broker {
 
 impl Process {
     fn expiry(&self) -> Instant {
-        self.heard + self.timeout
+        self.last_heard + self.timeout
     }
 }
 

@@ -8,7 +8,7 @@ use core::time::Duration;
 use serde::Serialize;
 
 use super::key_values::ORDERED_TOPICS;
-use super::registry::Arrival;
+use super::registry::ProcessInfo;
 use super::{NameServer, deflated};
 use crate::Now;
 use crate::remoting::{IncomingRequest, Responder, Response};
@@ -126,13 +126,13 @@ impl NameServer {
     fn register(&mut self, now: Now, to: Responder, frame: &Frame) -> Answered {
         let identity: BrokerIdentity<'_> = frame.fields.parse()?;
         let request: RegisterBrokerRequest<'_> = frame.fields.parse()?;
-        let arrival = Arrival {
+        let info = ProcessInfo {
             identity,
             replication_address: request.replication_address,
             connection: to.connection(),
             timeout: request.timeout_ms.map_or(self.config.broker_timeout, Duration::from_millis),
         };
-        self.registry.register(now.monotonic, &arrival, registered_topics(&request, frame)?)?;
+        self.registry.register(now.monotonic, &info, registered_topics(&request, frame)?)?;
 
         let is_slave = identity.id != BrokerData::MASTER_ID;
         let master = self.registry.process(identity.name, BrokerData::MASTER_ID).filter(|_| is_slave);

@@ -103,7 +103,8 @@ fn a_recorded_broker_and_admin_tool_get_the_answers_that_apache_gave() {
     let mut fixture = Fixture::new();
     assert_eq!(fixture.exchange(&broker[0]).response_code(), ResponseCode::SUCCESS);
 
-    let (clusters, route) = (fixture.exchange(&admin[0]).body, fixture.exchange(&admin[1]).body);
+    let clusters = fixture.exchange(&admin[0]).body;
+    let route = fixture.exchange(&admin[1]).body;
     assert_eq!(json::from_slice::<TopicRoute>(&route).unwrap(), json::from_slice(&admin[2].body).unwrap());
     assert_eq!(json::from_slice::<ClusterInfo>(&clusters).unwrap(), json::from_slice(&admin[3].body).unwrap());
 

@@ -8,8 +8,8 @@ use core::time::Duration;
 
 use bytes::{Buf, Bytes};
 
-use super::Fault;
-use super::links::Links;
+use super::connections::Connections;
+use super::fault::Fault;
 use super::stream::Stream;
 use crate::storage::{Reply, Request};
 use crate::{Action, ConnectionId, Instant};
@@ -18,19 +18,19 @@ pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 const COMPARED_BYTES: usize = 256 << 10;
 /// The master is not read while this many bytes of records wait for the store.
 pub(super) const MAX_WAITING_BYTES: usize = 4 << 20;
-/// What a master that does not read may cost.
+/// No more reports are queued for a master that has left this many bytes unread.
 const MAX_UNWRITTEN_BYTES: usize = 4096;
 
 pub(super) struct Slave {
     file_size: u64,
     master: Option<Arc<str>>,
     session: Option<Session>,
-    next_dial: Instant,
+    next_connect: Instant,
 }
 
 struct Session {
     connection: ConnectionId,
-    /// From when the store has said where its log ends.
+    /// `None` until the store has said where its log ends.
     stream: Option<Stream>,
     /// Whether it waits for the connection to open, or for the store.
     is_waiting: bool,
@@ -41,13 +41,15 @@ struct Session {
 
 impl Slave {
     pub(super) fn new(file_size: u64) -> Self {
-        Self { file_size, master: None, session: None, next_dial: Instant::START }
+        Self { file_size, master: None, session: None, next_connect: Instant::START }
     }
 
-    pub(super) fn follow(&mut self, links: &mut Links, address: &str) {
+    pub(super) fn follow(&mut self, connections: &mut Connections, address: &str) {
         if self.master.as_deref() != Some(address) {
             self.master = Some(address.into());
-            self.session.iter().for_each(|session| links.close(session.connection, "the master has another address"));
+            self.session
+                .iter()
+                .for_each(|session| connections.close(session.connection, "the master has another address"));
         }
     }
 
@@ -60,7 +62,7 @@ impl Slave {
     pub(super) fn handle_bytes(
         &mut self,
         now: Instant,
-        links: &mut Links,
+        connections: &mut Connections,
         connection: ConnectionId,
         bytes: &[u8],
     ) -> Result<(), Fault> {
@@ -69,10 +71,10 @@ impl Slave {
         stream.push(bytes)?;
         if !session.is_paused && stream.record_bytes() >= MAX_WAITING_BYTES {
             session.is_paused = true;
-            links.act(Action::PauseReading(connection));
+            connections.push_action(Action::PauseReading(connection));
         }
         if stream.has_matched() && session.reported < session.stored {
-            self.report(now, links);
+            self.report(now, connections);
         }
         Ok(())
     }
@@ -90,7 +92,7 @@ impl Slave {
     pub(super) fn handle_reply(
         &mut self,
         now: Instant,
-        links: &mut Links,
+        connections: &mut Connections,
         connection: ConnectionId,
         reply: Reply,
     ) -> Result<(), Fault> {
@@ -104,46 +106,49 @@ impl Slave {
                     tail.bytes.advance(1);
                     tail.offset = 1;
                 }
-                (session.reported, session.stored) = (tail.offset, tail.offset + tail.bytes.len() as u64);
+                session.reported = tail.offset;
+                session.stored = tail.offset + tail.bytes.len() as u64;
                 session.stream = Some(Stream::new(file_size, tail));
             }
             Reply::Copied(copied) => {
                 session.stored = copied.log_end;
-                links.note_progress(connection);
+                connections.note_progress(connection);
             }
             _ => return Err(Fault::WrongReply),
         }
         if core::mem::take(&mut session.is_paused) {
-            links.act(Action::ResumeReading(connection));
+            connections.push_action(Action::ResumeReading(connection));
         }
-        self.report(now, links);
+        self.report(now, connections);
         Ok(())
     }
 
-    pub(super) fn report(&mut self, now: Instant, links: &mut Links) {
+    pub(super) fn report(&mut self, now: Instant, connections: &mut Connections) {
         let Some(Session { connection, stream: Some(stream), stored, reported, .. }) = &mut self.session else {
             return;
         };
         // A later report makes up for one that is left out.
-        if links.unwritten_bytes(*connection) >= MAX_UNWRITTEN_BYTES {
+        if connections.unwritten_bytes(*connection) >= MAX_UNWRITTEN_BYTES {
             return;
         }
         if stream.has_matched() {
             *reported = *stored;
         }
-        links.send(now, *connection, Bytes::copy_from_slice(&reported.to_be_bytes()));
+        connections.send(now, *connection, Bytes::copy_from_slice(&reported.to_be_bytes()));
     }
 
-    pub(super) fn next_dial(&self, links: &Links) -> Option<Instant> {
-        (self.master.is_some() && self.session.is_none() && !links.is_stopped()).then_some(self.next_dial)
+    pub(super) fn next_connect(&self, connections: &Connections) -> Option<Instant> {
+        (self.master.is_some() && self.session.is_none() && !connections.is_stopped()).then_some(self.next_connect)
     }
 
-    pub(super) fn settle(&mut self, now: Instant, links: &mut Links) {
-        if self.session.take_if(|session| !links.is_open(session.connection)).is_some() {
-            self.next_dial = now + RETRY_DELAY;
+    pub(super) fn reconnect_if_due(&mut self, now: Instant, connections: &mut Connections) {
+        if self.session.take_if(|session| !connections.is_open(session.connection)).is_some() {
+            self.next_connect = now + RETRY_DELAY;
         }
-        if let Some(master) = self.master.as_ref().filter(|_| self.next_dial(links).is_some_and(|due| due <= now)) {
-            let connection = links.dial(now, master.clone());
+        if let Some(master) =
+            self.master.as_ref().filter(|_| self.next_connect(connections).is_some_and(|due| due <= now))
+        {
+            let connection = connections.connect(now, master.clone());
             self.session =
                 Some(Session { connection, stream: None, is_waiting: true, is_paused: false, stored: 0, reported: 0 });
         }

@@ -4,7 +4,8 @@ use alloc::vec::Vec;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::{Fault, gather};
+use super::fault::Fault;
+use super::partial::gather;
 use crate::storage::{Damage, END_MARKER_SIZE, LogPiece, MAX_OFFSET, StoredRecord, end_marker};
 
 /// No frame of the remoting protocol can bring a message of even half this size.
@@ -26,7 +27,7 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    /// The stream that starts with `tail` again.
+    /// A stream that must start by repeating `tail`, the end of the slave's own log.
     pub(super) fn new(file_size: u64, tail: LogPiece) -> Self {
         Self {
             file_size,
@@ -55,8 +56,8 @@ impl Stream {
     pub(super) fn push(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
         while !bytes.is_empty() {
             if self.left_in_frame > 0 {
-                let log;
-                (log, bytes) = bytes.split_at(self.left_in_frame.min(bytes.len()));
+                let (log, rest) = bytes.split_at(self.left_in_frame.min(bytes.len()));
+                bytes = rest;
                 self.left_in_frame -= log.len();
                 self.push_log(log)?;
             } else if let Some(header) = gather::<12>(&mut self.partial_header, &mut bytes) {
@@ -75,7 +76,8 @@ impl Stream {
         if offset != self.position && !offset.is_multiple_of(self.file_size) {
             return Err(Fault::FileSize(offset));
         }
-        (self.position, self.left_in_frame) = (offset, length as usize);
+        self.position = offset;
+        self.left_in_frame = length as usize;
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 use alloc::string::ToString;
 use alloc::vec;
 use core::iter;
+use core::time::Duration;
 
 use proptest::prelude::*;
 
@@ -18,7 +19,8 @@ const PEER: SocketAddr = SocketAddr::new(IpAddr::V4(core::net::Ipv4Addr::LOCALHO
 
 /// A log in files of `file_size` with bodies of these sizes, and its records alone.
 fn log(file_size: u64, body_sizes: &[usize]) -> (Vec<u8>, Vec<u8>) {
-    let (mut log, mut records) = (Vec::new(), Vec::new());
+    let mut log = Vec::new();
+    let mut records = Vec::new();
     for &size in body_sizes {
         let room = file_size - log.len() as u64 % file_size;
         if (Record::MIN_BYTES + 1 + size + 8) as u64 > room {
@@ -89,7 +91,8 @@ proptest! {
             let offset = (index * frame_size) as u64;
             [frame(offset, &[]), frame(offset, bytes)].concat()
         });
-        let (mut stream, mut taken) = (Stream::new(FILE_SIZE, LogPiece::default()), Vec::new());
+        let mut stream = Stream::new(FILE_SIZE, LogPiece::default());
+        let mut taken = Vec::new();
         for read in frames.collect::<Vec<_>>().chunks(read_size) {
             prop_assert_eq!(stream.push(read), Ok(()));
             taken.extend(stream.take_records().into_iter().flatten());

@@ -113,7 +113,8 @@ impl<S: Backend> Reader<'_, S> {
     /// A binary search. A wrong clock leaves store times that are out of order, and they must not decide a step.
     pub(super) fn search(&mut self, queue: &QueueName, time: i64, now: i64) -> Result<TimePosition, Error> {
         let Bounds { min: mut low, max: mut high } = self.store.bounds(&queue.topic, queue.id);
-        let (mut before, mut at) = (None, None);
+        let mut before = None;
+        let mut at = None;
         // The first step looks at the oldest record, whose time is a lower bound for all the others.
         let mut middle = low;
         while low < high {
@@ -145,7 +146,8 @@ impl<S: Backend> Reader<'_, S> {
         let hash = super::stored::key_hash(&query.topic, &query.key);
         let mut candidates = self.store.key_candidates(hash, &query.times, MAX_KEY_CANDIDATES)?;
         candidates.dedup();
-        let (mut records, mut count) = (Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut count = 0;
         for log_offset in candidates {
             if count == query.max_count {
                 break;
@@ -220,7 +222,8 @@ impl<S: Backend> Reader<'_, S> {
     /// The queue and offset that `record` names, if the entry there points back to it.
     fn position_of(&mut self, record: StoredRecord<'_>) -> Result<Option<(QueueName, u64)>, Error> {
         let Ok(topic) = str::from_utf8(record.topic()) else { return Ok(None) };
-        let (id, offset) = (record.queue_id(), record.queue_offset());
+        let id = record.queue_id();
+        let offset = record.queue_offset();
         let entry = self.entry_at(topic, id, offset)?.filter(|entry| entry.log_offset == record.log_offset());
         Ok(entry.map(|_| (QueueName::new(topic, id), offset)))
     }

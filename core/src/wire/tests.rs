@@ -19,7 +19,8 @@ proptest! {
     #[test]
     fn frames_survive_encoding_and_any_split(sent in prop::collection::vec(any::<Frame>(), 1..4), piece_bytes in 1..400_usize) {
         let stream: Vec<u8> = sent.iter().flat_map(Frame::encode).collect();
-        let (mut decoder, mut received) = (Decoder::default(), Vec::new());
+        let mut decoder = Decoder::default();
+        let mut received = Vec::new();
         for mut piece in stream.chunks(piece_bytes).map(Bytes::copy_from_slice) {
             received.extend(iter::from_fn(|| decoder.decode(&mut piece).unwrap()));
         }

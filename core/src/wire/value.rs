@@ -174,7 +174,8 @@ pub(super) fn leading_integer(text: &[u8]) -> Option<(i64, &[u8])> {
         [b'-', digits @ ..] => (-1, digits),
         [b'+', digits @ ..] | digits => (1, digits),
     };
-    let (mut number, mut rest) = (0_i64, digits);
+    let mut number = 0_i64;
+    let mut rest = digits;
     while let [digit @ b'0'..=b'9', after @ ..] = rest {
         number = number.checked_mul(10)?.checked_add(sign * i64::from(digit - b'0'))?;
         rest = after;

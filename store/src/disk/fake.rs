@@ -115,7 +115,9 @@ impl FakeDisk {
     /// Takes back the failures that were planted.
     pub fn clear_faults(&self) {
         let mut state = self.state();
-        (state.changes_until_outage, state.fail_next_write, state.fail_next_sync) = (None, false, false);
+        state.changes_until_outage = None;
+        state.fail_next_write = false;
+        state.fail_next_sync = false;
     }
 
     /// Loses a random part of all that is unsynced, and starts again with no file open and no failure planted.
@@ -136,13 +138,15 @@ impl FakeDisk {
                 names.insert(path, node);
             }
         }
-        (state.durable_names, state.names) = (names.clone(), names);
+        state.durable_names = names.clone();
+        state.names = names;
     }
 
     /// Flips the `bits` of one byte, as a failing disk does. Like the two faults below, it outlasts a power loss, and
     /// no planted failure stands in its way.
     pub fn flip(&self, path: &Path, position: u64, bits: u8) -> io::Result<()> {
-        let (number, within) = (position / SECTOR_SIZE, (position % SECTOR_SIZE) as usize);
+        let number = position / SECTOR_SIZE;
+        let within = (position % SECTOR_SIZE) as usize;
         let flip = |sector: &mut Sector| Arc::make_mut(sector)[within] ^= bits;
         self.damage(path, |content| {
             for image in [&mut content.live, &mut content.durable] {
@@ -410,7 +414,8 @@ impl File for FakeFile {
         for (number, sector) in state.files[self.number()?].live.sectors.range(offset / SECTOR_SIZE..=end / SECTOR_SIZE)
         {
             let start = number * SECTOR_SIZE;
-            let (from, to) = (offset.max(start), end.min(start + SECTOR_SIZE));
+            let from = offset.max(start);
+            let to = end.min(start + SECTOR_SIZE);
             buffer[(from - offset) as usize..(to - offset) as usize]
                 .copy_from_slice(&sector[(from - start) as usize..(to - start) as usize]);
         }
@@ -428,14 +433,16 @@ impl File for FakeFile {
         let content = &mut state.files[self.number()?];
         content.writes += 1;
         while !bytes.is_empty() {
-            let (number, within) = (offset / SECTOR_SIZE, (offset % SECTOR_SIZE) as usize);
+            let number = offset / SECTOR_SIZE;
+            let within = (offset % SECTOR_SIZE) as usize;
             let (part, rest) = bytes.split_at(bytes.len().min(SECTOR_SIZE as usize - within));
             let existing = content.live.sectors.get(&number).map(|sector| **sector);
             free_sectors = free_sectors.checked_sub(existing.is_none().into()).ok_or(ErrorKind::StorageFull)?;
             let mut sector = existing.unwrap_or([0; SECTOR_SIZE as usize]);
             sector[within..][..part.len()].copy_from_slice(part);
             content.set_sector(number, Some(Arc::new(sector)));
-            (offset, bytes) = (offset + part.len() as u64, rest);
+            offset = offset + part.len() as u64;
+            bytes = rest;
             if offset > content.live.size {
                 content.set_size(offset);
             }

@@ -86,7 +86,10 @@ impl File for OsFile {
         while !buffer.is_empty() {
             match self.file.read_at(buffer, offset) {
                 Ok(0) => break,
-                Ok(count) => (offset, buffer) = (offset + count as u64, &mut buffer[count..]),
+                Ok(count) => {
+                    offset += count as u64;
+                    buffer = &mut buffer[count..];
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }

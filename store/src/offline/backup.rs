@@ -7,9 +7,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::log_extent;
+use super::open::{self, log_extent};
+use super::sparse_copy::copy_sparse;
 use crate::checkpoint::Checkpoint;
-use crate::directory::{Directory, OpenFile, Unsynced, found};
+use crate::directory::{Directory, OpenFile, Unsynced, if_exists};
 use crate::documents::{self, Document};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Lock;
@@ -18,7 +19,7 @@ use crate::{Options, Store, format, job, recovery};
 
 /// How many log files are opened ahead of the one being copied. Retention cannot take an open file away.
 const MAX_OPEN_FILES: usize = 128;
-/// These say what exists. The other documents say how far somebody has come.
+/// These documents define topics and groups. The others hold progress, such as consumer offsets.
 const DEFINITIONS: [&str; 2] = ["topics.json", "subscriptionGroup.json"];
 
 /// What [`backup`] has copied.
@@ -46,7 +47,7 @@ pub struct Backup {
 /// If Apache's broker was the last to use the directory, if `destination` is in use or lies inside it, or if a file
 /// cannot be read or written.
 pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backup> {
-    let source = super::existing(options)?;
+    let source = open::existing(options)?;
     format::check(&source)?;
     let Some(checkpoint) = Checkpoint::read(&source)? else {
         let root = &source.options().root;
@@ -56,7 +57,7 @@ pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backu
         );
         return Err(Error::new(ErrorKind::Options, message));
     };
-    let source = super::as_written(&source, Some(&checkpoint))?;
+    let source = open::as_written(&source, Some(&checkpoint))?;
     let mut checkpoint = checkpoint.with_newest_sync(&source)?;
     log_extent(&source)?;
     let copy = empty_copy(&source, destination.into())?;
@@ -104,7 +105,7 @@ fn empty_copy(source: &Directory, root: PathBuf) -> Result<Directory> {
 fn lies_in(source: &Directory, path: &Path) -> Result<bool> {
     let options = source.options();
     for ancestor in path.ancestors().map(|ancestor| Path::new(".").join(ancestor)) {
-        if let Some(real) = found(source.resolve(&ancestor))? {
+        if let Some(real) = if_exists(source.resolve(&ancestor))? {
             let [root, log] = [&options.root, &options.log_directory].map(|folder| source.resolve(folder));
             return Ok(real.starts_with(root?) || real.starts_with(log?));
         }
@@ -114,7 +115,7 @@ fn lies_in(source: &Directory, path: &Path) -> Result<bool> {
 
 fn copy_documents(source: &Directory, copy: &Directory, is_wanted: impl Fn(&Document) -> bool) -> Result<()> {
     for document in documents::read_all(source)?.iter().filter(|document| is_wanted(document)) {
-        if let Some(damage) = document.damage.as_ref().filter(|_| document.stand_in().is_none()) {
+        if let Some(damage) = document.damage.as_ref().filter(|_| document.fallback().is_none()) {
             let message = format!("{:?} is damaged, and has no sound .bak: {damage}", document.path);
             return Err(Error::new(ErrorKind::Damaged, message));
         }
@@ -137,7 +138,7 @@ fn copy_log(source: &Directory, copy: &Directory, synced: u64) -> Result<()> {
             unsynced = Unsynced::default();
         }
         let file = copy.create(copy.log().path(start), source.options().log_file_size)?;
-        super::copy_sparse(&original, &file, 0..original.size()?, |position| progress.reach(start + position))?;
+        copy_sparse(&original, &file, 0..original.size()?, |position| progress.reach(start + position))?;
         next = source.log().file_end(start);
         copy.log().note_written(start..next, &mut unsynced);
     }
@@ -158,7 +159,7 @@ impl OpenLog<'_> {
         while self.files.len() < MAX_OPEN_FILES && !self.extent.is_empty() {
             let start = self.extent.start;
             self.extent.start = log.file_end(start);
-            if let Some(file) = found(self.directory.open(log.path(start)))? {
+            if let Some(file) = if_exists(self.directory.open(log.path(start)))? {
                 self.files.push_back((start, file));
                 continue;
             }

@@ -10,21 +10,32 @@ use std::sync::Arc;
 use ogive_core::storage::{Bounds, Entry, QueueName, StoredRecord};
 
 use super::Problem;
-use super::verify::Loss;
 use crate::checkpoint::Checkpoint;
-use crate::directory::{Directory, found};
+use crate::directory::{Directory, if_exists};
 use crate::error::Result;
 use crate::log::Log;
-use crate::queues::{ENTRY_SIZE, QueueFiles};
-use crate::{filler, requeue};
+use crate::options::QUEUE_ENTRY_SIZE;
+use crate::queues::QueueFiles;
+use crate::{filler, queue_rebuild};
 
 const READ_AHEAD: u64 = 128;
+
+/// A part of one log file whose records cannot be served.
+#[derive(Debug)]
+pub(super) struct Loss {
+    pub(super) range: Range<u64>,
+    pub(super) reason: String,
+    /// The store time of a record at about this place.
+    pub(super) store_ms: i64,
+    /// How many queue entries point into it.
+    pub(super) entries: u64,
+}
 
 pub(super) struct QueueCheck {
     directory: Directory,
     log: Log,
     queues: BTreeMap<Arc<str>, BTreeMap<u32, Cursor>>,
-    /// The first that was found.
+    /// The first damaged entry that was found.
     problem: Option<Problem>,
 }
 
@@ -41,11 +52,11 @@ struct Cursor {
 
 /// What an entry that no record has confirmed points at.
 enum Target {
-    /// Its own record, which names another position in the queue. Or the place of a message that is known to be lost.
+    /// Its own record, which names another position in the queue, or the place of a message that is known to be lost.
     Harmless,
     /// A record that names another queue, in which it is not.
     Misplaced { store_ms: i64 },
-    /// Something that it should not.
+    /// Anything else, so the entry itself is damaged.
     Wrong,
 }
 
@@ -120,7 +131,7 @@ impl QueueCheck {
     }
 
     fn target(&mut self, name: &QueueName, entry: Entry) -> Result<Target> {
-        if entry.size == requeue::LOST_SIZE {
+        if entry.size == queue_rebuild::LOST_SIZE {
             return Ok(Target::Harmless);
         }
         let bytes = self.log.read_entry(entry)?.unwrap_or_default();
@@ -158,10 +169,11 @@ impl QueueCheck {
         };
         if !(*first..*first + entries.len() as u64).contains(&position) {
             // The next file may be missing.
-            let file_end = self.directory.queue(topic, id).file_end(position * ENTRY_SIZE) / ENTRY_SIZE;
+            let file_end = self.directory.queue(topic, id).file_end(position * QUEUE_ENTRY_SIZE) / QUEUE_ENTRY_SIZE;
             let end = bounds.end.min(position + READ_AHEAD).min(file_end);
-            let read = found(QueueFiles::new(&self.directory, topic, id).read(position..end))?;
-            (*first, *entries) = (position, read.unwrap_or_else(|| vec![NONE; (end - position) as usize]));
+            let read = if_exists(QueueFiles::new(&self.directory, topic, id).read(position..end))?;
+            *first = position;
+            *entries = read.unwrap_or_else(|| vec![NONE; (end - position) as usize]);
         }
         Ok(entries[(position - *first) as usize])
     }
@@ -172,7 +184,7 @@ impl QueueCheck {
                 0 => format!("entry {position} is missing"),
                 _ => format!("entry {position} does not match the record at log offset {}", entry.log_offset),
             };
-            Problem::at(&self.directory.queue(&name.topic, name.id), position * ENTRY_SIZE, reason)
+            Problem::at(&self.directory.queue(&name.topic, name.id), position * QUEUE_ENTRY_SIZE, reason)
         });
     }
 }

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::Report;
-use super::verify::{Inspection, Loss, inspect};
+use super::queue_check::Loss;
+use super::sparse_copy::copy_sparse;
+use super::verify::{Inspection, inspect};
+use super::{Report, open};
 use crate::checkpoint::Checkpoint;
-use crate::directory::{Directory, Unsynced, found};
+use crate::directory::{Directory, Unsynced, if_exists};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Lock;
 use crate::{Options, Store, documents, filler, recovery};
@@ -26,7 +28,7 @@ pub struct Repair {
 /// everything from there on is then taken out of the store, sound records included, and kept in a folder beside it.
 /// Otherwise nothing is changed and the error says so. [`drop_damaged`] gives up less.
 pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
-    let (directory, mut lock) = super::open(options)?;
+    let (directory, mut lock) = open::lock(options)?;
     let Inspection { report: before, mut checkpoint, .. } = inspect(&directory)?;
     let Report { log_end, damaged_records, records_after_damage, .. } = before;
     match (&before.log_damage, cut_at) {
@@ -53,9 +55,9 @@ pub fn repair(options: Options, cut_at: Option<u64>) -> Result<Repair> {
 ///
 /// `announce` gets the report before anything is changed. [`Report::damaged_records`] says how many records go.
 pub fn drop_damaged(options: Options, announce: impl FnOnce(&Report)) -> Result<Repair> {
-    let (directory, mut lock) = super::open(options)?;
+    let (directory, mut lock) = open::lock(options)?;
     // A log that the settings move elsewhere must not count as lost.
-    super::log_extent(&directory)?;
+    open::log_extent(&directory)?;
     let Inspection { report: before, checkpoint, losses, lost_tail } = inspect(&directory)?;
     announce(&before);
 
@@ -100,8 +102,8 @@ fn keep_files_from(directory: &Directory, offset: u64) -> Result<PathBuf> {
     for start in log.list()?.into_iter().filter(|&start| log.file_end(start) > offset) {
         let original = directory.open(log.path(start))?;
         let copy = directory.create(folder.join(format!("{start:020}")), original.size()?)?;
-        super::copy_sparse(&original, &copy, 0..original.size()?, |_| ())?;
-        unsynced.content(copy.path().into());
+        copy_sparse(&original, &copy, 0..original.size()?, |_| ())?;
+        unsynced.add(copy.path().into());
     }
     unsynced.sync(directory).map(|()| folder)
 }
@@ -112,20 +114,20 @@ fn keep_losses(directory: &Directory, losses: &[Loss]) -> Result<PathBuf> {
     let folder = new_folder(directory, "dropped", losses[0].range.start, &mut unsynced)?;
     let log = directory.log();
     for Loss { range, .. } in losses {
-        let Some(original) = found(directory.open(log.path(range.start)))? else { continue };
+        let Some(original) = if_exists(directory.open(log.path(range.start)))? else { continue };
         let copy = directory.create(folder.join(format!("{:020}", range.start)), range.end - range.start)?;
         let file_start = log.file_start(range.start);
-        super::copy_sparse(&original, &copy, range.start - file_start..range.end - file_start, |_| ())?;
-        unsynced.content(copy.path().into());
+        copy_sparse(&original, &copy, range.start - file_start..range.end - file_start, |_| ())?;
+        unsynced.add(copy.path().into());
     }
     unsynced.sync(directory).map(|()| folder)
 }
 
 fn new_folder(directory: &Directory, kind: &str, offset: u64, unsynced: &mut Unsynced) -> Result<PathBuf> {
-    let taken = directory.list(&directory.own(""))?;
+    let taken = directory.list(&directory.ogive_file(""))?;
     let name = (1..).map(|number| format!("{kind}-{number}-at-{offset}")).find(|name| !taken.contains(name));
-    let folder = directory.own(&name.unwrap_or_default());
+    let folder = directory.ogive_file(&name.unwrap_or_default());
     directory.create_folder(&folder, unsynced)?;
-    unsynced.content(folder.clone());
+    unsynced.add(folder.clone());
     Ok(folder)
 }

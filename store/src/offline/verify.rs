@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use ogive_core::storage::Damage;
 
-use super::queue_check::QueueCheck;
-use super::{Problem, Report};
+use super::queue_check::{Loss, QueueCheck};
+use super::{Problem, Report, open};
 use crate::checkpoint::Checkpoint;
 use crate::directory::Directory;
 use crate::documents::{self, Document};
 use crate::error::Result;
 use crate::progress::Progress;
-use crate::scan::{self, Piece, Stop};
+use crate::scan::{self, Scanned, Stop};
 use crate::{Leftovers, Options, filler, takeover};
 
 /// A [`Report`], and what a repair needs besides.
@@ -25,17 +25,6 @@ pub(super) struct Inspection {
     pub(super) lost_tail: Option<u64>,
 }
 
-/// A part of one log file whose records cannot be served.
-#[derive(Debug)]
-pub(super) struct Loss {
-    pub(super) range: Range<u64>,
-    pub(super) reason: String,
-    /// The store time of a record at about this place.
-    pub(super) store_ms: i64,
-    /// How many queue entries point into it.
-    pub(super) entries: u64,
-}
-
 /// Reads the whole log and the documents, and compares each queue entry with its record. It changes nothing.
 ///
 /// The sizes of the log and queue files are taken from the directory, not from `options`.
@@ -44,7 +33,7 @@ pub(super) struct Loss {
 ///
 /// If a server is using the directory, or if it cannot be read. Damage is no error, and goes into the report.
 pub fn verify(options: Options) -> Result<Report> {
-    let (directory, _lock) = super::open(options)?;
+    let (directory, _lock) = open::lock(options)?;
     Ok(inspect(&directory)?.report)
 }
 
@@ -56,16 +45,19 @@ pub(super) fn inspect(directory: &Directory) -> Result<Inspection> {
 
     let mut queues = QueueCheck::new(directory, &checkpoint, log_start..end.offset)?;
     let mut progress = Progress::new("checking the log", log_start..end.offset);
-    let (mut sound_records, mut store_ms, mut losses) = (0, 0, Vec::new());
-    scan::walk(directory, log_start..end.offset, |piece| {
-        progress.reach(piece.log_offset());
-        match piece {
-            Piece::Record(record) if filler::is_filler(record) => {}
-            Piece::Record(record) => {
-                (sound_records, store_ms) = (sound_records + 1, record.store_time());
+    let mut sound_records = 0;
+    let mut store_ms = 0;
+    let mut losses = Vec::new();
+    scan::walk(directory, log_start..end.offset, |scanned| {
+        progress.reach(scanned.log_offset());
+        match scanned {
+            Scanned::Record(record) if filler::is_filler(record) => {}
+            Scanned::Record(record) => {
+                sound_records += 1;
+                store_ms = record.store_time();
                 queues.confirm(record)?;
             }
-            Piece::Damaged(it, _) => {
+            Scanned::Damaged(it, _) => {
                 losses.push(Loss { range: it.range, reason: it.damage.to_string(), store_ms, entries: 0 });
             }
         }
@@ -118,15 +110,15 @@ fn log_start(directory: &Directory, checkpoint: &Checkpoint) -> Result<u64> {
 
 fn count_records(directory: &Directory, range: Range<u64>) -> Result<u64> {
     let mut count = 0;
-    scan::walk(directory, range, |piece| {
-        count += u64::from(matches!(piece, Piece::Record(record) if !filler::is_filler(record)));
+    scan::walk(directory, range, |scanned| {
+        count += u64::from(matches!(scanned, Scanned::Record(record) if !filler::is_filler(record)));
         Ok(())
     })?;
     Ok(count)
 }
 
 fn document_problem(document: &Document) -> Option<Problem> {
-    let outlook = if document.stand_in().is_some() { "its .bak is sound" } else { "it has no sound .bak" };
+    let outlook = if document.fallback().is_some() { "its .bak is sound" } else { "it has no sound .bak" };
     let reason = format!("{}; {outlook}", document.damage.as_ref()?);
     Some(Problem { file: document.path.clone(), position: 0, reason })
 }

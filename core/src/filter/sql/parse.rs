@@ -97,7 +97,8 @@ fn equality(input: &str, depth: usize) -> Parsed<'_, Expression> {
             let is_other_constant = matches!(right, Expression::Constant(_) | Expression::Text(_)) && !is_truth(&right);
             require(!(is_truth(&left) && is_other_constant), start, "TRUE and FALSE equal no number or string")?;
         } else if let Ok((start, (_, not))) = (keyword("IS"), opt(keyword("NOT"))).parse(rest) {
-            (negated, right) = (not.is_some(), Expression::Constant(Value::Null));
+            negated = not.is_some();
+            right = Expression::Constant(Value::Null);
             (rest, _) = expect(keyword("NULL"), start, "expected NULL")?;
         } else {
             return Ok((rest, left));

@@ -212,7 +212,8 @@ mod tests {
             escaped.extend_from_slice(b"\"");
             prop_assert_eq!(&serde_json::from_slice::<String>(&escaped).unwrap(), &text);
 
-            let (json, mut read) = (serde_json::to_string(&text).unwrap() + &after, [0; 256]);
+            let json = serde_json::to_string(&text).unwrap() + &after;
+            let mut read = [0; 256];
             prop_assert_eq!(unescape(&json.as_bytes()[1..], &mut read), Ok((after.as_bytes(), text.len())));
             prop_assert_eq!(&read[..text.len()], text.as_bytes());
             prop_assert_eq!(raw_string(json.as_bytes()).unwrap().0, after.as_bytes());

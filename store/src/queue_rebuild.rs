@@ -17,9 +17,9 @@ use crate::queues::{Positions, QueueFiles};
 pub(crate) const LOST_SIZE: u32 = 1;
 
 #[derive(Debug, Default)]
-pub(crate) struct Requeue {
+pub(crate) struct QueueRebuild {
     /// For each queue, a claim that did not fit and waits for the next.
-    doubted: BTreeMap<QueueName, Claim>,
+    unresolved: BTreeMap<QueueName, Claim>,
     /// The newest filler or damaged place, at which the entries of lost messages point.
     newest_loss: Option<Entry>,
 }
@@ -31,14 +31,15 @@ struct Claim {
     loss_before: Option<Entry>,
 }
 
-impl Requeue {
+impl QueueRebuild {
     pub(crate) fn record(&mut self, contents: &mut Contents, record: StoredRecord<'_>) -> Result<()> {
         let Some(topic) = live_topic(contents, record) else { return Ok(()) };
-        let (id, position) = (record.queue_id(), record.queue_offset());
-        if !self.doubted.is_empty()
-            && let Some((name, claim)) = self.doubted.remove_entry(&QueueName::new(topic, id))
+        let id = record.queue_id();
+        let position = record.queue_offset();
+        if !self.unresolved.is_empty()
+            && let Some((name, claim)) = self.unresolved.remove_entry(&QueueName::new(topic, id))
         {
-            settle(contents, &name, claim, Some(position))?;
+            resolve_claim(contents, &name, claim, Some(position))?;
         }
         let entry = record.indexed_properties().entry(&contents.directory.options().delay_levels);
         let queue = contents.queues.get_or_create(topic, id);
@@ -46,7 +47,7 @@ impl Requeue {
             queue.push(entry);
             contents.pending_entries += 1;
         } else {
-            self.doubted.insert(QueueName::new(topic, id), Claim { position, entry, loss_before: self.newest_loss });
+            self.unresolved.insert(QueueName::new(topic, id), Claim { position, entry, loss_before: self.newest_loss });
         }
         Ok(())
     }
@@ -68,8 +69,8 @@ impl Requeue {
         for (topic, queues) in known {
             for (&id, &(_, max)) in queues {
                 let name = QueueName::new(topic.clone(), id);
-                if let Some(claim) = self.doubted.remove(&name) {
-                    settle(contents, &name, claim, Some(max))?;
+                if let Some(claim) = self.unresolved.remove(&name) {
+                    resolve_claim(contents, &name, claim, Some(max))?;
                 }
                 skip_to(contents, &name, max, self.newest_loss)?;
             }
@@ -78,7 +79,7 @@ impl Requeue {
     }
 
     pub(crate) fn finish(self, contents: &mut Contents) -> Result<()> {
-        self.doubted.into_iter().try_for_each(|(name, claim)| settle(contents, &name, claim, None))
+        self.unresolved.into_iter().try_for_each(|(name, claim)| resolve_claim(contents, &name, claim, None))
     }
 }
 
@@ -88,11 +89,13 @@ fn live_topic<'a>(contents: &Contents, record: StoredRecord<'a>) -> Option<&'a s
     contents.deletions.get(topic).is_none_or(|&deleted_at| record.log_offset() >= deleted_at).then_some(topic)
 }
 
-fn settle(contents: &mut Contents, name: &QueueName, claim: Claim, next_claim: Option<u64>) -> Result<()> {
+/// Gives a record whose claim did not fit its position, now that the next claim in its queue is known.
+fn resolve_claim(contents: &mut Contents, name: &QueueName, claim: Claim, next_claim: Option<u64>) -> Result<()> {
     let bounds = contents.queues.get_or_create(&name.topic, name.id).bounds();
     let position = true_position(bounds, claim, next_claim);
     if position != Some(claim.position) {
-        let (log_offset, claimed) = (claim.entry.log_offset, claim.position);
+        let log_offset = claim.entry.log_offset;
+        let claimed = claim.position;
         tracing::warn!(queue = %name, log_offset, claimed, ?position, "a record's place in its queue is damaged");
     }
     let Some(position) = position else { return Ok(()) };
@@ -109,7 +112,8 @@ fn settle(contents: &mut Contents, name: &QueueName, claim: Claim, next_claim: O
 
 /// Where a record belongs whose claim does not fit a queue with these bounds. `None` means in another queue.
 fn true_position(Bounds { min, max }: Bounds, claim: Claim, next_claim: Option<u64>) -> Option<u64> {
-    let (claimed, is_empty) = (claim.position, min == max);
+    let claimed = claim.position;
+    let is_empty = min == max;
     let is_plausible = |position| position < MAX_OFFSET;
     match next_claim.filter(|&next| is_plausible(next)) {
         // A topic that is made again starts at 0.

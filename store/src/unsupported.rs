@@ -53,7 +53,7 @@ pub(crate) fn check(directory: &Directory) -> Result<()> {
             move it away once they are all decided under Apache's broker";
         return refuse(directory.topics().join(ROCKSDB_HALF_TOPIC), content);
     }
-    if let Some((topic, kind)) = find_foreign_topic(directory)? {
+    if let Some((topic, kind)) = find_unsupported_topic(directory)? {
         let message = format!(
             "topic {topic:?} in {:?} uses {kind}, which is not supported; \
             have it consumed and deleted under Apache's broker first",
@@ -67,7 +67,7 @@ pub(crate) fn check(directory: &Directory) -> Result<()> {
     }
 }
 
-fn find_foreign_topic(directory: &Directory) -> Result<Option<(String, &'static str)>> {
+fn find_unsupported_topic(directory: &Directory) -> Result<Option<(String, &'static str)>> {
     let document = Document::read(directory, directory.path("config/topics.json"))?;
     let topics: Topics = document.content().and_then(|content| json::from_slice(content).ok()).unwrap_or_default();
     for (name, Topic { attributes }) in topics.table {

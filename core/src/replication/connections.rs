@@ -7,39 +7,55 @@ use alloc::vec::Vec;
 use core::fmt::Display;
 use core::mem;
 use core::net::{IpAddr, SocketAddr};
+use core::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Event, Timing};
 use crate::{Action, ConnectionId, Instant};
 
 pub(super) const FIRST_ID: ConnectionId = ConnectionId(1 << 63);
 
-pub(super) struct Links {
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    /// How long a side stays quiet before it repeats where it is.
+    pub(crate) heartbeat: Duration,
+    /// How long the other side may stay quiet.
+    pub(crate) silence: Duration,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// The log flows over a new connection.
+    Started { peer: Arc<str> },
+    /// A connection has ended. The same reason is not given again before another has started.
+    Failed { peer: Arc<str>, reason: String },
+}
+
+pub(super) struct Connections {
     timing: Timing,
-    open: BTreeMap<ConnectionId, Link>,
-    count_ever: u64,
+    open: BTreeMap<ConnectionId, Connection>,
+    opened_count: u64,
     is_stopped: bool,
     actions: VecDeque<Action>,
     events: VecDeque<Event>,
     last_failure: Option<String>,
 }
 
-struct Link {
+struct Connection {
     peer: Arc<str>,
-    outbox: Vec<Bytes>,
+    unsent: Vec<Bytes>,
     unwritten_bytes: usize,
     last_heard: Instant,
     next_heartbeat: Instant,
     has_started: bool,
 }
 
-impl Links {
+impl Connections {
     pub(super) fn new(timing: Timing) -> Self {
         Self {
             timing,
             open: BTreeMap::new(),
-            count_ever: 0,
+            opened_count: 0,
             is_stopped: false,
             actions: VecDeque::new(),
             events: VecDeque::new(),
@@ -55,7 +71,7 @@ impl Links {
         connection
     }
 
-    pub(super) fn dial(&mut self, now: Instant, address: Arc<str>) -> ConnectionId {
+    pub(super) fn connect(&mut self, now: Instant, address: Arc<str>) -> ConnectionId {
         let connection = self.add(now, address.clone());
         self.actions.push_back(Action::Connect { connection, address });
         connection
@@ -70,35 +86,35 @@ impl Links {
     }
 
     pub(super) fn unwritten_bytes(&self, connection: ConnectionId) -> usize {
-        self.open.get(&connection).map_or(0, |link| link.unwritten_bytes)
+        self.open.get(&connection).map_or(0, |state| state.unwritten_bytes)
     }
 
     pub(super) fn send(&mut self, now: Instant, connection: ConnectionId, bytes: Bytes) {
-        let Some(link) = self.open.get_mut(&connection).filter(|_| !bytes.is_empty()) else { return };
-        if link.outbox.is_empty() {
+        let Some(state) = self.open.get_mut(&connection).filter(|_| !bytes.is_empty()) else { return };
+        if state.unsent.is_empty() {
             self.actions.push_back(Action::Transmit(connection));
         }
-        link.unwritten_bytes += bytes.len();
-        link.outbox.push(bytes);
-        link.next_heartbeat = now + self.timing.heartbeat;
+        state.unwritten_bytes += bytes.len();
+        state.unsent.push(bytes);
+        state.next_heartbeat = now + self.timing.heartbeat;
     }
 
-    pub(super) fn act(&mut self, action: Action) {
+    pub(super) fn push_action(&mut self, action: Action) {
         self.actions.push_back(action);
     }
 
-    /// The connection has done useful work.
+    /// Reports [`Event::Started`] the first time that some of the log has been copied over the connection.
     pub(super) fn note_progress(&mut self, connection: ConnectionId) {
-        if let Some(link) = self.open.get_mut(&connection)
-            && !mem::replace(&mut link.has_started, true)
+        if let Some(state) = self.open.get_mut(&connection)
+            && !mem::replace(&mut state.has_started, true)
         {
             self.last_failure = None;
-            self.events.push_back(Event::Started { peer: link.peer.clone() });
+            self.events.push_back(Event::Started { peer: state.peer.clone() });
         }
     }
 
     pub(super) fn note_heard(&mut self, now: Instant, connection: ConnectionId) {
-        self.open.entry(connection).and_modify(|link| link.last_heard = now);
+        self.open.entry(connection).and_modify(|state| state.last_heard = now);
     }
 
     pub(super) fn note_written(&mut self, connection: ConnectionId, count: usize) {
@@ -113,14 +129,14 @@ impl Links {
     }
 
     pub(super) fn close_unless(&mut self, admits: impl Fn(IpAddr) -> bool, reason: &str) {
-        let is_barred = |link: &Link| link.peer.parse().is_ok_and(|peer: SocketAddr| !admits(peer.ip()));
-        while let Some((&connection, _)) = self.open.iter().find(|(_, link)| is_barred(link)) {
+        let is_refused = |state: &Connection| state.peer.parse().is_ok_and(|peer: SocketAddr| !admits(peer.ip()));
+        while let Some((&connection, _)) = self.open.iter().find(|(_, state)| is_refused(state)) {
             self.close(connection, reason);
         }
     }
 
     pub(super) fn forget(&mut self, connection: ConnectionId, reason: impl Display) {
-        let Some(Link { peer, .. }) = self.open.remove(&connection) else { return };
+        let Some(Connection { peer, .. }) = self.open.remove(&connection) else { return };
         let reason = reason.to_string();
         if self.last_failure.replace(reason.clone()).as_ref() != Some(&reason) {
             self.events.push_back(Event::Failed { peer, reason });
@@ -135,20 +151,20 @@ impl Links {
     /// Closes the silent connections, and gives those that are due a heartbeat.
     pub(super) fn expire(&mut self, now: Instant) -> Vec<ConnectionId> {
         let Timing { heartbeat, silence } = self.timing;
-        while let Some((&connection, _)) = self.open.iter().find(|(_, link)| link.last_heard + silence <= now) {
+        while let Some((&connection, _)) = self.open.iter().find(|(_, state)| state.last_heard + silence <= now) {
             self.close(connection, format_args!("nothing arrived for {silence:?} (haHousekeepingInterval)"));
         }
         let mut due = Vec::new();
-        for (&connection, link) in self.open.iter_mut().filter(|(_, link)| link.next_heartbeat <= now) {
-            link.next_heartbeat = now + heartbeat;
-            // Behind a full socket they would only pile up.
-            due.extend((link.unwritten_bytes == 0).then_some(connection));
+        for (&connection, state) in self.open.iter_mut().filter(|(_, state)| state.next_heartbeat <= now) {
+            state.next_heartbeat = now + heartbeat;
+            // While the socket is full, a heartbeat would only add to what waits.
+            due.extend((state.unwritten_bytes == 0).then_some(connection));
         }
         due
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.open.values().map(|link| link.next_heartbeat.min(link.last_heard + self.timing.silence)).min()
+        self.open.values().map(|state| state.next_heartbeat.min(state.last_heard + self.timing.silence)).min()
     }
 
     pub(super) fn poll_action(&mut self) -> Option<Action> {
@@ -156,7 +172,7 @@ impl Links {
     }
 
     pub(super) fn poll_transmit(&mut self, connection: ConnectionId, chunks: &mut Vec<Bytes>) {
-        self.open.entry(connection).and_modify(|link| chunks.append(&mut link.outbox));
+        self.open.entry(connection).and_modify(|state| chunks.append(&mut state.unsent));
     }
 
     pub(super) fn poll_event(&mut self) -> Option<Event> {
@@ -164,12 +180,18 @@ impl Links {
     }
 
     fn add(&mut self, now: Instant, peer: Arc<str>) -> ConnectionId {
-        let connection = ConnectionId(FIRST_ID.0 + self.count_ever);
-        self.count_ever += 1;
+        let connection = ConnectionId(FIRST_ID.0 + self.opened_count);
+        self.opened_count += 1;
         let next_heartbeat = now + self.timing.heartbeat;
-        let link =
-            Link { peer, outbox: Vec::new(), unwritten_bytes: 0, last_heard: now, next_heartbeat, has_started: false };
-        self.open.insert(connection, link);
+        let state = Connection {
+            peer,
+            unsent: Vec::new(),
+            unwritten_bytes: 0,
+            last_heard: now,
+            next_heartbeat,
+            has_started: false,
+        };
+        self.open.insert(connection, state);
         connection
     }
 }
