@@ -10,6 +10,7 @@ use compio::driver::{DriverType, ProactorBuilder};
 use compio::runtime::Runtime;
 use compio::time::sleep;
 use futures_lite::future::{block_on, zip};
+use ogive_compio::producer::Delivery;
 use ogive_compio::{Consumer, ConsumerConfig, Decision, Message, Position, Producer, ProducerConfig, TestCluster};
 
 const TICK: Duration = Duration::from_millis(1);
@@ -68,7 +69,7 @@ fn other_threads_can_share_a_producer_or_run_their_own() {
             // This thread has no runtime, and drops the last clone of the handle.
             thread::spawn(move || block_on(send_100(shared))),
             thread::spawn(|| {
-                Runtime::new().unwrap().block_on(async { send_100(Producer::start(own).await.unwrap()).await })
+                Runtime::new().unwrap().block_on(async { send_100(Producer::start(own).await.unwrap()).await });
             }),
         ];
         for thread in threads {
@@ -79,6 +80,20 @@ fn other_threads_can_share_a_producer_or_run_their_own() {
         }
         assert_eq!(cluster.messages("T").len(), 200);
     });
+}
+
+#[test]
+fn a_handle_that_outlives_its_runtime_gives_an_error() {
+    let runtime = Runtime::new().unwrap();
+    let (_cluster, producer) = runtime.block_on(async {
+        let cluster = TestCluster::start().await;
+        let producer = Producer::start(config(cluster.address())).await.unwrap();
+        producer.send(Message::new("T", "in time")).await.unwrap();
+        (cluster, producer)
+    });
+    drop(runtime);
+    let error = block_on(producer.send(Message::new("T", "too late"))).unwrap_err();
+    assert_eq!(error.delivery(), Delivery::NotSent);
 }
 
 #[test]
