@@ -210,7 +210,8 @@ impl Retry {
 
     /// Takes up to a quarter off `wait`.
     fn jittered(&self, wait: Duration) -> Duration {
-        let mut random = fastrand::Rng::with_seed(self.seed ^ (u64::from(self.attempts) << 32));
+        // Sends get consecutive seeds, so the attempt goes into the upper half.
+        let mut random = fastrand::Rng::with_seed(self.seed.wrapping_add(u64::from(self.attempts).rotate_left(32)));
         wait - wait / 4_000 * random.u32(..=1_000)
     }
 

@@ -106,6 +106,25 @@ fn a_function_sees_the_failures_and_overrules_the_codes() {
 }
 
 #[test]
+fn a_send_tells_its_attempts_and_repeats_its_end() {
+    let policy = RetryPolicy::default().retries(1);
+    let endings =
+        [(Input::Answered(ResponseCode::SUCCESS), Step::Succeed), (Input::NotSent, Step::Fail(Delivery::NotSent))];
+    for (last, end) in endings {
+        let mut retry = Retry::new(Mode::Awaited, at(3_000));
+        assert_eq!((retry.attempts(), retry.backoff_until()), (0, None));
+        for input in [Input::Ready { brokers: 2 }, Input::NotSent, Input::Ready { brokers: 1 }] {
+            retry.step(&policy, input, at(0));
+            assert!(!retry.has_ended());
+        }
+        for input in [last, Input::Unanswered, Input::Ready { brokers: 1 }] {
+            assert_eq!(retry.step(&policy, input, at(0)), end);
+            assert_eq!((retry.attempts(), retry.has_ended()), (2, true));
+        }
+    }
+}
+
+#[test]
 fn an_input_out_of_order_fails_the_send_for_good() {
     let policy = RetryPolicy::default();
     let ready = Input::Ready { brokers: 2 };
