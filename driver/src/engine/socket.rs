@@ -20,6 +20,8 @@ use super::{Engine, Hosted};
 /// it.
 const MIN_READ_BYTES: usize = 4 * 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
+/// A buffer grows to no more than its share of this, because it keeps its size when its connection falls quiet.
+const SHARED_READ_BYTES: usize = 8 << 20;
 
 /// What the machine wants of a socket's task. When this is removed from the engine, the task closes the socket.
 #[derive(Default)]
@@ -152,7 +154,8 @@ impl<H: Hosted, T: Transport> Socket<'_, H, T> {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "closed by the peer")));
         }
         if count == self.buffer.len() {
-            self.buffer_bytes = MAX_READ_BYTES.min(2 * self.buffer_bytes);
+            let share = SHARED_READ_BYTES / self.engine.lock().sockets.len().max(1);
+            self.buffer_bytes = share.min(2 * self.buffer_bytes).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
         }
         let bytes = self.buffer.split_to(count).freeze();
         self.engine.input(|machine, now| {
