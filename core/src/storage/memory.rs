@@ -14,6 +14,11 @@ use super::{
     StoredRecords,
 };
 
+/// What a record takes beside its bytes: its place in the log's tree and in its queue, and the allocator's rounding.
+const RECORD_OVERHEAD_BYTES: u64 = 144;
+/// What each of its keys takes in the index.
+const KEY_BYTES: u64 = 36;
+
 /// A store that holds a bounded number of bytes in memory, and refuses appends beyond them.
 ///
 /// Room comes back when a topic is deleted or records outlive their retention.
@@ -25,7 +30,7 @@ pub struct MemoryStore {
     delay_levels: Vec<Duration>,
     log: BTreeMap<u64, Bytes>,
     log_end: u64,
-    used_bytes: u64,
+    record_bytes: u64,
     newest_time: i64,
     topics: BTreeMap<Arc<str>, BTreeMap<u32, Queue>>,
     /// Pairs of key hash and log offset.
@@ -50,7 +55,7 @@ impl MemoryStore {
             delay_levels: delay_levels.to_vec(),
             log: BTreeMap::new(),
             log_end: 0,
-            used_bytes: 0,
+            record_bytes: 0,
             newest_time: 0,
             topics: BTreeMap::new(),
             keys: BTreeSet::new(),
@@ -69,6 +74,7 @@ impl MemoryStore {
             queues: queues.collect(),
             documents: documents.collect(),
             log_end: None,
+            is_in_memory: true,
             last_store_ms: self.newest_time,
         }
     }
@@ -108,6 +114,11 @@ impl MemoryStore {
         self.documents.remove(name);
     }
 
+    /// The memory that the records take. Small ones take more for their bookkeeping than for their bytes.
+    fn used_bytes(&self) -> u64 {
+        self.record_bytes + RECORD_OVERHEAD_BYTES * self.log.len() as u64 + KEY_BYTES * self.keys.len() as u64
+    }
+
     fn queue(&self, topic: &str, id: u32) -> Option<&Queue> {
         self.topics.get(topic)?.get(&id)
     }
@@ -131,7 +142,7 @@ impl MemoryStore {
 
     fn remove(&mut self, log_offset: u64) {
         let bytes = self.log.remove(&log_offset).unwrap_or_default();
-        self.used_bytes -= bytes.len() as u64;
+        self.record_bytes -= bytes.len() as u64;
         for record in StoredRecords::new(&bytes) {
             for hash in record.indexed_properties().key_hashes() {
                 self.keys.remove(&(hash, log_offset));
@@ -145,10 +156,11 @@ impl Backend for MemoryStore {
         let first = StoredRecord::parse(records)?;
         let topic = first.topic_name()?;
         self.expire(first.store_time());
-        if self.used_bytes + records.len() as u64 > self.capacity_bytes {
+        if self.used_bytes() + records.len() as u64 > self.capacity_bytes {
             let message = format!(
                 "the in-memory store is full: {} of {} bytes are in use; delete a topic or use a store on disk",
-                self.used_bytes, self.capacity_bytes
+                self.used_bytes(),
+                self.capacity_bytes
             );
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
@@ -163,7 +175,7 @@ impl Backend for MemoryStore {
             self.newest_time = record.store_time();
         });
         self.log_end += records.len() as u64;
-        self.used_bytes += records.len() as u64;
+        self.record_bytes += records.len() as u64;
         Ok(())
     }
 
@@ -212,7 +224,7 @@ impl Backend for MemoryStore {
             log_start: self.oldest().map_or(self.log_end, |oldest| oldest.log_offset()),
             log_end: self.log_end,
             earliest_store_ms: self.oldest().map(|oldest| oldest.store_time()),
-            used_bytes: self.used_bytes,
+            used_bytes: self.used_bytes(),
             capacity_bytes: self.capacity_bytes,
             refusal: None,
         })

@@ -18,6 +18,8 @@ pub struct Recovered {
     pub(crate) documents: BTreeMap<String, Bytes>,
     /// Where the log ends, if it is kept in [files](super::LogFiles).
     pub(crate) log_end: Option<u64>,
+    /// Whether nothing that it holds outlives the process.
+    pub(crate) is_in_memory: bool,
     /// The store time of the log's last record in Unix milliseconds, or 0 if there is none.
     pub(crate) last_store_ms: i64,
 }
@@ -114,7 +116,7 @@ impl Recovered {
     /// What a store with these queues and saved documents holds. `last_store_ms` is the store time of its newest
     /// record in Unix milliseconds, or 0. The default is an empty store.
     pub fn new(queues: Vec<(QueueName, Bounds)>, documents: BTreeMap<String, Bytes>, last_store_ms: i64) -> Self {
-        Self { queues, documents, log_end: None, last_store_ms }
+        Self { queues, documents, log_end: None, last_store_ms, is_in_memory: false }
     }
 
     /// Says where the log ends. A store that has [files](super::Backend::files) must, to be a master or a slave.
@@ -148,6 +150,11 @@ impl Appended {
     /// All the records, in order.
     pub fn records(&self) -> StoredRecords<'_> {
         StoredRecords::new(&self.0)
+    }
+
+    /// The size of all the records, in bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.0.len()
     }
 
     /// The queue's [`Bounds::max`] after the append.

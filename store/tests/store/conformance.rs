@@ -102,11 +102,12 @@ impl conformance::TestedStore for Files {
 
 #[test]
 fn a_full_memory_store_says_so_until_a_topic_is_deleted() {
-    let mut store = BrokerConfig::default().memory_store(2 * 93);
+    // Each record of 93 bytes counts 144 more once it is stored.
+    let mut store = BrokerConfig::default().memory_store(2 * 93 + 144);
     store.append(message("t", 0, "x"));
     let error = store.try_append(&[message("u", 0, "x"); 2]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
-    assert!(error.to_string().contains("full: 93 of 186 bytes"), "{error}");
+    assert!(error.to_string().contains("full: 237 of 330 bytes"), "{error}");
     store.ask(Request::DeleteTopic("t".into())).unwrap();
     assert_eq!(store.try_append(&[message("u", 0, "x"); 2]).unwrap().queue_end(), 2);
 }

@@ -81,7 +81,7 @@ settings! {
     /// The most bytes of unfinished frames and unread responses on one connection.
     pub(crate) max_connection_buffer_size, with_max_connection_buffer_size(u32): u32 = 256 * MIB,
         "maxConnectionBufferSize" as Size(4 * KIB, u32::MAX);
-    /// The most such bytes on all connections.
+    /// The most bytes that are held for all clients: those, and their members, filters, locks, held pulls and sends.
     pub(crate) max_total_buffer_size, with_max_total_buffer_size(u32): u32 = 1024 * MIB,
         "maxTotalBufferSize" as Size(4 * KIB, u32::MAX);
     /// How deeply a request's JSON body may be nested. A heartbeat takes 6 levels.
@@ -366,7 +366,8 @@ impl BrokerConfig {
         &self.delay_levels
     }
 
-    /// An empty in-memory store for a broker with these settings.
+    /// An empty in-memory store for a broker with these settings. `capacity_bytes` is the memory that it may take: a
+    /// record counts 144 bytes more than its size, and 36 for each of its keys.
     pub fn memory_store(&self, capacity_bytes: u64) -> MemoryStore {
         MemoryStore::new(capacity_bytes, self.store.retention, &self.delay_levels)
     }
