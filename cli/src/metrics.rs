@@ -121,6 +121,11 @@ impl Collector for Snapshot {
             ("rollbacks", "Transactions rolled back.", stats.rollbacks),
             ("check_backs", "Questions to producers about open transactions.", stats.check_backs),
             ("storage_failures", "Requests and syncs that the store failed.", stats.storage_failures),
+            (
+                "dropped_with_topic",
+                "Waiting messages dropped because their topic was deleted.",
+                stats.dropped_with_topic,
+            ),
             ("bad_records", "Damaged records that readers passed over.", stats.bad_records),
             ("clock_jumps", "Jumps of the system clock by over two seconds.", stats.clock_jumps),
             ("lost_log_lines", "Log lines that standard error did not take.", crate::log::lost_lines()),
@@ -133,6 +138,11 @@ impl Collector for Snapshot {
         let gauges = [
             ("connections", "Open connections.", Some(stats.connections as u64)),
             ("pending_appends", "Appends that wait for the store.", Some(stats.pending_appends as u64)),
+            (
+                "client_bytes",
+                "Memory held for clients, which maxTotalBufferSize limits.",
+                Some(stats.client_bytes as u64),
+            ),
             ("parked_pulls", "Pulls that wait for a message.", Some(stats.parked_pulls as u64)),
             ("open_transactions", "Transactions with no decision yet.", Some(stats.open_transactions as u64)),
             ("log_bytes", "The size of the commit log.", store.as_ref().map(|store| store.log_end - store.log_start)),

@@ -17,9 +17,6 @@ const LAYERS: &[&[&str]] = &[
     &["generate"],
 ];
 
-/// The files of this folder still import each other both ways.
-const FOLDER_WITH_CYCLES: &str = "broker";
-
 /// A path from the crate's root, such as `["wire", "json"]`.
 type ModulePath = Vec<String>;
 /// The code of each module, without comments and tests.
@@ -48,8 +45,7 @@ fn a_module_uses_only_the_layers_beneath_it() {
 
 #[test]
 fn the_files_of_a_folder_import_one_way() {
-    let mut imports = imports_among_siblings(&core_sources());
-    imports.retain(|module, _| module[0] != FOLDER_WITH_CYCLES);
+    let imports = imports_among_siblings(&core_sources());
     assert!(!imports.is_empty(), "no import was found at all");
     let cycles = cycles(&imports);
     assert!(cycles.is_empty(), "{cycles:#?}");
@@ -57,9 +53,9 @@ fn the_files_of_a_folder_import_one_way() {
 
 /// A method of a machine can touch all of its parts and needs no import, so the test above cannot see it.
 #[test]
-fn the_methods_of_a_client_are_in_at_most_three_files() {
+fn the_methods_of_a_machine_are_in_at_most_three_files() {
     let sources = core_sources();
-    for block in ["impl Producer {", "impl Consumer {", "impl<T> Admin<T> {"] {
+    for block in ["impl Broker {", "impl Producer {", "impl Consumer {", "impl<T> Admin<T> {"] {
         let files: Vec<_> = sources.iter().filter(|(_, code)| code.contains(block)).map(|(path, _)| path).collect();
         assert!((1..=3).contains(&files.len()), "`{block}` is in {files:?}");
     }

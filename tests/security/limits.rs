@@ -63,7 +63,7 @@ fn topics_and_groups_are_created_up_to_the_limits() {
 }
 
 #[test]
-fn pulls_are_parked_up_to_the_limit() {
+fn pulls_are_held_up_to_the_limit() {
     let (_server, mut peer) = limited(&[("maxParkedPulls", "2")]);
     let waiting = Request::pull("G", "T").with("sysFlag", "6").with("queueOffset", "1");
     peer.write(&waiting.encode().repeat(2));
@@ -116,8 +116,8 @@ fn no_name_in_any_request_becomes_a_path() {
     let escaped = root.join("escaped").display().to_string();
     for name in ["..", "../../escaped", "../../neighbour", "%RETRY%/../../../escaped", "T/../../../escaped", &escaped] {
         peer.is_refused(&Request::send_to(name), "not valid");
-        let parked = format!("REAL_TOPIC\u{1}{name}\u{2}RETRY_TOPIC\u{1}{name}\u{2}TIMER_DELAY_MS\u{1}1");
-        peer.succeeds(&Request::send_to("T").with("properties", &parked));
+        let delayed = format!("REAL_TOPIC\u{1}{name}\u{2}RETRY_TOPIC\u{1}{name}\u{2}TIMER_DELAY_MS\u{1}1");
+        peer.succeeds(&Request::send_to("T").with("properties", &delayed));
         for code in server.with_broker(|broker, _| broker.request_codes().collect::<Vec<_>>()) {
             let request = Request::new(code, "readQueueNums=1 writeQueueNums=1 perm=6 removeOffset=true");
             let groups = ["group", "groupName", "consumerGroup"].iter().fold(request, |it, key| it.with(key, name));

@@ -17,7 +17,6 @@
 
 mod address;
 mod document;
-mod needs;
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -32,7 +31,7 @@ use crate::message::name::{self, RETRY_PREFIX, TRACE_TOPIC};
 use crate::message::{Record, property};
 use crate::remoting::{Credentials, IncomingRequest};
 use crate::wire::json::JsonError;
-use crate::wire::{FieldError, RequestCode};
+use crate::wire::{FieldError, Frame, RequestCode};
 
 /// Who may do what. The default lets nobody in. `Debug` shows no secret.
 #[derive(Clone, Debug, Default)]
@@ -53,24 +52,31 @@ impl Rules {
     }
 
     /// Finds out who has sent a request.
-    pub(crate) fn identify(&self, request: &IncomingRequest) -> Result<Caller, Denial> {
-        let (address, frame) = (request.peer.ip().to_canonical(), &request.frame);
-        if self.trusts(address) {
-            return Ok(Caller::Trusted);
+    pub(crate) fn identify(&self, request: &IncomingRequest) -> Result<Identity, Denial> {
+        let Frame { fields, body, .. } = &request.frame;
+        match self.claimed_identity(request)? {
+            Identity::Account(account) if !account.credentials.has_signed(fields, body) => Err(Denial::NotRecognized),
+            identity => Ok(identity),
         }
-        match self.accounts.get(Credentials::claimed_by(&frame.fields).ok_or(Denial::Unsigned)?) {
-            Some(account) if account.trusted.contains(address) => Ok(Caller::Trusted),
-            Some(account) if account.credentials.has_signed(&frame.fields, &frame.body) => {
-                Ok(Caller::Account(account.clone()))
-            }
-            _ => Err(Denial::NotRecognized),
+    }
+
+    /// Like [`identify`](Self::identify), but takes the request's word for its account.
+    pub(crate) fn claimed_identity(&self, request: &IncomingRequest) -> Result<Identity, Denial> {
+        let address = request.peer.ip().to_canonical();
+        if self.trusts(address) {
+            return Ok(Identity::Trusted);
+        }
+        match self.accounts.get(Credentials::claimed_by(&request.frame.fields).ok_or(Denial::Unsigned)?) {
+            Some(account) if account.trusted.contains(address) => Ok(Identity::Trusted),
+            Some(account) => Ok(Identity::Account(account.clone())),
+            None => Err(Denial::NotRecognized),
         }
     }
 }
 
 /// The sender of a request, with the rights that it had then.
 #[derive(Clone, Debug)]
-pub(crate) enum Caller {
+pub(crate) enum Identity {
     /// It may do anything.
     Trusted,
     Account(Arc<Account>),
@@ -129,12 +135,42 @@ pub(crate) enum Denial {
     Body(#[from] JsonError),
 }
 
-impl Caller {
+impl Identity {
+    pub(crate) fn check_topic(&self, wanted: Use, topic: &str) -> Result<(), Denial> {
+        self.account().map_or(Ok(()), |account| account.check_topic(wanted, topic))
+    }
+
+    pub(crate) fn check_group(&self, group: &str) -> Result<(), Denial> {
+        self.account().map_or(Ok(()), |account| account.check_group(group))
+    }
+
+    /// Checks the right to consume `topics` in `group`.
+    pub(crate) fn check_consumer<'a>(
+        &self,
+        group: &str,
+        topics: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(), Denial> {
+        self.check_group(group)?;
+        topics.into_iter().try_for_each(|topic| self.check_topic(Use::Subscribe, topic))
+    }
+
     /// Checks the topic of a record that a request named only by its place in the log.
     pub(crate) fn check_record(&self, wanted: Use, record: &Record<'_>) -> Result<(), Denial> {
-        let Self::Account(account) = self else { return Ok(()) };
-        let bound_for = record.properties.get(property::REAL_TOPIC).filter(|_| is_internal(record.topic));
-        account.check_topic(wanted, bound_for.unwrap_or(record.topic))
+        let Some(account) = self.account() else { return Ok(()) };
+        let real_topic = record.properties.get(property::REAL_TOPIC).filter(|_| is_internal(record.topic));
+        account.check_topic(wanted, real_topic.unwrap_or(record.topic))
+    }
+
+    /// `code` is the request that needs an administrator.
+    pub(crate) fn check_admin(&self, code: RequestCode) -> Result<(), Denial> {
+        match self.account() {
+            Some(account) if !account.admin => Err(Denial::NotAdmin { account: account.access_key.clone(), code }),
+            _ => Ok(()),
+        }
+    }
+
+    fn account(&self) -> Option<&Account> {
+        if let Self::Account(account) = self { Some(account) } else { None }
     }
 }
 
@@ -170,7 +206,7 @@ impl Account {
     }
 }
 
-/// Whether the broker parks other topics' messages in `topic`, so that a default right must not open it.
+/// Whether other topics' messages wait in `topic`, so that a default right must not open it.
 fn is_internal(topic: &str) -> bool {
     name::is_forbidden_topic(topic) || topic == name::TIMER_TOPIC
 }

@@ -3,8 +3,8 @@
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 
-use super::outbox::Outbox;
-use super::{CloseCause, EndpointConfig, Limits, RequestId};
+use super::write_buffer::WriteBuffer;
+use super::{CloseCause, EndpointConfig, Limits, Request, RequestId};
 use crate::wire::Decoder;
 use crate::{Action, Addresses, ConnectionId, Instant};
 
@@ -17,9 +17,13 @@ pub(super) struct Connection {
     /// Known once it is open.
     pub(super) addresses: Option<Addresses>,
     pub(super) decoder: Decoder,
-    pub(super) outbox: Outbox,
+    pub(super) write_buffer: WriteBuffer,
     /// Requests that are not encoded yet. Some may have ended meanwhile.
     pub(super) queued: VecDeque<RequestId>,
+    /// What those take, on a connection that was accepted. A client limits its own requests.
+    pub(super) queued_bytes: usize,
+    /// Encoded requests that wait for a response, oldest first. Some may have ended meanwhile.
+    pub(super) unanswered: VecDeque<RequestId>,
     /// Encoded oneway requests, each with the stream position at which it ends.
     pub(super) oneways: VecDeque<(u64, RequestId)>,
     /// Counts the reads, to tell whether there was one since a request left.
@@ -50,8 +54,10 @@ impl Connection {
             dialled: addresses.is_none(),
             addresses,
             decoder: Decoder::new(config.limits.max_frame_bytes, config.limits.max_header_bytes),
-            outbox: Outbox::new(config.limits.max_frame_bytes),
+            write_buffer: WriteBuffer::new(config.limits.max_frame_bytes, addresses.is_none()),
             queued: VecDeque::new(),
+            queued_bytes: 0,
+            unanswered: VecDeque::new(),
             oneways: VecDeque::new(),
             read_count: 0,
             last_traffic: now,
@@ -76,8 +82,22 @@ impl Connection {
         }
     }
 
+    /// The memory that is taken by what the peer has yet to read.
+    pub(super) fn backlog_bytes(&self) -> usize {
+        self.queued_bytes + self.write_buffer.held_bytes()
+    }
+
+    /// Notes that `request` has joined the queue, or with [`dequeue`](Self::dequeue) that it has left it.
+    pub(super) fn enqueue(&mut self, request: &Request) {
+        self.queued_bytes += if self.dialled { 0 } else { request.memory_bytes() };
+    }
+
+    pub(super) fn dequeue(&mut self, request: &Request) {
+        self.queued_bytes -= if self.dialled { 0 } else { request.memory_bytes() };
+    }
+
     pub(super) fn has_output(&self) -> bool {
-        !self.queued.is_empty() || self.outbox.unwritten_bytes() > 0
+        !self.queued.is_empty() || self.write_buffer.unwritten_bytes() > 0
     }
 
     pub(super) fn start_transmitting(&mut self) -> Option<Action> {
@@ -89,7 +109,7 @@ impl Connection {
     /// Only the accepting side pauses. If both did, each could wait for the other for ever.
     pub(super) fn regulate_reading(&mut self, limits: &Limits) -> Option<Action> {
         let limit = if self.paused { limits.pause_at_unwritten_bytes / 2 } else { limits.pause_at_unwritten_bytes };
-        let pause = !self.dialled && self.outbox.unwritten_bytes() > limit;
+        let pause = !self.dialled && self.write_buffer.unwritten_bytes() > limit;
         let changed = pause != self.paused;
         self.paused = pause;
         if changed {

@@ -42,13 +42,11 @@ impl Credentials {
     }
 
     /// The account that a request claims to come from.
-    #[doc(hidden)]
     pub fn claimed_by(fields: &Fields) -> Option<&str> {
         fields.get(ACCESS_KEY).filter(|key| !key.is_empty())
     }
 
     /// Whether a request was signed with this account's secret. The comparison takes constant time.
-    #[doc(hidden)]
     pub fn has_signed(&self, fields: &Fields, body: &[u8]) -> bool {
         let Some(Ok(signature)) = fields.get(SIGNATURE).map(|text| BASE64_STANDARD.decode(text)) else { return false };
         // Java 5.x signs every field, Java 4.9 not the query flag, and the Go client not the token.
@@ -59,7 +57,7 @@ impl Credentials {
     }
 
     /// Adds the account and, last of all, the signature.
-    pub(super) fn sign(&self, head: &mut Head, fields: &dyn WriteFields, body: &[u8]) -> Fields {
+    pub(crate) fn sign(&self, head: &mut Head, fields: &dyn WriteFields, body: &[u8]) -> Fields {
         let fields = Fields::new(&(fields, [(ACCESS_KEY, &*self.access_key), (SECURITY_TOKEN, &*self.security_token)]));
         if fields.get(UNIQUE_KEY_QUERY).is_some() {
             head.version = UNSIGNED_QUERY_VERSION;

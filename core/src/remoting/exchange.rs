@@ -6,7 +6,7 @@ use core::net::SocketAddr;
 use bytes::Bytes;
 
 use super::Credentials;
-use super::outbox::Outbox;
+use super::write_buffer::WriteBuffer;
 use crate::ConnectionId;
 use crate::wire::{Fields, Frame, Head, Language, RequestCode, ResponseCode, WriteFields};
 
@@ -36,6 +36,14 @@ impl Request {
         Self { language, ..self }
     }
 
+    /// About what it takes while it waits to be encoded.
+    pub(super) fn memory_bytes(&self) -> usize {
+        const OVERHEAD_BYTES: usize = 256;
+        OVERHEAD_BYTES
+            + self.fields.entries().map(|(key, value)| key.len() + value.len()).sum::<usize>()
+            + self.body.len()
+    }
+
     /// Expects no response: the request ends when it is written.
     pub(crate) fn oneway(self) -> Self {
         Self { oneway: true, ..self }
@@ -50,7 +58,7 @@ pub(crate) struct RequestId(pub(super) i32);
 #[derive(Debug)]
 pub(crate) struct RequestWriter<'a> {
     pub(super) head: Head,
-    pub(super) outbox: &'a mut Outbox,
+    pub(super) write_buffer: &'a mut WriteBuffer,
     pub(super) credentials: Option<&'a Credentials>,
 }
 
@@ -60,7 +68,7 @@ impl RequestWriter<'_> {
         let mut head = Head { code: code.0, ..self.head };
         let signed = self.credentials.map(|credentials| credentials.sign(&mut head, fields, body));
         let fields = signed.as_ref().map_or(fields, |signed| signed);
-        Encoded { fits: self.outbox.push(head, "", fields, body) }
+        Encoded { fits: self.write_buffer.push(head, "", fields, body) }
     }
 }
 

@@ -7,7 +7,7 @@ mod connection;
 mod credentials;
 mod endpoint;
 mod exchange;
-mod outbox;
+mod write_buffer;
 
 use alloc::sync::Arc;
 use core::time::Duration;
@@ -66,7 +66,8 @@ pub struct Limits {
     pub pause_at_unwritten_bytes: usize,
     /// The most bytes of unfinished frames and unwritten responses on one connection. 256 MiB by default.
     pub max_buffered_bytes: usize,
-    /// The most such bytes on all connections. Past it, the one that holds the most is closed. 1 GiB by default.
+    /// The most such bytes on all connections. Past it, the one that has held the most for the longest is closed.
+    /// A broker also counts all else that it holds for clients. 1 GiB by default.
     pub max_total_buffered_bytes: usize,
 }
 
@@ -166,7 +167,7 @@ pub enum CloseCause {
     /// It passed [`Limits::max_buffered_bytes`].
     #[error("the connection was closed because it held over the limit of {0} buffered bytes")]
     BufferFull(usize),
-    /// It held the most when [`Limits::max_total_buffered_bytes`] was passed.
+    /// It had held the most for the longest when [`Limits::max_total_buffered_bytes`] was passed.
     #[error("the connection was closed because all connections held over the limit of {0} buffered bytes")]
     AllBuffersFull(usize),
     /// Our side had no more use for it.

@@ -41,6 +41,9 @@ pub(super) fn log(event: &Event) {
         Event::DocumentMissing { name, consequence, .. } => {
             tracing::warn!("config/{name} is missing or empty: {consequence}");
         }
+        Event::NothingIsSynced => {
+            tracing::warn!("flushDiskType is SYNC_FLUSH, but the store is in memory: no message outlives the process");
+        }
         _ => {}
     }
 }

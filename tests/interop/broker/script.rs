@@ -141,9 +141,9 @@ impl Script {
         self.session.ask("lite pull code", Code::LITE_PULL_MESSAGE, &base.queue_id(2), "");
 
         let waiting = base.queue_offset(5).flags(PullFlags(6)).wait_ms(60_000);
-        let parked = self.session.post(Code::PULL_MESSAGE, &waiting, "");
+        let held = self.session.post(Code::PULL_MESSAGE, &waiting, "");
         self.send("send to a waiting pull", self.send, "wakes");
-        let woken = self.session.response(parked);
+        let woken = self.session.response(held);
         self.session.note("pull, woken", &woken);
     }
 

@@ -1,88 +1,83 @@
 //! Listing connected clients, and passing a tool's request on to one.
 
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::vec::Vec;
 
-use crate::ConnectionId;
-use crate::broker::members::Roster;
-use crate::broker::{Broker, Refusal};
-use crate::message::OffsetId;
-use crate::remoting::{FailureCause, IncomingRequest, Request, Responder, Response};
-use crate::wire::commands::{Connection, Connections, ConsumersRequest, ProducersRequest, RelayRequest};
-use crate::wire::{RequestCode, ResponseCode};
+use bytes::Bytes;
 
-impl Broker {
-    pub(super) fn list_consumers(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let ConsumersRequest { group, .. } = request.frame.fields.parse()?;
+use super::Administer;
+use crate::ConnectionId;
+use crate::broker::clients::GroupMembers;
+use crate::broker::common::{Caller, Refusal, ReplyTo, readable_message};
+use crate::broker::work::{ClientRequest, MessageToRelay, Pending, Step};
+use crate::remoting::Request;
+use crate::storage;
+use crate::wire::ResponseCode;
+use crate::wire::commands::{Connection, Connections};
+
+impl Administer<'_> {
+    pub(crate) fn consumers(&self, group: &str) -> Result<Connections, Refusal> {
         let offline =
             || Refusal::new(ResponseCode::CONSUMER_NOT_ONLINE, format_args!("no consumer of {group:?} is connected"));
-        let consumers = self.members.consumers(group).ok_or_else(offline)?;
-        let subscriptions = consumers.subscriptions.iter().map(|(topic, it)| (topic.clone(), it.subscription.clone()));
-        let connections = Connections {
-            members: self.describe(&consumers.roster),
-            subscriptions: subscriptions.collect(),
+        let consumers = self.clients.members.consumers(group).ok_or_else(offline)?;
+        Ok(Connections {
+            members: describe(consumers.members()),
+            subscriptions: consumers.subscriptions.iter().map(|it| (it.topic.clone(), it.clone())).collect(),
             consume_type: consumers.consume_type,
             message_model: consumers.message_model,
             consume_from_where: consumers.consume_from_where,
-        };
-        self.answer_json(request.responder(), &connections)
+        })
     }
 
-    pub(super) fn list_producers(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let ProducersRequest { group } = request.frame.fields.parse()?;
+    pub(crate) fn producers(&self, group: &str) -> Result<Connections, Refusal> {
         let offline = || Refusal::error(format_args!("no producer of {group:?} is connected"));
-        let members = self.describe(self.members.producers(group).ok_or_else(offline)?);
-        self.answer_json(request.responder(), &Connections { members, ..Connections::default() })
+        let members = describe(self.clients.members.producers(group).ok_or_else(offline)?);
+        Ok(Connections { members, ..Connections::default() })
     }
 
-    pub(super) fn relay_status_request(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let header = request.frame.fields.parse()?;
-        let consumer = self.find_consumer(&header)?;
-        self.relay(request.responder(), consumer, Request::new(RequestCode::GET_CONSUMER_RUNNING_INFO, &header))
-    }
-
-    pub(super) fn relay_message(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let header = RelayRequest { broker: Some(&self.config.name), ..request.frame.fields.parse()? };
-        let (to, consumer) = (request.responder(), self.find_consumer(&header)?);
-        let OffsetId { log_offset, .. } = header.message_id.unwrap_or_default().parse().map_err(Refusal::error)?;
-        let relayed = Request::new(RequestCode::CONSUME_MESSAGE_DIRECTLY, &header);
-        self.fetch_message(request, log_offset, move |broker, record| {
-            broker.relay(to, consumer, relayed.with_body(record))
-        })
-    }
-
-    fn relay(&mut self, to: Responder, consumer: ConnectionId, request: Request) -> Result<(), Refusal> {
-        self.ask(consumer, request, move |broker, answer| match answer {
-            Ok(frame) => {
-                let remark = frame.remark();
-                let response = Response::new(frame.response_code(), &remark).with_fields(&frame.fields);
-                broker.answer(to, response.with_body(frame.body.clone()));
-            }
-            Err(failure) => {
-                let timed_out = failure.cause == FailureCause::TimedOut;
-                let code = if timed_out { ResponseCode::CONSUME_MSG_TIMEOUT } else { ResponseCode::SYSTEM_ERROR };
-                broker.refuse(to, Refusal::new(code, format_args!("asking the consumer failed: {failure}")));
-            }
-        })
-    }
-
-    /// The newest connection of that client.
-    fn find_consumer(
-        &self,
-        &RelayRequest { group, client_id, .. }: &RelayRequest<'_>,
-    ) -> Result<ConnectionId, Refusal> {
-        let mut members = self.members.consumers(group).into_iter().flat_map(|consumers| &consumers.roster);
-        let found = members.rfind(|(_, member)| member.client_id == client_id).map(|(&connection, _)| connection);
+    /// The newest connection of a consumer.
+    pub(crate) fn find_consumer(&self, group: &str, client_id: &str) -> Result<ConnectionId, Refusal> {
+        let mut members = self.clients.members.consumers(group).into_iter().flat_map(|group| group.members());
+        let found = members.rfind(|(_, member)| *member.client_id == *client_id).map(|(&connection, _)| connection);
         found.ok_or_else(|| Refusal::error(format_args!("the consumer {client_id:?} of {group:?} is not connected")))
     }
 
-    fn describe(&self, roster: &Roster) -> Vec<Connection> {
-        let connections = roster.iter().map(|(&connection, member)| Connection {
-            client_id: member.client_id.clone(),
-            address: self.endpoint.address(connection).map_or(String::new(), ToString::to_string),
-            language: member.head.language.name().unwrap_or("OTHER").into(),
-            version: member.head.version,
-        });
-        connections.collect()
+    /// Passes `request` on to a consumer, whose response is the answer.
+    pub(crate) fn relay(&mut self, to: ReplyTo, consumer: ConnectionId, request: Request) {
+        self.outbox.request(ClientRequest::Relay { to, consumer, request: request.into() });
     }
+
+    /// Like [`relay`](Self::relay), with the record at `log_offset` as the request's body.
+    pub(crate) fn relay_message(
+        &mut self,
+        caller: &Caller,
+        consumer: ConnectionId,
+        request: Request,
+        log_offset: u64,
+    ) -> Result<(), Refusal> {
+        let relay = MessageToRelay { identity: caller.identity.clone(), consumer, request, log_offset };
+        let then = Pending::Operation(caller.reply_to, Step::MessageToRelay(relay.into()));
+        self.log.read_for(caller.connection(), storage::Request::Record(log_offset), then)
+    }
+
+    pub(crate) fn handle_message_to_relay(
+        &mut self,
+        to: ReplyTo,
+        relay: MessageToRelay,
+        found: Option<Bytes>,
+    ) -> Result<(), Refusal> {
+        let record = readable_message(&relay.identity, relay.log_offset, found)?;
+        self.relay(to, relay.consumer, relay.request.with_body(record));
+        Ok(())
+    }
+}
+
+fn describe(members: &GroupMembers) -> Vec<Connection> {
+    let connections = members.values().map(|member| Connection {
+        client_id: member.client_id.to_string(),
+        address: member.peer.to_string(),
+        language: member.program.language.name().unwrap_or("OTHER").into(),
+        version: member.program.version,
+    });
+    connections.collect()
 }

@@ -4,103 +4,82 @@
 //! and would write them back: a push consumer is sent the new ones, as on 4.x, and a pull consumer, which ignores that
 //! request, is told by its next pull, as on 5.x.
 
-use alloc::string::String;
-use alloc::vec::Vec;
+use alloc::boxed::Box;
 
-use serde::Serialize;
+use super::Administer;
+use super::queues::check_queue_count;
+use crate::broker::catalog::Document;
+use crate::broker::common::{Refusal, ReplyTo};
+use crate::broker::work::{Answer, ClientRequest, OffsetsReset, Pending, Reset, Step};
+use crate::storage::{QueueName, Request};
+use crate::wire::Queue;
+use crate::wire::commands::{ConsumeType, MessageModel, ResetOffsets};
 
-use super::check_queue_count;
-use crate::broker::documents::Document;
-use crate::broker::send::no_such_queue;
-use crate::broker::{Broker, Refusal};
-use crate::remoting::{self, IncomingRequest, Responder, Response};
-use crate::storage::{QueueName, Request, TimePosition};
-use crate::wire::commands::{ConsumeType, MessageModel, ResetOffsetRequest, ResetOffsets};
-use crate::wire::{Language, Queue, RequestCode, json};
-
-struct Reset {
-    to: Responder,
-    group: String,
-    topic: String,
-    time_ms: i64,
-    may_skip: bool,
-}
-
-impl Broker {
-    pub(super) fn reset_offsets(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let ResetOffsetRequest { topic, group, time_ms, force, queue_id, offset } = request.frame.fields.parse()?;
-        let (to, config) = (request.responder(), self.topics.require(topic)?);
-        self.groups.require(group)?;
-        let only = queue_id.and_then(|id| u32::try_from(id).ok());
-        let ids = match only {
+impl Administer<'_> {
+    /// Moves the group to the time of `reset`, or to the end if that is negative. It moves in every queue, or only in
+    /// `queue_id`, where it can also go to an `offset` in place of a time.
+    pub(crate) fn reset_offsets(
+        &mut self,
+        to: ReplyTo,
+        reset: Reset,
+        queue_id: Option<u32>,
+        offset: Option<u64>,
+    ) -> Result<(), Refusal> {
+        let topic = &*reset.topic;
+        let config = self.catalog.topics.require(topic)?;
+        self.catalog.groups.require(&reset.group)?;
+        let queue_ids = match queue_id {
             Some(id) if config.read_queues().contains(&id) => id..id + 1,
-            Some(id) => return Err(no_such_queue(topic, id.into(), config.read_count)),
+            Some(id) => return Err(Refusal::no_such_queue(topic, id.into(), config.read_count)),
             None => config.read_queues(),
         };
-        check_queue_count(ids.len())?;
-        // The request for one queue comes from 5.x, which does not send `isForce` with it.
-        let may_skip = force == Some(true) || only.is_some();
-        let reset = Reset { to, group: group.into(), topic: topic.into(), time_ms, may_skip };
+        check_queue_count(queue_ids.len())?;
 
-        if let Some((id, offset)) = only.zip(offset.and_then(|offset| u64::try_from(offset).ok())) {
-            let bounds = self.queues.bounds(topic, id);
+        if let Some((id, offset)) = queue_id.zip(offset) {
+            let bounds = self.log.queues().bounds(topic, id);
             if !(bounds.min..=bounds.max).contains(&offset) {
                 return Err(Refusal::error(format_args!("the offset must be {} to {}", bounds.min, bounds.max)));
             }
-            return self.move_group(reset, [(id, offset)]);
+            return self.move_group(to, reset, [(id, offset)]);
         }
-        let time = if time_ms < 0 { i64::MAX } else { time_ms };
-        let now = self.now.unix_ms;
-        let searches = ids.clone().map(|id| Request::Search { queue: QueueName::new(topic, id), time, now });
-        self.fetch_all_for(to, searches, move |broker, found: Vec<TimePosition>| {
-            broker.move_group(reset, ids.zip(found.into_iter().map(|found| found.offset)))
-        })
+        let time = if reset.time_ms < 0 { i64::MAX } else { reset.time_ms };
+        let search = |id| Request::Search { queue: QueueName::new(topic, id), time, now: self.env.now.unix_ms };
+        let searches = queue_ids.clone().map(search).collect();
+        self.log.read_all(searches, Pending::Operation(to, Step::ResetPositions { reset: reset.into(), queue_ids }))
     }
 
-    fn move_group(&mut self, reset: Reset, targets: impl IntoIterator<Item = (u32, u64)>) -> Result<(), Refusal> {
-        let Reset { to, group, topic, may_skip, .. } = &reset;
+    /// Stores the offset that `targets` has for each queue id, and tells the group's members.
+    pub(crate) fn move_group(
+        &mut self,
+        to: ReplyTo,
+        reset: Reset,
+        targets: impl IntoIterator<Item = (u32, u64)>,
+    ) -> Result<(), Refusal> {
+        let Reset { group, topic, may_skip, .. } = &reset;
         let mut moved = ResetOffsets::default();
         for (id, target) in targets {
-            let offset = self.offsets.get(group, topic, id).filter(|_| !may_skip).map_or(target, |now| now.min(target));
-            self.commit(group, topic, id, offset)?;
-            moved.offsets.insert(self.own_queue(topic, id), offset);
+            let limit = self.catalog.offsets.get(group, topic, id).filter(|_| !may_skip);
+            let offset = target.min(limit.unwrap_or(u64::MAX));
+            self.catalog.commit(self.env.now.unix_ms, group, topic, id, offset)?;
+            moved.offsets.insert(Queue::new(&**topic, &*self.env.config.name, id), offset);
         }
-        self.meter.forget(group);
-        self.tell_consumers(&reset, &moved);
-
-        let (to, body) = (*to, json::to_vec(&moved));
-        self.documents.save_now(Document::Offsets);
-        self.journal.after_sync(move |broker, saved| match saved {
-            Ok(()) => broker.answer(to, Response::success().with_body(body)),
-            Err(error) => broker.refuse(to, Refusal::error(error)),
-        });
+        self.env.meter.forget_commits(group);
+        self.tell_members(reset, &moved)?;
+        self.catalog.save_now(Document::Offsets);
+        self.log.after_sync(Pending::Operation(to, Step::Sync(Box::new(Answer::Reset(moved)))));
         Ok(())
     }
 
-    fn tell_consumers(&mut self, Reset { group, topic, time_ms, .. }: &Reset, moved: &ResetOffsets) {
-        let Some(consumers) = self.members.consumers_mut(group) else { return };
+    fn tell_members(&mut self, reset: Reset, moved: &ResetOffsets) -> Result<(), Refusal> {
+        let Reset { group, topic, time_ms, .. } = reset;
+        let Some(consumers) = self.clients.members.consumers_mut(&group) else { return Ok(()) };
         if consumers.consume_type == ConsumeType::Pull && consumers.message_model == MessageModel::Clustering {
-            let pending = consumers.resets.entry(topic.clone()).or_default();
-            return pending.extend(moved.offsets.iter().map(|(queue, &offset)| (queue.id, offset)));
+            let offsets = moved.offsets.iter().map(|(queue, &offset)| (queue.id, offset));
+            return consumers.subscriptions.add_resets(&topic, offsets, &self.env.budget);
         }
-        let header = ResetOffsetRequest { topic, group, time_ms: *time_ms, force: Some(true), ..Default::default() };
-        let request = |body| remoting::Request::new(RequestCode::RESET_CONSUMER_CLIENT_OFFSET, &header).with_body(body);
-        let (as_map, as_list) = (request(json::to_vec(moved)), request(list_for_cpp(moved)));
-        let members: Vec<_> = consumers.roster.iter().map(|(&id, member)| (id, member.head.language)).collect();
-        for (connection, language) in members {
-            self.tell(connection, if language == Language::CPP { &as_list } else { &as_map }.clone());
-        }
+        let members = consumers.members().iter().map(|(&id, member)| (id, member.program.language)).collect();
+        let reset = OffsetsReset { group, topic, time_ms, offsets: moved.clone(), members };
+        self.outbox.request(ClientRequest::OffsetsReset(reset.into()));
+        Ok(())
     }
-}
-
-/// The C++ client cannot read a map whose keys are objects.
-fn list_for_cpp(moved: &ResetOffsets) -> Vec<u8> {
-    #[derive(Serialize)]
-    struct Entry<'a> {
-        #[serde(flatten)]
-        queue: &'a Queue,
-        offset: u64,
-    }
-    let entries: Vec<_> = moved.offsets.iter().map(|(queue, &offset)| Entry { queue, offset }).collect();
-    json::to_vec(&serde_json::json!({ "offsetTable": entries }))
 }

@@ -5,119 +5,146 @@ use alloc::vec::Vec;
 
 use serde_json::{Map, Value};
 
-use super::{MAX_QUEUES, check_queue_count, store_time_before};
-use crate::broker::{Broker, Refusal};
-use crate::message::name::{self, REPLY_SUFFIX};
-use crate::remoting::IncomingRequest;
-use crate::wire::commands::{
-    GroupList, OtherFields, QueueStats, Tagging, TopicConfig, TopicList, TopicRequest, TopicStats, UpdateTopicRequest,
-};
+use super::Administer;
+use super::queues::{MAX_QUEUES, check_queue_count, store_time_before};
+use crate::broker::catalog::Document;
+use crate::broker::common::{Refusal, ReplyTo};
+use crate::broker::work::{Answer, Pending, Step, answer_once_saved};
+use crate::message::name::{self, HALF_TOPIC, REPLY_SUFFIX, SCHEDULE_TOPIC, TIMER_TOPIC};
+use crate::storage::{Bounds, Error, Status};
+use crate::wire::Queue;
+use crate::wire::commands::{GroupList, OtherFields, QueueStats, TopicConfig, TopicList, TopicStats};
 
-impl Broker {
-    pub(super) fn update_topic(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let header: UpdateTopicRequest<'_> = request.frame.fields.parse()?;
-        let UpdateTopicRequest { topic, read_count, write_count, permissions, .. } = header;
-        self.check_changeable(topic)?;
-        if ![read_count, write_count].iter().all(|&count| usize::try_from(count).is_ok_and(|it| it <= MAX_QUEUES)) {
+impl Administer<'_> {
+    /// Creates or changes a topic. It keeps its attributes, but for the `attribute_changes`, which commas divide.
+    pub(crate) fn update_topic(
+        &mut self,
+        to: ReplyTo,
+        mut topic: TopicConfig,
+        attribute_changes: Option<&str>,
+    ) -> Result<(), Refusal> {
+        self.check_changeable(&topic.name)?;
+        let is_in_range = |count| usize::try_from(count).is_ok_and(|count| count <= MAX_QUEUES);
+        if !(is_in_range(topic.read_count) && is_in_range(topic.write_count)) {
             return Err(Refusal::error(format_args!("readQueueNums and writeQueueNums are 0 to {MAX_QUEUES}")));
         }
-        if !(0..=7).contains(&permissions.0) {
+        if !(0..=7).contains(&topic.permissions.0) {
             return Err(Refusal::error("perm is a sum of 4 (read), 2 (write) and 1 (inherit)"));
         }
-        let tagging = match header.tagging {
-            None | Some("SINGLE_TAG") => Tagging::Single,
-            Some("MULTI_TAG") => Tagging::Multiple,
-            Some(_) => return Err(Refusal::error("topicFilterType is SINGLE_TAG or MULTI_TAG")),
-        };
-        let mut other = self.topics.get(topic).map(|old| old.other.clone()).unwrap_or_default();
-        header
-            .attributes
-            .into_iter()
-            .flat_map(|it| it.split(','))
-            .try_for_each(|it| change_attribute(&mut other, it))?;
-
-        let (sys_flag, ordered) = (header.sys_flag.unwrap_or(0), header.ordered.unwrap_or(false));
-        let name = topic.into();
-        self.put_topic(TopicConfig { name, read_count, write_count, permissions, tagging, sys_flag, ordered, other })?;
-        self.answer_when_saved(request.responder());
+        topic.other = self.catalog.topics.get(&topic.name).map(|old| old.other.clone()).unwrap_or_default();
+        for change in attribute_changes.into_iter().flat_map(|changes| changes.split(',')) {
+            change_attribute(&mut topic.other, change)?;
+        }
+        self.catalog.topics.put(self.env.now.unix_ms, topic)?;
+        answer_once_saved(self.catalog, self.log, to);
         Ok(())
     }
 
-    pub(super) fn delete_topic(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let TopicRequest { topic } = request.frame.fields.parse()?;
+    /// Deletes a topic with all that belongs to it, none of which would be right for a new topic of the same name.
+    pub(crate) fn delete_topic(&mut self, to: ReplyTo, topic: &str) -> Result<(), Refusal> {
         self.check_changeable(topic)?;
-        self.remove_topic(topic);
-        self.answer_when_saved(request.responder());
+        self.log.delete_topic(topic.into(), Pending::Operation(to, Step::TopicDeletion(topic.into())))?;
+        let now_ms = self.env.now.unix_ms;
+        self.catalog.topics.begin_deletion(now_ms, topic);
+        self.catalog.offsets.remove(now_ms, |_, of| of == topic);
+        self.clients.locks.remove(|_, of| of == topic);
+        self.clients.members.forget_topic(topic);
         Ok(())
     }
 
-    pub(super) fn show_topic(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let TopicRequest { topic } = request.frame.fields.parse()?;
-        self.answer_json(request.responder(), &self.topics.require(topic)?.clone())
+    /// Takes the store's `status` just after it has deleted `topic`.
+    pub(crate) fn handle_topic_deletion(
+        &mut self,
+        to: ReplyTo,
+        topic: &str,
+        status: Result<Status, Error>,
+    ) -> Result<(), Refusal> {
+        let has_records = |topic| self.log.queues().of_topic(topic).any(|(_, bounds)| bounds.min < bounds.max);
+        let may_have_waiting = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC].into_iter().any(has_records);
+        let log = status.as_ref().ok().filter(|_| may_have_waiting).map(|status| status.log_start..status.log_end);
+        self.catalog.topics.end_deletion(topic, log);
+        status.map_err(Refusal::error)?;
+        // The answer waits for the next sync only, so that must cover both.
+        self.catalog.save_now(Document::Topics);
+        self.catalog.save_now(Document::Offsets);
+        answer_once_saved(self.catalog, self.log, to);
+        Ok(())
     }
 
-    pub(super) fn show_topic_stats(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let TopicRequest { topic } = request.frame.fields.parse()?;
-        let (to, ids) = (request.responder(), self.topics.require(topic)?.write_queues());
+    pub(crate) fn topic(&self, topic: &str) -> Result<&TopicConfig, Refusal> {
+        self.catalog.topics.require(topic)
+    }
+
+    /// Answers with the extent of each queue. Unlike Apache, it also lists the queues that a lower count has left
+    /// behind, so that a tool can find them.
+    pub(crate) fn show_topic_stats(&mut self, to: ReplyTo, topic: &str) -> Result<(), Refusal> {
+        let ids = self.catalog.topics.require(topic)?.write_queues();
         check_queue_count(ids.len())?;
-        // Unlike Apache, it also lists the queues that a lower count has left behind, so that a tool can find them.
-        let ids = ids.clone().chain(self.queues.written_ids(topic, ids.end));
-        let queues: Vec<_> = ids.map(|id| (self.own_queue(topic, id), self.queues.bounds(topic, id))).collect();
-        let newest: Vec<_> = queues.iter().map(|(queue, bounds)| store_time_before(queue, bounds.max)).collect();
-        self.fetch_all_for(to, newest, move |broker, times: Vec<Option<i64>>| {
-            let queues = queues.into_iter().zip(times).map(|((queue, bounds), time)| {
-                let (min_offset, max_offset) = (bounds.min.cast_signed(), bounds.max);
-                (queue, QueueStats { min_offset, max_offset, last_store_ms: time.unwrap_or(0) })
-            });
-            broker.answer_json(to, &TopicStats { queues: queues.collect() })
-        })
+        let queues = self.log.queues();
+        let left_behind = queues.of_topic(topic).filter(|&(id, bounds)| id >= ids.end && bounds.max > 0);
+        let all = ids.clone().map(|id| (id, queues.bounds(topic, id))).chain(left_behind);
+        let all: Vec<_> = all.map(|(id, bounds)| (Queue::new(topic, &*self.env.config.name, id), bounds)).collect();
+        let newest = all.iter().map(|(queue, bounds)| store_time_before(queue, bounds.max)).collect();
+        self.log.read_all(newest, Pending::Operation(to, Step::NewestStoreTimes(all)))
     }
 
-    pub(super) fn list_system_topics(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let topics: TopicList = self.topics.table().topics.keys().filter(|topic| self.is_own_topic(topic)).collect();
-        self.answer_json(request.responder(), &topics)
+    pub(crate) fn handle_newest_store_times(
+        &mut self,
+        to: ReplyTo,
+        queues: Vec<(Queue, Bounds)>,
+        times: Vec<Option<i64>>,
+    ) {
+        let queues = queues.into_iter().zip(times).map(|((queue, Bounds { min, max }), time)| {
+            (queue, QueueStats { min_offset: min.cast_signed(), max_offset: max, last_store_ms: time.unwrap_or(0) })
+        });
+        self.outbox.answer(to, Answer::TopicStats(TopicStats { queues: queues.collect() }));
     }
 
-    pub(super) fn list_groups_of_topic(&mut self, request: &IncomingRequest) -> Result<(), Refusal> {
-        let TopicRequest { topic } = request.frame.fields.parse()?;
-        let with_offsets = self.offsets.iter().filter(|&(_, of, ..)| of == topic).map(|(group, ..)| group);
-        let groups = self.members.subscribers(topic).chain(with_offsets).map(String::from).collect();
-        self.answer_json(request.responder(), &GroupList { groups })
+    pub(crate) fn system_topics(&self) -> TopicList {
+        self.catalog.topics.names().filter(|topic| self.is_system_topic(topic)).collect()
+    }
+
+    /// The groups that subscribe to a topic or have offsets in it.
+    pub(crate) fn groups_of_topic(&self, topic: &str) -> GroupList {
+        let with_offsets = self.catalog.offsets.iter().filter(|&(_, of, ..)| of == topic).map(|(group, ..)| group);
+        GroupList { groups: self.clients.members.subscribers(topic).chain(with_offsets).map(String::from).collect() }
     }
 
     fn check_changeable(&self, topic: &str) -> Result<(), Refusal> {
         name::check_topic(topic)?;
-        if self.is_own_topic(topic) {
+        if self.is_system_topic(topic) {
             return Err(Refusal::error(format_args!("{topic:?} is a system topic, which only the broker changes")));
         }
         Ok(())
     }
 
-    fn is_own_topic(&self, topic: &str) -> bool {
+    fn is_system_topic(&self, topic: &str) -> bool {
         name::is_system_topic(topic)
-            || topic == self.config.name
-            || topic.strip_suffix(REPLY_SUFFIX).unwrap_or(topic) == self.config.cluster_name
+            || topic == self.env.config.name
+            || topic.strip_suffix(REPLY_SUFFIX).unwrap_or(topic) == self.env.config.cluster_name
     }
 }
 
-/// Applies `+name=value` or `-name`. The message type is only kept for tools to read, as on Apache's broker. Other
-/// values would promise a kind of queue or of retention that this broker does not have.
+/// Applies `+name=value` or `-name`.
 fn change_attribute(other: &mut OtherFields, change: &str) -> Result<(), Refusal> {
     let mut attributes = if let Some(Value::Object(map)) = other.0.remove("attributes") { map } else { Map::new() };
-    match (change.strip_prefix('-'), change.strip_prefix('+').and_then(|setting| setting.split_once('='))) {
+    let added = change.strip_prefix('+').and_then(|setting| setting.split_once('='));
+    match (change.strip_prefix('-'), added) {
         (Some(name), _) => attributes.remove(name),
-        (
-            _,
-            Some((
-                name @ "message.type",
-                value @ ("UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED"),
-            )),
-        )
-        | (_, Some((name @ "queue.type", value @ "SimpleCQ") | (name @ "cleanup.policy", value @ "DELETE"))) => {
-            attributes.insert(name.into(), value.into())
-        }
+        (_, Some((name, value))) if is_supported(name, value) => attributes.insert(name.into(), value.into()),
         _ => return Err(Refusal::error(format_args!("the topic attribute {change:?} is not supported"))),
     };
     other.0.insert("attributes".into(), attributes.into());
     Ok(())
+}
+
+/// The message type is only kept for tools to read, as on Apache's broker. Other values would promise a kind of queue
+/// or of retention that this broker does not have.
+fn is_supported(attribute: &str, value: &str) -> bool {
+    match attribute {
+        "message.type" => matches!(value, "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED"),
+        "queue.type" => value == "SimpleCQ",
+        "cleanup.policy" => value == "DELETE",
+        _ => false,
+    }
 }

@@ -42,7 +42,7 @@ fn join(rig: &mut Rig, client_id: &str, language: Language, consume_type: Consum
     let head = Head { language, ..Head::request(Encoding::Json, RequestCode::HEART_BEAT, 0) };
     let (tool, consumer) = (rig.client, rig.connect());
     rig.broker.handle_bytes(rig.now, consumer, Frame::new(head, &()).with_body(body).encode());
-    rig.settle();
+    rig.run();
     rig.inboxes.clear();
     rig.client = tool;
     consumer

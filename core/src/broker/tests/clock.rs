@@ -72,7 +72,7 @@ fn more_than_a_page_of_messages_stamped_in_the_future_keep_their_distances() {
         restart(&mut rig);
         rig.wait(SECOND * 30);
         for count in 0..=30 {
-            assert_eq!(rig.broker.queues.bounds(TOPIC, 0).max, count);
+            assert_eq!(rig.bounds(TOPIC, 0).max, count);
             rig.wait(SECOND);
         }
     }
@@ -133,7 +133,7 @@ fn a_message_stamped_in_the_past_makes_none_before_it_early() {
 }
 
 #[test]
-fn a_timer_that_changes_lanes_while_the_clock_is_behind_keeps_its_end() {
+fn a_timer_that_changes_delay_queues_while_the_clock_is_behind_keeps_its_end() {
     for (error_ms, restart) in [-5000, -DAY_MS].into_iter().flat_map(|error| RESTARTS.map(|restart| (error, restart))) {
         let mut rig = Rig::new();
         rig.send_with(&[("TIMER_DELAY_SEC", "19")], "x");
@@ -181,12 +181,12 @@ fn a_message_stamped_in_the_future_waits_no_more_than_its_delay_after_a_start() 
 }
 
 #[test]
-fn a_timer_that_changes_lanes_while_the_clock_is_ahead_keeps_its_end() {
+fn a_timer_that_changes_delay_queues_while_the_clock_is_ahead_keeps_its_end() {
     let mut rig = patient_rig();
     rig.send_with(&[("TIMER_DELAY_SEC", "3900")], "x");
     rig.with_clock_error(3_100_000, |rig| {
         rig.broker.handle_timeout(rig.now);
-        rig.settle();
+        rig.run();
     });
     assert_eq!(rig.broker.stats().delayed_copies, 1);
     rig.assert_comes_after(SECOND * 3900, "x");
@@ -243,7 +243,7 @@ fn a_test_that_moves_only_the_unix_clock_gets_to_the_last_check() {
     for _ in 0..3 {
         rig.now.unix_ms += 66_000;
         rig.broker.handle_timeout(rig.now);
-        rig.settle();
+        rig.run();
     }
     assert_eq!((rig.broker.stats().undecided_transactions, rig.broker.stats().open_transactions), (1, 0));
 }

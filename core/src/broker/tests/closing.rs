@@ -12,7 +12,7 @@ fn closing_with_unwritten_answers() -> (Rig, usize) {
     let mut chunks = Vec::new();
     rig.broker.poll_transmit(rig.now, rig.client, &mut chunks);
     rig.broker.close(rig.now);
-    rig.settle();
+    rig.run();
     (rig, chunks.concat().len())
 }
 

@@ -1,12 +1,12 @@
 use super::*;
 use crate::wire::Queue;
 
-const WAITING: PullRequest<'_> = PullRequest { flags: PullFlags(6), ..PULL };
+pub(super) const WAITING: PullRequest<'_> = PullRequest { flags: PullFlags(6), ..PULL };
 const QUEUE: QueueRequest<'_> = QueueRequest { topic: TOPIC, queue_id: 0, broker_name: None };
 const PROGRESS: QueryOffsetRequest<'_> =
     QueryOffsetRequest { group: GROUP, topic: TOPIC, queue_id: 0, zero_if_missing: None, broker_name: None };
 
-fn consumer(expression: &str, version: i64) -> Vec<ConsumerData> {
+pub(super) fn consumer(expression: &str, version: i64) -> Vec<ConsumerData> {
     let subscription =
         Subscription { topic: TOPIC.into(), expression: expression.into(), version, ..Default::default() };
     vec![ConsumerData { group: GROUP.into(), subscriptions: vec![subscription], ..Default::default() }]
@@ -86,8 +86,8 @@ fn a_message_whose_sync_failed_is_served_after_the_next_one_without_a_further_se
 fn each_bad_pull_gets_its_code() {
     let mut rig = Rig::new();
     rig.send(SEND, "x");
-    rig.broker.put_group(GroupConfig { may_consume: false, ..GroupConfig::new("paused") }).unwrap();
-    rig.broker.put_topic(TopicConfig::new("sealed", 1, Permissions::WRITE)).unwrap();
+    rig.put_group(GroupConfig { may_consume: false, ..GroupConfig::new("paused") });
+    rig.put_topic(TopicConfig::new("sealed", 1, Permissions::WRITE));
     let sql = PullRequest { expression_type: Some("SQL92"), expression: Some("a > 1"), ..PULL };
     let cases = [
         (PullRequest { group: "paused", ..PULL }, 16, "consumeEnable"),
@@ -114,7 +114,7 @@ fn a_group_that_apache_5_has_barred_from_a_topic_stays_so_until_it_is_deleted() 
     assert_refused(&rig.pull(PULL), ResponseCode::NO_PERMISSION, "forbiddenTable");
     let others = [PullRequest { group: "other", ..PULL }, PullRequest { topic: "DefaultCluster", ..PULL }];
     assert_eq!(codes(&others.map(|pull| rig.pull(pull))), [0, 19]);
-    rig.broker.remove_group(GROUP);
+    rig.broker.parts.catalog.groups.remove(0, GROUP);
     assert_eq!(bodies(&rig.pull(PULL).body), ["x"]);
 }
 
@@ -130,7 +130,7 @@ fn a_pull_is_capped_by_count_and_size_but_never_empty() {
 }
 
 #[test]
-fn a_parked_pull_is_woken_at_once_or_ends_on_time() {
+fn a_held_pull_is_woken_at_once_or_ends_on_time() {
     let mut rig = Rig::new();
     rig.send(SendRequest { queue_id: 1, ..SEND }, "elsewhere");
     rig.post(RequestCode::LITE_PULL_MESSAGE, &WAITING, "");
@@ -145,7 +145,7 @@ fn a_parked_pull_is_woken_at_once_or_ends_on_time() {
 }
 
 #[test]
-fn a_parked_pull_passes_over_what_it_does_not_want() {
+fn a_held_pull_passes_over_what_it_does_not_want() {
     let mut rig = Rig::new();
     rig.send_with(&[("TAGS", "other")], "0");
     let paid = PullRequest { expression: Some("paid || 好"), ..WAITING };
@@ -217,7 +217,7 @@ fn members_are_told_of_each_change_and_only_then() {
     let notices = |rig: &mut Rig| codes(&rig.requests_on(first));
     rig.heartbeat("a", &[], consumer("*", 1));
     assert_eq!(notices(&mut rig), [40]);
-    assert!(rig.broker.topics.get("%RETRY%billing").is_some());
+    assert!(rig.broker.parts.catalog.topics.get("%RETRY%billing").is_some());
     rig.heartbeat("a", &[], consumer("*", 2));
     assert_eq!(notices(&mut rig), [0; 0]);
 
@@ -357,7 +357,7 @@ fn a_topic_that_is_deleted_and_made_again_starts_afresh() {
         &PullRequest { flags: PullFlags(7), commit_offset: 1, queue_offset: 1, ..PULL },
         "",
     );
-    rig.broker.remove_topic(TOPIC);
+    rig.delete_topic(TOPIC);
     assert_eq!(outcome(&only(rig.responses())), (21, 0));
     rig.send(SEND, "new");
     assert_eq!(offset(&mut rig, RequestCode::QUERY_CONSUMER_OFFSET, &PROGRESS), Some(0));

@@ -101,7 +101,7 @@ fn a_held_pull_waits_on_behind_a_bad_record() {
         &PullRequest { queue_offset: 1, flags: PULL.flags | PullFlags::WAIT, ..PULL },
         "",
     );
-    rig.settle();
+    rig.run();
     let consumer = rig.client;
     rig.connect();
     rig.post(RequestCode::SEND_MESSAGE, &SEND, "b");
@@ -300,7 +300,7 @@ impl Backend for Unreadable<'_> {
         self.0.write_staged(records)
     }
 
-    fn bounds(&self, topic: &str, id: u32) -> storage::Bounds {
+    fn bounds(&self, topic: &str, id: u32) -> Bounds {
         self.0.bounds(topic, id)
     }
 
@@ -349,5 +349,5 @@ fn a_failed_read_of_the_disk_loses_nothing() {
 
     assert_eq!(rig.asked_about(), ["half"]);
     assert_eq!((rig.consume(PULL), rig.broker.stats().bad_records), (vec!["plain".into(), "delayed".into()], 0));
-    assert_eq!(rig.broker.queues.bounds(HALF_TOPIC, 0).max, 2);
+    assert_eq!(rig.bounds(HALF_TOPIC, 0).max, 2);
 }

@@ -184,10 +184,10 @@ fn an_old_client_follows_the_retry_limit_of_its_group() {
 #[test]
 fn a_send_back_that_is_not_stored_is_not_acknowledged() {
     let mut rig = Rig::new();
-    let parked = log_offset(&rig.send_with(&[("DELAY", "9")], "x"));
+    let delayed = log_offset(&rig.send_with(&[("DELAY", "9")], "x"));
     let plain = log_offset(&rig.send(SEND, "x"));
     rig.fill_store();
-    for (log_offset, cause) in [(1, "no message"), (parked, "not been delivered"), (plain, "full")] {
+    for (log_offset, cause) in [(1, "no message"), (delayed, "not been delivered"), (plain, "full")] {
         assert_refused(&send_back(&mut rig, log_offset, 0), ResponseCode::SYSTEM_ERROR, cause);
     }
 }

@@ -75,7 +75,7 @@ fn a_hook_sees_and_steers_requests_and_sends() {
     assert_eq!(logged.try_iter().collect::<Vec<_>>(), expected);
 
     rig.post(RequestCode::SEND_MESSAGE, &SEND, "drop");
-    rig.settle();
+    rig.run();
     assert_eq!(rig.closed, [rig.client]);
 }
 

@@ -4,7 +4,7 @@ use crate::storage::Bounds;
 fn with_name_servers(count: usize, config: BrokerConfig) -> Rig {
     let mut rig =
         Rig::with(config.with_name_servers((0..count).map(|number| format!("names-{number}:9876")).collect()));
-    rig.settle();
+    rig.run();
     rig
 }
 
@@ -64,7 +64,7 @@ fn a_new_topic_is_routable_before_its_first_sends_are_acknowledged() {
         if is_retry {
             rig.disk = Disk::Unsynced;
             rig.post(RequestCode::SEND_MESSAGE, &SEND, "x");
-            rig.settle();
+            rig.run();
             rig.end_syncs(failed_sync());
             assert_eq!(codes(&rig.responses()), [1]);
         }
@@ -145,7 +145,7 @@ fn start_with(name: &str, content: &str) -> Result<Broker, StartError> {
 fn documents_load_as_apache_writes_them() {
     let saved = "\u{feff}{\r\n\t\"dataVersion\":{\"counter\":1},\r\n\t\"offsetTable\":{\r\n\t\t\"T@g\":{0:7,1:-1\r\n\t\t}\r\n\t}\r\n}";
     let broker = start_with("consumerOffset.json", saved).unwrap();
-    assert_eq!([0, 1].map(|queue_id| broker.offsets.get("g", "T", queue_id)), [Some(7), None]);
+    assert_eq!([0, 1].map(|queue_id| broker.parts.catalog.offsets.get("g", "T", queue_id)), [Some(7), None]);
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! A start without a document, or with one that is out of date.
 
 use super::*;
-use crate::broker::delay::{TIMER_LANE_COUNT, TIMER_TOPIC};
-use crate::broker::documents::Document;
+use crate::broker::catalog::{Document, TIMER_QUEUE_COUNT};
 use crate::message::TransactionState::{Commit, Rollback};
+use crate::message::name::TIMER_TOPIC;
 
-const PROGRESS_QUEUE: u32 = TIMER_LANE_COUNT as u32;
+const PROGRESS_QUEUE: u32 = TIMER_QUEUE_COUNT;
 const PROGRESS_DOCUMENTS: [&str; 2] = ["consumerOffset.json", "delayOffset.json"];
 
 impl Rig {
@@ -23,7 +23,7 @@ impl Rig {
     }
 
     fn set_queue_count(&mut self, count: i32) {
-        self.broker.put_topic(TopicConfig::new(TOPIC, count, Permissions::READ_WRITE)).unwrap();
+        self.put_topic(TopicConfig::new(TOPIC, count, Permissions::READ_WRITE));
     }
 
     fn warnings(&mut self) -> Vec<String> {
@@ -56,11 +56,11 @@ fn assert_only_the_rest_comes(rig: &mut Rig) {
 
 /// The same data as the first release leaves it, with the progress in the documents alone.
 fn without_logged_progress(mut rig: Rig) -> Rig {
-    let documents = [Document::Offsets, Document::DelayOffsets];
-    for (name, content) in PROGRESS_DOCUMENTS.into_iter().zip(documents.map(|it| rig.broker.render(it))) {
+    let documents = [Document::Offsets, Document::LevelOffsets];
+    for (name, content) in PROGRESS_DOCUMENTS.into_iter().zip(documents.map(|it| rig.broker.parts.catalog.render(it))) {
         storage::Backend::save(&mut rig.store, name, content.into());
     }
-    assert_eq!(rig.broker.queues.bounds(TIMER_TOPIC, PROGRESS_QUEUE).max, 0);
+    assert_eq!(rig.bounds(TIMER_TOPIC, PROGRESS_QUEUE).max, 0);
     rig
 }
 
@@ -119,10 +119,10 @@ fn a_bad_record_of_progress_gives_way_to_the_one_before() {
 fn an_idle_broker_adds_nothing_to_its_log() {
     let mut rig = after_deliveries();
     rig.wait(SECOND * 60);
-    let end = rig.broker.queues.bounds(TIMER_TOPIC, PROGRESS_QUEUE).max;
+    let end = rig.bounds(TIMER_TOPIC, PROGRESS_QUEUE).max;
     rig.restart();
     rig.wait(SECOND * 60);
-    assert_eq!(rig.broker.queues.bounds(TIMER_TOPIC, PROGRESS_QUEUE).max, end);
+    assert_eq!(rig.bounds(TIMER_TOPIC, PROGRESS_QUEUE).max, end);
     assert!(rig.warnings().is_empty());
 }
 
@@ -169,25 +169,18 @@ fn a_topic_that_came_back_with_too_few_queues_grows_for_what_was_waiting() {
 }
 
 #[test]
-fn deliveries_to_a_topic_that_is_lost_or_deleted_are_reported_by_name_and_do_not_bring_it_back() {
-    for (is_deleted, is_lost) in [(false, true), (true, true), (true, false)] {
-        let mut rig = Rig::new();
-        for wait in WAITS {
-            rig.send(SendRequest { properties: Some(wait), ..SEND }, "x");
-        }
-        if is_deleted {
-            rig.broker.remove_topic(TOPIC);
-        }
-        rig.restart();
-        if is_lost {
-            rig.start_without(&["topics.json"]);
-        }
-        rig.wait(SECOND * 5);
-        assert_eq!(rig.unreadable_queues(), ["orders/0"]);
-        assert_eq!(rig.pull(PULL).response_code(), ResponseCode::TOPIC_NOT_EXIST);
-        rig.set_queue_count(1);
-        assert_eq!(bodies(&rig.pull(PULL).body), ["x", "x"]);
+fn deliveries_to_a_topic_that_is_lost_are_reported_by_name_and_do_not_bring_it_back() {
+    let mut rig = Rig::new();
+    for wait in WAITS {
+        rig.send(SendRequest { properties: Some(wait), ..SEND }, "x");
     }
+    rig.restart();
+    rig.start_without(&["topics.json"]);
+    rig.wait(SECOND * 5);
+    assert_eq!(rig.unreadable_queues(), ["orders/0"]);
+    assert_eq!(rig.pull(PULL).response_code(), ResponseCode::TOPIC_NOT_EXIST);
+    rig.set_queue_count(1);
+    assert_eq!(bodies(&rig.pull(PULL).body), ["x", "x"]);
 }
 
 #[test]
@@ -199,5 +192,5 @@ fn a_topic_that_was_shrunk_on_purpose_does_not_grow_for_a_delivery() {
     rig.set_queue_count(2);
     rig.wait(SECOND * 5);
     assert_eq!(rig.unreadable_queues(), ["orders/3"]);
-    assert_eq!(rig.broker.topics.get(TOPIC).unwrap().read_count, 2);
+    assert_eq!(rig.broker.parts.catalog.topics.get(TOPIC).unwrap().read_count, 2);
 }

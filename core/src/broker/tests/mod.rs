@@ -6,27 +6,35 @@ mod closing;
 mod consume;
 mod damage;
 mod delay;
+mod deletion;
 mod extend;
 mod hidden_queues;
 mod lifecycle;
 mod lost_documents;
+mod memory;
+mod processors;
+mod scale;
 mod send;
 mod sent_on;
 mod size_limits;
 mod text;
 mod transaction;
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::iter;
+use core::net::{Ipv4Addr, SocketAddr};
+
+use bytes::Bytes;
 
 use super::*;
 use crate::message::{OffsetId, PropertiesBuf, Record};
 use crate::storage::{self, MemoryStore, QueueName, Reply};
 use crate::wire::commands::*;
 use crate::wire::{Decoder, Encoding, Frame, Head, Permissions, RequestCode, ResponseCode, SysFlag, WriteFields, json};
-use crate::{Action, Addresses};
+use crate::{Action, Addresses, ConnectionId};
 
 const TOPIC: &str = "orders";
 const GROUP: &str = "billing";
@@ -84,6 +92,8 @@ struct Rig {
     inboxes: BTreeMap<ConnectionId, Vec<Frame>>,
     dialled: Vec<ConnectionId>,
     closed: Vec<ConnectionId>,
+    /// The connections whose clients read nothing.
+    stalled: BTreeSet<ConnectionId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,6 +127,7 @@ impl Rig {
             inboxes: BTreeMap::new(),
             dialled: Vec::new(),
             closed: Vec::new(),
+            stalled: BTreeSet::new(),
         };
         rig.connect();
         rig
@@ -124,13 +135,13 @@ impl Rig {
 
     /// Starts a new broker on whatever has reached the store.
     fn crash(&mut self) {
-        *self = Self::over(self.store.clone(), self.now, self.broker.config.clone());
+        *self = Self::over(self.store.clone(), self.now, self.broker.config().clone());
     }
 
     /// Starts a new broker with a document that another has left.
     fn inherit(&mut self, name: &'static str, content: impl Into<Bytes>) {
         let mut batch = Batch::new(0);
-        batch.push(storage::Request::Save { name, content: content.into() });
+        batch.push(Request::Save { name, content: content.into() });
         batch.request_sync();
         self.store.submit(batch).for_each(drop);
         self.crash();
@@ -138,19 +149,20 @@ impl Rig {
 
     fn restart(&mut self) {
         self.broker.close(self.now);
-        self.settle();
+        self.run();
         assert_eq!(self.events().last(), Some(&Event::Closed));
         self.crash();
     }
 
     /// Moves to a new connection.
     fn connect(&mut self) -> ConnectionId {
-        self.client = self.broker.handle_accepted(self.now, Addresses { local: self.broker.store_host, peer: PEER });
+        self.client =
+            self.broker.handle_accepted(self.now, Addresses { local: self.broker.parts.env.store_host, peer: PEER });
         self.client
     }
 
     /// Runs the store and the sockets until nothing is left to do.
-    fn settle(&mut self) {
+    fn run(&mut self) {
         loop {
             if let Some(action) = self.broker.poll_action() {
                 self.act(action);
@@ -177,7 +189,7 @@ impl Rig {
         self.disk = Disk::Working;
         let through = self.held_syncs.drain(..).next_back().unwrap();
         self.broker.handle_storage(self.now, Completion::Synced { through, result });
-        self.settle();
+        self.run();
     }
 
     fn act(&mut self, action: Action) {
@@ -186,6 +198,7 @@ impl Rig {
                 self.dialled.push(connection);
                 self.broker.handle_connected(self.now, connection, Addresses { local: PEER, peer: PEER });
             }
+            Action::Transmit(connection) if self.stalled.contains(&connection) => {}
             Action::Transmit(connection) => loop {
                 let mut chunks = Vec::new();
                 self.broker.poll_transmit(self.now, connection, &mut chunks);
@@ -207,11 +220,11 @@ impl Rig {
     /// Lets time pass, waking the broker only when it has asked for that.
     fn wait(&mut self, duration: Duration) {
         let end = self.now + duration;
-        self.settle();
+        self.run();
         while let Some(deadline) = self.broker.poll_timeout().filter(|&deadline| deadline <= end.monotonic) {
             self.now += deadline.duration_since(self.now.monotonic);
             self.broker.handle_timeout(self.now);
-            self.settle();
+            self.run();
             assert!(self.broker.poll_timeout().is_none_or(|next| next > self.now.monotonic), "the broker spins");
         }
         self.now = end;
@@ -237,7 +250,7 @@ impl Rig {
     }
 
     fn take(&mut self, connection: ConnectionId, responses: bool) -> Vec<Frame> {
-        self.settle();
+        self.run();
         let inbox = self.inboxes.entry(connection).or_default();
         inbox.extract_if(.., |frame| frame.head.is_response() == responses).collect()
     }
@@ -272,9 +285,10 @@ impl Rig {
 
     /// The records of a queue, read from the store itself.
     fn stored(&mut self, topic: &str, queue_id: u32) -> Bytes {
-        self.settle();
+        self.run();
         let mut batch = Batch::new(0);
-        batch.push(super::delay::read_from(QueueName::new(topic, queue_id), 0));
+        let one = storage::Read::one(QueueName::new(topic, queue_id), 0);
+        batch.push(Request::Read(storage::Read { max_count: 1024, max_scan: 1024, max_bytes: 256 << 10, ..one }));
         batch.execute(&mut self.store);
         let Some(Ok(Reply::Page(page))) = batch.replies().next() else { panic!("the read failed") };
         page.records
@@ -302,8 +316,38 @@ impl Rig {
     }
 
     fn make_room(&mut self) {
-        self.broker.remove_topic("f");
-        self.settle();
+        self.delete_topic("f");
+    }
+
+    /// Lets a client that has stalled read again.
+    fn resume_reading(&mut self, connection: ConnectionId) {
+        self.stalled.remove(&connection);
+        self.act(Action::Transmit(connection));
+    }
+
+    fn bounds(&self, topic: &str, queue_id: u32) -> Bounds {
+        self.broker.parts.log.queues().bounds(topic, queue_id)
+    }
+
+    fn put_topic(&mut self, topic: TopicConfig) {
+        self.broker.parts.catalog.topics.put(self.now.unix_ms, topic).unwrap();
+    }
+
+    fn put_group(&mut self, group: GroupConfig) {
+        self.broker.parts.catalog.groups.put(self.now.unix_ms, group).unwrap();
+    }
+
+    /// Deletes a topic, on a connection of its own.
+    fn delete_topic(&mut self, topic: &str) {
+        let client = self.client;
+        self.connect();
+        assert_eq!(self.ask(RequestCode::DELETE_TOPIC_IN_BROKER, &TopicRequest { topic }, "").head.code, 0);
+        self.client = client;
+    }
+
+    /// Stores a record as it is, as another broker might have.
+    fn append(&mut self, record: &Record<'_>) {
+        self.broker.parts.log.append(record, log::Origin::Client, Pending::Scheduled(work::Task::OpOfCopy));
     }
 }
 

@@ -55,7 +55,7 @@ fn each_bad_send_gets_its_code_and_stores_nothing() {
     let cases = [
         (SendRequest { topic: "a/b", ..SEND }, 1, "not valid"),
         (SendRequest { topic: "SCHEDULE_TOPIC_XXXX", ..SEND }, 16, "only the broker"),
-        (SendRequest { topic: super::super::delay::TIMER_TOPIC, ..SEND }, 16, "only the broker"),
+        (SendRequest { topic: crate::message::name::TIMER_TOPIC, ..SEND }, 16, "only the broker"),
         (SendRequest { topic: "new", template_topic: Some("BenchmarkTest"), ..SEND }, 17, "no topic \"new\""),
         (SendRequest { queue_id: 4, ..SEND }, 1, "has 4 queues"),
         (SendRequest { properties: Some(&long), ..SEND }, 13, "32767"),
@@ -76,7 +76,7 @@ fn each_bad_send_gets_its_code_and_stores_nothing() {
 fn a_new_topic_gets_no_more_queues_than_its_template() {
     let mut rig = Rig::new();
     rig.send(SendRequest { template_queue_count: 100, ..SEND }, "x");
-    assert_eq!(rig.broker.topics.get(TOPIC), Some(&TopicConfig::new(TOPIC, 8, Permissions::READ_WRITE)));
+    assert_eq!(rig.broker.parts.catalog.topics.get(TOPIC), Some(&TopicConfig::new(TOPIC, 8, Permissions::READ_WRITE)));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn a_negative_queue_id_picks_any_write_queue() {
     for _ in 0..40 {
         let response = rig.send(SendRequest { queue_id: -1, ..SEND }, "x");
         let SendResponse { queue_id, queue_offset, .. } = response.fields.parse().unwrap();
-        assert_eq!(rig.broker.queues.bounds(TOPIC, queue_id as u32).max, queue_offset as u64 + 1);
+        assert_eq!(rig.bounds(TOPIC, queue_id as u32).max, queue_offset as u64 + 1);
     }
     assert!(rig.broker.queues().map(|(_, id, _)| id).eq(0..4));
 }
@@ -110,7 +110,7 @@ fn a_negative_queue_id_picks_any_write_queue() {
 fn a_read_only_broker_refuses_only_ordered_topics() {
     let mut rig = Rig::with(BrokerConfig::default().with_permission(4));
     assert_eq!(rig.send(SEND, "x").head.code, 0);
-    rig.broker.put_topic(TopicConfig { ordered: true, ..TopicConfig::new(TOPIC, 4, Permissions::READ_WRITE) }).unwrap();
+    rig.put_topic(TopicConfig { ordered: true, ..TopicConfig::new(TOPIC, 4, Permissions::READ_WRITE) });
     assert_refused(&rig.send(SEND, "x"), ResponseCode::NO_PERMISSION, "brokerPermission");
 }
 
@@ -245,7 +245,7 @@ fn a_slow_sync_gives_10_and_a_failed_one_gives_1() {
     assert_eq!((response.head.code, response.fields.get("queueOffset")), (10, Some("0")));
 
     rig.post(RequestCode::SEND_MESSAGE, &SEND, "failed");
-    rig.settle();
+    rig.run();
     rig.end_syncs(Err(storage::Error::new(ErrorKind::Unavailable, "the disk is gone")));
     assert_refused(&only(rig.responses()), ResponseCode::SYSTEM_ERROR, "the disk is gone");
 }

@@ -31,7 +31,7 @@ impl Walk {
     /// Sends the longest properties that are accepted, with the longest body that is accepted beside them.
     fn send_largest(&mut self, directions: &str) -> Frame {
         let topic = self.topic.clone();
-        let mut probe = Self::new(self.rig.broker.config.clone());
+        let mut probe = Self::new(self.rig.broker.config().clone());
         let lengths = Vec::from_iter(0..MAX_PROPERTIES_BYTES);
         let is_accepted = |&length: &usize| probe.try_send(&topic, directions, length, "x".into()).head.code == 0;
         let filler_bytes = lengths.partition_point(is_accepted) - 1;
@@ -39,7 +39,7 @@ impl Walk {
         let refused = self.try_send(&topic, directions, filler_bytes + 1, "x".into());
         assert_refused(&refused, ResponseCode::MESSAGE_ILLEGAL, "the limit is 32767");
 
-        let max_message_size = self.rig.broker.config.max_message_size as usize;
+        let max_message_size = self.rig.broker.config().max_message_size as usize;
         self.body = vec![b'x'; max_message_size].into();
         let response = self.try_send(&topic, directions, filler_bytes, self.body.clone());
         let remark = response.remark();
@@ -56,7 +56,7 @@ impl Walk {
         assert_eq!(response.head.code, 0, "{}", response.remark());
         let record = records(&response.body)[0];
         assert!(record.body == self.body);
-        assert!(record.encoded_len() + 8 <= self.rig.broker.config.store.log_file_size as usize);
+        assert!(record.encoded_len() + 8 <= self.rig.broker.config().store.log_file_size as usize);
         response.body.clone()
     }
 
@@ -153,7 +153,7 @@ fn a_message_that_apache_stored_with_no_room_for_a_retry_can_still_become_a_dead
     rig.send(SEND, "creates the topic");
     let (stored, properties) = (rig.stored(TOPIC, 0), format!("a\x01{}", "x".repeat(MAX_PROPERTIES_BYTES - 2)));
     let left = Record { properties: Properties::new(&properties), ..only(records(&stored)) };
-    rig.broker.append(left, |_, appended| assert!(appended.is_ok()));
+    rig.append(&left);
 
     let log_offset = records(&rig.stored(TOPIC, 0))[1].log_offset;
     let retry = SendBackRequest { group: GROUP, log_offset, ..Default::default() };

@@ -66,7 +66,7 @@ fn a_record_that_apache_stored_in_gbk_is_found_and_retried_with_its_properties()
     rig.send(SEND, "creates the topic");
     let (stored, properties) = (rig.stored(TOPIC, 0), in_gbk(b"KEYS\x01@@@@\x02TAGS\x01@@@@"));
     let left = Record { body: b"x", properties: Properties::new(&properties), ..only(records(&stored)) };
-    rig.broker.append(left, |_, appended| assert!(appended.is_ok()));
+    rig.append(&left);
     assert_eq!(found(&mut rig), [["x"]; 3]);
 
     let log_offset = records(&rig.stored(TOPIC, 0))[1].log_offset;

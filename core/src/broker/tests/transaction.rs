@@ -5,7 +5,7 @@ use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC, UNDECIDED_TOPIC};
 use crate::message::{Compression, TransactionState};
 use TransactionState::{Commit, Rollback};
 
-const ROUND: Duration = Duration::from_secs(60);
+pub(super) const ROUND: Duration = Duration::from_secs(60);
 
 /// One copy of a half message, as an end request names it.
 #[derive(Clone, Copy, Debug)]
@@ -78,10 +78,10 @@ fn a_half_is_seen_only_once_it_is_committed() {
 fn the_first_decision_holds() {
     let between: [fn(&mut Rig); 4] = [
         |_| {},
-        Rig::settle,
+        Rig::run,
         Rig::restart,
         |rig| {
-            rig.settle();
+            rig.run();
             rig.crash();
         },
     ];
@@ -117,7 +117,7 @@ fn a_commit_holds_though_a_crash_came_between_its_delivery_and_its_op() {
         let mut rig = Rig::new();
         let half = rig.prepare("x");
         rig.post_end(half, Commit);
-        while rig.broker.queues.bounds(TOPIC, 0).max == 0 {
+        while rig.bounds(TOPIC, 0).max == 0 {
             assert!(rig.run_batch());
         }
         rig.crash();
@@ -206,7 +206,8 @@ fn the_cursors_move_past_what_is_decided_or_copied() {
     rig.end(decided, Commit);
     let cursors = |rig: &mut Rig| {
         rig.restart();
-        [HALF_TOPIC, HALF_OP_TOPIC].map(|topic| rig.broker.offsets.get("CID_RMQ_SYS_TRANS", topic, 0).unwrap())
+        [HALF_TOPIC, HALF_OP_TOPIC]
+            .map(|topic| rig.broker.parts.catalog.offsets.get("CID_RMQ_SYS_TRANS", topic, 0).unwrap())
     };
     assert_eq!(cursors(&mut rig), [0, 0]);
     assert_eq!(rig.asked_about(), ["open"]);
@@ -224,7 +225,7 @@ fn a_half_that_is_not_due_leaves_no_outdated_copy_beyond_the_cursor_and_uses_up_
         for _ in 0..3 {
             assert_eq!(rig.asked_about(), ["asked"]);
             rig.restart();
-            let cursor = rig.broker.offsets.get("CID_RMQ_SYS_TRANS", HALF_TOPIC, 0).unwrap();
+            let cursor = rig.broker.parts.catalog.offsets.get("CID_RMQ_SYS_TRANS", HALF_TOPIC, 0).unwrap();
             assert_eq!(bodies(&rig.stored(HALF_TOPIC, 0))[cursor as usize..], ["waiting", "asked"]);
         }
         assert_eq!(rig.asked_about(), ["waiting"]);

@@ -34,7 +34,7 @@ impl<T> Endpoint<T> {
         let Some(since) = self.closing_since else { return earliest };
         self.connections
             .values()
-            .filter(|connection| !connection.dialled && connection.outbox.unwritten_bytes() > 0)
+            .filter(|connection| !connection.dialled && connection.write_buffer.unwritten_bytes() > 0)
             .map(|connection| (connection.last_traffic + STALL_TIMEOUT).min(since + FLUSH_TIMEOUT))
             .fold(earliest, Instant::max)
     }

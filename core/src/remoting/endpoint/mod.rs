@@ -1,6 +1,7 @@
 //! Any number of connections, and the table of our requests on them.
 
 mod closing;
+mod memory;
 mod requests;
 mod socket;
 
@@ -8,7 +9,6 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::mem;
 
 use super::connection::Connection;
 use super::{CloseCause, Closed, Credentials, EndpointConfig, FailureCause, Incoming, Request, RequestId};
@@ -27,6 +27,8 @@ pub(crate) struct Endpoint<T> {
     connection_deadlines: Deadlines<ConnectionId>,
     connection_count: u64,
     buffered_bytes: usize,
+    /// What the owner holds for peers elsewhere, which counts towards the same limit.
+    other_bytes: usize,
     requests: HashMap<RequestId, Pending<T>>,
     request_deadlines: Deadlines<RequestId>,
     next_opaque: i32,
@@ -58,6 +60,7 @@ impl<T> Endpoint<T> {
             connection_deadlines: Deadlines::default(),
             connection_count: 0,
             buffered_bytes: 0,
+            other_bytes: 0,
             requests: HashMap::default(),
             request_deadlines: Deadlines::default(),
             next_opaque: 0,
@@ -148,15 +151,8 @@ impl<T> Endpoint<T> {
             connection.check_at = expiry;
             self.connection_deadlines.insert(expiry, id);
         }
-        let buffered = connection.decoder.buffered_bytes() + connection.outbox.unwritten_bytes();
-        self.buffered_bytes = self.buffered_bytes + buffered - mem::replace(&mut connection.buffered_bytes, buffered);
-        if buffered > limits.max_buffered_bytes {
-            self.close_for(id, CloseCause::BufferFull(limits.max_buffered_bytes));
-        } else if self.buffered_bytes > limits.max_total_buffered_bytes {
-            let largest = self.connections.values().max_by_key(|connection| connection.buffered_bytes);
-            let cause = CloseCause::AllBuffersFull(limits.max_total_buffered_bytes);
-            self.close_for(largest.map_or(id, |connection| connection.id), cause);
-        }
+        let bytes = memory::recount(connection, &mut self.buffered_bytes);
+        self.limit_memory(id, bytes);
     }
 
     fn close_for(&mut self, connection: ConnectionId, cause: CloseCause) {
@@ -167,7 +163,8 @@ impl<T> Endpoint<T> {
     }
 
     fn forget(&mut self, id: ConnectionId, cause: CloseCause) {
-        let Some(Connection { address, dialled, buffered_bytes, .. }) = self.connections.remove(&id) else { return };
+        let Some(connection) = self.connections.remove(&id) else { return };
+        let Connection { address, dialled, buffered_bytes, queued, unanswered, oneways, .. } = connection;
         self.buffered_bytes -= buffered_bytes;
         if dialled {
             self.dialled.remove(&address);
@@ -175,8 +172,9 @@ impl<T> Endpoint<T> {
         self.connection_deadlines.prune(self.connections.len(), |_, id| self.connections.contains_key(&id));
         self.incoming.push_back(Incoming::Closed(Closed { connection: id, address, cause: cause.clone() }));
 
-        let on_it = self.requests.iter().filter(|(_, pending)| pending.connection == id);
-        let mut orphans: Vec<_> = on_it.map(|(&request, _)| request).collect();
+        let listed = queued.into_iter().chain(unanswered).chain(oneways.into_iter().map(|(_, request)| request));
+        let is_on_it = |request: &RequestId| self.requests.get(request).is_some_and(|pending| pending.connection == id);
+        let mut orphans: Vec<_> = listed.filter(is_on_it).collect();
         // Oldest first, so that retries keep their order, also where the counter wraps.
         orphans.sort_unstable_by_key(|request| request.0.wrapping_sub(self.next_opaque).cast_unsigned());
         for request in orphans {

@@ -6,8 +6,7 @@ use alloc::format;
 use bytes::Bytes;
 use hashbrown::hash_map::Entry;
 
-use super::{Endpoint, Pending};
-use crate::remoting::connection::Connection;
+use super::{Endpoint, Pending, memory};
 use crate::remoting::{
     CloseCause, CloseOnTimeout, Failure, FailureCause, Incoming, Request, RequestId, Responder, Response,
 };
@@ -23,8 +22,13 @@ impl<T> Endpoint<T> {
         deadline: Instant,
         token: T,
     ) -> RequestId {
+        if let Some(connection) = self.connections.get_mut(&connection) {
+            connection.enqueue(&request);
+        }
         let (oneway, request) = (request.oneway, Some(Box::new(request)));
-        self.enqueue(Pending { token, connection, deadline, oneway, request, sent_at_read: None })
+        let id = self.enqueue(Pending { token, connection, deadline, oneway, request, sent_at_read: None });
+        self.enforce_limits(connection);
+        id
     }
 
     /// Like [`request`](Self::request), but the owner writes the request when its turn comes, in
@@ -43,9 +47,13 @@ impl<T> Endpoint<T> {
     pub(crate) fn cancel(&mut self, request: RequestId) -> Option<(T, bool)> {
         let pending = self.requests.remove(&request)?;
         self.prune_request_deadlines();
-        if let Some(Connection { queued, .. }) = self.connections.get_mut(&pending.connection) {
-            while queued.front().is_some_and(|request| !self.requests.contains_key(request)) {
-                queued.pop_front();
+        if let Some(connection) = self.connections.get_mut(&pending.connection) {
+            while connection.queued.front().is_some_and(|request| !self.requests.contains_key(request)) {
+                connection.queued.pop_front();
+            }
+            if let Some(unencoded) = &pending.request {
+                connection.dequeue(unencoded);
+                memory::recount(connection, &mut self.buffered_bytes);
             }
         }
         Some((pending.token, pending.sent_at_read.is_some()))
@@ -62,10 +70,10 @@ impl<T> Endpoint<T> {
             return;
         };
         let Response { code, remark, fields, body } = response;
-        if !connection.outbox.push(to.request.response(code), remark, fields, &body) {
+        if !connection.write_buffer.push(to.request.response(code), remark, fields, &body) {
             let remark =
                 format!("the response is over the frame limit of {} bytes", self.config.limits.max_frame_bytes);
-            connection.outbox.push(to.request.response(ResponseCode::SYSTEM_ERROR), &remark, &(), &Bytes::new());
+            connection.write_buffer.push(to.request.response(ResponseCode::SYSTEM_ERROR), &remark, &(), &Bytes::new());
         }
         self.actions.extend(connection.start_transmitting());
         self.enforce_limits(to.connection);

@@ -55,9 +55,12 @@ impl<T> Endpoint<T> {
             match connection.decoder.decode(&mut bytes) {
                 Ok(Some(frame)) if frame.head.is_response() => {
                     if let Entry::Occupied(entry) = self.requests.entry(RequestId(frame.head.opaque))
-                        && let Pending { connection, sent_at_read: Some(_), oneway: false, .. } = *entry.get()
-                        && connection == id
+                        && let Pending { connection: asked_on, sent_at_read: Some(_), oneway: false, .. } = *entry.get()
+                        && asked_on == id
                     {
+                        if connection.unanswered.front() == Some(entry.key()) {
+                            connection.unanswered.pop_front();
+                        }
                         self.incoming.push_back(Incoming::Response { token: entry.remove().token, frame });
                     }
                 }
@@ -79,9 +82,9 @@ impl<T> Endpoint<T> {
     pub(crate) fn handle_written(&mut self, now: Now, id: ConnectionId, count: usize) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.last_traffic = now.monotonic;
-        connection.outbox.mark_written(count);
+        connection.write_buffer.mark_written(count);
         while let Some(&(end, request)) = connection.oneways.front()
-            && end <= connection.outbox.written()
+            && end <= connection.write_buffer.written()
         {
             connection.oneways.pop_front();
             self.incoming.extend(self.requests.remove(&request).map(|pending| Incoming::Written(pending.token)));
@@ -144,8 +147,8 @@ impl<T> Endpoint<T> {
             return;
         };
         let mut refused = Vec::new();
-        let start = connection.outbox.pushed();
-        while connection.outbox.pushed() - start < TRANSMIT_BYTES as u64
+        let start = connection.write_buffer.pushed();
+        while connection.write_buffer.pushed() - start < TRANSMIT_BYTES as u64
             && let Some(request) = connection.queued.pop_front()
         {
             let Some(pending) = self.requests.get_mut(&request) else { continue };
@@ -156,8 +159,9 @@ impl<T> Endpoint<T> {
             let head = Head::request(self.config.encoding, RequestCode(0), request.0);
             let head = if pending.oneway { head.oneway() } else { head };
             let credentials = self.config.credentials.as_ref();
-            let writer = RequestWriter { head, outbox: &mut connection.outbox, credentials };
-            let encoded = match pending.request.take() {
+            let unencoded = pending.request.take().inspect(|request| connection.dequeue(request));
+            let writer = RequestWriter { head, write_buffer: &mut connection.write_buffer, credentials };
+            let encoded = match unencoded {
                 Some(request) => {
                     let writer = RequestWriter { head: Head { language: request.language, ..head }, ..writer };
                     writer.write(request.code, &request.fields, &request.body)
@@ -170,10 +174,16 @@ impl<T> Endpoint<T> {
             }
             pending.sent_at_read = Some(connection.read_count);
             if pending.oneway {
-                connection.oneways.push_back((connection.outbox.pushed(), request));
+                connection.oneways.push_back((connection.write_buffer.pushed(), request));
+            } else {
+                connection.unanswered.push_back(request);
             }
         }
-        connection.transmitting = connection.outbox.take(chunks);
+        // A response that overtakes another leaves its entry behind.
+        if connection.unanswered.len() > 2 * self.requests.len() + 64 {
+            connection.unanswered.retain(|request| self.requests.contains_key(request));
+        }
+        connection.transmitting = connection.write_buffer.take(chunks);
         for (request, cause) in refused {
             self.fail(request, cause);
         }

@@ -1,0 +1,67 @@
+//! The files in which the tables are saved.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::offsets::{LevelOffsets, Offsets};
+use crate::broker::common::StartError;
+use crate::wire::commands::{GroupTable, TopicTable};
+use crate::wire::json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Document {
+    Topics,
+    Groups,
+    Offsets,
+    LevelOffsets,
+}
+
+/// What the last run has left. A document that is missing reads as an empty one.
+pub(crate) struct Documents {
+    pub(super) topics: TopicTable,
+    pub(super) groups: GroupTable,
+    pub(super) offsets: Offsets,
+    pub(super) level_offsets: LevelOffsets,
+}
+
+/// Checks that a broker could start with `content` in the file `name` of the data directory's `config` folder. A file
+/// that a broker does not read always passes.
+///
+/// A store uses this to choose between a file and its backup.
+pub fn check_document(name: &str, content: &[u8]) -> Result<(), StartError> {
+    Documents::load(&[(name.into(), Bytes::copy_from_slice(content))].into()).map(drop)
+}
+
+impl Document {
+    pub(crate) const ALL: [Self; 4] = [Self::Topics, Self::Groups, Self::Offsets, Self::LevelOffsets];
+
+    pub(crate) fn file_name(self) -> &'static str {
+        match self {
+            Self::Topics => "topics.json",
+            Self::Groups => "subscriptionGroup.json",
+            Self::Offsets => "consumerOffset.json",
+            Self::LevelOffsets => "delayOffset.json",
+        }
+    }
+
+    fn load<T: DeserializeOwned + Default>(self, files: &BTreeMap<String, Bytes>) -> Result<T, StartError> {
+        let name = self.file_name();
+        let Some(content) = files.get(name) else { return Ok(T::default()) };
+        let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+        json::from_slice(content).map_err(|error| StartError::Document { name, error })
+    }
+}
+
+impl Documents {
+    pub(crate) fn load(files: &BTreeMap<String, Bytes>) -> Result<Self, StartError> {
+        Ok(Self {
+            topics: Document::Topics.load(files)?,
+            groups: Document::Groups.load(files)?,
+            offsets: Document::Offsets.load::<Offsets>(files)?.counted(),
+            level_offsets: Document::LevelOffsets.load(files)?,
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! The settings of the consumer groups that the broker knows.
+
+use core::fmt::Display;
+use core::mem;
+
+use crate::broker::common::Refusal;
+use crate::broker::config::BrokerConfig;
+use crate::message::name;
+use crate::wire::commands::{GroupConfig, GroupTable};
+use crate::wire::{Permissions, ResponseCode};
+
+/// The groups that Apache's tools consume in.
+const BUILT_IN: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
+/// Such a group is created on first use, whatever the settings say.
+pub(crate) const SYSTEM_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
+
+pub(crate) struct Groups {
+    table: GroupTable,
+    max_count: usize,
+    auto_create: bool,
+    has_changed: bool,
+}
+
+impl Groups {
+    pub(super) fn new(config: &BrokerConfig, table: GroupTable) -> Self {
+        Self {
+            table: with_built_in(table),
+            max_count: config.max_groups as usize,
+            auto_create: config.auto_create_groups,
+            has_changed: false,
+        }
+    }
+
+    pub(crate) fn get(&self, group: &str) -> Option<&GroupConfig> {
+        self.table.groups.get(group)
+    }
+
+    /// The group, or code 26.
+    pub(crate) fn require(&self, group: &str) -> Result<&GroupConfig, Refusal> {
+        name::check_group(group)?;
+        self.get(group).ok_or_else(|| missing(group, "create it with `mqadmin updateSubGroup`"))
+    }
+
+    /// The group, which is created if the settings allow it, or code 26.
+    pub(crate) fn ensure(&mut self, now_ms: i64, group: &str) -> Result<&GroupConfig, Refusal> {
+        if self.get(group).is_none() {
+            name::check_group(group)?;
+            if self.auto_create || group.starts_with(SYSTEM_GROUP_PREFIX) {
+                self.put(now_ms, GroupConfig::new(group))?;
+            }
+        }
+        let advice = "create it with `mqadmin updateSubGroup`, or set autoCreateSubscriptionGroup";
+        self.get(group).ok_or_else(|| missing(group, advice))
+    }
+
+    /// Whether the `forbiddenTable` of Apache 5 keeps `group` from reading `topic`.
+    pub(crate) fn is_forbidden(&self, group: &str, topic: &str) -> bool {
+        let forbidden = self.table.forbidden.get(group).and_then(|topics| topics.get(topic));
+        forbidden.is_some_and(|forbidden| forbidden.contains(Permissions::READ))
+    }
+
+    /// Creates or changes a group.
+    pub(crate) fn put(&mut self, now_ms: i64, group: GroupConfig) -> Result<(), Refusal> {
+        name::check_group(&group.name)?;
+        let limit = self.max_count;
+        if self.get(&group.name).is_none() && self.table.groups.len() >= limit {
+            return Err(missing(&group.name, format_args!("it has its limit of {limit} groups (maxGroupNums)")));
+        }
+        self.table.groups.insert(group.name.clone(), group);
+        self.note_change(now_ms);
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, now_ms: i64, group: &str) {
+        self.table.groups.remove(group);
+        self.table.forbidden.remove(group);
+        self.note_change(now_ms);
+    }
+
+    pub(super) fn table(&self) -> &GroupTable {
+        &self.table
+    }
+
+    pub(super) fn adopt(&mut self, table: GroupTable) {
+        let table = with_built_in(table);
+        self.has_changed |= self.table != table;
+        self.table = table;
+    }
+
+    pub(super) fn take_change(&mut self) -> bool {
+        mem::take(&mut self.has_changed)
+    }
+
+    fn note_change(&mut self, now_ms: i64) {
+        self.table.version.advance(now_ms);
+        self.has_changed = true;
+    }
+}
+
+fn with_built_in(mut table: GroupTable) -> GroupTable {
+    for group in BUILT_IN {
+        table.groups.entry(group.into()).or_insert_with(|| GroupConfig::new(group));
+    }
+    table
+}
+
+fn missing(group: &str, advice: impl Display) -> Refusal {
+    let remark = format_args!("the broker has no consumer group {group:?}: {advice}");
+    Refusal::new(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST, remark)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_auto_creation_only_system_groups_appear() {
+        let mut groups = Groups::new(&BrokerConfig::default().with_auto_create_groups(false), GroupTable::default());
+        assert_eq!(groups.ensure(0, "g").unwrap_err().code(), ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST);
+        assert!(!groups.take_change());
+        assert!(groups.ensure(0, "CID_RMQ_SYS_X").is_ok() && groups.take_change());
+    }
+}

@@ -1,0 +1,158 @@
+//! How far each group has consumed each queue, and how far each delay level has been delivered.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::mem;
+
+use serde::{Deserialize, Serialize};
+
+use crate::broker::common::Refusal;
+use crate::wire::commands::DataVersion;
+use crate::wire::json::BareKeyMap;
+
+/// The most offsets that clients may store.
+const MAX_OFFSETS: usize = 1_000_000;
+
+/// `consumerOffset.json`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Offsets {
+    /// An Apache 5 slave fails on a master's document without it.
+    #[serde(rename = "dataVersion")]
+    version: DataVersion,
+    /// By `topic@group`, then by queue. Apache stores whatever it is sent, so a negative one may have been loaded.
+    #[serde(rename = "offsetTable")]
+    table: BTreeMap<String, BareKeyMap<i64, i64>>,
+    #[serde(skip)]
+    count: usize,
+    #[serde(skip)]
+    has_changed: bool,
+}
+
+/// `delayOffset.json`: the next position in the queue of each delay level.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct LevelOffsets {
+    #[serde(rename = "offsetTable")]
+    by_level: BareKeyMap<u32, u64>,
+    #[serde(skip)]
+    has_changed: bool,
+}
+
+impl Offsets {
+    pub(crate) fn get(&self, group: &str, topic: &str, queue_id: u32) -> Option<u64> {
+        let offset = *self.table.get(&key(group, topic))?.get(&queue_id.into())?;
+        offset.try_into().ok()
+    }
+
+    /// Every group, topic, queue id and offset.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str, u32, u64)> {
+        let tables = self.table.iter().filter_map(|(key, queues)| Some((key.split_once('@')?, queues)));
+        tables.flat_map(|((topic, group), queues)| {
+            queues
+                .iter()
+                .filter_map(move |(&id, &offset)| Some((group, topic, id.try_into().ok()?, offset.try_into().ok()?)))
+        })
+    }
+
+    /// Refuses a client's offset that would be one too many.
+    pub(super) fn check_room(&self, group: &str, topic: &str, queue_id: u32) -> Result<(), Refusal> {
+        if self.count >= MAX_OFFSETS && self.get(group, topic, queue_id).is_none() {
+            return Err(Refusal::error(format_args!("the broker has its limit of {MAX_OFFSETS} consumer offsets")));
+        }
+        Ok(())
+    }
+
+    /// Stores an offset, and returns by how much it has risen.
+    pub(crate) fn set(&mut self, now_ms: i64, group: &str, topic: &str, queue_id: u32, offset: u64) -> u64 {
+        let offset = offset.cast_signed();
+        let before = self.table.entry(key(group, topic)).or_default().insert(queue_id.into(), offset);
+        self.count += usize::from(before.is_none());
+        if before != Some(offset) {
+            self.note_change(now_ms);
+        }
+        before.filter(|&before| before < offset).map_or(0, |before| offset.abs_diff(before))
+    }
+
+    /// Forgets the offsets of each group and topic that `is_gone` picks.
+    pub(crate) fn remove(&mut self, now_ms: i64, is_gone: impl Fn(&str, &str) -> bool) {
+        self.table.retain(|key, queues| {
+            let is_gone = key.split_once('@').is_some_and(|(topic, group)| is_gone(group, topic));
+            if is_gone {
+                self.count -= queues.len();
+            }
+            !is_gone
+        });
+        self.note_change(now_ms);
+    }
+
+    /// After a repair has cut the log, an offset past its queue's end would skip the messages that come next. Moves
+    /// each such offset back to the end, and returns whether there was one.
+    pub(crate) fn pull_back(&mut self, now_ms: i64, end_of: impl Fn(&str, u32) -> u64) -> bool {
+        let ahead = self.iter().filter(|&(_, topic, queue_id, offset)| offset > end_of(topic, queue_id));
+        let ahead: Vec<_> = ahead.map(|(group, topic, id, _)| (String::from(group), String::from(topic), id)).collect();
+        for (group, topic, queue_id) in &ahead {
+            self.set(now_ms, group, topic, *queue_id, end_of(topic, *queue_id));
+        }
+        !ahead.is_empty()
+    }
+
+    /// Completes a table that was just read.
+    pub(super) fn counted(self) -> Self {
+        Self { count: self.table.values().map(|queues| queues.len()).sum(), ..self }
+    }
+
+    pub(super) fn adopt(&mut self, other: Self) {
+        *self = Self { has_changed: true, ..other.counted() };
+    }
+
+    pub(super) fn take_change(&mut self) -> bool {
+        mem::take(&mut self.has_changed)
+    }
+
+    fn note_change(&mut self, now_ms: i64) {
+        self.version.advance(now_ms);
+        self.has_changed = true;
+    }
+}
+
+impl LevelOffsets {
+    /// Levels count from 1.
+    pub(crate) fn get(&self, level: u32) -> Option<u64> {
+        self.by_level.get(&level).copied()
+    }
+
+    pub(crate) fn set(&mut self, level: u32, offset: u64) {
+        self.by_level.insert(level, offset);
+        self.has_changed = true;
+    }
+
+    pub(super) fn adopt(&mut self, other: Self) {
+        *self = Self { has_changed: true, ..other };
+    }
+
+    pub(super) fn take_change(&mut self) -> bool {
+        mem::take(&mut self.has_changed)
+    }
+}
+
+fn key(group: &str, topic: &str) -> String {
+    format!("{topic}@{group}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_count_follows_what_is_set_and_removed() {
+        let mut offsets = Offsets::default();
+        let rises = [("g", 0, 5), ("g", 0, 8), ("g", 0, 2), ("g", 1, 1), ("h", 0, 1)]
+            .map(|(group, queue_id, offset)| offsets.set(0, group, "T", queue_id, offset));
+        assert_eq!((rises, offsets.count), ([0, 3, 0, 0, 0], 3));
+        offsets.remove(0, |group, _| group == "g");
+        assert_eq!((Vec::from_iter(offsets.iter()), offsets.count), ([("h", "T", 0, 1)].into(), 1));
+    }
+}

@@ -1,0 +1,40 @@
+//! What ends with a client: its places in groups, its held pulls, and its locks.
+//!
+//! All of it is charged to the memory budget, and found by connection, so a close costs only what that client had.
+
+mod filters;
+mod held_pulls;
+mod locks;
+mod members;
+mod notices;
+mod subscriptions;
+
+pub(crate) use filters::{Filters, SharedFilter};
+pub(crate) use held_pulls::{HeldPulls, Pull, Stage};
+pub(crate) use locks::Locks;
+pub(crate) use members::{GroupMembers, Member, Members, Program, Role, check_length};
+pub(crate) use notices::Notices;
+pub(crate) use subscriptions::Subscriptions;
+
+use crate::broker::common::Budget;
+use crate::broker::config::BrokerConfig;
+
+pub(crate) struct Clients {
+    pub(crate) members: Members,
+    pub(crate) notices: Notices,
+    pub(crate) filters: Filters,
+    pub(crate) held_pulls: HeldPulls,
+    pub(crate) locks: Locks,
+}
+
+impl Clients {
+    pub(crate) fn new(config: &BrokerConfig, budget: &Budget) -> Self {
+        Self {
+            members: Members::new(budget.clone()),
+            notices: Notices::default(),
+            filters: Filters::new(budget.clone()),
+            held_pulls: HeldPulls::new(config.max_parked_pulls as usize),
+            locks: Locks::new(budget.clone()),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The broker's dealings with other servers: its name servers, and its master or its slaves.
+
+mod registrar;
+mod replication;
+mod slave;
+
+pub(crate) use registrar::Registrar;
+pub(crate) use replication::Replication;
+
+use alloc::format;
+use alloc::string::{String, ToString};
+
+use crate::remoting::Failure;
+use crate::wire::{Frame, ResponseCode};
+
+/// A server's response if it has code 0, or else what to tell the operator.
+fn success(answer: Result<Frame, Failure>) -> Result<Frame, String> {
+    match answer {
+        Ok(frame) if frame.response_code() == ResponseCode::SUCCESS => Ok(frame),
+        Ok(frame) => Err(format!("it answered {}: {:?}", frame.response_code(), frame.remark())),
+        Err(failure) => Err(failure.to_string()),
+    }
+}

@@ -1,0 +1,210 @@
+//! Keeping the name servers told of the broker and its topics, and holding the answers that must wait for that.
+
+use alloc::collections::VecDeque;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::mem;
+use core::time::Duration;
+
+use super::success;
+use crate::Instant;
+use crate::broker::catalog::Snapshot;
+use crate::broker::common::{Environment, Event, ReplyTo};
+use crate::broker::config::BrokerConfig;
+use crate::broker::work::{Answer, Asked};
+use crate::remoting::{Endpoint, Failure, Request};
+use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration, TopicTable};
+use crate::wire::{Frame, Permissions, RequestCode, WriteFields, json};
+
+/// How soon a name server is tried again after a failure or a lost connection, on which it forgets the broker.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The longest that an answer is held for its route. Clients allow 3 s for the whole request.
+const MAX_HOLD: Duration = Duration::from_millis(500);
+const MAX_HELD: usize = 10_000;
+
+pub(crate) struct Registrar {
+    name_servers: Vec<NameServer>,
+    held: VecDeque<Held>,
+}
+
+struct NameServer {
+    address: Arc<str>,
+    status: Status,
+    /// When to register next; `None` while a registration is on its way.
+    due: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Untried,
+    /// It has the topics of this revision.
+    Knows {
+        revision: u64,
+    },
+    Failing,
+}
+
+/// An answer that waits for the name servers to know the topics of `revision`.
+struct Held {
+    revision: u64,
+    deadline: Instant,
+    to: ReplyTo,
+    answer: Answer,
+}
+
+impl Registrar {
+    pub(crate) fn new(config: &BrokerConfig) -> Self {
+        let name_server = |address: &String| NameServer {
+            address: address.as_str().into(),
+            status: Status::Untried,
+            due: Some(Instant::START),
+        };
+        Self { name_servers: config.name_servers.iter().map(name_server).collect(), held: VecDeque::new() }
+    }
+
+    /// Whether every name server has been tried, and one has taken the registration, unless there is none.
+    pub(crate) fn is_registered(&self) -> bool {
+        let is_any_working = self.name_servers.iter().any(|name_server| name_server.status != Status::Failing);
+        self.is_known(0) && (is_any_working || self.name_servers.is_empty())
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        let held = self.held.front().map(|held| held.deadline);
+        self.name_servers.iter().filter_map(|name_server| name_server.due).chain(held).min()
+    }
+
+    /// Keeps an answer until the name servers route to the topics of `revision`, or have had their chance.
+    pub(crate) fn hold(&mut self, now: Instant, revision: u64, to: ReplyTo, answer: Answer) {
+        self.held.push_back(Held { revision, deadline: now + MAX_HOLD, to, answer });
+    }
+
+    /// The next held answer that need not wait any longer.
+    pub(crate) fn pop_released(&mut self, env: &Environment) -> Option<(ReplyTo, Answer)> {
+        let first = self.held.front()?;
+        let has_waited_enough = first.deadline <= env.now.monotonic || self.held.len() > MAX_HELD || env.is_closing;
+        if !(has_waited_enough || self.is_known(first.revision)) {
+            return None;
+        }
+        self.held.pop_front().map(|held| (held.to, held.answer))
+    }
+
+    /// Registers the topics that are `saved`. A name server would go on routing to any other after a crash had taken it.
+    ///
+    /// One registration at a time goes to each name server, so a burst of new topics costs two, not one each.
+    pub(crate) fn register_where_due(&mut self, env: &Environment, saved: &Snapshot, endpoint: &mut Endpoint<Asked>) {
+        let Environment { now, config, .. } = env;
+        let mut request = None;
+        for (index, name_server) in self.name_servers.iter_mut().enumerate() {
+            let is_behind = matches!(name_server.status, Status::Knows { revision } if revision < saved.revision);
+            if name_server.due.take_if(|due| is_behind || *due <= now.monotonic).is_some() {
+                let connection = endpoint.connect(*now, &name_server.address);
+                let request = request.get_or_insert_with(|| registration(config, saved.table.clone())).clone();
+                let asked = Asked::Registration { name_server: index, revision: saved.revision };
+                endpoint.request(connection, request, now.monotonic + config.register_timeout, asked);
+            }
+        }
+    }
+
+    /// Takes the end of a registration. With `is_master_unknown`, a slave asks again soon.
+    pub(crate) fn handle_answer(
+        &mut self,
+        env: &mut Environment,
+        index: usize,
+        revision: u64,
+        answer: Result<Frame, Failure>,
+        is_master_unknown: bool,
+    ) {
+        let failure = success(answer).err();
+        let status = if failure.is_none() { Status::Knows { revision } } else { Status::Failing };
+        let wait = if failure.is_some() || is_master_unknown { RETRY_DELAY } else { env.config.register_interval };
+        let entry = &mut self.name_servers[index];
+        entry.due = Some(env.now.monotonic + wait);
+        let name_server = entry.address.clone();
+        match (mem::replace(&mut entry.status, status), failure) {
+            (Status::Knows { .. }, None) | (Status::Failing, Some(_)) => {}
+            _ if env.is_closing => {}
+            (_, None) => env.events.push(Event::Registered { name_server }),
+            (_, Some(reason)) => env.events.push(Event::RegistrationFailed { name_server, reason }),
+        }
+    }
+
+    pub(crate) fn handle_closed(&mut self, now: Instant, address: &str) {
+        for name_server in self.name_servers.iter_mut().filter(|name_server| *name_server.address == *address) {
+            name_server.due = name_server.due.map(|due| due.min(now + RETRY_DELAY));
+        }
+    }
+
+    pub(crate) fn unregister(&self, config: &BrokerConfig, deadline: Instant, endpoint: &mut Endpoint<Asked>) {
+        let request = identified(config, RequestCode::UNREGISTER_BROKER, &());
+        for name_server in &self.name_servers {
+            match endpoint.connection_to(&name_server.address) {
+                Some(open) if endpoint.addresses(open).is_some() => {
+                    endpoint.request(open, request.clone(), deadline, Asked::Nothing);
+                }
+                Some(opening) => endpoint.close(opening),
+                // Without a connection, the name server has forgotten the broker already.
+                None => {}
+            }
+        }
+    }
+
+    /// Whether no name server that works has yet to hear of the revision `wanted`.
+    fn is_known(&self, wanted: u64) -> bool {
+        self.name_servers.iter().all(|name_server| match name_server.status {
+            Status::Untried => false,
+            Status::Knows { revision } => revision >= wanted,
+            Status::Failing => true,
+        })
+    }
+}
+
+fn registration(config: &BrokerConfig, mut table: TopicTable) -> Request {
+    let denied = Permissions::READ_WRITE.without(Permissions(config.permission.cast_signed()));
+    for topic in table.topics.values_mut() {
+        topic.permissions = topic.permissions.without(denied);
+    }
+    let body = json::to_vec(&Registration { table, ..Registration::default() });
+    // Apache's name server wants an address here, also from a broker that serves no slaves.
+    let address = config.as_seen_by_slaves().as_ref().unwrap_or(config).advertised_address();
+    let header = RegisterBrokerRequest {
+        replication_address: Some(&address),
+        compressed: Some(false),
+        checksum: Some(Registration::checksum(&body)),
+        ..RegisterBrokerRequest::default()
+    };
+    identified(config, RequestCode::REGISTER_BROKER, &header).with_body(body)
+}
+
+/// A request that names the broker.
+fn identified(config: &BrokerConfig, code: RequestCode, fields: &dyn WriteFields) -> Request {
+    let BrokerConfig { cluster_name: cluster, name, .. } = config;
+    let address = &config.advertised_address();
+    Request::new(code, &(BrokerIdentity { cluster, name, id: config.id(), address }, fields))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Now;
+    use crate::wire::{Encoding, Head, ResponseCode};
+
+    #[test]
+    fn an_answer_waits_for_every_name_server_that_works_but_not_for_long() {
+        let config = BrokerConfig::default().with_name_servers(["127.0.0.1:1".into(), "127.0.0.1:2".into()].into());
+        let mut registrar = Registrar::new(&config);
+        let mut env = Environment::new(config, Now::new(Duration::ZERO, Duration::ZERO), 0);
+        let answer =
+            |code| Frame::new(Head::request(Encoding::Json, RequestCode::REGISTER_BROKER, 0).response(code), &());
+        registrar.hold(env.now.monotonic, 1, ReplyTo::on(1), Answer::Done);
+        registrar.hold(env.now.monotonic, 2, ReplyTo::on(2), Answer::Done);
+
+        registrar.handle_answer(&mut env, 0, 1, Ok(answer(ResponseCode::SUCCESS)), false);
+        assert!(registrar.pop_released(&env).is_none() && !registrar.is_registered());
+        registrar.handle_answer(&mut env, 1, 1, Ok(answer(ResponseCode::SYSTEM_ERROR)), false);
+        assert!(registrar.pop_released(&env).is_some() && registrar.is_registered());
+        assert!(registrar.pop_released(&env).is_none());
+        env.now += MAX_HOLD;
+        assert_eq!(registrar.pop_released(&env).map(|(to, _)| to), Some(ReplyTo::on(2)));
+    }
+}

@@ -1,0 +1,134 @@
+//! What a broker tells its owner.
+
+use alloc::string::String;
+use alloc::sync::Arc;
+use core::net::SocketAddr;
+
+use crate::broker::config::ConfigError;
+use crate::remoting::Closed;
+use crate::wire::RequestCode;
+use crate::wire::json::JsonError;
+use crate::{ConnectionId, storage};
+
+/// Something to log or to wait for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A connection is open.
+    Connected(ConnectionId),
+    /// A connection is gone, or could not be opened.
+    Disconnected(Closed),
+    /// A name server routes to this broker, for the first time or again after a failure.
+    #[non_exhaustive]
+    Registered {
+        /// Its address.
+        name_server: Arc<str>,
+    },
+    /// A name server could not be told about this broker. The broker keeps trying, and reports no repeats.
+    #[non_exhaustive]
+    RegistrationFailed {
+        /// Its address.
+        name_server: Arc<str>,
+        /// What went wrong.
+        reason: String,
+    },
+    /// Access control has turned a request away. At most one a second is reported.
+    #[non_exhaustive]
+    Denied {
+        /// Where it came from.
+        peer: SocketAddr,
+        /// What it asked for.
+        code: RequestCode,
+        /// What its sender was told.
+        reason: String,
+    },
+    /// The log flows to a slave, or from the master, over a new connection.
+    #[non_exhaustive]
+    Replicating {
+        /// The other side's address.
+        peer: Arc<str>,
+    },
+    /// A connection to a slave or the master has ended, or a slave cannot fetch its master's documents. A slave keeps
+    /// trying, and the same reason is not reported twice in a row.
+    #[non_exhaustive]
+    ReplicationFailed {
+        /// The other side's address.
+        peer: Arc<str>,
+        /// What went wrong.
+        reason: String,
+    },
+    /// The store failed a request. The same error is not reported twice in a row.
+    StorageFailed(storage::Error),
+    /// The answer to [`Broker::request_store_status`](crate::broker::Broker::request_store_status).
+    StoreStatus(Result<storage::Status, storage::Error>),
+    /// A delayed or transactional message will never reach its topic.
+    #[non_exhaustive]
+    Undeliverable {
+        /// Its position in the log.
+        log_offset: u64,
+        /// Why not.
+        reason: String,
+    },
+    /// A delayed or transactional message has gone to a queue that its topic no longer offers to consumers. It can be
+    /// read once the topic exists and has enough queues. Each topic is reported about once a minute at most.
+    #[non_exhaustive]
+    DeliveredToHiddenQueue {
+        /// Its topic.
+        topic: Arc<str>,
+        /// Its queue.
+        queue_id: u32,
+    },
+    /// A reader has passed over a damaged record, whose message is lost. Each is reported once, and at most 100 a
+    /// minute; [`Stats::bad_records`](crate::broker::Stats::bad_records) counts them all.
+    #[non_exhaustive]
+    BadRecord {
+        /// Its position in the log.
+        log_offset: u64,
+        /// Its topic. This and the next two may be unknown for a record that was looked for by id or by key.
+        topic: Option<Arc<str>>,
+        /// Its queue.
+        queue_id: Option<u32>,
+        /// Its position in that queue.
+        queue_offset: Option<u64>,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The Unix clock has jumped by over two seconds, or at the start is that far behind the log's last record.
+    #[non_exhaustive]
+    ClockJumped {
+        /// How far, in milliseconds. It is negative for a jump back.
+        by_ms: i64,
+        /// What the clock says now, in Unix milliseconds.
+        unix_ms: i64,
+    },
+    /// The broker has started without a document, and the log cannot tell all that it held.
+    #[non_exhaustive]
+    DocumentMissing {
+        /// Its file name.
+        name: &'static str,
+        /// What follows from that.
+        consequence: &'static str,
+    },
+    /// The settings ask for `SYNC_FLUSH`, but the store is in memory. No acknowledged message outlives the process.
+    NothingIsSynced,
+    /// [`Broker::close`](crate::broker::Broker::close) has finished. Nothing more will be asked of the store.
+    Closed,
+}
+
+/// Why a broker cannot start.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A setting is out of range.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A saved document cannot be read. Starting without it would lose topics or progress.
+    #[error("config/{name} in the data directory cannot be read ({error}); mend it or restore it from {name}.bak")]
+    #[non_exhaustive]
+    Document {
+        /// Its file name.
+        name: &'static str,
+        /// What is wrong with it.
+        error: JsonError,
+    },
+}

@@ -1,0 +1,24 @@
+//! What every other folder of the broker uses. Nothing here knows of topics, clients or the log.
+
+mod budget;
+mod caller;
+pub(crate) mod clock;
+mod environment;
+mod event;
+mod event_queue;
+mod hook;
+mod lookup;
+mod meter;
+mod refusal;
+mod stats;
+
+pub(crate) use budget::{Budget, Charge};
+pub use caller::CallId;
+pub(crate) use caller::{Caller, ReplyTo};
+pub(crate) use environment::Environment;
+pub use event::{Event, StartError};
+pub(crate) use event_queue::EventQueue;
+pub use hook::{Hook, IncomingMessage, Verdict};
+pub(crate) use lookup::{check_is_meant, readable_message};
+pub use refusal::Refusal;
+pub use stats::{Latencies, Progress, Stats};

@@ -1,0 +1,69 @@
+//! Storing and looking up how far a group has consumed a queue.
+
+use super::Consume;
+use crate::broker::common::{Caller, Refusal, ReplyTo};
+use crate::broker::work::{Answer, Pending, Step};
+use crate::storage::{Page, QueueName, Read, Request};
+use crate::wire::ResponseCode;
+
+/// A queue is young while its first message is among the log's newest so many bytes. A new group starts a young queue
+/// at 0 even if it asks for the end, and so misses nothing that was sent while it was starting. Apache draws the line
+/// at 40% of the machine's memory.
+const YOUNG_BYTES: u64 = 4 << 30;
+
+impl Consume<'_> {
+    pub(crate) fn commit(
+        &mut self,
+        caller: &Caller,
+        group: &str,
+        topic: &str,
+        queue_id: u32,
+        offset: u64,
+    ) -> Result<(), Refusal> {
+        caller.identity.check_consumer(group, [topic])?;
+        let consumed = self.catalog.commit(self.env.now.unix_ms, group, topic, queue_id, offset)?;
+        if consumed > 0 {
+            self.env.meter.note_commit(group, consumed);
+        }
+        Ok(())
+    }
+
+    /// Answers with the group's offset. If it has none, then with 0 for a young queue, provided that `may_assume_zero`.
+    pub(crate) fn query_offset(
+        &mut self,
+        caller: &Caller,
+        group: &str,
+        queue: QueueName,
+        may_assume_zero: bool,
+    ) -> Result<(), Refusal> {
+        caller.identity.check_consumer(group, [&*queue.topic])?;
+        let to = caller.reply_to;
+        let bounds = self.log.queues().bounds(&queue.topic, queue.id);
+        match self.catalog.offsets.get(group, &queue.topic, queue.id) {
+            Some(offset) => self.outbox.answer(to, Answer::Offset(offset)),
+            None if !may_assume_zero || bounds.min > 0 => return Err(no_offset()),
+            None if bounds.max == 0 => self.outbox.answer(to, Answer::Offset(0)),
+            None => self.log.read_for(to.connection(), Request::Status, Pending::Operation(to, Step::LogEnd(queue)))?,
+        }
+        Ok(())
+    }
+
+    pub(crate) fn handle_log_end(&mut self, to: ReplyTo, queue: QueueName, log_end: u64) -> Result<(), Refusal> {
+        if log_end <= YOUNG_BYTES {
+            self.outbox.answer(to, Answer::Offset(0));
+            return Ok(());
+        }
+        let first = Request::Read(Read::one(queue, 0));
+        self.log.read_for(to.connection(), first, Pending::Operation(to, Step::FirstEntry { log_end }))
+    }
+
+    pub(crate) fn handle_first_entry(&mut self, to: ReplyTo, log_end: u64, page: &Page) -> Result<(), Refusal> {
+        page.entries.first().filter(|first| first.log_offset + YOUNG_BYTES >= log_end).ok_or_else(no_offset)?;
+        self.outbox.answer(to, Answer::Offset(0));
+        Ok(())
+    }
+}
+
+fn no_offset() -> Refusal {
+    Refusal::new(ResponseCode::QUERY_NOT_FOUND, "the group has no offset in this queue")
+}

@@ -1,0 +1,44 @@
+//! The handlers of the table's rows. Each only reads its frame into an operation, and calls that.
+
+pub(super) mod admin;
+pub(super) mod consume;
+pub(super) mod produce;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::broker::common::{Caller, Refusal};
+use crate::broker::parts::Parts;
+use crate::broker::work::Answer;
+use crate::wire::{Frame, json};
+
+pub(crate) type Handler = fn(Call<'_>) -> Handled;
+pub(crate) type Handled = Result<Served, Refusal>;
+
+/// A request that has passed access control and the hooks.
+pub(crate) struct Call<'a> {
+    pub(super) parts: &'a mut Parts,
+    pub(super) caller: &'a Caller,
+    pub(super) frame: &'a Frame,
+}
+
+pub(crate) enum Served {
+    Now(Answer),
+    /// The operation puts its result in the outbox.
+    ByOperation,
+}
+
+impl Call<'_> {
+    /// Reads the request's JSON body.
+    fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        Ok(json::from_slice_to_depth(&self.frame.body, self.parts.env.config.max_json_depth as usize)?)
+    }
+}
+
+impl Served {
+    const DONE: Self = Self::Now(Answer::Done);
+
+    fn json(body: &impl Serialize) -> Self {
+        Self::Now(Answer::Body(json::to_vec(body).into()))
+    }
+}

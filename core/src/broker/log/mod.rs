@@ -1,0 +1,387 @@
+//! The broker's only way to its store: batches of requests, and what waits for each.
+//!
+//! Whoever asks for something leaves a value of type `T`, and gets it back from [`Log::poll_finished`] with the
+//! [`Outcome`]. The log never looks at that value, and calls nobody.
+
+mod batches;
+mod outcome;
+mod queues;
+mod reads;
+#[cfg(test)]
+mod tests;
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use batches::Batches;
+use bytes::BytesMut;
+pub(crate) use outcome::Outcome;
+pub(crate) use queues::Queues;
+use reads::{Reads, Reservation};
+
+use crate::broker::common::{Budget, Charge, EventQueue, Refusal};
+use crate::broker::config::{BrokerConfig, FlushMode};
+use crate::message::{MAX_PROPERTIES_BYTES, Record};
+use crate::storage::{Batch, Bounds, Error, ErrorKind, QueueName, Reply, Request};
+use crate::wire::ResponseCode;
+use crate::{ConnectionId, Instant};
+
+/// The broker's scheduled work pauses while it has this much in the store's hands. A send then waits behind a few
+/// milliseconds of it at most, however large the backlog.
+const MAX_SCHEDULED: Load = Load { count: 512, bytes: 4 << 20 };
+/// What is charged for each request of [`Log::read_all`], with what its caller keeps until the reply.
+const SMALL_READ_BYTES: usize = 256;
+
+pub(crate) struct Log<T> {
+    flush: FlushMode,
+    is_slave: bool,
+    budget: Budget,
+    batches: Batches<Waiter<T>>,
+    reads: Reads<T>,
+    /// By the id of the batch whose sync they wait for.
+    awaiting_sync: BTreeMap<u64, Vec<AwaitingSync<T>>>,
+    queues: Queues,
+    client_appends: Load,
+    scheduled_appends: Load,
+    finished: VecDeque<(T, Outcome)>,
+}
+
+/// On whose behalf a record is appended. Each has its own limit, so that neither crowds out the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Client,
+    Schedule,
+}
+
+/// Appends that have not finished.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Load {
+    pub(crate) count: usize,
+    pub(crate) bytes: usize,
+}
+
+/// What waits for the reply to one request of a batch.
+enum Waiter<T> {
+    /// Finishes when its records are written.
+    Send {
+        then: T,
+        bytes: usize,
+    },
+    /// Finishes when its record is as safe as the flush mode promises.
+    Append {
+        then: T,
+        bytes: usize,
+        origin: Origin,
+    },
+    Read {
+        then: T,
+        reservation: Option<Reservation>,
+    },
+    /// Takes the replies to `count` requests in a row.
+    Several {
+        then: T,
+        count: usize,
+        _charge: Option<Charge>,
+    },
+    Deletion(Arc<str>),
+    Save,
+}
+
+struct AwaitingSync<T> {
+    then: T,
+    reply: Reply,
+    /// For an append, its origin and size.
+    load: Option<(Origin, usize)>,
+}
+
+/// What the log knows.
+impl<T> Log<T> {
+    pub(crate) fn new(config: &BrokerConfig, budget: Budget, recovered: Vec<(QueueName, Bounds)>) -> Self {
+        Self {
+            flush: config.store.flush,
+            is_slave: config.is_slave(),
+            batches: Batches::new(),
+            reads: Reads::new(budget.clone(), config.max_message_size as usize),
+            awaiting_sync: BTreeMap::new(),
+            queues: Queues::new(recovered),
+            client_appends: Load::default(),
+            scheduled_appends: Load::default(),
+            finished: VecDeque::new(),
+            budget,
+        }
+    }
+
+    pub(crate) fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    /// A slave's log changes only by what it copies from its master.
+    pub(crate) fn is_writable(&self) -> bool {
+        !self.is_slave
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<(), Refusal> {
+        if self.is_writable() { Ok(()) } else { Err(Refusal::slave(ResponseCode::SERVICE_NOT_AVAILABLE)) }
+    }
+
+    pub(crate) fn appends(&self, origin: Origin) -> Load {
+        match origin {
+            Origin::Client => self.client_appends,
+            Origin::Schedule => self.scheduled_appends,
+        }
+    }
+
+    pub(crate) fn has_room_for_scheduled_work(&self) -> bool {
+        self.scheduled_appends.count < MAX_SCHEDULED.count && self.scheduled_appends.bytes < MAX_SCHEDULED.bytes
+    }
+
+    pub(crate) fn read_count(&self) -> usize {
+        self.reads.len()
+    }
+
+    /// The id of the newest batch that the store has run.
+    pub(crate) fn last_executed(&self) -> u64 {
+        self.batches.last_executed()
+    }
+
+    /// Whether the store has nothing in hand and nothing to be given. Reads for clients that do not read their
+    /// responses do not count.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.batches.is_idle() && self.reads.is_idle() && self.awaiting_sync.is_empty()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.reads.next_deadline()
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        self.reads.handle_timeout(now);
+    }
+}
+
+/// Asking the store.
+impl<T> Log<T> {
+    /// Appends the records of one send, which `encode` writes straight into the batch. It finishes once they are
+    /// written, so that its caller can choose what else to wait for.
+    pub(crate) fn append_send(&mut self, encode: impl FnOnce(&mut BytesMut), then: T) -> Result<(), Refusal> {
+        self.check_writable()?;
+        let bytes = self.batches.append(encode, |bytes| Waiter::Send { then, bytes });
+        self.client_appends.add(bytes);
+        Ok(())
+    }
+
+    /// Appends a record of the broker's making. It finishes once that is as safe as the flush mode promises.
+    pub(crate) fn append(&mut self, record: &Record<'_>, origin: Origin, then: T) {
+        let size = record.properties.as_bytes().len();
+        let error = if let Err(refusal) = self.check_writable() {
+            Error::new(ErrorKind::Unavailable, refusal.remark())
+        } else if size > MAX_PROPERTIES_BYTES {
+            let message = format!("a copy would have {size} bytes of properties; the limit is {MAX_PROPERTIES_BYTES}");
+            Error::new(ErrorKind::Illegal, message)
+        } else {
+            let bytes = self.batches.append(|out| record.encode(out), |bytes| Waiter::Append { then, bytes, origin });
+            return self.appends_mut(origin).add(bytes);
+        };
+        self.finished.push_back((then, Outcome::One(Err(error))));
+    }
+
+    /// Forgets a topic's queues. It finishes with the store's status just after that.
+    pub(crate) fn delete_topic(&mut self, topic: Arc<str>, then: T) -> Result<(), Refusal> {
+        self.check_writable()?;
+        self.batches.push([Request::DeleteTopic(topic.clone())], |_| Waiter::Deletion(topic));
+        self.batches.push([Request::Status], |count| Waiter::Several { then, count, _charge: None });
+        Ok(())
+    }
+
+    /// Replaces a document. It finishes once that is synced.
+    pub(crate) fn save(&mut self, name: &'static str, content: Vec<u8>, then: T) {
+        self.batches.push([Request::Save { name, content: content.into() }], |_| Waiter::Save);
+        self.after_sync(then);
+    }
+
+    /// Finishes once all that was asked so far would survive a power loss.
+    pub(crate) fn after_sync(&mut self, then: T) {
+        let batch = self.request_sync();
+        self.awaiting_sync.entry(batch).or_default().push(AwaitingSync { then, reply: Reply::Done, load: None });
+    }
+
+    /// Has the batch that is being filled synced, and returns its id.
+    pub(crate) fn request_sync(&mut self) -> u64 {
+        self.batches.request_sync()
+    }
+
+    /// Reads for the broker itself, which bounds the number of such reads.
+    pub(crate) fn read(&mut self, request: Request, then: T) {
+        self.reads.push_own(request, then);
+    }
+
+    /// Reads for a client, once there is room for what may come back. A client's reads finish in their order.
+    pub(crate) fn read_for(&mut self, client: ConnectionId, request: Request, then: T) -> Result<(), Refusal> {
+        self.reads.push(client, request, then)
+    }
+
+    /// Reads for a client with any number of requests whose replies are small.
+    pub(crate) fn read_all(&mut self, requests: Vec<Request>, then: T) -> Result<(), Refusal> {
+        if requests.is_empty() {
+            self.finished.push_back((then, Outcome::Several(Ok(Vec::new()))));
+            return Ok(());
+        }
+        self.reads.check_room(self.batches.request_count())?;
+        let charge = self.budget.charge(requests.len() * SMALL_READ_BYTES)?;
+        self.batches.push(requests, |count| Waiter::Several { then, count, _charge: Some(charge) });
+        Ok(())
+    }
+
+    /// Lets a client's reads go on, which may have waited for it to take its responses.
+    pub(crate) fn resume_reads(&mut self, client: ConnectionId) {
+        self.reads.resume(client);
+    }
+
+    /// Takes back those of a client's reads that have not begun and that `is_unwanted` picks.
+    pub(crate) fn cancel_reads(&mut self, client: ConnectionId, is_unwanted: impl Fn(&T) -> bool) -> Vec<T> {
+        self.reads.cancel(client, is_unwanted)
+    }
+
+    /// The next batch for the store.
+    ///
+    /// `free_bytes` is what the memory budget has left. `backlog` tells how much a client has yet to read, or `None` if
+    /// it has fallen too far behind to be given more.
+    pub(crate) fn take_batch(
+        &mut self,
+        now: Instant,
+        free_bytes: usize,
+        backlog: impl Fn(ConnectionId) -> Option<usize>,
+    ) -> Option<Batch> {
+        // Consumers wait for this sync, even if no sender does.
+        if self.flush == FlushMode::Sync && self.batches.has_records() {
+            self.batches.request_sync();
+        }
+        // Reads go last, so that they see every append of the batch.
+        while let Some((request, then, reservation)) = self.reads.start_next(now, free_bytes, &backlog) {
+            self.batches.push([request], |_| Waiter::Read { then, reservation });
+        }
+        self.batches.submit()
+    }
+
+    fn appends_mut(&mut self, origin: Origin) -> &mut Load {
+        match origin {
+            Origin::Client => &mut self.client_appends,
+            Origin::Schedule => &mut self.scheduled_appends,
+        }
+    }
+}
+
+/// Hearing from the store.
+impl<T> Log<T> {
+    /// Takes a batch that the store has run.
+    pub(crate) fn handle_executed(&mut self, now: Instant, mut batch: Batch, events: &mut EventQueue) {
+        let id = batch.id();
+        let Some(mut waiters) = self.batches.take_waiters(id) else { return };
+        for record in batch.take_bad_records() {
+            events.bad_record(now, record);
+        }
+        let mut replies = batch.replies();
+        for waiter in waiters.list.drain(..) {
+            self.finish(id, waiter, &mut replies, events);
+        }
+        drop(replies);
+        self.batches.recycle(batch, waiters);
+    }
+
+    /// Takes the outcome of a sync that covers the batches up to `through`.
+    pub(crate) fn handle_synced(&mut self, through: u64, result: &Result<(), Error>, events: &mut EventQueue) {
+        match result {
+            Ok(()) => self.queues.handle_synced(through),
+            Err(error) => events.storage_failed(error),
+        }
+        while let Some(waiting) = self.awaiting_sync.first_entry().filter(|waiting| *waiting.key() <= through) {
+            for AwaitingSync { then, reply, load } in waiting.remove() {
+                if let Some((origin, bytes)) = load {
+                    self.appends_mut(origin).remove(bytes);
+                }
+                self.finished.push_back((then, Outcome::One(result.clone().map(|()| reply))));
+            }
+        }
+    }
+
+    /// Takes the new first offsets of the queues that retention has shortened.
+    pub(crate) fn handle_trimmed(&mut self, starts: Vec<(QueueName, u64)>) {
+        self.queues.trim(starts);
+    }
+
+    /// The next piece of work that has ended, oldest first.
+    pub(crate) fn poll_finished(&mut self) -> Option<(T, Outcome)> {
+        self.finished.pop_front()
+    }
+
+    /// The next queue that has more for its readers, or has been deleted.
+    pub(crate) fn poll_changed_queue(&mut self) -> Option<QueueName> {
+        self.queues.poll_changed()
+    }
+
+    fn finish(
+        &mut self,
+        batch: u64,
+        waiter: Waiter<T>,
+        replies: &mut impl Iterator<Item = Result<Reply, Error>>,
+        events: &mut EventQueue,
+    ) {
+        let sync = (self.flush == FlushMode::Sync).then_some(batch);
+        let mut next_reply = || {
+            let reply = replies.next().unwrap_or_else(|| Err(outcome::mismatch()));
+            match &reply {
+                Ok(Reply::Appended(appended)) => self.queues.handle_appended(appended, sync),
+                Ok(Reply::Copied(copied)) => self.queues.handle_copied(&copied.queues),
+                Err(error) if error.kind() != ErrorKind::Illegal => events.storage_failed(error),
+                _ => {}
+            }
+            reply
+        };
+        let (then, outcome) = match waiter {
+            Waiter::Send { then, bytes } => {
+                self.client_appends.remove(bytes);
+                (then, Outcome::One(next_reply()))
+            }
+            Waiter::Append { then, bytes, origin } => match next_reply() {
+                Ok(reply) if sync.is_some() => {
+                    let waiting = AwaitingSync { then, reply, load: Some((origin, bytes)) };
+                    return self.awaiting_sync.entry(batch).or_default().push(waiting);
+                }
+                reply => {
+                    self.appends_mut(origin).remove(bytes);
+                    (then, Outcome::One(reply))
+                }
+            },
+            Waiter::Read { then, reservation } => {
+                self.reads.finish(reservation);
+                (then, Outcome::One(next_reply()))
+            }
+            Waiter::Several { then, count, .. } => {
+                // All are taken before an error can cut the list short, or later waiters would get the rest.
+                let replies: Vec<_> = (0..count).map(|_| next_reply()).collect();
+                (then, Outcome::Several(replies.into_iter().collect()))
+            }
+            // Only now, because the appends that were ahead of it have still moved the queues' ends.
+            Waiter::Deletion(topic) => {
+                drop(next_reply());
+                return self.queues.remove_topic(&topic);
+            }
+            Waiter::Save => return drop(next_reply()),
+        };
+        self.finished.push_back((then, outcome));
+    }
+}
+
+impl Load {
+    pub(crate) fn add(&mut self, bytes: usize) {
+        self.count += 1;
+        self.bytes += bytes;
+    }
+
+    pub(crate) fn remove(&mut self, bytes: usize) {
+        self.count -= 1;
+        self.bytes -= bytes;
+    }
+}

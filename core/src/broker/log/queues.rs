@@ -1,0 +1,150 @@
+//! The positions that each queue holds, as the store has reported them, so that most questions need no trip there.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::mem;
+
+use crate::storage::{Appended, Bounds, QueueName};
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    by_topic: BTreeMap<Arc<str>, BTreeMap<u32, Queue>>,
+    /// Under `SYNC_FLUSH`, the appends that consumers may not see yet.
+    unsynced: VecDeque<Unsynced>,
+    /// The queues whose readers have yet to be told of a change.
+    changed: VecDeque<QueueName>,
+}
+
+struct Queue {
+    name: QueueName,
+    bounds: Bounds,
+    readable_end: u64,
+    /// Whether it is in `changed`, so that a batch of appends wakes its readers once.
+    is_listed: bool,
+}
+
+struct Unsynced {
+    batch: u64,
+    queue: QueueName,
+    end: u64,
+}
+
+impl Queues {
+    pub(super) fn new(recovered: Vec<(QueueName, Bounds)>) -> Self {
+        let mut queues = Self::default();
+        for (name, bounds) in recovered {
+            queues.insert(name, bounds);
+        }
+        queues
+    }
+
+    /// `0..0` for a queue that was never written.
+    pub(crate) fn bounds(&self, topic: &str, id: u32) -> Bounds {
+        self.get(topic, id).map(|queue| queue.bounds).unwrap_or_default()
+    }
+
+    /// The part of a queue that consumers may see: under `SYNC_FLUSH`, only what is synced. A power loss gives the
+    /// other positions to new messages, which a consumer that had read on would never get.
+    pub(crate) fn readable(&self, topic: &str, id: u32) -> Bounds {
+        let Some(&Queue { bounds: Bounds { min, .. }, readable_end, .. }) = self.get(topic, id) else {
+            return Bounds::default();
+        };
+        Bounds { min, max: readable_end.max(min) }
+    }
+
+    /// How many appends consumers may not see until a sync.
+    pub(crate) fn unsynced_count(&self) -> usize {
+        self.unsynced.len()
+    }
+
+    /// The id and positions of each queue of `topic` that was ever written.
+    pub(crate) fn of_topic(&self, topic: &str) -> impl Iterator<Item = (u32, Bounds)> + use<'_> {
+        self.by_topic.get(topic).into_iter().flatten().map(|(&id, queue)| (id, queue.bounds))
+    }
+
+    /// Every queue that was ever written.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u32, Bounds)> {
+        let queues = self.by_topic.values().flat_map(BTreeMap::values);
+        queues.map(|queue| (&*queue.name.topic, queue.name.id, queue.bounds))
+    }
+
+    /// The new records can be read at once, or when the batch `sync` is synced.
+    pub(super) fn handle_appended(&mut self, appended: &Appended, sync: Option<u64>) {
+        let first = appended.first();
+        let Ok(topic) = str::from_utf8(first.topic()) else { return };
+        let id = first.queue_id();
+        let Some(queue) = self.by_topic.get_mut(topic).and_then(|queues| queues.get_mut(&id)) else {
+            self.insert(QueueName::new(topic, id), Bounds::default());
+            return self.handle_appended(appended, sync);
+        };
+        let end = appended.queue_end();
+        queue.bounds.max = end;
+        match sync {
+            Some(batch) => self.unsynced.push_back(Unsynced { batch, queue: queue.name.clone(), end }),
+            None => queue.make_readable(end, &mut self.changed),
+        }
+    }
+
+    /// Lets consumers see the records of the batches up to `through`.
+    pub(super) fn handle_synced(&mut self, through: u64) {
+        let count = self.unsynced.partition_point(|append| append.batch <= through);
+        for Unsynced { queue: name, end, .. } in self.unsynced.drain(..count) {
+            if let Some(queue) = self.by_topic.get_mut(&name.topic).and_then(|queues| queues.get_mut(&name.id)) {
+                queue.make_readable(end, &mut self.changed);
+            }
+        }
+    }
+
+    /// For a slave, whose queues are as its master has made them.
+    pub(super) fn handle_copied(&mut self, queues: &[(QueueName, Bounds)]) {
+        for (name, bounds) in queues {
+            self.insert(name.clone(), *bounds);
+            self.changed.push_back(name.clone());
+        }
+    }
+
+    pub(super) fn trim(&mut self, starts: Vec<(QueueName, u64)>) {
+        for (name, min) in starts {
+            if let Some(queue) = self.get_mut(&name) {
+                queue.bounds.min = min;
+            }
+        }
+    }
+
+    pub(super) fn remove_topic(&mut self, topic: &str) {
+        self.unsynced.retain(|append| *append.queue.topic != *topic);
+        let queues = self.by_topic.remove(topic).unwrap_or_default();
+        self.changed.extend(queues.into_values().map(|queue| queue.name));
+    }
+
+    pub(super) fn poll_changed(&mut self) -> Option<QueueName> {
+        let name = self.changed.pop_front()?;
+        if let Some(queue) = self.get_mut(&name) {
+            queue.is_listed = false;
+        }
+        Some(name)
+    }
+
+    fn insert(&mut self, name: QueueName, bounds: Bounds) {
+        let queues = self.by_topic.entry(name.topic.clone()).or_default();
+        queues.insert(name.id, Queue { name, bounds, readable_end: bounds.max, is_listed: false });
+    }
+
+    fn get(&self, topic: &str, id: u32) -> Option<&Queue> {
+        self.by_topic.get(topic)?.get(&id)
+    }
+
+    fn get_mut(&mut self, name: &QueueName) -> Option<&mut Queue> {
+        self.by_topic.get_mut(&name.topic)?.get_mut(&name.id)
+    }
+}
+
+impl Queue {
+    fn make_readable(&mut self, end: u64, changed: &mut VecDeque<QueueName>) {
+        self.readable_end = end;
+        if !mem::replace(&mut self.is_listed, true) {
+            changed.push_back(self.name.clone());
+        }
+    }
+}

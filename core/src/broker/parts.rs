@@ -1,0 +1,218 @@
+//! The parts that operations work on. This lends each kind of operation the ones that it needs, and takes every piece
+//! of work that the store has finished to its next step.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+
+use super::admin::Administer;
+use super::catalog::{Catalog, Document, Documents};
+use super::clients::Clients;
+use super::cluster::Replication;
+use super::common::{Environment, Event, Hook, Refusal, ReplyTo, StartError, Stats};
+use super::consume::Consume;
+use super::log::{Origin, Outcome};
+use super::produce::{Acks, Produce};
+use super::schedule::{Schedule, Services};
+use super::startup;
+use super::work::{Answer, Log, Outbox, Pending, Step};
+use crate::message::PropertiesBuf;
+use crate::storage::{Completion, Recovered, Status, TimePosition};
+
+/// Only the machine and `dispatch` see this. No part can reach it.
+pub(crate) struct Parts {
+    pub(super) env: Environment,
+    pub(super) catalog: Catalog,
+    pub(super) clients: Clients,
+    pub(super) log: Log,
+    pub(super) outbox: Outbox,
+    pub(super) schedule: Schedule,
+    pub(super) replication: Replication,
+    pub(super) acks: Acks,
+    pub(super) hooks: Vec<Box<dyn Hook>>,
+    properties: PropertiesBuf,
+}
+
+/// Lending.
+impl Parts {
+    pub(super) fn new(mut env: Environment, recovered: Recovered) -> Result<Self, StartError> {
+        let Recovered { queues, documents, log_end, .. } = recovered;
+        let missing: Vec<_> = Document::ALL.into_iter().filter(|it| !documents.contains_key(it.file_name())).collect();
+        let mut catalog = Catalog::new(env.now, &env.config, Documents::load(&documents)?);
+        let log = Log::new(&env.config, env.budget.clone(), queues);
+        startup::reconcile(&mut env, &mut catalog, log.queues(), &missing, log_end);
+        Ok(Self {
+            clients: Clients::new(&env.config, &env.budget),
+            outbox: Outbox::default(),
+            schedule: Schedule::new(&env, &mut catalog, &log),
+            replication: Replication::new(&env, log_end),
+            acks: Acks::default(),
+            hooks: Vec::new(),
+            properties: PropertiesBuf::default(),
+            env,
+            catalog,
+            log,
+        })
+    }
+
+    pub(super) fn produce(&mut self) -> Produce<'_> {
+        let Self { env, catalog, clients, log, outbox, schedule, replication, acks, hooks, properties } = self;
+        let (members, transactions) = (&clients.members, &mut schedule.transactions);
+        Produce { env, catalog, members, log, outbox, transactions, replication, hooks, acks, properties }
+    }
+
+    pub(super) fn consume(&mut self) -> Consume<'_> {
+        let Self { env, catalog, clients, log, outbox, .. } = self;
+        Consume { env, catalog, clients, log, outbox }
+    }
+
+    pub(super) fn administer(&mut self) -> Administer<'_> {
+        let Self { env, catalog, clients, log, outbox, .. } = self;
+        Administer { env, catalog, clients, log, outbox }
+    }
+
+    /// The schedule, with the parts that it works on.
+    pub(super) fn schedule(&mut self) -> (&mut Schedule, Services<'_>) {
+        let Self { env, catalog, clients, log, outbox, schedule, .. } = self;
+        (schedule, Services { env, catalog, members: &clients.members, log, outbox })
+    }
+
+    /// Gives the log the documents that are due.
+    pub(super) fn save_documents(&mut self) {
+        while let Some((save, content)) = self.catalog.poll_save() {
+            self.log.save(save.document().file_name(), content, Pending::Save(save));
+        }
+    }
+
+    /// The figures, but for those of the connections.
+    pub(super) fn stats(&self) -> Stats {
+        let append_count = self.log.appends(Origin::Client).count + self.log.appends(Origin::Schedule).count;
+        Stats {
+            storage_failures: self.env.events.storage_failure_count(),
+            bad_records: self.env.events.bad_record_count(),
+            pending_appends: append_count + self.acks.unsynced_count(),
+            pending_reads: self.log.read_count(),
+            parked_pulls: self.clients.held_pulls.len(),
+            open_transactions: self.schedule.transactions.open_count(),
+            ..self.env.stats.clone()
+        }
+    }
+
+    /// The bytes that these parts hold for clients. The connections' buffers come on top.
+    pub(super) fn client_bytes(&self) -> usize {
+        self.env.budget.charged_bytes() + self.log.appends(Origin::Client).bytes + self.acks.load().bytes
+    }
+}
+
+/// Going on after the store.
+impl Parts {
+    pub(super) fn handle_storage(&mut self, completion: Completion) {
+        match completion {
+            Completion::Executed(batch) => {
+                self.replication.handle_written(batch.id(), || batch.log_end());
+                self.log.handle_executed(self.env.now.monotonic, batch, &mut self.env.events);
+            }
+            Completion::Synced { through, result } => {
+                if result.is_ok() {
+                    self.replication.handle_synced(through);
+                }
+                self.log.handle_synced(through, &result, &mut self.env.events);
+                self.produce().handle_synced(through, &result);
+            }
+            Completion::Trimmed(starts) => self.log.handle_trimmed(starts),
+        }
+    }
+
+    /// Takes one step of whatever can go on, and returns whether there was one.
+    pub(super) fn step(&mut self) -> bool {
+        if let Some(queue) = self.log.poll_changed_queue() {
+            self.consume().wake_pulls(&queue);
+            self.schedule.queue_changed(self.env.now.monotonic, &self.log, &queue);
+        } else if let Some((pending, outcome)) = self.log.poll_finished() {
+            self.resume(pending, outcome);
+        } else if self.schedule.has_news() {
+            let (schedule, mut services) = self.schedule();
+            schedule.run(&mut services);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn resume(&mut self, pending: Pending, outcome: Outcome) {
+        match pending {
+            Pending::Send(ack) => self.produce().handle_written(ack, outcome.into_one()),
+            Pending::Operation(to, step) => {
+                if let Err(refusal) = self.resume_operation(to, step, outcome) {
+                    self.outbox.refuse(to, refusal);
+                }
+            }
+            Pending::Scheduled(task) => {
+                let (schedule, mut services) = self.schedule();
+                schedule.resume(&mut services, task, outcome);
+            }
+            Pending::Save(save) => self.catalog.handle_saved(save, outcome.into_result().is_ok()),
+            Pending::Replication(connection) => {
+                let Self { env, catalog, log, replication, .. } = self;
+                replication.handle_reply(env, catalog, log, connection, outcome.into_one());
+            }
+            Pending::ReplicationSync(connection, reply) => {
+                self.replication.tell_replicator(self.env.now.monotonic, connection, outcome.into_result().and(*reply));
+            }
+            Pending::StoreStatus => self.env.events.push(Event::StoreStatus(outcome.into_one())),
+        }
+    }
+
+    fn resume_operation(&mut self, to: ReplyTo, step: Step, outcome: Outcome) -> Result<(), Refusal> {
+        match step {
+            Step::FailedMessage(send_back) => {
+                self.produce().handle_failed_message(to, &send_back, outcome.into_one()?)?;
+            }
+            Step::RetryCopy { is_topic_saved } => {
+                self.produce().handle_retry_copy(to, is_topic_saved, outcome.into_result())?;
+            }
+            Step::HalfMessage(end) => self.produce().handle_half_message(to, &end, outcome.into_one()?)?,
+
+            Step::Page(pull) => self.consume().handle_page(pull, outcome.into_one()?)?,
+            Step::TimePosition { wants_last } => {
+                self.consume().handle_time_position(to, wants_last, outcome.into_one()?);
+            }
+            Step::EarliestStoreTime => self.outbox.answer(to, Answer::StoreTime(outcome.into_one()?)),
+            Step::KeyMatches => self.consume().handle_key_matches(to, outcome.into_one()?)?,
+            Step::Message { identity, log_offset } => {
+                self.consume().handle_message(to, &identity, log_offset, outcome.into_one()?)?;
+            }
+            Step::LogEnd(queue) => self.consume().handle_log_end(to, queue, outcome.into_one::<Status>()?.log_end)?,
+            Step::FirstEntry { log_end } => self.consume().handle_first_entry(to, log_end, &outcome.into_one()?)?,
+
+            Step::TopicDeletion(topic) => self.administer().handle_topic_deletion(to, &topic, outcome.into_one())?,
+            Step::NewestStoreTimes(queues) => {
+                self.administer().handle_newest_store_times(to, queues, outcome.into_all()?);
+            }
+            Step::ConsumedStoreTimes { queues, per_second } => {
+                self.administer().handle_consumed_store_times(to, queues, per_second, outcome.into_all()?);
+            }
+            Step::ResetPositions { reset, queue_ids } => {
+                let offsets = outcome.into_all::<TimePosition>()?.into_iter().map(|found| found.offset);
+                self.administer().move_group(to, *reset, queue_ids.zip(offsets))?;
+            }
+            Step::MessageToRelay(relay) => {
+                self.administer().handle_message_to_relay(to, *relay, outcome.into_one()?)?
+            }
+            Step::StatusForFigures => {
+                let stats = self.stats();
+                self.administer().handle_status_for_figures(to, &stats, &outcome.into_one()?);
+            }
+
+            // The change may be on disk after a failed sync, and only code 1 does not promise otherwise.
+            Step::SyncAndRoutes => {
+                outcome.into_result().map_err(Refusal::error)?;
+                self.outbox.answer_once_routed(to, Answer::Done);
+            }
+            Step::Sync(answer) => {
+                outcome.into_result().map_err(Refusal::error)?;
+                self.outbox.answer(to, *answer);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! From the write of a send to its acknowledgement. In between it may wait for a sync, for a slave, and for the name
+//! servers, in that order.
+
+use core::time::Duration;
+
+use super::Produce;
+use crate::Instant;
+use crate::broker::common::Refusal;
+use crate::broker::work::{Ack, Answer, Stored};
+use crate::storage::{Appended, Error};
+use crate::wire::ResponseCode;
+
+impl Produce<'_> {
+    /// Takes the end of a send's write.
+    pub(crate) fn handle_written(&mut self, ack: Ack, written: Result<Appended, Error>) {
+        let appended = match written {
+            Ok(appended) => appended,
+            Err(error) => return self.refuse(ack, error.into()),
+        };
+        if ack.is_half {
+            self.transactions.open(self.env, self.log, &appended);
+        }
+        if ack.waits_for_sync {
+            let deadline = self.env.now.monotonic + self.env.config.store.sync_timeout;
+            self.acks.unsynced.push(self.log.last_executed(), deadline, ack, appended);
+        } else {
+            self.wait_for_slave(ack, appended);
+        }
+    }
+
+    /// Takes the outcome of a sync that covers the batches up to `through`.
+    pub(crate) fn handle_synced(&mut self, through: u64, result: &Result<(), Error>) {
+        while let Some((ack, appended)) = self.acks.unsynced.pop_reached(through) {
+            match result {
+                Ok(()) => self.wait_for_slave(ack, appended),
+                // The record is in the log, so no code may say that it was not stored.
+                Err(error) => self.refuse(ack, Refusal::error(error)),
+            }
+        }
+    }
+
+    /// Acknowledges the sends that have waited too long for the disk.
+    pub(crate) fn expire_unsynced(&mut self) {
+        while let Some((ack, appended)) = self.acks.unsynced.pop_expired(self.env.now.monotonic) {
+            self.acknowledge(ack, appended, ResponseCode::FLUSH_DISK_TIMEOUT);
+        }
+    }
+
+    /// Acknowledges the sends that a slave has confirmed, and those that none will confirm in time.
+    pub(crate) fn release_confirmed(&mut self) {
+        if self.acks.unconfirmed.is_empty() {
+            return;
+        }
+        while let Some((ack, appended)) = self.acks.unconfirmed.pop_reached(self.replication.confirmed()) {
+            self.acknowledge(ack, appended, ResponseCode::SUCCESS);
+        }
+        let now = if self.replication.has_stopped() { Instant::START + Duration::MAX } else { self.env.now.monotonic };
+        while let Some((ack, appended)) = self.acks.unconfirmed.pop_expired(now) {
+            self.acknowledge(ack, appended, ResponseCode::FLUSH_SLAVE_TIMEOUT);
+        }
+    }
+
+    /// Goes on with a send that is as safe on this broker as it needs to be.
+    fn wait_for_slave(&mut self, ack: Ack, appended: Appended) {
+        let settings = &self.env.config.replication;
+        if !ack.waits_for_slave {
+            self.acknowledge(ack, appended, ResponseCode::SUCCESS);
+        } else if self.replication.lag().is_some_and(|lag| lag < u64::from(settings.max_lag)) {
+            let deadline = self.env.now.monotonic + settings.slave_timeout;
+            self.acks.unconfirmed.push(appended.log_end(), deadline, ack, appended);
+        } else {
+            self.acknowledge(ack, appended, ResponseCode::SLAVE_NOT_AVAILABLE);
+        }
+    }
+
+    fn acknowledge(&mut self, ack: Ack, appended: Appended, code: ResponseCode) {
+        let stats = &mut self.env.stats;
+        stats.send_latencies.record(self.env.now.monotonic.duration_since(ack.arrived));
+        stats.messages_in += appended.records().count() as u64;
+        stats.bytes_in += appended.size() as u64;
+        let stored = Stored { appended, queue_id: ack.queue_id, code };
+        for hook in &mut *self.hooks {
+            stored.records().for_each(|record| hook.after_send(&record));
+        }
+        match ack.to {
+            Some(to) if ack.waits_for_route => self.outbox.answer_once_routed(to, Answer::Stored(stored)),
+            Some(to) => self.outbox.answer(to, Answer::Stored(stored)),
+            None => {}
+        }
+    }
+
+    fn refuse(&mut self, ack: Ack, refusal: Refusal) {
+        if let Some(to) = ack.to {
+            self.outbox.refuse(to, refusal);
+        }
+    }
+}

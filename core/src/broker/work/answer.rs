@@ -1,0 +1,109 @@
+//! The results of operations.
+
+use alloc::boxed::Box;
+
+use bytes::Bytes;
+
+use crate::message::Record;
+use crate::storage::{Appended, Bounds};
+use crate::wire::ResponseCode;
+use crate::wire::commands::{ConsumeStats, KeyValues, ResetOffsets, TopicStats};
+
+/// The result of an operation that has succeeded.
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Done,
+    Stored(Stored),
+    Pulled(Pulled),
+    /// `wants_subscriptions` is for a heartbeat that had left them out.
+    Heartbeat {
+        wants_subscriptions: bool,
+    },
+    Offset(u64),
+    StoreTime(Option<i64>),
+    /// The records that have a key, newest first.
+    Found {
+        records: Bytes,
+        newest_log_offset: u64,
+    },
+    /// A record, a document, or other content that is ready to be sent.
+    Body(Bytes),
+    TopicStats(TopicStats),
+    ConsumeStats(Box<ConsumeStats>),
+    Figures(KeyValues),
+    Reset(ResetOffsets),
+}
+
+/// A message, or a batch of them, is in the log.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub(crate) appended: Appended,
+    pub(crate) queue_id: u32,
+    pub(crate) code: ResponseCode,
+}
+
+/// What a pull has found, which may be nothing.
+#[derive(Clone, Debug)]
+pub struct Pulled {
+    pub(crate) status: PullStatus,
+    pub(crate) records: Bytes,
+    pub(crate) next_offset: u64,
+    pub(crate) bounds: Bounds,
+}
+
+/// Why a pull has ended as it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PullStatus {
+    Found,
+    /// There were messages, and the filter took none.
+    NoMatch,
+    /// The offset is the queue's end.
+    AtEnd,
+    /// The offset is 0, in a queue that was never written.
+    EmptyQueue,
+    /// Any other offset in such a queue.
+    BeyondEmptyQueue,
+    BeyondEnd,
+    BeforeStart,
+    /// An operator has moved the group.
+    Reset,
+}
+
+impl Stored {
+    /// [`ResponseCode::SUCCESS`], or the code that says which wait has failed: that for the disk, or that for a slave.
+    pub fn code(&self) -> ResponseCode {
+        self.code
+    }
+
+    /// The queue that the message goes to. A delayed or half message waits in a system topic first.
+    pub fn queue_id(&self) -> u32 {
+        self.queue_id
+    }
+
+    /// The records as they lie in the log, with their offsets.
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        let records = self.appended.records();
+        records.filter_map(|record| Record::parse_unchecked(record.as_bytes()).ok().map(|(record, _)| record))
+    }
+}
+
+impl Pulled {
+    pub(crate) fn nothing(status: PullStatus, next_offset: u64, bounds: Bounds) -> Self {
+        Self { status, records: Bytes::new(), next_offset, bounds }
+    }
+
+    /// The messages, in the queue's order. A tag filter compares hashes, so one with another tag can be among them.
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        Record::parse_all(&self.records).flatten()
+    }
+
+    /// The offset to pull next. It is inside the queue also if the offset that was asked for was not.
+    pub fn next_offset(&self) -> u64 {
+        self.next_offset
+    }
+
+    /// The offsets that the queue held.
+    pub fn bounds(&self) -> Bounds {
+        self.bounds
+    }
+}

@@ -1,0 +1,28 @@
+//! Work that ends later, and results, as plain values.
+//!
+//! An operation that needs the store leaves a [`Pending`] with the log. One that has something for a client puts it in
+//! the [`Outbox`]. So what is under way can be listed, printed and dropped, and no operation knows a frame.
+
+mod answer;
+mod outbox;
+mod pending;
+
+pub(crate) use answer::{Answer, PullStatus};
+pub use answer::{Pulled, Stored};
+pub(crate) use outbox::{Asked, CheckBack, ClientRequest, OffsetsReset, Outbox, Outgoing, PushedReply};
+pub(crate) use pending::{
+    Ack, Decision, End, MessageToRelay, Pending, QueueOffsets, ReaderId, Reset, SendBack, Step, Task,
+};
+
+use super::catalog::{Catalog, Document};
+use super::common::ReplyTo;
+
+/// The log, as the broker uses it.
+pub(crate) type Log = crate::broker::log::Log<Pending>;
+
+/// Answers `to` once every change to topics and groups so far is on disk and known to the name servers.
+pub(crate) fn answer_once_saved(catalog: &mut Catalog, log: &mut Log, to: ReplyTo) {
+    // An earlier save may have failed.
+    catalog.save_if_stale(&[Document::Topics, Document::Groups]);
+    log.after_sync(Pending::Operation(to, Step::SyncAndRoutes));
+}
