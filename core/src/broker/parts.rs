@@ -196,7 +196,7 @@ impl Parts {
                 self.administer().move_group(to, *reset, queue_ids.zip(offsets))?;
             }
             Step::MessageToRelay(relay) => {
-                self.administer().handle_message_to_relay(to, *relay, outcome.into_one()?)?
+                self.administer().handle_message_to_relay(to, *relay, outcome.into_one()?)?;
             }
             Step::StatusForFigures => {
                 let stats = self.stats();

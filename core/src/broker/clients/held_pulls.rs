@@ -54,6 +54,7 @@ impl Pull {
     pub(crate) const BYTES: usize = 640;
 }
 
+#[expect(clippy::vec_box, reason = "a pull keeps its box from its arrival to its answer")]
 impl HeldPulls {
     pub(super) fn new(max_count: usize) -> Self {
         Self {
