@@ -61,7 +61,7 @@ impl Replay<'_> {
         let offset = scanned.log_offset();
         match scanned {
             Scanned::Record(record) if filler::is_filler(record) => {
-                self.queue_rebuild.loss(offset, record.size() as u32)
+                self.queue_rebuild.loss(offset, record.size() as u32);
             }
             Scanned::Record(record) => {
                 self.contents.newest_time = record.store_time();

@@ -441,7 +441,7 @@ impl File for FakeFile {
             let mut sector = existing.unwrap_or([0; SECTOR_SIZE as usize]);
             sector[within..][..part.len()].copy_from_slice(part);
             content.set_sector(number, Some(Arc::new(sector)));
-            offset = offset + part.len() as u64;
+            offset += part.len() as u64;
             bytes = rest;
             if offset > content.live.size {
                 content.set_size(offset);
