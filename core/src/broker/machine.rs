@@ -58,7 +58,7 @@ impl Machine for Broker {
             None => self.endpoint.handle_written(now, connection, count),
         }
         self.parts.log.resume_reads(connection);
-        self.advance(now);
+        self.advance_after_output(now, connection);
     }
 
     /// Delays, timers and check-backs go by the Unix clock, so a test can move that one alone.
@@ -87,7 +87,7 @@ impl Machine for Broker {
             Some(replicator) => replicator.poll_transmit(connection, chunks),
             None => self.endpoint.poll_transmit(now, connection, chunks),
         }
-        self.advance(now);
+        self.advance_after_output(now, connection);
     }
 
     fn poll_event(&mut self) -> Option<Event> {
@@ -133,8 +133,17 @@ impl Broker {
             _ => {}
         }
         self.parts.produce().release_confirmed();
-        self.run_to_rest();
+        if !self.parts.outbox.is_empty() || self.endpoint.has_incoming() || self.phase != Phase::Serving {
+            self.run_to_rest();
+        }
         self.endpoint.set_other_bytes(self.parts.client_bytes());
+    }
+
+    /// Most often nothing follows from writing to a client, which happens several times for each lone request.
+    fn advance_after_output(&mut self, now: Now, connection: ConnectionId) {
+        if self.endpoint.has_incoming() || self.phase != Phase::Serving || Replicator::owns(connection) {
+            self.advance(now);
+        }
     }
 
     /// Goes on until no part has anything for another. What is ready for clients goes out before more is begun, so
@@ -237,6 +246,7 @@ impl Broker {
     fn sweep_if_due(&mut self, now: Now) {
         if self.next_sweep <= now.monotonic {
             self.next_sweep = now.monotonic + SWEEP_INTERVAL;
+            self.parts.log.sweep();
             self.parts.clients.locks.expire(now.monotonic);
             self.parts.consume().expire_members();
             self.parts.env.meter.sample(now, &self.parts.env.stats);

@@ -26,7 +26,14 @@ pub(crate) struct Filters {
 
 /// A filter that is cheap to clone.
 #[derive(Clone, Debug)]
-pub(crate) struct SharedFilter(Arc<Parsed>);
+pub(crate) struct SharedFilter(Kind);
+
+#[derive(Clone, Debug)]
+enum Kind {
+    /// Most pulls have `*`, which is too small to be worth sharing or charging.
+    Tiny(Filter),
+    Shared(Arc<Parsed>),
+}
 
 #[derive(Debug)]
 struct Parsed {
@@ -43,11 +50,14 @@ impl Filters {
 
     /// The filter with this text. `expression_type` is `TAG`, `SQL92` or empty.
     pub(crate) fn get(&mut self, expression_type: &str, expression: &str) -> Result<SharedFilter, Refusal> {
+        if expression.len() <= 1 {
+            return Ok(SharedFilter(Kind::Tiny(Filter::parse(expression_type, expression)?)));
+        }
         let hash = FxBuildHasher.hash_one((expression_type, expression));
         if let Some(known) = self.known.get(&hash).and_then(Weak::upgrade)
             && (&*known.expression_type, &*known.expression) == (expression_type, expression)
         {
-            return Ok(SharedFilter(known));
+            return Ok(SharedFilter(Kind::Shared(known)));
         }
         let parsed = Arc::new(Parsed {
             filter: Filter::parse(expression_type, expression)?,
@@ -60,7 +70,7 @@ impl Filters {
             self.prune_at = MIN_PRUNE_AT.max(2 * self.known.len());
         }
         self.known.insert(hash, Arc::downgrade(&parsed));
-        Ok(SharedFilter(parsed))
+        Ok(SharedFilter(Kind::Shared(parsed)))
     }
 }
 
@@ -68,7 +78,10 @@ impl Deref for SharedFilter {
     type Target = Filter;
 
     fn deref(&self) -> &Filter {
-        &self.0.filter
+        match &self.0 {
+            Kind::Tiny(filter) => filter,
+            Kind::Shared(parsed) => &parsed.filter,
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use batches::Batches;
 use bytes::BytesMut;
 pub(crate) use outcome::Outcome;
 pub(crate) use queues::Queues;
-use reads::{Reads, Reservation};
+use reads::{LineId, Reads, Reservation};
 
 use crate::broker::common::{Budget, Charge, EventQueue, Refusal};
 use crate::broker::config::{BrokerConfig, FlushMode};
@@ -156,6 +156,11 @@ impl<T> Log<T> {
         self.reads.next_deadline()
     }
 
+    /// Frees what is kept for clients that have no read in hand.
+    pub(crate) fn sweep(&mut self) {
+        self.reads.forget_empty_lines();
+    }
+
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         self.reads.handle_timeout(now);
     }
@@ -219,7 +224,12 @@ impl<T> Log<T> {
 
     /// Reads for a client, once there is room for what may come back. A client's reads finish in their order.
     pub(crate) fn read_for(&mut self, client: ConnectionId, request: Request, then: T) -> Result<(), Refusal> {
-        self.reads.push(client, request, then)
+        self.reads.push(LineId::Client(client), request, then)
+    }
+
+    /// Reads for any client something that stays in the broker. All such reads finish in their order.
+    pub(crate) fn read_in_order(&mut self, request: Request, then: T) -> Result<(), Refusal> {
+        self.reads.push(LineId::Shared, request, then)
     }
 
     /// Reads for a client with any number of requests whose replies are small.
@@ -236,12 +246,12 @@ impl<T> Log<T> {
 
     /// Lets a client's reads go on, which may have waited for it to take its responses.
     pub(crate) fn resume_reads(&mut self, client: ConnectionId) {
-        self.reads.resume(client);
+        self.reads.resume(LineId::Client(client));
     }
 
     /// Takes back those of a client's reads that have not begun and that `is_unwanted` picks.
     pub(crate) fn cancel_reads(&mut self, client: ConnectionId, is_unwanted: impl Fn(&T) -> bool) -> Vec<T> {
-        self.reads.cancel(client, is_unwanted)
+        self.reads.cancel(LineId::Client(client), is_unwanted)
     }
 
     /// The next batch for the store.

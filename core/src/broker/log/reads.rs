@@ -2,16 +2,16 @@
 //!
 //! A read may bring back a whole message of the largest size, and that stays in memory until its client has taken it.
 //! So each reserves the most that it can bring, and waits while its client's backlog or the memory budget has no room
-//! for that. Clients take turns, and one that is behind holds up nobody else.
+//! for that. Each client has a line of its own. The lines take turns, and a client that is behind holds up nobody else.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
 use crate::broker::common::{Budget, Charge, Refusal};
 use crate::storage::Request;
-use crate::{ConnectionId, Instant};
+use crate::{ConnectionId, HashMap, Instant};
 
 /// How many clients' reads the store is given at a time.
 const MAX_RUNNING: usize = 64;
@@ -30,9 +30,9 @@ pub(super) struct Reads<T> {
     max_record_bytes: usize,
     /// The broker's own reads, which never wait.
     own: VecDeque<(Request, T)>,
-    clients: BTreeMap<ConnectionId, Client<T>>,
-    /// The clients whose next read may be able to start.
-    turns: VecDeque<ConnectionId>,
+    lines: HashMap<LineId, Line<T>>,
+    /// The lines whose next read may be able to start.
+    turns: VecDeque<LineId>,
     waiting_count: usize,
     own_running_count: usize,
     running_count: usize,
@@ -40,8 +40,16 @@ pub(super) struct Reads<T> {
     shortage: Shortage,
 }
 
-/// A client with reads that wait or run.
-struct Client<T> {
+/// Reads in one line finish in the order in which they were asked for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum LineId {
+    /// What they bring goes to this client.
+    Client(ConnectionId),
+    /// What they bring stays in the broker, so no client's backlog matters.
+    Shared,
+}
+
+struct Line<T> {
     waiting: VecDeque<Waiting<T>>,
     running_count: usize,
     reserved_bytes: usize,
@@ -54,9 +62,9 @@ struct Waiting<T> {
     _charge: Charge,
 }
 
-/// The room that a client's running read has taken.
+/// The room that a running read has taken.
 pub(super) struct Reservation {
-    client: ConnectionId,
+    line: LineId,
     bytes: usize,
 }
 
@@ -75,7 +83,7 @@ impl<T> Reads<T> {
             budget,
             max_record_bytes: max_body_bytes.saturating_add(RECORD_OVERHEAD_BYTES),
             own: VecDeque::new(),
-            clients: BTreeMap::new(),
+            lines: HashMap::default(),
             turns: VecDeque::new(),
             waiting_count: 0,
             own_running_count: 0,
@@ -117,35 +125,37 @@ impl<T> Reads<T> {
         self.own.push_back((request, then));
     }
 
-    pub(super) fn push(&mut self, client: ConnectionId, request: Request, then: T) -> Result<(), Refusal> {
+    pub(super) fn push(&mut self, id: LineId, request: Request, then: T) -> Result<(), Refusal> {
         self.check_room(0)?;
         let key_bytes = if let Request::FindKey(query) = &request { query.key.len() } else { 0 };
         let waiting = Waiting { request, then, _charge: self.budget.charge(WAITING_BYTES + key_bytes)? };
-        let new = || Client { waiting: VecDeque::new(), running_count: 0, reserved_bytes: 0, has_turn: false };
-        self.clients.entry(client).or_insert_with(new).waiting.push_back(waiting);
+        let new = || Line { waiting: VecDeque::new(), running_count: 0, reserved_bytes: 0, has_turn: false };
+        let line = self.lines.entry(id).or_insert_with(new);
+        line.waiting.push_back(waiting);
+        line.take_turn(id, &mut self.turns);
         self.waiting_count += 1;
-        self.resume(client);
         Ok(())
     }
 
-    /// Gives a client a turn if it has reads that wait, and forgets it if it has none at all.
-    pub(super) fn resume(&mut self, id: ConnectionId) {
-        let Some(client) = self.clients.get_mut(&id).filter(|client| !client.has_turn) else { return };
-        if !client.waiting.is_empty() {
-            client.has_turn = true;
-            self.turns.push_back(id);
-        } else if client.running_count == 0 {
-            self.clients.remove(&id);
+    /// Gives a line a turn if it has reads that wait.
+    pub(super) fn resume(&mut self, id: LineId) {
+        if let Some(line) = self.lines.get_mut(&id) {
+            line.take_turn(id, &mut self.turns);
         }
     }
 
-    pub(super) fn cancel(&mut self, id: ConnectionId, is_unwanted: impl Fn(&T) -> bool) -> Vec<T> {
-        let Some(client) = self.clients.get_mut(&id) else { return Vec::new() };
-        let (unwanted, wanted) = mem::take(&mut client.waiting).into_iter().partition(|read| is_unwanted(&read.then));
-        client.waiting = wanted;
+    pub(super) fn cancel(&mut self, id: LineId, is_unwanted: impl Fn(&T) -> bool) -> Vec<T> {
+        let Some(line) = self.lines.get_mut(&id) else { return Vec::new() };
+        let (unwanted, wanted) = mem::take(&mut line.waiting).into_iter().partition(|read| is_unwanted(&read.then));
+        line.waiting = wanted;
+        line.take_turn(id, &mut self.turns);
         self.waiting_count -= unwanted.len();
-        self.resume(id);
         unwanted.into_iter().map(|read| read.then).collect()
+    }
+
+    /// An empty line is kept until this is called, since its client will most likely read again.
+    pub(super) fn forget_empty_lines(&mut self) {
+        self.lines.retain(|_, line| !line.waiting.is_empty() || line.running_count > 0);
     }
 
     /// The next read that may start. For the arguments, see [`Log::take_batch`](super::Log::take_batch).
@@ -160,28 +170,27 @@ impl<T> Reads<T> {
             return Some((request, then, None));
         }
         while let Some(&id) = self.turns.front() {
-            let bytes = backlog(id).and_then(|backlog| self.next_reservation(id, backlog));
+            let backlog_bytes = if let LineId::Client(client) = id { backlog(client) } else { Some(0) };
+            let bytes = backlog_bytes.and_then(|backlog_bytes| self.next_reservation(id, backlog_bytes));
             if let Some(bytes) = bytes
                 && (self.running_count == MAX_RUNNING || !self.claim_memory(now, free_bytes, bytes))
             {
                 return None;
             }
             self.turns.pop_front();
-            let client = self.clients.get_mut(&id).expect("a client with a turn is not forgotten");
-            client.has_turn = false;
-            match bytes.and_then(|bytes| Some((bytes, client.waiting.pop_front()?))) {
-                Some((bytes, Waiting { request, then, .. })) => {
-                    client.running_count += 1;
-                    client.reserved_bytes += bytes;
-                    self.waiting_count -= 1;
-                    self.running_count += 1;
-                    self.reserved_bytes += bytes;
-                    self.resume(id);
-                    return Some((request, then, Some(Reservation { client: id, bytes })));
-                }
-                None if client.waiting.is_empty() => self.resume(id),
-                // It gets a turn again when it has read, or when one of its reads finishes.
-                None => {}
+            let Some(line) = self.lines.get_mut(&id) else { continue };
+            line.has_turn = false;
+            // Otherwise the line gets a turn again when its client has read, or when one of its reads finishes.
+            if let Some(bytes) = bytes
+                && let Some(Waiting { request, then, .. }) = line.waiting.pop_front()
+            {
+                line.running_count += 1;
+                line.reserved_bytes += bytes;
+                line.take_turn(id, &mut self.turns);
+                self.waiting_count -= 1;
+                self.running_count += 1;
+                self.reserved_bytes += bytes;
+                return Some((request, then, Some(Reservation { line: id, bytes })));
             }
         }
         self.shortage = Shortage::None;
@@ -190,24 +199,24 @@ impl<T> Reads<T> {
 
     /// Takes the end of a read, with what [`start_next`](Self::start_next) gave for it.
     pub(super) fn finish(&mut self, reservation: Option<Reservation>) {
-        let Some(Reservation { client: id, bytes }) = reservation else {
+        let Some(Reservation { line: id, bytes }) = reservation else {
             self.own_running_count -= 1;
             return;
         };
         self.running_count -= 1;
         self.reserved_bytes -= bytes;
-        if let Some(client) = self.clients.get_mut(&id) {
-            client.running_count -= 1;
-            client.reserved_bytes -= bytes;
+        if let Some(line) = self.lines.get_mut(&id) {
+            line.running_count -= 1;
+            line.reserved_bytes -= bytes;
+            line.take_turn(id, &mut self.turns);
         }
-        self.resume(id);
     }
 
-    /// What a client's next read must reserve, if it has one and its backlog has room for that.
-    fn next_reservation(&self, id: ConnectionId, backlog_bytes: usize) -> Option<usize> {
-        let client = self.clients.get(&id)?;
+    /// What a line's next read must reserve, if it has one and its client's backlog has room for that.
+    fn next_reservation(&self, id: LineId, backlog_bytes: usize) -> Option<usize> {
+        let line = self.lines.get(&id)?;
         let max_backlog_bytes = self.budget.max_backlog_bytes();
-        let most = match &client.waiting.front()?.request {
+        let most = match &line.waiting.front()?.request {
             Request::Read(read) => read.max_bytes.max(self.max_record_bytes),
             Request::FindKey(query) => query.max_bytes.max(self.max_record_bytes),
             Request::Record(_) => self.max_record_bytes,
@@ -215,8 +224,8 @@ impl<T> Reads<T> {
         };
         // Under limits that are smaller than the largest message, reads must still be able to start.
         let bytes = most.min(max_backlog_bytes);
-        let fits = backlog_bytes + client.reserved_bytes + bytes <= max_backlog_bytes;
-        (fits || client.running_count == 0).then_some(bytes)
+        let fits = backlog_bytes + line.reserved_bytes + bytes <= max_backlog_bytes;
+        (fits || line.running_count == 0).then_some(bytes)
     }
 
     /// Whether a read that reserves `bytes` may start. If not, the wait for memory begins.
@@ -229,5 +238,15 @@ impl<T> Reads<T> {
             Shortage::WaitingUntil(_) => {}
         }
         fits
+    }
+}
+
+impl<T> Line<T> {
+    /// Joins `turns`, unless it is there already or has nothing to read.
+    fn take_turn(&mut self, id: LineId, turns: &mut VecDeque<LineId>) {
+        if !self.has_turn && !self.waiting.is_empty() {
+            self.has_turn = true;
+            turns.push_back(id);
+        }
     }
 }

@@ -76,7 +76,7 @@ impl Produce<'_> {
     fn acknowledge(&mut self, ack: Ack, appended: Appended, code: ResponseCode) {
         let stats = &mut self.env.stats;
         stats.send_latencies.record(self.env.now.monotonic.duration_since(ack.arrived));
-        stats.messages_in += appended.records().count() as u64;
+        stats.messages_in += u64::from(ack.message_count);
         stats.bytes_in += appended.size() as u64;
         let stored = Stored { appended, queue_id: ack.queue_id, code };
         for hook in &mut *self.hooks {

@@ -195,10 +195,11 @@ impl Produce<'_> {
         // Any entry may be refused, so none goes to the log before all are encoded.
         let mut records = Vec::with_capacity(2 * batch.body.len());
         let mut properties = PropertiesBuf::default();
-        for (index, entry) in BatchEntry::parse_all(batch.body).enumerate() {
+        let mut message_count = 0;
+        for entry in BatchEntry::parse_all(batch.body) {
             let BatchEntry { flag, body, properties: own } = entry?;
             let max_count = self.env.config.max_batch_count;
-            if index == max_count as usize || records.len() > MAX_BATCH_RECORD_BYTES {
+            if message_count == max_count || records.len() > MAX_BATCH_RECORD_BYTES {
                 let limits =
                     format_args!("{max_count} messages (maxBatchCount) and {MAX_BATCH_RECORD_BYTES} bytes as stored");
                 return Err(Refusal::illegal(format_args!("a batch is limited to {limits}")));
@@ -210,11 +211,12 @@ impl Produce<'_> {
             self.run_hooks(message, body, &mut properties)?;
             size_limits.check(batch.topic, body, &properties, false)?;
             Record { flag, body, properties: properties.view(), ..batch }.encode(&mut records);
+            message_count += 1;
         }
-        if records.is_empty() {
+        if message_count == 0 {
             return Err(Refusal::illegal("the batch is empty"));
         }
-        let ack = self.new_ack(to, &batch, options);
+        let ack = Ack { message_count, ..self.new_ack(to, &batch, options) };
         self.append(ack, |out| out.extend_from_slice(&records))
     }
 
@@ -244,6 +246,7 @@ impl Produce<'_> {
         Ack {
             to,
             queue_id: record.queue_id,
+            message_count: 1,
             arrived: self.env.now.monotonic,
             waits_for_sync: is_topic_new || config.store.flush == FlushMode::Sync && !options.skips_store_wait,
             waits_for_slave: config.role() == Some(Role::SyncMaster) && !options.skips_store_wait,

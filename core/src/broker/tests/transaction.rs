@@ -75,6 +75,16 @@ fn a_half_is_seen_only_once_it_is_committed() {
 }
 
 #[test]
+fn the_first_decision_holds_also_if_its_connection_has_more_to_read() {
+    let mut rig = Rig::new();
+    let [other, half] = ["other", "x"].map(|body| rig.prepare(body));
+    rig.post_end(other, Rollback);
+    rig.post_end(half, Rollback);
+    rig.connect();
+    assert_refused(&rig.end(half, Commit), ResponseCode::SYSTEM_ERROR, "first decision holds");
+}
+
+#[test]
 fn the_first_decision_holds() {
     let between: [fn(&mut Rig); 4] = [
         |_| {},

@@ -129,6 +129,10 @@ impl Outbox {
         self.0.push_back(Outgoing::Request(request));
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn pop(&mut self) -> Option<Outgoing> {
         self.0.pop_front()
     }

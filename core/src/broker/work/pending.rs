@@ -43,6 +43,7 @@ pub(crate) struct Ack {
     pub(crate) to: Option<ReplyTo>,
     /// The queue that the producer is told, also for a message that waits in a system queue first.
     pub(crate) queue_id: u32,
+    pub(crate) message_count: u32,
     pub(crate) arrived: Instant,
     pub(crate) waits_for_sync: bool,
     pub(crate) waits_for_slave: bool,

@@ -116,6 +116,10 @@ impl<T> Endpoint<T> {
         self.incoming.pop_front()
     }
 
+    pub(crate) fn has_incoming(&self) -> bool {
+        !self.incoming.is_empty()
+    }
+
     /// The next thing to do with a socket.
     pub(crate) fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()

@@ -186,8 +186,8 @@ impl Transactions {
     }
 }
 
-/// A client's reads come back in order, so of its two decisions the one that arrived first is taken.
+/// These reads come back in order, so of two decisions the one that arrived first is taken, on whichever connection.
 fn read_half(log: &mut Log, to: ReplyTo, end: End) -> Result<(), Refusal> {
     let request = Request::Record(end.log_offset);
-    log.read_for(to.connection(), request, Pending::Operation(to, Step::HalfMessage(end.into())))
+    log.read_in_order(request, Pending::Operation(to, Step::HalfMessage(end.into())))
 }
