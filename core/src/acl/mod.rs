@@ -19,9 +19,10 @@ mod address;
 mod document;
 
 use alloc::collections::BTreeMap;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::fmt::Display;
 use core::net::IpAddr;
 
 use address::AddressList;
@@ -31,7 +32,7 @@ use crate::message::name::{self, RETRY_PREFIX, TRACE_TOPIC};
 use crate::message::{Record, property};
 use crate::remoting::{Credentials, IncomingRequest};
 use crate::wire::json::JsonError;
-use crate::wire::{FieldError, Frame, RequestCode};
+use crate::wire::{FieldError, Frame};
 
 /// Who may do what. The default lets nobody in. `Debug` shows no secret.
 #[derive(Clone, Debug, Default)]
@@ -125,8 +126,8 @@ pub(crate) enum Denial {
     /// The two causes read the same, so that the answer does not tell which accounts exist.
     #[error("the access key is unknown, or the request was not signed with its secret key")]
     NotRecognized,
-    #[error("the account {account:?} needs `admin: true` for request {code}")]
-    NotAdmin { account: String, code: RequestCode },
+    #[error("the account {account:?} needs `admin: true` for {action}")]
+    NotAdmin { account: String, action: String },
     #[error("the account {account:?} needs {wanted} on the {kind} {name:?}")]
     NoRight { account: String, wanted: Use, kind: &'static str, name: String },
     #[error(transparent)]
@@ -161,10 +162,12 @@ impl Identity {
         account.check_topic(wanted, real_topic.unwrap_or(record.topic))
     }
 
-    /// `code` is the request that needs an administrator.
-    pub(crate) fn check_admin(&self, code: RequestCode) -> Result<(), Denial> {
+    /// `action` is what needs an administrator.
+    pub(crate) fn check_admin(&self, action: impl Display) -> Result<(), Denial> {
         match self.account() {
-            Some(account) if !account.admin => Err(Denial::NotAdmin { account: account.access_key.clone(), code }),
+            Some(account) if !account.admin => {
+                Err(Denial::NotAdmin { account: account.access_key.clone(), action: action.to_string() })
+            }
             _ => Ok(()),
         }
     }

@@ -104,6 +104,10 @@ impl Machine for Broker {
                 parts.clients.notices.next_deadline(),
                 parts.schedule.next_deadline(),
             ]),
+            // The store can fall idle without an input, when the last reads turn out to be for a client that is behind.
+            Phase::Draining { .. } if self.is_store_idle() && !parts.replication.is_stopping() => {
+                Some(parts.env.now.monotonic)
+            }
             Phase::Saving { deadline } if self.is_store_idle() => Some(self.endpoint.flush_deadline(deadline)),
             _ => None,
         };
@@ -179,7 +183,7 @@ impl Broker {
             Incoming::Failed { token, failure } => self.handle_answer(token, Err(failure)),
             Incoming::Written(Asked::CheckBack(check_back)) => {
                 self.parts.env.stats.check_backs += 1;
-                self.parts.schedule.handle_check_back_end(check_back, true);
+                self.parts.schedule.handle_check_back_end(&self.parts.env, check_back, true);
             }
             Incoming::Written(_) => {}
             Incoming::Opened(connection) => self.parts.env.events.push(Event::Connected(connection)),
@@ -198,11 +202,16 @@ impl Broker {
         match asked {
             Asked::Nothing => {}
             Asked::CheckBack(check_back) => {
-                // One that can never be sent must count, or its transaction would never end.
-                let counts = matches!(answer, Err(Failure { cause: FailureCause::TooLarge(_), .. }));
-                parts.schedule.handle_check_back_end(check_back, counts);
+                // One that is still being written will arrive. One that is too large never can, and must count, or its
+                // transaction would never end.
+                let counts = matches!(
+                    answer,
+                    Err(Failure { cause: FailureCause::TimedOut, sent: true }
+                        | Failure { cause: FailureCause::TooLarge(_), .. })
+                );
+                parts.schedule.handle_check_back_end(&parts.env, check_back, counts);
             }
-            Asked::PushedReply { to, queue_id } => dispatch::answer_responder(parts, endpoint, to, queue_id, answer),
+            Asked::PushedReply { to, queue_id } => dispatch::answer_reply_sender(parts, endpoint, to, queue_id, answer),
             Asked::Relayed { to } => dispatch::answer_tool(parts, endpoint, to, answer),
             Asked::Registration { name_server, revision } => {
                 let is_master_unknown = answer

@@ -205,7 +205,7 @@ impl Broker {
         self.dispatch.set_processor(code, Box::new(processor));
     }
 
-    /// Serves every code that has no processor of its own. Otherwise those get code 3.
+    /// Serves every code that is not among the [`request_codes`](Self::request_codes). Otherwise those get code 3.
     pub fn set_default_processor(&mut self, processor: impl Processor) {
         self.dispatch.set_default_processor(Box::new(processor));
     }
@@ -215,12 +215,12 @@ impl Broker {
         self.parts.hooks.push(Box::new(hook));
     }
 
-    /// The codes that have a processor of their own, in rising order.
+    /// The codes that the broker or a processor serves, in rising order.
     pub fn request_codes(&self) -> impl Iterator<Item = RequestCode> {
         self.dispatch.request_codes().into_iter()
     }
 
-    /// Gives a request that a hook has [held](Verdict::Hold) to its processor.
+    /// Serves a request that a hook has [held](Verdict::Hold).
     pub fn process(&mut self, now: Now, request: &IncomingRequest) {
         self.parts.env.set_now(now);
         self.dispatch.process_held(&mut self.parts, &mut self.endpoint, request);

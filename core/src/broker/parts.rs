@@ -10,7 +10,7 @@ use super::clients::Clients;
 use super::cluster::Replication;
 use super::common::{Environment, Event, Hook, Refusal, ReplyTo, StartError, Stats};
 use super::consume::Consume;
-use super::log::{Origin, Outcome};
+use super::log::{Origin, StoreResult};
 use super::produce::{Acks, Produce};
 use super::schedule::{Schedule, Services};
 use super::startup;
@@ -127,9 +127,9 @@ impl Parts {
         if let Some(queue) = self.log.poll_changed_queue() {
             self.consume().wake_pulls(&queue);
             self.schedule.queue_changed(self.env.now.monotonic, &self.log, &queue);
-        } else if let Some((pending, outcome)) = self.log.poll_finished() {
-            self.resume(pending, outcome);
-        } else if self.schedule.has_news() {
+        } else if let Some((pending, result)) = self.log.poll_finished() {
+            self.resume(pending, result);
+        } else if self.schedule.needs_run() {
             let (schedule, mut services) = self.schedule();
             schedule.run(&mut services);
         } else {
@@ -138,78 +138,78 @@ impl Parts {
         true
     }
 
-    fn resume(&mut self, pending: Pending, outcome: Outcome) {
+    fn resume(&mut self, pending: Pending, result: StoreResult) {
         match pending {
-            Pending::Send(ack) => self.produce().handle_written(ack, outcome.into_one()),
+            Pending::Send(ack) => self.produce().handle_written(ack, result.into_one()),
             Pending::Operation(to, step) => {
-                if let Err(refusal) = self.resume_operation(to, step, outcome) {
+                if let Err(refusal) = self.resume_operation(to, step, result) {
                     self.outbox.refuse(to, refusal);
                 }
             }
             Pending::Scheduled(task) => {
                 let (schedule, mut services) = self.schedule();
-                schedule.resume(&mut services, task, outcome);
+                schedule.resume(&mut services, task, result);
             }
-            Pending::Save(save) => self.catalog.handle_saved(save, outcome.into_result().is_ok()),
+            Pending::Save(save) => self.catalog.handle_saved(save, result.into_result().is_ok()),
             Pending::Replication(connection) => {
                 let Self { env, catalog, log, replication, .. } = self;
-                replication.handle_reply(env, catalog, log, connection, outcome.into_one());
+                replication.handle_reply(env, catalog, log, connection, result.into_one());
             }
             Pending::ReplicationSync(connection, reply) => {
-                self.replication.tell_replicator(self.env.now.monotonic, connection, outcome.into_result().and(*reply));
+                self.replication.tell_replicator(self.env.now.monotonic, connection, result.into_result().and(*reply));
             }
-            Pending::StoreStatus => self.env.events.push(Event::StoreStatus(outcome.into_one())),
+            Pending::StoreStatus => self.env.events.push(Event::StoreStatus(result.into_one())),
         }
     }
 
-    fn resume_operation(&mut self, to: ReplyTo, step: Step, outcome: Outcome) -> Result<(), Refusal> {
+    fn resume_operation(&mut self, to: ReplyTo, step: Step, result: StoreResult) -> Result<(), Refusal> {
         match step {
             Step::FailedMessage(send_back) => {
-                self.produce().handle_failed_message(to, &send_back, outcome.into_one()?)?;
+                self.produce().handle_failed_message(to, &send_back, result.into_one()?)?;
             }
             Step::RetryCopy { is_topic_saved } => {
-                self.produce().handle_retry_copy(to, is_topic_saved, outcome.into_result())?;
+                self.produce().handle_retry_copy(to, is_topic_saved, result.into_result())?;
             }
-            Step::HalfMessage(end) => self.produce().handle_half_message(to, &end, outcome.into_one()?)?,
+            Step::HalfMessage(end) => self.produce().handle_half_message(to, &end, result.into_one()?)?,
 
-            Step::Page(pull) => self.consume().handle_page(pull, outcome.into_one()?)?,
+            Step::Page(pull) => self.consume().handle_page(pull, result.into_one()?)?,
             Step::TimePosition { wants_last } => {
-                self.consume().handle_time_position(to, wants_last, outcome.into_one()?);
+                self.consume().handle_time_position(to, wants_last, result.into_one()?);
             }
-            Step::EarliestStoreTime => self.outbox.answer(to, Answer::StoreTime(outcome.into_one()?)),
-            Step::KeyMatches => self.consume().handle_key_matches(to, outcome.into_one()?)?,
+            Step::EarliestStoreTime => self.outbox.answer(to, Answer::StoreTime(result.into_one()?)),
+            Step::KeyMatches => self.consume().handle_key_matches(to, result.into_one()?)?,
             Step::Message { identity, log_offset } => {
-                self.consume().handle_message(to, &identity, log_offset, outcome.into_one()?)?;
+                self.consume().handle_message(to, &identity, log_offset, result.into_one()?)?;
             }
-            Step::LogEnd(queue) => self.consume().handle_log_end(to, queue, outcome.into_one::<Status>()?.log_end)?,
-            Step::FirstEntry { log_end } => self.consume().handle_first_entry(to, log_end, &outcome.into_one()?)?,
+            Step::LogEnd(queue) => self.consume().handle_log_end(to, queue, result.into_one::<Status>()?.log_end)?,
+            Step::FirstEntry { log_end } => self.consume().handle_first_entry(to, log_end, &result.into_one()?)?,
 
-            Step::TopicDeletion(topic) => self.administer().handle_topic_deletion(to, &topic, outcome.into_one())?,
+            Step::TopicDeletion(topic) => self.administer().handle_topic_deletion(to, &topic, result.into_one())?,
             Step::NewestStoreTimes(queues) => {
-                self.administer().handle_newest_store_times(to, queues, outcome.into_all()?);
+                self.administer().handle_newest_store_times(to, queues, result.into_all()?);
             }
             Step::ConsumedStoreTimes { queues, per_second } => {
-                self.administer().handle_consumed_store_times(to, queues, per_second, outcome.into_all()?);
+                self.administer().handle_consumed_store_times(to, queues, per_second, result.into_all()?);
             }
             Step::ResetPositions { reset, queue_ids } => {
-                let offsets = outcome.into_all::<TimePosition>()?.into_iter().map(|found| found.offset);
+                let offsets = result.into_all::<TimePosition>()?.into_iter().map(|found| found.offset);
                 self.administer().move_group(to, *reset, queue_ids.zip(offsets))?;
             }
             Step::MessageToRelay(relay) => {
-                self.administer().handle_message_to_relay(to, *relay, outcome.into_one()?)?;
+                self.administer().handle_message_to_relay(to, *relay, result.into_one()?)?;
             }
-            Step::StatusForFigures => {
+            Step::StatusForRuntimeInfo => {
                 let stats = self.stats();
-                self.administer().handle_status_for_figures(to, &stats, &outcome.into_one()?);
+                self.administer().handle_status_for_runtime_info(to, &stats, &result.into_one()?);
             }
 
             // The change may be on disk after a failed sync, and only code 1 does not promise otherwise.
             Step::SyncAndRoutes => {
-                outcome.into_result().map_err(Refusal::error)?;
+                result.into_result().map_err(Refusal::error)?;
                 self.outbox.answer_once_routed(to, Answer::Done);
             }
             Step::Sync(answer) => {
-                outcome.into_result().map_err(Refusal::error)?;
+                result.into_result().map_err(Refusal::error)?;
                 self.outbox.answer(to, *answer);
             }
         }

@@ -29,11 +29,11 @@ pub(super) fn reconcile(
             env.events.push(Event::DocumentMissing { name: document.file_name(), consequence });
         }
     }
-    if catalog.offsets.pull_back(now_ms, |topic, queue_id| queues.bounds(topic, queue_id).max) {
+    if catalog.offsets.clamp_to_end(now_ms, |topic, queue_id| queues.bounds(topic, queue_id).max) {
         catalog.save_now(Document::Offsets);
     }
     if let Some(log_end) = log_end {
-        catalog.topics.pull_back_deletions(log_end);
+        catalog.topics.clamp_deletions(log_end);
     }
 }
 

@@ -6,14 +6,15 @@ use alloc::vec::Vec;
 use super::Administer;
 use super::queues::{MAX_QUEUES, check_queue_count, store_time_before};
 use crate::broker::catalog::{Document, SYSTEM_GROUP_PREFIX};
-use crate::broker::common::{Refusal, ReplyTo};
+use crate::broker::common::{Caller, Refusal, ReplyTo};
 use crate::broker::work::{Answer, Pending, QueueOffsets, Step, answer_once_saved};
 use crate::message::name;
 use crate::wire::Queue;
 use crate::wire::commands::{ConsumeStats, GroupConfig, QueueProgress};
 
 impl Administer<'_> {
-    pub(crate) fn update_group(&mut self, to: ReplyTo, mut group: GroupConfig) -> Result<(), Refusal> {
+    pub(crate) fn update_group(&mut self, caller: &Caller, mut group: GroupConfig) -> Result<(), Refusal> {
+        caller.identity.check_admin("changing a group")?;
         // As on 5.x, a request without attributes leaves them as they are.
         let old = self.catalog.groups.get(&group.name);
         if let Some(attributes) = old.and_then(|old| old.other.0.get(GroupConfig::ATTRIBUTES)) {
@@ -23,23 +24,27 @@ impl Administer<'_> {
             return Err(Refusal::error(format_args!("retryQueueNums is at most {MAX_QUEUES}")));
         }
         self.catalog.groups.put(self.env.now.unix_ms, group)?;
-        answer_once_saved(self.catalog, self.log, to);
+        answer_once_saved(self.catalog, self.log, caller.reply_to);
         Ok(())
     }
 
-    pub(crate) fn delete_group(&mut self, to: ReplyTo, group: &str, with_offsets: bool) -> Result<(), Refusal> {
+    pub(crate) fn delete_group(&mut self, caller: &Caller, group: &str, with_offsets: bool) -> Result<(), Refusal> {
+        caller.identity.check_admin("deleting a group")?;
         name::check_group(group)?;
         if group.starts_with(SYSTEM_GROUP_PREFIX) {
             return Err(Refusal::error(format_args!("{group:?} is a system group, which only the broker changes")));
         }
         let now_ms = self.env.now.unix_ms;
         self.catalog.groups.remove(now_ms, group);
-        self.clients.locks.remove(|of, _| of == group);
+        // A member that is still running relies on its locks.
+        if self.clients.members.consumers(group).is_none() {
+            self.clients.locks.remove(|of, _| of == group);
+        }
         if with_offsets {
             self.catalog.offsets.remove(now_ms, |of, _| of == group);
             self.catalog.save_now(Document::Offsets);
         }
-        answer_once_saved(self.catalog, self.log, to);
+        answer_once_saved(self.catalog, self.log, caller.reply_to);
         Ok(())
     }
 
@@ -54,7 +59,9 @@ impl Administer<'_> {
     }
 
     /// Answers with how far a group has come in `topics`, which `;` divides, or else in all that it consumes.
-    pub(crate) fn show_progress(&mut self, to: ReplyTo, group: &str, topics: Option<&str>) -> Result<(), Refusal> {
+    pub(crate) fn show_progress(&mut self, caller: &Caller, group: &str, topics: Option<&str>) -> Result<(), Refusal> {
+        let named = topics.into_iter().flat_map(|topics| topics.split(';')).filter(|topic| !topic.is_empty());
+        caller.identity.check_consumer(group, named)?;
         let topics: BTreeSet<_> = match topics {
             Some(named) => named.split(';').collect(),
             None => {
@@ -75,7 +82,7 @@ impl Administer<'_> {
         let queues: Vec<_> = topics.flat_map(|(topic, ids)| ids.map(move |id| (topic, id))).map(offsets_of).collect();
         let last_consumed = queues.iter().map(|it| store_time_before(&it.queue, it.committed)).collect();
         let step = Step::ConsumedStoreTimes { queues, per_second: self.env.meter.committed_per_second(group) };
-        self.log.read_all(last_consumed, Pending::Operation(to, step))
+        self.log.read_all(last_consumed, Pending::Operation(caller.reply_to, step))
     }
 
     pub(crate) fn handle_consumed_store_times(

@@ -1,14 +1,14 @@
 //! The operations of `mqadmin` and other administration tools.
 //!
-//! One that needs only memory returns its result, and any other puts it in the outbox. A change is answered once it is
-//! on disk and the name servers have heard of it. The rights for these operations are checked by `dispatch` alone,
-//! since nothing else calls them.
+//! One that changes anything or needs the store takes a [`Caller`](super::common::Caller), checks its rights, and puts
+//! its result in the outbox. A change is answered once it is on disk and the name servers have heard of it. The others
+//! only return what is in memory, and rely on the right in their row of the table.
 
 mod clients;
-mod figures;
 mod groups;
 mod queues;
 mod reset;
+mod status;
 mod topics;
 
 use super::catalog::Catalog;

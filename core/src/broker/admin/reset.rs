@@ -7,9 +7,10 @@
 use alloc::boxed::Box;
 
 use super::Administer;
-use super::queues::check_queue_count;
+use super::queues::{MAX_QUEUES, check_queue_count};
 use crate::broker::catalog::Document;
-use crate::broker::common::{Refusal, ReplyTo};
+use crate::broker::clients::Subscriptions;
+use crate::broker::common::{Caller, Charge, Refusal, ReplyTo};
 use crate::broker::work::{Answer, ClientRequest, OffsetsReset, Pending, Reset, Step};
 use crate::storage::{QueueName, Request};
 use crate::wire::Queue;
@@ -20,12 +21,13 @@ impl Administer<'_> {
     /// `queue_id`, where it can also go to an `offset` in place of a time.
     pub(crate) fn reset_offsets(
         &mut self,
-        to: ReplyTo,
+        caller: &Caller,
         reset: Reset,
         queue_id: Option<u32>,
         offset: Option<u64>,
     ) -> Result<(), Refusal> {
-        let topic = &*reset.topic;
+        let (to, topic) = (caller.reply_to, &*reset.topic);
+        caller.identity.check_consumer(&reset.group, [topic])?;
         let config = self.catalog.topics.require(topic)?;
         self.catalog.groups.require(&reset.group)?;
         let queue_ids = match queue_id {
@@ -56,6 +58,9 @@ impl Administer<'_> {
         targets: impl IntoIterator<Item = (u32, u64)>,
     ) -> Result<(), Refusal> {
         let Reset { group, topic, may_skip, .. } = &reset;
+        // Before any offset moves, since members that are not told would write their old ones back.
+        let queue_count = self.catalog.topics.require(topic)?.read_queues().len();
+        let charge = Subscriptions::charge_for_resets(&self.env.budget, queue_count.min(MAX_QUEUES))?;
         let mut moved = ResetOffsets::default();
         for (id, target) in targets {
             let limit = self.catalog.offsets.get(group, topic, id).filter(|_| !may_skip);
@@ -64,22 +69,21 @@ impl Administer<'_> {
             moved.offsets.insert(Queue::new(&**topic, &*self.env.config.name, id), offset);
         }
         self.env.meter.forget_commits(group);
-        self.tell_members(reset, &moved)?;
+        self.tell_members(reset, &moved, charge);
         self.catalog.save_now(Document::Offsets);
         self.log.after_sync(Pending::Operation(to, Step::Sync(Box::new(Answer::Reset(moved)))));
         Ok(())
     }
 
-    fn tell_members(&mut self, reset: Reset, moved: &ResetOffsets) -> Result<(), Refusal> {
+    fn tell_members(&mut self, reset: Reset, moved: &ResetOffsets, charge: Charge) {
         let Reset { group, topic, time_ms, .. } = reset;
-        let Some(consumers) = self.clients.members.consumers_mut(&group) else { return Ok(()) };
+        let Some(consumers) = self.clients.members.consumers_mut(&group) else { return };
         if consumers.consume_type == ConsumeType::Pull && consumers.message_model == MessageModel::Clustering {
             let offsets = moved.offsets.iter().map(|(queue, &offset)| (queue.id, offset));
-            return consumers.subscriptions.add_resets(&topic, offsets, &self.env.budget);
+            return consumers.subscriptions.add_resets(&topic, offsets, charge);
         }
         let members = consumers.members().iter().map(|(&id, member)| (id, member.program.language)).collect();
         let reset = OffsetsReset { group, topic, time_ms, offsets: moved.clone(), members };
         self.outbox.request(ClientRequest::OffsetsReset(reset.into()));
-        Ok(())
     }
 }

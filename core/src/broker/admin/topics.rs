@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 
 use super::Administer;
 use super::queues::{MAX_QUEUES, check_queue_count, store_time_before};
+use crate::acl::Use;
 use crate::broker::catalog::Document;
-use crate::broker::common::{Refusal, ReplyTo};
+use crate::broker::common::{Caller, Refusal, ReplyTo};
 use crate::broker::work::{Answer, Pending, Step, answer_once_saved};
 use crate::message::name::{self, HALF_TOPIC, REPLY_SUFFIX, SCHEDULE_TOPIC, TIMER_TOPIC};
 use crate::storage::{Bounds, Error, Status};
@@ -19,10 +20,11 @@ impl Administer<'_> {
     /// Creates or changes a topic. It keeps its attributes, but for the `attribute_changes`, which commas divide.
     pub(crate) fn update_topic(
         &mut self,
-        to: ReplyTo,
+        caller: &Caller,
         mut topic: TopicConfig,
         attribute_changes: Option<&str>,
     ) -> Result<(), Refusal> {
+        caller.identity.check_admin("changing a topic")?;
         self.check_changeable(&topic.name)?;
         let is_in_range = |count| usize::try_from(count).is_ok_and(|count| count <= MAX_QUEUES);
         if !(is_in_range(topic.read_count) && is_in_range(topic.write_count)) {
@@ -36,14 +38,15 @@ impl Administer<'_> {
             change_attribute(&mut topic.other, change)?;
         }
         self.catalog.topics.put(self.env.now.unix_ms, topic)?;
-        answer_once_saved(self.catalog, self.log, to);
+        answer_once_saved(self.catalog, self.log, caller.reply_to);
         Ok(())
     }
 
     /// Deletes a topic with all that belongs to it, none of which would be right for a new topic of the same name.
-    pub(crate) fn delete_topic(&mut self, to: ReplyTo, topic: &str) -> Result<(), Refusal> {
+    pub(crate) fn delete_topic(&mut self, caller: &Caller, topic: &str) -> Result<(), Refusal> {
+        caller.identity.check_admin("deleting a topic")?;
         self.check_changeable(topic)?;
-        self.log.delete_topic(topic.into(), Pending::Operation(to, Step::TopicDeletion(topic.into())))?;
+        self.log.delete_topic(topic.into(), Pending::Operation(caller.reply_to, Step::TopicDeletion(topic.into())))?;
         let now_ms = self.env.now.unix_ms;
         self.catalog.topics.begin_deletion(now_ms, topic);
         self.catalog.offsets.remove(now_ms, |_, of| of == topic);
@@ -77,7 +80,8 @@ impl Administer<'_> {
 
     /// Answers with the extent of each queue. Unlike Apache, it also lists the queues that a lower count has left
     /// behind, so that a tool can find them.
-    pub(crate) fn show_topic_stats(&mut self, to: ReplyTo, topic: &str) -> Result<(), Refusal> {
+    pub(crate) fn show_topic_stats(&mut self, caller: &Caller, topic: &str) -> Result<(), Refusal> {
+        caller.identity.check_topic(Use::Inspect, topic)?;
         let ids = self.catalog.topics.require(topic)?.write_queues();
         check_queue_count(ids.len())?;
         let queues = self.log.queues();
@@ -85,7 +89,7 @@ impl Administer<'_> {
         let all = ids.clone().map(|id| (id, queues.bounds(topic, id))).chain(left_behind);
         let all: Vec<_> = all.map(|(id, bounds)| (Queue::new(topic, &*self.env.config.name, id), bounds)).collect();
         let newest = all.iter().map(|(queue, bounds)| store_time_before(queue, bounds.max)).collect();
-        self.log.read_all(newest, Pending::Operation(to, Step::NewestStoreTimes(all)))
+        self.log.read_all(newest, Pending::Operation(caller.reply_to, Step::NewestStoreTimes(all)))
     }
 
     pub(crate) fn handle_newest_store_times(

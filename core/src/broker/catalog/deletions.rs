@@ -55,7 +55,7 @@ impl Deletions {
     }
 
     /// After a repair has cut the log, new records get offsets that a deletion had covered. Returns whether any had.
-    pub(super) fn pull_back(&mut self, log_end: u64) -> bool {
+    pub(super) fn clamp_to_end(&mut self, log_end: u64) -> bool {
         let ahead = self.log_ends.values_mut().filter(|end| **end > log_end);
         ahead.map(|end| *end = log_end).count() > 0
     }
@@ -81,7 +81,7 @@ mod tests {
         let mut deletions = Deletions::default();
         deletions.end("a", Some(0..100));
         deletions.end("b", Some(100..300));
-        assert!(deletions.pull_back(250) && !deletions.pull_back(250));
+        assert!(deletions.clamp_to_end(250) && !deletions.clamp_to_end(250));
         assert_eq!(deletions.log_ends, [("b".into(), 250)].into());
     }
 }

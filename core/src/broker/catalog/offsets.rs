@@ -1,7 +1,6 @@
 //! How far each group has consumed each queue, and how far each delay level has been delivered.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::mem;
@@ -90,7 +89,7 @@ impl Offsets {
 
     /// After a repair has cut the log, an offset past its queue's end would skip the messages that come next. Moves
     /// each such offset back to the end, and returns whether there was one.
-    pub(crate) fn pull_back(&mut self, now_ms: i64, end_of: impl Fn(&str, u32) -> u64) -> bool {
+    pub(crate) fn clamp_to_end(&mut self, now_ms: i64, end_of: impl Fn(&str, u32) -> u64) -> bool {
         let ahead = self.iter().filter(|&(_, topic, queue_id, offset)| offset > end_of(topic, queue_id));
         let ahead: Vec<_> = ahead.map(|(group, topic, id, _)| (String::from(group), String::from(topic), id)).collect();
         for (group, topic, queue_id) in &ahead {
@@ -139,7 +138,7 @@ impl LevelOffsets {
 }
 
 fn key(group: &str, topic: &str) -> String {
-    format!("{topic}@{group}")
+    [topic, "@", group].concat()
 }
 
 #[cfg(test)]

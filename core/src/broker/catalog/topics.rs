@@ -34,7 +34,7 @@ pub(crate) struct Topics {
     unsaved: BTreeMap<String, u64>,
     /// The topics that were made again after the loss of the table, with a number of queues that is a guess.
     restored: BTreeSet<String>,
-    rules: Rules,
+    settings: Settings,
 }
 
 /// The topics at one revision.
@@ -45,7 +45,7 @@ pub(crate) struct Snapshot {
 }
 
 /// What the settings say of topics.
-struct Rules {
+struct Settings {
     built_in: Vec<TopicConfig>,
     auto_create: bool,
     default_queue_count: i32,
@@ -54,8 +54,8 @@ struct Rules {
 
 impl Topics {
     pub(super) fn new(now_ms: i64, config: &BrokerConfig, table: TopicTable) -> Self {
-        let rules = Rules::new(config);
-        let (table, deletions) = rules.complete(now_ms, table);
+        let settings = Settings::new(config);
+        let (table, deletions) = settings.complete(now_ms, table);
         Self {
             saved: Snapshot { revision: 0, table: table.clone() },
             table,
@@ -64,7 +64,7 @@ impl Topics {
             has_changed: false,
             unsaved: BTreeMap::new(),
             restored: BTreeSet::new(),
-            rules,
+            settings,
         }
     }
 
@@ -102,7 +102,7 @@ impl Topics {
     pub(crate) fn put(&mut self, now_ms: i64, topic: TopicConfig) -> Result<(), Refusal> {
         name::check_topic(&topic.name)?;
         let is_new = self.get(&topic.name).is_none();
-        let limit = self.rules.max_count;
+        let limit = self.settings.max_count;
         if is_new && self.table.topics.len() >= limit {
             return Err(missing(&topic.name, &format!("it has its limit of {limit} topics (maxTopicNums)")));
         }
@@ -133,14 +133,14 @@ impl Topics {
         let template = template.and_then(|template| self.get(template));
         match template.filter(|template| template.permissions.contains(Permissions::INHERIT)) {
             // The client takes the template's route for the topic's, so it may name any of these queues.
-            Some(template) if self.rules.auto_create => {
+            Some(template) if self.settings.auto_create => {
                 let queue_count = wanted.min(template.write_count).max(1);
                 let permissions = template.permissions.without(Permissions::INHERIT);
                 self.put(now_ms, TopicConfig::new(topic, queue_count, permissions))?;
                 self.require(topic)
             }
             _ if topic.starts_with(name::RETRY_PREFIX) => self.ensure(now_ms, topic, 1),
-            _ if self.rules.auto_create => Err(missing(topic, "the send names no topic to copy it from")),
+            _ if self.settings.auto_create => Err(missing(topic, "the send names no topic to copy it from")),
             _ => Err(missing(topic, "create it with `mqadmin updateTopic`, or set autoCreateTopicEnable")),
         }
     }
@@ -151,7 +151,7 @@ impl Topics {
         let config = match self.get(topic) {
             Some(known) if count <= known.read_count.max(known.write_count) => return,
             Some(known) => TopicConfig { read_count: count, write_count: count, ..known.clone() },
-            None => TopicConfig::new(topic, count.max(self.rules.default_queue_count), Permissions::READ_WRITE),
+            None => TopicConfig::new(topic, count.max(self.settings.default_queue_count), Permissions::READ_WRITE),
         };
         // Past the limit of topics, or under a name that no client may use, the queue stays out of reach.
         drop(self.put(now_ms, config));
@@ -190,8 +190,8 @@ impl Topics {
     }
 
     /// Keeps deletions from covering records that are stored after a start on a log that was cut.
-    pub(crate) fn pull_back_deletions(&mut self, log_end: u64) {
-        self.has_changed |= self.deletions.pull_back(log_end);
+    pub(crate) fn clamp_deletions(&mut self, log_end: u64) {
+        self.has_changed |= self.deletions.clamp_to_end(log_end);
     }
 
     pub(super) fn render(&self) -> Vec<u8> {
@@ -207,7 +207,7 @@ impl Topics {
     }
 
     pub(super) fn adopt(&mut self, now_ms: i64, table: TopicTable) {
-        let (table, deletions) = self.rules.complete(now_ms, table);
+        let (table, deletions) = self.settings.complete(now_ms, table);
         if table.topics != self.table.topics || !deletions.is_same_as(&self.deletions) {
             self.table = table;
             self.deletions = deletions;
@@ -238,7 +238,7 @@ impl Topics {
     }
 }
 
-impl Rules {
+impl Settings {
     fn new(config: &BrokerConfig) -> Self {
         let default_queue_count = config.default_queue_count.cast_signed();
         let template =
@@ -266,7 +266,7 @@ impl Rules {
         }
     }
 
-    /// Fits a table that was read from a document to these rules, and takes the deletions out of it.
+    /// Fits a table that was read from a document to these settings, and takes the deletions out of it.
     fn complete(&self, now_ms: i64, mut table: TopicTable) -> (TopicTable, Deletions) {
         for topic in &self.built_in {
             table.topics.entry(topic.name.clone()).or_insert_with(|| topic.clone());

@@ -97,7 +97,7 @@ mod tests {
 
     #[test]
     fn with_the_budget_used_up_a_lock_is_renewed_but_no_new_one_is_given() {
-        let mut locks = Locks::new(Budget::of(4 * (LOCK_BYTES + 3)));
+        let mut locks = Locks::new(Budget::of(5 * (LOCK_BYTES + 3)));
         assert_eq!([0, 1, 0].map(|queue_id| take(&mut locks, 0, queue_id, "a")), [true, false, true]);
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct Members {
     producers: BTreeMap<Arc<str>, GroupMembers>,
     consumers: BTreeMap<Arc<str>, ConsumerGroup>,
     /// What each connection has joined.
-    joined: BTreeMap<ConnectionId, BTreeMap<(Role, Arc<str>), Charge>>,
+    joined: BTreeMap<ConnectionId, BTreeMap<(GroupKind, Arc<str>), Charge>>,
     /// Each producer's client id, connection and group, since a reply names only the id.
     producer_ids: BTreeSet<(Arc<str>, ConnectionId, Arc<str>)>,
     membership_count: usize,
@@ -63,7 +63,7 @@ pub(crate) struct ConsumerGroup {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
+pub(crate) enum GroupKind {
     Producer,
     Consumer,
 }
@@ -112,18 +112,18 @@ impl Members {
     }
 
     /// The groups that a connection has joined.
-    pub(crate) fn groups_of(&self, connection: ConnectionId) -> Vec<(Role, Arc<str>)> {
+    pub(crate) fn groups_of(&self, connection: ConnectionId) -> Vec<(GroupKind, Arc<str>)> {
         self.joined.get(&connection).into_iter().flat_map(BTreeMap::keys).cloned().collect()
     }
 
     /// The members whose last heartbeat is too long ago.
-    pub(crate) fn silent(&self, now: Instant) -> Vec<(Role, Arc<str>, ConnectionId)> {
-        let producers = self.producers.iter().map(|(name, members)| (Role::Producer, name, members));
-        let consumers = self.consumers.iter().map(|(name, group)| (Role::Consumer, name, &group.members));
+    pub(crate) fn silent(&self, now: Instant) -> Vec<(GroupKind, Arc<str>, ConnectionId)> {
+        let producers = self.producers.iter().map(|(name, members)| (GroupKind::Producer, name, members));
+        let consumers = self.consumers.iter().map(|(name, group)| (GroupKind::Consumer, name, &group.members));
         let mut silent = Vec::new();
-        for (role, group, members) in producers.chain(consumers) {
+        for (kind, group, members) in producers.chain(consumers) {
             let members = members.iter().filter(|(_, member)| member.last_heartbeat + MEMBER_TIMEOUT <= now);
-            silent.extend(members.map(|(&connection, _)| (role, group.clone(), connection)));
+            silent.extend(members.map(|(&connection, _)| (kind, group.clone(), connection)));
         }
         silent
     }
@@ -131,12 +131,12 @@ impl Members {
     /// Adds or refreshes a member. Returns whether the group's list of ids has changed.
     pub(crate) fn join(
         &mut self,
-        role: Role,
+        kind: GroupKind,
         group: &str,
         connection: ConnectionId,
         member: Member,
     ) -> Result<bool, Refusal> {
-        let known = self.members_mut(role, group).and_then(|members| members.get_mut(&connection));
+        let known = self.members_mut(kind, group).and_then(|members| members.get_mut(&connection));
         let is_new = known.is_none();
         if let Some(known) = known.filter(|known| known.client_id == member.client_id) {
             *known = Member { client_id: known.client_id.clone(), ..member };
@@ -147,36 +147,36 @@ impl Members {
         }
         let charge = self.budget.charge(MEMBERSHIP_BYTES + group.len() + member.client_id.len())?;
         let group = Arc::<str>::from(group);
-        self.joined.entry(connection).or_default().insert((role, group.clone()), charge);
+        self.joined.entry(connection).or_default().insert((kind, group.clone()), charge);
         self.membership_count += usize::from(is_new);
-        match role {
-            Role::Producer => {
+        match kind {
+            GroupKind::Producer => {
                 self.producer_ids.insert((member.client_id.clone(), connection, group.clone()));
                 if let Some(old) = self.producers.entry(group.clone()).or_default().insert(connection, member) {
                     self.producer_ids.remove(&(old.client_id, connection, group));
                 }
             }
-            Role::Consumer => _ = self.consumers.entry(group).or_default().members.insert(connection, member),
+            GroupKind::Consumer => _ = self.consumers.entry(group).or_default().members.insert(connection, member),
         }
         Ok(true)
     }
 
     /// Takes a member out of a group, which is forgotten with its last. Returns whether it was a member.
-    pub(crate) fn leave(&mut self, role: Role, group: &str, connection: ConnectionId) -> bool {
-        let Some(members) = self.members_mut(role, group) else { return false };
+    pub(crate) fn leave(&mut self, kind: GroupKind, group: &str, connection: ConnectionId) -> bool {
+        let Some(members) = self.members_mut(kind, group) else { return false };
         let Some(member) = members.remove(&connection) else { return false };
         if members.is_empty() {
-            match role {
-                Role::Producer => _ = self.producers.remove(group),
-                Role::Consumer => _ = self.consumers.remove(group),
+            match kind {
+                GroupKind::Producer => _ = self.producers.remove(group),
+                GroupKind::Consumer => _ = self.consumers.remove(group),
             }
         }
         let group = Arc::<str>::from(group);
-        if role == Role::Producer {
+        if kind == GroupKind::Producer {
             self.producer_ids.remove(&(member.client_id, connection, group.clone()));
         }
         if let Some(joined) = self.joined.get_mut(&connection) {
-            joined.remove(&(role, group));
+            joined.remove(&(kind, group));
             if joined.is_empty() {
                 self.joined.remove(&connection);
             }
@@ -192,10 +192,10 @@ impl Members {
         }
     }
 
-    fn members_mut(&mut self, role: Role, group: &str) -> Option<&mut GroupMembers> {
-        match role {
-            Role::Producer => self.producers.get_mut(group),
-            Role::Consumer => self.consumers.get_mut(group).map(|group| &mut group.members),
+    fn members_mut(&mut self, kind: GroupKind, group: &str) -> Option<&mut GroupMembers> {
+        match kind {
+            GroupKind::Producer => self.producers.get_mut(group),
+            GroupKind::Consumer => self.consumers.get_mut(group).map(|group| &mut group.members),
         }
     }
 }
@@ -220,7 +220,7 @@ mod tests {
             identity: Identity::Trusted,
             last_heartbeat: Instant::START,
         };
-        members.join(Role::Producer, group, ConnectionId(connection), member).unwrap()
+        members.join(GroupKind::Producer, group, ConnectionId(connection), member).unwrap()
     }
 
     #[test]
@@ -230,7 +230,7 @@ mod tests {
             join(&mut members, group, connection, client_id);
         }
         for (group, expected) in [("g", 2), ("h", 1)] {
-            members.leave(Role::Producer, group, ConnectionId(2));
+            members.leave(GroupKind::Producer, group, ConnectionId(2));
             assert_eq!(members.producer_with_id("a"), Some(ConnectionId(expected)));
         }
         assert_eq!(members.producer_with_id("aa"), None);
@@ -242,7 +242,7 @@ mod tests {
         let mut members = Members::new(budget.clone());
         assert_eq!(["a", "a", "b"].map(|client_id| join(&mut members, "g", 1, client_id)), [true, false, true]);
         assert_eq!(members.producer_with_id("a"), None);
-        assert_eq!([(); 2].map(|()| members.leave(Role::Producer, "g", ConnectionId(1))), [true, false]);
+        assert_eq!([(); 2].map(|()| members.leave(GroupKind::Producer, "g", ConnectionId(1))), [true, false]);
         assert!(members.producers.is_empty() && members.joined.is_empty() && members.producer_ids.is_empty());
         assert_eq!((members.membership_count, budget.charged_bytes()), (0, 0));
     }

@@ -1,6 +1,7 @@
-//! What ends with a client: its places in groups, its held pulls, and its locks.
+//! What is kept for clients, all of it charged to the memory budget.
 //!
-//! All of it is charged to the memory budget, and found by connection, so a close costs only what that client had.
+//! Members and held pulls end with their connection, and are found by it, so a close costs only what that client had.
+//! Locks end with their lease.
 
 mod filters;
 mod held_pulls;
@@ -12,7 +13,7 @@ mod subscriptions;
 pub(crate) use filters::{Filters, SharedFilter};
 pub(crate) use held_pulls::{HeldPulls, Pull, Stage};
 pub(crate) use locks::Locks;
-pub(crate) use members::{GroupMembers, Member, Members, Program, Role, check_length};
+pub(crate) use members::{GroupKind, GroupMembers, Member, Members, Program, check_length};
 pub(crate) use notices::Notices;
 pub(crate) use subscriptions::Subscriptions;
 

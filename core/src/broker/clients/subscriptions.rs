@@ -69,18 +69,16 @@ impl Subscriptions {
         Ok(has_changed)
     }
 
+    /// What [`add_resets`](Self::add_resets) needs for a topic with so many queues.
+    pub(crate) fn charge_for_resets(budget: &Budget, queue_count: usize) -> Result<Charge, Refusal> {
+        budget.charge(SUBSCRIPTION_BYTES + ITEM_BYTES * queue_count)
+    }
+
     /// Has the next pull of each of these queues sent to a new offset.
-    pub(crate) fn add_resets(
-        &mut self,
-        topic: &str,
-        offsets: impl Iterator<Item = (u32, u64)>,
-        budget: &Budget,
-    ) -> Result<(), Refusal> {
-        let mut all = self.resets.get(topic).map(|(earlier, _)| earlier.clone()).unwrap_or_default();
+    pub(crate) fn add_resets(&mut self, topic: &str, offsets: impl Iterator<Item = (u32, u64)>, charge: Charge) {
+        let mut all = self.resets.remove(topic).map(|(earlier, _)| earlier).unwrap_or_default();
         all.extend(offsets);
-        let charge = budget.charge(SUBSCRIPTION_BYTES + ITEM_BYTES * all.len())?;
         self.resets.insert(topic.into(), (all, charge));
-        Ok(())
     }
 
     /// The offset to which a pull of this queue must be sent, which is told only once.

@@ -89,7 +89,7 @@ impl Registrar {
         self.held.pop_front().map(|held| (held.to, held.answer))
     }
 
-    /// Registers the topics that are `saved`. A name server would go on routing to any other after a crash had taken it.
+    /// Only the topics that are `saved` are registered, or a name server could route to one that a crash has lost.
     ///
     /// One registration at a time goes to each name server, so a burst of new topics costs two, not one each.
     pub(crate) fn register_where_due(&mut self, env: &Environment, saved: &Snapshot, endpoint: &mut Endpoint<Asked>) {

@@ -73,6 +73,11 @@ impl Replication {
         self.replicator.as_ref().and_then(Replicator::as_master).map_or(0, |master| master.confirmed())
     }
 
+    /// Whether a closing master waits for its slaves to catch up.
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stop_at.is_some()
+    }
+
     pub(crate) fn has_stopped(&self) -> bool {
         self.has_stopped
     }
@@ -118,7 +123,7 @@ impl Replication {
     /// Gives the log what the replicator wants of the store.
     pub(crate) fn ask_store(&mut self, log: &mut Log) {
         while let Some((connection, request)) = self.replicator().and_then(Replicator::poll_request) {
-            log.read(request, Pending::Replication(connection));
+            log.replicate(request, Pending::Replication(connection));
         }
     }
 

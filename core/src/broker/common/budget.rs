@@ -43,16 +43,23 @@ impl Budget {
         }
     }
 
-    /// Takes `bytes` from the budget. As many again must stay free, so that large charges leave room for small ones.
+    /// Takes `bytes` from the budget, for something that may be kept for long.
     pub(crate) fn charge(&self, bytes: usize) -> Result<Charge, Refusal> {
-        let limit = self.total_bytes / 2;
-        if bytes > limit.saturating_sub(self.charged_bytes()) / 2 {
-            return Err(Refusal::busy(format_args!(
-                "members, filters, locks and waiting requests may take {limit} bytes, half of maxTotalBufferSize"
-            )));
-        }
+        self.check_room_to_keep(bytes)?;
+        self.charge_briefly(bytes)
+    }
+
+    /// Takes `bytes` for a request that waits only for the store. An eighth of the share is reserved for those, so
+    /// that they are served however much is kept.
+    pub(crate) fn charge_briefly(&self, bytes: usize) -> Result<Charge, Refusal> {
+        self.check_room(bytes, self.total_bytes / 2)?;
         self.charged_bytes.fetch_add(bytes, Ordering::Relaxed);
         Ok(Charge { bytes, charged_bytes: self.charged_bytes.clone() })
+    }
+
+    /// Refuses if [`charge`](Self::charge) would.
+    pub(crate) fn check_room_to_keep(&self, bytes: usize) -> Result<(), Refusal> {
+        self.check_room(bytes, self.total_bytes / 16 * 7)
     }
 
     pub(crate) fn charged_bytes(&self) -> usize {
@@ -73,6 +80,17 @@ impl Budget {
     /// at which a connection is closed, so a client is never closed for what it had no chance to read.
     pub(crate) fn max_backlog_bytes(&self) -> usize {
         (self.connection_bytes / 2).min(self.total_bytes / 4)
+    }
+
+    /// As many `bytes` again must stay free, so that large charges leave room for small ones.
+    fn check_room(&self, bytes: usize, limit: usize) -> Result<(), Refusal> {
+        if bytes > limit.saturating_sub(self.charged_bytes()) / 2 {
+            return Err(Refusal::busy(format_args!(
+                "members, filters, locks and waiting requests may take {} bytes, half of maxTotalBufferSize",
+                self.total_bytes / 2
+            )));
+        }
+        Ok(())
     }
 }
 
@@ -96,9 +114,9 @@ mod tests {
     #[test]
     fn a_charge_counts_until_it_is_dropped() {
         let budget = Budget::of(1000);
-        let charge = budget.clone().charge(250).unwrap();
-        assert_eq!(budget.charged_bytes(), 250);
-        assert!(budget.charge(250).unwrap_err().remark().contains("maxTotalBufferSize"));
+        let charge = budget.clone().charge(200).unwrap();
+        assert_eq!(budget.charged_bytes(), 200);
+        assert!(budget.charge(200).unwrap_err().remark().contains("maxTotalBufferSize"));
         drop(charge);
         assert_eq!(budget.charged_bytes(), 0);
     }
@@ -107,7 +125,14 @@ mod tests {
     fn large_charges_leave_room_for_a_small_one() {
         let budget = Budget::of(1000);
         let large: alloc::vec::Vec<_> = core::iter::from_fn(|| budget.charge(100).ok()).collect();
-        assert_eq!(large.len(), 4);
+        assert_eq!(large.len(), 3);
         assert!(budget.charge(10).is_ok());
+    }
+
+    #[test]
+    fn what_is_kept_leaves_room_for_what_waits_briefly() {
+        let budget = Budget::of(1 << 20);
+        let _kept: alloc::vec::Vec<_> = core::iter::from_fn(|| budget.charge(100).ok()).collect();
+        assert!(budget.charge_briefly(10_000).is_ok());
     }
 }

@@ -1,4 +1,4 @@
-//! What every other folder of the broker uses. Nothing here knows of topics, clients or the log.
+//! The types that every other folder of the broker uses. Nothing here imports those folders.
 
 mod budget;
 mod caller;

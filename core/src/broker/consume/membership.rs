@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use super::Consume;
 use crate::ConnectionId;
-use crate::broker::clients::{Clients, Member, Program, Role, Subscriptions, check_length};
+use crate::broker::clients::{Clients, GroupKind, Member, Program, Subscriptions, check_length};
 use crate::broker::common::{Caller, Refusal};
 use crate::broker::work::{Answer, ClientRequest};
 use crate::message::name::{self, RETRY_PREFIX};
@@ -39,8 +39,8 @@ impl Consume<'_> {
         }
         result?;
 
-        // Short heartbeats are never invited, but a client remembers that of Apache's broker at the same address, until
-        // it is told that its subscriptions are wanted.
+        // This broker never offers 5.x clients to leave out their subscriptions. But one may remember that offer from
+        // Apache's broker at the same address, until it is told that they are wanted.
         let answer = Answer::Heartbeat { wants_subscriptions: is_short };
         if self.catalog.topics.revision() == topics_revision {
             self.outbox.answer(caller.reply_to, answer);
@@ -64,21 +64,21 @@ impl Consume<'_> {
     }
 
     /// Takes a connection out of one group. That needs no right, since it touches no other client.
-    pub(crate) fn leave(&mut self, role: Role, group: &str, connection: ConnectionId) {
-        if self.clients.members.leave(role, group, connection) && role == Role::Consumer {
+    pub(crate) fn leave(&mut self, kind: GroupKind, group: &str, connection: ConnectionId) {
+        if self.clients.members.leave(kind, group, connection) && kind == GroupKind::Consumer {
             self.announce_change(group);
         }
     }
 
     pub(crate) fn leave_all(&mut self, connection: ConnectionId) {
-        for (role, group) in self.clients.members.groups_of(connection) {
-            self.leave(role, &group, connection);
+        for (kind, group) in self.clients.members.groups_of(connection) {
+            self.leave(kind, &group, connection);
         }
     }
 
     pub(crate) fn expire_members(&mut self) {
-        for (role, group, connection) in self.clients.members.silent(self.env.now.monotonic) {
-            self.leave(role, &group, connection);
+        for (kind, group, connection) in self.clients.members.silent(self.env.now.monotonic) {
+            self.leave(kind, &group, connection);
         }
     }
 
@@ -94,7 +94,7 @@ impl Consume<'_> {
 
     fn join_producers(&mut self, caller: &Caller, member: Member, group: &str) -> Result<(), Refusal> {
         check_length("producer group", group)?;
-        self.clients.members.join(Role::Producer, group, caller.connection(), member).map(drop)
+        self.clients.members.join(GroupKind::Producer, group, caller.connection(), member).map(drop)
     }
 
     /// A short heartbeat leaves the subscriptions as they are.
@@ -114,7 +114,7 @@ impl Consume<'_> {
         if let Ok(config) = self.catalog.groups.ensure(now_ms, name) {
             drop(self.catalog.topics.ensure(now_ms, &format!("{RETRY_PREFIX}{name}"), config.retry_queue_count));
         }
-        if self.clients.members.join(Role::Consumer, name, caller.connection(), member)? {
+        if self.clients.members.join(GroupKind::Consumer, name, caller.connection(), member)? {
             self.announce_change(name);
         }
 

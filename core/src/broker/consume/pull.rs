@@ -54,7 +54,7 @@ impl Consume<'_> {
             max_bytes: query.max_bytes.min(config.max_pull_size).min(config.max_frame_size / 2) as usize,
             wait_until: self.env.now.monotonic + wait.min(MAX_WAIT),
             stage: Stage::New,
-            _charge: self.env.budget.charge(Pull::BYTES)?,
+            _charge: self.env.budget.charge_briefly(Pull::BYTES)?,
         };
         self.serve(pull.into())
     }

@@ -70,6 +70,7 @@ impl Consume<'_> {
             Some(offset) if bounds.contains(offset) => self.read(pull, offset, bounds.max),
             Some(offset) if offset == bounds.max && self.may_wait(&pull) => {
                 if pull.stage == Stage::New {
+                    self.env.budget.check_room_to_keep(Pull::BYTES)?;
                     pull.stage = Stage::Held;
                 }
                 self.clients.held_pulls.insert(pull)

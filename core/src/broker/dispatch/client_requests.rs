@@ -52,7 +52,7 @@ pub(crate) fn ask_client(parts: &mut Parts, endpoint: &mut Endpoint<Asked>, requ
                 let deadline = env.now.monotonic + CLIENT_TIMEOUT;
                 endpoint.request(check_back.producer, request, deadline, Asked::CheckBack(check_back));
             }
-            None => parts.schedule.handle_check_back_end(check_back, true),
+            None => parts.schedule.handle_check_back_end(env, check_back, true),
         },
         ClientRequest::PushReply(reply) => {
             if let Err(refusal) = push_reply(env, endpoint, &reply) {
@@ -68,7 +68,7 @@ pub(crate) fn ask_client(parts: &mut Parts, endpoint: &mut Endpoint<Asked>, requ
 }
 
 /// Tells the sender of a reply how its push to the requester has ended.
-pub(crate) fn answer_responder(
+pub(crate) fn answer_reply_sender(
     parts: &mut Parts,
     endpoint: &mut Endpoint<Asked>,
     to: ReplyTo,

@@ -16,8 +16,8 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::String;
 
 use access::Access;
-pub(super) use client_requests::{answer_responder, answer_tool, ask_client};
-use handlers::{Call, Served};
+pub(super) use client_requests::{answer_reply_sender, answer_tool, ask_client};
+use handlers::{Input, Served};
 use processor::Calls;
 pub use processor::{Context, Outcome, Processor};
 pub(super) use responses::Responses;
@@ -145,7 +145,7 @@ impl Dispatch {
             }
             (None, Some(&Row { on_slave: Some(code), .. }), _) if !parts.log.is_writable() => Err(Refusal::slave(code)),
             (None, Some(row), _) => {
-                if let Served::Now(answer) = (row.handler)(Call { parts, caller, frame: &request.frame })? {
+                if let Served::Now(answer) = (row.handler)(Input { parts, caller, frame: &request.frame })? {
                     parts.outbox.answer(caller.reply_to, answer);
                 }
                 Ok(())

@@ -60,7 +60,7 @@ impl<'a> Responses<'a> {
             Answer::Body(body) => self.respond(to, success.with_body(body)),
             Answer::TopicStats(stats) => self.respond(to, success.with_body(json::to_vec(&stats))),
             Answer::ConsumeStats(stats) => self.respond(to, success.with_body(json::to_vec(&stats))),
-            Answer::Figures(figures) => self.respond(to, success.with_body(json::to_vec(&figures))),
+            Answer::RuntimeInfo(figures) => self.respond(to, success.with_body(json::to_vec(&figures))),
             Answer::Reset(offsets) => self.respond(to, success.with_body(json::to_vec(&offsets))),
         }
     }

@@ -13,7 +13,7 @@ use crate::wire::{Frame, json};
 pub(super) type Right = fn(&Identity, &Frame) -> Result<(), Denial>;
 
 pub(super) fn admin(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
-    identity.check_admin(frame.request_code())
+    identity.check_admin(format_args!("request {}", frame.request_code()))
 }
 
 /// For totals, which have no name in them.

@@ -1,12 +1,12 @@
 //! The broker's only way to its store: batches of requests, and what waits for each.
 //!
 //! Whoever asks for something leaves a value of type `T`, and gets it back from [`Log::poll_finished`] with the
-//! [`Outcome`]. The log never looks at that value, and calls nobody.
+//! [`StoreResult`]. The log never looks at that value, and calls nobody.
 
 mod batches;
-mod outcome;
 mod queues;
 mod reads;
+mod result;
 #[cfg(test)]
 mod tests;
 
@@ -17,9 +17,9 @@ use alloc::vec::Vec;
 
 use batches::Batches;
 use bytes::BytesMut;
-pub(crate) use outcome::Outcome;
 pub(crate) use queues::Queues;
 use reads::{LineId, Reads, Reservation};
+pub(crate) use result::StoreResult;
 
 use crate::broker::common::{Budget, Charge, EventQueue, Refusal};
 use crate::broker::config::{BrokerConfig, FlushMode};
@@ -45,7 +45,7 @@ pub(crate) struct Log<T> {
     queues: Queues,
     client_appends: Load,
     scheduled_appends: Load,
-    finished: VecDeque<(T, Outcome)>,
+    finished: VecDeque<(T, StoreResult)>,
 }
 
 /// On whose behalf a record is appended. Each has its own limit, so that neither crowds out the other.
@@ -170,7 +170,7 @@ impl<T> Log<T> {
 impl<T> Log<T> {
     /// Appends the records of one send, which `encode` writes straight into the batch. It finishes once they are
     /// written, so that its caller can choose what else to wait for.
-    pub(crate) fn append_send(&mut self, encode: impl FnOnce(&mut BytesMut), then: T) -> Result<(), Refusal> {
+    pub(crate) fn append_until_written(&mut self, encode: impl FnOnce(&mut BytesMut), then: T) -> Result<(), Refusal> {
         self.check_writable()?;
         let bytes = self.batches.append(encode, |bytes| Waiter::Send { then, bytes });
         self.client_appends.add(bytes);
@@ -178,7 +178,7 @@ impl<T> Log<T> {
     }
 
     /// Appends a record of the broker's making. It finishes once that is as safe as the flush mode promises.
-    pub(crate) fn append(&mut self, record: &Record<'_>, origin: Origin, then: T) {
+    pub(crate) fn append_until_durable(&mut self, record: &Record<'_>, origin: Origin, then: T) {
         let size = record.properties.as_bytes().len();
         let error = if let Err(refusal) = self.check_writable() {
             Error::new(ErrorKind::Unavailable, refusal.remark())
@@ -189,7 +189,7 @@ impl<T> Log<T> {
             let bytes = self.batches.append(|out| record.encode(out), |bytes| Waiter::Append { then, bytes, origin });
             return self.appends_mut(origin).add(bytes);
         };
-        self.finished.push_back((then, Outcome::One(Err(error))));
+        self.finished.push_back((then, StoreResult::One(Err(error))));
     }
 
     /// Forgets a topic's queues. It finishes with the store's status just after that.
@@ -222,6 +222,15 @@ impl<T> Log<T> {
         self.reads.push_own(request, then);
     }
 
+    /// Runs a request of the replicator's: a master reads its log, and a slave adds what it is sent to its own.
+    pub(crate) fn replicate(&mut self, request: Request, then: T) {
+        if self.is_writable() && matches!(request, Request::Copy(_)) {
+            let error = Error::new(ErrorKind::Illegal, "only a slave copies another broker's log");
+            return self.finished.push_back((then, StoreResult::One(Err(error))));
+        }
+        self.reads.push_own(request, then);
+    }
+
     /// Reads for a client, once there is room for what may come back. A client's reads finish in their order.
     pub(crate) fn read_for(&mut self, client: ConnectionId, request: Request, then: T) -> Result<(), Refusal> {
         self.reads.push(LineId::Client(client), request, then)
@@ -235,11 +244,11 @@ impl<T> Log<T> {
     /// Reads for a client with any number of requests whose replies are small.
     pub(crate) fn read_all(&mut self, requests: Vec<Request>, then: T) -> Result<(), Refusal> {
         if requests.is_empty() {
-            self.finished.push_back((then, Outcome::Several(Ok(Vec::new()))));
+            self.finished.push_back((then, StoreResult::Several(Ok(Vec::new()))));
             return Ok(());
         }
         self.reads.check_room(self.batches.request_count())?;
-        let charge = self.budget.charge(requests.len() * SMALL_READ_BYTES)?;
+        let charge = self.budget.charge_briefly(requests.len() * SMALL_READ_BYTES)?;
         self.batches.push(requests, |count| Waiter::Several { then, count, _charge: Some(charge) });
         Ok(())
     }
@@ -300,7 +309,7 @@ impl<T> Log<T> {
         self.batches.recycle(batch, waiters);
     }
 
-    /// Takes the outcome of a sync that covers the batches up to `through`.
+    /// Takes the result of a sync that covers the batches up to `through`.
     pub(crate) fn handle_synced(&mut self, through: u64, result: &Result<(), Error>, events: &mut EventQueue) {
         match result {
             Ok(()) => self.queues.handle_synced(through),
@@ -311,7 +320,7 @@ impl<T> Log<T> {
                 if let Some((origin, bytes)) = load {
                     self.appends_mut(origin).remove(bytes);
                 }
-                self.finished.push_back((then, Outcome::One(result.clone().map(|()| reply))));
+                self.finished.push_back((then, StoreResult::One(result.clone().map(|()| reply))));
             }
         }
     }
@@ -322,7 +331,7 @@ impl<T> Log<T> {
     }
 
     /// The next piece of work that has ended, oldest first.
-    pub(crate) fn poll_finished(&mut self) -> Option<(T, Outcome)> {
+    pub(crate) fn poll_finished(&mut self) -> Option<(T, StoreResult)> {
         self.finished.pop_front()
     }
 
@@ -340,7 +349,7 @@ impl<T> Log<T> {
     ) {
         let sync = (self.flush == FlushMode::Sync).then_some(batch);
         let mut next_reply = || {
-            let reply = replies.next().unwrap_or_else(|| Err(outcome::mismatch()));
+            let reply = replies.next().unwrap_or_else(|| Err(result::mismatch()));
             match &reply {
                 Ok(Reply::Appended(appended)) => self.queues.handle_appended(appended, sync),
                 Ok(Reply::Copied(copied)) => self.queues.handle_copied(&copied.queues),
@@ -349,10 +358,10 @@ impl<T> Log<T> {
             }
             reply
         };
-        let (then, outcome) = match waiter {
+        let (then, result) = match waiter {
             Waiter::Send { then, bytes } => {
                 self.client_appends.remove(bytes);
-                (then, Outcome::One(next_reply()))
+                (then, StoreResult::One(next_reply()))
             }
             Waiter::Append { then, bytes, origin } => match next_reply() {
                 Ok(reply) if sync.is_some() => {
@@ -361,17 +370,17 @@ impl<T> Log<T> {
                 }
                 reply => {
                     self.appends_mut(origin).remove(bytes);
-                    (then, Outcome::One(reply))
+                    (then, StoreResult::One(reply))
                 }
             },
             Waiter::Read { then, reservation } => {
                 self.reads.finish(reservation);
-                (then, Outcome::One(next_reply()))
+                (then, StoreResult::One(next_reply()))
             }
             Waiter::Several { then, count, .. } => {
                 // All are taken before an error can cut the list short, or later waiters would get the rest.
                 let replies: Vec<_> = (0..count).map(|_| next_reply()).collect();
-                (then, Outcome::Several(replies.into_iter().collect()))
+                (then, StoreResult::Several(replies.into_iter().collect()))
             }
             // Only now, because the appends that were ahead of it have still moved the queues' ends.
             Waiter::Deletion(topic) => {
@@ -380,7 +389,7 @@ impl<T> Log<T> {
             }
             Waiter::Save => return drop(next_reply()),
         };
-        self.finished.push_back((then, outcome));
+        self.finished.push_back((then, result));
     }
 }
 

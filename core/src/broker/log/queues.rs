@@ -71,14 +71,14 @@ impl Queues {
 
     /// The new records can be read at once, or when the batch `sync` is synced.
     pub(super) fn handle_appended(&mut self, appended: &Appended, sync: Option<u64>) {
-        let first = appended.first();
-        let Ok(topic) = str::from_utf8(first.topic()) else { return };
-        let id = first.queue_id();
+        let Some(last) = appended.records().last() else { return };
+        let Ok(topic) = str::from_utf8(last.topic()) else { return };
+        let id = last.queue_id();
         let Some(queue) = self.by_topic.get_mut(topic).and_then(|queues| queues.get_mut(&id)) else {
             self.insert(QueueName::new(topic, id), Bounds::default());
             return self.handle_appended(appended, sync);
         };
-        let end = appended.queue_end();
+        let end = last.queue_offset() + 1;
         queue.bounds.max = end;
         match sync {
             Some(batch) => self.unsynced.push_back(Unsynced { batch, queue: queue.name.clone(), end }),

@@ -98,7 +98,7 @@ impl<T> Reads<T> {
         self.own.len() + self.own_running_count + self.waiting_count + self.running_count
     }
 
-    /// Whether no read waits, but for a client that is behind.
+    /// Whether no read could start now. Those of clients that are behind do not count.
     pub(super) fn is_idle(&self) -> bool {
         self.own.is_empty() && self.turns.is_empty()
     }
@@ -128,7 +128,7 @@ impl<T> Reads<T> {
     pub(super) fn push(&mut self, id: LineId, request: Request, then: T) -> Result<(), Refusal> {
         self.check_room(0)?;
         let key_bytes = if let Request::FindKey(query) = &request { query.key.len() } else { 0 };
-        let waiting = Waiting { request, then, _charge: self.budget.charge(WAITING_BYTES + key_bytes)? };
+        let waiting = Waiting { request, then, _charge: self.budget.charge_briefly(WAITING_BYTES + key_bytes)? };
         let new = || Line { waiting: VecDeque::new(), running_count: 0, reserved_bytes: 0, has_turn: false };
         let line = self.lines.entry(id).or_insert_with(new);
         line.waiting.push_back(waiting);

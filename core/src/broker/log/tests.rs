@@ -30,7 +30,7 @@ impl Rig {
     }
 
     fn append(&mut self, origin: Origin, name: &'static str) {
-        self.log.append(&self.env.new_record("T", 0, b"x"), origin, name);
+        self.log.append_until_durable(&self.env.new_record("T", 0, b"x"), origin, name);
     }
 
     fn read(&mut self, client: ConnectionId, name: &'static str) {
@@ -57,7 +57,7 @@ impl Rig {
 fn nothing_can_change_a_slaves_log() {
     let slave = ReplicationConfig::default().with_role(Role::Slave);
     let mut rig = Rig::new(BrokerConfig::default().with_replication(slave));
-    assert!(rig.log.append_send(|_| panic!("a slave encoded a send"), "send").is_err());
+    assert!(rig.log.append_until_written(|_| panic!("a slave encoded a send"), "send").is_err());
     assert!(rig.log.delete_topic("T".into(), "deletion").is_err());
     rig.append(Origin::Schedule, "copy");
     assert_eq!(rig.log.poll_finished().unwrap().1.into_result().unwrap_err().kind(), ErrorKind::Unavailable);

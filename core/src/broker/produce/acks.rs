@@ -10,14 +10,14 @@ use crate::storage::Appended;
 #[derive(Default)]
 pub(crate) struct Acks {
     /// Each waits for the sync of the batch whose id is its position.
-    pub(super) unsynced: Line,
+    pub(super) unsynced: AckQueue,
     /// Each waits for a slave to have the log up to its position.
-    pub(super) unconfirmed: Line,
+    pub(super) unconfirmed: AckQueue,
 }
 
 /// Sends that wait for the same thing, in the order of their positions and of their deadlines.
 #[derive(Default)]
-pub(super) struct Line {
+pub(super) struct AckQueue {
     sends: VecDeque<WrittenSend>,
     bytes: usize,
 }
@@ -40,11 +40,11 @@ impl Acks {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        [&self.unsynced, &self.unconfirmed].into_iter().filter_map(|line| Some(line.sends.front()?.deadline)).min()
+        [&self.unsynced, &self.unconfirmed].into_iter().filter_map(|queue| Some(queue.sends.front()?.deadline)).min()
     }
 }
 
-impl Line {
+impl AckQueue {
     pub(super) fn is_empty(&self) -> bool {
         self.sends.is_empty()
     }

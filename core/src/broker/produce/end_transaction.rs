@@ -6,7 +6,7 @@ use super::Produce;
 use crate::broker::clients::check_length;
 use crate::broker::common::{Caller, Refusal, ReplyTo};
 use crate::broker::schedule::Services;
-use crate::broker::work::{Answer, Decision, End};
+use crate::broker::work::{Answer, Decision, ProducerDecision};
 use crate::message::{TransactionState, UniqueKey};
 
 /// What a producer says of a transaction. The offsets are those of any copy of its half message.
@@ -31,12 +31,17 @@ impl Produce<'_> {
         };
         check_length("producer group", producer_group)?;
         let (identity, producer_group) = (caller.identity.clone(), producer_group.into());
-        let end = End { identity, producer_group, message_id, queue_offset, log_offset, decision };
+        let end = ProducerDecision { identity, producer_group, message_id, queue_offset, log_offset, decision };
         self.transactions.end(self.log, caller.reply_to, end)
     }
 
     /// Goes on with the record that was `found` where `end` says that its half message is.
-    pub(crate) fn handle_half_message(&mut self, to: ReplyTo, end: &End, found: Option<Bytes>) -> Result<(), Refusal> {
+    pub(crate) fn handle_half_message(
+        &mut self,
+        to: ReplyTo,
+        end: &ProducerDecision,
+        found: Option<Bytes>,
+    ) -> Result<(), Refusal> {
         let Self { env, catalog, members, log, outbox, transactions, .. } = self;
         transactions.handle_half(&mut Services { env, catalog, members, log, outbox }, to, end, found)
     }

@@ -31,7 +31,7 @@ impl Produce<'_> {
             Refusal::error(format_args!("the requester {client_id:?} has sent this broker no heartbeat as a producer"))
         })?;
         properties.set(property::PUSH_REPLY_TIME, &self.env.now.unix_ms.to_string());
-        let record = Record { properties: properties.view(), ..accepted.record };
+        let record = Record { properties: properties.view(), sys_flag: message.sys_flag, ..accepted.record };
         let mut encoded = Vec::with_capacity(record.encoded_len());
         record.encode(&mut encoded);
         let reply = PushedReply {

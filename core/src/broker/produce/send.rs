@@ -68,6 +68,7 @@ impl Produce<'_> {
     }
 
     /// Checks a message and chooses its queue. Its topic is created if it may be.
+    #[inline]
     pub(super) fn accept<'m>(&mut self, caller: &Caller, message: &'m NewMessage<'m>) -> Result<Accepted<'m>, Refusal> {
         let &NewMessage { topic, queue_id, body, sys_flag, .. } = message;
         caller.identity.check_topic(Use::Publish, topic)?;
@@ -122,7 +123,7 @@ impl Produce<'_> {
     /// Refuses an operation that would append while too much of what clients have sent is unanswered.
     pub(super) fn check_room(&self) -> Result<(), Refusal> {
         let (unwritten, unanswered) = (self.log.appends(Origin::Client), self.acks.load());
-        // These are sends that did not ask to wait for the disk, and any that did.
+        // Under `SYNC_FLUSH`, every append of a client that is not synced yet, acknowledged or not.
         let unsynced = self.log.queues().unsynced_count().saturating_sub(self.log.appends(Origin::Schedule).count);
         let capacity = self.env.config.send_queue_capacity;
         if (unwritten.count + unanswered.count).max(unsynced) >= capacity as usize {
@@ -148,6 +149,7 @@ impl Produce<'_> {
     }
 
     /// Appends one message: to its queue, or as a dead letter, or to the system queue in which it must wait.
+    #[inline]
     pub(super) fn store(
         &mut self,
         to: Option<ReplyTo>,
@@ -239,6 +241,7 @@ impl Produce<'_> {
         Ok(())
     }
 
+    #[inline]
     fn new_ack(&self, to: Option<ReplyTo>, record: &Record<'_>, options: &DeliveryOptions<'_>) -> Ack {
         let config = &self.env.config;
         // An acknowledged message must not lie in a topic that a crash would forget.
@@ -255,8 +258,9 @@ impl Produce<'_> {
         }
     }
 
+    #[inline]
     fn append(&mut self, ack: Ack, encode: impl FnOnce(&mut BytesMut)) -> Result<(), Refusal> {
-        self.log.append_send(encode, Pending::Send(ack))?;
+        self.log.append_until_written(encode, Pending::Send(ack))?;
         if ack.waits_for_sync {
             // An earlier save of its topic may have failed.
             self.catalog.save_if_stale(&[Document::Topics]);

@@ -94,7 +94,7 @@ impl Produce<'_> {
             copy.properties = properties.view();
         }
         let then = Step::RetryCopy { is_topic_saved: self.catalog.topics.is_saved(topic) };
-        self.log.append(&copy, Origin::Client, Pending::Operation(to, then));
+        self.log.append_until_durable(&copy, Origin::Client, Pending::Operation(to, then));
         Ok(())
     }
 

@@ -72,5 +72,5 @@ pub(super) fn deliver(services: &mut Services<'_>, record: Record<'_>, origin: O
 
 /// Appends a copy of `record` that is stored now.
 pub(super) fn append(services: &mut Services<'_>, record: Record<'_>, origin: Origin, then: Task) {
-    services.log.append(&services.env.copy_of(record), origin, Pending::Scheduled(then));
+    services.log.append_until_durable(&services.env.copy_of(record), origin, Pending::Scheduled(then));
 }

@@ -18,7 +18,7 @@ pub(crate) use transaction::Transactions;
 use crate::Instant;
 use crate::broker::catalog::Catalog;
 use crate::broker::common::Environment;
-use crate::broker::log::Outcome;
+use crate::broker::log::StoreResult;
 use crate::broker::work::{CheckBack, Log, ReaderId, Task};
 use crate::storage::QueueName;
 
@@ -26,12 +26,12 @@ pub(crate) struct Schedule {
     delays: Delays,
     pub(crate) transactions: Transactions,
     /// Whether anything has happened since [`run`](Self::run) that may let more be done.
-    has_news: bool,
+    needs_run: bool,
 }
 
 impl Schedule {
     pub(crate) fn new(env: &Environment, catalog: &mut Catalog, log: &Log) -> Self {
-        Self { delays: Delays::new(env, catalog, log), transactions: Transactions::new(catalog, log), has_news: true }
+        Self { delays: Delays::new(env, catalog, log), transactions: Transactions::new(catalog, log), needs_run: true }
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
@@ -42,27 +42,27 @@ impl Schedule {
     pub(crate) fn handle_timeout(&mut self, env: &Environment) {
         self.delays.handle_timeout(env.now);
         self.transactions.handle_timeout(env);
-        self.has_news = true;
+        self.needs_run = true;
     }
 
     /// Notes that a queue has new records.
     pub(crate) fn queue_changed(&mut self, now: Instant, log: &Log, queue: &QueueName) {
-        self.has_news |= self.delays.queue_changed(now, log, queue);
+        self.needs_run |= self.delays.queue_changed(now, log, queue);
     }
 
     /// Takes the end of a check-back. Only one that `was_sent` counts towards `transactionCheckMax`.
-    pub(crate) fn handle_check_back_end(&mut self, check_back: CheckBack, was_sent: bool) {
-        self.transactions.handle_check_back_end(check_back, was_sent);
-        self.has_news = true;
+    pub(crate) fn handle_check_back_end(&mut self, env: &Environment, check_back: CheckBack, was_sent: bool) {
+        self.transactions.handle_check_back_end(env, check_back, was_sent);
+        self.needs_run = true;
     }
 
-    pub(crate) fn has_news(&self) -> bool {
-        self.has_news
+    pub(crate) fn needs_run(&self) -> bool {
+        self.needs_run
     }
 
     /// Does all that is ready, as far as the log has room for it.
     pub(crate) fn run(&mut self, services: &mut Services<'_>) {
-        self.has_news = false;
+        self.needs_run = false;
         if services.log.is_writable() {
             // Checks take little room, and a backlog of delays would take all of it.
             self.transactions.run(services);
@@ -71,32 +71,32 @@ impl Schedule {
     }
 
     /// Takes the step that follows some work of the store's.
-    pub(crate) fn resume(&mut self, services: &mut Services<'_>, task: Task, outcome: Outcome) {
-        self.has_news = true;
+    pub(crate) fn resume(&mut self, services: &mut Services<'_>, task: Task, result: StoreResult) {
+        self.needs_run = true;
         let Self { delays, transactions, .. } = self;
         let now = services.env.now;
         match task {
-            Task::Read(ReaderId::DelayQueue(index)) => delays.handle_page(now, index, outcome.into_one()),
-            Task::Read(ReaderId::Dating(index)) => delays.handle_dating_page(now, index, outcome.into_one()),
-            Task::Read(ReaderId::DelayProgress) => delays.handle_progress_page(now, outcome.into_one()),
+            Task::Read(ReaderId::DelayQueue(index)) => delays.handle_page(now, index, result.into_one()),
+            Task::Read(ReaderId::AgeScan(index)) => delays.handle_age_scan_page(now, index, result.into_one()),
+            Task::Read(ReaderId::DelayProgress) => delays.handle_progress_page(now, result.into_one()),
             Task::DelayedCopy { queue, queue_offset, log_offset } => {
-                delays.handle_copied(services, queue, queue_offset, log_offset, outcome.into_result());
+                delays.handle_copied(services, queue, queue_offset, log_offset, result.into_result());
             }
-            Task::DelayProgress => delays.handle_progress_logged(services.env, outcome.into_result()),
+            Task::DelayProgress => delays.handle_progress_logged(services.env, result.into_result()),
 
-            Task::Read(ReaderId::OpenTransactions) => transactions.handle_loading_page(now, outcome.into_one()),
-            Task::Read(ReaderId::Check(id)) => transactions.handle_check_page(services, id, outcome.into_one()),
-            Task::Read(ReaderId::CheckBack(id)) => transactions.handle_check_back_page(now, id, outcome.into_one()),
+            Task::Read(ReaderId::OpenTransactions) => transactions.handle_loading_page(now, result.into_one()),
+            Task::Read(ReaderId::Check(id)) => transactions.handle_check_page(services, id, result.into_one()),
+            Task::Read(ReaderId::CheckBack(id)) => transactions.handle_check_back_page(now, id, result.into_one()),
             Task::HalfCopy { transaction, op_floor } => {
-                transactions.handle_copy(services, transaction, op_floor, outcome.into_one());
+                transactions.handle_copy(services, transaction, op_floor, result.into_one());
             }
             Task::DeliverySearch { transaction, half } => {
-                transactions.decisions(services).handle_search(transaction, half, outcome.into_one());
+                transactions.decisions(services).handle_search(transaction, half, result.into_one());
             }
             Task::Delivery { transaction, log_offset } => {
-                transactions.decisions(services).handle_delivery(transaction, log_offset, outcome.into_result());
+                transactions.decisions(services).handle_delivery(transaction, log_offset, result.into_result());
             }
-            Task::Op { transaction } => transactions.decisions(services).handle_op(transaction, outcome.into_result()),
+            Task::Op { transaction } => transactions.decisions(services).handle_op(transaction, result.into_result()),
             Task::OpOfCopy => {}
         }
     }

@@ -198,7 +198,11 @@ mod tests {
         }
 
         fn append(&mut self, origin: Origin) {
-            self.log.append(&self.env.new_record("T", 0, b"body"), origin, Pending::Scheduled(Task::OpOfCopy));
+            self.log.append_until_durable(
+                &self.env.new_record("T", 0, b"body"),
+                origin,
+                Pending::Scheduled(Task::OpOfCopy),
+            );
         }
 
         fn run_store(&mut self) {
@@ -206,9 +210,9 @@ mod tests {
             let batch = self.log.take_batch(now.monotonic, usize::MAX, |_| None).unwrap();
             let Some(Completion::Executed(batch)) = self.store.submit(batch).next() else { unreachable!() };
             self.log.handle_executed(now.monotonic, batch, &mut self.env.events);
-            while let Some((pending, outcome)) = self.log.poll_finished() {
+            while let Some((pending, result)) = self.log.poll_finished() {
                 if let Pending::Scheduled(Task::Read(_)) = pending {
-                    self.reader.handle_page(now, outcome.into_one()).unwrap();
+                    self.reader.handle_page(now, result.into_one()).unwrap();
                 }
             }
         }

@@ -55,3 +55,15 @@ fn closing_gives_up_on_a_client_that_reads_nothing_or_too_little() {
         assert_eq!(closed_after, Some(seconds));
     }
 }
+
+#[test]
+fn a_close_does_not_wait_for_the_pulls_of_a_client_that_reads_nothing() {
+    let mut rig = Rig::new();
+    rig.ask(RequestCode::SEND_MESSAGE, &SEND, vec![0; 4 << 20]);
+    rig.stalled.insert(rig.client);
+    (0..100).for_each(|_| rig.post(RequestCode::PULL_MESSAGE, &PULL, ""));
+    // Nothing is left to log at the close, which would bring another input.
+    rig.broker.close_now(rig.now);
+    rig.wait(MILLISECOND);
+    assert_eq!(rig.events().last(), Some(&Event::Closed));
+}

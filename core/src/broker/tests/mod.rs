@@ -347,7 +347,11 @@ impl Rig {
 
     /// Stores a record as it is, as another broker might have.
     fn append(&mut self, record: &Record<'_>) {
-        self.broker.parts.log.append(record, log::Origin::Client, Pending::Scheduled(work::Task::OpOfCopy));
+        self.broker.parts.log.append_until_durable(
+            record,
+            log::Origin::Client,
+            Pending::Scheduled(work::Task::OpOfCopy),
+        );
     }
 }
 

@@ -107,3 +107,16 @@ fn a_slow_producer_does_not_delay_the_check_backs_of_another_group() {
     rig.wait(ROUND);
     assert_eq!(rig.requests_on(rig.client).len(), 1);
 }
+
+#[test]
+fn a_check_back_that_leaves_late_still_gives_its_producer_time_to_answer() {
+    let config = BrokerConfig::default().with_max_transaction_checks(1).with_transaction_check_interval(SECOND * 8);
+    let mut rig = Rig::with(config);
+    let half = rig.prepare("x");
+    rig.heartbeat("slow", &["shop"], vec![]);
+    rig.stalled.insert(rig.client);
+    rig.wait(SECOND * 15);
+    rig.resume_reading(rig.client);
+    rig.wait(SECOND * 2);
+    assert_eq!(rig.end(half, crate::message::TransactionState::Commit).head.code, 0);
+}

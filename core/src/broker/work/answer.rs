@@ -30,7 +30,7 @@ pub(crate) enum Answer {
     Body(Bytes),
     TopicStats(TopicStats),
     ConsumeStats(Box<ConsumeStats>),
-    Figures(KeyValues),
+    RuntimeInfo(KeyValues),
     Reset(ResetOffsets),
 }
 

@@ -11,7 +11,7 @@ pub(crate) use answer::{Answer, PullStatus};
 pub use answer::{Pulled, Stored};
 pub(crate) use outbox::{Asked, CheckBack, ClientRequest, OffsetsReset, Outbox, Outgoing, PushedReply};
 pub(crate) use pending::{
-    Ack, Decision, End, MessageToRelay, Pending, QueueOffsets, ReaderId, Reset, SendBack, Step, Task,
+    Ack, Decision, MessageToRelay, Pending, ProducerDecision, QueueOffsets, ReaderId, Reset, SendBack, Step, Task,
 };
 
 use super::catalog::{Catalog, Document};

@@ -52,7 +52,7 @@ pub(crate) struct Ack {
     pub(crate) is_half: bool,
 }
 
-/// The next step of an operation, named after what it waits for.
+/// The next step of an operation, named after what the store will return or finish.
 #[derive(Debug)]
 pub(crate) enum Step {
     // In `produce`.
@@ -60,7 +60,7 @@ pub(crate) enum Step {
     RetryCopy {
         is_topic_saved: bool,
     },
-    HalfMessage(Box<End>),
+    HalfMessage(Box<ProducerDecision>),
 
     // In `consume`.
     Page(Box<Pull>),
@@ -73,7 +73,7 @@ pub(crate) enum Step {
         identity: Identity,
         log_offset: u64,
     },
-    /// The two steps by which a group without an offset learns whether its queue is young.
+    /// The two steps by which a group without an offset learns whether it may start at 0.
     LogEnd(QueueName),
     FirstEntry {
         log_end: u64,
@@ -91,7 +91,7 @@ pub(crate) enum Step {
         queue_ids: Range<u32>,
     },
     MessageToRelay(Box<MessageToRelay>),
-    StatusForFigures,
+    StatusForRuntimeInfo,
 
     /// The sync of a change, and then the name servers.
     SyncAndRoutes,
@@ -126,7 +126,7 @@ pub(crate) enum ReaderId {
     /// By the index of the delay queue.
     DelayQueue(usize),
     /// Reads ahead in that queue, to learn the age of records whose store times are wrong.
-    Dating(usize),
+    AgeScan(usize),
     DelayProgress,
     /// Reads the open transactions at the start.
     OpenTransactions,
@@ -152,7 +152,7 @@ pub(crate) struct SendBack {
 
 /// A producer's decision, before it is matched with its half message.
 #[derive(Debug)]
-pub(crate) struct End {
+pub(crate) struct ProducerDecision {
     pub(crate) identity: Identity,
     pub(crate) producer_group: String,
     pub(crate) message_id: Option<UniqueKey>,

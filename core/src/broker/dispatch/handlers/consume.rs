@@ -2,8 +2,8 @@
 
 use core::time::Duration;
 
-use super::{Call, Handled, Served};
-use crate::broker::clients::{Program, Role};
+use super::{Handled, Input, Served};
+use crate::broker::clients::{GroupKind, Program};
 use crate::broker::consume::{FilterSource, KeySearch, PullQuery};
 use crate::broker::work::Answer;
 use crate::storage::QueueName;
@@ -16,8 +16,8 @@ use crate::wire::commands::{
 /// How many messages a search by unique key returns, whatever it asks for.
 const UNIQUE_KEY_MATCHES: usize = 32;
 
-pub(crate) fn pull(call: Call<'_>) -> Handled {
-    let header: PullRequest<'_> = call.frame.fields.parse()?;
+pub(crate) fn pull(input: Input<'_>) -> Handled {
+    let header: PullRequest<'_> = input.frame.fields.parse()?;
     let has = |flag| header.flags.contains(flag);
     let filter = if has(PullFlags::EXPRESSION) {
         let expression_type = header.expression_type.unwrap_or_default();
@@ -36,94 +36,94 @@ pub(crate) fn pull(call: Call<'_>) -> Handled {
         wait: has(PullFlags::WAIT).then(|| Duration::from_millis(header.wait_ms.try_into().unwrap_or(0))),
         commit: header.commit_offset.try_into().ok().filter(|_| has(PullFlags::COMMIT)),
     };
-    call.parts.consume().pull(call.caller, &query)?;
+    input.parts.consume().pull(input.caller, &query)?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn check_subscription(call: Call<'_>) -> Handled {
-    let CheckSubscription { group, subscription, .. } = call.body()?;
-    call.parts.consume().check_subscription(call.caller, &group, &subscription)?;
+pub(crate) fn check_subscription(input: Input<'_>) -> Handled {
+    let CheckSubscription { group, subscription, .. } = input.body()?;
+    input.parts.consume().check_subscription(input.caller, &group, &subscription)?;
     Ok(Served::DONE)
 }
 
-pub(crate) fn heartbeat(call: Call<'_>) -> Handled {
-    let heartbeat = call.body()?;
-    let program = Program { language: call.frame.head.language, version: call.frame.head.version };
-    call.parts.consume().heartbeat(call.caller, program, heartbeat)?;
+pub(crate) fn heartbeat(input: Input<'_>) -> Handled {
+    let heartbeat = input.body()?;
+    let program = Program { language: input.frame.head.language, version: input.frame.head.version };
+    input.parts.consume().heartbeat(input.caller, program, heartbeat)?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn unregister(call: Call<'_>) -> Handled {
-    let UnregisterClientRequest { producer_group, consumer_group, .. } = call.frame.fields.parse()?;
-    for (role, group) in [(Role::Producer, producer_group), (Role::Consumer, consumer_group)] {
+pub(crate) fn unregister(input: Input<'_>) -> Handled {
+    let UnregisterClientRequest { producer_group, consumer_group, .. } = input.frame.fields.parse()?;
+    for (kind, group) in [(GroupKind::Producer, producer_group), (GroupKind::Consumer, consumer_group)] {
         if let Some(group) = group {
-            call.parts.consume().leave(role, group, call.caller.connection());
+            input.parts.consume().leave(kind, group, input.caller.connection());
         }
     }
     Ok(Served::DONE)
 }
 
-pub(crate) fn list_members(call: Call<'_>) -> Handled {
-    let MembersRequest { group } = call.frame.fields.parse()?;
-    Ok(Served::json(&MemberList { client_ids: call.parts.consume().member_ids(call.caller, group)? }))
+pub(crate) fn list_members(input: Input<'_>) -> Handled {
+    let MembersRequest { group } = input.frame.fields.parse()?;
+    Ok(Served::json(&MemberList { client_ids: input.parts.consume().member_ids(input.caller, group)? }))
 }
 
-pub(crate) fn lock(call: Call<'_>) -> Handled {
-    let request = call.body()?;
-    Ok(Served::json(&LockResponse { queues: call.parts.consume().lock(call.caller, request)? }))
+pub(crate) fn lock(input: Input<'_>) -> Handled {
+    let request = input.body()?;
+    Ok(Served::json(&LockResponse { queues: input.parts.consume().lock(input.caller, request)? }))
 }
 
-pub(crate) fn unlock(call: Call<'_>) -> Handled {
-    let request = call.body()?;
-    call.parts.consume().unlock(call.caller, request)?;
+pub(crate) fn unlock(input: Input<'_>) -> Handled {
+    let request = input.body()?;
+    input.parts.consume().unlock(input.caller, request)?;
     Ok(Served::DONE)
 }
 
-pub(crate) fn query_offset(call: Call<'_>) -> Handled {
-    let QueryOffsetRequest { group, topic, queue_id, zero_if_missing, .. } = call.frame.fields.parse()?;
+pub(crate) fn query_offset(input: Input<'_>) -> Handled {
+    let QueryOffsetRequest { group, topic, queue_id, zero_if_missing, .. } = input.frame.fields.parse()?;
     let may_assume_zero = zero_if_missing != Some(false);
-    call.parts.consume().query_offset(call.caller, group, QueueName::new(topic, queue_id), may_assume_zero)?;
+    input.parts.consume().query_offset(input.caller, group, QueueName::new(topic, queue_id), may_assume_zero)?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn commit(call: Call<'_>) -> Handled {
-    let CommitOffsetRequest { group, topic, queue_id, offset, .. } = call.frame.fields.parse()?;
-    call.parts.consume().commit(call.caller, group, topic, queue_id, offset)?;
+pub(crate) fn commit(input: Input<'_>) -> Handled {
+    let CommitOffsetRequest { group, topic, queue_id, offset, .. } = input.frame.fields.parse()?;
+    input.parts.consume().commit(input.caller, group, topic, queue_id, offset)?;
     Ok(Served::DONE)
 }
 
-pub(crate) fn min_offset(call: Call<'_>) -> Handled {
-    let QueueRequest { topic, queue_id, .. } = call.frame.fields.parse()?;
-    Ok(Served::Now(Answer::Offset(call.parts.consume().bounds(call.caller, topic, queue_id)?.min)))
+pub(crate) fn min_offset(input: Input<'_>) -> Handled {
+    let QueueRequest { topic, queue_id, .. } = input.frame.fields.parse()?;
+    Ok(Served::Now(Answer::Offset(input.parts.consume().bounds(input.caller, topic, queue_id)?.min)))
 }
 
-pub(crate) fn max_offset(call: Call<'_>) -> Handled {
-    let QueueRequest { topic, queue_id, .. } = call.frame.fields.parse()?;
-    Ok(Served::Now(Answer::Offset(call.parts.consume().bounds(call.caller, topic, queue_id)?.max)))
+pub(crate) fn max_offset(input: Input<'_>) -> Handled {
+    let QueueRequest { topic, queue_id, .. } = input.frame.fields.parse()?;
+    Ok(Served::Now(Answer::Offset(input.parts.consume().bounds(input.caller, topic, queue_id)?.max)))
 }
 
-pub(crate) fn search_time(call: Call<'_>) -> Handled {
-    let SearchOffsetRequest { topic, queue_id, time_ms, boundary, .. } = call.frame.fields.parse()?;
+pub(crate) fn search_time(input: Input<'_>) -> Handled {
+    let SearchOffsetRequest { topic, queue_id, time_ms, boundary, .. } = input.frame.fields.parse()?;
     let wants_last = boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
-    call.parts.consume().search_time(call.caller, QueueName::new(topic, queue_id), time_ms, wants_last)?;
+    input.parts.consume().search_time(input.caller, QueueName::new(topic, queue_id), time_ms, wants_last)?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn earliest_store_time(call: Call<'_>) -> Handled {
-    let QueueRequest { topic, queue_id, .. } = call.frame.fields.parse()?;
-    call.parts.consume().earliest_store_time(call.caller, QueueName::new(topic, queue_id))?;
+pub(crate) fn earliest_store_time(input: Input<'_>) -> Handled {
+    let QueueRequest { topic, queue_id, .. } = input.frame.fields.parse()?;
+    input.parts.consume().earliest_store_time(input.caller, QueueName::new(topic, queue_id))?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn search_key(call: Call<'_>) -> Handled {
-    let QueryMessageRequest { topic, key, max_count, begin_ms, end_ms, by_unique_key } = call.frame.fields.parse()?;
+pub(crate) fn search_key(input: Input<'_>) -> Handled {
+    let QueryMessageRequest { topic, key, max_count, begin_ms, end_ms, by_unique_key } = input.frame.fields.parse()?;
     let max_count = if by_unique_key == Some(true) { UNIQUE_KEY_MATCHES } else { max_count.try_into().unwrap_or(0) };
-    call.parts.consume().search_key(call.caller, KeySearch { topic, key, times: begin_ms..=end_ms, max_count })?;
+    input.parts.consume().search_key(input.caller, KeySearch { topic, key, times: begin_ms..=end_ms, max_count })?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn view_message(call: Call<'_>) -> Handled {
-    let ViewMessageRequest { log_offset, .. } = call.frame.fields.parse()?;
-    call.parts.consume().view_message(call.caller, log_offset)?;
+pub(crate) fn view_message(input: Input<'_>) -> Handled {
+    let ViewMessageRequest { log_offset, .. } = input.frame.fields.parse()?;
+    input.parts.consume().view_message(input.caller, log_offset)?;
     Ok(Served::ByOperation)
 }

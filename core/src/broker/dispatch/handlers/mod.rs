@@ -12,11 +12,11 @@ use crate::broker::parts::Parts;
 use crate::broker::work::Answer;
 use crate::wire::{Frame, json};
 
-pub(crate) type Handler = fn(Call<'_>) -> Handled;
+pub(crate) type Handler = fn(Input<'_>) -> Handled;
 pub(crate) type Handled = Result<Served, Refusal>;
 
 /// A request that has passed access control and the hooks.
-pub(crate) struct Call<'a> {
+pub(crate) struct Input<'a> {
     pub(super) parts: &'a mut Parts,
     pub(super) caller: &'a Caller,
     pub(super) frame: &'a Frame,
@@ -28,7 +28,7 @@ pub(crate) enum Served {
     ByOperation,
 }
 
-impl Call<'_> {
+impl Input<'_> {
     /// Reads the request's JSON body.
     fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
         Ok(json::from_slice_to_depth(&self.frame.body, self.parts.env.config.max_json_depth as usize)?)

@@ -1,6 +1,6 @@
 //! The requests that add messages.
 
-use super::{Call, Handled, Served};
+use super::{Handled, Input, Served};
 use crate::broker::produce::{EndTransaction, FailedMessage, NewMessage};
 use crate::message::Properties;
 use crate::wire::commands::{EndTransactionRequest, SendBackRequest, SendRequest};
@@ -10,31 +10,31 @@ use crate::wire::{FieldError, Frame};
 /// limit of its group.
 const FIRST_VERSION_WITH_RETRY_LIMIT: i32 = 121;
 
-pub(crate) fn send(call: Call<'_>) -> Handled {
-    call.parts.produce().send(call.caller, &message_of(call.frame)?)?;
+pub(crate) fn send(input: Input<'_>) -> Handled {
+    input.parts.produce().send(input.caller, &message_of(input.frame)?)?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn reply(call: Call<'_>) -> Handled {
-    call.parts.produce().reply(call.caller, &message_of(call.frame)?)?;
+pub(crate) fn reply(input: Input<'_>) -> Handled {
+    input.parts.produce().reply(input.caller, &message_of(input.frame)?)?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn send_back(call: Call<'_>) -> Handled {
-    let header: SendBackRequest<'_> = call.frame.fields.parse()?;
+pub(crate) fn send_back(input: Input<'_>) -> Handled {
+    let header: SendBackRequest<'_> = input.frame.fields.parse()?;
     let failed = FailedMessage {
         group: header.group,
         log_offset: header.log_offset,
         message_id: header.unique_key.and_then(|id| id.parse().ok()),
         delay_level: header.delay_level,
-        max_retries: retry_limit(call.frame, header.max_reconsume_times),
+        max_retries: retry_limit(input.frame, header.max_reconsume_times),
     };
-    call.parts.produce().send_back(call.caller, &failed)?;
+    input.parts.produce().send_back(input.caller, &failed)?;
     Ok(Served::ByOperation)
 }
 
-pub(crate) fn end_transaction(call: Call<'_>) -> Handled {
-    let header: EndTransactionRequest<'_> = call.frame.fields.parse()?;
+pub(crate) fn end_transaction(input: Input<'_>) -> Handled {
+    let header: EndTransactionRequest<'_> = input.frame.fields.parse()?;
     let end = EndTransaction {
         producer_group: header.producer_group,
         message_id: header.unique_key.and_then(|id| id.parse().ok()),
@@ -42,7 +42,7 @@ pub(crate) fn end_transaction(call: Call<'_>) -> Handled {
         log_offset: header.log_offset,
         state: header.decision,
     };
-    call.parts.produce().end_transaction(call.caller, &end)?;
+    input.parts.produce().end_transaction(input.caller, &end)?;
     Ok(Served::ByOperation)
 }
 

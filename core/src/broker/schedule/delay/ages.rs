@@ -23,7 +23,7 @@ pub(super) struct Ages {
     /// The records of earlier runs.
     inherited: Mark,
     misdated: Option<Misdated>,
-    dating: Option<Dating>,
+    age_scan: Option<AgeScan>,
     /// The records of this run, in order.
     marks: VecDeque<Mark>,
     mark_span: Duration,
@@ -48,7 +48,7 @@ struct Misdated {
 }
 
 /// A read ahead to the end of the misdated records.
-struct Dating {
+struct AgeScan {
     reader: Reader,
     /// The store time of the last of them so far.
     last_store_ms: i64,
@@ -60,7 +60,7 @@ impl Ages {
         Self {
             inherited: Mark { end, at: start },
             misdated: None,
-            dating: None,
+            age_scan: None,
             marks: VecDeque::new(),
             mark_span: (delay / MARKS_PER_DELAY).max(MIN_MARK_SPAN),
             last_mark_closes: start,
@@ -92,26 +92,26 @@ impl Ages {
         now.duration_since(self.inherited.at) + at_start.unwrap_or_default()
     }
 
-    /// Whether the record at `offset` is misdated, and [dating](Self::begin_dating) may learn more of its age.
-    pub(super) fn needs_dating(&self, now: Now, offset: u64, store_ms: i64) -> bool {
+    /// Whether the record at `offset` is misdated, and an [age scan](Self::begin_age_scan) may learn more of its age.
+    pub(super) fn needs_age_scan(&self, now: Now, offset: u64, store_ms: i64) -> bool {
         offset < self.inherited.end && self.misdated_at(offset).is_none() && is_in_future(store_ms, self.start_ms(now))
     }
 
     /// Begins to read `queue` from the misdated record at `offset`.
-    pub(super) fn begin_dating(&mut self, id: ReaderId, queue: QueueName, offset: u64, store_ms: i64) {
-        self.dating =
-            Some(Dating { reader: Reader::new(id, queue, offset..self.inherited.end), last_store_ms: store_ms });
+    pub(super) fn begin_age_scan(&mut self, id: ReaderId, queue: QueueName, offset: u64, store_ms: i64) {
+        self.age_scan =
+            Some(AgeScan { reader: Reader::new(id, queue, offset..self.inherited.end), last_store_ms: store_ms });
     }
 
-    /// The reader of the dating that is under way.
-    pub(super) fn dating_reader(&mut self) -> Option<&mut Reader> {
-        self.dating.as_mut().map(|dating| &mut dating.reader)
+    /// The reader of the age scan that is under way.
+    pub(super) fn age_scan_reader(&mut self) -> Option<&mut Reader> {
+        self.age_scan.as_mut().map(|age_scan| &mut age_scan.reader)
     }
 
-    /// Reads on to the first record with a plausible time, if a dating is under way.
-    pub(super) fn finish_dating(&mut self, now: Now, log: &mut Log) -> Result<(), Blocked> {
+    /// Reads on to the first record with a plausible time, if an age scan is under way.
+    pub(super) fn finish_age_scan(&mut self, now: Now, log: &mut Log) -> Result<(), Blocked> {
         let start_ms = self.start_ms(now);
-        let Some(Dating { reader, last_store_ms }) = &mut self.dating else { return Ok(()) };
+        let Some(AgeScan { reader, last_store_ms }) = &mut self.age_scan else { return Ok(()) };
         let (end, last_age) = loop {
             let Some(head) = reader.head(now, log)? else { break (self.inherited.end, Duration::ZERO) };
             let record = head.record();
@@ -122,7 +122,7 @@ impl Ages {
             reader.advance();
         };
         self.misdated = Some(Misdated { end, last_store_ms: *last_store_ms, last_age });
-        self.dating = None;
+        self.age_scan = None;
         Ok(())
     }
 

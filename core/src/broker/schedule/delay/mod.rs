@@ -99,8 +99,8 @@ impl Delays {
         self.note_state(index);
     }
 
-    pub(super) fn handle_dating_page(&mut self, now: Now, index: usize, page: Result<Page, Error>) {
-        self.queues[index].handle_dating_page(now, page);
+    pub(super) fn handle_age_scan_page(&mut self, now: Now, index: usize, page: Result<Page, Error>) {
+        self.queues[index].handle_age_scan_page(now, page);
         self.note_state(index);
     }
 

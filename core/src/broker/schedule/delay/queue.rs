@@ -40,7 +40,7 @@ pub(super) enum State {
     /// It has something to do in [`DelayQueue::run`].
     Ready,
     Sleeping(Alarm),
-    /// So many copies are being appended. It starts again at the first record whose copy has failed, if any has.
+    /// `count` copies are being appended. It starts again at the first record whose copy has failed, if any has.
     Copying {
         count: usize,
         first_failure: Option<u64>,
@@ -120,8 +120,8 @@ impl DelayQueue {
         self.end_idling();
     }
 
-    pub(super) fn handle_dating_page(&mut self, now: Now, page: Result<Page, Error>) {
-        if let Some(reader) = self.ages.dating_reader() {
+    pub(super) fn handle_age_scan_page(&mut self, now: Now, page: Result<Page, Error>) {
+        if let Some(reader) = self.ages.age_scan_reader() {
             drop(reader.handle_page(now, page));
         }
         self.end_idling();
@@ -183,7 +183,7 @@ impl DelayQueue {
     /// Takes the head if either clock says that it is due, with its timer if it has one.
     fn next_due(&mut self, now: Now, log: &mut Log) -> Result<(Head, Option<Timer>), Stop> {
         loop {
-            self.ages.finish_dating(now, log).map_err(Stop::Blocked)?;
+            self.ages.finish_age_scan(now, log).map_err(Stop::Blocked)?;
             let head = self.reader.head(now, log).map_err(Stop::Blocked)?.ok_or(Stop::Empty)?;
             let record = head.record();
             let Record { queue_offset, store_ms, .. } = record;
@@ -196,10 +196,10 @@ impl DelayQueue {
                 self.reader.advance();
                 return Ok((head, timer));
             }
-            if !self.ages.needs_dating(now, queue_offset, store_ms) {
+            if !self.ages.needs_age_scan(now, queue_offset, store_ms) {
                 return Err(Stop::NotDue(alarm));
             }
-            self.ages.begin_dating(ReaderId::Dating(self.index), self.name().clone(), queue_offset, store_ms);
+            self.ages.begin_age_scan(ReaderId::AgeScan(self.index), self.name().clone(), queue_offset, store_ms);
         }
     }
 

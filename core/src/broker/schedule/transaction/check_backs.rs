@@ -8,6 +8,8 @@ use super::backlogs::Backlogs;
 use super::half::HalfReader;
 use super::table::{LastCheck, Table};
 use crate::acl::Use;
+use crate::broker::common::Environment;
+use crate::broker::common::clock::{Alarm, millis};
 use crate::broker::schedule::reader::Head;
 use crate::broker::schedule::services::Services;
 use crate::broker::work::{CheckBack, ClientRequest, ReaderId};
@@ -66,8 +68,13 @@ impl CheckBacks {
         }
     }
 
-    pub(super) fn handle_end(&mut self, table: &mut Table, check_back: CheckBack, was_sent: bool) {
+    pub(super) fn handle_end(&mut self, table: &mut Table, env: &Environment, check_back: CheckBack, was_sent: bool) {
         if was_sent {
+            // One that has waited until just before the next round must still leave the producer time to answer.
+            if let Some(open) = table.get_mut(check_back.transaction) {
+                let answer_ms = millis(env.config.transaction_check_interval / 2);
+                open.check_from = Alarm::new(env.now, env.now.unix_ms.saturating_add(answer_ms));
+            }
             return self.end(table, check_back, LastCheck::Spent);
         }
         // The producer is gone or takes nothing. The next round may find another.

@@ -10,7 +10,7 @@ use crate::broker::catalog::Catalog;
 use crate::broker::common::{Refusal, ReplyTo};
 use crate::broker::schedule::reader::{Blocked, Reader};
 use crate::broker::schedule::services::Services;
-use crate::broker::work::{End, Log, ReaderId};
+use crate::broker::work::{Log, ProducerDecision, ReaderId};
 use crate::message::Record;
 use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC};
 use crate::storage::{Error, Page, QueueName};
@@ -28,7 +28,7 @@ pub(super) struct Loading {
     end: Cursors,
     decided: BTreeSet<u64>,
     /// Decisions that cannot be judged before the table is whole.
-    held: Vec<(ReplyTo, End)>,
+    held: Vec<(ReplyTo, ProducerDecision)>,
 }
 
 impl Loading {
@@ -50,7 +50,7 @@ impl Loading {
     }
 
     /// Keeps a producer's decision until [`into_held`](Self::into_held).
-    pub(super) fn hold(&mut self, to: ReplyTo, end: End) -> Result<(), Refusal> {
+    pub(super) fn hold(&mut self, to: ReplyTo, end: ProducerDecision) -> Result<(), Refusal> {
         if self.held.len() == MAX_HELD {
             return Err(Refusal::busy("the broker is still reading its open transactions"));
         }
@@ -58,7 +58,7 @@ impl Loading {
         Ok(())
     }
 
-    pub(super) fn into_held(self) -> Vec<(ReplyTo, End)> {
+    pub(super) fn into_held(self) -> Vec<(ReplyTo, ProducerDecision)> {
         self.held
     }
 

@@ -27,7 +27,7 @@ use super::services::Services;
 use crate::acl::Use;
 use crate::broker::catalog::Catalog;
 use crate::broker::common::{Environment, Refusal, ReplyTo, check_is_meant};
-use crate::broker::work::{CheckBack, End, Log, Pending, Step};
+use crate::broker::work::{CheckBack, Log, Pending, ProducerDecision, Step};
 use crate::message::name::{HALF_OP_TOPIC, HALF_TOPIC};
 use crate::message::{Record, property};
 use crate::storage::{Appended, Error, Page, Request};
@@ -57,7 +57,7 @@ impl Transactions {
     }
 
     /// Begins to carry out a producer's decision, with a read of its half message.
-    pub(crate) fn end(&mut self, log: &mut Log, to: ReplyTo, end: End) -> Result<(), Refusal> {
+    pub(crate) fn end(&mut self, log: &mut Log, to: ReplyTo, end: ProducerDecision) -> Result<(), Refusal> {
         match &mut self.loading {
             Some(loading) => loading.hold(to, end),
             None => read_half(log, to, end),
@@ -69,7 +69,7 @@ impl Transactions {
         &mut self,
         services: &mut Services<'_>,
         to: ReplyTo,
-        end: &End,
+        end: &ProducerDecision,
         found: Option<Bytes>,
     ) -> Result<(), Refusal> {
         let half = found.and_then(Head::new).ok_or_else(|| Refusal::no_message_at(end.log_offset))?;
@@ -150,8 +150,8 @@ impl Transactions {
         }
     }
 
-    pub(super) fn handle_check_back_end(&mut self, check_back: CheckBack, was_sent: bool) {
-        self.check_backs.handle_end(&mut self.table, check_back, was_sent);
+    pub(super) fn handle_check_back_end(&mut self, env: &Environment, check_back: CheckBack, was_sent: bool) {
+        self.check_backs.handle_end(&mut self.table, env, check_back, was_sent);
     }
 
     pub(super) fn handle_check_back_page(&mut self, now: Now, id: u64, page: Result<Page, Error>) {
@@ -187,7 +187,7 @@ impl Transactions {
 }
 
 /// These reads come back in order, so of two decisions the one that arrived first is taken, on whichever connection.
-fn read_half(log: &mut Log, to: ReplyTo, end: End) -> Result<(), Refusal> {
+fn read_half(log: &mut Log, to: ReplyTo, end: ProducerDecision) -> Result<(), Refusal> {
     let request = Request::Record(end.log_offset);
     log.read_in_order(request, Pending::Operation(to, Step::HalfMessage(end.into())))
 }

@@ -26,7 +26,7 @@ pub(super) struct Open {
     pub(super) newest: u64,
     /// No op for this transaction lies before this position.
     pub(super) op_floor: u64,
-    /// Nor does an op for any half that was stored after its first copy lie before this one.
+    /// Where the op queue ended when its first copy was stored.
     pub(super) first_op_floor: u64,
     pub(super) check_from: Alarm,
     /// Whether the producer has set that time, which may then be hours away.
@@ -42,7 +42,7 @@ pub(super) struct Open {
 /// What has become of the last check that a transaction's newest copy counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum LastCheck {
-    /// Its check-back was sent, or no producer was there to ask. Also, there has been none.
+    /// The next check counts: the last was sent or found no producer, or there has been none yet.
     Spent,
     /// Its check-back waits for the producer's connection.
     Sending,
@@ -137,4 +137,37 @@ impl Table {
 /// The queue offset of the first copy of `half`.
 pub(super) fn transaction_id(half: &Record<'_>) -> u64 {
     half.properties.get(property::FIRST_HALF_OFFSET).and_then(|first| first.parse().ok()).unwrap_or(half.queue_offset)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::config::BrokerConfig;
+    use crate::message::Properties;
+
+    fn half<'a>(env: &Environment, queue_offset: u64, properties: &'a str) -> Record<'a> {
+        Record { queue_offset, properties: Properties::new(properties), ..env.new_record("T", 0, &[]) }
+    }
+
+    #[test]
+    fn copies_belong_to_the_first_half_and_only_one_decision_is_taken() {
+        let env = Environment::new(BrokerConfig::default(), Now::new(Duration::ZERO, Duration::ZERO), 0);
+        let mut table = Table::default();
+        table.track(&env, &half(&env, 3, ""), 1, 1);
+        let open = table.track(&env, &half(&env, 8, "TRAN_PREPARED_QUEUE_OFFSET\x013"), 5, 5);
+        assert_eq!((open.newest, open.op_floor, open.first_op_floor), (8, 5, 1));
+        let taken =
+            [(8, 1), (3, 2), (3, 3)].map(|(id, by)| table.decide(id, Decision::Commit, ReplyTo::on(by)).is_some());
+        assert_eq!((taken, table.take_decider(3)), ([false, true, false], Some(ReplyTo::on(2))));
+    }
+
+    #[test]
+    fn a_transaction_is_due_after_its_immunity_or_else_the_brokers_timeout() {
+        let env = Environment::new(BrokerConfig::default(), Now::new(Duration::ZERO, Duration::ZERO), 0);
+        for (properties, seconds) in [("", 6), ("CHECK_IMMUNITY_TIME_IN_SECONDS\x0190", 90)] {
+            let mut table = Table::default();
+            let open = table.track(&env, &half(&env, 0, properties), 0, 0);
+            assert_eq!([seconds - 1, seconds].map(|it| open.is_due(env.now + Duration::from_secs(it))), [false, true]);
+        }
+    }
 }

@@ -8,13 +8,14 @@ use crate::storage::{Appended, Error, ErrorKind, Page, Reply, Status, TimePositi
 
 /// The store's reply or replies. Whoever asked knows which kind to expect, and a store that gives another has failed.
 #[derive(Debug)]
-pub(crate) enum Outcome {
+pub(crate) enum StoreResult {
     One(Result<Reply, Error>),
     Several(Result<Vec<Reply>, Error>),
 }
 
-impl Outcome {
+impl StoreResult {
     /// The one reply.
+    #[inline]
     pub(crate) fn into_one<R: FromReply>(self) -> Result<R, Error> {
         let reply = match self {
             Self::One(reply) => Some(reply?),

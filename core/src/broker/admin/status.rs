@@ -2,9 +2,11 @@
 
 use alloc::format;
 use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 use super::Administer;
-use crate::broker::common::{Refusal, ReplyTo, Stats};
+use crate::broker::catalog::Document;
+use crate::broker::common::{Caller, Refusal, ReplyTo, Stats};
 use crate::broker::work::{Answer, Pending, Step};
 use crate::storage::{Request, Status};
 use crate::wire::VERSION;
@@ -14,17 +16,26 @@ use crate::wire::commands::KeyValues;
 const VERSION_NAME: &str = "V4_9_8";
 
 impl Administer<'_> {
+    /// A document as it would be saved now.
+    pub(crate) fn document(&self, document: Document) -> Vec<u8> {
+        self.catalog.render(document)
+    }
+
     /// The settings, in the syntax of a Java properties file.
     pub(crate) fn settings(&self) -> String {
         let escape = |value: &str| value.replace('\\', r"\\").replace('\n', r"\n").replace('\r', r"\r");
         self.env.config.to_pairs().iter().map(|(key, value)| format!("{key}={}\n", escape(value))).collect()
     }
 
-    pub(crate) fn show_figures(&mut self, to: ReplyTo) -> Result<(), Refusal> {
-        self.log.read_for(to.connection(), Request::Status, Pending::Operation(to, Step::StatusForFigures))
+    pub(crate) fn show_runtime_info(&mut self, caller: &Caller) -> Result<(), Refusal> {
+        self.log.read_for(
+            caller.connection(),
+            Request::Status,
+            Pending::Operation(caller.reply_to, Step::StatusForRuntimeInfo),
+        )
     }
 
-    pub(crate) fn handle_status_for_figures(&mut self, to: ReplyTo, stats: &Stats, status: &Status) {
+    pub(crate) fn handle_status_for_runtime_info(&mut self, to: ReplyTo, stats: &Stats, status: &Status) {
         let meter = &self.env.meter;
         let show_rates = |rates: [f64; 3]| rates.map(|rate| format!("{rate:.2}")).join(" ");
         let rates_in = show_rates(meter.rates(|totals| totals.messages_in));
@@ -60,6 +71,6 @@ impl Administer<'_> {
             ("earliestMessageTimeStamp", &status.earliest_store_ms.unwrap_or(self.env.now.unix_ms)),
         ];
         let table = figures.iter().map(|(name, value)| ((*name).into(), value.to_string())).collect();
-        self.outbox.answer(to, Answer::Figures(KeyValues { table }));
+        self.outbox.answer(to, Answer::RuntimeInfo(KeyValues { table }));
     }
 }
