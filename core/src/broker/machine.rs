@@ -66,7 +66,10 @@ impl Machine for Broker {
         let parts = &mut self.parts;
         parts.env.set_now(now);
         self.endpoint.handle_timeout(now);
-        parts.log.handle_timeout(now.monotonic);
+        if parts.log.handle_timeout(now.monotonic) {
+            self.endpoint.set_other_bytes(parts.client_bytes());
+            self.endpoint.close_stalled();
+        }
         parts.consume().expire_pulls(now.monotonic);
         parts.produce().expire_unsynced();
         parts.replication.handle_timeout(&parts.env, &mut self.endpoint);

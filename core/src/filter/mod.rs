@@ -109,6 +109,11 @@ impl Filter {
         }
     }
 
+    /// Refuses an expression that is too long to be parsed.
+    pub(crate) fn check_length(expression: &str) -> Result<(), FilterError> {
+        bounded(expression).map(drop)
+    }
+
     /// Whether this is an SQL92 condition, which a broker can decide only by reading each record.
     pub(crate) fn is_sql(&self) -> bool {
         matches!(self.0, Kind::Sql(_))

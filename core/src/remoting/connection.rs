@@ -31,6 +31,8 @@ pub(super) struct Connection {
     pub(super) last_traffic: Instant,
     /// When the frame that is partly here began to arrive.
     pub(super) frame_started: Option<Instant>,
+    /// Since when the peer has had something to read, and has finished no chunk of it.
+    pub(super) backlog_since: Option<Instant>,
     /// When the endpoint will next look at this connection's [`expiry`](Self::expiry).
     pub(super) check_at: Instant,
     /// This connection's part of the endpoint's total, as last counted.
@@ -62,6 +64,7 @@ impl Connection {
             read_count: 0,
             last_traffic: now,
             frame_started: None,
+            backlog_since: None,
             check_at: now + if addresses.is_some() { config.idle_timeout } else { config.connect_timeout },
             buffered_bytes: 0,
             transmitting: false,

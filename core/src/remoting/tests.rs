@@ -286,8 +286,9 @@ fn a_connection_past_the_limit_is_refused() {
 #[test]
 fn when_buffers_are_full_the_connection_that_holds_most_goes() {
     let mut rig = rig_with(|limits| (limits.max_buffered_bytes, limits.max_total_buffered_bytes) = (800, 1000));
+    // An unfinished frame takes twice the bytes that have arrived.
     let [alone, large, small, later] = [(); 4].map(|()| rig.accept());
-    for (connection, bytes) in [(alone, 801), (large, 700), (small, 301), (later, 699)] {
+    for (connection, bytes) in [(alone, 401), (large, 350), (small, 151), (later, 349)] {
         rig.endpoint.handle_bytes(rig.now, connection, long_frame().slice(..bytes));
     }
     assert_eq!(

@@ -83,12 +83,15 @@ impl WriteBuffer {
         chunks.len() > before
     }
 
-    pub(super) fn mark_written(&mut self, count: usize) {
+    /// Returns whether a chunk has been finished.
+    pub(super) fn mark_written(&mut self, count: usize) -> bool {
+        let freed_before = self.freed;
         self.written = self.pushed.min(self.written + count as u64);
         while let Some(&end) = self.chunk_ends.front().filter(|&&end| end <= self.written) {
             self.freed = end;
             self.chunk_ends.pop_front();
         }
+        self.freed > freed_before
     }
 
     pub(super) fn pushed(&self) -> u64 {

@@ -71,6 +71,11 @@ impl Decoder {
         self.partial.len()
     }
 
+    /// The memory that they take, which can be twice as much.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.partial.capacity()
+    }
+
     fn frame_length(&self, start: &[u8]) -> Result<Option<usize>, DecodeError> {
         let Ok((rest, announced)) = be_u32::<_, ()>(start) else { return Ok(None) };
         let length = u64::from(announced) + LENGTH_BYTES as u64;

@@ -25,7 +25,12 @@ pub(super) fn read(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
         arena.clear();
         arena.resize(room.max(ARENA_BYTES), 0);
     }
-    read_usual(header, arena).or_else(|| read_any(header, arena))
+    let frame = read_usual(header, arena).or_else(|| read_any(header, arena));
+    // Otherwise a connection would keep the room for its largest header for as long as it is open.
+    if room > ARENA_BYTES {
+        *arena = BytesMut::new();
+    }
+    frame
 }
 
 /// Reads the layout that Java's programs and ours write, without a remark. Knowing what comes next saves a third of

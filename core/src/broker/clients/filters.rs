@@ -9,7 +9,7 @@ use core::ops::Deref;
 use rustc_hash::FxBuildHasher;
 
 use crate::HashMap;
-use crate::broker::common::{Budget, Charge, Refusal};
+use crate::broker::common::{Budget, Charge, Priority, Refusal};
 use crate::filter::Filter;
 
 /// The most that a parsed filter takes for each byte of its text. A run of terms such as `a=1 OR` comes close.
@@ -59,11 +59,14 @@ impl Filters {
         {
             return Ok(SharedFilter(Kind::Shared(known)));
         }
+        Filter::check_length(expression)?;
+        // The charge comes first, since parsing is the dearer of the two.
+        let charge = self.budget.charge(Priority::Low, size_of::<Parsed>() + BYTES_PER_TEXT_BYTE * expression.len())?;
         let parsed = Arc::new(Parsed {
             filter: Filter::parse(expression_type, expression)?,
             expression_type: expression_type.into(),
             expression: expression.into(),
-            _charge: self.budget.charge(size_of::<Parsed>() + BYTES_PER_TEXT_BYTE * expression.len())?,
+            _charge: charge,
         });
         if self.known.len() >= self.prune_at {
             self.known.retain(|_, filter| filter.strong_count() > 0);

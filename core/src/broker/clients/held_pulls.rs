@@ -125,7 +125,7 @@ fn keys_of<T: Ord + Clone>(index: &BTreeSet<(T, Key)>, owner: &T) -> Vec<Key> {
 mod tests {
     use super::super::filters::Filters;
     use super::*;
-    use crate::broker::common::Budget;
+    use crate::broker::common::{Budget, Priority};
 
     /// Each connection from 1 to 3 holds a pull on the queues 0 and 1, whose deadline is its number in seconds.
     fn held(budget: &Budget) -> HeldPulls {
@@ -140,7 +140,7 @@ mod tests {
                 max_bytes: 1,
                 wait_until: Instant::START + Duration::from_secs(connection),
                 stage: Stage::Held,
-                _charge: budget.charge(Pull::BYTES).unwrap(),
+                _charge: budget.charge(Priority::Low, Pull::BYTES).unwrap(),
             };
             held.insert(pull.into()).unwrap();
         }

@@ -8,7 +8,7 @@ use alloc::sync::Arc;
 use core::time::Duration;
 
 use crate::Instant;
-use crate::broker::common::{Budget, Charge};
+use crate::broker::common::{Budget, Charge, Priority};
 use crate::storage::QueueName;
 
 /// How long a lock lasts from its last renewal. Clients trust it for half as long.
@@ -49,7 +49,7 @@ impl Locks {
             Entry::Vacant(_) if is_full => return false,
             _ => {}
         }
-        let Ok(charge) = self.budget.charge(bytes) else { return false };
+        let Ok(charge) = self.budget.charge(Priority::Low, bytes) else { return false };
         let lock = Lock { holder: client.clone(), expiry: now + LEASE, _charge: charge };
         match entry {
             Entry::Occupied(mut expired) => _ = expired.insert(lock),
@@ -97,7 +97,7 @@ mod tests {
 
     #[test]
     fn with_the_budget_used_up_a_lock_is_renewed_but_no_new_one_is_given() {
-        let mut locks = Locks::new(Budget::of(5 * (LOCK_BYTES + 3)));
+        let mut locks = Locks::new(Budget::of(6 * (LOCK_BYTES + 3)));
         assert_eq!([0, 1, 0].map(|queue_id| take(&mut locks, 0, queue_id, "a")), [true, false, true]);
     }
 }

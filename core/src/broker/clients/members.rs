@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use super::subscriptions::Subscriptions;
 use crate::acl::Identity;
-use crate::broker::common::{Budget, Charge, Refusal};
+use crate::broker::common::{Budget, Charge, Priority, Refusal};
 use crate::wire::Language;
 use crate::wire::commands::{ConsumeFrom, ConsumeType, MessageModel};
 use crate::{ConnectionId, Instant};
@@ -145,7 +145,7 @@ impl Members {
         if is_new && self.membership_count == MAX_MEMBERSHIPS {
             return Err(Refusal::error(format_args!("the broker has its limit of {MAX_MEMBERSHIPS} group members")));
         }
-        let charge = self.budget.charge(MEMBERSHIP_BYTES + group.len() + member.client_id.len())?;
+        let charge = self.budget.charge(Priority::Normal, MEMBERSHIP_BYTES + group.len() + member.client_id.len())?;
         let group = Arc::<str>::from(group);
         self.joined.entry(connection).or_default().insert((kind, group.clone()), charge);
         self.membership_count += usize::from(is_new);

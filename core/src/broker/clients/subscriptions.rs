@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::filters::{Filters, SharedFilter};
-use crate::broker::common::{Budget, Charge, Refusal};
+use crate::broker::common::{Budget, Charge, Priority, Refusal};
 use crate::wire::commands::Subscription;
 
 /// The most topics that one group subscribes to.
@@ -71,7 +71,7 @@ impl Subscriptions {
 
     /// What [`add_resets`](Self::add_resets) needs for a topic with so many queues.
     pub(crate) fn charge_for_resets(budget: &Budget, queue_count: usize) -> Result<Charge, Refusal> {
-        budget.charge(SUBSCRIPTION_BYTES + ITEM_BYTES * queue_count)
+        budget.charge(Priority::Normal, SUBSCRIPTION_BYTES + ITEM_BYTES * queue_count)
     }
 
     /// Has the next pull of each of these queues sent to a new offset.
@@ -105,7 +105,7 @@ impl Subscribed {
         let text_bytes = 2 * topic.len() + expression.len() + expression_type.len();
         let tag_bytes: usize = tags.iter().map(|tag| ITEM_BYTES + tag.len()).sum();
         let remark_bytes = filter.as_ref().err().map_or(0, |refusal| refusal.remark().len());
-        let charge = budget.charge(SUBSCRIPTION_BYTES + text_bytes + tag_bytes + remark_bytes)?;
+        let charge = budget.charge(Priority::Normal, SUBSCRIPTION_BYTES + text_bytes + tag_bytes + remark_bytes)?;
         Ok(Self { subscription, filter, _charge: charge })
     }
 

@@ -34,6 +34,17 @@ pub(crate) struct Charge {
     charged_bytes: Arc<AtomicUsize>,
 }
 
+/// How long a charge is still granted as the budget fills up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Priority {
+    /// What one client can ask for in bulk: locks, filters and held pulls.
+    Low,
+    /// What a client needs to take part at all: its places in groups, and its subscriptions.
+    Normal,
+    /// A request that waits only for the store.
+    High,
+}
+
 impl Budget {
     pub(crate) fn new(limits: &Limits) -> Self {
         Self {
@@ -43,23 +54,28 @@ impl Budget {
         }
     }
 
-    /// Takes `bytes` from the budget, for something that may be kept for long.
-    pub(crate) fn charge(&self, bytes: usize) -> Result<Charge, Refusal> {
-        self.check_room_to_keep(bytes)?;
-        self.charge_briefly(bytes)
-    }
-
-    /// Takes `bytes` for a request that waits only for the store. An eighth of the share is reserved for those, so
-    /// that they are served however much is kept.
-    pub(crate) fn charge_briefly(&self, bytes: usize) -> Result<Charge, Refusal> {
-        self.check_room(bytes, self.total_bytes / 2)?;
+    /// Takes `bytes` from the budget.
+    pub(crate) fn charge(&self, priority: Priority, bytes: usize) -> Result<Charge, Refusal> {
+        self.check_room(priority, bytes)?;
         self.charged_bytes.fetch_add(bytes, Ordering::Relaxed);
         Ok(Charge { bytes, charged_bytes: self.charged_bytes.clone() })
     }
 
-    /// Refuses if [`charge`](Self::charge) would.
-    pub(crate) fn check_room_to_keep(&self, bytes: usize) -> Result<(), Refusal> {
-        self.check_room(bytes, self.total_bytes / 16 * 7)
+    /// Refuses if [`charge`](Self::charge) would. As many `bytes` again must stay free, so that large charges leave
+    /// room for small ones.
+    pub(crate) fn check_room(&self, priority: Priority, bytes: usize) -> Result<(), Refusal> {
+        let share = self.total_bytes / 2;
+        let limit = match priority {
+            Priority::Low => share / 8 * 6,
+            Priority::Normal => share / 8 * 7,
+            Priority::High => share,
+        };
+        if bytes > limit.saturating_sub(self.charged_bytes()) / 2 {
+            return Err(Refusal::busy(format_args!(
+                "members, filters, locks and waiting requests may take {share} bytes, half of maxTotalBufferSize"
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn charged_bytes(&self) -> usize {
@@ -80,17 +96,6 @@ impl Budget {
     /// at which a connection is closed, so a client is never closed for what it had no chance to read.
     pub(crate) fn max_backlog_bytes(&self) -> usize {
         (self.connection_bytes / 2).min(self.total_bytes / 4)
-    }
-
-    /// As many `bytes` again must stay free, so that large charges leave room for small ones.
-    fn check_room(&self, bytes: usize, limit: usize) -> Result<(), Refusal> {
-        if bytes > limit.saturating_sub(self.charged_bytes()) / 2 {
-            return Err(Refusal::busy(format_args!(
-                "members, filters, locks and waiting requests may take {} bytes, half of maxTotalBufferSize",
-                self.total_bytes / 2
-            )));
-        }
-        Ok(())
     }
 }
 
@@ -114,9 +119,9 @@ mod tests {
     #[test]
     fn a_charge_counts_until_it_is_dropped() {
         let budget = Budget::of(1000);
-        let charge = budget.clone().charge(200).unwrap();
+        let charge = budget.clone().charge(Priority::Normal, 200).unwrap();
         assert_eq!(budget.charged_bytes(), 200);
-        assert!(budget.charge(200).unwrap_err().remark().contains("maxTotalBufferSize"));
+        assert!(budget.charge(Priority::Normal, 200).unwrap_err().remark().contains("maxTotalBufferSize"));
         drop(charge);
         assert_eq!(budget.charged_bytes(), 0);
     }
@@ -124,15 +129,15 @@ mod tests {
     #[test]
     fn large_charges_leave_room_for_a_small_one() {
         let budget = Budget::of(1000);
-        let large: alloc::vec::Vec<_> = core::iter::from_fn(|| budget.charge(100).ok()).collect();
+        let large: alloc::vec::Vec<_> = core::iter::from_fn(|| budget.charge(Priority::Normal, 100).ok()).collect();
         assert_eq!(large.len(), 3);
-        assert!(budget.charge(10).is_ok());
+        assert!(budget.charge(Priority::Normal, 10).is_ok());
     }
 
     #[test]
-    fn what_is_kept_leaves_room_for_what_waits_briefly() {
+    fn a_lower_priority_leaves_room_for_a_higher() {
         let budget = Budget::of(1 << 20);
-        let _kept: alloc::vec::Vec<_> = core::iter::from_fn(|| budget.charge(100).ok()).collect();
-        assert!(budget.charge_briefly(10_000).is_ok());
+        let _kept: alloc::vec::Vec<_> = core::iter::from_fn(|| budget.charge(Priority::Normal, 100).ok()).collect();
+        assert!(budget.charge(Priority::High, 10_000).is_ok());
     }
 }

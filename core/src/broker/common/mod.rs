@@ -12,7 +12,7 @@ mod meter;
 mod refusal;
 mod stats;
 
-pub(crate) use budget::{Budget, Charge};
+pub(crate) use budget::{Budget, Charge, Priority};
 pub use caller::CallId;
 pub(crate) use caller::{Caller, ReplyTo};
 pub(crate) use environment::Environment;

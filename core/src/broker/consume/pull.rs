@@ -5,7 +5,7 @@ use core::time::Duration;
 use super::Consume;
 use super::query::{FilterSource, PullQuery};
 use crate::broker::clients::{Pull, SharedFilter, Stage};
-use crate::broker::common::{Caller, Refusal};
+use crate::broker::common::{Caller, Priority, Refusal};
 use crate::broker::work::{Answer, PullStatus, Pulled};
 use crate::storage::QueueName;
 use crate::wire::commands::{MessageModel, Subscription};
@@ -54,7 +54,7 @@ impl Consume<'_> {
             max_bytes: query.max_bytes.min(config.max_pull_size).min(config.max_frame_size / 2) as usize,
             wait_until: self.env.now.monotonic + wait.min(MAX_WAIT),
             stage: Stage::New,
-            _charge: self.env.budget.charge_briefly(Pull::BYTES)?,
+            _charge: self.env.budget.charge(Priority::High, Pull::BYTES)?,
         };
         self.serve(pull.into())
     }

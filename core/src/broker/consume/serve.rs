@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::Consume;
 use crate::broker::clients::{Pull, Stage};
-use crate::broker::common::Refusal;
+use crate::broker::common::{Priority, Refusal};
 use crate::broker::work::{Answer, Pending, PullStatus, Pulled, Step};
 use crate::filter::Filter;
 use crate::message::{Properties, Record};
@@ -70,7 +70,7 @@ impl Consume<'_> {
             Some(offset) if bounds.contains(offset) => self.read(pull, offset, bounds.max),
             Some(offset) if offset == bounds.max && self.may_wait(&pull) => {
                 if pull.stage == Stage::New {
-                    self.env.budget.check_room_to_keep(Pull::BYTES)?;
+                    self.env.budget.check_room(Priority::Low, Pull::BYTES)?;
                     pull.stage = Stage::Held;
                 }
                 self.clients.held_pulls.insert(pull)

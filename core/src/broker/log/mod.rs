@@ -21,7 +21,7 @@ pub(crate) use queues::Queues;
 use reads::{LineId, Reads, Reservation};
 pub(crate) use result::StoreResult;
 
-use crate::broker::common::{Budget, Charge, EventQueue, Refusal};
+use crate::broker::common::{Budget, Charge, EventQueue, Priority, Refusal};
 use crate::broker::config::{BrokerConfig, FlushMode};
 use crate::message::{MAX_PROPERTIES_BYTES, Record};
 use crate::storage::{Batch, Bounds, Error, ErrorKind, QueueName, Reply, Request};
@@ -161,8 +161,9 @@ impl<T> Log<T> {
         self.reads.forget_empty_lines();
     }
 
-    pub(crate) fn handle_timeout(&mut self, now: Instant) {
-        self.reads.handle_timeout(now);
+    /// Returns whether reads have waited for memory for a while, so that some should be freed.
+    pub(crate) fn handle_timeout(&mut self, now: Instant) -> bool {
+        self.reads.handle_timeout(now)
     }
 }
 
@@ -248,7 +249,7 @@ impl<T> Log<T> {
             return Ok(());
         }
         self.reads.check_room(self.batches.request_count())?;
-        let charge = self.budget.charge_briefly(requests.len() * SMALL_READ_BYTES)?;
+        let charge = self.budget.charge(Priority::High, requests.len() * SMALL_READ_BYTES)?;
         self.batches.push(requests, |count| Waiter::Several { then, count, _charge: Some(charge) });
         Ok(())
     }

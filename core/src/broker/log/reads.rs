@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
-use crate::broker::common::{Budget, Charge, Refusal};
+use crate::broker::common::{Budget, Charge, Priority, Refusal};
 use crate::storage::Request;
 use crate::{ConnectionId, HashMap, Instant};
 
@@ -21,9 +21,8 @@ const MAX_WAITING: usize = 100_000;
 const WAITING_BYTES: usize = 1024;
 /// What a record takes at most beside its body.
 const RECORD_OVERHEAD_BYTES: usize = 64 << 10;
-/// How long reads wait for clients to free memory by reading. After that they run one at a time, and a client that does
-/// not read is closed when their responses pass the limit.
-const MAX_WAIT_FOR_MEMORY: Duration = Duration::from_millis(250);
+/// While reads wait for memory, the broker looks this often for stalled clients to take it from.
+const SHORTAGE_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Reads<T> {
     budget: Budget,
@@ -37,7 +36,8 @@ pub(super) struct Reads<T> {
     own_running_count: usize,
     running_count: usize,
     reserved_bytes: usize,
-    shortage: Shortage,
+    /// Set from when a read has had to wait for memory until no read waits.
+    shortage: Option<Shortage>,
 }
 
 /// Reads in one line finish in the order in which they were asked for.
@@ -68,13 +68,11 @@ pub(super) struct Reservation {
     bytes: usize,
 }
 
-/// Whether reads wait because the memory budget is used up.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Shortage {
-    None,
-    WaitingUntil(Instant),
-    /// They have waited long enough. This lasts until no read waits.
-    Lasting,
+struct Shortage {
+    /// When to look for stalled clients, if a read waits for memory now.
+    deadline: Option<Instant>,
+    /// Every other read is the newest. Otherwise a client that keeps up would wait behind thousands that do not.
+    is_newest_next: bool,
 }
 
 impl<T> Reads<T> {
@@ -89,7 +87,7 @@ impl<T> Reads<T> {
             own_running_count: 0,
             running_count: 0,
             reserved_bytes: 0,
-            shortage: Shortage::None,
+            shortage: None,
         }
     }
 
@@ -104,13 +102,12 @@ impl<T> Reads<T> {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        if let Shortage::WaitingUntil(deadline) = self.shortage { Some(deadline) } else { None }
+        self.shortage.as_ref()?.deadline
     }
 
-    pub(super) fn handle_timeout(&mut self, now: Instant) {
-        if self.next_deadline().is_some_and(|deadline| deadline <= now) {
-            self.shortage = Shortage::Lasting;
-        }
+    /// Returns whether reads have waited for memory for a while.
+    pub(super) fn handle_timeout(&mut self, now: Instant) -> bool {
+        self.shortage.as_mut().and_then(|shortage| shortage.deadline.take_if(|deadline| *deadline <= now)).is_some()
     }
 
     /// Refuses if too many requests wait, counting `others` that are in a batch already.
@@ -128,7 +125,8 @@ impl<T> Reads<T> {
     pub(super) fn push(&mut self, id: LineId, request: Request, then: T) -> Result<(), Refusal> {
         self.check_room(0)?;
         let key_bytes = if let Request::FindKey(query) = &request { query.key.len() } else { 0 };
-        let waiting = Waiting { request, then, _charge: self.budget.charge_briefly(WAITING_BYTES + key_bytes)? };
+        let waiting =
+            Waiting { request, then, _charge: self.budget.charge(Priority::High, WAITING_BYTES + key_bytes)? };
         let new = || Line { waiting: VecDeque::new(), running_count: 0, reserved_bytes: 0, has_turn: false };
         let line = self.lines.entry(id).or_insert_with(new);
         line.waiting.push_back(waiting);
@@ -169,7 +167,8 @@ impl<T> Reads<T> {
             self.own_running_count += 1;
             return Some((request, then, None));
         }
-        while let Some(&id) = self.turns.front() {
+        let is_newest = self.shortage.as_ref().is_some_and(|shortage| shortage.is_newest_next);
+        while let Some(&id) = if is_newest { self.turns.back() } else { self.turns.front() } {
             let backlog_bytes = if let LineId::Client(client) = id { backlog(client) } else { Some(0) };
             let bytes = backlog_bytes.and_then(|backlog_bytes| self.next_reservation(id, backlog_bytes));
             if let Some(bytes) = bytes
@@ -177,7 +176,7 @@ impl<T> Reads<T> {
             {
                 return None;
             }
-            self.turns.pop_front();
+            let _ = if is_newest { self.turns.pop_back() } else { self.turns.pop_front() };
             let Some(line) = self.lines.get_mut(&id) else { continue };
             line.has_turn = false;
             // Otherwise the line gets a turn again when its client has read, or when one of its reads finishes.
@@ -193,7 +192,7 @@ impl<T> Reads<T> {
                 return Some((request, then, Some(Reservation { line: id, bytes })));
             }
         }
-        self.shortage = Shortage::None;
+        self.shortage = None;
         None
     }
 
@@ -231,11 +230,11 @@ impl<T> Reads<T> {
     /// Whether a read that reserves `bytes` may start. If not, the wait for memory begins.
     fn claim_memory(&mut self, now: Instant, free_bytes: usize, bytes: usize) -> bool {
         let fits = self.reserved_bytes + bytes <= free_bytes;
-        match self.shortage {
-            Shortage::Lasting => return fits || self.running_count == 0,
-            _ if fits => self.shortage = Shortage::None,
-            Shortage::None => self.shortage = Shortage::WaitingUntil(now + MAX_WAIT_FOR_MEMORY),
-            Shortage::WaitingUntil(_) => {}
+        if !fits {
+            let shortage = self.shortage.get_or_insert(Shortage { deadline: None, is_newest_next: true });
+            shortage.deadline.get_or_insert(now + SHORTAGE_INTERVAL);
+        } else if let Some(shortage) = &mut self.shortage {
+            shortage.is_newest_next = !shortage.is_newest_next;
         }
         fits
     }

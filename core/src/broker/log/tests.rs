@@ -123,14 +123,15 @@ fn no_more_is_read_at_once_than_a_clients_backlog_has_room_for() {
 }
 
 #[test]
-fn reads_wait_a_while_for_memory_and_then_run_one_at_a_time() {
+fn reads_wait_for_memory_and_then_the_newest_and_the_oldest_take_turns() {
     let mut rig = Rig::new(BrokerConfig::default());
-    rig.read(FIRST, "a");
-    rig.read(SECOND, "b");
+    for (client, name) in (1..).zip(["a", "b", "c", "d"]) {
+        rig.read(ConnectionId(client), name);
+    }
     assert!(rig.run_with(MIB, |_| Some(0)).is_empty());
-    rig.log.handle_timeout(rig.log.next_deadline().unwrap());
-    assert_eq!(rig.run_with(MIB, |_| Some(0)), ["a"]);
-    assert_eq!(rig.run_with(MIB, |_| Some(0)), ["b"]);
+    assert!(rig.log.handle_timeout(rig.log.next_deadline().unwrap()));
+    assert_eq!(rig.run_with(13 * MIB, |_| Some(0)), ["d", "a", "c"]);
+    assert_eq!((rig.run(), rig.log.next_deadline()), (["b"].into(), None));
 }
 
 #[test]

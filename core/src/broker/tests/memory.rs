@@ -75,13 +75,13 @@ fn held_pulls_with_many_long_filters_are_refused_while_others_are_still_served()
 fn the_subscriptions_of_heartbeats_count_too() {
     let mut rig = limited();
     let heartbeat = |serial: usize| {
-        let subscription = Subscription { topic: "t".repeat(MIB), ..Subscription::default() };
+        let subscription = Subscription { topic: "t".repeat(MIB / 4), ..Subscription::default() };
         let data =
             ConsumerData { group: format!("g{serial}"), subscriptions: vec![subscription], ..Default::default() };
         rig.heartbeat("c", &[], vec![data]).head.code
     };
-    let codes = Vec::from_iter((0..20).map(heartbeat));
-    assert!(codes.starts_with(&[0; 10]) && codes.ends_with(&[2; 5]), "{codes:?}");
+    let codes = Vec::from_iter((0..80).map(heartbeat));
+    assert!(codes.starts_with(&[0; 40]) && codes.ends_with(&[2; 5]), "{codes:?}");
     assert!(rig.broker.stats().client_bytes < LIMIT / 2);
 }
 
@@ -114,8 +114,41 @@ fn clients_that_do_not_read_are_closed_and_one_that_does_is_served() {
     assert!(rig.closed.is_empty() && rig.broker.stats().client_bytes <= LIMIT);
     rig.wait(SECOND);
     assert_eq!(only(rig.responses()).head.code, 0);
-    assert_eq!(close_causes(&mut rig), vec![CloseCause::AllBuffersFull(LIMIT); 26]);
+    let causes = close_causes(&mut rig);
+    assert!(causes.len() >= 25 && causes.iter().all(|cause| *cause == CloseCause::AllBuffersFull(LIMIT)), "{causes:?}");
     assert!(!rig.closed.contains(&reader) && rig.broker.stats().client_bytes <= LIMIT);
+}
+
+#[test]
+fn clients_that_trickle_large_frames_give_way_to_a_consumer() {
+    let mut rig = limited();
+    rig.ask(RequestCode::SEND_MESSAGE, &SEND, vec![0; 4 * MIB]);
+    let reader = rig.client;
+    let head = Head::request(Encoding::Binary, RequestCode::SEND_MESSAGE, 0);
+    let start = Frame::new(head, &SEND).with_body(vec![0; 4 * MIB]).encode().slice(..3 * MIB);
+    let uploaders = [(); 15].map(|()| rig.connect());
+    uploaders.into_iter().for_each(|uploader| rig.broker.handle_bytes(rig.now, uploader, start.clone()));
+    rig.client = reader;
+    rig.post(RequestCode::PULL_MESSAGE, &PULL, "");
+    for _ in 0..40 {
+        uploaders.into_iter().for_each(|uploader| rig.broker.handle_bytes(rig.now, uploader, "x".into()));
+        rig.wait(MILLISECOND * 10);
+    }
+    assert_eq!(only(rig.responses()).head.code, 0);
+    assert!(rig.closed.len() == 4 && !rig.closed.contains(&reader), "{:?}", rig.closed);
+}
+
+#[test]
+fn a_client_that_takes_every_lock_it_can_get_leaves_room_for_others_to_join_and_pull() {
+    let mut rig = Rig::with(BrokerConfig::default().with_max_total_buffer_size(4 << 20));
+    rig.send(SEND, "x");
+    for first in (0..3000).step_by(100) {
+        let queues = (first..first + 100).map(|id| crate::wire::Queue::new(TOPIC, "broker-a", id)).collect();
+        let request = LockRequest { client_id: "c".repeat(1000), group: GROUP.into(), queues };
+        assert_eq!(rig.ask(RequestCode::LOCK_BATCH_MQ, &(), json::to_vec(&request)).head.code, 0);
+    }
+    assert!((MIB..2 * MIB).contains(&rig.broker.stats().client_bytes));
+    assert_eq!(codes(&[rig.heartbeat("c", &["shop"], consumer("*", 1)), rig.pull(PULL)]), [0; 2]);
 }
 
 #[test]

@@ -22,6 +22,8 @@ use crate::{Action, Addresses, ConnectionId, HashMap, Instant, Now};
 #[derive(Debug)]
 pub(crate) struct Endpoint<T> {
     config: EndpointConfig,
+    /// The time of the last read, write or timeout.
+    now: Instant,
     connections: BTreeMap<ConnectionId, Connection>,
     dialled: HashMap<Arc<str>, ConnectionId>,
     connection_deadlines: Deadlines<ConnectionId>,
@@ -55,6 +57,7 @@ impl<T> Endpoint<T> {
     pub(crate) fn new(config: EndpointConfig) -> Self {
         Self {
             config,
+            now: Instant::START,
             connections: BTreeMap::new(),
             dialled: HashMap::default(),
             connection_deadlines: Deadlines::default(),
@@ -151,7 +154,7 @@ impl<T> Endpoint<T> {
             connection.check_at = expiry;
             self.connection_deadlines.insert(expiry, id);
         }
-        let bytes = memory::recount(connection, &mut self.buffered_bytes);
+        let bytes = memory::recount(self.now, connection, &mut self.buffered_bytes);
         self.limit_memory(id, bytes);
     }
 

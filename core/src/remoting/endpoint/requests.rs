@@ -53,7 +53,7 @@ impl<T> Endpoint<T> {
             }
             if let Some(unencoded) = &pending.request {
                 connection.dequeue(unencoded);
-                memory::recount(connection, &mut self.buffered_bytes);
+                memory::recount(self.now, connection, &mut self.buffered_bytes);
             }
         }
         Some((pending.token, pending.sent_at_read.is_some()))

@@ -50,6 +50,7 @@ impl<T> Endpoint<T> {
         }
         connection.last_traffic = now.monotonic;
         connection.read_count += 1;
+        self.now = now.monotonic;
         let all_buffered = connection.decoder.buffered_bytes() + bytes.len();
         loop {
             match connection.decoder.decode(&mut bytes) {
@@ -82,7 +83,10 @@ impl<T> Endpoint<T> {
     pub(crate) fn handle_written(&mut self, now: Now, id: ConnectionId, count: usize) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.last_traffic = now.monotonic;
-        connection.write_buffer.mark_written(count);
+        self.now = now.monotonic;
+        if connection.write_buffer.mark_written(count) {
+            connection.backlog_since = None;
+        }
         while let Some(&(end, request)) = connection.oneways.front()
             && end <= connection.write_buffer.written()
         {
@@ -95,6 +99,7 @@ impl<T> Endpoint<T> {
 
     /// Time passed.
     pub(crate) fn handle_timeout(&mut self, now: Now) {
+        self.now = now.monotonic;
         while let Some(id) = self.connection_deadlines.pop_due(now.monotonic) {
             let due = self.connections.get_mut(&id).filter(|connection| connection.check_at <= now.monotonic);
             let Some(connection) = due else { continue };

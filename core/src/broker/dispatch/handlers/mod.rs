@@ -7,10 +7,13 @@ pub(super) mod produce;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::broker::common::{Caller, Refusal};
+use crate::broker::common::{Caller, Priority, Refusal};
 use crate::broker::parts::Parts;
 use crate::broker::work::Answer;
 use crate::wire::{Frame, json};
+
+/// What a JSON body can take for each of its bytes once it is parsed, as a list of one-letter strings does.
+const PARSED_BYTES_PER_BYTE: usize = 16;
 
 pub(crate) type Handler = fn(Input<'_>) -> Handled;
 pub(crate) type Handled = Result<Served, Refusal>;
@@ -31,6 +34,7 @@ pub(crate) enum Served {
 impl Input<'_> {
     /// Reads the request's JSON body.
     fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        self.parts.env.budget.check_room(Priority::High, PARSED_BYTES_PER_BYTE * self.frame.body.len())?;
         Ok(json::from_slice_to_depth(&self.frame.body, self.parts.env.config.max_json_depth as usize)?)
     }
 }
