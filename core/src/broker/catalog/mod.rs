@@ -145,6 +145,7 @@ impl Catalog {
     }
 
     /// The next document to go to the store, and its content.
+    #[inline]
     pub(crate) fn poll_save(&mut self) -> Option<(Save, Vec<u8>)> {
         self.collect_changes();
         let document = Document::ALL.into_iter().find(|&document| self.states[document as usize] == State::Due)?;

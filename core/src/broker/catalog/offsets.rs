@@ -26,6 +26,9 @@ pub(crate) struct Offsets {
     table: BTreeMap<String, BareKeyMap<i64, i64>>,
     #[serde(skip)]
     count: usize,
+    /// A buffer for a key of the table, since nearly every pull brings an offset to store.
+    #[serde(skip)]
+    key: String,
     #[serde(skip)]
     has_changed: bool,
 }
@@ -42,7 +45,7 @@ pub(crate) struct LevelOffsets {
 
 impl Offsets {
     pub(crate) fn get(&self, group: &str, topic: &str, queue_id: u32) -> Option<u64> {
-        let offset = *self.table.get(&key(group, topic))?.get(&queue_id.into())?;
+        let offset = *self.table.get(&[topic, "@", group].concat())?.get(&queue_id.into())?;
         offset.try_into().ok()
     }
 
@@ -67,7 +70,13 @@ impl Offsets {
     /// Stores an offset, and returns by how much it has risen.
     pub(crate) fn set(&mut self, now_ms: i64, group: &str, topic: &str, queue_id: u32, offset: u64) -> u64 {
         let offset = offset.cast_signed();
-        let before = self.table.entry(key(group, topic)).or_default().insert(queue_id.into(), offset);
+        self.key.clear();
+        self.key.extend([topic, "@", group]);
+        let queues = match self.table.get_mut(&self.key) {
+            Some(queues) => queues,
+            None => self.table.entry(self.key.clone()).or_default(),
+        };
+        let before = queues.insert(queue_id.into(), offset);
         self.count += usize::from(before.is_none());
         if before != Some(offset) {
             self.note_change(now_ms);
@@ -135,10 +144,6 @@ impl LevelOffsets {
     pub(super) fn take_change(&mut self) -> bool {
         mem::take(&mut self.has_changed)
     }
-}
-
-fn key(group: &str, topic: &str) -> String {
-    [topic, "@", group].concat()
 }
 
 #[cfg(test)]

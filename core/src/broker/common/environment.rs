@@ -50,7 +50,9 @@ impl Environment {
     /// Takes the time of a new input, and reports it if the Unix clock has jumped.
     pub(crate) fn set_now(&mut self, now: Now) {
         let before = core::mem::replace(&mut self.now, now);
-        if let Some(by_ms) = clock::jump_ms(before, now) {
+        if before != now
+            && let Some(by_ms) = clock::jump_ms(before, now)
+        {
             self.note_clock_jump(by_ms);
         }
     }
