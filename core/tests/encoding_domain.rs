@@ -72,7 +72,7 @@ fn a_header_or_a_frame_over_its_limit_is_an_error() {
         let longest_value = MAX_HEADER_BYTES - (smallest - 8 - 1);
         assert_survives(&with_value(longest_value));
         for length in [longest_value + 1, 16 << 20] {
-            assert!(error_of(with_value(length).try_encode()).starts_with("the header is over the limit of"));
+            assert_eq!(error_of(with_value(length).try_encode()), "the header is over the limit of 1048576 bytes");
         }
 
         let with_body = |length| with_value(1).with_body(vec![0; length]);
@@ -202,4 +202,16 @@ fn a_refused_record_or_batch_entry_writes_nothing() {
     entry.try_encode(&mut out).unwrap();
     let (read, rest) = Record::parse(&out).unwrap();
     assert!(read == record && BatchEntry::parse_all(rest).eq([Ok(entry)]));
+}
+
+#[test]
+fn a_buffer_without_room_is_an_error_and_stays_as_it_was() {
+    let (record, entry) = (Record::new("t", b"body"), BatchEntry::new(b"body"));
+    let mut buffer = [0; 96];
+    assert_eq!(error_of(record.try_encode(&mut &mut buffer[..95])), "the record is over the limit of 95 bytes");
+    assert_eq!(error_of(entry.try_encode(&mut &mut buffer[..25])), "the batch entry is over the limit of 25 bytes");
+    assert_eq!(buffer, [0; 96]);
+
+    record.try_encode(&mut &mut buffer[..]).unwrap();
+    entry.try_encode(&mut &mut buffer[..26]).unwrap();
 }

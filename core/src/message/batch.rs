@@ -73,10 +73,11 @@ impl<'a> BatchEntry<'a> {
     ///
     /// # Errors
     ///
-    /// If the entry is outside the [domain](crate::wire#what-survives-encoding). Nothing is written then.
+    /// If the entry is outside the [domain](crate::wire#what-survives-encoding), or `out` has no room for it.
+    /// Nothing is written then.
     pub fn try_encode(&self, out: &mut impl BufMut) -> Result<(), EncodeError> {
         self.properties.check_length()?;
-        EncodeError::check_length("the batch entry", self.encoded_len(), i32::MAX as usize)?;
+        EncodeError::check_length("the batch entry", self.encoded_len(), out.remaining_mut().min(i32::MAX as usize))?;
         self.encode(out);
         Ok(())
     }

@@ -145,9 +145,11 @@ impl<'a> Record<'a> {
     ///
     /// # Errors
     ///
-    /// If the record is outside the [domain](crate::wire#what-survives-encoding). Nothing is written then.
+    /// If the record is outside the [domain](crate::wire#what-survives-encoding), or `out` has no room for it.
+    /// Nothing is written then.
     pub fn try_encode(&self, out: &mut impl BufMut) -> Result<(), EncodeError> {
         self.check_encodable()?;
+        EncodeError::check_length("the record", self.encoded_len(), out.remaining_mut())?;
         self.encode(out);
         Ok(())
     }

@@ -6,7 +6,7 @@ use alloc::string::String;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum EncodeError {
-    /// A part is longer than its length field can say, or than a receiver accepts.
+    /// A part is longer than its length field can say, than a receiver accepts, or than the buffer has room for.
     #[error("{part} is over the limit of {limit_bytes} bytes")]
     #[non_exhaustive]
     TooLong {

@@ -33,8 +33,7 @@ impl Frame {
         self.head.check_encoding()?;
         let remark = str::from_utf8(&self.remark).map_err(|_| EncodeError::value("remark", "it is not UTF-8"))?;
         let mut out = BytesMut::new();
-        self.head.encode(remark, &self.fields, self.body.len(), &mut out)?;
-        EncodeError::check_length("the header", out.len() - PREFIX_BYTES, MAX_HEADER_BYTES)?;
+        self.head.write(remark, &self.fields, self.body.len(), MAX_HEADER_BYTES, &mut out)?;
         EncodeError::check_length("the frame", out.len() + self.body.len(), MAX_FRAME_BYTES)?;
         out.extend_from_slice(&self.body);
         Ok(out.freeze())
@@ -74,15 +73,16 @@ impl Head {
         out: &mut BytesMut,
     ) -> Result<(), EncodeError> {
         let start = out.len();
-        self.write(remark, fields, body_length, out).inspect_err(|_| out.truncate(start))
+        self.write(remark, fields, body_length, MAX_HEADER_LENGTH, out).inspect_err(|_| out.truncate(start))
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(
         self,
         remark: &str,
         fields: &dyn WriteFields,
         body_length: usize,
+        max_header_bytes: usize,
         out: &mut BytesMut,
     ) -> Result<(), EncodeError> {
         let start = out.len();
@@ -94,7 +94,7 @@ impl Head {
         }
         let header_length = out.len() - start - PREFIX_BYTES;
         let frame_length = (4 + header_length).saturating_add(body_length);
-        EncodeError::check_length("the header", header_length, MAX_HEADER_LENGTH)?;
+        EncodeError::check_length("the header", header_length, max_header_bytes)?;
         EncodeError::check_length("the frame", frame_length, MAX_FRAME_LENGTH)?;
 
         let mut prefix = &mut out[start..];
