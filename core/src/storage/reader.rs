@@ -14,7 +14,7 @@ use super::{
 };
 
 /// The most records that one search by key reads. All match, except for hash collisions and deleted topics.
-const MAX_KEY_CANDIDATES: usize = 1024;
+pub(super) const MAX_KEY_CANDIDATES: usize = 1024;
 /// The most records that one step of a search by time looks at to find a store time that it can trust.
 const MAX_TIME_PROBES: usize = 256;
 

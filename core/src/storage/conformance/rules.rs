@@ -6,6 +6,7 @@ use core::net::{Ipv6Addr, SocketAddr};
 
 use super::tester::{TestedStore, Tester, add_append, bodies};
 use crate::message::{Properties, Record, SysFlag, java_hash};
+use crate::storage::reader::MAX_KEY_CANDIDATES;
 use crate::storage::{Bounds, Error, ErrorKind, KeyQuery, QueueName, Read, Reply, Request, TimePosition};
 
 /// The store time of the records, unless a test chooses another.
@@ -212,6 +213,13 @@ fn keys(tester: &mut Tester<impl TestedStore>) {
     ] {
         tester.expect(|tester| tester.find(query), expected);
     }
+
+    // A store that ignored the times would give only these later records as its candidates.
+    let later = [Record { store_ms: STORE_MS + 60_000, ..with_properties(record("t", 0, "4"), "KEYS\x01Aa") }; 32];
+    for _ in 0..MAX_KEY_CANDIDATES.div_ceil(later.len()) {
+        tester.append(&later);
+    }
+    tester.expect(|tester| tester.find(KeyQuery { times: STORE_MS..=STORE_MS + 2000, ..query() }), ["3", "0"]);
 }
 
 fn deleted_topic(tester: &mut Tester<impl TestedStore>) {
