@@ -75,12 +75,14 @@ impl Default for RetryPolicy {
 
 impl RetryPolicy {
     /// Sets how many attempts may follow the first, in every mode. The default is 2.
+    ///
+    /// A producer does not start with more than 100; for more, use [`until_deadline`](Self::until_deadline).
     pub fn retries(mut self, count: u32) -> Self {
         self.retries = [Some(count); 3];
         self
     }
 
-    /// Sets how many attempts may follow the first, in one mode.
+    /// Sets how many attempts may follow the first, in one mode. A producer takes at most 100.
     pub fn retries_for(mut self, mode: Mode, count: u32) -> Self {
         self.retries[mode as usize] = Some(count);
         self

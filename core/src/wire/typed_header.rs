@@ -4,7 +4,8 @@
 ///
 /// Each line is `name: Type = "key",` or `name: Type = "longKey" | "letter",`. The type is any
 /// [`FieldValue`](crate::wire::FieldValue): text is `&'a str`, and an `Option` makes a field optional. A reader takes
-/// either key; a writer uses the letter only inside [`ShortKeys`](crate::wire::ShortKeys).
+/// either key; a writer uses the letter only inside [`ShortKeys`](crate::wire::ShortKeys). No two fields may
+/// share a key or a letter. That is not checked, and such a header does not read back as it was written.
 ///
 /// The struct has public fields, a setter named after each, and `Default`. It is `#[non_exhaustive]`, so that it can
 /// gain a field without breaking another crate. It implements [`ReadFields`](crate::wire::ReadFields) and
