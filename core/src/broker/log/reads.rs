@@ -128,7 +128,12 @@ impl<T> Reads<T> {
         let waiting =
             Waiting { request, then, _charge: self.budget.charge(Priority::High, WAITING_BYTES + key_bytes)? };
         let new = || Line { waiting: VecDeque::new(), running_count: 0, reserved_bytes: 0, has_turn: false };
+        let is_known = self.shortage.is_some() && self.lines.contains_key(&id);
         let line = self.lines.entry(id).or_insert_with(new);
+        // A client that asks again has kept up, or its request would not have been read. It will free what it takes.
+        if is_known && line.waiting.is_empty() && !mem::replace(&mut line.has_turn, true) {
+            self.turns.push_front(id);
+        }
         line.waiting.push_back(waiting);
         line.take_turn(id, &mut self.turns);
         self.waiting_count += 1;

@@ -135,6 +135,18 @@ fn reads_wait_for_memory_and_then_the_newest_and_the_oldest_take_turns() {
 }
 
 #[test]
+fn while_memory_is_short_a_client_that_has_kept_up_goes_before_those_that_are_new() {
+    let mut rig = Rig::new(BrokerConfig::default());
+    rig.read(FIRST, "earlier");
+    rig.run();
+    (10..20).for_each(|client| rig.read(ConnectionId(client), "new"));
+    rig.run_with(MIB, |_| Some(0));
+    rig.read(FIRST, "known");
+    (20..30).for_each(|client| rig.read(ConnectionId(client), "new"));
+    assert_eq!(rig.run_with(9 * MIB, |_| Some(0)), ["new", "known"]);
+}
+
+#[test]
 fn cancelled_reads_never_reach_the_store() {
     let mut rig = Rig::new(BrokerConfig::default());
     for name in ["pull", "decision", "pull"] {

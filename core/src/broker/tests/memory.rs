@@ -135,7 +135,7 @@ fn clients_that_trickle_large_frames_give_way_to_a_consumer() {
         rig.wait(MILLISECOND * 10);
     }
     assert_eq!(only(rig.responses()).head.code, 0);
-    assert!(rig.closed.len() == 4 && !rig.closed.contains(&reader), "{:?}", rig.closed);
+    assert!(rig.closed.len() == 8 && !rig.closed.contains(&reader), "{:?}", rig.closed);
 }
 
 #[test]

@@ -29,7 +29,7 @@ impl<T> Endpoint<T> {
         self.other_bytes = bytes.min(self.config.limits.max_total_buffered_bytes / 4 * 3);
     }
 
-    /// Closes stalled connections that hold much, until a quarter of the limit is free or none of them is left.
+    /// Closes stalled connections that hold much, until half of the limit is free or none of them is left.
     pub(crate) fn close_stalled(&mut self) {
         let limit = self.config.limits.max_total_buffered_bytes;
         let average = self.buffered_bytes / self.connections.len().max(1);
@@ -38,7 +38,7 @@ impl<T> Endpoint<T> {
             large.map(|it| (it.id, held_for(self.now, it))).filter(|it| it.1 >= STALL_TIME).collect();
         stalled.sort_by_key(|&(_, time)| Reverse(time));
         for (id, _) in stalled {
-            if self.buffered_bytes + self.other_bytes > limit / 4 * 3 {
+            if self.buffered_bytes + self.other_bytes > limit / 2 {
                 self.close_for(id, CloseCause::AllBuffersFull(limit));
             }
         }
