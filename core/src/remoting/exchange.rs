@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::Credentials;
 use super::write_buffer::WriteBuffer;
 use crate::ConnectionId;
+use crate::wire::commands::SendBackRequest;
 use crate::wire::{Fields, Frame, Head, Language, RequestCode, ResponseCode, WriteFields};
 
 /// A request of ours.
@@ -94,6 +95,13 @@ impl IncomingRequest {
     /// What it takes to answer, now or later.
     pub fn responder(&self) -> Responder {
         Responder { connection: self.connection, request: self.frame.head }
+    }
+
+    /// If this is a consumer's request to get a message again later, that message's position in the log.
+    pub fn sent_back_log_offset(&self) -> Option<u64> {
+        let is_send_back = self.frame.request_code() == RequestCode::CONSUMER_SEND_MSG_BACK;
+        let header: SendBackRequest<'_> = is_send_back.then(|| self.frame.fields.parse())?.ok()?;
+        Some(header.log_offset)
     }
 }
 

@@ -13,8 +13,6 @@ use ogive_core::Now;
 use ogive_core::broker::{Hook, Verdict};
 use ogive_core::message::OffsetId;
 use ogive_core::remoting::IncomingRequest;
-use ogive_core::wire::RequestCode;
-use ogive_core::wire::commands::SendBackRequest;
 
 /// The test brokers in this process, with their ports. A consumer knows a broker by nothing but its address, so this
 /// is global. It is empty outside tests.
@@ -56,10 +54,7 @@ impl Retries {
 
     /// If `request` is a retry that was noted, this forgets it and returns the clock's offset at that time.
     fn take(&self, request: &IncomingRequest) -> Option<Duration> {
-        if request.frame.request_code() != RequestCode::CONSUMER_SEND_MSG_BACK {
-            return None;
-        }
-        let log_offset = request.frame.fields.parse::<SendBackRequest<'_>>().ok()?.log_offset;
+        let log_offset = request.sent_back_log_offset()?;
         lock(&self.0).on_their_way.get_mut(&log_offset)?.pop_front()
     }
 }
