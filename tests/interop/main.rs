@@ -6,6 +6,7 @@ mod codec;
 mod consumer;
 mod handover;
 mod harness;
+mod messages;
 mod newest;
 mod oldest;
 mod producer;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod consuming;
+mod dead_letters;
 mod failover;
 mod paused_disk;
 mod producer_handle;

@@ -7,8 +7,8 @@ use core::{fmt, mem};
 
 use super::plan::Plan;
 use super::{
-    BrokerStatus, Check, FoundMessage, GroupChange, GroupDetails, Listed, NewGroup, NewTopic, QueueLag, QueueReset,
-    ResetTo, TopicChange, TopicDetails,
+    BrokerStatus, Check, GroupChange, GroupDetails, Listed, NewGroup, NewTopic, QueueLag, QueueReset, ResetTo,
+    TopicChange, TopicDetails,
 };
 use crate::client::Namespace;
 use crate::wire::Queue;
@@ -20,7 +20,7 @@ pub struct Operation<T>(Planner<T>);
 type Planner<T> = Box<dyn FnOnce(Namespace) -> Plan<T> + Send>;
 
 impl<T> Operation<T> {
-    fn new(plan: impl FnOnce(Namespace) -> Plan<T> + Send + 'static) -> Self {
+    pub(super) fn new(plan: impl FnOnce(Namespace) -> Plan<T> + Send + 'static) -> Self {
         Self(Box::new(plan))
     }
 
@@ -162,35 +162,6 @@ impl Operation<Vec<QueueReset>> {
     }
 }
 
-impl Operation<Vec<FoundMessage>> {
-    /// Finds the messages that have `key` among their keys, oldest first: at most the newest 64 of each broker.
-    ///
-    /// Damaged records are left out, and listed in [`FoundMessage::damaged_records`]. If no sound message is found
-    /// beside them, the search fails.
-    pub fn find_by_key(topic: &str, key: &str) -> Self {
-        let topic = String::from(topic);
-        let key = String::from(key);
-        Self::new(move |namespace| {
-            let found = Plan::find_by_key(&namespace.add_to(&topic), &key);
-            found.map(move |found| strip_topics(&namespace, found, |message| &mut message.queue))
-        })
-    }
-
-    /// Finds a message by its offset id or, given its topic, by its unique key too. A send that was retried may have
-    /// stored several copies.
-    ///
-    /// An offset id holds an address. It is asked only if the name server lists a broker there.
-    pub fn find_by_id(id: &str, topic: Option<&str>) -> Self {
-        let id = String::from(id);
-        let topic = topic.map(String::from);
-        Self::new(move |namespace| {
-            let topic = topic.as_deref().map(|topic| namespace.add_to(topic));
-            let found = Plan::find_by_id(&id, topic.as_deref());
-            found.map(move |found| strip_topics(&namespace, found, |message| &mut message.queue))
-        })
-    }
-}
-
 impl Operation<Vec<Check>> {
     /// Checks the name servers, the route of `topic`, each advertised address and the topic's permissions. Without a
     /// topic it checks every broker. It changes nothing, and ends at a step that leaves nothing more to check.
@@ -223,7 +194,7 @@ fn visible_in(namespace: &Namespace, all: Vec<Listed>) -> Vec<Listed> {
 }
 
 /// Takes the namespace off the topic in each item's queue.
-fn strip_topics<T>(namespace: &Namespace, mut items: Vec<T>, queue_of: fn(&mut T) -> &mut Queue) -> Vec<T> {
+pub(super) fn strip_topics<T>(namespace: &Namespace, mut items: Vec<T>, queue_of: fn(&mut T) -> &mut Queue) -> Vec<T> {
     for queue in items.iter_mut().map(queue_of) {
         queue.topic = namespace.strip_from(&queue.topic).into();
     }

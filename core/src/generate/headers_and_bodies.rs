@@ -92,7 +92,7 @@ structs! {
     implement_both;
     TopicStats { queues }
     QueueStats { min_offset, max_offset, last_store_ms }
-    ConsumeStats { per_second, queues }
+    ConsumeStats { per_second, queues, waiting_retries }
     QueueProgress { broker_offset, consumer_offset, pull_offset, last_store_ms }
     Connections { members, subscriptions, consume_type, message_model, consume_from_where }
     Connection { client_id, address, language, version }

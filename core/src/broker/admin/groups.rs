@@ -101,6 +101,9 @@ impl Administer<'_> {
             };
             (queue, progress)
         });
-        self.outbox.answer(to, Answer::ConsumeStats(ConsumeStats { per_second, queues: queues.collect() }.into()));
+        self.outbox.answer(
+            to,
+            Answer::ConsumeStats(ConsumeStats { per_second, queues: queues.collect(), waiting_retries: None }.into()),
+        );
     }
 }

@@ -164,6 +164,9 @@ pub struct ConsumeStats {
     /// The queues that it reads.
     #[serde(rename = "offsetTable")]
     pub queues: BareKeyMap<Queue, QueueProgress>,
+    /// How many of its failed messages wait out the delay before a retry. Only Ogive's broker tells it.
+    #[serde(rename = "ogiveWaitingRetries", skip_serializing_if = "Option::is_none")]
+    pub waiting_retries: Option<u64>,
 }
 
 /// How far a group has come in one queue.

@@ -1,15 +1,18 @@
 //! Administration: topics, groups, offsets, the cluster's state and single messages.
 
+mod messages;
+
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::{fmt, mem};
 
+pub use messages::*;
 pub use ogive_core::admin::{
-    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, FoundMessage, GroupChange,
-    GroupDetails, GroupOnBroker, Listed, Member, NewGroup, NewTopic, QueueLag, QueueReset, QueueState, ResetTo, Stage,
-    TopicChange, TopicDetails, TopicOnBroker, Verdict,
+    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, GroupChange, GroupDetails,
+    GroupOnBroker, Listed, Member, NewGroup, NewTopic, QueueLag, QueueReset, QueueState, ResetTo, Stage, TopicChange,
+    TopicDetails, TopicOnBroker, Verdict,
 };
 use ogive_core::admin::{Finished, Operation, OperationId};
 pub use ogive_core::route::ConfigError;
@@ -122,16 +125,6 @@ impl<R: Runtime> Admin<R> {
     /// Moves a group's offsets in every queue of a topic, forward or back, whether or not its consumers run.
     pub async fn reset_offsets(&self, group: &str, topic: &str, to: ResetTo) -> Result<Vec<QueueReset>, AdminError> {
         self.run(Operation::reset_offsets(group, topic, to)).await
-    }
-
-    /// Finds the messages that have `key` among their keys, oldest first: at most the newest 64 of each broker.
-    pub async fn find_by_key(&self, topic: &str, key: &str) -> Result<Vec<FoundMessage>, AdminError> {
-        self.run(Operation::find_by_key(topic, key)).await
-    }
-
-    /// Finds the copies of a message by its offset id or, given its topic, by its unique key too.
-    pub async fn find_by_id(&self, id: &str, topic: Option<&str>) -> Result<Vec<FoundMessage>, AdminError> {
-        self.run(Operation::find_by_id(id, topic)).await
     }
 
     /// Checks the name servers, the route of `topic`, each advertised address and the topic's permissions.

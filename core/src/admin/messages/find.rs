@@ -8,9 +8,9 @@ use core::net::SocketAddr;
 
 use bytes::Bytes;
 
-use super::cluster::{cluster_info, readable};
-use super::plan::{Answer, Peer};
-use super::{AdminError, AdminErrorKind, Plan, topic};
+use crate::admin::cluster::{cluster_info, readable};
+use crate::admin::plan::{Answer, Peer};
+use crate::admin::{AdminError, AdminErrorKind, Plan, topic};
 use crate::message::{OffsetId, Record, decompress, property};
 use crate::remoting::Request;
 use crate::route::excerpt;

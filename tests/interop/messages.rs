@@ -1,0 +1,1 @@
+//! Reading messages and dead letters on Apache's brokers.

@@ -1,0 +1,1 @@
+//! Dead letters, and reading messages without a group.
