@@ -1,6 +1,10 @@
 //! Operations on stored messages.
 
+#[allow(dead_code, reason = "`lag` is about to count dead letters")]
+mod dead_letters;
 mod find;
+#[allow(dead_code, reason = "`lag` is about to count dead letters")]
+mod span;
 
 use alloc::string::String;
 use alloc::vec::Vec;

@@ -1,0 +1,3 @@
+//! A group's dead letters.
+
+mod backlog;
