@@ -9,7 +9,7 @@ use hyper::service::service_fn;
 use hyper::{Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use ogive_tokio::Server;
-use ogive_tokio::server::{Stats, StoreStatus};
+use ogive_tokio::server::{GroupLag, Stats, StoreStatus};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
@@ -63,7 +63,11 @@ async fn respond(path: &str, server: &Server) -> hyper::http::Result<Response<St
     match path {
         "/metrics" => {
             let mut registry = Registry::with_prefix("ogive");
-            registry.register_collector(Box::new(Snapshot::read(server, store().await.ok())));
+            let (store, groups) = tokio::join!(store(), timeout(STORE_TIMEOUT, server.group_lags()));
+            registry.register_collector(Box::new(Snapshot::read(server, store.ok())));
+            if let Ok(Ok(groups)) = groups {
+                registry.register_collector(Box::new(Groups(groups)));
+            }
             let mut body = String::new();
             text::encode(&mut body, &registry).expect("a `String` takes any text");
             Response::builder().header(header::CONTENT_TYPE, OPEN_METRICS).body(body)
@@ -164,6 +168,27 @@ impl Collector for Snapshot {
 
         encode_family(&mut encoder, "queue_end_offset", "The offset of a queue's next message.", &self.queue_ends)?;
         encode_family(&mut encoder, "consumer_lag", "Messages past a group's committed offset.", &self.lags)
+    }
+}
+
+/// The metrics of each consumer group. A figure that the broker does not know is left out.
+#[derive(Debug)]
+struct Groups(Vec<GroupLag>);
+
+impl Collector for Groups {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let mut encode = |name, help, figure: fn(&GroupLag) -> Option<u64>| {
+            let gauge = |lag: &GroupLag| Some(([("group", lag.group.clone())], figure(lag)?));
+            encode_family(&mut encoder, name, help, &Vec::from_iter(self.0.iter().filter_map(gauge)))
+        };
+        encode("group_members", "Consumers that are connected.", |it| Some(it.member_count as u64))?;
+        encode("group_lag", "Messages past the group's offsets, in all topics.", |it| Some(it.lag))?;
+        encode("group_oldest_waiting_seconds", "The age of the oldest of them.", |it| match it.lag {
+            0 => Some(0),
+            _ => it.oldest_waiting.map(|age| age.as_secs()),
+        })?;
+        encode("group_waiting_retries", "Failed messages that wait out their delay.", |it| it.waiting_retries)?;
+        encode("group_dead_letters", "Dead letters that are neither redriven nor purged.", |it| Some(it.dead_letters))
     }
 }
 

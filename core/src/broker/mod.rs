@@ -62,7 +62,9 @@ use core::time::Duration;
 
 pub use catalog::check_document;
 use cluster::Registrar;
-pub use common::{CallId, Event, Hook, IncomingMessage, Latencies, Progress, Refusal, StartError, Stats, Verdict};
+pub use common::{
+    CallId, Event, GroupLag, Hook, IncomingMessage, Latencies, Progress, Refusal, StartError, Stats, Verdict,
+};
 use common::{Environment, clock};
 pub use config::{
     BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, ReplicationConfig, Role, StoreConfig,
@@ -261,6 +263,14 @@ impl Broker {
     /// Asks the store how full it is. The answer comes as [`Event::StoreStatus`].
     pub fn request_store_status(&mut self) {
         self.parts.log.read(Request::Status, Pending::StoreStatus);
+    }
+
+    /// Finds out how far behind each group is. The answer comes as [`Event::GroupLags`]. Calls that come before it
+    /// share that one answer.
+    pub fn request_group_lags(&mut self, now: Now) {
+        self.parts.env.set_now(now);
+        let (survey, mut parts) = self.parts.lag_survey();
+        survey.begin(&mut parts);
     }
 
     /// How many bytes of the log the nearest slave lacks. `None` unless this is a master with a slave connected.

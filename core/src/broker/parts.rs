@@ -4,7 +4,7 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use super::admin::Administer;
+use super::admin::{Administer, LagSurvey};
 use super::catalog::{Catalog, Document, Documents};
 use super::clients::Clients;
 use super::cluster::Replication;
@@ -29,6 +29,7 @@ pub(crate) struct Parts {
     pub(super) replication: Replication,
     pub(super) acks: Acks,
     pub(super) hooks: Vec<Box<dyn Hook>>,
+    lag_survey: LagSurvey,
     properties: PropertiesBuf,
 }
 
@@ -47,6 +48,7 @@ impl Parts {
             replication: Replication::new(&env, log_end),
             acks: Acks::default(),
             hooks: Vec::new(),
+            lag_survey: LagSurvey::default(),
             properties: PropertiesBuf::default(),
             env,
             catalog,
@@ -55,7 +57,7 @@ impl Parts {
     }
 
     pub(super) fn produce(&mut self) -> Produce<'_> {
-        let Self { env, catalog, clients, log, outbox, schedule, replication, acks, hooks, properties } = self;
+        let Self { env, catalog, clients, log, outbox, schedule, replication, acks, hooks, properties, .. } = self;
         let (members, transactions) = (&clients.members, &mut schedule.transactions);
         Produce { env, catalog, members, log, outbox, transactions, replication, hooks, acks, properties }
     }
@@ -66,8 +68,13 @@ impl Parts {
     }
 
     pub(super) fn administer(&mut self) -> Administer<'_> {
-        let Self { env, catalog, clients, log, outbox, .. } = self;
-        Administer { env, catalog, clients, log, outbox }
+        self.lag_survey().1
+    }
+
+    /// The survey of the groups' lags, with the parts that it looks at.
+    pub(super) fn lag_survey(&mut self) -> (&mut LagSurvey, Administer<'_>) {
+        let Self { env, catalog, clients, log, outbox, schedule, lag_survey, .. } = self;
+        (lag_survey, Administer { env, catalog, clients, log, outbox, schedule })
     }
 
     /// The schedule, with the parts that it works on.
@@ -159,6 +166,10 @@ impl Parts {
                 self.replication.tell_replicator(self.env.now.monotonic, connection, result.into_result().and(*reply));
             }
             Pending::StoreStatus => self.env.events.push(Event::StoreStatus(result.into_one())),
+            Pending::LagSurvey => {
+                let (survey, mut parts) = self.lag_survey();
+                survey.handle_store_times(&mut parts, result.into_all());
+            }
         }
     }
 
@@ -188,8 +199,8 @@ impl Parts {
             Step::NewestStoreTimes(queues) => {
                 self.administer().handle_newest_store_times(to, queues, result.into_all()?);
             }
-            Step::ConsumedStoreTimes { queues, per_second } => {
-                self.administer().handle_consumed_store_times(to, queues, per_second, result.into_all()?);
+            Step::ConsumedStoreTimes { group, queues } => {
+                self.administer().handle_consumed_store_times(to, &group, queues, result.into_all()?);
             }
             Step::ResetPositions { reset, queue_ids } => {
                 let offsets = result.into_all::<TimePosition>()?.into_iter().map(|found| found.offset);

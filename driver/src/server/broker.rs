@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use blocking::unblock;
-use ogive_core::broker::{Broker, BrokerConfig, Event};
+use ogive_core::broker::{Broker, BrokerConfig, Event, GroupLag};
 use ogive_core::storage::{MemoryStore, Status};
 use ogive_core::{Machine, Now};
 
@@ -73,6 +73,7 @@ impl RunningBroker {
                 registration: Signal::default(),
                 slots: Slots::default(),
                 status_requests: VecDeque::new(),
+                lag_requests: Vec::new(),
                 closed: false,
             })
         })?;
@@ -109,8 +110,22 @@ impl RunningBroker {
     }
 
     pub(super) async fn store_status(&self) -> Result<Status, ServerError> {
-        let slot = self.engine.update_if_running(|hosted, _| hosted.request_store_status());
-        Completion::new(self.engine.clone(), slot.ok_or_else(ServerError::broker_stopped)?).await
+        match self.ask(|hosted, _| hosted.request_store_status()).await {
+            Some(Event::StoreStatus(status)) => status.map_err(ServerError::storage),
+            _ => Err(ServerError::broker_stopped()),
+        }
+    }
+
+    pub(super) async fn group_lags(&self) -> Result<Vec<GroupLag>, ServerError> {
+        match self.ask(HostedBroker::request_group_lags).await {
+            Some(Event::GroupLags(lags)) => Ok(lags),
+            _ => Err(ServerError::broker_stopped()),
+        }
+    }
+
+    /// The event that answers `request`, unless the broker stops first.
+    async fn ask(&self, request: fn(&mut HostedBroker, Now) -> SlotId) -> Option<Event> {
+        Completion::new(self.engine.clone(), self.engine.update_if_running(request)?).await
     }
 
     pub(crate) async fn close(&self) -> Result<(), ServerError> {
@@ -141,9 +156,12 @@ pub(crate) struct HostedBroker {
     tried_name_servers: BTreeSet<Arc<str>>,
     /// Notified when a registration ends, and when the broker stops.
     registration: Signal,
-    slots: Slots<Result<Status, ServerError>>,
+    /// For the event that answers a request, or `None` if the broker has stopped.
+    slots: Slots<Option<Event>>,
     /// The slot of each request for the store's status, oldest first, which is the order of the answers.
     status_requests: VecDeque<SlotId>,
+    /// The slots of the requests for the groups' lags, which share one answer.
+    lag_requests: Vec<SlotId>,
     pub(super) closed: bool,
 }
 
@@ -152,6 +170,13 @@ impl HostedBroker {
         self.broker.request_store_status();
         let slot = self.slots.open();
         self.status_requests.push_back(slot);
+        slot
+    }
+
+    fn request_group_lags(&mut self, now: Now) -> SlotId {
+        self.broker.request_group_lags(now);
+        let slot = self.slots.open();
+        self.lag_requests.push(slot);
         slot
     }
 }
@@ -176,9 +201,14 @@ impl Hosted for HostedBroker {
                     self.tried_name_servers.insert(name_server.clone());
                     self.registration.notify(deferred);
                 }
-                Event::StoreStatus(status) => {
+                Event::StoreStatus(_) => {
                     if let Some(slot) = self.status_requests.pop_front() {
-                        self.slots.fill(slot, status.clone().map_err(ServerError::storage), deferred);
+                        self.slots.fill(slot, Some(event.clone()), deferred);
+                    }
+                }
+                Event::GroupLags(_) => {
+                    for slot in self.lag_requests.drain(..) {
+                        self.slots.fill(slot, Some(event.clone()), deferred);
                     }
                 }
                 Event::Closed => self.closed = true,
@@ -194,8 +224,8 @@ impl Hosted for HostedBroker {
 
     fn handle_stopped(&mut self, deferred: &mut Deferred) {
         self.closed = true;
-        for slot in self.status_requests.drain(..) {
-            self.slots.fill(slot, Err(ServerError::broker_stopped()), deferred);
+        for slot in self.status_requests.drain(..).chain(self.lag_requests.drain(..)) {
+            self.slots.fill(slot, None, deferred);
         }
         self.registration.notify(deferred);
         deferred.wake(self.store_waker.take());
@@ -203,7 +233,7 @@ impl Hosted for HostedBroker {
 }
 
 impl SlotOwner for Engine<HostedBroker> {
-    type Output = Result<Status, ServerError>;
+    type Output = Option<Event>;
 
     fn with_slots<R>(&self, access: impl FnOnce(&mut Slots<Self::Output>) -> R) -> R {
         self.inspect(|hosted| access(&mut hosted.slots))

@@ -15,6 +15,17 @@ pub(super) fn log(event: &Event) {
         Event::Replicating { peer, .. } => tracing::info!(?peer, "replicating"),
         Event::ReplicationFailed { peer, reason, .. } => tracing::warn!(?peer, ?reason, "replication is interrupted"),
         Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
+        Event::SubscriptionsDiffer { group, topic, members, .. } => {
+            let [one, other] = members.each_ref().map(|(id, filter)| match filter {
+                Some(filter) => format!("{id:?} filters on {filter:?}"),
+                None => format!("{id:?} does not subscribe"),
+            });
+            tracing::warn!(
+                ?group,
+                ?topic,
+                "members of one group subscribe differently, so messages are skipped: {one}, and {other}"
+            );
+        }
         Event::Undeliverable { log_offset, reason, .. } => {
             tracing::error!(log_offset, ?reason, "a delayed or transactional message cannot be delivered");
         }

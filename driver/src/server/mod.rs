@@ -23,8 +23,8 @@ use futures_lite::future::or;
 pub use name_server::NameServer;
 use ogive_core::Now;
 pub use ogive_core::broker::{
-    BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, Latencies, Progress, ReplicationConfig, Role,
-    Stats, StoreConfig,
+    BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, GroupLag, Latencies, Progress,
+    ReplicationConfig, Role, Stats, StoreConfig,
 };
 pub use ogive_core::namesrv::NameServerConfig;
 pub use ogive_core::remoting::Limits;
@@ -123,6 +123,11 @@ impl<R: Runtime> Server<R> {
     /// shows that the store is alive. Dropping the future changes nothing.
     pub async fn store_status(&self) -> Result<StoreStatus, ServerError> {
         self.broker.store_status().await
+    }
+
+    /// What waits for each consumer group on this broker, by the groups' names. Dropping the future changes nothing.
+    pub async fn group_lags(&self) -> Result<Vec<GroupLag>, ServerError> {
+        self.broker.group_lags().await
     }
 
     /// Waits until the server has stopped and has freed its ports and its data directory, and tells why.

@@ -81,15 +81,15 @@ impl Administer<'_> {
         };
         let queues: Vec<_> = topics.flat_map(|(topic, ids)| ids.map(move |id| (topic, id))).map(offsets_of).collect();
         let last_consumed = queues.iter().map(|it| store_time_before(&it.queue, it.committed)).collect();
-        let step = Step::ConsumedStoreTimes { queues, per_second: self.env.meter.committed_per_second(group) };
+        let step = Step::ConsumedStoreTimes { group: group.into(), queues };
         self.log.read_all(last_consumed, Pending::Operation(caller.reply_to, step))
     }
 
     pub(crate) fn handle_consumed_store_times(
         &mut self,
         to: ReplyTo,
+        group: &str,
         queues: Vec<QueueOffsets>,
-        per_second: f64,
         times: Vec<Option<i64>>,
     ) {
         let queues = queues.into_iter().zip(times).map(|(QueueOffsets { queue, end, committed }, time)| {
@@ -101,9 +101,11 @@ impl Administer<'_> {
             };
             (queue, progress)
         });
-        self.outbox.answer(
-            to,
-            Answer::ConsumeStats(ConsumeStats { per_second, queues: queues.collect(), waiting_retries: None }.into()),
-        );
+        let stats = ConsumeStats {
+            per_second: self.env.meter.committed_per_second(group),
+            queues: queues.collect(),
+            waiting_retries: self.schedule.waiting_retries().map(|counts| counts.get(group).copied().unwrap_or(0)),
+        };
+        self.outbox.answer(to, Answer::ConsumeStats(stats.into()));
     }
 }

@@ -6,14 +6,18 @@
 
 mod clients;
 mod groups;
+mod lag_survey;
 mod queues;
 mod reset;
 mod status;
 mod topics;
 
+pub(crate) use lag_survey::LagSurvey;
+
 use super::catalog::Catalog;
 use super::clients::Clients;
 use super::common::Environment;
+use super::schedule::Schedule;
 use super::work::{Log, Outbox};
 
 /// The parts that these operations borrow from the broker.
@@ -23,4 +27,5 @@ pub(crate) struct Administer<'a> {
     pub(crate) clients: &'a mut Clients,
     pub(crate) log: &'a mut Log,
     pub(crate) outbox: &'a mut Outbox,
+    pub(crate) schedule: &'a mut Schedule,
 }

@@ -52,6 +52,7 @@ impl Administer<'_> {
         self.catalog.offsets.remove(now_ms, |_, of| of == topic);
         self.clients.locks.remove(|_, of| of == topic);
         self.clients.members.forget_topic(topic);
+        self.schedule.forget_topic(topic);
         Ok(())
     }
 

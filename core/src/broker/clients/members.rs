@@ -6,11 +6,12 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use super::subscriptions::Subscriptions;
+use super::filters::Filters;
+use super::subscriptions::{Difference, Subscriptions};
 use crate::acl::Identity;
-use crate::broker::common::{Budget, Charge, Priority, Refusal};
+use crate::broker::common::{Budget, Charge, Event, Priority, Refusal};
 use crate::wire::Language;
-use crate::wire::commands::{ConsumeFrom, ConsumeType, MessageModel};
+use crate::wire::commands::{ConsumeFrom, ConsumeType, MessageModel, Subscription};
 use crate::{ConnectionId, Instant};
 
 /// A member that sends no heartbeat for this long has left its group.
@@ -21,6 +22,7 @@ const MAX_MEMBERSHIPS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 1024;
 /// What a membership takes beside its names, also if it is the only one of its group and of its connection.
 const MEMBERSHIP_BYTES: usize = 2048;
+const MAX_REPORTED_FILTER_CHARS: usize = 200;
 
 pub(crate) struct Members {
     budget: Budget,
@@ -72,6 +74,30 @@ impl ConsumerGroup {
     pub(crate) fn members(&self) -> &GroupMembers {
         &self.members
     }
+
+    /// Compares the subscriptions that a member has `listed` with the group's, and tells the first that another member
+    /// has otherwise.
+    pub(crate) fn compare(
+        &mut self,
+        name: &str,
+        connection: ConnectionId,
+        listed: &[Subscription],
+        filters: &mut Filters,
+    ) -> Option<Event> {
+        let own_id = &self.members.get(&connection)?.client_id;
+        let differences = self.subscriptions.compare(connection, listed, filters);
+        differences.into_iter().find_map(|Difference { known, listed_by, listed }| {
+            // A client that has reconnected is here twice for a while.
+            let other_id = &self.members.get(&listed_by).filter(|other| other.client_id != *own_id)?.client_id;
+            // The application of a pull consumer may give each member topics of its own.
+            if listed.is_none() && self.consume_type == ConsumeType::Pull {
+                return None;
+            }
+            let filter = |it: &Subscription| it.expression.chars().take(MAX_REPORTED_FILTER_CHARS).collect();
+            let members = [(other_id.clone(), Some(filter(known))), (own_id.clone(), listed.map(filter))];
+            Some(Event::SubscriptionsDiffer { group: name.into(), topic: known.topic.as_str().into(), members })
+        })
+    }
 }
 
 impl Members {
@@ -96,6 +122,10 @@ impl Members {
 
     pub(crate) fn consumers_mut(&mut self, group: &str) -> Option<&mut ConsumerGroup> {
         self.consumers.get_mut(group)
+    }
+
+    pub(crate) fn consumer_groups(&self) -> impl Iterator<Item = (&str, &ConsumerGroup)> {
+        self.consumers.iter().map(|(name, group)| (&**name, group))
     }
 
     /// The groups whose members subscribe to `topic`.

@@ -5,7 +5,9 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::filters::{Filters, SharedFilter};
+use crate::ConnectionId;
 use crate::broker::common::{Budget, Charge, Priority, Refusal};
+use crate::message::name::RETRY_PREFIX;
 use crate::wire::commands::Subscription;
 
 /// The most topics that one group subscribes to.
@@ -26,7 +28,16 @@ pub(crate) struct Subscribed {
     pub(crate) subscription: Subscription,
     /// A heartbeat speaks for many groups and topics, so a bad filter fails only the pulls that need it.
     pub(crate) filter: Result<SharedFilter, Refusal>,
+    /// The member that was the last to list this filter.
+    listed_by: ConnectionId,
     _charge: Charge,
+}
+
+/// A subscription of the group's that a member has otherwise, or lacks.
+pub(super) struct Difference<'a> {
+    pub(super) known: &'a Subscription,
+    pub(super) listed_by: ConnectionId,
+    pub(super) listed: Option<&'a Subscription>,
 }
 
 impl Subscriptions {
@@ -46,10 +57,31 @@ impl Subscriptions {
         self.by_topic.values().map(|subscribed| &subscribed.subscription)
     }
 
+    /// Finds the subscriptions that `member` has not `listed` as they are known, and notes that it has the others.
+    pub(super) fn compare<'a>(
+        &'a mut self,
+        member: ConnectionId,
+        listed: &'a [Subscription],
+        filters: &mut Filters,
+    ) -> Vec<Difference<'a>> {
+        let by_topic: BTreeMap<_, _> = listed.iter().map(|subscription| (&subscription.topic, subscription)).collect();
+        let mut differences = Vec::new();
+        for (topic, known) in self.by_topic.iter_mut().filter(|(topic, _)| !topic.starts_with(RETRY_PREFIX)) {
+            let listed = by_topic.get(topic).copied();
+            if listed.is_some_and(|listed| known.has_filter_of(listed, filters)) {
+                known.listed_by = member;
+            } else {
+                differences.push(Difference { known: &known.subscription, listed_by: known.listed_by, listed });
+            }
+        }
+        differences
+    }
+
     /// Takes the list of a heartbeat. For each topic, the newest version holds. Returns whether the set of topics has
     /// changed, and on an error changes nothing.
     pub(crate) fn update(
         &mut self,
+        member: ConnectionId,
         listed: Vec<Subscription>,
         filters: &mut Filters,
         budget: &Budget,
@@ -60,7 +92,7 @@ impl Subscriptions {
             let chosen = next.entry(subscription.topic.clone()).or_default();
             let best = chosen.as_ref().or_else(|| self.by_topic.get(&subscription.topic));
             if best.is_none_or(|best| best.gives_way_to(&subscription)) {
-                *chosen = Some(Subscribed::new(subscription, filters, budget)?);
+                *chosen = Some(Subscribed::new(member, subscription, filters, budget)?);
             }
         }
         let has_changed = !next.keys().eq(self.by_topic.keys());
@@ -97,7 +129,12 @@ impl Subscriptions {
 }
 
 impl Subscribed {
-    fn new(subscription: Subscription, filters: &mut Filters, budget: &Budget) -> Result<Self, Refusal> {
+    fn new(
+        listed_by: ConnectionId,
+        subscription: Subscription,
+        filters: &mut Filters,
+        budget: &Budget,
+    ) -> Result<Self, Refusal> {
         let Subscription { topic, expression, tags, .. } = &subscription;
         let expression_type = subscription.expression_type.as_deref().unwrap_or_default();
         let filter = filters.get(expression_type, expression);
@@ -106,7 +143,13 @@ impl Subscribed {
         let tag_bytes: usize = tags.iter().map(|tag| ITEM_BYTES + tag.len()).sum();
         let remark_bytes = filter.as_ref().err().map_or(0, |refusal| refusal.remark().len());
         let charge = budget.charge(Priority::Normal, SUBSCRIPTION_BYTES + text_bytes + tag_bytes + remark_bytes)?;
-        Ok(Self { subscription, filter, _charge: charge })
+        Ok(Self { subscription, filter, listed_by, _charge: charge })
+    }
+
+    /// A filter that cannot be parsed is refused where it is used, so it needs no other warning.
+    fn has_filter_of(&self, other: &Subscription, filters: &mut Filters) -> bool {
+        let other = filters.get(other.expression_type.as_deref().unwrap_or_default(), &other.expression);
+        self.filter.as_deref().ok().zip(other.as_deref().ok()).is_none_or(|(own, other)| own == other)
     }
 
     /// A filter that was refused is tried again, since the cause may have been a lack of memory.
@@ -122,7 +165,8 @@ mod tests {
     fn update(subscriptions: &mut Subscriptions, budget: &Budget, listed: &[(&str, i64)]) -> Result<bool, Refusal> {
         let subscription =
             |&(topic, version): &(&str, i64)| Subscription { topic: topic.into(), version, ..Subscription::default() };
-        subscriptions.update(listed.iter().map(subscription).collect(), &mut Filters::new(budget.clone()), budget)
+        let listed = listed.iter().map(subscription).collect();
+        subscriptions.update(ConnectionId(1), listed, &mut Filters::new(budget.clone()), budget)
     }
 
     fn versions(subscriptions: &Subscriptions) -> Vec<(&str, i64)> {

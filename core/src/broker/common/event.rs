@@ -2,8 +2,10 @@
 
 use alloc::string::String;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use super::stats::GroupLag;
 use crate::broker::config::ConfigError;
 use crate::remoting::Closed;
 use crate::wire::RequestCode;
@@ -61,6 +63,19 @@ pub enum Event {
     StorageFailed(storage::Error),
     /// The answer to [`Broker::request_store_status`](crate::broker::Broker::request_store_status).
     StoreStatus(Result<storage::Status, storage::Error>),
+    /// The answer to [`Broker::request_group_lags`](crate::broker::Broker::request_group_lags), by the groups' names.
+    GroupLags(Vec<GroupLag>),
+    /// Two members of a group want different messages of a topic. Each commits past what only the other wants, so those
+    /// messages are never consumed. Each group is reported about once a minute at most.
+    #[non_exhaustive]
+    SubscriptionsDiffer {
+        /// The group.
+        group: Arc<str>,
+        /// The topic.
+        topic: Arc<str>,
+        /// Each member's client id, with the start of its filter, or `None` if it does not subscribe to the topic.
+        members: [(Arc<str>, Option<String>); 2],
+    },
     /// A delayed or transactional message will never reach its topic.
     #[non_exhaustive]
     Undeliverable {

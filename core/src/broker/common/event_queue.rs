@@ -13,7 +13,7 @@ const MAX_EVENTS: usize = 4096;
 /// When this many bad records are known they are all forgotten, and count again if they are met again.
 const MAX_KNOWN_BAD_RECORDS: usize = 65_536;
 const MAX_BAD_RECORDS_PER_PERIOD: u32 = 100;
-const MAX_HIDDEN_TOPICS_PER_PERIOD: usize = 1000;
+const MAX_NAMES_PER_PERIOD: usize = 1000;
 const PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -33,6 +33,7 @@ struct Period {
     end: Instant,
     bad_record_count: u32,
     hidden_topics: BTreeSet<String>,
+    disagreeing_groups: BTreeSet<String>,
 }
 
 impl EventQueue {
@@ -86,8 +87,16 @@ impl EventQueue {
     /// Reports a delivery to a queue that no consumer reads, once a minute for each topic.
     pub(crate) fn hidden_queue(&mut self, now: Instant, topic: &str, queue_id: u32) {
         let reported = &mut self.period(now).hidden_topics;
-        if reported.len() < MAX_HIDDEN_TOPICS_PER_PERIOD && reported.insert(topic.into()) {
+        if reported.len() < MAX_NAMES_PER_PERIOD && reported.insert(topic.into()) {
             self.push(Event::DeliveredToHiddenQueue { topic: topic.into(), queue_id });
+        }
+    }
+
+    /// Reports that members of `group` subscribe differently, once a minute for each group.
+    pub(crate) fn subscriptions_differ(&mut self, now: Instant, group: &str, event: Event) {
+        let reported = &mut self.period(now).disagreeing_groups;
+        if reported.len() < MAX_NAMES_PER_PERIOD && reported.insert(group.into()) {
+            self.push(event);
         }
     }
 

@@ -21,4 +21,4 @@ pub(crate) use event_queue::EventQueue;
 pub use hook::{Hook, IncomingMessage, Verdict};
 pub(crate) use lookup::{check_is_meant, readable_message};
 pub use refusal::Refusal;
-pub use stats::{Latencies, Progress, Stats};
+pub use stats::{GroupLag, Latencies, Progress, Stats};

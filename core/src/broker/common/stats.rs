@@ -1,5 +1,6 @@
 //! Figures for metrics and for tests.
 
+use alloc::string::String;
 use core::time::Duration;
 
 /// What a broker has done since it started, and what it has in hand.
@@ -107,4 +108,23 @@ pub struct Progress<'a> {
     pub offset: u64,
     /// How many messages the queue holds from there on.
     pub lag: u64,
+}
+
+/// What waits for one group on one broker.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupLag {
+    /// The group.
+    pub group: String,
+    /// How many members are connected.
+    pub member_count: usize,
+    /// How many messages lie past its offsets, in all topics.
+    pub lag: u64,
+    /// The age of the oldest of those. It is looked up in the 10,000 queues with the greatest lag of all groups.
+    pub oldest_waiting: Option<Duration>,
+    /// How many messages that it has failed on wait out the delay before a retry. A slave does not know, nor does a
+    /// broker that is still counting after its start.
+    pub waiting_retries: Option<u64>,
+    /// How many of its dead letters have been neither redriven nor purged.
+    pub dead_letters: u64,
 }

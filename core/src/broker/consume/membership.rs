@@ -123,7 +123,13 @@ impl Consume<'_> {
         group.consume_type = data.consume_type;
         group.message_model = data.message_model;
         group.consume_from_where = data.consume_from_where;
-        if !is_short && group.subscriptions.update(data.subscriptions, filters, &self.env.budget)? {
+        if is_short {
+            return Ok(());
+        }
+        if let Some(event) = group.compare(name, caller.connection(), &data.subscriptions, filters) {
+            self.env.events.subscriptions_differ(self.env.now.monotonic, name, event);
+        }
+        if group.subscriptions.update(caller.connection(), data.subscriptions, filters, &self.env.budget)? {
             self.announce_change(name);
         }
         Ok(())

@@ -9,6 +9,9 @@ mod reader;
 mod services;
 mod transaction;
 
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+
 use delay::Delays;
 pub(crate) use delay::{Wait, lacks_logged_progress};
 pub(crate) use delivery::{is_deliverable, redirected, to_real_queue};
@@ -36,6 +39,17 @@ impl Schedule {
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.delays.next_deadline().into_iter().chain(self.transactions.next_deadline()).min()
+    }
+
+    /// How many failed messages of each group wait out their delay. A slave does not know, nor does a broker that is
+    /// still counting those that it found at its start.
+    pub(crate) fn waiting_retries(&self) -> Option<&BTreeMap<Arc<str>, u64>> {
+        self.delays.waiting_retries()
+    }
+
+    /// Notes that a topic is being deleted.
+    pub(crate) fn forget_topic(&mut self, topic: &str) {
+        self.delays.forget_topic(topic);
     }
 
     /// Looks at both clocks.
@@ -78,6 +92,7 @@ impl Schedule {
         match task {
             Task::Read(ReaderId::DelayQueue(index)) => delays.handle_page(now, index, result.into_one()),
             Task::Read(ReaderId::AgeScan(index)) => delays.handle_age_scan_page(now, index, result.into_one()),
+            Task::Read(ReaderId::WaitingRetries(index)) => delays.handle_retries_page(now, index, result.into_one()),
             Task::Read(ReaderId::DelayProgress) => delays.handle_progress_page(now, result.into_one()),
             Task::DelayedCopy { queue, queue_offset, log_offset } => {
                 delays.handle_copied(services, queue, queue_offset, log_offset, result.into_result());

@@ -24,6 +24,7 @@ pub(super) struct Reader {
     /// Everything before this position has been given or passed over.
     offset: u64,
     end: u64,
+    page_records: usize,
     /// The sound records from `offset` up to `page_end`.
     page: Bytes,
     page_end: u64,
@@ -56,12 +57,18 @@ impl Reader {
             queue,
             offset: offsets.start,
             end: offsets.end,
+            page_records: MAX_PAGE_RECORDS,
             page: Bytes::new(),
             page_end: offsets.start,
             reading_from: None,
             retry: None,
             has_passed_bad_record: false,
         }
+    }
+
+    /// Has it read fewer records at a time.
+    pub(super) fn with_page_records(self, page_records: usize) -> Self {
+        Self { page_records, ..self }
     }
 
     pub(super) fn queue(&self) -> &QueueName {
@@ -106,7 +113,7 @@ impl Reader {
         if left == 0 {
             return Ok(None);
         }
-        let max_count = MAX_PAGE_RECORDS.min(left.try_into().unwrap_or(usize::MAX));
+        let max_count = self.page_records.min(left.try_into().unwrap_or(usize::MAX));
         let one = Read::one(self.queue.clone(), self.offset);
         let read = Read { max_count, max_scan: max_count, max_bytes: MAX_PAGE_BYTES, ..one };
         log.read(Request::Read(read), Pending::Scheduled(Task::Read(self.id)));

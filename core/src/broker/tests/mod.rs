@@ -9,6 +9,7 @@ mod delay;
 mod deletion;
 mod extend;
 mod hidden_queues;
+mod lag;
 mod lifecycle;
 mod lost_documents;
 mod memory;

@@ -34,6 +34,8 @@ pub(crate) enum Pending {
     ReplicationSync(ConnectionId, Box<Result<storage::Reply, storage::Error>>),
     /// The broker's owner has asked for the store's status.
     StoreStatus,
+    /// The owner has asked for the groups' lags, which take the store times of their oldest waiting messages.
+    LagSurvey,
 }
 
 /// What it takes to acknowledge a send.
@@ -83,8 +85,8 @@ pub(crate) enum Step {
     TopicDeletion(Arc<str>),
     NewestStoreTimes(Vec<(Queue, Bounds)>),
     ConsumedStoreTimes {
+        group: String,
         queues: Vec<QueueOffsets>,
-        per_second: f64,
     },
     ResetPositions {
         reset: Box<Reset>,
@@ -127,6 +129,8 @@ pub(crate) enum ReaderId {
     DelayQueue(usize),
     /// Reads ahead in that queue, to learn the age of records whose store times are wrong.
     AgeScan(usize),
+    /// Follows the end of that queue, to count the retries in it.
+    WaitingRetries(usize),
     DelayProgress,
     /// Reads the open transactions at the start.
     OpenTransactions,

@@ -8,16 +8,19 @@
 mod ages;
 mod progress;
 mod queue;
+mod retries;
 mod timer;
 mod wait;
 
-use alloc::collections::VecDeque;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use progress::ProgressLog;
 pub(crate) use progress::lacks_logged_progress;
 use queue::{DelayQueue, State};
+use retries::WaitingRetries;
 use timer::timer_queue_delay_ms;
 pub(crate) use wait::Wait;
 
@@ -38,6 +41,7 @@ pub(super) struct Delays {
     /// No queue is expected to wake before this.
     next_wake: Option<Instant>,
     progress: ProgressLog,
+    retries: WaitingRetries,
 }
 
 impl Delays {
@@ -53,7 +57,16 @@ impl Delays {
         });
         let new_queue = |(index, (name, delay_ms))| DelayQueue::new(env.now, catalog, log, index, name, delay_ms);
         let queues: Vec<_> = timers.chain(levels).enumerate().map(new_queue).collect();
-        Self { ready: (0..queues.len()).collect(), queues, next_wake: None, progress: ProgressLog::new(log) }
+        let retries = WaitingRetries::new(queues.iter().map(|queue| queue.name().clone()));
+        Self { ready: (0..queues.len()).collect(), queues, next_wake: None, progress: ProgressLog::new(log), retries }
+    }
+
+    pub(super) fn waiting_retries(&self) -> Option<&BTreeMap<Arc<str>, u64>> {
+        self.retries.counts()
+    }
+
+    pub(super) fn forget_topic(&mut self, topic: &str) {
+        self.retries.forget_topic(topic);
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -78,6 +91,7 @@ impl Delays {
         };
         let Some(queue) = self.queues.get_mut(index).filter(|queue| queue.name() == name) else { return false };
         queue.handle_growth(now, log);
+        self.retries.handle_growth(index);
         self.note_state(index);
         true
     }
@@ -92,6 +106,11 @@ impl Delays {
             self.queues[index].run(services);
             self.note_state(index);
         }
+        self.retries.run(services);
+    }
+
+    pub(super) fn handle_retries_page(&mut self, now: Now, index: usize, page: Result<Page, Error>) {
+        self.retries.handle_page(now, index, page);
     }
 
     pub(super) fn handle_page(&mut self, now: Now, index: usize, page: Result<Page, Error>) {
@@ -132,8 +151,9 @@ impl Delays {
         }
     }
 
-    /// Makes sure that a queue gets its turn or its wake-up, after its state may have changed.
+    /// Makes sure that a queue gets its turn or its wake-up, after its state or its offset may have changed.
     fn note_state(&mut self, index: usize) {
+        self.retries.forget_before(index, self.queues[index].offset());
         match self.queues[index].state() {
             State::Ready if !self.ready.contains(&index) => self.ready.push_back(index),
             State::Sleeping(alarm) => {
