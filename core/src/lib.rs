@@ -97,6 +97,7 @@
 //! |---|---|
 //! | `std` (default) | Lets dependencies detect SIMD. Without it the crate needs only `alloc` |
 //! | `lz4`, `zstd` | Those compression formats; zlib is always there |
+//! | `serde` | `Serialize` and `Deserialize` for messages, receipts, settings and statistics |
 //! | `arbitrary`, `proptest` | The module `generate`: valid frames, commands, messages and retry inputs for those libraries |
 
 #![no_std]

@@ -11,21 +11,33 @@ use crate::route::{ConfigError, NameServerUrl, Rewrites, RouterConfig, Template}
 use crate::wire::Encoding;
 
 /// A client's configuration holds these as `client`, and gets their methods from the macros below.
+///
+/// For serde, the configuration flattens them. Its own `deny_unknown_fields` then covers these keys too.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 pub(crate) struct ClientSettings {
     pub(crate) name_servers: String,
     pub(crate) name_server_url: Option<String>,
+    #[cfg_attr(feature = "serde", serde(rename = "rewrite_address"))]
     pub(crate) rewrites: Rewrites,
+    #[cfg_attr(feature = "serde", serde(with = "fields::namespace"))]
     pub(crate) namespace: Namespace,
     pub(crate) instance_name: Option<String>,
     pub(crate) client_ip: Option<IpAddr>,
     pub(crate) unit_name: Option<String>,
+    #[cfg_attr(feature = "serde", serde(with = "fields::EncodingName"))]
     pub(crate) encoding: Encoding,
+    #[cfg_attr(feature = "serde", serde(skip_serializing, deserialize_with = "fields::credentials"))]
     pub(crate) credentials: Option<Credentials>,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(crate) route_interval: Duration,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(crate) heartbeat_interval: Duration,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(crate) request_timeout: Duration,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(crate) connect_timeout: Duration,
+    #[cfg_attr(feature = "serde", serde(with = "fields::CloseOnTimeoutName"))]
     pub(crate) close_on_timeout: CloseOnTimeout,
 }
 
@@ -94,6 +106,63 @@ impl ClientSettings {
             template,
             interval: self.route_interval,
             timeout: self.request_timeout,
+        }
+    }
+}
+
+/// How serde reads and writes the settings whose types have no such form of their own.
+#[cfg(feature = "serde")]
+mod fields {
+    use alloc::string::String;
+
+    use serde::{Deserialize, Deserializer, Serialize, de};
+
+    use crate::remoting::{CloseOnTimeout, Credentials};
+    use crate::wire::Encoding;
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(remote = "Encoding", rename_all = "snake_case")]
+    pub(super) enum EncodingName {
+        Json,
+        Binary,
+    }
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(remote = "CloseOnTimeout", rename_all = "snake_case")]
+    pub(super) enum CloseOnTimeoutName {
+        WhenSilent,
+        Always,
+    }
+
+    pub(super) fn credentials<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Credentials>, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Keys {
+            access_key: String,
+            secret_key: String,
+            #[serde(default)]
+            security_token: String,
+        }
+
+        // The format's own error would quote the value, which may be the secret.
+        let rule = "`credentials` takes the strings `access_key`, `secret_key` and, if there is one, `security_token`";
+        let keys = Option::<Keys>::deserialize(deserializer).map_err(|_| de::Error::custom(rule))?;
+        Ok(keys.map(|keys| Credentials::new(&keys.access_key, &keys.secret_key).security_token(&keys.security_token)))
+    }
+
+    pub(super) mod namespace {
+        use alloc::string::String;
+
+        use serde::{Deserialize, Deserializer, Serializer};
+
+        use crate::client::Namespace;
+
+        pub(crate) fn serialize<S: Serializer>(namespace: &Namespace, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.serialize_str(namespace.as_str())
+        }
+
+        pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Namespace, D::Error> {
+            String::deserialize(deserializer).map(Namespace::new)
         }
     }
 }

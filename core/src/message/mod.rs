@@ -2,6 +2,8 @@
 
 mod batch;
 mod compression;
+#[cfg(feature = "serde")]
+pub(crate) mod compression_text;
 mod delivery;
 mod delivery_options;
 mod hash;

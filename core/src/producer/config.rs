@@ -24,20 +24,30 @@ use crate::wire::MAX_FRAME_BYTES;
 ///     .send_timeout(Duration::from_secs(5))
 ///     .retry(RetryPolicy::default().retries(4));
 /// ```
+///
+/// With the feature `serde`, the keys are named as the methods are. A missing key takes its default, and an unknown one
+/// is an error. Durations are text such as `"500ms"`. Credentials are read but never written, and functions are neither.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(default = "ProducerConfig::without_group", deny_unknown_fields))]
 pub struct ProducerConfig {
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub(super) client: ClientSettings,
     pub(super) group: String,
     pub(super) topics: Vec<String>,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(super) send_timeout: Duration,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(super) close_timeout: Duration,
     pub(super) retry: RetryPolicy,
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub(super) queue_selector: QueueSelector,
     pub(super) fault_tolerance: Option<FaultTolerance>,
     pub(super) refresh_on_failure: bool,
     pub(super) max_message_bytes: usize,
     pub(super) max_in_flight: usize,
     pub(super) max_in_flight_bytes: usize,
+    #[cfg_attr(feature = "serde", serde(with = "crate::message::compression_text"))]
     pub(super) compression: Option<Compression>,
     pub(super) compress_from_bytes: usize,
     pub(super) auto_batch: Option<AutoBatch>,
@@ -47,12 +57,15 @@ pub struct ProducerConfig {
     pub(super) unit_mode: bool,
     pub(super) vip_channel: bool,
     pub(super) short_header: bool,
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub(super) intercept_requests: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
 pub(super) struct AutoBatch {
     pub(super) bytes: usize,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(super) linger: Duration,
 }
 
@@ -203,6 +216,12 @@ impl ProducerConfig {
     /// loops of your own: the async producer sets this to match its hooks.
     pub fn intercept_requests(self, intercept_requests: bool) -> Self {
         Self { intercept_requests, ..self }
+    }
+
+    /// What serde takes missing keys from. A producer does not start with it.
+    #[cfg(feature = "serde")]
+    fn without_group() -> Self {
+        Self::new("")
     }
 
     /// Checks every setting, and puts the group in its namespace.

@@ -33,6 +33,27 @@ impl Rewrites {
     }
 }
 
+/// A map from what brokers advertise to where they are reached.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Rewrites {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // Of two rules for one address the first holds, so it must be the last to enter the map.
+        let rules = self.0.iter().rev().map(|(from, to)| (from, to));
+        serializer.collect_map(rules.collect::<alloc::collections::BTreeMap<_, _>>())
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Rewrites {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut rewrites = Self::default();
+        for (from, to) in alloc::collections::BTreeMap::<String, String>::deserialize(deserializer)? {
+            rewrites.add(&from, &to);
+        }
+        Ok(rewrites)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

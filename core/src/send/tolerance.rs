@@ -16,9 +16,12 @@ const MAX_BROKERS: usize = 4_096;
 /// The default is the table of Apache 4.9. An avoided broker still gets ordered sends, and the least bad one is used
 /// when all are avoided.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default, deny_unknown_fields))]
 pub struct FaultTolerance {
     /// A latency, and the pause that reaching it costs; sorted.
+    #[cfg_attr(feature = "serde", serde(with = "steps_text"))]
     steps: Vec<(Duration, Duration)>,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     failure_latency: Duration,
     early_release: bool,
 }
@@ -53,6 +56,29 @@ impl FaultTolerance {
 
     fn pause(&self, latency: Duration) -> Duration {
         self.steps.iter().rev().find(|&&(threshold, _)| latency >= threshold).map_or(Duration::ZERO, |step| step.1)
+    }
+}
+
+#[cfg(feature = "serde")]
+mod steps_text {
+    use alloc::vec::Vec;
+    use core::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use crate::time::duration_text::DurationText;
+
+    type Step = (Duration, Duration);
+
+    pub(super) fn serialize<S: Serializer>(steps: &[Step], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(steps.iter().map(|&(latency, pause)| (DurationText(latency), DurationText(pause))))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Step>, D::Error> {
+        let steps = Vec::<(DurationText, DurationText)>::deserialize(deserializer)?;
+        let mut steps: Vec<_> = steps.into_iter().map(|(latency, pause)| (latency.0, pause.0)).collect();
+        steps.sort_unstable();
+        Ok(steps)
     }
 }
 

@@ -20,6 +20,7 @@ const MAX_WAITING_MESSAGES: usize = 16;
 
 /// Where trace records go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum TraceTopic {
     /// `RMQ_SYS_TRACE_TOPIC`, which a broker has if its `traceTopicEnable` is on.

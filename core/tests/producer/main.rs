@@ -10,3 +10,5 @@ mod policies;
 mod promises;
 mod retries;
 mod routes;
+#[cfg(feature = "serde")]
+mod settings;

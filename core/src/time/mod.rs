@@ -1,5 +1,8 @@
 //! Time as an argument: no machine reads a clock.
 
+#[cfg(feature = "serde")]
+pub(crate) mod duration_text;
+
 use alloc::collections::BinaryHeap;
 use core::cmp::Reverse;
 use core::ops::{Add, AddAssign};

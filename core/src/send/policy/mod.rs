@@ -1,5 +1,8 @@
 //! The settings for retries.
 
+#[cfg(feature = "serde")]
+mod keys;
+
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -10,6 +13,8 @@ use crate::wire::ResponseCode;
 
 /// Which failures are retried, how often, and after what wait.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(from = "keys::Keys", into = "keys::Keys"))]
 pub struct RetryPolicy {
     /// For each mode. `None` retries until the deadline.
     retries: [Option<u32>; 3],
