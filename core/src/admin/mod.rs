@@ -4,6 +4,7 @@
 //! asks the name servers anew, and then only brokers that they name.
 
 mod cluster;
+mod config;
 mod doctor;
 mod error;
 mod group;
@@ -20,13 +21,12 @@ mod topic;
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
-use core::time::Duration;
 
 use bytes::Bytes;
 pub use cluster::{BrokerFigures, BrokerStatus, Listed};
+pub use config::AdminConfig;
 pub use doctor::{Check, Stage, Verdict};
 pub use error::{AdminError, AdminErrorKind};
 pub use group::{GroupDetails, GroupOnBroker, Member};
@@ -39,7 +39,7 @@ use plan::{Answer, Call, Continuation, Peer, Plan, Step, Target};
 pub use reset::{QueueReset, ResetTo};
 pub use topic::{QueueState, TopicDetails, TopicOnBroker};
 
-use crate::client::{Client, ClientSettings, common_settings};
+use crate::client::{Client, ClientSettings};
 use crate::machine::delegate_to_endpoint;
 use crate::remoting::{Credentials, Failure, Incoming};
 use crate::route::ConfigError;
@@ -57,13 +57,6 @@ pub struct Admin<T> {
     /// Operations and rounds take their numbers from this.
     last_number: u64,
     finished: VecDeque<Finished<T>>,
-}
-
-/// An administration client's settings.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct AdminConfig {
-    client: ClientSettings,
 }
 
 /// Names an operation that an [`Admin`] has started.
@@ -234,22 +227,5 @@ impl<T> Machine for Admin<T> {
 impl<T> fmt::Debug for Admin<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Admin").field("name_servers", &self.client.router.name_servers()).finish_non_exhaustive()
-    }
-}
-
-impl AdminConfig {
-    /// Takes the name servers as `host:port;host:port`. A question goes to all of them, and the first success counts.
-    pub fn new(name_servers: impl Into<String>) -> Self {
-        // A broker answers a change only after it has told its name servers.
-        let request_timeout = Duration::from_secs(10);
-        Self { client: ClientSettings { name_servers: name_servers.into(), request_timeout, ..Default::default() } }
-    }
-
-    common_settings!();
-
-    /// Sets how long each request may take, 10 s by default. That includes the time to connect.
-    pub fn request_timeout(mut self, timeout: Duration) -> Self {
-        self.client.request_timeout = timeout;
-        self
     }
 }

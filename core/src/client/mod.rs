@@ -14,6 +14,8 @@ use core::time::Duration;
 pub(crate) use namespace::Namespace;
 pub(crate) use registrations::Registration;
 use registrations::Registrations;
+#[cfg(feature = "serde")]
+pub(crate) use settings::fields;
 pub(crate) use settings::{ClientSettings, common_settings, member_settings};
 
 use crate::remoting::{Credentials, Endpoint, Failure, Request};

@@ -112,7 +112,7 @@ impl ClientSettings {
 
 /// How serde reads and writes the settings whose types have no such form of their own.
 #[cfg(feature = "serde")]
-mod fields {
+pub(crate) mod fields {
     use alloc::string::String;
 
     use serde::{Deserialize, Deserializer, Serialize, de};
@@ -122,7 +122,7 @@ mod fields {
 
     #[derive(Serialize, Deserialize)]
     #[serde(remote = "Encoding", rename_all = "snake_case")]
-    pub(super) enum EncodingName {
+    pub(crate) enum EncodingName {
         Json,
         Binary,
     }
@@ -134,7 +134,7 @@ mod fields {
         Always,
     }
 
-    pub(super) fn credentials<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Credentials>, D::Error> {
+    pub(crate) fn credentials<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Credentials>, D::Error> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Keys {
@@ -150,7 +150,7 @@ mod fields {
         Ok(keys.map(|keys| Credentials::new(&keys.access_key, &keys.secret_key).security_token(&keys.security_token)))
     }
 
-    pub(super) mod namespace {
+    pub(crate) mod namespace {
         use alloc::string::String;
 
         use serde::{Deserialize, Deserializer, Serializer};
