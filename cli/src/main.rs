@@ -60,7 +60,7 @@ enum Command {
     /// Back up a data directory, or check or repair one while no server uses it
     #[command(subcommand)]
     Store(store::Command),
-    /// List, describe, create and delete topics
+    /// List, describe, create, update and delete topics
     Topic(admin::topic::Args),
     /// Manage consumer groups, show their lag and move their offsets
     Group(admin::group::Args),
@@ -68,7 +68,7 @@ enum Command {
     Cluster(admin::cluster::Args),
     /// Find stored messages by id or by key
     Message(admin::message::Args),
-    /// Find out why a client cannot reach a topic
+    /// Find out why a client cannot reach a topic, or why a group skips messages
     Doctor(admin::doctor::Args),
     /// Print recorded frames, one per line
     Decode(decode::Args),

@@ -2,9 +2,12 @@
 
 use futures_lite::future::block_on;
 use ogive_smol::admin::{NewTopic, ResetTo};
-use ogive_smol::{Admin, AdminConfig, Server, ServerConfig, Smol, TestCluster};
+use ogive_smol::{Admin, AdminConfig, Consumer, ConsumerConfig, Server, ServerConfig, Smol, TestCluster};
 use ogive_tests::admin::{check_admin, eventually};
-use ogive_tests::apache::{Broker, BrokerConfig, Cluster, Java, Message, Mode, Version, check_mqadmin, unique_name};
+use ogive_tests::apache::{
+    Broker, BrokerConfig, Cluster, Java, Member, Message, Mode, Version, check_mqadmin, unique_name,
+};
+use ogive_tests::troubled_group::check_troubled_group;
 
 #[test]
 fn the_admin_client_works_on_apache_4() {
@@ -14,6 +17,37 @@ fn the_admin_client_works_on_apache_4() {
 #[test]
 fn the_admin_client_works_on_apache_5() {
     block_on(check_admin::<Smol>(Cluster::shared(Version::V5).namesrv()));
+}
+
+#[test]
+fn a_troubled_group_is_seen_through_on_apache_4() {
+    block_on(check_troubled_group::<Smol>(Cluster::shared(Version::V4).namesrv(), true));
+}
+
+#[test]
+fn a_troubled_group_is_seen_through_on_apache_5() {
+    block_on(check_troubled_group::<Smol>(Cluster::shared(Version::V5).namesrv(), false));
+}
+
+#[test]
+fn a_java_member_tells_its_queues_and_its_filter() {
+    for version in Version::ALL {
+        let (name_servers, name) = (Cluster::shared(version).namesrv(), unique_name("mixed"));
+        let admin = block_on(Admin::start(AdminConfig::new(name_servers))).unwrap();
+        block_on(admin.create_topic(NewTopic::new(&name).queue_count(1))).unwrap();
+        let _member = Member::join(&Java::new(version, name_servers), &name, &name, false);
+        block_on(async {
+            let owner = async || admin.lag_report(&name, Some(&name)).await.ok()?.queues.pop()?.owners.ok()?.pop();
+            let java_id = eventually::<Smol, _>("an owner", owner).await;
+
+            let config = ConsumerConfig::new(&name).name_servers(name_servers).subscribe_tags(&name, "x");
+            let ours = Consumer::start(config).await.unwrap();
+            let conflict = async || admin.describe_group(&name).await.unwrap().conflicts.pop();
+            let filters = eventually::<Smol, _>("a conflict", conflict).await.filters;
+            assert_eq!(filters, [("*".into(), vec![java_id]), ("x".into(), vec![ours.client_id()])].into());
+            ours.close().await.unwrap();
+        });
+    }
 }
 
 #[test]

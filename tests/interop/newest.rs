@@ -8,6 +8,7 @@ use ogive_core::wire::{Encoding, Frame, Head, RequestCode, ResponseCode, WriteFi
 use ogive_tests::admin::{check_admin, failure};
 use ogive_tests::apache::{BrokerConfig, Cluster, Proxy, Version, eventually, unique_name};
 use ogive_tests::runtimes::{Tokio, block_on_tokio};
+use ogive_tests::troubled_group::check_troubled_group;
 use ogive_tests::{call, exchange};
 use ogive_tokio::admin::{AdminErrorKind, NewGroup, NewTopic, ResetTo};
 use ogive_tokio::consumer::TraceTopic;
@@ -80,6 +81,11 @@ fn attributes(code: RequestCode, key: &str, name: &str) -> Value {
 #[test]
 fn the_admin_client_works() {
     block_on_tokio(check_admin::<Tokio>(shared().namesrv()));
+}
+
+#[test]
+fn a_troubled_group_is_seen_through() {
+    block_on_tokio(check_troubled_group::<Tokio>(shared().namesrv(), false));
 }
 
 #[test]
@@ -190,6 +196,10 @@ fn a_groups_owner_sees_its_lag_and_its_settings() {
 
         let lag_of_one = async || owner.lag(GROUP, None).await.unwrap().pop().filter(|queue| queue.lag == 1);
         ogive_tests::admin::eventually::<Tokio, _>("the lag", lag_of_one).await;
+        let report = owner.lag_report(GROUP, None).await.unwrap();
+        let as_root = root.lag_report(GROUP, None).await.unwrap();
+        assert_eq!(report.queues[0].oldest_waiting_ms, as_root.queues[0].oldest_waiting_ms);
+        assert_eq!((report.total_lag(), failure(report.retries.waiting)), (Ok(1), Some(AdminErrorKind::Refused)));
         assert_eq!(owner.describe_group(GROUP).await.unwrap().max_retries, 16);
     });
 }

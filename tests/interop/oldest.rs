@@ -5,6 +5,7 @@ use std::time::Duration;
 use ogive_tests::admin::check_admin;
 use ogive_tests::apache::{Cluster, Java, Version, unique_name};
 use ogive_tests::runtimes::{Tokio, block_on_tokio};
+use ogive_tests::troubled_group::check_troubled_group;
 use ogive_tokio::{ConsumerConfig, Message, Position, Producer, ProducerConfig};
 
 use crate::consumer::Inbox;
@@ -18,6 +19,11 @@ fn namesrv() -> &'static str {
 #[test]
 fn the_admin_client_works_and_resets_a_running_group() {
     block_on_tokio(check_admin::<Tokio>(namesrv()));
+}
+
+#[test]
+fn a_troubled_group_is_seen_through() {
+    block_on_tokio(check_troubled_group::<Tokio>(namesrv(), true));
 }
 
 #[test]

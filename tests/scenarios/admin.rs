@@ -8,10 +8,14 @@ use futures_lite::future::block_on;
 use ogive_core::broker::BrokerConfig;
 use ogive_core::wire::{Encoding, Frame, Head, RequestCode};
 use ogive_driver::Runtime;
-use ogive_smol::admin::{AdminErrorKind, Check, Listed, NewGroup, NewTopic, ResetTo, Stage, Verdict};
+use ogive_smol::admin::{
+    AdminErrorKind, Check, GroupUpdate, Listed, NewGroup, NewTopic, OffsetReset, ResetTo, Stage, TopicUpdate, Verdict,
+};
+use ogive_smol::consumer::Position;
 use ogive_smol::testing::Fault;
-use ogive_smol::{Admin, AdminConfig, Message, Producer, ProducerConfig, Smol, TestCluster};
-use ogive_tests::admin::{check_admin, failure};
+use ogive_smol::{Admin, AdminConfig, Consumer, ConsumerConfig, Message, Producer, ProducerConfig, Smol, TestCluster};
+use ogive_tests::admin::{check_admin, eventually, failure};
+use ogive_tests::troubled_group::check_troubled_group;
 use ogive_tests::{call, exchange};
 
 async fn admin(name_servers: &str) -> Admin {
@@ -38,6 +42,87 @@ fn every_operation_works_on_every_runtime() {
     ogive_tests::runtimes::block_on_compio(check::<ogive_compio::Compio>());
     block_on(check::<ogive_async_std::AsyncStd>());
     tokio::runtime::Runtime::new().unwrap().block_on(check::<ogive_tokio::Tokio>());
+}
+
+#[test]
+fn a_troubled_group_is_seen_through() {
+    block_on(async { check_troubled_group::<Smol>(TestCluster::start().await.address(), false).await });
+}
+
+#[test]
+fn a_group_that_fails_every_message_has_no_lag_but_its_retries_are_shown() {
+    const COUNT: u64 = 20_000;
+    block_on(async {
+        let cluster = TestCluster::start().await;
+        let admin = admin(cluster.address()).await;
+        let producer = Producer::start(ProducerConfig::new("P").name_servers(cluster.address())).await.unwrap();
+        for _ in 0..COUNT / 1000 {
+            producer.send_batch((0..1000).map(|_| Message::new("T", "body"))).await.unwrap();
+        }
+        let config = ConsumerConfig::new("G").name_servers(cluster.address()).subscribe("T");
+        let consumer = Consumer::start(config.start_at(Position::First).first_retry_level(18)).await.unwrap();
+        for _ in 0..COUNT {
+            consumer.receive().await.unwrap().unwrap().retry();
+        }
+        let figures_become = async |expected: [u64; 3]| {
+            let have_become = async || {
+                let report = admin.lag_report("G", Some("T")).await.unwrap();
+                ([report.total_lag(), report.retries.waiting, report.retries.due] == expected.map(Ok)).then_some(())
+            };
+            eventually::<Smol, _>(&format!("lag, waiting and due retries of {expected:?}"), have_become).await;
+        };
+        figures_become([0, COUNT, 0]).await;
+
+        consumer.close().await.unwrap();
+        cluster.advance_clock(Duration::from_secs(3 * 60 * 60));
+        figures_become([0, 0, COUNT]).await;
+    });
+}
+
+#[test]
+fn a_report_without_one_broker_has_the_others_queues_and_no_totals() {
+    block_on(async {
+        let mut cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b")]).await;
+        let admin = admin(cluster.address()).await;
+        admin.create_topic(NewTopic::new("T").queue_count(1)).await.unwrap();
+        admin.create_group(NewGroup::new("G")).await.unwrap();
+        cluster.broker(0).inject(Fault::disconnect().on_all_requests());
+
+        let report = admin.lag_report("G", Some("T")).await.unwrap();
+        assert_eq!(Vec::from_iter(report.queues.iter().map(|it| &*it.progress.queue.broker)), ["b"]);
+        for total in [report.total_lag(), report.retries.waiting, report.retries.due] {
+            assert!(total.unwrap_err().to_string().starts_with("broker a at"));
+        }
+        cluster.broker(1).inject(Fault::disconnect().on_all_requests());
+        assert_eq!(failure(admin.lag_report("G", None).await), Some(AdminErrorKind::Unreachable));
+    });
+}
+
+#[test]
+fn a_queue_needs_its_broker_named_if_the_topic_is_on_two() {
+    block_on(async {
+        let cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b")]).await;
+        let admin = admin(cluster.address()).await;
+        admin.create_topic(NewTopic::new("T").queue_count(2)).await.unwrap();
+        admin.create_group(NewGroup::new("G")).await.unwrap();
+        let reset = OffsetReset::new("G", "T", ResetTo::Last).queue_id(1);
+        assert_eq!(failure(admin.apply_reset(reset.clone()).await), Some(AdminErrorKind::InvalidInput));
+        let moved = admin.apply_reset(reset.broker("b")).await.unwrap();
+        assert_eq!(Vec::from_iter(moved.iter().map(|it| (&*it.queue.broker, it.queue.id))), [("b", 1)]);
+    });
+}
+
+#[test]
+fn an_update_creates_nothing_on_a_broker_that_lacks_the_topic() {
+    block_on(async {
+        let cluster = TestCluster::start_with([broker("east", "a"), broker("east", "b")]).await;
+        let admin = admin(cluster.address()).await;
+        admin.create_topic(NewTopic::new("T").broker("b")).await.unwrap();
+        let update = TopicUpdate::new("T").queue_count(9);
+        assert_eq!(failure(admin.update_topic(update.clone().broker("a")).await), Some(AdminErrorKind::NotFound));
+        let changed = admin.update_topic(update).await.unwrap().remove(0).after;
+        assert_eq!(admin.describe_topic("T").await.unwrap().brokers, [changed]);
+    });
 }
 
 #[test]
@@ -275,6 +360,11 @@ fn a_client_in_a_namespace_sees_its_own_topics_and_groups_by_their_bare_names() 
         assert_eq!(tenant.find_by_id(receipt.unique_key().as_str(), Some("T")).await.unwrap()[0].queue, *queue);
         assert_eq!(tenant.reset_offsets("G", "T", ResetTo::Last).await.unwrap()[0].queue, *queue);
         assert_eq!(tenant.lag("G", Some("T")).await.unwrap()[0].queue, *queue);
+        assert_eq!(tenant.lag_report("G", Some("T")).await.unwrap().queues[0].progress.queue, *queue);
+        assert_eq!(tenant.preview_group_deletion("G", None).await.unwrap().offsets[0].queue, *queue);
+        assert_eq!(tenant.preview_topic_deletion("T", None).await.unwrap().unconsumed, [("G".into(), 0)].into());
+        tenant.update_topic(TopicUpdate::new("T").writable(false).dry_run(true)).await.unwrap();
+        tenant.update_group(GroupUpdate::new("G").max_retries(1)).await.unwrap();
         let details = tenant.describe_topic("T").await.unwrap();
         assert_eq!((&details.queues[0].queue, &details.groups[..]), (queue, &["G".to_owned()][..]));
         assert_eq!(tenant.describe_group("G").await.unwrap().brokers.len(), 1);

@@ -8,6 +8,7 @@ pub mod replicas;
 pub mod runtimes;
 mod server_setup;
 pub mod system;
+pub mod troubled_group;
 
 pub use call::{call, exchange};
 pub use server_setup::ServerSetup;

@@ -1,4 +1,4 @@
-//! What `topic create` and `group create` did: each setting on each broker, before and after.
+//! What the commands that change a topic or a group share: `--dry-run`, and the settings before and after.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -32,17 +32,45 @@ impl<S: Settings> Changes<'_, S> {
         Table::new(["broker", "setting", "before", "after"], rows)
     }
 
-    /// Prints a line that confirms the change and, with `--replace`, the table.
-    pub(super) fn print(&self, what: &str, name: &str, replace: bool) -> Result<()> {
-        super::print_outcome(what, name, "is on", &self.brokers())?;
-        if replace {
+    /// Prints a line that confirms the change and, if `with_table`, the table.
+    pub(super) fn print(&self, what: &str, name: &str, with_table: bool, dry_run: DryRun) -> Result<()> {
+        super::print_outcome(what, name, if dry_run.is_on { "would be on" } else { "is on" }, &self.brokers())?;
+        if with_table || dry_run.is_on {
             output::line("")?;
             self.table().print(false)?;
         }
-        Ok(())
+        dry_run.print_notice()
     }
 
-    pub(super) fn to_json(&self, what: &str, name: &str) -> Value {
-        json!({ what: name, "brokers": self.brokers(), "settings": self.table() })
+    pub(super) fn to_json(&self, what: &str, name: &str, dry_run: DryRun) -> Value {
+        dry_run.mark(json!({ what: name, "brokers": self.brokers(), "settings": self.table() }))
     }
+}
+
+/// The flag of every command that can lose or move something.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(super) struct DryRun {
+    /// Show what would happen, and change nothing
+    #[arg(long = "dry-run")]
+    pub(super) is_on: bool,
+}
+
+impl DryRun {
+    /// Adds the key `dry_run` to the JSON object of a dry run.
+    pub(super) fn mark(self, mut object: Value) -> Value {
+        if self.is_on {
+            object["dry_run"] = true.into();
+        }
+        object
+    }
+
+    /// Ends the text of a dry run.
+    pub(super) fn print_notice(self) -> Result<()> {
+        if self.is_on { output::line("\ndry run: nothing was changed") } else { Ok(()) }
+    }
+}
+
+/// What a flag and its opposite ask for. They cannot both be given.
+pub(super) fn switch(on: bool, off: bool) -> Option<bool> {
+    (on || off).then_some(on)
 }

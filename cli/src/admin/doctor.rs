@@ -9,7 +9,7 @@ use crate::output::{self, Text};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The topic to check; without one, every broker is checked
+    /// The topic to check; without one, every broker, topic and group is checked
     #[arg(short, long)]
     topic: Option<String>,
     #[command(flatten)]
@@ -48,6 +48,7 @@ fn step(stage: Stage) -> &'static str {
         Stage::Route => "route",
         Stage::Broker => "broker",
         Stage::Permissions => "permissions",
+        Stage::Consumers => "consumers",
         _ => "other",
     }
 }

@@ -1,5 +1,8 @@
 //! Rows that are declared once, and shown either in columns or as JSON objects.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -35,19 +38,34 @@ impl<const N: usize> Table<N> {
 
     /// Prints each row as a list of its columns, one to a line.
     pub(super) fn print_vertically(&self) -> Result<()> {
+        self.vertical_lines().iter().try_for_each(output::line)
+    }
+
+    pub(super) fn vertical_lines(&self) -> Vec<String> {
         let labels = self.columns.map(label);
         let width = labels.iter().map(String::len).max().unwrap_or(0);
-        let mut cells = self.rows.iter().flat_map(|row| labels.iter().zip(self.columns).zip(row));
-        cells.try_for_each(|((label, column), value)| {
-            output::line(format_args!("{label:width$}  {}", cell(column, value)))
-        })
+        let cells = self.rows.iter().flat_map(|row| labels.iter().zip(self.columns).zip(row));
+        cells.map(|((label, column), value)| format!("{label:width$}  {}", cell(column, value))).collect()
+    }
+
+    /// The lines of this table, each followed by that of `right`, which has as many rows.
+    pub(super) fn beside<const M: usize>(&self, right: &Table<M>) -> Vec<String> {
+        let left = self.lines();
+        let width = left.iter().map(|line| line.width()).max().unwrap_or(0);
+        let join = |(left, right): (&String, String)| format!("{left}{}  {right}", " ".repeat(width - left.width()));
+        left.iter().zip(right.lines()).map(join).collect()
+    }
+
+    /// A JSON object for each row, to which more keys can be added.
+    pub(super) fn to_objects(&self) -> Vec<Value> {
+        self.objects().map(|object| serde_json::json!(object)).collect()
     }
 
     fn objects(&self) -> impl Iterator<Item = Object<'_>> {
         self.rows.iter().map(|row| Object(&self.columns, row))
     }
 
-    fn lines(&self) -> Vec<String> {
+    pub(super) fn lines(&self) -> Vec<String> {
         let mut lines = vec![String::new(); self.rows.len() + 1];
         for (index, column) in self.columns.into_iter().enumerate() {
             let values = self.rows.iter().map(|row| &row[index]);
@@ -67,6 +85,34 @@ impl<const N: usize> Table<N> {
 impl<const N: usize> Serialize for Table<N> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.objects())
+    }
+}
+
+/// Makes cells of figures that may not be known, and keeps the reasons for those that are not.
+pub(super) struct Figures {
+    json: bool,
+    /// The first reason for each name.
+    unknown: BTreeMap<&'static str, String>,
+}
+
+impl Figures {
+    pub(super) fn new(json: bool) -> Self {
+        Self { json, unknown: BTreeMap::new() }
+    }
+
+    /// A figure that is not known is null in JSON, and `unknown` for people.
+    pub(super) fn show(&mut self, name: &'static str, figure: &Result<impl Serialize, impl Display>) -> Value {
+        match figure {
+            Ok(value) => serde_json::json!(value),
+            Err(reason) => {
+                self.unknown.entry(name).or_insert_with(|| reason.to_string());
+                if self.json { Value::Null } else { "unknown".into() }
+            }
+        }
+    }
+
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+        self.unknown.iter().map(|(name, reason)| format!("unknown {name}: {reason}"))
     }
 }
 

@@ -1,13 +1,14 @@
 //! `ogive topic`.
 
 use anyhow::Result;
+use clap::ArgGroup;
 use ogive_tokio::Admin;
-use ogive_tokio::admin::{NewTopic, TopicChange, TopicDetails, TopicOnBroker};
+use ogive_tokio::admin::{NewTopic, QueueState, TopicChange, TopicDeletion, TopicDetails, TopicOnBroker, TopicUpdate};
 use serde_json::{Value, json};
 
 use super::AdminArgs;
-use super::change::{Changes, Settings};
-use super::table::{Table, row};
+use super::change::{Changes, DryRun, Settings, switch};
+use super::table::{Figures, Table, row};
 use crate::output;
 
 #[derive(Debug, clap::Args)]
@@ -28,14 +29,18 @@ enum Action {
     },
     /// Show a topic's brokers, queues and groups
     Describe { topic: String },
-    /// Create a topic on each broker of a cluster, or change it
+    /// Create a topic on each broker of a cluster
     Create(Create),
+    /// Change the settings that are named, and no others
+    Update(Update),
     /// Delete a topic and its messages
     Delete {
         topic: String,
         /// The cluster; needed only if there are several
         #[arg(short, long)]
         cluster: Option<String>,
+        #[command(flatten)]
+        dry_run: DryRun,
     },
 }
 
@@ -61,6 +66,37 @@ struct Create {
     /// --queues its queues stay. Fewer queues hide the messages in the rest
     #[arg(long)]
     replace: bool,
+    #[command(flatten)]
+    dry_run: DryRun,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group = ArgGroup::new("settings").required(true).multiple(true))]
+struct Update {
+    topic: String,
+    /// How many queues it has on each broker. Fewer queues hide the messages in the rest
+    #[arg(short, long, group = "settings")]
+    queues: Option<u32>,
+    /// Offer it to consumers
+    #[arg(long, group = "settings", conflicts_with = "no_read")]
+    read: bool,
+    /// Do not offer it to consumers
+    #[arg(long, group = "settings")]
+    no_read: bool,
+    /// Offer it to producers
+    #[arg(long, group = "settings", conflicts_with = "no_write")]
+    write: bool,
+    /// Do not offer it to producers
+    #[arg(long, group = "settings")]
+    no_write: bool,
+    /// The cluster; needed only if there are several
+    #[arg(short, long)]
+    cluster: Option<String>,
+    /// Change it on the broker of this name only
+    #[arg(short, long)]
+    broker: Option<String>,
+    #[command(flatten)]
+    dry_run: DryRun,
 }
 
 pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
@@ -69,7 +105,12 @@ pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
         Action::List { all } => common.print_list("topic", &admin.list_topics().await?, all),
         Action::Describe { topic } => describe(&topic, &admin.describe_topic(&topic).await?, common.json),
         Action::Create(args) => create(&admin, args, common.json).await,
-        Action::Delete { topic, cluster } => {
+        Action::Update(args) => update(&admin, args, common.json).await,
+        Action::Delete { topic, cluster, dry_run } if dry_run.is_on => {
+            let deletion = admin.preview_topic_deletion(&topic, cluster.as_deref()).await?;
+            show_deletion(&topic, &deletion, dry_run, common.json)
+        }
+        Action::Delete { topic, cluster, .. } => {
             let brokers = admin.delete_topic(&topic, cluster.as_deref()).await?;
             common.print_deletion("topic", &topic, &brokers)
         }
@@ -87,26 +128,85 @@ async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
     if let Some(broker) = args.broker {
         new = new.broker(broker);
     }
-    let applied = admin.apply_topic(new).await.map_err(super::suggest_replace)?;
+    let applied = admin.apply_topic(new.dry_run(args.dry_run.is_on)).await.map_err(super::suggest_replace)?;
+    show_changes(&args.topic, &applied, args.replace, args.dry_run, json)
+}
 
-    applied.iter().for_each(warn_of_hidden_messages);
+async fn update(admin: &Admin, args: Update, json: bool) -> Result<()> {
+    let mut update = TopicUpdate::new(&args.topic).dry_run(args.dry_run.is_on);
+    if let Some(count) = args.queues {
+        update = update.queue_count(count);
+    }
+    if let Some(readable) = switch(args.read, args.no_read) {
+        update = update.readable(readable);
+    }
+    if let Some(writable) = switch(args.write, args.no_write) {
+        update = update.writable(writable);
+    }
+    if let Some(cluster) = args.cluster {
+        update = update.cluster(cluster);
+    }
+    if let Some(broker) = args.broker {
+        update = update.broker(broker);
+    }
+    show_changes(&args.topic, &admin.update_topic(update).await?, true, args.dry_run, json)
+}
+
+fn show_changes(topic: &str, applied: &[TopicChange], with_table: bool, dry_run: DryRun, json: bool) -> Result<()> {
+    for change in applied {
+        warn_of_hidden_messages(topic, change, dry_run);
+    }
     let changes = Changes(applied.iter().map(|change| (change.before.as_ref(), &change.after)).collect());
     if !json {
-        return changes.print("topic", &args.topic, args.replace);
+        return changes.print("topic", topic, with_table, dry_run);
     }
-    let mut object = changes.to_json("topic", &args.topic);
+    let mut object = changes.to_json("topic", topic, dry_run);
     object["hidden_messages"] = json!(applied.iter().map(|change| change.hidden_messages).fold(0, u64::saturating_add));
     output::json_line(&object)
 }
 
-fn warn_of_hidden_messages(change: &TopicChange) {
+fn warn_of_hidden_messages(topic: &str, change: &TopicChange, dry_run: DryRun) {
     if let TopicChange { before: Some(before), hidden_messages: count @ 1.., .. } = change {
         super::warn(&format!(
-            "{count} messages on {} are now hidden from consumers, in the queues from {} on; \
-             `--queues {} --replace` makes them readable again",
-            before.broker, change.after.read_queue_count, before.read_queue_count,
+            "{count} messages on {broker} {are} hidden from consumers, in the queues from {new_count} on; \
+             `ogive topic update {topic} --queues {old_count}` makes them readable again",
+            broker = before.broker,
+            are = if dry_run.is_on { "would be" } else { "are now" },
+            new_count = change.after.read_queue_count,
+            old_count = before.read_queue_count,
         ));
     }
+}
+
+fn show_deletion(topic: &str, deletion: &TopicDeletion, dry_run: DryRun, json: bool) -> Result<()> {
+    let TopicDeletion { brokers, queues, unconsumed, delayed_messages, .. } = deletion;
+    let mut figures = Figures::new(json);
+    let delayed_messages = figures.show("delayed messages", delayed_messages);
+    let totals = Table::new(
+        ["messages", "delayed_messages", "unconsumed"],
+        [row![deletion.message_count(), delayed_messages, unconsumed]],
+    );
+    figures.warnings().for_each(|warning| super::warn(&warning));
+    if json {
+        let mut object = totals.to_objects().remove(0);
+        object["topic"] = json!(topic);
+        object["brokers"] = json!(brokers);
+        object["queues"] = json!(queue_table(queues));
+        return output::json_line(&dry_run.mark(object));
+    }
+    super::print_outcome("topic", topic, "would be deleted from", brokers)?;
+    output::line("")?;
+    totals.print_vertically()?;
+    output::line("")?;
+    queue_table(queues).print(false)?;
+    dry_run.print_notice()
+}
+
+fn queue_table(queues: &[QueueState]) -> Table<5> {
+    Table::new(
+        ["broker", "queue_id", "start", "end", "last_stored_ms"],
+        queues.iter().map(|it| row![it.queue.broker, it.queue.id, it.start, it.end, it.last_store_ms]),
+    )
 }
 
 impl Settings for TopicOnBroker {
@@ -132,10 +232,7 @@ fn describe(topic: &str, details: &TopicDetails, json: bool) -> Result<()> {
             .iter()
             .map(|it| row![it.broker, it.read_queue_count, it.write_queue_count, it.readable, it.writable]),
     );
-    let queues = Table::new(
-        ["broker", "queue_id", "start", "end", "last_stored_ms"],
-        details.queues.iter().map(|it| row![it.queue.broker, it.queue.id, it.start, it.end, it.last_store_ms]),
-    );
+    let queues = queue_table(&details.queues);
     if json {
         return output::json_line(
             &json!({ "topic": topic, "brokers": brokers, "queues": queues, "groups": details.groups }),

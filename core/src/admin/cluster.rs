@@ -7,9 +7,13 @@ use alloc::vec::Vec;
 
 use super::plan::{Peer, ask_name_server};
 use super::{AdminError, AdminErrorKind, Plan};
+use crate::client::Namespace;
 use crate::remoting::Request;
 use crate::wire::RequestCode;
 use crate::wire::commands::{BrokerData, ClusterInfo, KeyValues};
+
+/// The figure that only Ogive's broker gives.
+const OGIVE_VERSION: &str = "ogiveVersion";
 
 /// One broker process.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +55,13 @@ pub struct Listed {
     pub is_system: bool,
 }
 
+impl Listed {
+    /// Whether an application in `namespace` can name it.
+    pub(super) fn is_in(&self, namespace: &Namespace) -> bool {
+        namespace.add_to(&self.name) == self.name
+    }
+}
+
 impl Plan<Vec<BrokerStatus>> {
     pub(super) fn list_brokers() -> Self {
         cluster_info().then(|info| {
@@ -80,7 +91,7 @@ pub(super) fn figures(broker: &Peer) -> Plan<Result<BrokerFigures, AdminError>> 
         let KeyValues { table } = answer.json()?;
         // A rate is followed by its averages over longer times.
         let number = |key: &str| table.get(key)?.split(' ').next()?.parse().ok().filter(|number: &f64| *number >= 0.0);
-        let ogive = table.get("ogiveVersion").map(|version| format!("Ogive {version}"));
+        let ogive = table.get(OGIVE_VERSION).map(|version| format!("Ogive {version}"));
         Ok(BrokerFigures {
             version: ogive.or_else(|| table.get("brokerVersionDesc").cloned()),
             stored_per_second: number("putTps"),
@@ -96,6 +107,13 @@ pub(super) fn is_apache_4(broker: &Peer) -> Plan<bool> {
     broker
         .ask(Request::new(RequestCode::GET_BROKER_RUNTIME_INFO, &()))
         .try_map(|answer| Ok(answer.response()?.head.is_from_apache_4()))
+}
+
+pub(super) fn is_ogive(broker: &Peer) -> Plan<bool> {
+    broker.ask(Request::new(RequestCode::GET_BROKER_RUNTIME_INFO, &())).try_map(|answer| {
+        answer.response()?;
+        Ok(answer.json::<KeyValues>().is_ok_and(|figures| figures.table.contains_key(OGIVE_VERSION)))
+    })
 }
 
 pub(super) fn cluster_info() -> Plan<ClusterInfo> {

@@ -1,4 +1,6 @@
+use alloc::format;
 use alloc::string::{String, ToString};
+use core::fmt::Display;
 
 use crate::message::name::InvalidName;
 
@@ -33,6 +35,8 @@ pub enum AdminErrorKind {
     Busy,
     /// The client stopped before the operation ended.
     Stopped,
+    /// This broker has no way to do it, or it would take more work than the operation allows itself.
+    Unsupported,
 }
 
 impl AdminError {
@@ -48,6 +52,11 @@ impl AdminError {
 
     pub(super) fn new(kind: AdminErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    /// Says before the cause what could not be done.
+    pub(super) fn context(self, what: impl Display) -> Self {
+        Self { message: format!("{what}: {}", self.message), ..self }
     }
 }
 

@@ -7,14 +7,16 @@ use alloc::vec::Vec;
 
 use serde::de::IgnoredAny;
 
-use super::cluster::{cluster_info, masters, readable};
+use super::cluster::{cluster_info, is_ogive, masters, readable};
+use super::members::{self, Statuses, SubscriptionConflict};
 use super::plan::Peer;
 use super::table::Table;
 use super::{AdminError, AdminErrorKind, Listed, Plan, topic};
 use crate::message::name::RETRY_PREFIX;
 use crate::remoting::Request;
 use crate::wire::commands::{
-    Connections, ConsumeStats, ConsumersRequest, DeleteGroupRequest, GroupConfig, GroupRequest, MessageModel,
+    Connection, Connections, ConsumeStats, ConsumersRequest, DeleteGroupRequest, GroupConfig, GroupRequest,
+    MessageModel,
 };
 use crate::wire::{RequestCode, ResponseCode};
 
@@ -32,8 +34,10 @@ pub struct GroupDetails {
     pub members: Vec<Member>,
     /// Whether each of them gets every message.
     pub broadcasting: bool,
-    /// Their filter expression for each topic.
+    /// Their filter expression for each topic, as the broker has it. It keeps one for the whole group.
     pub subscriptions: BTreeMap<String, String>,
+    /// The topics on which the members disagree, by name.
+    pub conflicts: Vec<SubscriptionConflict>,
 }
 
 /// A connected consumer.
@@ -46,6 +50,8 @@ pub struct Member {
     pub address: String,
     /// Its client's language, such as `JAVA`.
     pub language: String,
+    /// Its own filter for each topic, or why it did not tell within 3 s.
+    pub subscriptions: Result<BTreeMap<String, String>, AdminError>,
 }
 
 /// A consumer group's settings on one broker.
@@ -58,6 +64,19 @@ pub struct GroupOnBroker {
     pub may_consume: bool,
     /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit.
     pub max_retries: u32,
+}
+
+/// Whether looking a group up may have the side effect that [`settings`] describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lookup {
+    MayCreate,
+    ReadOnly,
+}
+
+impl Lookup {
+    pub(super) fn read_only_if(condition: bool) -> Self {
+        if condition { Self::ReadOnly } else { Self::MayCreate }
+    }
 }
 
 impl GroupOnBroker {
@@ -82,11 +101,13 @@ impl Plan<GroupDetails> {
         let group = String::from(group);
         let hosts = all_brokers().then({
             let group = group.clone();
-            |brokers| Ok(settings_among(brokers, group))
+            |brokers| Ok(settings_among(brokers, group, Lookup::MayCreate))
         });
         hosts.then(move |hosts| {
-            let connections = Plan::all(hosts.iter().map(|(broker, _)| connections(broker, &group)));
-            Ok(connections.map(move |connections| details(&hosts, connections.into_iter().flatten())))
+            let connected = members::connected(hosts.iter().map(|(broker, _)| broker), &group);
+            Ok(connected.then(move |connected| {
+                Ok(members::statuses(&group, &connected).map(move |statuses| details(&hosts, connected, &statuses)))
+            }))
         })
     }
 }
@@ -99,7 +120,7 @@ impl Plan<Vec<String>> {
         let retry_topic = format!("{RETRY_PREFIX}{group}");
         let known = masters(cluster.map(String::from)).zip(topic::optional_route(&retry_topic));
         known.then(|((cluster, brokers), retry_route)| {
-            Ok(settings_among(brokers.clone(), name).then(move |hosts| {
+            Ok(settings_among(brokers.clone(), name, Lookup::MayCreate).then(move |hosts| {
                 let deleted = Plan::all(hosts.iter().map(|(broker, _)| broker.change(request.clone())));
                 // The group goes last, so that it can still be found if the first step must be repeated.
                 Ok(match retry_route {
@@ -112,70 +133,75 @@ impl Plan<Vec<String>> {
 }
 
 /// The brokers that know a group; never none.
-///
-/// A broker on which the group has offsets is not asked for its table, which may be large or closed to this account.
 pub(super) fn hosts(group: &str) -> Plan<Vec<Peer>> {
     let group = String::from(group);
     all_brokers().then(|brokers| {
-        let if_host = |broker: Peer| knows(broker.clone(), group.clone()).map(move |knows| knows.then_some(broker));
-        let hosts = Plan::all(brokers.into_iter().map(if_host));
-        Ok(hosts.try_map(move |hosts| at_least_one(hosts, &group)))
+        Ok(hosts_among(brokers, &group, Lookup::MayCreate).try_map(move |hosts| at_least_one(hosts, &group)))
     })
+}
+
+/// Those of `brokers` that know a group.
+pub(super) fn hosts_among(brokers: Vec<Peer>, group: &str, lookup: Lookup) -> Plan<Vec<Peer>> {
+    let if_host = |broker: Peer| knows(broker.clone(), group.into(), lookup).map(move |knows| knows.then_some(broker));
+    Plan::all(brokers.into_iter().map(if_host)).map(|hosts| hosts.into_iter().flatten().collect())
 }
 
 /// How far a group has come on one broker: in one topic, or in all in which it has offsets.
 pub(super) fn progress(broker: &Peer, group: &str, topic: Option<&str>) -> Plan<ConsumeStats> {
-    broker.fetch(Request::new(RequestCode::GET_CONSUME_STATS, &ConsumersRequest { group, topic, topics: None }))
+    broker.fetch(progress_request(group, topic))
+}
+
+pub(super) fn progress_request(group: &str, topic: Option<&str>) -> Request {
+    Request::new(RequestCode::GET_CONSUME_STATS, &ConsumersRequest { group, topic, topics: None })
 }
 
 /// A group's settings on one broker.
 ///
 /// The table is tried first, because Apache 4.x cannot be asked for one group, and 5.x creates the group that it is
 /// asked for unless `autoCreateSubscriptionGroup` is off.
-pub(super) fn settings(broker: &Peer, group: &str) -> Plan<Option<GroupConfig>> {
+pub(super) fn settings(broker: &Peer, group: &str, lookup: Lookup) -> Plan<Option<GroupConfig>> {
     let one_group = broker.ask(Request::new(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG, &GroupRequest { group }));
+    let may_ask = if lookup == Lookup::MayCreate { Plan::done(true) } else { is_ogive(broker) };
     Table::Groups.find(broker, group).or_else(|table_error| {
-        Ok(one_group.try_map(|answer| match answer.code() {
-            Some(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST) => Ok(None),
-            Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) | None => Err(table_error),
-            _ => answer.json().map(Some),
+        Ok(may_ask.then(|may_ask| {
+            if !may_ask {
+                return Err(table_error.context("the table of groups is needed, as a lookup by name could create one"));
+            }
+            Ok(one_group.try_map(|answer| match answer.code() {
+                Some(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST) => Ok(None),
+                Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) | None => Err(table_error),
+                _ => answer.json().map(Some),
+            }))
         }))
     })
 }
 
-/// A group's members on one broker, unless none is connected.
-pub(super) fn connections(broker: &Peer, group: &str) -> Plan<Option<Connections>> {
-    let header = ConsumersRequest { group, ..ConsumersRequest::default() };
-    broker.ask(Request::new(RequestCode::GET_CONSUMER_CONNECTION_LIST, &header)).try_map(|answer| {
-        let online = answer.code() != Some(ResponseCode::CONSUMER_NOT_ONLINE);
-        Ok(online.then(|| answer.json::<Connections>()).transpose()?.filter(|group| !group.members.is_empty()))
-    })
-}
-
-fn all_brokers() -> Plan<Vec<Peer>> {
+pub(super) fn all_brokers() -> Plan<Vec<Peer>> {
     cluster_info().map(|info| readable(info.brokers.values()).collect())
 }
 
-fn knows(broker: Peer, group: String) -> Plan<bool> {
+/// A broker on which the group has offsets is not asked for its table, which may be large or closed to this account.
+pub(super) fn knows(broker: Peer, group: String, lookup: Lookup) -> Plan<bool> {
     progress(&broker, &group, None).into_result().then(move |progress| match progress {
         Ok(progress) if !progress.queues.is_empty() => Ok(Plan::done(true)),
         Err(error) if error.kind() == AdminErrorKind::Unreachable => Err(error),
-        _ => Ok(settings(&broker, &group).map(|settings| settings.is_some())),
+        _ => Ok(settings(&broker, &group, lookup).map(|settings| settings.is_some())),
     })
 }
 
 /// Those of `brokers` that have settings for a group, with the settings; never none.
-fn settings_among(brokers: Vec<Peer>, group: String) -> Plan<Vec<(Peer, GroupConfig)>> {
-    let with_settings = |broker: Peer| settings(&broker, &group).map(|config| Some((broker, config?)));
-    Plan::all(brokers.into_iter().map(with_settings)).try_map(move |hosts| at_least_one(hosts, &group))
+pub(super) fn settings_among(brokers: Vec<Peer>, group: String, lookup: Lookup) -> Plan<Vec<(Peer, GroupConfig)>> {
+    let with_settings = |broker: Peer| settings(&broker, &group, lookup).map(|config| Some((broker, config?)));
+    Plan::all(brokers.into_iter().map(with_settings))
+        .try_map(move |hosts| at_least_one(hosts.into_iter().flatten().collect(), &group))
 }
 
-fn at_least_one<T>(hosts: Vec<Option<T>>, group: &str) -> Result<Vec<T>, AdminError> {
-    let hosts: Vec<_> = hosts.into_iter().flatten().collect();
-    if hosts.is_empty() {
-        return Err(AdminError::new(AdminErrorKind::NotFound, format!("no broker knows the group {group:?}")));
-    }
-    Ok(hosts)
+fn at_least_one<T>(hosts: Vec<T>, group: &str) -> Result<Vec<T>, AdminError> {
+    if hosts.is_empty() { Err(unknown(group)) } else { Ok(hosts) }
+}
+
+pub(super) fn unknown(group: &str) -> AdminError {
+    AdminError::new(AdminErrorKind::NotFound, format!("no broker knows the group {group:?}"))
 }
 
 fn is_system(group: &str) -> bool {
@@ -186,16 +212,17 @@ fn is_system(group: &str) -> bool {
         )
 }
 
-fn details(hosts: &[(Peer, GroupConfig)], connected: impl Iterator<Item = Connections>) -> GroupDetails {
+fn details(hosts: &[(Peer, GroupConfig)], connected: Vec<(Peer, Connections)>, statuses: &Statuses) -> GroupDetails {
     let mut members = BTreeMap::new();
     let mut subscriptions = BTreeMap::new();
     let mut broadcasting = false;
-    for group in connected {
+    for (_, group) in connected {
         broadcasting |= group.message_model == MessageModel::Broadcasting;
         subscriptions.extend(group.subscriptions.into_iter().map(|(topic, it)| (topic, it.expression)));
         for member in group.members {
-            let member = Member { client_id: member.client_id, address: member.address, language: member.language };
-            members.entry(member.client_id.clone()).or_insert(member);
+            let Connection { client_id, address, language, .. } = member;
+            let subscriptions = statuses[&client_id].clone().map(|status| status.filters);
+            members.entry(client_id.clone()).or_insert(Member { client_id, address, language, subscriptions });
         }
     }
     let (first_broker, first_config) = &hosts[0];
@@ -207,5 +234,6 @@ fn details(hosts: &[(Peer, GroupConfig)], connected: impl Iterator<Item = Connec
         members: members.into_values().collect(),
         broadcasting,
         subscriptions,
+        conflicts: members::conflicts(statuses),
     }
 }

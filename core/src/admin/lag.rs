@@ -8,9 +8,8 @@ use super::cluster::readable;
 use super::plan::Peer;
 use super::queue::{self, HiddenQueue};
 use super::{Plan, group, topic};
-use crate::remoting::Request;
-use crate::wire::commands::{QueueProgress, TopicRequest, TopicStats};
-use crate::wire::{Queue, RequestCode};
+use crate::wire::Queue;
+use crate::wire::commands::{ConsumeStats, QueueProgress};
 
 /// How far a group has come in one queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +35,11 @@ impl QueueLag {
         let lag = end.saturating_sub(committed.max(start));
         Self { queue, committed, end, lag, last_consumed_ms: None, is_hidden: false }
     }
+
+    /// The position of the oldest message that waits, if one does.
+    pub(super) fn first_waiting(&self) -> Option<u64> {
+        (self.lag > 0).then(|| self.end - self.lag)
+    }
 }
 
 impl Plan<Vec<QueueLag>> {
@@ -58,16 +62,23 @@ impl Plan<Vec<QueueLag>> {
 /// A group's progress in each read queue of one topic on one broker. There is at least one.
 type ReadQueues = BTreeMap<Queue, QueueProgress>;
 
-fn lag_on_broker(broker: Peer, group: String, topic: Option<&str>) -> Plan<Vec<QueueLag>> {
-    group::progress(&broker, &group, topic).then(move |stats| {
-        let mut topics = BTreeMap::<_, ReadQueues>::new();
-        for (queue, progress) in stats.queues.0 {
-            topics.entry(queue.topic.clone()).or_default().insert(queue, progress);
-        }
-        let lags =
-            topics.iter().map(|(topic, queues)| lag_in_topic(broker.clone(), group.clone(), topic, queues.clone()));
-        Ok(Plan::all(lags).map(|lags| lags.concat()))
-    })
+pub(super) fn lag_on_broker(broker: Peer, group: String, topic: Option<&str>) -> Plan<Vec<QueueLag>> {
+    group::progress(&broker, &group, topic).then(move |stats| Ok(of_progress(&broker, &group, stats)))
+}
+
+/// The lag in the queues that a broker has listed, and in the hidden queues of their topics.
+pub(super) fn of_progress(broker: &Peer, group: &str, stats: ConsumeStats) -> Plan<Vec<QueueLag>> {
+    let mut topics = BTreeMap::<_, ReadQueues>::new();
+    for (queue, progress) in stats.queues.0 {
+        topics.entry(queue.topic.clone()).or_default().insert(queue, progress);
+    }
+    let lags = topics.into_iter().map(|(topic, queues)| lag_in_topic(broker.clone(), group.into(), &topic, queues));
+    Plan::all(lags).map(|lags| lags.concat())
+}
+
+/// Adds up counts that come from a peer, and so may be of any size.
+pub(super) fn total(counts: impl IntoIterator<Item = u64>) -> u64 {
+    counts.into_iter().fold(0, u64::saturating_add)
 }
 
 fn lag_in_topic(broker: Peer, group: String, topic: &str, queues: ReadQueues) -> Plan<Vec<QueueLag>> {
@@ -95,8 +106,7 @@ fn hidden_lag(broker: &Peer, group: &str, HiddenQueue { queue, offsets }: Hidden
 
 /// The offset of the oldest message in each queue that the broker lists for a topic.
 fn starts(broker: &Peer, topic: &str, queues: &ReadQueues) -> Plan<BTreeMap<Queue, u64>> {
-    let stats = broker.fetch::<TopicStats>(Request::new(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic }));
-    let starts = stats.map(|stats| stats.queues.0.into_iter().map(|(queue, it)| (queue, it.start())).collect());
+    let starts = topic::queue_states(broker, topic).map(|all| all.into_iter().map(|it| (it.queue, it.start)).collect());
     let broker = broker.clone();
     let queues = Vec::from_iter(queues.keys().cloned());
     // Under Apache's ACL 2.0 the right to subscribe covers questions about one queue, but not about the topic.

@@ -3,19 +3,26 @@
 //! An [`Operation`] describes what to do, and an [`Admin`] machine carries it out. Nothing is cached: each operation
 //! asks the name servers anew, and then only brokers that they name.
 
+mod change;
 mod cluster;
 mod config;
+mod delayed;
+mod deletion;
 mod doctor;
 mod error;
 mod group;
 mod lag;
+mod members;
 mod messages;
 mod new_group;
 mod new_topic;
 mod operation;
 mod plan;
 mod queue;
+mod report;
 mod reset;
+mod retries;
+mod store_time;
 mod table;
 mod topic;
 
@@ -27,16 +34,20 @@ use core::fmt;
 use bytes::Bytes;
 pub use cluster::{BrokerFigures, BrokerStatus, Listed};
 pub use config::AdminConfig;
+pub use deletion::{GroupDeletion, TopicDeletion};
 pub use doctor::{Check, Stage, Verdict};
 pub use error::{AdminError, AdminErrorKind};
 pub use group::{GroupDetails, GroupOnBroker, Member};
 pub use lag::QueueLag;
+pub use members::SubscriptionConflict;
 pub use messages::*;
-pub use new_group::{GroupChange, NewGroup};
-pub use new_topic::{NewTopic, TopicChange};
+pub use new_group::{GroupChange, GroupUpdate, NewGroup};
+pub use new_topic::{NewTopic, TopicChange, TopicUpdate};
 pub use operation::Operation;
 use plan::{Answer, Call, Continuation, Peer, Plan, Step, Target};
-pub use reset::{QueueReset, ResetTo};
+pub use report::{LagReport, QueueReport, Rates};
+pub use reset::{OffsetReset, QueueReset, ResetTo};
+pub use retries::Retries;
 pub use topic::{QueueState, TopicDetails, TopicOnBroker};
 
 use crate::client::{Client, ClientSettings};
@@ -145,7 +156,7 @@ impl<T> Admin<T> {
         }
     }
 
-    fn send(&mut self, now: Now, call: usize, Call { target, request }: Call) -> Progress {
+    fn send(&mut self, now: Now, call: usize, Call { target, request, time_limit }: Call) -> Progress {
         let one_is_enough = matches!(target, Target::AnyNameServer);
         let peers = match target {
             Target::AnyNameServer | Target::EachNameServer => self
@@ -160,7 +171,7 @@ impl<T> Admin<T> {
             }
         };
         let awaited_count = peers.len();
-        let deadline = now.monotonic + self.settings.request_timeout;
+        let deadline = now.monotonic + self.settings.request_timeout.min(time_limit);
         for peer in peers {
             let connection = self.client.endpoint.connect(now, &peer.address);
             let token = Token { round: self.last_number, call, peer };
@@ -183,7 +194,7 @@ impl<T> Admin<T> {
     fn collect(&mut self, now: Now, Token { round, call, peer }: Token, outcome: Result<Frame, Failure>) {
         let Some(running) = self.running.get_mut(&round) else { return };
         let Some(progress) = running.calls.get_mut(call).filter(|progress| progress.awaited_count > 0) else { return };
-        let answer = Answer { peer, outcome };
+        let answer = Answer { peer, outcome, received_ms: now.unix_ms };
         progress.awaited_count -= 1;
         if progress.one_is_enough && answer.succeeded() {
             progress.awaited_count = 0;

@@ -4,8 +4,9 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use super::change::{Mode, nothing_to_update};
 use super::cluster::masters;
-use super::group::GroupOnBroker;
+use super::group::{GroupOnBroker, Lookup};
 use super::plan::Peer;
 use super::{AdminError, AdminErrorKind, Plan, group};
 use crate::message::name;
@@ -16,14 +17,22 @@ use crate::wire::{RequestCode, json};
 /// A consumer group to create, or with [`replace`](Self::replace) the settings to change in one that exists.
 #[derive(Clone, Debug)]
 pub struct NewGroup {
-    pub(super) name: String,
-    max_retries: Option<u32>,
-    may_consume: bool,
-    cluster: Option<String>,
-    replace: bool,
+    pub(super) settings: GroupUpdate,
+    pub(super) mode: Mode,
 }
 
-/// What [`Operation::apply_group`](super::Operation::apply_group) did on one broker.
+/// The settings to change in a consumer group that exists. Those that are not set here stay as they are.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct GroupUpdate {
+    pub(super) name: String,
+    max_retries: Option<u32>,
+    may_consume: Option<bool>,
+    cluster: Option<String>,
+    dry_run: bool,
+}
+
+/// What creating or updating a group did on one broker, or in a dry run would do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupChange {
@@ -36,44 +45,95 @@ pub struct GroupChange {
 impl NewGroup {
     /// A group on each broker of the only cluster, which may consume and retries a message 16 times.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), max_retries: None, may_consume: true, cluster: None, replace: false }
+        Self { settings: GroupUpdate::new(name).may_consume(true), mode: Mode::Create }
     }
 
     /// Sets how often a message is retried before it becomes a dead letter, unless the consumer names a limit.
     #[must_use]
     pub fn max_retries(self, max_retries: u32) -> Self {
-        Self { max_retries: Some(max_retries), ..self }
+        Self { settings: self.settings.max_retries(max_retries), ..self }
     }
 
     /// Sets whether it may pull.
     #[must_use]
     pub fn may_consume(self, may_consume: bool) -> Self {
-        Self { may_consume, ..self }
+        Self { settings: self.settings.may_consume(may_consume), ..self }
     }
 
     /// Names the cluster, which is needed if there are several.
     #[must_use]
     pub fn cluster(self, name: impl Into<String>) -> Self {
-        Self { cluster: Some(name.into()), ..self }
+        Self { settings: self.settings.cluster(name), ..self }
     }
 
     /// Sets whether a group that exists is changed. It keeps its retry limit unless one is set here, and may pull
     /// unless [`may_consume`](Self::may_consume) says otherwise. Its other settings and its offsets stay.
     #[must_use]
     pub fn replace(self, replace: bool) -> Self {
-        Self { replace, ..self }
+        Self { mode: if replace { Mode::Replace } else { Mode::Create }, ..self }
     }
 
-    fn apply_on(&self, broker: &Peer, old: Option<GroupConfig>) -> Result<Plan<GroupChange>, AdminError> {
+    /// Sets whether the operation only tells what it would do, and changes nothing.
+    #[must_use]
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { settings: self.settings.dry_run(dry_run), ..self }
+    }
+}
+
+impl GroupUpdate {
+    /// No change yet, for each broker of the only cluster that has the group.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), max_retries: None, may_consume: None, cluster: None, dry_run: false }
+    }
+
+    /// Sets how often a message is retried before it becomes a dead letter, unless the consumer names a limit.
+    pub fn max_retries(self, max_retries: u32) -> Self {
+        Self { max_retries: Some(max_retries), ..self }
+    }
+
+    /// Sets whether it may pull.
+    pub fn may_consume(self, may_consume: bool) -> Self {
+        Self { may_consume: Some(may_consume), ..self }
+    }
+
+    /// Names the cluster, which is needed if there are several.
+    pub fn cluster(self, name: impl Into<String>) -> Self {
+        Self { cluster: Some(name.into()), ..self }
+    }
+
+    /// Sets whether the operation only tells what it would do, and changes nothing.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    fn apply(self, mode: Mode, brokers: Vec<Peer>) -> Plan<Vec<GroupChange>> {
+        let lookup = Lookup::read_only_if(self.dry_run || mode == Mode::Update);
+        Plan::all(brokers.iter().map(|broker| group::settings(broker, &self.name, lookup))).then(move |existing| {
+            let affected = brokers.iter().zip(existing).filter(|(_, old)| old.is_some() || mode != Mode::Update);
+            let changes: Vec<_> =
+                affected.map(|(broker, old)| self.apply_on(mode, broker, old)).collect::<Result<_, _>>()?;
+            if changes.is_empty() {
+                return Err(nothing_to_update("group", &self.name, &brokers));
+            }
+            Ok(Plan::all(changes))
+        })
+    }
+
+    fn apply_on(&self, mode: Mode, broker: &Peer, old: Option<GroupConfig>) -> Result<Plan<GroupChange>, AdminError> {
         let defaults = GroupConfig::new(&self.name);
         let mut new = self.set_in(old.clone().unwrap_or(defaults.clone()));
         let summary = |config: &GroupConfig| GroupOnBroker::new(broker, config);
         let before = old.as_ref().map(summary);
         let after = summary(&new);
-        if let Some(before) = before.as_ref().filter(|&it| !self.replace && *it != summary(&self.set_in(defaults))) {
+        if let Some(before) =
+            before.as_ref().filter(|&it| mode == Mode::Create && *it != summary(&self.set_in(defaults)))
+        {
             let settings = format!("{} retries, may consume: {}", before.max_retries, before.may_consume);
             let message = format!("the group {:?} exists with other settings ({settings}) on {broker}", self.name);
             return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
+        }
+        if self.dry_run {
+            return Ok(Plan::done(GroupChange { before, after }));
         }
         // In a request, attributes are changes such as `+name`. A broker keeps those that the request leaves out.
         new.other.0.remove(GroupConfig::ATTRIBUTES);
@@ -81,28 +141,22 @@ impl NewGroup {
         Ok(broker.change(request).map(|_| GroupChange { before, after }))
     }
 
-    /// Gives `config` the name, whether it may pull, and the retry limit if one was set.
+    /// Gives `config` the name, and each setting that was set.
     fn set_in(&self, config: GroupConfig) -> GroupConfig {
         GroupConfig {
             name: self.name.clone(),
             max_retries: self.max_retries.map_or(config.max_retries, |count| count.try_into().unwrap_or(i32::MAX)),
-            may_consume: self.may_consume,
+            may_consume: self.may_consume.unwrap_or(config.may_consume),
             ..config
         }
     }
 }
 
 impl Plan<Vec<GroupChange>> {
-    pub(super) fn apply_group(group: NewGroup) -> Self {
+    pub(super) fn apply_group(group: GroupUpdate, mode: Mode) -> Self {
         Self::checked(|| {
             name::check_group(&group.name)?;
-            Ok(masters(group.cluster.clone()).then(move |(_, brokers)| {
-                let existing = Plan::all(brokers.iter().map(|broker| group::settings(broker, &group.name)));
-                Ok(existing.then(move |existing| {
-                    let changes = brokers.iter().zip(existing).map(|(broker, old)| group.apply_on(broker, old));
-                    changes.collect::<Result<Vec<_>, _>>().map(Plan::all)
-                }))
-            }))
+            Ok(masters(group.cluster.clone()).then(move |(_, brokers)| Ok(group.apply(mode, brokers))))
         })
     }
 }

@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use super::change::{Mode, nothing_to_update};
 use super::cluster::{is_apache_4, masters};
 use super::plan::Peer;
 use super::table::Table;
@@ -19,15 +20,24 @@ const DEFAULT_QUEUE_COUNT: i32 = 8;
 /// A topic to create, or with [`replace`](Self::replace) the settings to change in one that exists.
 #[derive(Clone, Debug)]
 pub struct NewTopic {
-    pub(super) name: String,
-    queue_count: Option<u32>,
-    access: Permissions,
-    cluster: Option<String>,
-    broker: Option<String>,
-    replace: bool,
+    pub(super) settings: TopicUpdate,
+    pub(super) mode: Mode,
 }
 
-/// What [`Operation::apply_topic`](super::Operation::apply_topic) did on one broker.
+/// The settings to change in a topic that exists. Those that are not set here stay as they are.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TopicUpdate {
+    pub(super) name: String,
+    queue_count: Option<u32>,
+    readable: Option<bool>,
+    writable: Option<bool>,
+    cluster: Option<String>,
+    broker: Option<String>,
+    dry_run: bool,
+}
+
+/// What creating or updating a topic did on one broker, or in a dry run would do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TopicChange {
@@ -43,39 +53,31 @@ pub struct TopicChange {
 impl NewTopic {
     /// A topic with 8 queues on each broker of the only cluster, open to producers and consumers.
     pub fn new(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            queue_count: None,
-            access: Permissions::READ_WRITE,
-            cluster: None,
-            broker: None,
-            replace: false,
-        }
+        Self { settings: TopicUpdate::new(name).readable(true).writable(true), mode: Mode::Create }
     }
 
     /// Sets how many queues it has on each broker, from 1 to 65,536.
     #[must_use]
     pub fn queue_count(self, queue_count: u32) -> Self {
-        Self { queue_count: Some(queue_count), ..self }
+        Self { settings: self.settings.queue_count(queue_count), ..self }
     }
 
     /// Sets whether routes offer it to consumers, and whether to producers.
     #[must_use]
     pub fn access(self, readable: bool, writable: bool) -> Self {
-        let bit = |set, bit| if set { bit } else { Permissions::default() };
-        Self { access: bit(readable, Permissions::READ) | bit(writable, Permissions::WRITE), ..self }
+        Self { settings: self.settings.readable(readable).writable(writable), ..self }
     }
 
     /// Names the cluster, which is needed if there are several.
     #[must_use]
     pub fn cluster(self, name: impl Into<String>) -> Self {
-        Self { cluster: Some(name.into()), ..self }
+        Self { settings: self.settings.cluster(name), ..self }
     }
 
     /// Creates it on this broker only.
     #[must_use]
     pub fn broker(self, name: impl Into<String>) -> Self {
-        Self { broker: Some(name.into()), ..self }
+        Self { settings: self.settings.broker(name), ..self }
     }
 
     /// Sets whether a topic that exists is changed. It keeps its queue count unless one is set here, and is open to
@@ -83,7 +85,59 @@ impl NewTopic {
     /// queues, consumers no longer see the messages in the others, which [`TopicChange::hidden_messages`] counts.
     #[must_use]
     pub fn replace(self, replace: bool) -> Self {
-        Self { replace, ..self }
+        Self { mode: if replace { Mode::Replace } else { Mode::Create }, ..self }
+    }
+
+    /// Sets whether the operation only tells what it would do, and changes nothing.
+    #[must_use]
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { settings: self.settings.dry_run(dry_run), ..self }
+    }
+}
+
+impl TopicUpdate {
+    /// No change yet, for each broker of the only cluster that has the topic.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            queue_count: None,
+            readable: None,
+            writable: None,
+            cluster: None,
+            broker: None,
+            dry_run: false,
+        }
+    }
+
+    /// Sets how many queues it has on each broker, from 1 to 65,536. With fewer queues, consumers no longer see the
+    /// messages in the others, which [`TopicChange::hidden_messages`] counts.
+    pub fn queue_count(self, queue_count: u32) -> Self {
+        Self { queue_count: Some(queue_count), ..self }
+    }
+
+    /// Sets whether routes offer it to consumers.
+    pub fn readable(self, readable: bool) -> Self {
+        Self { readable: Some(readable), ..self }
+    }
+
+    /// Sets whether routes offer it to producers.
+    pub fn writable(self, writable: bool) -> Self {
+        Self { writable: Some(writable), ..self }
+    }
+
+    /// Names the cluster, which is needed if there are several.
+    pub fn cluster(self, name: impl Into<String>) -> Self {
+        Self { cluster: Some(name.into()), ..self }
+    }
+
+    /// Changes it on this broker only.
+    pub fn broker(self, name: impl Into<String>) -> Self {
+        Self { broker: Some(name.into()), ..self }
+    }
+
+    /// Sets whether the operation only tells what it would do, and changes nothing.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
     }
 
     fn check(&self) -> Result<(), AdminError> {
@@ -97,7 +151,12 @@ impl NewTopic {
         }
     }
 
-    fn apply(self, mut brokers: Vec<Peer>, route: Option<TopicRoute>) -> Result<Plan<Vec<TopicChange>>, AdminError> {
+    fn apply(
+        self,
+        mode: Mode,
+        mut brokers: Vec<Peer>,
+        route: Option<TopicRoute>,
+    ) -> Result<Plan<Vec<TopicChange>>, AdminError> {
         if let Some(name) = &self.broker {
             brokers.retain(|broker| broker.name() == *name);
             if brokers.is_empty() {
@@ -106,17 +165,25 @@ impl NewTopic {
         }
         let existing = Plan::all(brokers.iter().map(|broker| settings(broker, &self.name).into_result()));
         Ok(existing.then(move |existing| {
-            let change = |(broker, old)| match old {
-                Ok(old) => self.apply_on(broker, old, includes(route.as_ref(), broker)),
-                // It fails in the end, but keeps no other broker from the change.
-                Err(error) => Ok(Plan::checked(|| Err(error))),
-            };
-            brokers.iter().zip(existing).map(change).collect::<Result<Vec<_>, _>>().map(Plan::all)
+            let mut changes = Vec::new();
+            for (broker, old) in brokers.iter().zip(existing) {
+                match old {
+                    Ok(None) if mode == Mode::Update => {}
+                    Ok(old) => changes.push(self.apply_on(mode, broker, old, includes(route.as_ref(), broker))?),
+                    // It fails in the end, but keeps no other broker from the change.
+                    Err(error) => changes.push(Plan::checked(|| Err(error))),
+                }
+            }
+            if changes.is_empty() {
+                return Err(nothing_to_update("topic", &self.name, &brokers));
+            }
+            Ok(Plan::all(changes))
         }))
     }
 
     fn apply_on(
         &self,
+        mode: Mode,
         broker: &Peer,
         old: Option<TopicConfig>,
         has_route: bool,
@@ -126,7 +193,9 @@ impl NewTopic {
         let summary = |config: &TopicConfig| TopicOnBroker::of_settings(broker, config);
         let before = old.as_ref().map(summary);
         let after = summary(&new);
-        if let Some(before) = before.as_ref().filter(|&it| !self.replace && *it != summary(&self.set_in(defaults))) {
+        if let Some(before) =
+            before.as_ref().filter(|&it| mode == Mode::Create && *it != summary(&self.set_in(defaults)))
+        {
             let TopicOnBroker { write_queue_count, readable, writable, .. } = before;
             let settings = format!("{write_queue_count} queues, readable: {readable}, writable: {writable}");
             let message = format!("the topic {:?} exists with other settings ({settings}) on {broker}", self.name);
@@ -136,7 +205,8 @@ impl NewTopic {
         let old_read_count = before.as_ref().map_or(0, |before| before.read_queue_count);
         let hidden = count_hidden(broker, &self.name, after.read_queue_count, old_read_count);
         let written = match (before.as_ref() == Some(&after), has_route) {
-            (true, true) if !self.replace => Plan::done(()),
+            _ if self.dry_run => Plan::done(()),
+            (true, true) if mode == Mode::Create => Plan::done(()),
             (true, false) => register(broker.clone(), new),
             _ => write(broker, &new),
         };
@@ -144,24 +214,30 @@ impl NewTopic {
         Ok(hidden.then(|hidden_messages| Ok(written.map(move |()| TopicChange { before, after, hidden_messages }))))
     }
 
-    /// Gives `config` the name, the access, and the queue count if one was set.
+    /// Gives `config` the name, and each setting that was set.
     fn set_in(&self, mut config: TopicConfig) -> TopicConfig {
         config.name.clone_from(&self.name);
         if let Some(count) = self.queue_count {
             config.read_count = count.cast_signed();
             config.write_count = count.cast_signed();
         }
-        config.permissions = config.permissions.without(Permissions::READ_WRITE) | self.access;
+        for (permission, is_given) in [(Permissions::READ, self.readable), (Permissions::WRITE, self.writable)] {
+            config.permissions = match is_given {
+                Some(true) => config.permissions | permission,
+                Some(false) => config.permissions.without(permission),
+                None => config.permissions,
+            };
+        }
         config
     }
 }
 
 impl Plan<Vec<TopicChange>> {
-    pub(super) fn apply_topic(topic: NewTopic) -> Self {
+    pub(super) fn apply_topic(topic: TopicUpdate, mode: Mode) -> Self {
         Self::checked(|| {
             topic.check()?;
             let known = masters(topic.cluster.clone()).zip(optional_route(&topic.name));
-            Ok(known.then(move |((_, brokers), route)| topic.apply(brokers, route)))
+            Ok(known.then(move |((_, brokers), route)| topic.apply(mode, brokers, route)))
         })
     }
 }

@@ -1,14 +1,16 @@
 //! What an application can ask for. Here its names are put into the client's namespace, and taken out of it again.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::{fmt, mem};
 
+use super::change::Mode;
 use super::plan::Plan;
 use super::{
-    BrokerStatus, Check, GroupChange, GroupDetails, Listed, NewGroup, NewTopic, QueueLag, QueueReset, ResetTo,
-    TopicChange, TopicDetails,
+    BrokerStatus, Check, GroupChange, GroupDeletion, GroupDetails, GroupUpdate, Listed, NewGroup, NewTopic,
+    OffsetReset, QueueLag, QueueReset, ResetTo, TopicChange, TopicDeletion, TopicDetails, TopicUpdate,
 };
 use crate::client::Namespace;
 use crate::wire::Queue;
@@ -78,8 +80,12 @@ impl Operation<GroupDetails> {
         let group = String::from(group);
         Self::new(move |namespace| {
             Plan::describe_group(&namespace.add_to(&group)).map(move |mut details| {
-                for (topic, expression) in mem::take(&mut details.subscriptions) {
-                    details.subscriptions.insert(namespace.strip_from(&topic).into(), expression);
+                strip_keys(&namespace, &mut details.subscriptions);
+                for subscriptions in details.members.iter_mut().flat_map(|member| &mut member.subscriptions) {
+                    strip_keys(&namespace, subscriptions);
+                }
+                for conflict in &mut details.conflicts {
+                    conflict.topic = namespace.strip_from(&conflict.topic).into();
                 }
                 details
             })
@@ -89,20 +95,38 @@ impl Operation<GroupDetails> {
 
 impl Operation<Vec<TopicChange>> {
     /// Creates a topic or changes it, and gives its settings before and after on each broker.
-    pub fn apply_topic(mut topic: NewTopic) -> Self {
-        Self::new(|namespace| {
+    pub fn apply_topic(topic: NewTopic) -> Self {
+        Self::change_topic(topic.settings, topic.mode)
+    }
+
+    /// Changes only the settings that `update` names, on the brokers that have the topic. It is an error if none does.
+    pub fn update_topic(update: TopicUpdate) -> Self {
+        Self::change_topic(update, Mode::Update)
+    }
+
+    fn change_topic(mut topic: TopicUpdate, mode: Mode) -> Self {
+        Self::new(move |namespace| {
             topic.name = namespace.add_to(&topic.name).into();
-            Plan::apply_topic(topic)
+            Plan::apply_topic(topic, mode)
         })
     }
 }
 
 impl Operation<Vec<GroupChange>> {
     /// Creates a group or changes it, and gives its settings before and after on each broker.
-    pub fn apply_group(mut group: NewGroup) -> Self {
-        Self::new(|namespace| {
+    pub fn apply_group(group: NewGroup) -> Self {
+        Self::change_group(group.settings, group.mode)
+    }
+
+    /// Changes only the settings that `update` names, on the brokers that have the group. It is an error if none does.
+    pub fn update_group(update: GroupUpdate) -> Self {
+        Self::change_group(update, Mode::Update)
+    }
+
+    fn change_group(mut group: GroupUpdate, mode: Mode) -> Self {
+        Self::new(move |namespace| {
             group.name = namespace.add_to(&group.name).into();
-            Plan::apply_group(group)
+            Plan::apply_group(group, mode)
         })
     }
 }
@@ -137,8 +161,39 @@ impl Operation<Vec<String>> {
     }
 }
 
+impl Operation<TopicDeletion> {
+    /// Tells what [`delete_topic`](Operation::delete_topic) would destroy, and changes nothing.
+    pub fn preview_topic_deletion(topic: &str, cluster: Option<&str>) -> Self {
+        let topic = String::from(topic);
+        let cluster = cluster.map(String::from);
+        Self::new(move |namespace| {
+            Plan::preview_topic_deletion(&namespace.add_to(&topic), cluster.as_deref()).map(move |mut deletion| {
+                deletion.queues = strip_topics(&namespace, deletion.queues, |state| &mut state.queue);
+                strip_keys(&namespace, &mut deletion.unconsumed);
+                deletion
+            })
+        })
+    }
+}
+
+impl Operation<GroupDeletion> {
+    /// Tells what [`delete_group`](Operation::delete_group) would destroy, and changes nothing.
+    pub fn preview_group_deletion(group: &str, cluster: Option<&str>) -> Self {
+        let group = String::from(group);
+        let cluster = cluster.map(String::from);
+        Self::new(move |namespace| {
+            Plan::preview_group_deletion(&namespace.add_to(&group), cluster.as_deref()).map(move |mut deletion| {
+                deletion.offsets = strip_topics(&namespace, deletion.offsets, |lag| &mut lag.queue);
+                deletion
+            })
+        })
+    }
+}
+
 impl Operation<Vec<QueueLag>> {
     /// Gives a group's lag in each queue, in order: of one topic, or of all in which it has offsets.
+    ///
+    /// It reads offsets only. [`lag_report`](Operation::lag_report) adds owners, ages, retries and dead letters.
     pub fn lag(group: &str, topic: Option<&str>) -> Self {
         let group = String::from(group);
         let topic = topic.map(String::from);
@@ -153,23 +208,28 @@ impl Operation<Vec<QueueLag>> {
 impl Operation<Vec<QueueReset>> {
     /// Moves a group's offsets in every queue of a topic, forward or back, whether or not its consumers run.
     pub fn reset_offsets(group: &str, topic: &str, to: ResetTo) -> Self {
-        let group = String::from(group);
-        let topic = String::from(topic);
+        Self::apply_reset(OffsetReset::new(group, topic, to))
+    }
+
+    /// Like [`reset_offsets`](Self::reset_offsets), but it can be kept to one broker or one queue, or be a dry run.
+    pub fn apply_reset(mut reset: OffsetReset) -> Self {
         Self::new(move |namespace| {
-            let resets = Plan::reset_offsets(&namespace.add_to(&group), &namespace.add_to(&topic), to);
-            resets.map(move |resets| strip_topics(&namespace, resets, |reset| &mut reset.queue))
+            reset.group = namespace.add_to(&reset.group).into();
+            reset.topic = namespace.add_to(&reset.topic).into();
+            Plan::apply_reset(reset).map(move |resets| strip_topics(&namespace, resets, |reset| &mut reset.queue))
         })
     }
 }
 
 impl Operation<Vec<Check>> {
-    /// Checks the name servers, the route of `topic`, each advertised address and the topic's permissions. Without a
-    /// topic it checks every broker. It changes nothing, and ends at a step that leaves nothing more to check.
+    /// Checks the name servers, the route of `topic`, each advertised address, the topic's permissions, and that the
+    /// members of each of its groups subscribe alike. Without a topic it checks every broker, and up to 2,000 topics
+    /// and groups. It changes nothing, and ends at a step that leaves nothing more to check.
     pub fn diagnose(topic: Option<&str>) -> Self {
         let topic = topic.map(String::from);
         Self::new(move |namespace| {
             let topic = topic.as_deref().map(|topic| namespace.add_to(topic));
-            Plan::diagnose(topic.as_deref())
+            Plan::diagnose(topic.as_deref(), namespace)
         })
     }
 }
@@ -182,13 +242,8 @@ impl<T> fmt::Debug for Operation<T> {
 
 /// The topics or groups that an application in `namespace` can name, as it names them, sorted.
 fn visible_in(namespace: &Namespace, all: Vec<Listed>) -> Vec<Listed> {
-    let mut visible = Vec::new();
-    for listed in all {
-        let name = namespace.strip_from(&listed.name);
-        if namespace.add_to(&name) == listed.name {
-            visible.push(Listed { name: name.into(), is_system: listed.is_system });
-        }
-    }
+    let own = all.into_iter().filter(|listed| listed.is_in(namespace));
+    let mut visible: Vec<_> = own.map(|it| Listed { name: namespace.strip_from(&it.name).into(), ..it }).collect();
     visible.sort_by(|a, b| a.name.cmp(&b.name));
     visible
 }
@@ -199,4 +254,9 @@ pub(super) fn strip_topics<T>(namespace: &Namespace, mut items: Vec<T>, queue_of
         queue.topic = namespace.strip_from(&queue.topic).into();
     }
     items
+}
+
+/// Takes the namespace off each topic or group that is a key.
+fn strip_keys<T>(namespace: &Namespace, map: &mut BTreeMap<String, T>) {
+    *map = mem::take(map).into_iter().map(|(name, value)| (namespace.strip_from(&name).into(), value)).collect();
 }

@@ -13,6 +13,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::fmt;
+use core::time::Duration;
 
 use serde::de::DeserializeOwned;
 
@@ -20,6 +21,9 @@ use super::{AdminError, AdminErrorKind};
 use crate::remoting::{Failure, Request};
 use crate::route::excerpt;
 use crate::wire::{Frame, ResponseCode, json};
+
+/// How many plans [`Plan::in_turns`] runs at once.
+const TURN_WIDTH: usize = 32;
 
 /// The requests that give a `T`. Topics and groups in it have the names that brokers know.
 #[must_use]
@@ -37,6 +41,8 @@ pub(super) type Continuation<T> = Box<dyn FnOnce(Vec<Vec<Answer>>) -> Plan<T> + 
 pub(super) struct Call {
     pub target: Target,
     pub request: Request,
+    /// Counts if it is shorter than the client's own limit for a request.
+    pub time_limit: Duration,
 }
 
 pub(super) enum Target {
@@ -56,6 +62,8 @@ pub(super) struct Peer {
 pub(super) struct Answer {
     pub peer: Peer,
     pub outcome: Result<Frame, Failure>,
+    /// When it came, in Unix milliseconds.
+    pub received_ms: i64,
 }
 
 impl<T: Send + 'static> Plan<T> {
@@ -152,6 +160,28 @@ impl<T: Send + 'static> Plan<T> {
         Plan(Step::Done(results.collect()))
     }
 
+    /// Like [`all`](Self::all), but only a few at a time, for plans that may be many or have large answers. None is
+    /// started after an error.
+    pub(super) fn in_turns(plans: impl IntoIterator<Item = Self>) -> Plan<Vec<T>> {
+        Self::next_turn(Vec::from_iter(plans).into_iter(), Vec::new())
+    }
+
+    fn next_turn(mut waiting: vec::IntoIter<Self>, mut results: Vec<T>) -> Plan<Vec<T>> {
+        // A loop takes the turns that need no request, so that many of them cannot fill the stack.
+        while waiting.len() > 0 {
+            match Self::all(waiting.by_ref().take(TURN_WIDTH)).0 {
+                Step::Done(Ok(more)) => results.extend(more),
+                turn => {
+                    return Plan(turn).then(move |more| {
+                        results.extend(more);
+                        Ok(Self::next_turn(waiting, results))
+                    });
+                }
+            }
+        }
+        Plan::done(results)
+    }
+
     /// Adds this plan's calls to a round that others share, and returns what takes its answers out again.
     fn join_round(self, round: &mut Vec<Call>) -> Resume<T> {
         match self.0 {
@@ -171,11 +201,15 @@ type Resume<T> = Box<dyn FnOnce(&mut vec::IntoIter<Vec<Answer>>) -> Plan<T> + Se
 
 /// The answers of whoever `target` stands for, sorted by address.
 pub(super) fn ask(target: Target, request: Request) -> Plan<Vec<Answer>> {
+    make_call(Call { target, request, time_limit: Duration::MAX })
+}
+
+fn make_call(call: Call) -> Plan<Vec<Answer>> {
     let next = |mut answers: Vec<Vec<Answer>>| {
         answers[0].sort_by(|a, b| a.peer.cmp(&b.peer));
         Plan::done(answers.swap_remove(0))
     };
-    Plan(Step::Ask(vec![Call { target, request }], Box::new(next)))
+    Plan(Step::Ask(vec![call], Box::new(next)))
 }
 
 /// The best answer of any name server: a success, or else a refusal. It is an error if none answers.
@@ -201,7 +235,13 @@ impl Peer {
 
     /// Asks this broker.
     pub(super) fn ask(&self, request: Request) -> Plan<Answer> {
-        ask(Target::Broker(self.clone()), request).map(|mut answers| answers.swap_remove(0))
+        self.ask_within(request, Duration::MAX)
+    }
+
+    /// Asks this broker, and waits no longer than `time_limit`.
+    pub(super) fn ask_within(&self, request: Request, time_limit: Duration) -> Plan<Answer> {
+        let call = Call { target: Target::Broker(self.clone()), request, time_limit };
+        make_call(call).map(|mut answers| answers.swap_remove(0))
     }
 
     /// Asks this broker for a JSON body.

@@ -10,11 +10,14 @@ use super::plan::{Answer, Peer};
 use super::topic::MAX_QUEUES;
 use super::{AdminError, Plan};
 use crate::remoting::Request;
-use crate::wire::commands::{OffsetResponse, QueryOffsetRequest, QueueRequest, SearchOffsetRequest};
+use crate::wire::commands::{
+    OffsetResponse, PullFlags, PullRequest, QueryOffsetRequest, QueueRequest, SearchOffsetRequest,
+};
 use crate::wire::{Queue, RequestCode, ResponseCode};
 
 /// How many queues a search asks about at once.
 const SEARCH_WIDTH: u32 = 64;
+const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 /// A queue, and the offsets of the messages in it.
 pub(super) struct HiddenQueue {
@@ -58,6 +61,26 @@ pub(super) fn committed(broker: &Peer, group: &str, queue: &Queue) -> Plan<u64> 
     broker
         .ask(Request::new(RequestCode::QUERY_CONSUMER_OFFSET, &header))
         .try_map(|answer| if answer.code() == Some(ResponseCode::QUERY_NOT_FOUND) { Ok(0) } else { offset_in(&answer) })
+}
+
+/// Pulls up to `max_count` records from `offset` on, without waiting.
+///
+/// It pulls in the group that brokers keep for tools. A pull in the name of another group could create that group, or
+/// take the news of a reset that is meant for its consumer.
+pub(super) fn peek(broker: &Peer, queue: &Queue, offset: u64, max_count: u64) -> Plan<Answer> {
+    let header = PullRequest {
+        group: TOOLS_GROUP,
+        topic: &queue.topic,
+        queue_id: queue.id,
+        queue_offset: offset.try_into().unwrap_or(i64::MAX),
+        max_count: max_count.try_into().unwrap_or(i32::MAX),
+        flags: PullFlags::EXPRESSION,
+        expression: Some("*"),
+        expression_type: Some("TAG"),
+        broker_name: Some(&queue.broker),
+        ..PullRequest::default()
+    };
+    broker.ask(Request::new(RequestCode::PULL_MESSAGE, &header))
 }
 
 /// Finds the queues from `first` on that were ever written to. It covers every id below `known_count`, and beyond that

@@ -11,8 +11,8 @@ use super::{AdminError, AdminErrorKind, Listed, Plan};
 use crate::message::name::{self, REPLY_SUFFIX};
 use crate::remoting::Request;
 use crate::wire::commands::{
-    DeleteRouteRequest, GroupList, QueueData, RouteRequest, TopicConfig, TopicList, TopicRequest, TopicRoute,
-    TopicStats,
+    ClusterInfo, DeleteRouteRequest, GroupList, QueueData, QueueStats, RouteRequest, TopicConfig, TopicList,
+    TopicRequest, TopicRoute, TopicStats,
 };
 use crate::wire::{Permissions, Queue, RequestCode, ResponseCode};
 
@@ -83,25 +83,16 @@ impl TopicOnBroker {
 impl Plan<Vec<Listed>> {
     pub(super) fn list_topics() -> Self {
         topic_names().zip(cluster_info()).map(|(topics, info)| {
-            let is_system = |topic: &str| {
-                let cluster = topic.strip_suffix(REPLY_SUFFIX).unwrap_or(topic);
-                name::is_system_topic(topic)
-                    || is_system_topic_of_5_x(topic)
-                    || info.clusters.contains_key(cluster)
-                    || info.brokers.contains_key(topic)
-            };
-            topics.into_iter().map(|name| Listed { is_system: is_system(&name), name }).collect()
+            topics.into_iter().map(|name| Listed { is_system: is_system(&name, &info), name }).collect()
         })
     }
 }
 
 impl Plan<TopicDetails> {
     pub(super) fn describe_topic(topic: &str) -> Self {
-        let header = TopicRequest { topic };
-        let stats = Request::new(RequestCode::GET_TOPIC_STATS_INFO, &header);
-        let groups = Request::new(RequestCode::QUERY_TOPIC_CONSUME_BY_WHO, &header);
+        let name = String::from(topic);
         route(topic).then(move |route| {
-            let ask = |broker: Peer| broker.fetch::<TopicStats>(stats.clone()).zip(broker.fetch(groups.clone()));
+            let ask = |broker: Peer| queue_states(&broker, &name).zip(groups(&broker, &name));
             Ok(Plan::all(readable(&route.brokers).map(ask)).map(move |answers| details(&route, answers)))
         })
     }
@@ -110,15 +101,39 @@ impl Plan<TopicDetails> {
 impl Plan<Vec<String>> {
     pub(super) fn delete_topic(topic: &str, cluster: Option<&str>) -> Self {
         let name = String::from(topic);
-        masters(cluster.map(String::from)).zip(route(topic)).then(move |((cluster, mut brokers), route)| {
-            brokers.retain(|broker| route.brokers.iter().any(|holder| holder.name == broker.name()));
-            if brokers.is_empty() {
-                let message = format!("the cluster {cluster:?} has no topic {name:?}");
-                return Err(AdminError::new(AdminErrorKind::NotFound, message));
-            }
-            Ok(delete(&name, &cluster, &brokers))
-        })
+        holders(topic, cluster).then(move |(cluster, brokers)| Ok(delete(&name, &cluster, &brokers)))
     }
+}
+
+/// The cluster that a change applies to, and those of its masters that have a topic; never none.
+pub(super) fn holders(topic: &str, cluster: Option<&str>) -> Plan<(String, Vec<Peer>)> {
+    let name = String::from(topic);
+    masters(cluster.map(String::from)).zip(route(topic)).try_map(move |((cluster, mut brokers), route)| {
+        brokers.retain(|broker| route.brokers.iter().any(|holder| holder.name == broker.name()));
+        if brokers.is_empty() {
+            let message = format!("the cluster {cluster:?} has no topic {name:?}");
+            return Err(AdminError::new(AdminErrorKind::NotFound, message));
+        }
+        Ok((cluster, brokers))
+    })
+}
+
+/// The queues that a broker lists for a topic, in order.
+pub(super) fn queue_states(broker: &Peer, topic: &str) -> Plan<Vec<QueueState>> {
+    let state = |(queue, stats): (Queue, QueueStats)| QueueState {
+        queue,
+        start: stats.start(),
+        end: stats.max_offset,
+        last_store_ms: Some(stats.last_store_ms).filter(|&time| time > 0),
+    };
+    let stats = broker.fetch::<TopicStats>(Request::new(RequestCode::GET_TOPIC_STATS_INFO, &TopicRequest { topic }));
+    stats.map(move |stats| stats.queues.0.into_iter().map(state).collect())
+}
+
+/// The groups that subscribe to a topic on a broker, or hold offsets in it.
+pub(super) fn groups(broker: &Peer, topic: &str) -> Plan<BTreeSet<String>> {
+    let request = Request::new(RequestCode::QUERY_TOPIC_CONSUME_BY_WHO, &TopicRequest { topic });
+    broker.fetch::<GroupList>(request).map(|list| list.groups)
 }
 
 /// Brokers go first, because one that still has the topic would register it again.
@@ -170,22 +185,25 @@ pub(super) fn read_route(answer: &Answer) -> Result<Option<TopicRoute>, AdminErr
     Ok(Some(route))
 }
 
+/// Whether brokers made `topic` for their own use.
+pub(super) fn is_system(topic: &str, info: &ClusterInfo) -> bool {
+    let cluster = topic.strip_suffix(REPLY_SUFFIX).unwrap_or(topic);
+    name::is_system_topic(topic)
+        || is_system_topic_of_5_x(topic)
+        || info.clusters.contains_key(cluster)
+        || info.brokers.contains_key(topic)
+}
+
 /// Whether only newer Apache brokers or their proxy keep `topic` for themselves. Ogive's broker gives it no meaning.
 fn is_system_topic_of_5_x(topic: &str) -> bool {
     topic.starts_with("RMQ_SYS_ROCKSDB_") || matches!(topic, "CHECKPOINT_TOPIC" | "DefaultHeartBeatSyncerTopic")
 }
 
-fn details(route: &TopicRoute, answers: Vec<(TopicStats, GroupList)>) -> TopicDetails {
-    let (stats, groups): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
-    let queues = stats.into_iter().flat_map(|stats| stats.queues.0).map(|(queue, stats)| QueueState {
-        queue,
-        start: stats.start(),
-        end: stats.max_offset,
-        last_store_ms: Some(stats.last_store_ms).filter(|&time| time > 0),
-    });
+fn details(route: &TopicRoute, answers: Vec<(Vec<QueueState>, BTreeSet<String>)>) -> TopicDetails {
+    let (queues, groups): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
     TopicDetails {
         brokers: route.queues.iter().map(TopicOnBroker::of_route).collect(),
-        queues: queues.collect(),
-        groups: groups.into_iter().flat_map(|list| list.groups).collect::<BTreeSet<_>>().into_iter().collect(),
+        queues: queues.concat(),
+        groups: groups.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect(),
     }
 }

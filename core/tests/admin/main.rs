@@ -1,7 +1,9 @@
 //! The admin machine against answers that only Apache's servers give, on the network of `ogive-sim`.
 
 mod groups;
+mod lag_report;
 mod messages;
+mod one_queue;
 mod queues;
 mod settings;
 

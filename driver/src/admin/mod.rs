@@ -10,9 +10,10 @@ use std::{fmt, mem};
 
 pub use messages::*;
 pub use ogive_core::admin::{
-    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, GroupChange, GroupDetails,
-    GroupOnBroker, Listed, Member, NewGroup, NewTopic, QueueLag, QueueReset, QueueState, ResetTo, Stage, TopicChange,
-    TopicDetails, TopicOnBroker, Verdict,
+    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, GroupChange, GroupDeletion,
+    GroupDetails, GroupOnBroker, GroupUpdate, LagReport, Listed, Member, NewGroup, NewTopic, OffsetReset, QueueLag,
+    QueueReport, QueueReset, QueueState, Rates, ResetTo, Retries, Stage, SubscriptionConflict, TopicChange,
+    TopicDeletion, TopicDetails, TopicOnBroker, TopicUpdate, Verdict,
 };
 use ogive_core::admin::{Finished, Operation, OperationId};
 pub use ogive_core::route::ConfigError;
@@ -85,10 +86,24 @@ impl<R: Runtime> Admin<R> {
         self.run(Operation::apply_topic(topic)).await
     }
 
+    /// Changes only the settings that `update` names, on the brokers that have the topic. It is an error if none does.
+    pub async fn update_topic(&self, update: TopicUpdate) -> Result<Vec<TopicChange>, AdminError> {
+        self.run(Operation::update_topic(update)).await
+    }
+
     /// Deletes a topic and its messages, and gives the names of the brokers that had it. Name the cluster if there
     /// are several.
     pub async fn delete_topic(&self, topic: &str, cluster: Option<&str>) -> Result<Vec<String>, AdminError> {
         self.run(Operation::delete_topic(topic, cluster)).await
+    }
+
+    /// Tells what [`delete_topic`](Self::delete_topic) would destroy, and changes nothing.
+    pub async fn preview_topic_deletion(
+        &self,
+        topic: &str,
+        cluster: Option<&str>,
+    ) -> Result<TopicDeletion, AdminError> {
+        self.run(Operation::preview_topic_deletion(topic, cluster)).await
     }
 
     /// Lists the consumer groups of every broker, by name.
@@ -96,7 +111,7 @@ impl<R: Runtime> Admin<R> {
         self.run(Operation::list_groups()).await
     }
 
-    /// Tells a group's settings, and who is in it.
+    /// Tells a group's settings, who is in it, and whether its members subscribe alike.
     pub async fn describe_group(&self, group: &str) -> Result<GroupDetails, AdminError> {
         self.run(Operation::describe_group(group)).await
     }
@@ -111,15 +126,35 @@ impl<R: Runtime> Admin<R> {
         self.run(Operation::apply_group(group)).await
     }
 
+    /// Changes only the settings that `update` names, on the brokers that have the group. It is an error if none does.
+    pub async fn update_group(&self, update: GroupUpdate) -> Result<Vec<GroupChange>, AdminError> {
+        self.run(Operation::update_group(update)).await
+    }
+
     /// Deletes a group with its offsets and its retry topic, and gives the names of the brokers that had it. Its
     /// dead letters stay. Name the cluster if there are several.
     pub async fn delete_group(&self, group: &str, cluster: Option<&str>) -> Result<Vec<String>, AdminError> {
         self.run(Operation::delete_group(group, cluster)).await
     }
 
-    /// Gives a group's lag in each queue: of one topic, or of all in which it has offsets.
+    /// Tells what [`delete_group`](Self::delete_group) would destroy, and changes nothing.
+    pub async fn preview_group_deletion(
+        &self,
+        group: &str,
+        cluster: Option<&str>,
+    ) -> Result<GroupDeletion, AdminError> {
+        self.run(Operation::preview_group_deletion(group, cluster)).await
+    }
+
+    /// Gives a group's lag in each queue: of one topic, or of all in which it has offsets. It reads offsets only.
     pub async fn lag(&self, group: &str, topic: Option<&str>) -> Result<Vec<QueueLag>, AdminError> {
         self.run(Operation::lag(group, topic)).await
+    }
+
+    /// Like [`lag`](Self::lag), with each queue's owner and the age of its oldest waiting message, and the group's
+    /// retries and dead letters. It fails only if no broker that knows the group answers.
+    pub async fn lag_report(&self, group: &str, topic: Option<&str>) -> Result<LagReport, AdminError> {
+        self.run(Operation::lag_report(group, topic)).await
     }
 
     /// Moves a group's offsets in every queue of a topic, forward or back, whether or not its consumers run.
@@ -127,7 +162,13 @@ impl<R: Runtime> Admin<R> {
         self.run(Operation::reset_offsets(group, topic, to)).await
     }
 
-    /// Checks the name servers, the route of `topic`, each advertised address and the topic's permissions.
+    /// Like [`reset_offsets`](Self::reset_offsets), but it can be kept to one broker or one queue, or be a dry run.
+    pub async fn apply_reset(&self, reset: OffsetReset) -> Result<Vec<QueueReset>, AdminError> {
+        self.run(Operation::apply_reset(reset)).await
+    }
+
+    /// Checks the name servers, the route of `topic`, each advertised address, the topic's permissions, and that the
+    /// members of each of its groups subscribe alike.
     pub async fn diagnose(&self, topic: Option<&str>) -> Result<Vec<Check>, AdminError> {
         self.run(Operation::diagnose(topic)).await
     }

@@ -122,6 +122,14 @@ pub(crate) struct Page<T> {
     pub entries: BTreeMap<String, T>,
 }
 
+/// How far a broker has delivered its delayed messages (45).
+#[derive(Debug, Deserialize)]
+pub(crate) struct DelayOffsets {
+    /// For each level, counted from 1, the next position in its queue.
+    #[serde(rename = "offsetTable", default)]
+    pub by_level: BareKeyMap<u32, u64>,
+}
+
 /// What each of a topic's queues holds (202).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

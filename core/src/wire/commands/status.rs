@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::Subscription;
+use super::heartbeat::list_or_null;
 use crate::wire::json::BareKeyMap;
 use crate::wire::{Queue, header};
 
@@ -71,6 +72,23 @@ pub struct HeldQueue {
     /// When it last handed a message to the application, in Unix milliseconds.
     #[serde(rename = "lastConsumeTimestamp")]
     pub last_consume_ms: i64,
+}
+
+/// What a tool needs of a [`RunningInfo`]. Clients write the rest in ways of their own: Go's gives -1 for some offsets.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunningSummary {
+    #[serde(rename = "subscriptionSet", deserialize_with = "list_or_null")]
+    pub subscriptions: Vec<Subscription>,
+    #[serde(rename = "mqTable")]
+    pub queues: BareKeyMap<Queue, HeldQueueSummary>,
+}
+
+/// One queue in a [`RunningSummary`].
+#[derive(Debug, Deserialize)]
+pub(crate) struct HeldQueueSummary {
+    #[serde(rename = "droped", alias = "dropped", default)]
+    pub dropped: bool,
 }
 
 /// The answer to 309.

@@ -1,14 +1,22 @@
-//! Checks each step of a first send, from the name servers to the permissions, and says which would fail.
+//! Checks each step of a first send, from the name servers to the permissions, and says which would fail. Then it
+//! looks for mistakes that fail nothing at once, but lose messages or put them at risk.
+
+mod check;
+mod consumers;
+mod spread;
 
 use alloc::collections::BTreeSet;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
-use super::cluster::{BrokerFigures, figures};
+pub use check::{Check, Stage, Verdict};
+
+use super::cluster::{BrokerFigures, figures, readable};
 use super::plan::{Answer, Peer, Target, ask};
 use super::topic::{optional_route, read_route, route_request, topic_names};
 use super::{AdminError, AdminErrorKind, Plan, TopicOnBroker};
+use crate::client::Namespace;
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
 use crate::wire::commands::{BrokerData, ClusterInfo, TopicRoute};
@@ -17,76 +25,23 @@ use crate::wire::{RequestCode, ResponseCode};
 /// Above this share of the disk, brokers refuse sends by default.
 const FULL_DISK: f64 = 0.9;
 
-/// One finding of [`Operation::diagnose`](super::Operation::diagnose).
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Check {
-    /// The step that was checked.
-    pub stage: Stage,
-    /// How it went.
-    pub verdict: Verdict,
-    /// What was seen.
-    pub finding: String,
-    /// What to change, unless it passed.
-    pub advice: Option<String>,
-}
-
-/// The steps from a client to a broker, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Stage {
-    /// Each name server answers, and knows brokers.
-    NameServer,
-    /// Each of them has a route for the topic.
-    Route,
-    /// Each advertised address leads to its broker, which has room on its disk.
-    Broker,
-    /// The topic can be written and read.
-    Permissions,
-}
-
-/// How a check went, from good to bad.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
-    /// Nothing is wrong.
-    Pass,
-    /// Clients work, but something deserves a look.
-    Warning,
-    /// Sending or consuming fails here, always or at times.
-    Failure,
-}
-
 impl Plan<Vec<Check>> {
-    pub(super) fn diagnose(topic: Option<&str>) -> Self {
+    pub(super) fn diagnose(topic: Option<&str>, namespace: Namespace) -> Self {
         Self::checked(|| {
             topic.map(name::check_topic).transpose()?;
             let routes = topic.map_or(Plan::done(Vec::new()), |it| ask(Target::EachNameServer, route_request(it)));
             let topic = topic.map(String::from);
             let clusters = ask(Target::EachNameServer, Request::new(RequestCode::GET_BROKER_CLUSTER_INFO, &()));
             Ok(clusters.zip(routes).then(|(clusters, routes)| {
-                let (checks, brokers) = check_name_servers(&clusters);
+                let (checks, known) = check_name_servers(&clusters);
                 let later = match topic {
-                    _ if brokers.is_empty() => Self::done(Vec::new()),
-                    Some(topic) => check_topic(topic, &routes),
-                    None => check_brokers(&brokers),
+                    _ if known.brokers.is_empty() => Self::done(Vec::new()),
+                    Some(topic) => check_topic(topic, &routes, &known),
+                    None => check_everything(known, namespace),
                 };
                 Ok(after(checks, later))
             }))
         })
-    }
-}
-
-impl Stage {
-    fn pass(self, finding: String) -> Check {
-        Check { stage: self, verdict: Verdict::Pass, finding, advice: None }
-    }
-
-    fn warn(self, finding: String, advice: impl Into<String>) -> Check {
-        Check { stage: self, verdict: Verdict::Warning, finding, advice: Some(advice.into()) }
-    }
-
-    fn fail(self, finding: String, advice: impl Into<String>) -> Check {
-        Check { verdict: Verdict::Failure, ..self.warn(finding, advice) }
     }
 }
 
@@ -95,7 +50,7 @@ fn after(earlier: Vec<Check>, later: Plan<Vec<Check>>) -> Plan<Vec<Check>> {
 }
 
 /// Returns a check for each name server, and every broker that any of them knows.
-fn check_name_servers(answers: &[Answer]) -> (Vec<Check>, Vec<BrokerData>) {
+fn check_name_servers(answers: &[Answer]) -> (Vec<Check>, ClusterInfo) {
     const STAGE: Stage = Stage::NameServer;
     let mut known = ClusterInfo::default();
     let another_answers = answers.iter().any(Answer::succeeded);
@@ -107,6 +62,7 @@ fn check_name_servers(answers: &[Answer]) -> (Vec<Check>, Vec<BrokerData>) {
         Ok(info) => {
             let finding = format!("{} knows the brokers {:?}", answer.peer, Vec::from_iter(info.brokers.keys()));
             known.brokers.extend(info.brokers);
+            known.clusters.extend(info.clusters);
             STAGE.pass(finding)
         }
         Err(error) if answer.code() == Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) => STAGE.fail(
@@ -120,10 +76,25 @@ fn check_name_servers(answers: &[Answer]) -> (Vec<Check>, Vec<BrokerData>) {
             "Check the address, that a name server runs there, and that no firewall or container hides its port.",
         ),
     };
-    (answers.iter().map(check).collect(), known.brokers.into_values().collect())
+    (answers.iter().map(check).collect(), known)
 }
 
-fn check_topic(topic: String, answers: &[Answer]) -> Plan<Vec<Check>> {
+fn check_everything(known: ClusterInfo, namespace: Namespace) -> Plan<Vec<Check>> {
+    let brokers: Vec<_> = known.brokers.values().cloned().collect();
+    let consumers = consumers::check_all(readable(&brokers).collect(), namespace.clone());
+    let steps = [spread::check_all(known, namespace), then_consumers(check_brokers(&brokers), consumers)];
+    Plan::all(steps).map(|checks| checks.concat())
+}
+
+/// Consumers are asked through the brokers. So they are left out if a broker has failed, which has been reported.
+fn then_consumers(earlier: Plan<Vec<Check>>, consumers: Plan<Vec<Check>>) -> Plan<Vec<Check>> {
+    earlier.then(|checks| {
+        let has_failed = checks.iter().any(|it| it.stage == Stage::Broker && it.verdict == Verdict::Failure);
+        Ok(if has_failed { Plan::done(checks) } else { after(checks, consumers) })
+    })
+}
+
+fn check_topic(topic: String, answers: &[Answer], known: &ClusterInfo) -> Plan<Vec<Check>> {
     // A name server that gave no answer has been reported already.
     let routes: Vec<_> = answers.iter().filter(|it| it.outcome.is_ok()).map(|it| (&it.peer, read_route(it))).collect();
     let fullest = routes.iter().filter_map(|(_, route)| route.clone().ok()?).max_by_key(|route| route.brokers.len());
@@ -144,8 +115,11 @@ fn check_topic(topic: String, answers: &[Answer]) -> Plan<Vec<Check>> {
         }
         Err(error) => Stage::Route.fail(error.to_string(), "If the name server has just started, try again."),
     };
-    let checks = routes.iter().map(check).collect();
-    after(checks, fullest.as_ref().map_or(Plan::done(Vec::new()), check_route))
+    let mut checks: Vec<_> = routes.iter().map(check).collect();
+    let Some(route) = &fullest else { return Plan::done(checks) };
+    checks.extend(spread::check(&topic, route, known));
+    let consumers = consumers::check_topic(readable(&route.brokers).collect(), &topic);
+    after(checks, then_consumers(check_route(route), consumers))
 }
 
 fn check_missing_topic(topic: String) -> Plan<Vec<Check>> {

@@ -1,10 +1,16 @@
 //! The administration commands, run as a user runs them, on a cluster inside the test.
 
+mod changes;
+mod lag;
+mod warnings;
+
 use std::process::Command;
 
+use ogive_core::broker::BrokerConfig;
+use ogive_tokio::consumer::Position;
 use ogive_tokio::message::Queue;
 use ogive_tokio::testing::Fault;
-use ogive_tokio::{Message, Producer, ProducerConfig, Receipt, TestCluster};
+use ogive_tokio::{Consumer, ConsumerConfig, Message, Producer, ProducerConfig, Receipt, TestCluster};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -19,10 +25,21 @@ impl Shell {
         Self { cluster: runtime.block_on(TestCluster::start()), runtime }
     }
 
+    fn with_two_brokers() -> Self {
+        let runtime = Runtime::new().unwrap();
+        let brokers = ["broker-a", "broker-b"].map(|name| BrokerConfig::default().with_name(name));
+        Self { cluster: runtime.block_on(TestCluster::start_with(brokers)), runtime }
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ogive"));
+        command.args(line.split(' ')).args(["-n", self.cluster.address()]);
+        command
+    }
+
     /// The exit status, the output and the errors.
     fn run(&self, line: &str) -> (i32, String, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ogive"));
-        let output = command.args(line.split(' ')).args(["-n", self.cluster.address()]).output().unwrap();
+        let output = self.command(line).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         (output.status.code().unwrap(), stdout, stderr)
     }
@@ -50,6 +67,12 @@ impl Shell {
             let producer = Producer::start(ProducerConfig::new("test").name_servers(self.cluster.address())).await;
             producer.unwrap().send(message).await.unwrap()
         })
+    }
+
+    /// A member of `billing` that reads `orders` from the start. A message that it retries waits for two hours.
+    fn join(&self, tags: &str) -> Consumer {
+        let config = ConsumerConfig::new("billing").name_servers(self.cluster.address()).subscribe_tags("orders", tags);
+        self.runtime.block_on(Consumer::start(config.start_at(Position::First).first_retry_level(18))).unwrap()
     }
 
     /// Sends one message to each of these queues.
@@ -151,7 +174,7 @@ fn messages_that_fewer_queues_hide_are_reported_then_and_in_the_lag() {
     let rows = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let lags = Vec::from_iter(rows.map(|row| (row["lag"].as_u64().unwrap(), row["hidden"].as_bool().unwrap())));
     assert_eq!((status, lags), (0, [vec![(0, false); 6], vec![(1, true); 10]].concat()));
-    assert!(stderr.starts_with("warning: 10 messages") && stderr.contains("wide --queues 16 --replace"), "{stderr}");
+    assert!(stderr.starts_with("warning: 10 messages") && stderr.contains("update wide --queues 16"), "{stderr}");
 
     shell.output("topic create wide --queues 16 --replace");
     let hidden = Vec::from_iter(shell.json("group lag billing").iter().map(|row| row["hidden"].as_bool()));

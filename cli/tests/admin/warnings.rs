@@ -1,0 +1,52 @@
+//! Mistakes that fail nothing at once, and the commands that point them out.
+
+use ogive_tests::apache::eventually;
+use ogive_tokio::Message;
+use serde_json::{Value, json};
+
+use crate::Shell;
+
+/// The doctor's warnings. A test machine's full disk is none of them.
+fn warnings(shell: &Shell, line: &str) -> Vec<Value> {
+    shell.json(line).into_iter().filter(|check| check["verdict"] != "ok" && check["step"] != "broker").collect()
+}
+
+#[test]
+fn members_whose_filters_differ_are_named() {
+    let shell = Shell::new();
+    shell.output("topic create orders");
+    let members = [shell.join("x"), shell.join("y")];
+    let [on_x, on_y] = members.each_ref().map(|member| member.client_id());
+    let described = eventually("both members", || {
+        let described: Value = serde_json::from_str(&shell.run("group describe billing --json").1).ok()?;
+        (described["members"].as_array()?.len() == 2).then_some(described)
+    });
+    let conflict = json!({ "topic": "orders", "filters": { "x": [on_x], "y": [on_y] }, "unsubscribed": [] });
+    assert_eq!(described["conflicts"], json!([conflict]));
+
+    let names = format!(r#""{on_x}" on "x"; "{on_y}" on "y""#);
+    for line in ["group describe billing", "group lag billing"] {
+        let (status, _, stderr) = shell.run(line);
+        assert!(status == 0 && stderr.starts_with("warning: ") && stderr.contains(&names), "{line}: {stderr}");
+    }
+    for line in ["doctor", "doctor -t orders"] {
+        let [check] = &warnings(&shell, line)[..] else { panic!("{}", shell.output(line)) };
+        assert!(check["step"] == "consumers" && check["finding"].as_str().unwrap().contains(&names), "{check}");
+    }
+}
+
+#[test]
+fn the_doctor_says_how_to_spread_a_topic_that_a_send_created_on_one_broker() {
+    let shell = Shell::with_two_brokers();
+    let holder = shell.send(Message::new("orders", "body")).queue().broker.clone();
+    let found = eventually("the route", || warnings(&shell, "doctor").pop().filter(|check| check["step"] == "route"));
+    let expected = format!(r#"the topic "orders" is on ["{holder}"] but not on"#);
+    assert!(found["finding"].as_str().unwrap().starts_with(&expected), "{found}");
+    assert_eq!(warnings(&shell, "doctor -t orders"), std::slice::from_ref(&found));
+
+    let command = found["advice"].as_str().unwrap().split('`').nth(1).unwrap();
+    shell.output(command.strip_prefix("ogive ").unwrap());
+    assert_eq!(warnings(&shell, "doctor"), [] as [Value; 0]);
+    let brokers = shell.json("topic describe orders").remove(0)["brokers"].take();
+    assert_eq!(brokers[0]["write_queues"], brokers[1]["write_queues"]);
+}
