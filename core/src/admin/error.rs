@@ -37,6 +37,8 @@ pub enum AdminErrorKind {
     Stopped,
     /// This broker has no way to do it, or it would take more work than the operation allows itself.
     Unsupported,
+    /// Something is left out of a result, such as a damaged record. The rest of the result holds.
+    Incomplete,
 }
 
 impl AdminError {

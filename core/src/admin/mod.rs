@@ -40,7 +40,7 @@ pub use error::{AdminError, AdminErrorKind};
 pub use group::{GroupDetails, GroupOnBroker, Member};
 pub use lag::QueueLag;
 pub use members::SubscriptionConflict;
-pub use messages::*;
+pub use messages::{DeadLetter, DeadLetterCounts, DeadLetterFilter, FoundMessage, MessageQuery, Page};
 pub use new_group::{GroupChange, GroupUpdate, NewGroup};
 pub use new_topic::{NewTopic, TopicChange, TopicUpdate};
 pub use operation::Operation;

@@ -4,6 +4,7 @@ mod batch;
 mod compression;
 #[cfg(feature = "serde")]
 pub(crate) mod compression_text;
+pub(crate) mod dead_letter;
 mod delivery;
 mod delivery_options;
 mod hash;
@@ -24,6 +25,7 @@ pub(crate) use id::{UniqueKeys, UnreadOffsetId};
 pub use name::InvalidName;
 pub use outgoing::{InvalidMessage, Message};
 pub use properties::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf};
+pub use property::is_application_property;
 pub use record::{Record, RecordError};
 
 pub use crate::wire::queue::Queue;

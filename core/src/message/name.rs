@@ -13,6 +13,8 @@ pub(crate) const MAX_GROUP_BYTES: usize = 255;
 pub(crate) const RETRY_PREFIX: &str = "%RETRY%";
 /// Begins the name of a group's dead-letter topic.
 pub(crate) const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// The consumer group that every broker has built in for tools. Reading in it leaves no group behind.
+pub(crate) const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 /// Follows the cluster's name in the topic for replies.
 pub(crate) const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
 

@@ -34,6 +34,10 @@ pub(crate) const REAL_QUEUE_ID: &str = "REAL_QID";
 pub(crate) const RETRY_TOPIC: &str = "RETRY_TOPIC";
 /// The offset id of a retried message's first copy.
 pub(crate) const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+/// Why a consumer made a dead letter of the message. Only Ogive's clients set it.
+pub(crate) const DEAD_LETTER_REASON: &str = "DEAD_LETTER_REASON";
+/// The store time of the first copy of a dead letter that was moved to the end of its queue.
+pub(crate) const DEAD_LETTER_TIME: &str = "DEAD_LETTER_TIME";
 /// How often a message was retried.
 pub(crate) const RECONSUME_TIMES: &str = "RECONSUME_TIME";
 /// How often a message may be retried.
@@ -75,6 +79,15 @@ pub(crate) const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS"
 pub(crate) fn is_reserved(name: &str) -> bool {
     RESERVED.contains(&name)
 }
+
+/// Whether a stored message's property is one that its application set, so that a new message can be given it too.
+/// Tag and keys are not.
+pub fn is_application_property(name: &str) -> bool {
+    !is_reserved(name) && !OF_ONE_COPY.contains(&name)
+}
+
+/// These describe one stored copy of a message, though they are not reserved.
+const OF_ONE_COPY: [&str; 5] = [DEAD_LETTER_REASON, DEAD_LETTER_TIME, "INNER_NUM", "INNER_BASE", "__transactionId__"];
 
 const RESERVED: &[&str] = &[
     TAGS,

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::{fmt, mem};
 
-pub use messages::*;
+pub use messages::{DeadLetter, DeadLetterCounts, DeadLetterFilter, FoundMessage, MessageQuery, Paged};
 pub use ogive_core::admin::{
     AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, GroupChange, GroupDeletion,
     GroupDetails, GroupOnBroker, GroupUpdate, LagReport, Listed, Member, NewGroup, NewTopic, OffsetReset, QueueLag,

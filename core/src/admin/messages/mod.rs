@@ -1,22 +1,32 @@
 //! Operations on stored messages.
 
-#[allow(dead_code, reason = "`lag` is about to count dead letters")]
+mod by_id;
+mod by_key;
 mod dead_letters;
-mod find;
-#[allow(dead_code, reason = "`lag` is about to count dead letters")]
+mod found;
+mod index;
+mod page;
+mod query;
+mod read;
+mod reader;
 mod span;
 
 use alloc::string::String;
 use alloc::vec::Vec;
 
-pub use find::FoundMessage;
+pub use dead_letters::{DeadLetter, DeadLetterCounts, DeadLetterFilter};
+pub use found::FoundMessage;
+pub use page::Page;
+pub use query::MessageQuery;
 
 use super::Operation;
 use super::operation::strip_topics;
-use super::plan::Plan;
 
 impl Operation<Vec<FoundMessage>> {
-    /// Finds the messages that have `key` among their keys, oldest first: at most the newest 64 of each broker.
+    /// Finds the messages that have `key` among their keys, oldest first.
+    ///
+    /// It stops after the newest 900 or so, or 64 MiB of bodies, and then sets [`FoundMessage::search_is_incomplete`].
+    /// [`read`](Operation::read) has no such limit, and takes a range of time.
     ///
     /// Damaged records are left out, and listed in [`FoundMessage::damaged_records`]. If no sound message is found
     /// beside them, the search fails.
@@ -24,7 +34,7 @@ impl Operation<Vec<FoundMessage>> {
         let topic = String::from(topic);
         let key = String::from(key);
         Self::new(move |namespace| {
-            let found = Plan::find_by_key(&namespace.add_to(&topic), &key);
+            let found = read::find_by_key(namespace.add_to(&topic).into(), key);
             found.map(move |found| strip_topics(&namespace, found, |message| &mut message.queue))
         })
     }
@@ -38,8 +48,19 @@ impl Operation<Vec<FoundMessage>> {
         let topic = topic.map(String::from);
         Self::new(move |namespace| {
             let topic = topic.as_deref().map(|topic| namespace.add_to(topic));
-            let found = Plan::find_by_id(&id, topic.as_deref());
+            let found = by_id::find_by_id(&id, topic.as_deref());
             found.map(move |found| strip_topics(&namespace, found, |message| &mut message.queue))
+        })
+    }
+}
+
+impl Operation<Page<FoundMessage>> {
+    /// Reads the messages that `query` picks, oldest first, up to where each queue ends now. It creates no group and
+    /// moves no offset.
+    pub fn read(mut query: MessageQuery) -> Self {
+        Self::new(|namespace| {
+            query.topic = namespace.add_to(&query.topic).into();
+            read::read(query, namespace)
         })
     }
 }

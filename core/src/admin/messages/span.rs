@@ -1,16 +1,21 @@
 //! A range of offsets in one queue.
 
+use alloc::format;
 use core::ops::Range;
 
-use crate::admin::cluster::readable;
-use crate::admin::plan::Peer;
-use crate::admin::topic::MAX_QUEUES;
-use crate::admin::{Plan, queue};
-use crate::wire::Queue;
-use crate::wire::commands::TopicRoute;
+use bytes::Bytes;
 
-/// A pull must name a group. Every broker has this one built in, so reading in it leaves no group behind.
-pub(super) const READER_GROUP: &str = "TOOLS_CONSUMER";
+use crate::admin::cluster::readable;
+use crate::admin::plan::{Answer, Peer};
+use crate::admin::topic::MAX_QUEUES;
+use crate::admin::{AdminError, AdminErrorKind, Plan, queue};
+use crate::message::name::TOOLS_GROUP;
+use crate::remoting::Request;
+use crate::wire::commands::{PullFlags, PullRequest, PullResponse, TopicRoute};
+use crate::wire::{Queue, RequestCode, ResponseCode};
+
+/// The most messages that Apache's broker gives at once.
+pub(super) const MAX_PULL_COUNT: usize = 32;
 
 /// The messages of a queue that are still to be read.
 #[derive(Clone, Debug)]
@@ -18,6 +23,14 @@ pub(super) struct Span {
     pub broker: Peer,
     pub queue: Queue,
     pub offsets: Range<u64>,
+}
+
+/// The first messages of a span.
+pub(super) struct Pulled {
+    /// None, if retention has removed them meanwhile.
+    pub records: Bytes,
+    /// Where the rest of the span starts.
+    pub next_offset: u64,
 }
 
 impl Span {
@@ -29,6 +42,44 @@ impl Span {
 
     pub(super) fn len(&self) -> u64 {
         self.offsets.end.saturating_sub(self.offsets.start)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.offsets.is_empty()
+    }
+
+    /// Reads from the start of a span that is not empty. It commits no offset.
+    pub(super) fn pull(&self, max_count: usize) -> Plan<Pulled> {
+        let header = PullRequest {
+            group: TOOLS_GROUP,
+            topic: &self.queue.topic,
+            queue_id: self.queue.id,
+            queue_offset: self.offsets.start.cast_signed(),
+            max_count: self.len().min(max_count.min(MAX_PULL_COUNT) as u64) as i32,
+            flags: PullFlags::EXPRESSION,
+            expression: Some("*"),
+            expression_type: Some("TAG"),
+            broker_name: Some(&self.queue.broker),
+            ..PullRequest::default()
+        };
+        let span = self.clone();
+        self.broker.ask(Request::new(RequestCode::PULL_MESSAGE, &header)).try_map(move |answer| span.read_pull(&answer))
+    }
+
+    fn read_pull(&self, answer: &Answer) -> Result<Pulled, AdminError> {
+        let frame = match answer.code() {
+            Some(
+                ResponseCode::PULL_NOT_FOUND | ResponseCode::PULL_RETRY_IMMEDIATELY | ResponseCode::PULL_OFFSET_MOVED,
+            ) => answer.response()?,
+            _ => answer.frame()?,
+        };
+        let PullResponse { next_offset, .. } = frame.fields.parse().map_err(|error| answer.malformed(error))?;
+        let Self { broker, queue, offsets } = self;
+        if next_offset <= offsets.start {
+            let message = format!("{broker} no longer has offset {} of {:?}", offsets.start, queue.topic);
+            return Err(AdminError::new(AdminErrorKind::NotFound, message));
+        }
+        Ok(Pulled { records: frame.body.clone(), next_offset: next_offset.min(offsets.end) })
     }
 }
 

@@ -1,53 +1,117 @@
-//! Which of a group's dead letters are still waiting.
-//!
-//! A broker cannot remove single messages. So one consumer offset divides each queue of the topic `%DLQ%<group>`: the
-//! dead letters before it are redriven or purged, and those from it on are waiting. It is the offset of the built-in
-//! group `TOOLS_CONSUMER`, which every broker has, and it outlives the group whose dead letters these are.
-//!
-//! With `start` and `end` as the queue's bounds, the count of a queue is `end - max(offset, start)`. A missing offset
-//! counts as 0. So does one past `end`, which Apache 4.x leaves behind when the topic is deleted. A group's count is
-//! the sum over the topic's read queues on every broker.
+//! The waiting dead letters in each queue, and the offset that marks them. [`dead_letter`] has the rule.
 
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use crate::admin::messages::span::{READER_GROUP, Span, read_queues};
+use crate::admin::cluster::master;
+use crate::admin::messages::span::{Pulled, Span, read_queues};
 use crate::admin::plan::Peer;
-use crate::admin::{Plan, queue, topic};
-use crate::message::name::DEAD_LETTER_PREFIX;
-use crate::wire::Queue;
+use crate::admin::{AdminError, AdminErrorKind, Plan, group, queue, topic};
+use crate::message::dead_letter;
+use crate::message::name::{self, DEAD_LETTER_PREFIX, TOOLS_GROUP};
+use crate::remoting::Request;
+use crate::wire::commands::{CommitOffsetRequest, TopicRoute};
+use crate::wire::{Permissions, Queue, RequestCode};
+
+/// The waiting dead letters in one queue.
+pub(super) struct Backlog {
+    pub span: Span,
+    /// The offset that the broker holds, as last read or written.
+    stored_offset: u64,
+}
+
+/// What a backlog is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    /// A slave would take the offset, and lose it when its master is back.
+    Change,
+}
 
 impl Plan<u64> {
     /// How many of a group's dead letters have been neither redriven nor purged. It is 0 for an unknown group.
     ///
     /// Under access control it is refused without the right to subscribe to the topic in `TOOLS_CONSUMER`.
     pub(in crate::admin) fn count_dead_letters(group: &str) -> Self {
-        waiting(group).map(|spans| spans.iter().map(Span::len).sum())
+        let topic = topic_of(group);
+        let backlogs =
+            topic::optional_route(&topic).then(move |route| Ok(backlogs_in(&topic, &route.unwrap_or_default())));
+        backlogs.map(|backlogs| backlogs.iter().map(|backlog| backlog.span.len()).sum())
     }
 }
 
-/// The waiting dead letters in each queue. There is no queue until the group has had one.
-pub(super) fn waiting(group: &str) -> Plan<Vec<Span>> {
+/// The backlog in each queue. It is an error if no broker knows the group or its dead letters.
+pub(super) fn backlogs(group: &str, access: Access) -> Plan<Vec<Backlog>> {
     let topic = topic_of(group);
-    topic::optional_route(&topic).then(move |route| {
-        let queues = route.iter().flat_map(|route| read_queues(&topic, route));
-        Ok(Plan::all(queues.map(|(broker, queue)| waiting_in(broker, queue))))
+    let route = Plan::checked(|| Ok(name::check_group(group).map(|()| topic::optional_route(&topic))?));
+    let group = String::from(group);
+    route.then(move |route| {
+        let Some(route) = route else { return Ok(group::hosts(&group).map(|_| Vec::new())) };
+        if access == Access::Change {
+            route.brokers.iter().try_for_each(|broker| master(broker).map(drop))?;
+        }
+        Ok(backlogs_in(&topic, &route))
     })
+}
+
+/// Reads the first dead letters of a span.
+pub(super) fn pull(span: &Span) -> Plan<Pulled> {
+    let topic = span.queue.topic.clone();
+    span.pull(usize::MAX).or_else(move |error| {
+        if error.kind() != AdminErrorKind::Refused {
+            return Err(error);
+        }
+        Ok(topic::route(&topic).try_map(move |route| {
+            if route.queues.iter().all(|queues| queues.permissions.contains(Permissions::READ)) {
+                return Err(error);
+            }
+            let cause = "Apache before 4.9.2 creates a dead-letter topic that cannot be read";
+            let message = format!("{error}; {cause}: allow it with `ogive topic update {topic} --read`");
+            Err(AdminError::new(AdminErrorKind::Refused, message))
+        }))
+    })
+}
+
+impl Backlog {
+    /// Fails if somebody else has moved the offset, since going on would repeat their work.
+    pub(super) fn check_is_unchanged(&self) -> Plan<()> {
+        let Span { broker, queue, .. } = &self.span;
+        let expected = self.stored_offset;
+        let conflict = format!("another redrive or purge is at work on {broker}; run this again when it has ended");
+        queue::committed(broker, TOOLS_GROUP, queue).try_map(move |offset| {
+            if offset == expected { Ok(()) } else { Err(AdminError::new(AdminErrorKind::Busy, conflict)) }
+        })
+    }
+
+    /// Takes the dead letters before `offset` out of the backlog.
+    pub(super) fn advance_to(mut self, offset: u64) -> Plan<Self> {
+        let Span { broker, queue, .. } = &self.span;
+        let broker_name = Some(&*queue.broker);
+        let header =
+            CommitOffsetRequest { group: TOOLS_GROUP, topic: &queue.topic, queue_id: queue.id, offset, broker_name };
+        broker.change(Request::new(RequestCode::UPDATE_CONSUMER_OFFSET, &header)).map(move |_| {
+            self.span.offsets.start = offset;
+            self.stored_offset = offset;
+            self
+        })
+    }
 }
 
 fn topic_of(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
 }
 
+fn backlogs_in(topic: &str, route: &TopicRoute) -> Plan<Vec<Backlog>> {
+    Plan::all(read_queues(topic, route).map(|(broker, queue)| backlog_in(broker, queue)))
+}
+
 /// The offset is read before the end, so that a redrive that runs meanwhile cannot take it past that end.
-fn waiting_in(broker: Peer, queue: Queue) -> Plan<Span> {
-    queue::committed(&broker, READER_GROUP, &queue).then(|offset| {
+fn backlog_in(broker: Peer, queue: Queue) -> Plan<Backlog> {
+    queue::committed(&broker, TOOLS_GROUP, &queue).then(|stored_offset| {
         Ok(Span::whole(broker, queue).map(move |mut span| {
-            if span.offsets.start < offset && offset <= span.offsets.end {
-                span.offsets.start = offset;
-            }
-            span
+            span.offsets = dead_letter::waiting(span.offsets, stored_offset);
+            Backlog { span, stored_offset }
         }))
     })
 }
