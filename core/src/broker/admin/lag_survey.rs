@@ -13,7 +13,8 @@ use crate::broker::catalog::SYSTEM_GROUP_PREFIX;
 use crate::broker::common::clock::between;
 use crate::broker::common::{Event, GroupLag};
 use crate::broker::work::Pending;
-use crate::message::name::DEAD_LETTER_PREFIX;
+use crate::message::dead_letter;
+use crate::message::name::{DEAD_LETTER_PREFIX, TOOLS_GROUP};
 use crate::storage::{Error, QueueName, Request};
 
 /// The most queues whose oldest waiting message one survey looks at. It takes those with the greatest lag.
@@ -44,7 +45,7 @@ impl LagSurvey {
         let is_counted = schedule.waiting_retries().is_some();
         let mut behind = Vec::new();
         for (group, topic, id, offset) in catalog.offsets.iter() {
-            if group.starts_with(SYSTEM_GROUP_PREFIX) {
+            if group.starts_with(SYSTEM_GROUP_PREFIX) || group == TOOLS_GROUP {
                 continue;
             }
             let bounds = log.queues().bounds(topic, id);
@@ -61,8 +62,9 @@ impl LagSurvey {
         }
         for (topic, id, bounds) in log.queues().iter() {
             if let Some(group) = topic.strip_prefix(DEAD_LETTER_PREFIX) {
-                let _ = id;
-                self.group(group, is_counted).dead_letters += bounds.max - bounds.min;
+                let offset = catalog.offsets.get(TOOLS_GROUP, topic, id).unwrap_or(0);
+                let waiting = dead_letter::waiting(bounds.min..bounds.max, offset);
+                self.group(group, is_counted).dead_letters += waiting.end - waiting.start;
             }
         }
 

@@ -98,6 +98,22 @@ fn a_survey_gives_each_group_its_lag_oldest_message_retries_and_dead_letters() {
     assert_eq!(survey(&mut rig), expected);
 }
 
+#[test]
+fn a_survey_leaves_out_redriven_dead_letters_and_the_group_that_marks_them() {
+    let mut rig = Rig::new();
+    let failed = log_offset(&rig.send(SEND, "failed"));
+    for _ in 0..3 {
+        send_back(&mut rig, "failing", failed, -1);
+    }
+    for (offset, dead_letters) in [(0, 3), (2, 1), (3, 0)] {
+        let header =
+            CommitOffsetRequest { group: "TOOLS_CONSUMER", topic: "%DLQ%failing", offset, ..Default::default() };
+        assert_eq!(rig.ask(RequestCode::UPDATE_CONSUMER_OFFSET, &header, "").head.code, 0);
+        let lag = only(survey(&mut rig));
+        assert_eq!((&*lag.group, lag.dead_letters), ("failing", dead_letters));
+    }
+}
+
 fn consumer(group: &str, subscriptions: &[(&str, &str)]) -> ConsumerData {
     let subscription = |&(topic, expression): &(&str, &str)| Subscription {
         topic: topic.into(),
