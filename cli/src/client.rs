@@ -12,13 +12,16 @@ use crate::pem;
 
 const HEADING: &str = "Access control and TLS";
 
-/// The name servers, credentials and TLS settings of a client.
+/// The name servers, namespace, credentials and TLS settings of a client.
 #[derive(clap::Args)]
 pub(crate) struct ClientArgs {
     /// The name servers, as host:port;host:port
     #[arg(short = 'n', long = "namesrv", env = "NAMESRV_ADDR", default_value = "127.0.0.1:9876", value_name = "ADDRS")]
     #[arg(global = true)]
     pub(crate) name_servers: String,
+    /// The namespace of every topic and group. Names are given and shown without it
+    #[arg(long, global = true, env = "OGIVE_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
 
     /// The account to sign requests as
     #[arg(long, global = true, env = "OGIVE_ACCESS_KEY", value_name = "KEY", help_heading = HEADING)]
@@ -57,14 +60,21 @@ impl ClientArgs {
         if let Some(credentials) = self.credentials()? {
             config = config.credentials(credentials);
         }
-        Ok(Producer::builder(config.name_servers(&self.name_servers)).socket_options(self.sockets()?).start().await?)
+        config = config.name_servers(&self.name_servers).namespace(self.namespace());
+        Ok(Producer::builder(config).socket_options(self.sockets()?).start().await?)
     }
 
     pub(crate) async fn consumer(&self, mut config: ConsumerConfig) -> Result<Consumer> {
         if let Some(credentials) = self.credentials()? {
             config = config.credentials(credentials);
         }
-        Ok(Consumer::start_with(config.name_servers(&self.name_servers), self.sockets()?).await?)
+        config = config.name_servers(&self.name_servers).namespace(self.namespace());
+        Ok(Consumer::start_with(config, self.sockets()?).await?)
+    }
+
+    /// Empty if there is none.
+    pub(crate) fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn credentials(&self) -> Result<Option<Credentials>> {

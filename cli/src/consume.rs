@@ -5,14 +5,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use ogive_tokio::consumer::{ReceivedMessage, Sharing};
 use ogive_tokio::{Consumer, ConsumerConfig, Position};
 use serde::Serialize;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+use crate::body::Body;
 use crate::client::ClientArgs;
 use crate::output::{self, Text};
 use crate::{signals, time};
@@ -101,15 +100,8 @@ async fn print_all(consumer: &Consumer, mut remaining: Option<u64>, json: bool) 
 }
 
 fn print(message: &ReceivedMessage, json: bool) -> Result<()> {
-    let body = match str::from_utf8(message.body()) {
-        Ok(text) => Body::Text(text),
-        Err(_) => Body::Binary(BASE64_STANDARD.encode(message.body())),
-    };
-    match body {
-        _ if json => output::json_line(&Line::new(message, body)),
-        Body::Text(text) => output::line(Text(text)),
-        Body::Binary(encoded) => output::line(format_args!("base64:{encoded}")),
-    }
+    let body = Body::new(message.body());
+    if json { output::json_line(&Line::new(message, body)) } else { output::line(body) }
 }
 
 #[derive(Serialize)]
@@ -122,6 +114,7 @@ struct Line<'a> {
     queue_offset: u64,
     tag: Option<&'a str>,
     keys: Vec<&'a str>,
+    flag: i32,
     born_ms: i64,
     born_host: String,
     stored_ms: i64,
@@ -129,14 +122,6 @@ struct Line<'a> {
     properties: BTreeMap<&'a str, &'a str>,
     #[serde(flatten)]
     body: Body<'a>,
-}
-
-#[derive(Serialize)]
-enum Body<'a> {
-    #[serde(rename = "body")]
-    Text(&'a str),
-    #[serde(rename = "body_base64")]
-    Binary(String),
 }
 
 impl<'a> Line<'a> {
@@ -150,6 +135,7 @@ impl<'a> Line<'a> {
             queue_offset: message.queue_offset(),
             tag: message.tag(),
             keys: message.keys().collect(),
+            flag: message.flag(),
             born_ms: message.born_ms(),
             born_host: message.born_host().to_string(),
             stored_ms: message.store_ms(),

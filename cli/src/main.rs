@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod body;
 mod broker_conf;
 mod client;
 mod consume;
@@ -55,6 +56,8 @@ enum Command {
     Send(send::Args),
     /// Print a topic's messages, as a member of a consumer group
     Consume(consume::Args),
+    /// Print stored messages by queue, offset or time, with no consumer group
+    Read(admin::read::Args),
     /// Measure how fast messages can be sent
     Bench(bench::Args),
     /// Back up a data directory, or check or repair one while no server uses it
@@ -64,6 +67,8 @@ enum Command {
     Topic(admin::topic::Args),
     /// Manage consumer groups, show their lag and move their offsets
     Group(admin::group::Args),
+    /// List, show, redrive and purge a group's dead letters
+    DeadLetters(admin::dead_letters::Args),
     /// List the brokers and how they are doing
     Cluster(admin::cluster::Args),
     /// Find stored messages by id or by key
@@ -129,10 +134,12 @@ impl Command {
             Self::Namesrv(args) => namesrv::run(args).await,
             Self::Send(args) => send::run(args).await,
             Self::Consume(args) => consume::run(args).await,
+            Self::Read(args) => admin::read::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Store(command) => store::run(command),
             Self::Topic(args) => admin::topic::run(args).await,
             Self::Group(args) => admin::group::run(args).await,
+            Self::DeadLetters(args) => admin::dead_letters::run(args).await,
             Self::Cluster(args) => admin::cluster::run(args).await,
             Self::Message(args) => admin::message::run(args).await,
             Self::Doctor(args) => admin::doctor::run(args).await,

@@ -2,9 +2,11 @@
 
 mod change;
 pub(crate) mod cluster;
+pub(crate) mod dead_letters;
 pub(crate) mod doctor;
 pub(crate) mod group;
 pub(crate) mod message;
+pub(crate) mod read;
 mod table;
 pub(crate) mod topic;
 
@@ -36,7 +38,9 @@ struct AdminArgs {
 
 impl AdminArgs {
     async fn connect(&self) -> Result<Admin> {
-        let mut config = AdminConfig::new(&self.client.name_servers).request_timeout(Duration::from_secs(self.timeout));
+        let mut config = AdminConfig::new(&self.client.name_servers)
+            .namespace(self.client.namespace())
+            .request_timeout(Duration::from_secs(self.timeout));
         for (from, to) in &self.rewrite {
             config = config.rewrite_address(from, to);
         }

@@ -1,5 +1,6 @@
 //! `ogive send`: one message, or one per line of a file.
 
+mod json;
 mod lines;
 mod report;
 
@@ -22,6 +23,8 @@ use crate::input;
 
 /// Apache's default limit, and the producer's.
 const MAX_BODY_BYTES: usize = 4 << 20;
+/// JSON may take six bytes for each byte of the body and the properties.
+const MAX_JSON_LINE_BYTES: usize = 25 << 20;
 /// How many lines may wait for their acknowledgement.
 const IN_FLIGHT: usize = 256;
 /// How many lines may be read before they can be sent.
@@ -32,15 +35,18 @@ const READ_AHEAD: usize = 16;
 pub(crate) struct Args {
     #[command(flatten)]
     client: ClientArgs,
-    /// The topic; a broker that allows it creates a new one
-    #[arg(short, long)]
-    topic: String,
+    /// The topic; a broker that allows it creates a new one [default with --json-lines: that of each line]
+    #[arg(short, long, required_unless_present = "json_lines")]
+    topic: Option<String>,
     /// The message's body
     #[arg(group = "input")]
     body: Option<String>,
     /// Send each line of FILE as a message, and skip empty ones; - is standard input
     #[arg(long, value_name = "FILE", group = "input")]
     lines: Option<PathBuf>,
+    /// Send the message in each line of FILE, as `consume --json` prints it; - is standard input
+    #[arg(long, value_name = "FILE", group = "input")]
+    json_lines: Option<PathBuf>,
     /// The producer group
     #[arg(short, long, default_value = "ogive-send")]
     group: String,
@@ -78,12 +84,12 @@ enum Started {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     // A wrong topic or property would otherwise fail once per line.
-    args.message(Bytes::from_static(b"any")).check(MAX_BODY_BYTES)?;
+    args.with_flags(Message::new(args.topic.as_deref().unwrap_or("any"), "any")).check(MAX_BODY_BYTES)?;
     let mut producer = args.client.producer(ProducerConfig::new(&args.group)).await?;
     if let Some(key) = args.order_key.as_deref() {
         producer = producer.ordered_by(key);
     }
-    let result = match &args.lines {
+    let result = match args.lines.as_ref().or(args.json_lines.as_ref()) {
         Some(path) => args.send_lines(&producer, path).await,
         None => args.send_one(&producer).await,
     };
@@ -94,7 +100,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 impl Args {
     async fn send_one(&self, producer: &Producer) -> Result<()> {
         let body = self.body.clone().unwrap_or_default();
-        let outcome = self.start(producer, body.into()).await.outcome().await;
+        let outcome = self.start(producer, self.message(body.into())?).await.outcome().await;
         let Outcome::Failed { error, .. } = &outcome else { return outcome.print(None, self.json) };
         if self.json {
             // The exit status must tell of the failure even if nobody reads this.
@@ -106,7 +112,8 @@ impl Args {
     async fn send_lines(&self, producer: &Producer, path: &Path) -> Result<()> {
         let progress = progress_bar(path);
         let reader = BufReader::new(progress.wrap_read(input::open(path)?));
-        let mut lines = read_in_background(Lines::new(reader, MAX_BODY_BYTES));
+        let max_bytes = if self.json_lines.is_some() { MAX_JSON_LINE_BYTES } else { MAX_BODY_BYTES };
+        let mut lines = read_in_background(Lines::new(reader, max_bytes));
         let (window, mut in_flight) = mpsc::channel(IN_FLIGHT);
 
         let start_all = async {
@@ -114,12 +121,12 @@ impl Args {
             let window = window;
             while let Some(line) = lines.recv().await {
                 let Line { number, body } = line.with_context(|| format!("cannot read {}", path.display()))?;
-                let mut started = match body {
-                    Some(body) => self.start(producer, body).await,
-                    None => Started::Ended(Outcome::Failed {
-                        delivery: Delivery::NotSent,
-                        error: format!("the line is over the limit of {MAX_BODY_BYTES} bytes"),
-                    }),
+                let body = body.with_context(|| format!("the line is over the limit of {max_bytes} bytes"));
+                let mut started = match body.and_then(|body| self.message(body)) {
+                    Ok(message) => self.start(producer, message).await,
+                    Err(error) => {
+                        Started::Ended(Outcome::Failed { delivery: Delivery::NotSent, error: format!("{error:#}") })
+                    }
                 };
                 if self.order_key.is_some() {
                     started = Started::Ended(started.outcome().await);
@@ -156,17 +163,25 @@ impl Args {
         started.and(reported)
     }
 
-    async fn start(&self, producer: &Producer, body: Bytes) -> Started {
+    async fn start(&self, producer: &Producer, message: Message) -> Started {
         let started = if self.oneway {
-            producer.send_oneway(self.message(body)).await.map(|()| Started::Ended(Outcome::Written))
+            producer.send_oneway(message).await.map(|()| Started::Ended(Outcome::Written))
         } else {
-            producer.enqueue(self.message(body)).await.map(Started::Pending)
+            producer.enqueue(message).await.map(Started::Pending)
         };
         started.unwrap_or_else(|error| Started::Ended(error.into()))
     }
 
-    fn message(&self, body: Bytes) -> Message {
-        let mut message = Message::new(self.topic.as_str(), body);
+    /// `input` is the body, or with `--json-lines` a whole message.
+    fn message(&self, input: Bytes) -> Result<Message> {
+        let message = match (&self.json_lines, self.topic.as_deref()) {
+            (None, Some(topic)) => Message::new(topic, input),
+            (_, topic) => json::parse(&input, topic)?,
+        };
+        Ok(self.with_flags(message))
+    }
+
+    fn with_flags(&self, mut message: Message) -> Message {
         if let Some(tag) = &self.tag {
             message = message.with_tag(tag);
         }
