@@ -6,6 +6,7 @@ mod dead_letters;
 mod failover;
 mod paused_disk;
 mod producer_handle;
+mod reading;
 mod replication;
 mod retry_policies;
 mod sending;

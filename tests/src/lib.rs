@@ -4,6 +4,7 @@ pub mod admin;
 pub mod apache;
 mod call;
 pub mod certificates;
+pub mod messages;
 pub mod replicas;
 pub mod runtimes;
 mod server_setup;
@@ -28,6 +29,8 @@ mod manual {
     struct Embedding;
     #[doc = include_str!("../../docs/fuzzing.md")]
     struct Fuzzing;
+    #[doc = include_str!("../../docs/messages.md")]
+    struct Messages;
     #[doc = include_str!("../../docs/producing.md")]
     struct Producing;
     #[doc = include_str!("../../docs/security.md")]

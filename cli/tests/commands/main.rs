@@ -2,6 +2,7 @@
 
 mod consume;
 mod decode;
+mod messages;
 mod namesrv;
 mod process;
 mod send;

@@ -96,11 +96,27 @@ fn metrics_follow_the_traffic() {
         "\nogive_send_seconds_bucket{le=\"+Inf\"} 3\n",
         "\nogive_queue_end_offset{topic=\"T\",queue=\"3\"} 3\n",
         "\nogive_consumer_lag{group=\"g\",topic=\"T\",queue=\"3\"} 2\n",
+        "\nogive_group_members{group=\"g\"} 0\n",
+        "\nogive_group_lag{group=\"g\"} 2\n",
+        "\nogive_group_oldest_waiting_seconds{group=\"g\"} ",
+        "\nogive_group_waiting_retries{group=\"g\"} 0\n",
+        "\nogive_group_dead_letters{group=\"g\"} 0\n",
         "\nogive_disk_used_bytes ",
         "\nogive_bad_records_total 0\n",
         "\nogive_clock_jumps_total ",
     ];
     assert!(expected.iter().all(|line| page.contains(line)), "{page}");
+
+    send(&setup.namesrv(), "%DLQ%g");
+    let page = get(&metrics.address(), "/metrics");
+    assert!(page.contains("\nogive_group_dead_letters{group=\"g\"} 1\n"), "{page}");
+    eventually("a purge of the dead letter", || {
+        run(&["dead-letters", "purge", "g", "-n", &setup.namesrv()], b"").stdout.starts_with("1 of 1").then_some(())
+    });
+    let page = get(&metrics.address(), "/metrics");
+    assert!(page.contains("\nogive_group_dead_letters{group=\"g\"} 0\n"), "{page}");
+    assert!(!page.contains("ogive_group_lag{group=\"TOOLS_CONSUMER\"}"), "{page}");
+
     assert!(get(&metrics.address(), "/health").starts_with("HTTP/1.1 200"));
     assert!(get(&metrics.address(), "/other").starts_with("HTTP/1.1 404"));
 }
