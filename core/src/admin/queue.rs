@@ -9,6 +9,7 @@ use core::ops::Range;
 use super::plan::{Answer, Peer};
 use super::topic::MAX_QUEUES;
 use super::{AdminError, Plan};
+use crate::message::name::TOOLS_GROUP;
 use crate::remoting::Request;
 use crate::wire::commands::{
     OffsetResponse, PullFlags, PullRequest, QueryOffsetRequest, QueueRequest, SearchOffsetRequest,
@@ -17,7 +18,6 @@ use crate::wire::{Queue, RequestCode, ResponseCode};
 
 /// How many queues a search asks about at once.
 const SEARCH_WIDTH: u32 = 64;
-const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 /// A queue, and the offsets of the messages in it.
 pub(super) struct HiddenQueue {

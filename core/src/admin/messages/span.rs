@@ -9,10 +9,8 @@ use crate::admin::cluster::readable;
 use crate::admin::plan::{Answer, Peer};
 use crate::admin::topic::MAX_QUEUES;
 use crate::admin::{AdminError, AdminErrorKind, Plan, queue};
-use crate::message::name::TOOLS_GROUP;
-use crate::remoting::Request;
-use crate::wire::commands::{PullFlags, PullRequest, PullResponse, TopicRoute};
-use crate::wire::{Queue, RequestCode, ResponseCode};
+use crate::wire::commands::{PullResponse, TopicRoute};
+use crate::wire::{Queue, ResponseCode};
 
 /// The most messages that Apache's broker gives at once.
 pub(super) const MAX_PULL_COUNT: usize = 32;
@@ -50,20 +48,9 @@ impl Span {
 
     /// Reads from the start of a span that is not empty. It commits no offset.
     pub(super) fn pull(&self, max_count: usize) -> Plan<Pulled> {
-        let header = PullRequest {
-            group: TOOLS_GROUP,
-            topic: &self.queue.topic,
-            queue_id: self.queue.id,
-            queue_offset: self.offsets.start.cast_signed(),
-            max_count: self.len().min(max_count.min(MAX_PULL_COUNT) as u64) as i32,
-            flags: PullFlags::EXPRESSION,
-            expression: Some("*"),
-            expression_type: Some("TAG"),
-            broker_name: Some(&self.queue.broker),
-            ..PullRequest::default()
-        };
+        let count = self.len().min(max_count.min(MAX_PULL_COUNT) as u64);
         let span = self.clone();
-        self.broker.ask(Request::new(RequestCode::PULL_MESSAGE, &header)).try_map(move |answer| span.read_pull(&answer))
+        queue::peek(&self.broker, &self.queue, self.offsets.start, count).try_map(move |answer| span.read_pull(&answer))
     }
 
     fn read_pull(&self, answer: &Answer) -> Result<Pulled, AdminError> {
