@@ -21,7 +21,7 @@
 //! |---|---|
 //! | `tls` | TLS for clients and servers |
 //! | `lz4`, `zstd` | Those compression formats; zlib is always there |
-//! | `serde` | `Serialize` and `Deserialize` for messages, settings and statistics |
+//! | `serde` | `Serialize` and `Deserialize` for messages, receipts, settings and statistics |
 //! | `store` | A data directory for the server |
 //! | `acl` | Access control for the server. A client needs no feature to sign its requests |
 

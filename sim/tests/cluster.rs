@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ogive_core::consumer::{ConsumerConfig, Position};
 use ogive_core::message::Message;
-use ogive_core::producer::{ProducerConfig, SendErrorKind, SendOptions};
+use ogive_core::producer::{ProducerConfig, SendErrorKind, SendOptions, Sequence};
 use ogive_core::send::{Delivery, Mode, RetryDecision, RetryPolicy};
 use ogive_core::trace::TraceTopic;
 use ogive_core::wire::{Encoding, ResponseCode};
@@ -223,6 +223,30 @@ fn a_power_loss_takes_acknowledged_messages_only_without_sync_flush() {
 
 proptest! {
     #![proptest_config(proptest_config(100, 1))]
+
+    #[test]
+    fn a_key_that_stops_at_a_failure_leaves_no_gap_under_any_plan(seed: u64, plan in FaultPlan::strategy([BROKER])) {
+        let mut cluster = Cluster::new(one_topic().seed(seed));
+        let config = ProducerConfig::new("shop").stop_on_failure(true).ordered_batch_bytes(250).send_timeout(ms(500));
+        let producer = cluster.add_producer(config)?;
+        cluster.inject(&plan);
+        let mut acknowledged = 0;
+        while acknowledged < 30 {
+            let mut sends = Vec::new();
+            for number in acknowledged..30 {
+                let message = Message::new("orders", number.to_string()).with_order_key(1);
+                sends.push(cluster.start_send(producer, message, Mode::Pipelined, SendOptions::new())?);
+                cluster.run_for(ms(number % 4 / 3 * 100));
+            }
+            acknowledged += sends.into_iter().filter_map(|send| cluster.wait(send).ok()).count() as u64;
+            prop_assert_eq!(cluster.resume(producer, &Sequence::of_key("orders", 1)), acknowledged < 30);
+        }
+
+        let mut seen = BTreeSet::new();
+        let stored = cluster.stored("orders");
+        let first_copies = stored.iter().map(|message| message.body()).filter(|&body| seen.insert(body));
+        prop_assert_eq!(Vec::from_iter(first_copies.cloned()), Vec::from_iter((0..30).map(|it| it.to_string())));
+    }
 
     #[test]
     fn results_agree_with_what_is_stored_under_any_plan(

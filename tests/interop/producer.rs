@@ -89,6 +89,31 @@ fn pipelined_ordered_sends_are_stored_in_call_order() {
 }
 
 #[test]
+fn a_long_run_of_sends_on_one_key_is_stored_in_order() {
+    const COUNT: usize = 10_000;
+    on_each_version(async |bench| {
+        let producer = bench.producer(|config| config).await.ordered_by("order-17".to_owned());
+        let mut pending = Vec::new();
+        for number in 0..COUNT {
+            pending.push(producer.enqueue(bench.message(number).with_tag(&format!("tag{number}"))).await.unwrap());
+        }
+        let mut receipts = Vec::new();
+        for send in pending {
+            receipts.push(send.await.unwrap());
+        }
+
+        let stored = bench.read(COUNT);
+        assert_eq!(stored.len(), COUNT);
+        for stored in stored {
+            let number = stored.offset;
+            assert_eq!((text(&stored), stored.tag.clone()), (&*number.to_string(), Some(format!("tag{number}"))));
+            let receipt = &receipts[number as usize];
+            assert_eq!((receipt.queue_offset(), receipt.unique_key().to_string()), (number, stored.id));
+        }
+    });
+}
+
+#[test]
 fn each_message_of_a_split_or_automatic_batch_keeps_its_own_identity() {
     on_each_version(async |bench| {
         let producer = bench.producer(|config| config.auto_batch(32 * 1024, Duration::from_secs(1))).await;

@@ -56,6 +56,11 @@ impl<'a> DeliveryOptions<'a> {
         self.cancels_timer || [self.timer_seconds, self.timer_ms, self.timer_at_ms].into_iter().any(asks_to_wait)
     }
 
+    /// A committed message keeps `TRAN_MSG`, and may be sent on with it.
+    pub(crate) fn begins_transaction(&self) -> bool {
+        self.transactional && !self.was_held_back
+    }
+
     /// Leaves out a wait that is over at `now_ms`. A delivered message keeps the level or the time that it waited for.
     pub(crate) fn without_finished_wait(self, now_ms: i64) -> Self {
         let is_past = |time: &str| time.parse().is_ok_and(|unix_ms: i64| unix_ms <= now_ms);
@@ -76,8 +81,7 @@ impl<'a> DeliveryOptions<'a> {
             (asks_to_wait(self.timer_ms), "a message with a delay or a timer (TIMER_DELAY_MS)"),
             (asks_to_wait(self.timer_at_ms), "a message with a delay or a timer (TIMER_DELIVER_MS)"),
             (self.cancels_timer, "a message that cancels a timer (TIMER_DEL_UNIQKEY)"),
-            // A committed message keeps the property, and may be sent on with it.
-            (self.transactional && !self.was_held_back, "a transactional message (TRAN_MSG)"),
+            (self.begins_transaction(), "a transactional message (TRAN_MSG)"),
             (topic.starts_with(name::RETRY_PREFIX), "a message for a retry topic"),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))

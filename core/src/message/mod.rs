@@ -10,10 +10,13 @@ mod delivery_options;
 mod hash;
 mod id;
 pub(crate) mod name;
+pub(crate) mod order_key;
 mod outgoing;
 mod properties;
 pub(crate) mod property;
 mod record;
+#[cfg(feature = "serde")]
+mod saved;
 
 pub use batch::{BatchEntry, BatchError};
 pub use compression::{Compression, DecompressError, decompress};

@@ -7,6 +7,7 @@ use alloc::sync::Arc;
 use bytes::Bytes;
 
 use super::name::{self, InvalidName};
+use super::order_key::OrderKey;
 use super::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf, UniqueKey, property};
 
 /// A message to send.
@@ -21,6 +22,9 @@ use super::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf, UniqueKey, property
 /// assert_eq!(message.tag(), Some("paid"));
 /// assert_eq!(message.property("城市"), Some("杭州"));
 /// ```
+///
+/// With the feature `serde` it can be saved in an outbox, in any format, with all that it holds. In formats that people
+/// read, a body that is no text is Base64. A message in which a step broke a rule can be neither written nor read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message(pub(crate) Box<Parts>);
 
@@ -33,8 +37,9 @@ pub(crate) struct Parts {
     /// All but the unique key.
     pub(crate) properties: PropertiesBuf,
     pub(crate) unique_key: Option<UniqueKey>,
+    pub(crate) order_key: Option<OrderKey>,
     /// The first rule that a step broke.
-    violation: Option<Box<InvalidMessage>>,
+    pub(super) violation: Option<Box<InvalidMessage>>,
 }
 
 impl Message {
@@ -46,6 +51,7 @@ impl Message {
             flag: 0,
             properties: PropertiesBuf::default(),
             unique_key: None,
+            order_key: None,
             violation: None,
         }))
     }
@@ -83,6 +89,13 @@ impl Message {
     /// Sets the unique key, to send a message again under the id of an earlier try. Otherwise the producer makes one.
     pub fn with_unique_key(mut self, key: UniqueKey) -> Self {
         self.0.unique_key = Some(key);
+        self
+    }
+
+    /// Sends the message to the queue of `key`, in order with the other sends that have it. A key, queue or selector
+    /// that is given with the send comes first. The key is not sent, so consumers do not see it.
+    pub fn with_order_key(mut self, key: impl Into<OrderKey>) -> Self {
+        self.0.order_key = Some(key.into());
         self
     }
 
@@ -131,6 +144,11 @@ impl Message {
         self.0.unique_key
     }
 
+    /// The key of [`with_order_key`](Self::with_order_key).
+    pub fn order_key(&self) -> Option<OrderKey> {
+        self.0.order_key
+    }
+
     /// Checks the message against every rule that does not depend on where it goes.
     pub fn check(&self, max_body_bytes: usize) -> Result<(), InvalidMessage> {
         if let Some(violation) = &self.0.violation {
@@ -148,7 +166,7 @@ impl Message {
         }
     }
 
-    /// A message that came from a broker, whose properties are taken as they are.
+    /// A message that came from a broker or an outbox, whose properties are taken as they are.
     pub(crate) fn received(topic: &str, body: Bytes, flag: i32, properties: Properties<'_>) -> Self {
         let text = properties.to_text();
         let properties = Properties::new(&*text);
@@ -160,17 +178,15 @@ impl Message {
             flag,
             properties: others.collect(),
             unique_key,
+            order_key: None,
             violation: None,
         }))
     }
 
     /// Sets any property, reserved or not, from the application's text.
     pub(crate) fn with_checked(mut self, name: &str, value: &str) -> Self {
-        if [name, value].iter().any(|text| text.chars().all(char::is_whitespace)) {
-            return self.violating(InvalidMessage::BlankProperty(name.into()));
-        }
-        if !PropertiesBuf::encodable(name) || !PropertiesBuf::encodable(value) {
-            return self.violating(InvalidMessage::SeparatorInProperty(name.into()));
+        if let Err(rule) = check_property(name, value) {
+            return self.violating(rule);
         }
         self.0.properties.set(name, value);
         self
@@ -180,6 +196,18 @@ impl Message {
         self.0.violation.get_or_insert_with(|| Box::new(rule));
         self
     }
+}
+
+/// Checks that a receiver would read the property as it was written.
+#[inline]
+pub(super) fn check_property(name: &str, value: &str) -> Result<(), InvalidMessage> {
+    if [name, value].iter().any(|text| text.chars().all(char::is_whitespace)) {
+        return Err(InvalidMessage::BlankProperty(name.into()));
+    }
+    if !PropertiesBuf::encodable(name) || !PropertiesBuf::encodable(value) {
+        return Err(InvalidMessage::SeparatorInProperty(name.into()));
+    }
+    Ok(())
 }
 
 /// The rule that a [`Message`] breaks.

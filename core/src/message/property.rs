@@ -74,6 +74,10 @@ pub(crate) const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
 pub(crate) const TIMER_TO_CANCEL: &str = "TIMER_DEL_UNIQKEY";
 /// Seconds before the first check-back. Applications set it as a property of their own.
 pub(crate) const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+/// Marks a message for a FIFO topic of 5.x.
+pub(crate) const SHARDING_KEY: &str = "__SHARDINGKEY";
+/// The light queues in which Apache's broker is to list the message too.
+pub(crate) const MULTI_DISPATCH: &str = "INNER_MULTI_DISPATCH";
 
 /// Whether an application may not set `name` as a property of its own.
 pub(crate) fn is_reserved(name: &str) -> bool {

@@ -3,17 +3,13 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 
 use super::config::{AutoBatch, ProducerConfig};
-use super::payload::{Batch, Kind, Single, entry_bytes, why_not_batchable};
+use super::payload::{Batch, Single};
 use super::pending::Submission;
 use super::prepare::SendOptions;
 use super::ticket::Ticket;
 use super::topics::TopicId;
 use crate::Instant;
-use crate::message::MAX_PROPERTIES_BYTES;
 use crate::send::Mode;
-
-/// A broker may refuse properties that are near their limit, and would then refuse the whole batch.
-const MAX_GATHERED_PROPERTIES_BYTES: usize = MAX_PROPERTIES_BYTES / 2;
 
 /// The batches that still take messages.
 #[derive(Debug)]
@@ -63,13 +59,10 @@ impl AutoBatches {
         mode: Mode,
         options: &SendOptions,
     ) -> Option<usize> {
-        let is_batchable = single.kind == Kind::Plain
-            && *options == SendOptions::default()
-            && mode != Mode::Oneway
-            && single.compressed.is_none()
-            && why_not_batchable(&single.message).is_none()
-            && single.message.properties().as_bytes().len() <= MAX_GATHERED_PROPERTIES_BYTES;
-        is_batchable.then(|| entry_bytes(config, &single.message)).filter(|&bytes| bytes < self.limits.bytes)
+        if *options != SendOptions::default() {
+            return None;
+        }
+        single.gathered_bytes(config, mode).filter(|&bytes| bytes < self.limits.bytes)
     }
 
     /// `bytes` is from [`size_of`](Self::size_of).
@@ -120,7 +113,7 @@ mod tests {
 
     use super::*;
     use crate::message::Message;
-    use crate::producer::payload::PropertyFlags;
+    use crate::producer::payload::{Kind, PropertyFlags};
 
     fn at(millis: u64) -> Instant {
         Instant::START + Duration::from_millis(millis)

@@ -51,6 +51,8 @@ pub struct ProducerConfig {
     pub(super) compression: Option<Compression>,
     pub(super) compress_from_bytes: usize,
     pub(super) auto_batch: Option<AutoBatch>,
+    pub(super) ordered_batch_bytes: usize,
+    pub(super) stop_on_failure: bool,
     pub(super) template_topic: String,
     pub(super) template_queue_count: u16,
     pub(super) trace: Option<TraceTopic>,
@@ -88,6 +90,8 @@ impl ProducerConfig {
             compression: Some(Compression::default()),
             compress_from_bytes: 4096,
             auto_batch: None,
+            ordered_batch_bytes: 128 << 10,
+            stop_on_failure: false,
             template_topic: name::TEMPLATE_TOPIC.into(),
             template_queue_count: 4,
             trace: None,
@@ -181,9 +185,26 @@ impl ProducerConfig {
     /// Gathers single sends to one topic into batches, each of at most `bytes` and sent after `linger` at the latest.
     /// Off by default.
     ///
-    /// Ordered, oneway, delayed and compressed sends, and those with a timeout of their own, still go alone.
+    /// Oneway, delayed and compressed sends, and those with a timeout of their own, still go alone. Ordered sends have
+    /// [batches of their own](Self::ordered_batch_bytes).
     pub fn auto_batch(self, bytes: usize, linger: Duration) -> Self {
         Self { auto_batch: Some(AutoBatch { bytes, linger }), ..self }
+    }
+
+    /// Sets the size of the batch in which ordered sends gather while an earlier request of their
+    /// [`Sequence`](super::Sequence) is in flight. The default is 128 KiB, and with 0 each goes alone.
+    ///
+    /// A batch also stays within `max_message_bytes`, and within a quarter of each limit on what is in flight. One
+    /// that a broker refuses as illegal is sent again in halves.
+    pub fn ordered_batch_bytes(self, ordered_batch_bytes: usize) -> Self {
+        Self { ordered_batch_bytes, ..self }
+    }
+
+    /// Stops a [`Sequence`](super::Sequence) at its first failure, so that no message is stored behind a gap. Its later
+    /// sends fail as [`SequenceStopped`](super::SendErrorKind::SequenceStopped) until the application
+    /// [resumes](super::Producer::resume) it. Off by default.
+    pub fn stop_on_failure(self, stop_on_failure: bool) -> Self {
+        Self { stop_on_failure, ..self }
     }
 
     /// Sets the topic from which a broker copies one that does not exist yet, and how many queues the copy gets. The

@@ -209,10 +209,10 @@ impl Producer {
         }
         match result {
             Ok(()) => {
-                self.resume(now, &Wait::Route(topic));
+                self.resume_waiting(now, &Wait::Route(topic));
                 // The new route may have a broker that these can try at once.
                 if has_changed {
-                    self.resume(now, &Wait::Backoff(topic));
+                    self.resume_waiting(now, &Wait::Backoff(topic));
                 }
             }
             Err(error) => {
@@ -225,7 +225,7 @@ impl Producer {
         }
     }
 
-    fn resume(&mut self, now: Now, wait: &Wait) {
+    fn resume_waiting(&mut self, now: Now, wait: &Wait) {
         for id in self.sends.wake_all(wait) {
             self.begin_attempt(now, id);
         }
@@ -308,7 +308,7 @@ impl Producer {
 
     fn resume_requests(&mut self, now: Now) {
         if self.can_get_replies() {
-            self.resume(now, &Wait::ReplyBrokers);
+            self.resume_waiting(now, &Wait::ReplyBrokers);
         }
     }
 

@@ -40,6 +40,11 @@ impl SendError {
         Self::unsent(Cause::Forbidden(reason.into()), message)
     }
 
+    /// The error for a message whose caller would not wait for room.
+    pub fn no_room(message: Message) -> Self {
+        Self::unsent(Cause::NoRoom, message)
+    }
+
     /// The error for a message that got no further than the lookup of its topic's queues.
     pub fn unrouted(message: Message, error: RouteError) -> Self {
         Self::unsent(Cause::NoRoute(error), message)
@@ -70,6 +75,8 @@ impl SendError {
             Cause::NoSuchQueue(_) => SendErrorKind::NoSuchQueue,
             Cause::TimedOut => SendErrorKind::TimedOut,
             Cause::EarlierSendFailed => SendErrorKind::EarlierSendFailed,
+            Cause::SequenceStopped | Cause::AllSequencesStopped => SendErrorKind::SequenceStopped,
+            Cause::NoRoom => SendErrorKind::NoRoom,
             Cause::RolledBack(_) => SendErrorKind::NotDurable,
             Cause::NoReply | Cause::UnreadableReply(_) => SendErrorKind::NoReply,
             Cause::NoOffsetId => SendErrorKind::Broker,
@@ -169,6 +176,11 @@ pub enum SendErrorKind {
     NoReply,
     /// The producer is closed.
     Closed,
+    /// An earlier send of its [`Sequence`](super::Sequence) failed under `stop_on_failure`, and the application has not
+    /// resumed that.
+    SequenceStopped,
+    /// It would have had to wait, and the caller asked not to.
+    NoRoom,
 }
 
 /// One attempt that did not succeed.
@@ -256,6 +268,14 @@ pub(super) enum Cause {
     TimedOut,
     #[error("an earlier send with the same key or queue failed, and this one must not overtake it")]
     EarlierSendFailed,
+    #[error(
+        "its key or queue has stopped at an earlier failure; call `resume`, and send again from the one that failed"
+    )]
+    SequenceStopped,
+    #[error("more keys have stopped at a failure than the producer can remember, so all have; call `resume_all`")]
+    AllSequencesStopped,
+    #[error("there is no room for it now; try again when a send has ended")]
+    NoRoom,
     #[error("the half message was stored with the status {0:?}, so it was rolled back")]
     RolledBack(SendStatus),
     #[error("the broker's answer has no offset id, so only a check-back can end the transaction")]

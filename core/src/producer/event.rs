@@ -7,6 +7,7 @@ use super::error::{Attempt, SendError};
 use super::intercept::InterceptedRequest;
 use super::packed::Packed;
 use super::receipt::Receipt;
+use super::sequence::Sequence;
 use super::ticket::Ticket;
 use super::transaction::HalfMessage;
 use crate::message::{Message, Queue};
@@ -87,6 +88,14 @@ pub enum Event {
     /// The producer has closed, and needs no further input. It gives back any further send, and the event of any
     /// other call is ready as soon as that returns.
     Closed,
+    /// The sends that had gathered in this sequence are on their way, so it has room again.
+    SequenceReady(Sequence),
+    /// A send of this sequence has failed, and those behind it fail too. A caller that holds further ones back should
+    /// [mark](super::Outgoing::set_behind_failure) those and offer them now.
+    SequenceFailed(Sequence),
+    /// This sequence has [stopped](super::ProducerConfig::stop_on_failure). Sends that a caller holds back are behind
+    /// that failure too.
+    SequenceStopped(Sequence),
 }
 
 /// A send that succeeded.
@@ -111,24 +120,4 @@ pub enum Outcome {
     Prepared(Receipt, Box<HalfMessage>),
     /// A request got this reply.
     Replied(Packed),
-}
-
-/// A producer's counters. Sends count messages, also those in batches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ProducerStats {
-    /// Sends that succeeded.
-    pub sent: u64,
-    /// Accepted sends that failed.
-    pub failed: u64,
-    /// Attempts that failed and were followed by another.
-    pub retries: u64,
-    /// Sends that have not ended.
-    pub in_flight: usize,
-    /// The bytes of their bodies and properties.
-    pub in_flight_bytes: usize,
-    /// How often a topic got its first route or another one.
-    pub route_changes: u64,
-    /// Trace records that were dropped or could not be sent.
-    pub traces_dropped: u64,
 }

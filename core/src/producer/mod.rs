@@ -10,7 +10,7 @@
 //! | Nothing late | No frame is encoded after its send has ended |
 //! | One identity | Every attempt has the same unique key and body |
 //! | Bounded | Messages in flight are limited by count and bytes |
-//! | Ordered | Sends with one key or queue go one at a time, and none overtakes one that failed |
+//! | Ordered | The sends of a [`Sequence`] go one request at a time, and none overtakes one that failed |
 
 mod acknowledgement;
 mod auto_batch;
@@ -21,6 +21,7 @@ mod error;
 mod event;
 mod flushes;
 mod intercept;
+mod latencies;
 mod output;
 mod packed;
 mod payload;
@@ -32,6 +33,8 @@ mod reply;
 mod room;
 mod sending;
 mod sends;
+mod sequence;
+mod stats;
 mod ticket;
 mod topics;
 mod trace;
@@ -46,12 +49,15 @@ use core::time::Duration;
 use bytes::Bytes;
 pub use config::ProducerConfig;
 pub use error::{Attempt, SendError, SendErrorKind};
-pub use event::{Event, Outcome, ProducerStats, Sent};
+pub use event::{Event, Outcome, Sent};
 pub use intercept::InterceptedRequest;
+pub use latencies::Latencies;
 pub use packed::Packed;
 pub use prepare::{Outgoing, Preparer, SendOptions};
 pub use receipt::{Receipt, SendStatus};
 pub use room::Room;
+pub use sequence::Sequence;
+pub use stats::{ProducerStats, TopicStats};
 pub use ticket::Ticket;
 pub use transaction::{Decision, HalfMessage};
 
@@ -60,15 +66,18 @@ use self::dispatch::{CLOSED, Phase};
 use self::encode::Encoder;
 use self::intercept::{HeldRequest, HeldRequests};
 use self::output::Output;
+use self::pending::Submission;
+use self::prepare::Content;
 use self::purpose::Purpose;
 use self::reply::ReplyTopics;
 use self::room::Amount;
 use self::sends::Sends;
+use self::sequence::StoppedSequences;
 use self::topics::Topics;
 use self::trace::Tracing;
 use crate::client::Client;
 use crate::machine::delegate_to_endpoint;
-use crate::message::{UniqueKeys, name};
+use crate::message::{Message, UniqueKeys, name};
 use crate::remoting::Credentials;
 use crate::route::{ConfigError, RouteError, RouteErrorKind, Template};
 use crate::send::BrokerHealth;
@@ -90,6 +99,7 @@ pub struct Producer {
     topics: Topics,
     health: BrokerHealth,
     sends: Sends,
+    stopped: StoppedSequences,
     auto_batches: Option<AutoBatches>,
     encoder: Encoder,
     held_requests: HeldRequests<Purpose>,
@@ -120,6 +130,7 @@ impl Producer {
             topics: Topics::new(config.client.namespace.clone()),
             health: config.fault_tolerance.clone().map_or_else(BrokerHealth::default, BrokerHealth::new),
             sends: Sends::default(),
+            stopped: StoppedSequences::default(),
             auto_batches: config.auto_batch.map(AutoBatches::new),
             held_requests: HeldRequests::new(),
             reply_topics: ReplyTopics::default(),
@@ -144,13 +155,14 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// Gives the send back if it would pass the limits on messages or bytes in flight; offer it again when a send has
-    /// ended. One that is over a limit by itself is accepted when nothing else is in flight.
+    /// Gives the send back if it would pass the limits on messages or bytes in flight, or if its sequence has no
+    /// [room](Self::sequence_has_room); offer it again when a send has ended. One that is over a limit by itself is
+    /// accepted when nothing else is in flight.
     ///
     /// A producer that [is closed](Self::is_closed) gives back every send. [`Outgoing::into_messages`] unwraps it.
     pub fn send(&mut self, now: Now, outgoing: Outgoing) -> Result<Ticket, Outgoing> {
         let mut room = self.room();
-        if self.is_closed() || !room.take(&outgoing) {
+        if self.is_closed() || !room.take(&outgoing) || !self.sequence_has_room(now, &outgoing) {
             return Err(outgoing);
         }
         self.output.set_in_flight(room.in_flight);
@@ -248,11 +260,17 @@ impl Producer {
     /// The counters as they stand.
     pub fn stats(&self) -> ProducerStats {
         let traces_dropped = self.tracing.as_ref().map_or(0, Tracing::dropped_records);
-        ProducerStats { traces_dropped, ..self.output.stats() }
+        ProducerStats { traces_dropped, stopped_sequences: self.stopped.iter().len(), ..self.output.stats() }
+    }
+
+    /// The counters of each of the first 1,024 topics that were sent to.
+    pub fn topic_stats(&self) -> &[TopicStats] {
+        self.topics.stats()
     }
 
     /// What the limits on sends in flight leave now. A caller that queues sends on their way here can count them
     /// against it: as many as it [takes](Room::take), [`send`](Self::send) accepts, unless the producer is closed.
+    /// An ordered send also needs [room in its sequence](Self::sequence_has_room).
     pub fn room(&self) -> Room {
         let limit = Amount { messages: self.config.max_in_flight, bytes: self.config.max_in_flight_bytes };
         Room { in_flight: self.output.in_flight(), limit: self.phase.is_open().then_some(limit) }
@@ -276,6 +294,62 @@ impl Producer {
             && self.decisions_in_flight == 0
             && self.held_requests.is_empty()
             && self.client.endpoint.request_count() == 0
+    }
+}
+
+/// Ordered sends.
+impl Producer {
+    /// The sequence that `outgoing` belongs to, if it is ordered.
+    pub fn sequence(&self, outgoing: &Outgoing) -> Option<Sequence> {
+        let order = outgoing.options.order.as_ref()?;
+        Some(Sequence::new(&self.config.client.namespace, &outgoing.first_message().0.topic, order))
+    }
+
+    /// Whether `outgoing` would be in the next request of its [`Sequence`], or needs no place in one. If not, that can
+    /// change with [`Event::SequenceReady`] and [`Event::SequenceFailed`], and with closing.
+    #[inline]
+    pub fn sequence_has_room(&self, now: Now, outgoing: &Outgoing) -> bool {
+        let Outgoing { content, options, mode, start, .. } = outgoing;
+        let Some(order) = &options.order else { return true };
+        let topic = self.topics.find_by_name(outgoing.first_message().topic());
+        let Some(last) = topic.and_then(|topic| self.sends.last_in_order(topic, order)) else { return true };
+        let submission = Submission::new(&self.config, *mode, options, *start, now.monotonic);
+        let can_join = match content {
+            Content::Single(single) => self.sends[last].room_for(&self.config, single, &submission).is_some(),
+            Content::Batch(_) => false,
+        };
+        can_join || self.failure_ahead_of(outgoing).is_some()
+    }
+
+    /// Learns of a send that failed before it got here, as when the [`Preparer`] refuses it. Under
+    /// [`stop_on_failure`](ProducerConfig::stop_on_failure) that stops its sequence, though not the sends that were
+    /// accepted before.
+    pub fn handle_refused(&mut self, message: &Message, options: &SendOptions) {
+        // No send can follow a gap in a topic that cannot exist.
+        if let (Some(order), Ok(())) = (options.order_of(message), name::check_topic(message.topic())) {
+            self.stop_sequence(Sequence::new(&self.config.client.namespace, &message.0.topic, &order));
+        }
+    }
+
+    /// The sequences that have [stopped](ProducerConfig::stop_on_failure). If more than 65,536 stop, it lists those
+    /// that did first, and all ordered sends fail until [`resume_all`](Self::resume_all).
+    pub fn stopped_sequences(&self) -> impl ExactSizeIterator<Item = &Sequence> {
+        self.stopped.iter()
+    }
+
+    /// Lets a stopped sequence take sends again. Returns whether it was stopped and now is not.
+    pub fn resume(&mut self, sequence: &Sequence) -> bool {
+        self.stopped.resume(&sequence.without_namespace(&self.config.client.namespace))
+    }
+
+    /// Whether the sends of `sequence` fail because it has stopped.
+    pub fn is_stopped(&self, sequence: &Sequence) -> bool {
+        self.stopped.contains(&sequence.without_namespace(&self.config.client.namespace))
+    }
+
+    /// Lets every stopped sequence take sends again.
+    pub fn resume_all(&mut self) {
+        self.stopped = StoppedSequences::default();
     }
 }
 

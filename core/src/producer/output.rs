@@ -3,12 +3,14 @@
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::mem;
+use core::time::Duration;
 
 use super::error::{Attempt, SendError};
-use super::event::{Event, ProducerStats, Sent};
+use super::event::{Event, Sent};
 use super::flushes::Flushes;
 use super::payload::in_flight_bytes;
 use super::room::Amount;
+use super::stats::{ProducerStats, TopicStats};
 use super::ticket::Ticket;
 
 /// Every result passes through here, so the counters and the flushes always agree with the events.
@@ -35,7 +37,7 @@ impl Output {
         Amount { messages: self.stats.in_flight, bytes: self.stats.in_flight_bytes }
     }
 
-    /// Counts accepted messages. Each is counted off again by [`report_result`](Self::report_result).
+    /// Counts accepted messages. Each is counted off again with its result.
     pub(super) fn set_in_flight(&mut self, amount: Amount) {
         self.stats.in_flight = amount.messages;
         self.stats.in_flight_bytes = amount.bytes;
@@ -55,20 +57,51 @@ impl Output {
         self.events.push_back(event);
     }
 
-    pub(super) fn report_result(&mut self, ticket: Ticket, result: Result<Sent, SendError>) {
-        let (message, counter) = match &result {
-            Ok(sent) => (&sent.message, &mut self.stats.sent),
-            Err(error) => (error.message(), &mut self.stats.failed),
-        };
-        *counter += 1;
+    /// `latency` is that of a send that ends with its acknowledgement.
+    pub(super) fn report_sent(
+        &mut self,
+        ticket: Ticket,
+        of_topic: Option<&mut TopicStats>,
+        latency: Option<Duration>,
+        sent: Sent,
+    ) {
+        let bytes = in_flight_bytes(&sent.message);
+        self.stats.sent += 1;
+        self.stats.sent_bytes += bytes as u64;
+        if let Some(latency) = latency {
+            self.stats.latencies.record(latency);
+        }
+        if let Some(of_topic) = of_topic {
+            of_topic.sent += 1;
+            of_topic.sent_bytes += bytes as u64;
+            if let Some(latency) = latency {
+                of_topic.latencies.record(latency);
+            }
+        }
+        self.report_result(ticket, bytes, Ok(sent));
+    }
+
+    pub(super) fn report_failed(&mut self, ticket: Ticket, of_topic: Option<&mut TopicStats>, error: SendError) {
+        self.stats.failed += 1;
+        if let Some(of_topic) = of_topic {
+            of_topic.failed += 1;
+        }
+        self.report_result(ticket, in_flight_bytes(error.message()), Err(error));
+    }
+
+    #[inline]
+    fn report_result(&mut self, ticket: Ticket, bytes: usize, result: Result<Sent, SendError>) {
         self.stats.in_flight -= 1;
-        self.stats.in_flight_bytes -= in_flight_bytes(message);
+        self.stats.in_flight_bytes -= bytes;
         self.events.push_back(Event::Sent { ticket, result });
         self.flushes.handle_ended(ticket, |flush| self.events.push_back(Event::Flushed(flush)));
     }
 
-    pub(super) fn report_retry(&mut self, attempt: Attempt) {
+    pub(super) fn report_retry(&mut self, of_topic: Option<&mut TopicStats>, attempt: Attempt) {
         self.stats.retries += 1;
+        if let Some(of_topic) = of_topic {
+            of_topic.retries += 1;
+        }
         self.report(Event::Retrying(attempt));
     }
 
@@ -104,7 +137,7 @@ mod tests {
         let flush = output.begin_flush();
         assert!(output.poll_event().is_none() && !output.is_idle());
 
-        output.report_result(ticket, Err(SendError::closed(Message::new("T", "body"))));
+        output.report_failed(ticket, None, SendError::closed(Message::new("T", "body")));
         assert!(matches!(output.poll_event(), Some(Event::Sent { .. })));
         assert!(matches!(output.poll_event(), Some(Event::Flushed(ended)) if ended == flush));
         assert!(output.is_idle());

@@ -1,20 +1,26 @@
 //! What one request carries: a message or a batch, and how large that is.
 
 use alloc::boxed::Box;
+use alloc::vec;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
 
 use super::config::ProducerConfig;
 use super::ticket::Ticket;
-use crate::message::{BatchEntry, DeliveryOptions, Message, SysFlag, property};
+use crate::message::{BatchEntry, DeliveryOptions, MAX_PROPERTIES_BYTES, Message, SysFlag, property};
+use crate::send::Mode;
 
 /// The property that marks a reply, with its value.
 const REPLY: (&str, &str) = (property::MESSAGE_TYPE, property::REPLY);
 /// No less than what a request adds to the properties: a client id, a correlation id and a time to live.
 const REQUEST_PROPERTIES_BYTES: usize = 700;
 /// A broker answers a batch with each message's id in one header, which must stay within what we read.
-const MAX_BATCH_MESSAGES: usize = 16_384;
+pub(super) const MAX_BATCH_MESSAGES: usize = 16_384;
+/// A broker may refuse properties that are near their limit, and would then refuse the whole batch.
+const MAX_GATHERED_PROPERTIES_BYTES: usize = MAX_PROPERTIES_BYTES / 2;
+/// Apache acts on these only in the header of a request, and so would miss them in a batch.
+const HEADER_PROPERTIES: [&str; 2] = [property::SHARDING_KEY, property::MULTI_DISPATCH];
 
 #[derive(Debug)]
 pub(super) enum Payload {
@@ -84,6 +90,46 @@ impl Payload {
         }
     }
 
+    pub(super) fn message_count(&self) -> usize {
+        match self {
+            Self::Single(..) => 1,
+            Self::Batch(batch) => batch.entries.len(),
+        }
+    }
+
+    /// Adds a message that takes `bytes` in a batch, and becomes a batch for that if it is none yet.
+    pub(super) fn push(&mut self, config: &ProducerConfig, ticket: Ticket, message: Message, bytes: usize) {
+        let mut batch = match core::mem::replace(self, Self::Batch(Batch::default())) {
+            Self::Batch(batch) => batch,
+            Self::Single(first_ticket, Single { message: first, .. }) => {
+                Batch { encoded_bytes: entry_bytes(config, &first), entries: vec![(first_ticket, first)] }
+            }
+        };
+        batch.push(ticket, message, bytes);
+        *self = Self::Batch(batch);
+    }
+
+    /// Keeps the first half of a batch of gathered messages, and returns the second. `None` for a single message.
+    pub(super) fn split_in_half(&mut self, config: &ProducerConfig) -> Option<Self> {
+        let Self::Batch(Batch { entries, .. }) = self else { return None };
+        let second = entries.split_off(entries.len() / 2);
+        *self = Self::of_gathered(config, core::mem::take(entries));
+        Some(Self::of_gathered(config, second))
+    }
+
+    fn of_gathered(config: &ProducerConfig, entries: Vec<(Ticket, Message)>) -> Self {
+        match <[_; 1]>::try_from(entries) {
+            Ok([(ticket, message)]) => {
+                let flags = PropertyFlags::of(&message);
+                Self::Single(ticket, Single { message, compressed: None, kind: Kind::Plain, flags })
+            }
+            Err(entries) => {
+                let encoded_bytes = entries.iter().map(|(_, message)| entry_bytes(config, message)).sum();
+                Self::Batch(Batch { entries, encoded_bytes })
+            }
+        }
+    }
+
     pub(super) fn into_messages(self) -> impl Iterator<Item = (Ticket, Message)> {
         let (single, batch) = match self {
             Self::Single(ticket, single) => (Some((ticket, single.message)), Vec::new()),
@@ -136,6 +182,18 @@ impl Single {
             Some((body, sys_flag)) => (body, *sys_flag),
             None => (self.message.body(), SysFlag::default()),
         }
+    }
+
+    /// What it takes in a batch that the producer gathers. `None` if a batch would change what becomes of it.
+    pub(super) fn gathered_bytes(&self, config: &ProducerConfig, mode: Mode) -> Option<usize> {
+        let properties = &self.message.0.properties;
+        let is_batchable = self.kind == Kind::Plain
+            && mode != Mode::Oneway
+            && self.compressed.is_none()
+            && properties.as_str().len() <= MAX_GATHERED_PROPERTIES_BYTES
+            && why_not_batchable(&self.message).is_none()
+            && !properties.iter().any(|(name, _)| HEADER_PROPERTIES.contains(&name));
+        is_batchable.then(|| entry_bytes(config, &self.message))
     }
 }
 

@@ -10,11 +10,13 @@ use core::time::Duration;
 use super::config::ProducerConfig;
 use super::error::{Attempt, Cause, Problem};
 use super::packed::Packed;
-use super::payload::Payload;
-use super::prepare::Order;
+use super::payload::{MAX_BATCH_MESSAGES, Payload, PropertyFlags, Single};
+use super::prepare::SendOptions;
+use super::sequence::Order;
+use super::ticket::Ticket;
 use super::topics::TopicId;
 use crate::Instant;
-use crate::message::Queue;
+use crate::message::{Message, Queue};
 use crate::send::{
     BrokerHealth, Delivery, FailedAttempt, Input, Mode, QueueChoice, Retry, RetryPolicy, Step, WritableQueues,
 };
@@ -22,6 +24,9 @@ use crate::wire::{Frame, ResponseCode};
 
 /// A policy that retries until the deadline can make any number of attempts. The first and the last are kept.
 const MAX_FAILURES_KEPT: usize = 128;
+
+/// An ordered batch holds at most this part of what may be in flight. A sequence has two, and leaves half to the others.
+const ORDERED_BATCH_SHARE: usize = 4;
 
 /// What the caller said about a send, beside its messages.
 #[derive(Clone, Debug)]
@@ -33,12 +38,30 @@ pub(super) struct Submission {
     pub(super) deadline: Instant,
 }
 
+impl Submission {
+    /// For a send that is accepted at `now`. `start` is when the caller queued it, if it did.
+    #[inline]
+    pub(super) fn new(
+        config: &ProducerConfig,
+        mode: Mode,
+        options: &SendOptions,
+        start: Option<Instant>,
+        now: Instant,
+    ) -> Self {
+        let accepted = start.map_or(now, |start| start.min(now));
+        let deadline = accepted + options.timeout.unwrap_or(config.send_timeout);
+        Self { mode, order: options.order.clone(), accepted, deadline }
+    }
+}
+
 /// What is retried as one: a message, or a batch that fits a request.
 #[derive(Debug)]
 pub(super) struct PendingSend {
     topic: TopicId,
     payload: Payload,
     order: Option<Order>,
+    /// Whether later sends of its sequence have joined it.
+    has_gathered: bool,
     accepted: Instant,
     retry: Retry,
     attempt: Option<LatestAttempt>,
@@ -46,14 +69,14 @@ pub(super) struct PendingSend {
     history: Option<Box<History>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct LatestAttempt {
     pub(super) choice: QueueChoice,
     pub(super) started: Instant,
     pub(super) deadline: Instant,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct History {
     /// For the error.
     attempts: Vec<Attempt>,
@@ -88,7 +111,7 @@ impl PendingSend {
     pub(super) fn new(topic: TopicId, payload: Payload, submission: Submission, seed: u64) -> Self {
         let Submission { mode, order, accepted, deadline } = submission;
         let retry = Retry::new(mode, deadline).with_seed(seed.wrapping_add(payload.ticket().0));
-        Self { topic, payload, order, accepted, retry, attempt: None, history: None }
+        Self { topic, payload, order, has_gathered: false, accepted, retry, attempt: None, history: None }
     }
 
     pub(super) fn topic(&self) -> TopicId {
@@ -132,6 +155,46 @@ impl PendingSend {
         self.attempt.as_ref().expect("an attempt has begun")
     }
 
+    /// What a later send of its sequence would take in this one's request. `None` if it cannot join that.
+    ///
+    /// A batch has the mode and the deadline of its first message, so it takes only sends that are like that one.
+    pub(super) fn room_for(&self, config: &ProducerConfig, single: &Single, later: &Submission) -> Option<usize> {
+        let is_alike = later.mode == self.retry.mode()
+            && later.accepted >= self.accepted
+            && later.deadline == later.accepted + self.timeout()
+            && single.flags.skips_store_wait == PropertyFlags::of(self.payload.first_message()).skips_store_wait;
+        let max_messages = MAX_BATCH_MESSAGES.min(config.max_in_flight / ORDERED_BATCH_SHARE);
+        if !is_alike || self.has_begun() || self.payload.message_count() >= max_messages {
+            return None;
+        }
+        let own_bytes = match &self.payload {
+            Payload::Single(_, first) => first.gathered_bytes(config, later.mode)?,
+            Payload::Batch(batch) => batch.encoded_bytes(),
+        };
+        let max_bytes = config.ordered_batch_bytes.min(config.max_message_bytes);
+        let max_bytes = max_bytes.min(config.max_in_flight_bytes / ORDERED_BATCH_SHARE);
+        single.gathered_bytes(config, later.mode).filter(|bytes| own_bytes + bytes <= max_bytes)
+    }
+
+    /// Adds a message for which it has [room](Self::room_for).
+    pub(super) fn gather(&mut self, config: &ProducerConfig, ticket: Ticket, message: Message, bytes: usize) {
+        self.payload.push(config, ticket, message, bytes);
+        self.has_gathered = true;
+    }
+
+    /// Ends an attempt that a broker found illegal, if this is a batch that the application did not ask for. It may be
+    /// too large for that broker, or only one of its messages may be. This keeps the first half, and returns the second.
+    pub(super) fn split_refused(&mut self, config: &ProducerConfig) -> Option<Self> {
+        let is_stored = self.history.as_ref().is_some_and(|history| history.not_durable.is_some());
+        if !self.has_gathered || is_stored {
+            return None;
+        }
+        let payload = self.payload.split_in_half(config)?;
+        self.retry.take_back_refused_attempt();
+        let (order, attempt, history) = (self.order.clone(), self.attempt.clone(), self.history.clone());
+        Some(Self { payload, order, attempt, history, ..*self })
+    }
+
     /// Chooses one of `queues`, which are not empty, and begins an attempt there unless it must wait or may not.
     pub(super) fn begin_attempt(
         &mut self,
@@ -158,7 +221,7 @@ impl PendingSend {
                 self.attempt = Some(LatestAttempt { choice, started: now, deadline });
                 Next::Attempt
             }
-            _ => Next::GiveUp(if self.has_begun() { Cause::Attempts } else { Cause::TimedOut }),
+            _ => Next::GiveUp(if self.failed_attempts().is_empty() { Cause::TimedOut } else { Cause::Attempts }),
         }
     }
 
@@ -271,9 +334,7 @@ impl PendingSend {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::message::Message;
     use crate::producer::payload::Batch;
-    use crate::producer::ticket::Ticket;
 
     /// A send that may take a minute.
     pub(in crate::producer) fn send(ticket: u64, order: Option<Order>) -> PendingSend {

@@ -9,6 +9,7 @@ use core::time::Duration;
 use super::config::ProducerConfig;
 use super::error::{Cause, SendError};
 use super::payload::{Kind, PropertyFlags, Single, entry_bytes, in_flight_bytes, properties_bytes, why_not_batchable};
+use super::sequence::Order;
 use crate::Instant;
 use crate::message::{InvalidMessage, MAX_PROPERTIES_BYTES, Message, Queue, name};
 use crate::send::{Mode, OrderKey};
@@ -18,13 +19,6 @@ use crate::send::{Mode, OrderKey};
 pub struct SendOptions {
     pub(super) order: Option<Order>,
     pub(super) timeout: Option<Duration>,
-}
-
-/// What ordered sends have in common: one of them is in flight at a time.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Order {
-    Key(OrderKey),
-    Queue(Arc<Queue>),
 }
 
 impl SendOptions {
@@ -47,6 +41,11 @@ impl SendOptions {
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
+
+    /// The key or queue that is given here, or else the message's own key.
+    pub(super) fn order_of(&self, message: &Message) -> Option<Order> {
+        self.order.clone().or(message.order_key().map(Order::Key))
+    }
 }
 
 /// Checks and compresses messages for [`Producer::send`](super::Producer::send). It is cheap to clone and needs no
@@ -61,6 +60,7 @@ pub struct Outgoing {
     pub(super) options: SendOptions,
     pub(super) mode: Mode,
     pub(super) start: Option<Instant>,
+    pub(super) is_behind_failure: bool,
 }
 
 #[derive(Debug)]
@@ -102,6 +102,9 @@ impl Preparer {
             match why_not_batchable(message) {
                 Some(reason) => Err(InvalidMessage::NotBatchable(reason)),
                 None if message.topic() != first.topic() => Err(InvalidMessage::NotBatchable("more than one topic")),
+                None if options.order.is_none() && message.order_key() != first.order_key() => {
+                    Err(InvalidMessage::NotBatchable("messages with different order keys"))
+                }
                 None if flags.skips_store_wait != skips_store_wait => {
                     Err(InvalidMessage::NotBatchable("both messages that wait for the store and ones that do not"))
                 }
@@ -110,7 +113,7 @@ impl Preparer {
             }
         });
         match checked {
-            Ok(()) => Ok(Outgoing { content: Content::Batch(messages), options, mode: Mode::Awaited, start: None }),
+            Ok(()) => Ok(Outgoing::new(Content::Batch(messages), Mode::Awaited, options)),
             Err(rule) => {
                 Err(messages.into_iter().map(|one| SendError::unsent(Cause::Invalid(rule.clone()), one)).collect())
             }
@@ -129,12 +132,7 @@ impl Preparer {
         };
         let compression = self.0.compression.filter(|_| message.body().len() >= self.0.compress_from_bytes);
         let compressed = compression.and_then(|compression| compression.compress(message.body())).map(Box::new);
-        Ok(Outgoing {
-            content: Content::Single(Single { message, compressed, kind, flags }),
-            options,
-            mode,
-            start: None,
-        })
+        Ok(Outgoing::new(Content::Single(Single { message, compressed, kind, flags }), mode, options))
     }
 
     fn check(&self, message: &Message, kind: Kind, options: &SendOptions) -> Result<PropertyFlags, InvalidMessage> {
@@ -168,6 +166,12 @@ impl Outgoing {
         self.start = Some(start);
     }
 
+    /// Has it fail unsent as soon as it is accepted. This is for a caller that still held it back when
+    /// [`Event::SequenceFailed`](super::Event::SequenceFailed) came, or while its sequence was stopped.
+    pub fn set_behind_failure(&mut self) {
+        self.is_behind_failure = true;
+    }
+
     /// Whether it keeps its order with other sends, by a key or a queue.
     pub fn is_ordered(&self) -> bool {
         self.options.order.is_some()
@@ -186,6 +190,20 @@ impl Outgoing {
         match self.content {
             Content::Single(single) => vec![single.message],
             Content::Batch(messages) => messages,
+        }
+    }
+
+    #[inline]
+    fn new(content: Content, mode: Mode, options: SendOptions) -> Self {
+        let mut outgoing = Self { content, options, mode, start: None, is_behind_failure: false };
+        outgoing.options.order = outgoing.options.order_of(outgoing.first_message());
+        outgoing
+    }
+
+    pub(super) fn first_message(&self) -> &Message {
+        match &self.content {
+            Content::Single(single) => &single.message,
+            Content::Batch(messages) => &messages[0],
         }
     }
 

@@ -7,6 +7,11 @@ use crate::wire::ResponseCode;
 
 /// Where a message was stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(from = "saved::Saved", into = "saved::Saved")
+)]
 pub struct Receipt(pub(super) Box<Stored>);
 
 /// Boxed, because a receipt is moved several times on its way to the caller.
@@ -48,6 +53,7 @@ impl Receipt {
 
 /// How well a message was stored. With any status but `Ok`, a crash of the broker may still lose it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum SendStatus {
     /// As well as the broker is set to.
@@ -69,6 +75,49 @@ impl SendStatus {
             ResponseCode::SLAVE_NOT_AVAILABLE => Some(Self::SlaveNotAvailable),
             ResponseCode::FLUSH_SLAVE_TIMEOUT => Some(Self::FlushSlaveTimeout),
             _ => None,
+        }
+    }
+}
+
+#[cfg(feature = "serde")]
+mod saved {
+    use alloc::boxed::Box;
+    use alloc::string::ToString;
+    use alloc::sync::Arc;
+
+    use super::{Receipt, SendStatus, Stored};
+    use crate::message::{OffsetId, Queue, UniqueKey, UnreadOffsetId};
+
+    /// A receipt as serde writes and reads it.
+    #[derive(serde::Serialize, serde::Deserialize)]
+    #[serde(rename = "Receipt")]
+    pub(super) struct Saved {
+        status: SendStatus,
+        unique_key: UniqueKey,
+        offset_id: Option<OffsetId>,
+        topic: Arc<str>,
+        broker: Arc<str>,
+        queue_id: u32,
+        queue_offset: u64,
+    }
+
+    impl From<Receipt> for Saved {
+        fn from(receipt: Receipt) -> Self {
+            let Stored { status, unique_key, offset_id, queue, queue_offset } = *receipt.0;
+            let Queue { topic, broker, id: queue_id } = queue;
+            Self { status, unique_key, offset_id: offset_id.read(), topic, broker, queue_id, queue_offset }
+        }
+    }
+
+    impl From<Saved> for Receipt {
+        fn from(saved: Saved) -> Self {
+            Self(Box::new(Stored {
+                status: saved.status,
+                unique_key: saved.unique_key,
+                offset_id: UnreadOffsetId::new(&saved.offset_id.map(|id| id.to_string()).unwrap_or_default()),
+                queue: Queue::new(saved.topic, saved.broker, saved.queue_id),
+                queue_offset: saved.queue_offset,
+            }))
         }
     }
 }

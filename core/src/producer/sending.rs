@@ -2,19 +2,21 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use super::Producer;
 use super::acknowledgement::Acknowledgement;
 use super::auto_batch::{Added, OpenBatch};
 use super::error::{Cause, Problem, SendError};
-use super::event::{Outcome, Sent};
+use super::event::{Event, Outcome, Sent};
 use super::packed::Packed;
 use super::payload::{Batch, Kind, Payload, Single};
 use super::pending::{Ending, Next, PendingSend, Submission};
 use super::prepare::{Content, Outgoing};
 use super::purpose::Purpose;
-use super::receipt::{Receipt, SendStatus};
+use super::receipt::SendStatus;
 use super::sends::{SendId, Wait};
+use super::sequence::Sequence;
 use super::ticket::Ticket;
 use super::topics::TopicId;
 use super::transaction::{Decision, HalfMessage};
@@ -22,7 +24,7 @@ use crate::client::Registration;
 use crate::message::Message;
 use crate::remoting::{Failure, FailureCause, Request};
 use crate::send::{Delivery, Mode, QueueChoice};
-use crate::wire::Frame;
+use crate::wire::{Frame, ResponseCode};
 use crate::{Instant, Now};
 
 /// Acceptance.
@@ -30,27 +32,32 @@ impl Producer {
     /// Starts a send that has been given room. Returns the ticket of its first message.
     pub(super) fn accept(&mut self, now: Now, outgoing: Outgoing) -> Ticket {
         let ticket = self.output.new_tickets(outgoing.message_count());
-        let Outgoing { content, options, mode, start } = outgoing;
-        let accepted = start.map_or(now.monotonic, |start| start.min(now.monotonic));
-        let deadline = accepted + options.timeout.unwrap_or(self.config.send_timeout);
+        let failure = self.failure_ahead_of(&outgoing);
+        let Outgoing { content, options, mode, start, .. } = outgoing;
+        let submission = Submission::new(&self.config, mode, &options, start, now.monotonic);
         match content {
             Content::Single(mut single) => {
                 self.give_unique_key(now, &mut single.message);
                 let topic = self.topics.acquire(single.message.topic(), &mut self.client.router);
-                if self.phase.is_open()
-                    && let Some(batches) = &mut self.auto_batches
+                if failure.is_some() {
+                    self.start_send(now, topic, Payload::Single(ticket, single), submission, failure);
+                } else if let Some(batches) = &mut self.auto_batches
                     && let Some(bytes) = batches.size_of(&self.config, &single, mode, &options)
                 {
-                    let submission = Submission { mode, order: None, accepted, deadline };
                     match batches.add(now.monotonic, topic, ticket, single, bytes, submission) {
                         // The batch has acquired the topic already.
                         Added::ToOpenBatch => self.topics.release(topic),
                         Added::ToNewBatch { full: Some(full) } => self.start_auto_batch(now, full),
                         Added::ToNewBatch { full: None } => {}
                     }
+                } else if let Some(order) = &submission.order
+                    && let Some(last) = self.sends.last_in_order(topic, order)
+                    && let Some(bytes) = self.sends[last].room_for(&self.config, &single, &submission)
+                {
+                    self.sends[last].gather(&self.config, ticket, single.message, bytes);
+                    self.topics.release(topic);
                 } else {
-                    let submission = Submission { mode, order: options.order, accepted, deadline };
-                    self.start_send(now, topic, Payload::Single(ticket, single), submission);
+                    self.start_send(now, topic, Payload::Single(ticket, single), submission, None);
                 }
             }
             Content::Batch(mut messages) => {
@@ -59,12 +66,27 @@ impl Producer {
                 for batch in Batch::split(&self.config, tickets.zip(messages)) {
                     let payload = Payload::Batch(batch);
                     let topic = self.topics.acquire(payload.first_message().topic(), &mut self.client.router);
-                    let submission = Submission { mode, order: options.order.clone(), accepted, deadline };
-                    self.start_send(now, topic, payload, submission);
+                    self.start_send(now, topic, payload, submission.clone(), failure.clone());
                 }
             }
         }
         ticket
+    }
+
+    /// Why a send must fail as soon as it is accepted, if it must.
+    #[inline]
+    pub(super) fn failure_ahead_of(&self, outgoing: &Outgoing) -> Option<Cause> {
+        if !self.phase.is_open() {
+            return Some(Cause::Closed);
+        }
+        if !self.stopped.is_empty() && self.sequence(outgoing).is_some_and(|own| self.stopped.contains(&own)) {
+            return Some(if self.stopped.has_overflowed() {
+                Cause::AllSequencesStopped
+            } else {
+                Cause::SequenceStopped
+            });
+        }
+        outgoing.is_behind_failure.then_some(Cause::EarlierSendFailed)
     }
 
     /// Sends the automatic batches that are due at `until` or earlier.
@@ -89,10 +111,19 @@ impl Producer {
         self.begin_attempt(now, id);
     }
 
-    fn start_send(&mut self, now: Now, topic: TopicId, payload: Payload, submission: Submission) {
+    fn start_send(
+        &mut self,
+        now: Now,
+        topic: TopicId,
+        payload: Payload,
+        submission: Submission,
+        failure: Option<Cause>,
+    ) {
         let id = self.sends.insert(PendingSend::new(topic, payload, submission, self.jitter_seed));
-        if !self.phase.is_open() {
-            self.give_up(now, id, Cause::Closed);
+        if let Some(cause) = failure {
+            // It never joins its sequence, so its failure means nothing for the others there.
+            self.sends[id].take_order();
+            self.give_up(now, id, cause);
         } else if self.sends.join_order(id) {
             self.begin_attempt(now, id);
         }
@@ -190,17 +221,30 @@ impl Producer {
                 self.sends[id].keep_not_durable(frame.clone());
                 self.fail_attempt(now, id, Problem::NotDurable(*status, frame.response_code()));
             }
-            Err(problem) => self.fail_attempt(now, id, problem.clone()),
+            Err(problem) => {
+                if frame.response_code() == ResponseCode::MESSAGE_ILLEGAL
+                    && let Some(second_half) = self.sends[id].split_refused(&self.config)
+                {
+                    self.topics.acquire_again(second_half.topic());
+                    let second_half = self.sends.insert(second_half);
+                    self.sends.join_order(second_half);
+                    self.begin_attempt(now, id);
+                } else {
+                    self.fail_attempt(now, id, problem.clone());
+                }
+            }
         }
     }
 
     pub(super) fn handle_attempt_written(&mut self, now: Now, id: SendId) {
         self.record_health(now, id, false);
         self.sends[id].succeed(now.monotonic, &self.config.retry);
-        self.sends.leave_order_stored(id);
+        self.leave_sequence_stored(id);
+        let topic = self.sends[id].topic();
         let (payload, _) = self.remove_send(id).into_parts();
         for (ticket, message) in payload.into_messages() {
-            self.output.report_result(ticket, Ok(Sent { message, outcome: Outcome::Written }));
+            let sent = Sent { message, outcome: Outcome::Written };
+            self.output.report_sent(ticket, self.topics.stats_mut(topic), None, sent);
         }
     }
 
@@ -234,7 +278,7 @@ impl Producer {
             Some(_) if self.phase.is_stopped() => self.give_up(now, id, Cause::Closed),
             Some(attempt) if !send.has_early_reply() => {
                 if !matches!(send.payload().kind(), Kind::Trace(_)) {
-                    self.output.report_retry(attempt);
+                    self.output.report_retry(self.topics.stats_mut(topic), attempt);
                 }
                 self.begin_attempt(now, id);
             }
@@ -287,56 +331,56 @@ impl Producer {
     }
 
     fn end_stored(&mut self, now: Now, id: SendId, choice: &QueueChoice, acknowledgement: &Acknowledgement<'_>) {
-        self.sends.leave_order_stored(id);
         let send = &self.sends[id];
         let topic = send.topic();
         let kind = send.payload().kind();
+        let latency = now.monotonic.duration_since(send.accepted());
         if let Some(tracing) = &mut self.tracing {
             tracing.record_stored(now, send, &self.topics[topic].name, choice, acknowledgement);
         }
         match kind {
             Kind::Request => return self.await_reply(now, id),
             Kind::Trace(_) => return self.end_trace_message(id, 0),
-            Kind::Plain | Kind::Half => {}
+            Kind::Half => return self.end_half_message(now, id, choice, acknowledgement),
+            Kind::Plain => self.leave_sequence_stored(id),
         }
 
-        let (payload, attempts) = self.remove_send(id).into_parts();
+        let (payload, _) = self.remove_send(id).into_parts();
         let mut offset_ids = acknowledgement.offset_ids(matches!(payload, Payload::Batch(_)));
         for (index, (ticket, message)) in (0..).zip(payload.into_messages()) {
             let offset_id = offset_ids.next().unwrap_or_default();
-            let receipt = acknowledgement.receipt(&message, index, offset_id, &self.topics[topic].name, choice);
-            let outcome = match kind {
-                Kind::Half => self.open_transaction(now, &message, receipt, choice),
-                _ => Ok(Outcome::Stored(receipt)),
-            };
-            let result = match outcome {
-                Ok(outcome) => Ok(Sent { message, outcome }),
-                Err(cause) => Err(SendError::new(cause, Delivery::Unknown, attempts.as_slice().into(), message)),
-            };
-            self.output.report_result(ticket, result);
+            let name = &self.topics[topic].name;
+            let outcome = Outcome::Stored(acknowledgement.receipt(&message, index, offset_id, name, choice));
+            self.output.report_sent(ticket, self.topics.stats_mut(topic), Some(latency), Sent { message, outcome });
         }
     }
 
-    /// The transaction of a stored half message. One that a crash could still lose is rolled back instead.
-    fn open_transaction(
-        &mut self,
-        now: Now,
-        message: &Message,
-        receipt: Receipt,
-        choice: &QueueChoice,
-    ) -> Result<Outcome, Cause> {
-        let master = choice.destination.master.clone();
-        let transaction = HalfMessage::from_receipt(message, &receipt, master).ok_or(Cause::NoOffsetId)?;
-        if receipt.status() == SendStatus::Ok {
-            return Ok(Outcome::Prepared(receipt, Box::new(transaction)));
+    /// Opens the transaction of a stored half message. One that a crash could still lose is rolled back instead.
+    fn end_half_message(&mut self, now: Now, id: SendId, choice: &QueueChoice, acknowledgement: &Acknowledgement<'_>) {
+        let send = &self.sends[id];
+        let topic = send.topic();
+        let name = &self.topics[topic].name;
+        let latency = now.monotonic.duration_since(send.accepted());
+        let message = send.payload().first_message();
+        let receipt = acknowledgement.receipt(message, 0, acknowledgement.response.offset_ids, name, choice);
+        let Some(transaction) = HalfMessage::from_receipt(message, &receipt, choice.destination.master.clone()) else {
+            return self.end_failed(now, id, &Cause::NoOffsetId, Delivery::Unknown);
+        };
+        if receipt.status() != SendStatus::Ok {
+            if !self.phase.is_stopped() {
+                self.send_decision(now, &transaction, Decision::Rollback, None);
+            }
+            return self.end_failed(now, id, &Cause::RolledBack(receipt.status()), Delivery::Unknown);
         }
-        if !self.phase.is_stopped() {
-            self.send_decision(now, &transaction, Decision::Rollback, None);
-        }
-        Err(Cause::RolledBack(receipt.status()))
+        self.leave_sequence_stored(id);
+        let (payload, _) = self.remove_send(id).into_parts();
+        let (ticket, message) = payload.into_messages().next().expect("a half message goes alone");
+        let outcome = Outcome::Prepared(receipt, Box::new(transaction));
+        self.output.report_sent(ticket, self.topics.stats_mut(topic), Some(latency), Sent { message, outcome });
     }
 
     fn await_reply(&mut self, now: Now, id: SendId) {
+        self.leave_sequence_stored(id);
         match self.sends[id].await_reply() {
             Some(reply) => self.end_replied(id, reply),
             None if self.phase.is_stopped() => self.give_up(now, id, Cause::Closed),
@@ -345,21 +389,25 @@ impl Producer {
     }
 
     fn end_replied(&mut self, id: SendId, reply: Packed) {
-        self.sends.leave_order_stored(id);
+        self.leave_sequence_stored(id);
+        let topic = self.sends[id].topic();
         let (payload, _) = self.remove_send(id).into_parts();
         let (ticket, message) = payload.into_messages().next().expect("a request is one message");
-        self.output.report_result(ticket, Ok(Sent { message, outcome: Outcome::Replied(reply) }));
+        let sent = Sent { message, outcome: Outcome::Replied(reply) };
+        self.output.report_sent(ticket, self.topics.stats_mut(topic), None, sent);
     }
 
     fn end_failed(&mut self, now: Now, id: SendId, cause: &Cause, delivery: Delivery) {
         if let Kind::Trace(records) = self.sends[id].payload().kind() {
             return self.end_trace_message(id, records);
         }
-        let behind = self.sends.leave_order_failed(id);
+        let topic = self.sends[id].topic();
+        let behind = self.leave_sequence_failed(id);
         let (payload, attempts) = self.remove_send(id).into_parts();
         let attempts = Arc::<[_]>::from(attempts);
         for (ticket, message) in payload.into_messages() {
-            self.output.report_result(ticket, Err(SendError::new(cause.clone(), delivery, attempts.clone(), message)));
+            let error = SendError::new(cause.clone(), delivery, attempts.clone(), message);
+            self.output.report_failed(ticket, self.topics.stats_mut(topic), error);
         }
         for id in behind {
             self.give_up(now, id, Cause::EarlierSendFailed);
@@ -376,5 +424,35 @@ impl Producer {
     fn remove_send(&mut self, id: SendId) -> PendingSend {
         self.topics.release(self.sends[id].topic());
         self.sends.remove(id)
+    }
+}
+
+/// Sequences.
+impl Producer {
+    /// Under `stop_on_failure`, has the later sends of `sequence` fail.
+    pub(super) fn stop_sequence(&mut self, sequence: Sequence) {
+        if self.config.stop_on_failure && self.phase.is_open() && self.stopped.stop(&sequence) {
+            self.output.report(Event::SequenceStopped(sequence));
+        }
+    }
+
+    #[inline]
+    fn leave_sequence_stored(&mut self, id: SendId) {
+        if let Some(sequence) = self.sends.leave_order_stored(id).and_then(|next| self.sequence_of_send(next)) {
+            self.output.report(Event::SequenceReady(sequence));
+        }
+    }
+
+    /// Returns the sends that must fail with this one.
+    fn leave_sequence_failed(&mut self, id: SendId) -> Vec<SendId> {
+        let Some(sequence) = self.sequence_of_send(id) else { return Vec::new() };
+        self.output.report(Event::SequenceFailed(sequence.clone()));
+        self.stop_sequence(sequence);
+        self.sends.leave_order_failed(id)
+    }
+
+    fn sequence_of_send(&self, id: SendId) -> Option<Sequence> {
+        let send = &self.sends[id];
+        Some(Sequence::new(&self.config.client.namespace, &self.topics[send.topic()].wire_name, send.order()?))
     }
 }

@@ -8,7 +8,7 @@ use slab::Slab;
 
 use super::payload::Kind;
 use super::pending::PendingSend;
-use super::prepare::Order;
+use super::sequence::Order;
 use super::ticket::Ticket;
 use super::topics::TopicId;
 use crate::{ConnectionId, Instant};
@@ -57,6 +57,7 @@ pub(super) struct SendId {
 
 impl SendId {
     const MIN: Self = Self { ticket: Ticket(0), slot: 0 };
+    const MAX: Self = Self { ticket: Ticket(u64::MAX), slot: usize::MAX };
 }
 
 impl Sends {
@@ -150,26 +151,38 @@ impl Sends {
         is_first
     }
 
-    /// Lets the next send with the same key or queue go, now that this one is stored.
-    pub(super) fn leave_order_stored(&mut self, id: SendId) {
-        let Some(order) = self.take_order(id) else { return };
-        match self.wake_next(&Wait::EarlierSends(order.clone()), id) {
-            Some(next) => {
-                self.first_in_order.insert(order, next);
-                self.unblocked.push_back(next);
-            }
-            None => drop(self.first_in_order.remove(&order)),
-        }
+    /// The newest of the sends with this key or queue that wait for an earlier one.
+    pub(super) fn last_in_order(&self, topic: TopicId, order: &Order) -> Option<SendId> {
+        let wait = Wait::EarlierSends((topic, order.clone()));
+        let (found, id) = self.waiters.range(..=(wait.clone(), SendId::MAX)).next_back()?;
+        (*found == wait).then_some(*id)
     }
 
-    /// Wakes and returns the sends behind one that has failed. They must fail too, so as not to overtake it.
+    /// Lets the next send with the same key or queue go, now that this one is stored. Returns that send.
+    pub(super) fn leave_order_stored(&mut self, id: SendId) -> Option<SendId> {
+        let order = self.take_order(id)?;
+        let Some(next) = self.wake_next(&Wait::EarlierSends(order.clone()), id) else {
+            self.first_in_order.remove(&order);
+            return None;
+        };
+        self.first_in_order.insert(order, next);
+        self.unblocked.push_back(next);
+        Some(next)
+    }
+
+    /// Takes a send that has failed out of its order, and with it those behind it. Wakes and returns those, which must
+    /// fail too.
     pub(super) fn leave_order_failed(&mut self, id: SendId) -> Vec<SendId> {
         let Some(order) = self.take_order(id) else { return Vec::new() };
         if self.first_in_order.get(&order) == Some(&id) {
             self.first_in_order.remove(&order);
         }
         let wait = Wait::EarlierSends(order);
-        core::iter::from_fn(|| self.wake_next(&wait, id)).collect()
+        let behind: Vec<_> = core::iter::from_fn(|| self.wake_next(&wait, id)).collect();
+        for &later in &behind {
+            self.take_order(later);
+        }
+        behind
     }
 
     /// A send that may start, now that the one before it is stored.

@@ -1,4 +1,4 @@
-//! The topics in use, with their queues and the callers who wait for a list of those.
+//! The topics in use, with their queues, their counters and the callers who wait for a list of queues.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
@@ -8,6 +8,7 @@ use core::ops::Index;
 
 use slab::Slab;
 
+use super::stats::{StatsByTopic, TopicStats};
 use super::ticket::Ticket;
 use crate::client::Namespace;
 use crate::message::Queue;
@@ -37,6 +38,8 @@ pub(super) struct Topic {
     listing: Option<Arc<[Queue]>>,
     /// How many have acquired it and not released it.
     users: usize,
+    /// Where its counters are, once something has been counted. This saves each send a lookup by name.
+    stats_position: Option<usize>,
 }
 
 /// The methods that may forget a topic take the router, so that it stops looking the topic up.
@@ -49,6 +52,7 @@ pub(super) struct Topics {
     by_name: HashMap<Arc<str>, TopicId>,
     /// The calls of `list_queues` that wait for a route, by deadline.
     queries: BTreeMap<(Instant, Ticket), TopicId>,
+    stats: StatsByTopic,
 }
 
 impl Topics {
@@ -72,6 +76,10 @@ impl Topics {
         id
     }
 
+    pub(super) fn acquire_again(&mut self, id: TopicId) {
+        self.slots[id.0].users += 1;
+    }
+
     pub(super) fn release(&mut self, id: TopicId) {
         self.slots[id.0].users -= 1;
     }
@@ -80,8 +88,25 @@ impl Topics {
         self.by_wire_name.get(wire_name).copied()
     }
 
+    /// The entry of a topic as the application names it, if it has one.
+    pub(super) fn find_by_name(&self, name: &str) -> Option<TopicId> {
+        self.by_name.get(name).copied().or_else(|| self.find(&self.namespace.add_to(name)))
+    }
+
     pub(super) fn queues_mut(&mut self, id: TopicId) -> &mut WritableQueues {
         &mut self.slots[id.0].queues
+    }
+
+    /// `None` if too many topics have counters already.
+    #[inline]
+    pub(super) fn stats_mut(&mut self, id: TopicId) -> Option<&mut TopicStats> {
+        let Topic { name, stats_position, .. } = &mut self.slots[id.0];
+        let position = *stats_position.get_or_insert_with(|| self.stats.position(name));
+        self.stats.get_mut(position)
+    }
+
+    pub(super) fn stats(&self) -> &[TopicStats] {
+        self.stats.as_slice()
     }
 
     /// The address of every master in any route.

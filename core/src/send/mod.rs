@@ -16,7 +16,6 @@
 
 mod function;
 mod input;
-mod key;
 mod policy;
 mod queues;
 mod retry;
@@ -24,9 +23,10 @@ mod selector;
 mod tolerance;
 
 pub use input::{Delivery, FailedAttempt, Input, Mode};
-pub use key::OrderKey;
 pub use policy::{RetryContext, RetryDecision, RetryPolicy};
 pub use queues::{QueueChoice, WritableQueues};
 pub use retry::{Retry, Step};
 pub use selector::{Candidate, QueueContext, QueueSelector};
 pub use tolerance::{BrokerHealth, FaultTolerance};
+
+pub use crate::message::order_key::OrderKey;

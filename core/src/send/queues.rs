@@ -5,10 +5,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::input::FailedAttempt;
-use super::key::OrderKey;
 use super::selector::{QueueContext, QueueSelector};
 use super::tolerance::BrokerHealth;
 use crate::message::Message;
+use crate::message::order_key::OrderKey;
 use crate::time::Instant;
 use crate::wire::Permissions;
 use crate::wire::commands::TopicRoute;

@@ -11,4 +11,7 @@ mod promises;
 mod retries;
 mod routes;
 #[cfg(feature = "serde")]
+mod saved;
+#[cfg(feature = "serde")]
 mod settings;
+mod stats;

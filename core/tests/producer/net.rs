@@ -25,6 +25,8 @@ pub(crate) enum Behavior {
     Slow(u64),
     /// Answers this code. With 10 to 12 it has stored the message, and with 1 too.
     Answer(i32),
+    /// Finds a send illegal whose body has more bytes than this.
+    MaxBody(usize),
     /// Stores what it gets, and answers nothing at all.
     Silent,
     /// Stores the message and closes the connection.
@@ -45,6 +47,8 @@ pub(crate) struct Seen {
     /// When it arrived.
     pub(crate) at: Duration,
     pub(crate) frame: Frame,
+    /// The code of its answer, once a server has handled it.
+    pub(crate) answer: Option<i32>,
 }
 
 pub(crate) struct Net {
@@ -281,7 +285,7 @@ impl Net {
         // A server that has hung up reads no further.
         let Some(host) = self.hosts.get(&connection).cloned() else { return };
         let behavior = self.behavior(&host);
-        self.seen.push(Seen { host, connection, at: self.elapsed(), frame });
+        self.seen.push(Seen { host, connection, at: self.elapsed(), frame, answer: None });
         self.serve(self.seen.len() - 1, behavior);
     }
 
@@ -299,6 +303,7 @@ impl Net {
                 return;
             }
             Behavior::Answer(code) if is_main => head.code = code,
+            Behavior::MaxBody(bytes) if seen.is_send() && seen.frame.body.len() > bytes => head.code = 13,
             _ => {}
         }
         let mut response = Frame::new(head, &()).with_remark("as scripted");
@@ -324,6 +329,7 @@ impl Net {
         } else if behavior != Behavior::Silent && !seen.frame.head.is_oneway() {
             self.servers.send(&mut self.network, connection, response.encode());
         }
+        self.seen[index].answer = Some(response.head.code);
     }
 
     fn hang_up(&mut self, connection: SocketId) {

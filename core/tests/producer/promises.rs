@@ -25,6 +25,7 @@ struct Setup {
     tolerance: bool,
     auto_batch: bool,
     retry_when_not_durable: bool,
+    stop_on_failure: bool,
     /// Whether the user's functions decide on retries and choose queues, at random.
     own_functions: bool,
 }
@@ -60,11 +61,17 @@ proptest! {
             send.unique_keys().into_iter().for_each(|key| copies.entry(key).or_default().push(send));
         }
         let mut last_stored = BTreeMap::new();
+        let mut stopped = BTreeSet::new();
         for asked in &asked {
             let unique_key = check_send(&setup, &net, asked, &mut copies);
             if let (Some(key), Ok(_), false) = (asked.key, &net.results[&asked.ticket], asked.mode == Mode::Oneway) {
                 let first_copy = net.stored.iter().position(|stored| *stored == unique_key);
                 assert!(last_stored.insert(key, first_copy).flatten() < first_copy, "out of order");
+            }
+            if let Some(key) = asked.key.filter(|_| setup.stop_on_failure) {
+                let has_failed = net.results[&asked.ticket].is_err();
+                assert!(has_failed || !stopped.contains(&key), "a send succeeded behind a gap");
+                stopped.extend(has_failed.then_some(key));
             }
         }
         assert!(copies.is_empty(), "an attempt had another unique key");
@@ -78,7 +85,12 @@ fn check_send(setup: &Setup, net: &Net, asked: &Asked, copies: &mut BTreeMap<Str
     let unique_key = message.unique_key().unwrap().to_string();
     let frames = copies.remove(&unique_key).unwrap_or_default();
     let is_stored = net.stored.contains(&unique_key);
-    assert!(frames.iter().all(|frame| frame.frame.body == frames[0].frame.body), "the request's body changed");
+    // A key's batch that is found illegal is sent again in halves, and that is no retry.
+    let was_split = |seen: &&Seen| asked.key.is_some() && seen.answer == Some(13) && seen.unique_keys().len() > 1;
+    for same_request in frames.split_inclusive(was_split) {
+        assert!(same_request.iter().all(|seen| seen.frame.body == same_request[0].frame.body), "the body changed");
+    }
+    let attempts_seen = frames.iter().filter(|seen| !was_split(seen)).count();
 
     match result {
         Ok(sent) if asked.mode == Mode::Oneway => assert!(matches!(sent.outcome, Outcome::Written)),
@@ -89,7 +101,7 @@ fn check_send(setup: &Setup, net: &Net, asked: &Asked, copies: &mut BTreeMap<Str
                 Delivery::Refused => assert!(!frames.is_empty() && !is_stored, "{error}"),
                 Delivery::Unknown => assert!(!error.attempts().is_empty(), "{error}"),
             }
-            assert!((frames.len()..=setup.retries as usize + 1).contains(&error.attempts().len()), "{error}");
+            assert!((attempts_seen..=setup.retries as usize + 1).contains(&error.attempts().len()), "{error}");
             let tried: Vec<_> = error.attempts().iter().map(|attempt| &attempt.queue().broker).collect();
             if asked.key.is_none() && setup.brokers > 1 {
                 let first_round = &tried[..tried.len().min(setup.brokers)];
@@ -114,7 +126,7 @@ fn run(setup: &Setup, steps: Vec<Step>) -> (Net, Vec<Asked>) {
     }
     let mut settings =
         config().name_servers("ns1:1;ns2:1").retry(policy).queue_selector(selector).close_timeout(ms(1_000));
-    settings = settings.max_in_flight(MAX_IN_FLIGHT).max_message_bytes(200);
+    settings = settings.max_in_flight(MAX_IN_FLIGHT).max_message_bytes(200).stop_on_failure(setup.stop_on_failure);
     if setup.tolerance {
         settings = settings.fault_tolerance(FaultTolerance::apache_5());
     }
@@ -191,15 +203,18 @@ fn offer(
 }
 
 fn setup() -> impl Strategy<Value = Setup> {
-    (any::<u64>(), 1..=BROKERS.len(), 0..5_u32, any::<[bool; 4]>()).prop_map(
-        |(seed, brokers, retries, [tolerance, auto_batch, retry_when_not_durable, own_functions])| Setup {
-            seed,
-            brokers,
-            retries,
-            tolerance,
-            auto_batch,
-            retry_when_not_durable,
-            own_functions,
+    (any::<u64>(), 1..=BROKERS.len(), 0..5_u32, any::<[bool; 5]>()).prop_map(
+        |(seed, brokers, retries, [tolerance, auto_batch, retry_when_not_durable, stop_on_failure, own_functions])| {
+            Setup {
+                seed,
+                brokers,
+                retries,
+                tolerance,
+                auto_batch,
+                retry_when_not_durable,
+                stop_on_failure,
+                own_functions,
+            }
         },
     )
 }
@@ -210,7 +225,7 @@ fn step() -> impl Strategy<Value = Step> {
     let key = || prop::option::of(0..3);
     let mode = select(&[Mode::Awaited, Mode::Pipelined, Mode::Pipelined, Mode::Oneway][..]);
     let behavior = prop_oneof![
-        4 => select(&[Healthy, Silent, Hangup, Down, BlackHole, NotReading][..]),
+        4 => select(&[Healthy, Silent, Hangup, Down, BlackHole, NotReading, MaxBody(100)][..]),
         2 => select(&[1, 2, 11, 13, 14, 17][..]).prop_map(Answer),
         2 => (1..2_000_u64).prop_map(Slow),
     ];

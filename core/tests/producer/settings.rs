@@ -38,6 +38,8 @@ fn settings_survive_a_round_trip() {
         .fault_tolerance(FaultTolerance::apache_5())
         .compression(None)
         .auto_batch(1_000, ms(10))
+        .ordered_batch_bytes(500)
+        .stop_on_failure(true)
         .trace(TraceTopic::Custom("traces".into()));
     let written = serde_json::to_value(&built).unwrap();
     assert_eq!(written["connect_timeout"], "250ms");

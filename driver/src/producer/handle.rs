@@ -1,21 +1,24 @@
 //! The handle through which an application sends.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use ogive_core::message::{Message, Queue};
 use ogive_core::producer::{
-    Outcome, Outgoing, Preparer, ProducerConfig, ProducerStats, Receipt, SendError, SendOptions,
+    Outcome, Outgoing, Preparer, ProducerConfig, ProducerStats, Receipt, SendError, SendOptions, Sequence, TopicStats,
 };
 use ogive_core::route::{ConfigError, RouteError};
 use ogive_core::send::{Mode, OrderKey};
 
+use super::admission::Admission;
 use super::hook::Hooks;
 use super::hosted::HostedProducer;
 use super::output::Output;
-use super::pending::submit;
 use super::submission::SubmissionQueue;
 use super::{BatchError, PendingSend, ProducerBuilder, Transaction};
 use crate::engine::{Completion, Engine};
@@ -23,8 +26,9 @@ use crate::{Credentials, Runtime};
 
 /// Sends messages. Clones are cheap and share one set of connections.
 ///
-/// A send has two steps. It first waits for room among the messages in flight; if its future is dropped then, nothing
-/// is sent. Once accepted, it ends within its timeout whether or not anybody waits for it.
+/// A send has two steps. It first waits for room among the messages in flight, and in its [`Sequence`] if it is
+/// ordered; if its future is dropped then, nothing is sent. Once accepted, it ends within its timeout whether or not
+/// anybody waits for it.
 ///
 /// When the last clone is dropped, the producer closes in the background. A program that is about to exit should await
 /// [`close`](Self::close).
@@ -97,6 +101,31 @@ impl<R: Runtime> Producer<R> {
         self.prepare_and_submit(message, prepare).await.map(PendingSend)
     }
 
+    /// Like [`enqueue`](Self::enqueue), but never waits. Where that would, this fails as
+    /// [`NoRoom`](super::SendErrorKind::NoRoom), and [`SendError::into_message`] gives the message back.
+    ///
+    /// Send hooks see each call as a send of its own. A handle [with a selector](Self::with_selector) has no room until
+    /// the topic's queues are known; the first call asks for them.
+    pub fn try_enqueue(&self, message: Message) -> Result<PendingSend, SendError> {
+        let Shared { engine, queue, preparer, hooks, .. } = &*self.shared;
+        let mut context = Context::from_waker(Waker::noop());
+        let message = self.run_hooks(message)?;
+        let options = pin!(self.options_for(&message)).poll(&mut context);
+        let outgoing = match options {
+            Poll::Ready(options) => {
+                self.prepare(message, options, |message, options| preparer.message(message, Mode::Pipelined, options))?
+            }
+            Poll::Pending => return Err(hooks.refused(SendError::no_room(message))),
+        };
+        let mut admission = Admission::new(engine, queue, outgoing);
+        let mut pending = None;
+        let _ = admission.poll(&context, |completion| pending = Some(PendingSend(completion)));
+        pending.ok_or_else(|| {
+            let message = admission.withdraw().into_messages().remove(0);
+            hooks.refused(SendError::no_room(message))
+        })
+    }
+
     /// Sends a message that the broker does not acknowledge, and waits until the socket has taken it.
     ///
     /// If this future is dropped, the message may still be stored.
@@ -120,12 +149,15 @@ impl<R: Runtime> Producer<R> {
         match self.prepare_batch(messages).await {
             Ok(outgoing) => {
                 let mut sends = Vec::with_capacity(count);
-                submit(engine, queue, outgoing, |completion| sends.push(PendingSend(completion))).await;
+                let mut admission = Admission::new(engine, queue, outgoing);
+                poll_fn(|context| admission.poll(context, |completion| sends.push(PendingSend(completion)))).await;
+                // It may hold a place among those that wait for room.
+                drop(admission);
                 for send in sends {
                     results.push(send.await);
                 }
             }
-            Err(errors) => results.extend(errors.into_iter().map(|error| Err(hooks.refused(error)))),
+            Err(errors) => results.extend(errors.into_iter().map(Err)),
         }
         BatchError::unless_all_stored(results)
     }
@@ -168,33 +200,58 @@ impl<R: Runtime> Producer<R> {
         message: Message,
         prepare: impl FnOnce(&Preparer, Message, SendOptions) -> Result<Outgoing, SendError>,
     ) -> Result<Completion<Arc<SubmissionQueue>>, SendError> {
-        let Shared { engine, queue, preparer, hooks, .. } = &*self.shared;
-        let message = hooks.before_send(message);
-        let prepared = match hooks.allow_send(&message) {
-            Err(reason) => Err(SendError::forbidden(message, reason)),
-            Ok(()) => match self.options_for(&message).await {
-                Ok(options) => prepare(preparer, message, options),
-                Err(error) => Err(SendError::unrouted(message, error)),
-            },
-        };
-        let outgoing = prepared.map_err(|error| hooks.refused(error))?;
+        let Shared { engine, queue, preparer, .. } = &*self.shared;
+        let message = self.run_hooks(message)?;
+        let options = self.options_for(&message).await;
+        let outgoing = self.prepare(message, options, |message, options| prepare(preparer, message, options))?;
+        let mut admission = Admission::new(engine, queue, outgoing);
         let mut only = None;
-        submit(engine, queue, outgoing, |completion| only = Some(completion)).await;
+        poll_fn(|context| admission.poll(context, |completion| only = Some(completion))).await;
         Ok(only.expect("a send has a message"))
     }
 
+    fn run_hooks(&self, message: Message) -> Result<Message, SendError> {
+        let message = self.shared.hooks.before_send(message);
+        match self.shared.hooks.allow_send(&message) {
+            Ok(()) => Ok(message),
+            Err(reason) => Err(self.refused(SendError::forbidden(message, reason), &self.options)),
+        }
+    }
+
+    fn prepare(
+        &self,
+        message: Message,
+        options: Result<SendOptions, RouteError>,
+        prepare: impl FnOnce(Message, SendOptions) -> Result<Outgoing, SendError>,
+    ) -> Result<Outgoing, SendError> {
+        match options {
+            Ok(options) => prepare(message, options.clone()).map_err(|error| self.refused(error, &options)),
+            Err(error) => Err(self.refused(SendError::unrouted(message, error), &self.options)),
+        }
+    }
+
     async fn prepare_batch(&self, messages: Vec<Message>) -> Result<Outgoing, Vec<SendError>> {
+        let refuse_all = |messages: Vec<Message>, error: &dyn Fn(Message) -> SendError| {
+            messages.into_iter().map(|message| self.refused(error(message), &self.options)).collect()
+        };
         if let Err(reason) = messages.iter().try_for_each(|message| self.shared.hooks.allow_send(message)) {
-            return Err(messages.into_iter().map(|message| SendError::forbidden(message, &reason)).collect());
+            return Err(refuse_all(messages, &|message| SendError::forbidden(message, &reason)));
         }
         // An empty batch has nothing to send, and no errors either.
         let Some(first) = messages.first() else { return Err(Vec::new()) };
         match self.options_for(first).await {
-            Ok(options) => self.shared.preparer.batch(messages, options),
-            Err(error) => {
-                Err(messages.into_iter().map(|message| SendError::unrouted(message, error.clone())).collect())
+            Ok(options) => {
+                let prepared = self.shared.preparer.batch(messages, options.clone());
+                prepared.map_err(|errors| errors.into_iter().map(|error| self.refused(error, &options)).collect())
             }
+            Err(error) => Err(refuse_all(messages, &|message| SendError::unrouted(message, error.clone()))),
         }
+    }
+
+    /// Tells the machine and the hooks of a send that failed before it was accepted, and passes the error on.
+    fn refused(&self, error: SendError, options: &SendOptions) -> SendError {
+        self.shared.engine.update(|hosted, _, _| hosted.machine.handle_refused(error.message(), options));
+        self.shared.hooks.refused(error)
     }
 
     /// This handle's options, with the queue that its selector picks for `message`, if it has a selector.
@@ -205,13 +262,15 @@ impl<R: Runtime> Producer<R> {
         let timeout = self.shared.preparer.timeout(&options);
         let queues = self.queues(message.topic()).await?;
         let queue = queues[select(message, &queues) % queues.len()].clone();
-        Ok(options.queue(queue).timeout(timeout.saturating_sub(self.shared.engine.instant().duration_since(started))))
+        // Only sends with the same timeout share a batch, so the moment that a known route takes must not count.
+        let lookup_ms = self.shared.engine.instant().duration_since(started).as_millis() as u64;
+        Ok(options.queue(queue).timeout(timeout.saturating_sub(Duration::from_millis(lookup_ms))))
     }
 }
 
 /// Handles that send differently. Each shares this producer and is as cheap as a clone.
 ///
-/// Sends with one key, or to one queue, are stored in the order in which they were accepted. They go one at a time, a
+/// Sends with one key, or to one queue, are a [`Sequence`]: they are stored in the order in which they were made. A
 /// retry stays on its queue, and when one fails, those waiting behind it fail unsent.
 impl<R: Runtime> Producer<R> {
     /// Sends to the queue of `key`, which is the one that Java's hash selector picks.
@@ -237,6 +296,30 @@ impl<R: Runtime> Producer<R> {
     #[must_use = "only the handle that this returns is changed"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { options: self.options.clone().timeout(timeout), ..self.clone() }
+    }
+}
+
+/// Sequences that have [stopped at a failure](ProducerConfig::stop_on_failure).
+impl<R: Runtime> Producer<R> {
+    /// The sequences that have stopped. If more than 65,536 stop, it lists those that did first, and all ordered sends
+    /// fail until [`resume_all`](Self::resume_all).
+    pub fn stopped_sequences(&self) -> Vec<Sequence> {
+        self.shared.engine.inspect(|hosted| hosted.machine.stopped_sequences().cloned().collect())
+    }
+
+    /// Lets a stopped sequence take sends again, and returns whether it was stopped and now is not. Sends that were made
+    /// before this call still fail, so send again from the first that failed.
+    pub fn resume(&self, sequence: &Sequence) -> bool {
+        self.shared.engine.inspect(|hosted| hosted.machine.resume(sequence))
+    }
+
+    /// Resumes every sequence that has stopped.
+    pub fn resume_all(&self) {
+        self.shared.engine.update(|hosted, _, deferred| {
+            // When too many stop, all do, and no event names each.
+            hosted.waiters.fail_where(|sequence| hosted.machine.is_stopped(sequence), deferred);
+            hosted.machine.resume_all();
+        });
     }
 }
 
@@ -267,6 +350,11 @@ impl<R: Runtime> Producer<R> {
     /// The counters as they stand.
     pub fn stats(&self) -> ProducerStats {
         self.shared.engine.inspect(|hosted| hosted.machine.stats_with(hosted.queue.room()))
+    }
+
+    /// The counters of each of the first 1,024 topics that were sent to.
+    pub fn topic_stats(&self) -> Vec<TopicStats> {
+        self.shared.engine.inspect(|hosted| hosted.machine.topic_stats().to_vec())
     }
 }
 

@@ -12,6 +12,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::hook::Hooks;
 use super::output::Output;
+use super::sequences::SequenceWaiters;
 use super::submission::{Accepted, EngineStatus, SubmissionQueue};
 use super::transaction::CheckBack;
 use crate::engine::{Completion, Deferred, Engine, Hosted, SlotId, SlotOwner};
@@ -19,6 +20,7 @@ use crate::engine::{Completion, Deferred, Engine, Hosted, SlotId, SlotOwner};
 pub(super) struct HostedProducer {
     pub(super) machine: producer::Producer,
     pub(super) queue: Arc<SubmissionQueue>,
+    pub(super) waiters: SequenceWaiters,
     hooks: Arc<Hooks>,
     /// Leads to the tasks that run the transaction checker, if there is one.
     check_backs: Option<Sender<CheckBack>>,
@@ -70,6 +72,7 @@ impl Engine<HostedProducer> {
         self.update(|hosted, now, deferred| {
             hosted.take_accepted(now, deferred);
             hosted.machine.close(now);
+            hosted.waiters.fail_where(|_| true, deferred);
         });
     }
 }
@@ -84,6 +87,7 @@ impl HostedProducer {
         Self {
             queue: Arc::new(SubmissionQueue::new(machine.room())),
             machine,
+            waiters: SequenceWaiters::default(),
             hooks,
             check_backs,
             engine: None,
@@ -122,7 +126,7 @@ impl HostedProducer {
 
     /// A stopped engine no longer handles events. But an operation on the closed machine fails at once, and the caller
     /// needs that error, which gives its message back.
-    fn handle_events_if_stopped(&mut self, now: Now, deferred: &mut Deferred) {
+    pub(super) fn handle_events_if_stopped(&mut self, now: Now, deferred: &mut Deferred) {
         if self.stopped {
             self.handle_events(now, deferred);
         }
@@ -149,6 +153,12 @@ impl HostedProducer {
             Event::AfterResponse { request, response, .. } => {
                 let hooks = self.hooks.clone();
                 deferred.call(move || hooks.after_response(&request, &response));
+            }
+            Event::SequenceReady(sequence) => self.waiters.wake_next(&sequence, deferred),
+            Event::SequenceFailed(sequence) => self.waiters.fail_all(&sequence, deferred),
+            Event::SequenceStopped(sequence) => {
+                self.waiters.fail_all(&sequence, deferred);
+                deferred.call(move || tracing::warn!(%sequence, "ordered sends have stopped until they are resumed"));
             }
             other => deferred.call(move || log(&other)),
         }
@@ -203,6 +213,7 @@ impl Hosted for HostedProducer {
         self.stopped = true;
         self.engine = None;
         self.queue.stop(deferred);
+        self.waiters.fail_where(|_| true, deferred);
         self.machine.abort(self.latest);
         self.handle_events(self.latest, deferred);
     }

@@ -1,5 +1,6 @@
 //! Sending messages: the producer, its settings, results and hooks.
 
+mod admission;
 mod batch;
 mod builder;
 mod handle;
@@ -7,6 +8,7 @@ mod hook;
 mod hosted;
 mod output;
 mod pending;
+mod sequences;
 mod submission;
 mod transaction;
 
@@ -15,8 +17,8 @@ pub use builder::ProducerBuilder;
 pub use handle::Producer;
 pub use hook::{RequestHook, SendHook};
 pub use ogive_core::producer::{
-    Attempt, Decision, HalfMessage, InterceptedRequest, ProducerConfig, ProducerStats, Receipt, SendError,
-    SendErrorKind, SendStatus,
+    Attempt, Decision, HalfMessage, InterceptedRequest, Latencies, ProducerConfig, ProducerStats, Receipt, SendError,
+    SendErrorKind, SendStatus, Sequence, TopicStats,
 };
 pub use ogive_core::remoting::{CloseCause, CloseOnTimeout, Failure, FailureCause};
 pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};

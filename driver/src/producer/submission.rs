@@ -136,6 +136,15 @@ impl SlotOwner for Arc<SubmissionQueue> {
 }
 
 impl Submission<'_> {
+    pub(super) fn outgoing(&mut self) -> &mut Outgoing {
+        self.outgoing.as_mut().expect("it is not accepted yet")
+    }
+
+    /// Takes the send back. Nothing but dropping may follow.
+    pub(super) fn withdraw(&mut self) -> Outgoing {
+        self.outgoing.take().expect("it is not accepted yet")
+    }
+
     /// Accepts the send if there is room and no other has waited longer. Its timeout then counts from `now`.
     ///
     /// `each_slot` gets the slot of each of its messages. It runs under the queue's mutex, so it must not use the
@@ -160,10 +169,11 @@ impl Submission<'_> {
             each_slot(slot);
         }
         outgoing.set_start(now);
+        // The caller gives an ordered send to the machine itself.
+        let forwarder = if outgoing.is_ordered() { None } else { state.forwarder.take() };
         state.accepted.sends.push(outgoing);
 
         let status = state.engine_status();
-        let forwarder = state.forwarder.take();
         drop(state);
         if let Some(forwarder) = forwarder {
             forwarder.wake();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ogive_core::Machine;
 use ogive_core::consumer::{self, Consumer, ReceivedMessage};
-use ogive_core::producer::{Event, Outcome, Producer, SendError, Ticket};
+use ogive_core::producer::{Event, Outcome, Outgoing, Producer, SendError, Ticket};
 
 use crate::network::{Network, NodeId};
 use crate::promises::Promises;
@@ -14,6 +14,8 @@ pub(super) struct ProducerHost {
     pub(super) machine: Producer,
     /// Those that nobody has waited for yet.
     pub(super) results: BTreeMap<Ticket, Result<Outcome, SendError>>,
+    /// The send that waits for room.
+    pub(super) waiting: Option<Outgoing>,
 }
 
 impl ProducerHost {
@@ -31,8 +33,18 @@ impl ProducerHost {
         }
         while let Some(event) = self.machine.poll_event() {
             promises.handle_event(network, self.node, &event);
-            if let Event::Sent { ticket, result, .. } = event {
-                self.results.insert(ticket, result.map(|sent| sent.outcome));
+            match event {
+                Event::Sent { ticket, result, .. } => {
+                    self.results.insert(ticket, result.map(|sent| sent.outcome));
+                }
+                Event::SequenceFailed(failed) => {
+                    if let Some(outgoing) = &mut self.waiting
+                        && self.machine.sequence(outgoing) == Some(failed)
+                    {
+                        outgoing.set_behind_failure();
+                    }
+                }
+                _ => {}
             }
         }
     }

@@ -15,7 +15,7 @@ use ogive_core::Machine;
 use ogive_core::admin::{Admin, AdminConfig, NewTopic, Operation};
 use ogive_core::consumer::{Consumer, ConsumerConfig, ConsumerError, Position, ReceivedMessage, Sharing};
 use ogive_core::message::Message;
-use ogive_core::producer::{Outcome, Producer, ProducerConfig, Receipt, SendError, SendOptions, Ticket};
+use ogive_core::producer::{Outcome, Producer, ProducerConfig, Receipt, SendError, SendOptions, Sequence, Ticket};
 use ogive_core::route::ConfigError;
 use ogive_core::send::Mode;
 
@@ -118,7 +118,7 @@ impl Cluster {
         let config = config.name_servers(&self.name_servers);
         let machine = Producer::new(config, self.network.now(node), self.random.u64(..))?;
         self.promises.add_producer(node, limits);
-        let mut host = ProducerHost { node, machine, results: BTreeMap::new() };
+        let mut host = ProducerHost { node, machine, results: BTreeMap::new(), waiting: None };
         host.take_turn(&mut self.network, &mut self.promises);
         self.producers.push(host);
         Ok(ProducerId(self.producers.len() - 1))
@@ -176,7 +176,9 @@ impl Cluster {
         let preparer = self.producers[producer.0].machine.preparer();
         let timeout = preparer.timeout(&options);
         let submission = Submission::new(vec![message.clone()], mode, options.clone(), timeout);
-        let mut outgoing = preparer.message(message, mode, options)?;
+        let mut outgoing = preparer
+            .message(message, mode, options.clone())
+            .inspect_err(|error| self.producers[producer.0].machine.handle_refused(error.message(), &options))?;
         loop {
             let host = &mut self.producers[producer.0];
             match host.machine.send(self.network.now(host.node), outgoing) {
@@ -188,10 +190,16 @@ impl Cluster {
                     self.unclaimed.insert(send);
                     return Ok(send);
                 }
-                Err(refused) => outgoing = refused,
+                Err(refused) => host.waiting = Some(refused),
             }
             self.step_while_sending();
+            outgoing = self.producers[producer.0].waiting.take().expect("it was just put there");
         }
+    }
+
+    /// Lets a sequence take sends again that has [stopped](ProducerConfig::stop_on_failure). Returns whether it had.
+    pub fn resume(&mut self, producer: ProducerId, sequence: &Sequence) -> bool {
+        self.producers[producer.0].machine.resume(sequence)
     }
 
     /// Lets time pass until a send has ended, and returns how.

@@ -24,8 +24,8 @@ use crate::network::{Network, NodeId, Observation};
 /// | honest result | A receipt repeats an answer that was read. `NotSent` means that no attempt left, and `Refused` that a broker refused each |
 /// | nothing late | No attempt leaves after its send has ended, or at its deadline or later |
 /// | one identity | Every attempt has the same topic, body and properties. The result has that unique key, and gives the message back |
-/// | bounded | Attempts, and the messages and bytes in flight, stay within the [`Limits`] |
-/// | ordered | Sends with one key or queue leave one at a time and in order, stay on their queue, and none leaves after one ahead of it has failed |
+/// | bounded | Attempts, and the messages and bytes in flight, stay within the [`Limits`]. A batch that a broker finds illegal is no attempt |
+/// | ordered | Sends with one key or queue leave one request at a time and in order, stay on their queue, and none leaves after one ahead of it has failed |
 ///
 /// It believes only the bytes that the producer wrote and read, and the events that it gave. It tells messages apart by
 /// their [flags](Message::with_flag), so each needs a flag other than 0 that no other in flight has.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ogive_core::message::Message;
 use ogive_core::producer::{SendOptions, Ticket};
 
 use super::wire::Target;
@@ -36,12 +37,14 @@ struct OrderedSend {
 
 impl Order {
     /// Ignores a send that has no key and names no queue.
-    pub(super) fn accept(&mut self, ticket: Ticket, flag: i32, topic: &str, options: &SendOptions) {
+    pub(super) fn accept(&mut self, ticket: Ticket, message: &Message, options: &SendOptions) {
         // With the same timeout, options are equal if they have the same key or queue.
-        let options = options.clone().timeout(Duration::ZERO);
+        let mut options = options.clone().timeout(Duration::ZERO);
         if options == SendOptions::new().timeout(Duration::ZERO) {
-            return;
+            let Some(key) = message.order_key() else { return };
+            options = options.key(key);
         }
+        let (topic, flag) = (message.topic(), message.flag());
         let known = self.keys.iter().position(|key| key.topic == topic && key.options == options);
         let index = known.unwrap_or_else(|| {
             self.keys.push(Key { topic: topic.into(), options, open: BTreeMap::new(), target: None });

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ogive_core::message::Message;
 use ogive_core::producer::{Event, Outcome, Receipt, SendError, SendErrorKind, Sent, Ticket};
 use ogive_core::send::{Delivery, Mode};
-use ogive_core::wire::{Decoder, Frame};
+use ogive_core::wire::{Decoder, Frame, ResponseCode};
 
 use super::order::Order;
 use super::wire::{Answer, Entry, Request, Target};
@@ -50,6 +50,8 @@ struct Attempt {
     request: RequestId,
     target: Target,
     answer: Option<Answer>,
+    /// Whether it was in a batch that was found illegal. The producer may send that again in halves, which is no retry.
+    was_in_illegal_batch: bool,
 }
 
 impl ProducerChecker {
@@ -78,7 +80,7 @@ impl ProducerChecker {
             let flag = message.flag();
             assert!(flag != 0, "the checker needs each message to have a flag other than 0");
             assert!(self.tickets.insert(flag, ticket).is_none(), "two messages in flight have the flag {flag}");
-            self.order.accept(ticket, flag, message.topic(), &options);
+            self.order.accept(ticket, &message, &options);
             let send = OpenSend { message, mode, deadline, is_over_limit, sent: None, attempts: Vec::new() };
             assert!(self.open.insert(ticket, send).is_none(), "one result: #{flag} has another send's ticket");
         }
@@ -138,22 +140,31 @@ impl ProducerChecker {
             let flag = entry.flag;
             assert!(now < send.deadline, "nothing late: #{flag} leaves {:?} after its deadline", now - send.deadline);
             let allowed = if send.mode == Mode::Oneway { 1 } else { self.limits.attempts };
-            assert!(send.attempts.len() < allowed, "bounded: #{flag} leaves more than {allowed} times");
+            let made = send.attempts.iter().filter(|attempt| !attempt.was_in_illegal_batch).count();
+            assert!(made < allowed, "bounded: #{flag} leaves more than {allowed} times");
             assert!(!send.is_over_limit, "bounded: #{flag} was accepted over the limits");
             assert!(request.is_for(send.message.topic()), "one identity: #{flag} goes to {:?}", request.topic);
             assert!(send.sent.get_or_insert_with(|| entry.clone()) == entry, "one identity: #{flag} has changed");
             self.order.check_attempt(ticket, tickets[0].unwrap_or(ticket), &request.target);
-            send.attempts.push(Attempt { request: id, target: request.target.clone(), answer: None });
+            send.attempts.push(Attempt {
+                request: id,
+                target: request.target.clone(),
+                answer: None,
+                was_in_illegal_batch: false,
+            });
         }
         self.requests.insert(id, tickets);
     }
 
     fn note_response(&mut self, id: RequestId, response: &Frame) {
-        for (index, ticket) in self.requests.remove(&id).into_iter().flatten().enumerate() {
+        let tickets = self.requests.remove(&id).unwrap_or_default();
+        let is_illegal_batch = tickets.len() > 1 && response.response_code() == ResponseCode::MESSAGE_ILLEGAL;
+        for (index, ticket) in tickets.into_iter().enumerate() {
             if let Some(send) = ticket.and_then(|ticket| self.open.get_mut(&ticket))
                 && let Some(attempt) = send.attempts.iter_mut().find(|attempt| attempt.request == id)
             {
                 attempt.answer = Some(Answer::parse(response, index));
+                attempt.was_in_illegal_batch = is_illegal_batch;
             }
         }
     }

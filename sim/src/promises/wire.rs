@@ -53,10 +53,11 @@ impl Request {
         let entries = if header.batch == Some(true) {
             let entries =
                 BatchEntry::parse_all(&frame.body).map(|entry| entry.expect("a producer writes a valid batch"));
-            let to_owned = |entry: BatchEntry<'_>| Entry {
-                flag: entry.flag,
-                body: Bytes::copy_from_slice(entry.body),
-                properties: entry.properties.as_bytes().into(),
+            let to_owned = |entry: BatchEntry<'_>| {
+                // Only in a batch is the last property followed by a separator.
+                let properties = entry.properties.as_bytes();
+                let properties = properties.strip_suffix(b"\x02").unwrap_or(properties).into();
+                Entry { flag: entry.flag, body: Bytes::copy_from_slice(entry.body), properties }
             };
             entries.map(to_owned).collect()
         } else {

@@ -160,6 +160,13 @@ impl Retry {
         self.deadline
     }
 
+    /// Ends an attempt that was refused for a cause that the producer removes. It does not count.
+    pub(crate) fn take_back_refused_attempt(&mut self) {
+        self.attempts -= 1;
+        self.delivery = self.delivery.max(Delivery::Refused);
+        self.phase = Phase::Choosing { backoff_until: Instant::START };
+    }
+
     fn begin_attempt(&mut self, policy: &RetryPolicy, brokers: u32, now: Instant) -> Step {
         let attempts_left = self.attempts_left(policy, now);
         if attempts_left == 0 {

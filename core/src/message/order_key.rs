@@ -1,10 +1,16 @@
-use crate::message::java_hash;
+//! The key that keeps sends in order.
+
+use alloc::string::String;
+
+use super::java_hash;
 
 /// Sends with equal keys go to one queue and are stored in call order.
 ///
-/// A string, `i32` or `i64` converts to the key that Java's `SelectMessageQueueByHash` derives from a `String`,
-/// `Integer` or `Long`. [`OrderKey::go`] agrees with the Go client instead. Keys whose hashes collide count as equal.
+/// A string or an integer converts to the key that Java's `SelectMessageQueueByHash` derives from a `String`, or from
+/// the `Integer` or `Long` with the same bits. [`OrderKey::go`] agrees with the Go client instead. Keys whose hashes
+/// collide count as equal, and serde writes only the hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
 pub struct OrderKey(u32);
 
 impl OrderKey {
@@ -33,9 +39,33 @@ impl From<i64> for OrderKey {
     }
 }
 
+impl From<u32> for OrderKey {
+    fn from(key: u32) -> Self {
+        Self::from(key.cast_signed())
+    }
+}
+
+impl From<u64> for OrderKey {
+    fn from(key: u64) -> Self {
+        Self::from(key.cast_signed())
+    }
+}
+
 impl From<&str> for OrderKey {
     fn from(key: &str) -> Self {
         Self::from(java_hash(key))
+    }
+}
+
+impl From<&String> for OrderKey {
+    fn from(key: &String) -> Self {
+        Self::from(key.as_str())
+    }
+}
+
+impl From<String> for OrderKey {
+    fn from(key: String) -> Self {
+        Self::from(key.as_str())
     }
 }
 
@@ -54,6 +84,8 @@ mod tests {
         assert_eq!(OrderKey::from(-7).position(4), 3);
         assert_eq!(OrderKey::from(-1_i64), OrderKey::from(0));
         assert_eq!(OrderKey::from((5_i64 << 32) | 3), OrderKey::from(6));
+        assert_eq!(OrderKey::from(u64::MAX - 6), OrderKey::from(-7_i64));
+        assert_eq!(OrderKey::from(u32::MAX), OrderKey::from(i64::from(u32::MAX)));
     }
 
     #[test]
