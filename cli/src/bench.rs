@@ -1,4 +1,4 @@
-//! `ogive bench`: load through the public producer, with default settings.
+//! `ogive bench`: load through the public producer, with default settings unless a flag changes one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -34,6 +34,12 @@ pub(crate) struct Args {
     /// How long to send before measuring
     #[arg(long, value_name = "S", default_value_t = 0)]
     warm_seconds: u32,
+    /// Gather sends into batches of up to 128 KiB, which wait up to 1 ms
+    #[arg(long)]
+    batch: bool,
+    /// Send every message with one order key
+    #[arg(long)]
+    ordered: bool,
     /// Print the result as a JSON object
     #[arg(long)]
     json: bool,
@@ -51,7 +57,14 @@ struct Report {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let producer = args.client.producer(ProducerConfig::new("ogive-bench")).await?;
+    let mut config = ProducerConfig::new("ogive-bench");
+    if args.batch {
+        config = config.auto_batch(128 << 10, Duration::from_millis(1));
+    }
+    let mut producer = args.client.producer(config).await?;
+    if args.ordered {
+        producer = producer.ordered_by("ogive-bench");
+    }
     let mut body = vec![0; args.size as usize];
     fastrand::fill(&mut body);
     let load = Load { producer, topic: args.topic.into(), body: body.into(), in_flight: args.in_flight as usize };
