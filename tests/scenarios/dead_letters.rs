@@ -9,7 +9,7 @@ use ogive_core::message::Queue;
 use ogive_core::wire::RequestCode;
 use ogive_smol::admin::{AdminErrorKind, DeadLetterFilter, NewGroup, ResetTo};
 use ogive_smol::testing::Fault;
-use ogive_smol::{Producer, ProducerConfig, Smol, TestCluster};
+use ogive_smol::{Message, Producer, ProducerConfig, Smol, TestCluster};
 use ogive_tests::admin::failure;
 use ogive_tests::messages::{Topic, check_dead_letters, number, numbers, receive};
 
@@ -67,6 +67,22 @@ fn each_filter_selects_its_own() {
             assert_eq!(counts.selected, expected.len() as u64, "{filter:?}");
             assert_eq!(listed(&topic, filter).await, expected);
         }
+    });
+}
+
+#[test]
+fn a_reason_is_kept_by_a_move_and_dropped_by_a_redrive() {
+    block_on(async {
+        let (cluster, topic) = with_dead_letters(1).await;
+        let Topic { admin, name, .. } = &topic;
+        let queue = Queue::new(format!("%DLQ%{name}"), "broker-a", 0);
+        let letter = |reason| Message::new(queue.topic.clone(), "1").with_property("DEAD_LETTER_REASON", reason);
+        topic.send_to(queue.clone(), ["no stock", "the bank timed out"].map(letter)).await;
+        let counts = admin.redrive_dead_letters(name, all().reason_contains("timed out")).finish().await.unwrap();
+        assert_eq!((counts.removed, counts.moved), (1, 2));
+        let left = topic.wait_for_dead_letters(2).await;
+        assert_eq!(Vec::from_iter(left.iter().map(|letter| letter.reason.as_deref())), [None, Some("no stock")]);
+        assert_eq!(cluster.messages(&format!("%RETRY%{name}"))[0].message.property("DEAD_LETTER_REASON"), None);
     });
 }
 

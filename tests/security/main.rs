@@ -3,6 +3,7 @@
 mod access;
 mod faulty_server;
 mod limits;
+mod messages;
 mod rights;
 mod support;
 mod tls;

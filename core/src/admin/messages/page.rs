@@ -13,7 +13,7 @@ pub struct Page<T> {
     /// has the kind [`Incomplete`](AdminErrorKind::Incomplete).
     pub items: Vec<Result<T, AdminError>>,
     /// The operation that gives the next page, unless this is the last. Nothing more happens until it is started.
-    pub next: Option<Operation<Page<T>>>,
+    pub next: Option<Operation<Self>>,
 }
 
 impl<T: Send + 'static> Page<T> {
