@@ -120,6 +120,7 @@ impl Collector for Snapshot {
             ("messages_out", "Messages handed to consumers.", stats.messages_out),
             ("messages_out_bytes", "The size of their records.", stats.bytes_out),
             ("retries", "Messages that consumers sent back.", stats.retries),
+            ("redeliveries", "Popped messages that were handed out again.", stats.redeliveries),
             ("dead_letters", "Messages put in a dead-letter topic.", stats.dead_letters),
             ("commits", "Transactions committed.", stats.commits),
             ("rollbacks", "Transactions rolled back.", stats.rollbacks),
@@ -148,6 +149,8 @@ impl Collector for Snapshot {
                 Some(stats.client_bytes as u64),
             ),
             ("parked_pulls", "Pulls that wait for a message.", Some(stats.parked_pulls as u64)),
+            ("held_pops", "POPs that wait for a message.", Some(stats.held_pops as u64)),
+            ("in_flight_messages", "Popped messages that are not acknowledged.", Some(stats.in_flight_messages as u64)),
             ("open_transactions", "Transactions with no decision yet.", Some(stats.open_transactions as u64)),
             ("log_bytes", "The size of the commit log.", store.as_ref().map(|store| store.log_end - store.log_start)),
             ("disk_used_bytes", "Bytes in use on the store's partition.", store.as_ref().map(|store| store.used_bytes)),
@@ -182,11 +185,12 @@ impl Collector for Groups {
             encode_family(&mut encoder, name, help, &Vec::from_iter(self.0.iter().filter_map(gauge)))
         };
         encode("group_members", "Consumers that are connected.", |it| Some(it.member_count as u64))?;
-        encode("group_lag", "Messages past the group's offsets, in all topics.", |it| Some(it.lag))?;
+        encode("group_lag", "Messages that the group has yet to finish, in all topics.", |it| Some(it.lag))?;
         encode("group_oldest_waiting_seconds", "The age of the oldest of them.", |it| match it.lag {
             0 => Some(0),
             _ => it.oldest_waiting.map(|age| age.as_secs()),
         })?;
+        encode("group_in_flight", "Popped messages that are not acknowledged.", |it| Some(it.in_flight))?;
         encode("group_waiting_retries", "Failed messages that wait out their delay.", |it| it.waiting_retries)?;
         encode("group_dead_letters", "Dead letters that are neither redriven nor purged.", |it| Some(it.dead_letters))
     }

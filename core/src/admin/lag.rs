@@ -23,22 +23,36 @@ pub struct QueueLag {
     pub end: u64,
     /// How many messages wait. Those that retention has removed do not count.
     pub lag: u64,
+    /// How many of those POP consumers have been given and have not acknowledged. Only Ogive's broker tells.
+    pub in_flight: u64,
     /// When the last message that it consumed was stored, in Unix milliseconds.
     pub last_consumed_ms: Option<i64>,
     /// Whether the topic has too few read queues to include this one, so that no consumer gets its messages. Such a
     /// queue is listed only while messages wait in it.
     pub is_hidden: bool,
+    first_waiting: u64,
 }
 
 impl QueueLag {
     fn new(queue: Queue, committed: u64, start: u64, end: u64) -> Self {
-        let lag = end.saturating_sub(committed.max(start));
-        Self { queue, committed, end, lag, last_consumed_ms: None, is_hidden: false }
+        let first_waiting = committed.max(start);
+        let lag = end.saturating_sub(first_waiting);
+        Self { queue, committed, end, lag, in_flight: 0, last_consumed_ms: None, is_hidden: false, first_waiting }
+    }
+
+    /// `start` is the offset of the queue's oldest message.
+    fn of_progress(queue: Queue, progress: &QueueProgress, start: u64) -> Self {
+        let last_consumed_ms = Some(progress.last_store_ms).filter(|&time| time > 0);
+        let lag = Self { last_consumed_ms, ..Self::new(queue, progress.committed(), start, progress.end()) };
+        let Some(in_flight) = progress.in_flight else { return lag };
+        // POP consumers have acknowledged the other messages up to there.
+        let next = start.max(progress.pull_offset.try_into().unwrap_or(0));
+        Self { lag: lag.end.saturating_sub(next).saturating_add(in_flight), in_flight, ..lag }
     }
 
     /// The position of the oldest message that waits, if one does.
     pub(super) fn first_waiting(&self) -> Option<u64> {
-        (self.lag > 0).then(|| self.end - self.lag)
+        (self.lag > 0).then_some(self.first_waiting)
     }
 }
 
@@ -88,8 +102,7 @@ fn lag_in_topic(broker: Peer, group: String, topic: &str, queues: ReadQueues) ->
         let hidden = queue::find_hidden(&broker, first_hidden, count_through_last(&starts));
         let readable = queues.into_iter().map(move |(queue, progress)| {
             let start = starts.get(&queue).copied().unwrap_or(0);
-            let last_consumed_ms = Some(progress.last_store_ms).filter(|&time| time > 0);
-            QueueLag { last_consumed_ms, ..QueueLag::new(queue, progress.committed(), start, progress.end()) }
+            QueueLag::of_progress(queue, &progress, start)
         });
         let hidden =
             hidden.then(move |found| Ok(Plan::all(found.into_iter().map(|it| hidden_lag(&broker, &group, it)))));

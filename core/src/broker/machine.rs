@@ -7,9 +7,8 @@ use bytes::Bytes;
 
 use super::catalog::Document;
 use super::common::Event;
-use super::dispatch;
 use super::work::{Asked, Outgoing};
-use super::{Broker, Phase};
+use super::{Broker, Phase, cluster, dispatch};
 use crate::remoting::{Failure, FailureCause, Incoming};
 use crate::replication::Replicator;
 use crate::wire::Frame;
@@ -71,6 +70,7 @@ impl Machine for Broker {
             self.endpoint.close_stalled();
         }
         parts.consume().expire_pulls(now.monotonic);
+        parts.consume().expire_pops(now.monotonic);
         parts.produce().expire_unsynced();
         parts.replication.handle_timeout(&parts.env, &mut self.endpoint);
         if self.phase == Phase::Serving {
@@ -79,6 +79,7 @@ impl Machine for Broker {
             self.sweep_if_due(now);
         }
         self.advance(now);
+        self.parts.write_journal();
     }
 
     fn poll_action(&mut self) -> Option<Action> {
@@ -104,8 +105,9 @@ impl Machine for Broker {
                 Some(self.next_sweep.min(parts.catalog.next_deadline())),
                 self.registrar.next_deadline(),
                 parts.clients.held_pulls.next_deadline(),
+                parts.clients.pops.next_deadline(),
                 parts.clients.notices.next_deadline(),
-                parts.schedule.next_deadline(),
+                parts.schedule.next_deadline(&parts.in_flight),
             ]),
             // The store can fall idle without an input, when the last reads turn out to be for a client that is behind.
             Phase::Draining { .. } if self.is_store_idle() && !parts.replication.is_stopping() => {
@@ -161,7 +163,7 @@ impl Broker {
                 self.send(outgoing);
             } else if let Some((to, answer)) = self.registrar.pop_released(&self.parts.env) {
                 self.dispatch.answer(&mut self.parts, &mut self.endpoint, to, Ok(answer));
-            } else if !self.parts.step() {
+            } else if !self.parts.step() && !self.dispatch.receive_waiting(&mut self.parts, &mut self.endpoint) {
                 let Some(incoming) = self.endpoint.poll_incoming() else { return };
                 self.handle_incoming(incoming);
             }
@@ -176,6 +178,11 @@ impl Broker {
                 registrar.hold(parts.env.now.monotonic, parts.catalog.topics.revision(), to, answer);
             }
             Outgoing::Request(request) => dispatch::ask_client(parts, endpoint, request),
+            Outgoing::RouteLookup(query) => {
+                if let Err(query) = registrar.look_up_route(&parts.env, endpoint, query) {
+                    parts.consume().handle_route(&query, None);
+                }
+            }
         }
     }
 
@@ -192,6 +199,7 @@ impl Broker {
             Incoming::Opened(connection) => self.parts.env.events.push(Event::Connected(connection)),
             Incoming::Closed(closed) => {
                 self.parts.consume().drop_pulls(closed.connection);
+                self.parts.consume().drop_pops(closed.connection);
                 self.parts.consume().leave_all(closed.connection);
                 self.registrar.handle_closed(self.parts.env.now.monotonic, &closed.address);
                 self.parts.env.events.push(Event::Disconnected(closed));
@@ -222,6 +230,7 @@ impl Broker {
                     .is_ok_and(|response| parts.replication.handle_registration(&mut parts.env, response));
                 registrar.handle_answer(&mut parts.env, name_server, revision, answer, is_master_unknown);
             }
+            Asked::Route(query) => parts.consume().handle_route(&query, cluster::route_of(answer).as_ref()),
             Asked::MasterDocument { master, document } => {
                 parts.replication.handle_document(&mut parts.env, &mut parts.catalog, master, document, answer);
             }
@@ -273,7 +282,7 @@ impl Broker {
     fn finish_draining(&mut self, deadline: Instant) {
         let (schedule, mut services) = self.parts.schedule();
         // This comes before replication stops, so that a slave ends with the same log.
-        if schedule.log_progress(&mut services) {
+        if schedule.log_progress(&mut services) || schedule.redelivery.write_journal(&mut services) {
             return;
         }
         let parts = &mut self.parts;

@@ -43,8 +43,10 @@ mod schedule;
 
 mod work;
 
-mod catalog;
 mod clients;
+mod in_flight;
+
+mod catalog;
 
 mod log;
 
@@ -165,6 +167,7 @@ impl Broker {
         }
         let free_bytes = self.parts.env.budget.free_bytes(self.client_bytes());
         let Self { parts, endpoint, .. } = self;
+        parts.write_journal();
         parts.save_documents();
         parts.replication.ask_store(&mut parts.log);
         let backlog = |client| (!endpoint.is_paused(client)).then(|| endpoint.backlog_bytes(client));
@@ -178,6 +181,15 @@ impl Broker {
         self.advance(now);
     }
 
+    /// Ends the invisible time of every popped message sooner, for a test that lets time pass. Those times go by the
+    /// monotonic clock, so moving the Unix clock, which brings delays and timers due, does not end them.
+    pub fn shorten_invisible_times(&mut self, now: Now, by: Duration) {
+        let Parts { env, catalog, in_flight, .. } = &mut self.parts;
+        env.set_now(now);
+        in_flight.shorten_invisible_times(env, catalog, by);
+        self.handle_timeout(now);
+    }
+
     /// Stops cleanly: refuses new requests, leaves the name servers, finishes what is in hand, saves its documents
     /// and closes every connection. Keep driving it until [`Event::Closed`].
     pub fn close(&mut self, now: Now) {
@@ -187,7 +199,8 @@ impl Broker {
             self.phase = Phase::Draining { deadline };
             self.parts.env.is_closing = true;
             self.registrar.unregister(&self.parts.env.config, deadline, &mut self.endpoint);
-            self.parts.consume().expire_pulls(Instant::START + Duration::MAX);
+            self.parts.consume().expire_pulls(Instant::NEVER);
+            self.parts.consume().expire_pops(Instant::NEVER);
         }
         self.advance(now);
     }
@@ -288,7 +301,13 @@ impl Broker {
         let queues = self.parts.log.queues();
         self.parts.catalog.offsets.iter().map(|(group, topic, queue_id, offset)| {
             let bounds = queues.bounds(topic, queue_id);
-            Progress { group, topic, queue_id, offset, lag: bounds.max.saturating_sub(offset.max(bounds.min)) }
+            Progress {
+                group,
+                topic,
+                queue_id,
+                offset,
+                lag: self.parts.in_flight.lag(group, topic, queue_id, offset, bounds),
+            }
         })
     }
 

@@ -10,6 +10,7 @@ use super::clients::Clients;
 use super::cluster::Replication;
 use super::common::{Environment, Event, Hook, Refusal, ReplyTo, StartError, Stats};
 use super::consume::Consume;
+use super::in_flight::InFlight;
 use super::log::{Origin, StoreResult};
 use super::produce::{Acks, Produce};
 use super::schedule::{Schedule, Services};
@@ -23,6 +24,7 @@ pub(crate) struct Parts {
     pub(super) env: Environment,
     pub(super) catalog: Catalog,
     pub(super) clients: Clients,
+    pub(super) in_flight: InFlight,
     pub(super) log: Log,
     pub(super) outbox: Outbox,
     pub(super) schedule: Schedule,
@@ -39,10 +41,11 @@ impl Parts {
         let Recovered { queues, documents, log_end, .. } = recovered;
         let missing: Vec<_> = Document::ALL.into_iter().filter(|it| !documents.contains_key(it.file_name())).collect();
         let mut catalog = Catalog::new(env.now, &env.config, Documents::load(&documents)?);
-        let log = Log::new(&env.config, env.budget.clone(), queues);
+        let log = Log::new(&env.config, env.budget.clone(), queues, log_end.unwrap_or(0));
         startup::reconcile(&mut env, &mut catalog, log.queues(), &missing, log_end);
         Ok(Self {
             clients: Clients::new(&env.config, &env.budget),
+            in_flight: InFlight::default(),
             outbox: Outbox::default(),
             schedule: Schedule::new(&env, &mut catalog, &log),
             replication: Replication::new(&env, log_end),
@@ -57,14 +60,16 @@ impl Parts {
     }
 
     pub(super) fn produce(&mut self) -> Produce<'_> {
-        let Self { env, catalog, clients, log, outbox, schedule, replication, acks, hooks, properties, .. } = self;
+        let Self {
+            env, catalog, clients, in_flight, log, outbox, schedule, replication, acks, hooks, properties, ..
+        } = self;
         let (members, transactions) = (&clients.members, &mut schedule.transactions);
-        Produce { env, catalog, members, log, outbox, transactions, replication, hooks, acks, properties }
+        Produce { env, catalog, members, in_flight, log, outbox, transactions, replication, hooks, acks, properties }
     }
 
     pub(super) fn consume(&mut self) -> Consume<'_> {
-        let Self { env, catalog, clients, log, outbox, .. } = self;
-        Consume { env, catalog, clients, log, outbox }
+        let Self { env, catalog, clients, in_flight, log, outbox, .. } = self;
+        Consume { env, catalog, clients, in_flight, log, outbox }
     }
 
     pub(super) fn administer(&mut self) -> Administer<'_> {
@@ -73,14 +78,20 @@ impl Parts {
 
     /// The survey of the groups' lags, with the parts that it looks at.
     pub(super) fn lag_survey(&mut self) -> (&mut LagSurvey, Administer<'_>) {
-        let Self { env, catalog, clients, log, outbox, schedule, lag_survey, .. } = self;
-        (lag_survey, Administer { env, catalog, clients, log, outbox, schedule })
+        let Self { env, catalog, clients, in_flight, log, outbox, schedule, lag_survey, .. } = self;
+        (lag_survey, Administer { env, catalog, clients, in_flight, log, outbox, schedule })
     }
 
     /// The schedule, with the parts that it works on.
     pub(super) fn schedule(&mut self) -> (&mut Schedule, Services<'_>) {
-        let Self { env, catalog, clients, log, outbox, schedule, .. } = self;
-        (schedule, Services { env, catalog, members: &clients.members, log, outbox })
+        let Self { env, catalog, clients, in_flight, log, outbox, schedule, .. } = self;
+        (schedule, Services { env, catalog, members: &clients.members, in_flight, log, outbox })
+    }
+
+    /// Gives the log the changes to messages in flight that are due.
+    pub(super) fn write_journal(&mut self) {
+        let (schedule, mut services) = self.schedule();
+        schedule.redelivery.write_journal(&mut services);
     }
 
     /// Gives the log the documents that are due.
@@ -99,6 +110,8 @@ impl Parts {
             pending_appends: append_count + self.acks.unsynced_count(),
             pending_reads: self.log.read_count(),
             parked_pulls: self.clients.held_pulls.len(),
+            held_pops: self.clients.pops.held_count(),
+            in_flight_messages: self.in_flight.len(),
             open_transactions: self.schedule.transactions.open_count(),
             ..self.env.stats.clone()
         }
@@ -133,9 +146,12 @@ impl Parts {
     pub(super) fn step(&mut self) -> bool {
         if let Some(queue) = self.log.poll_changed_queue() {
             self.consume().wake_pulls(&queue);
+            self.consume().wake_pops(&queue);
             self.schedule.queue_changed(self.env.now.monotonic, &self.log, &queue);
         } else if let Some((pending, result)) = self.log.poll_finished() {
             self.resume(pending, result);
+        } else if let Some(queue) = self.in_flight.poll_available() {
+            self.consume().wake_pops_of_group(&queue);
         } else if self.schedule.needs_run() {
             let (schedule, mut services) = self.schedule();
             schedule.run(&mut services);
@@ -153,6 +169,7 @@ impl Parts {
                     self.outbox.refuse(to, refusal);
                 }
             }
+            Pending::PopPage(id) => self.consume().handle_pop_page(id, result.into_one()),
             Pending::Scheduled(task) => {
                 let (schedule, mut services) = self.schedule();
                 schedule.resume(&mut services, task, result);
@@ -219,6 +236,8 @@ impl Parts {
                 result.into_result().map_err(Refusal::error)?;
                 self.outbox.answer_once_routed(to, Answer::Done);
             }
+            // A consumer must be able to go on while the disk is full, so a failed write is no reason to refuse.
+            Step::Write(answer) => self.outbox.answer(to, *answer),
             Step::Sync(answer) => {
                 result.into_result().map_err(Refusal::error)?;
                 self.outbox.answer(to, *answer);

@@ -54,6 +54,8 @@ fn consequence_of_loss(document: Document, queues: &Queues) -> Option<&'static s
             Some("consumer groups start as new ones do, and timers that have fired will fire again")
         }
         Document::Offsets => Some("consumer groups start as new ones do"),
+        // Apache 4 and earlier releases have none.
+        Document::RequestModes => None,
         Document::LevelOffsets => lacks_logged_progress(queues, SCHEDULE_TOPIC)
             .then_some("delayed messages that were delivered will be delivered again"),
     }

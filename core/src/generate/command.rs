@@ -1,6 +1,7 @@
 //! Requests and responses whose code, header and body belong together.
 
 use alloc::collections::BTreeMap;
+use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use arbitrary::Unstructured;
@@ -68,6 +69,14 @@ fn request_fields(code: Code, input: &mut Unstructured<'_>) -> Fields {
         Code::UNREGISTER_CLIENT => header::<UnregisterClientRequest<'_>>(input),
         Code::GET_CONSUMER_LIST_BY_GROUP | Code::NOTIFY_CONSUMER_IDS_CHANGED => header::<MembersRequest<'_>>(input),
 
+        Code::POP_MESSAGE => header::<PopRequest<'_>>(input),
+        Code::NOTIFICATION => header::<NotificationRequest<'_>>(input),
+        Code::ACK_MESSAGE => ack_fields(input, ()),
+        Code::CHANGE_MESSAGE_INVISIBLETIME => {
+            let change: ChangeInvisibleTimeRequest = any(input);
+            ack_fields(input, change)
+        }
+
         Code::QUERY_MESSAGE => header::<QueryMessageRequest<'_>>(input),
         Code::VIEW_MESSAGE_BY_ID => header::<ViewMessageRequest<'_>>(input),
         Code::UPDATE_AND_CREATE_TOPIC => header::<UpdateTopicRequest<'_>>(input),
@@ -113,6 +122,9 @@ fn request_body(code: Code, input: &mut Unstructured<'_>) -> Bytes {
         Code::HEART_BEAT => body::<Heartbeat>(input),
         Code::CHECK_CLIENT_CONFIG => body::<CheckSubscription>(input),
         Code::LOCK_BATCH_MQ | Code::UNLOCK_BATCH_MQ => body::<LockRequest>(input),
+        Code::BATCH_ACK_MESSAGE => body::<BatchAcks>(input),
+        Code::QUERY_ASSIGNMENT => body::<AssignmentRequest>(input),
+        Code::SET_MESSAGE_REQUEST_MODE => body::<RequestModeSetting>(input),
         Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => body::<GroupConfig>(input),
         Code::RESET_CONSUMER_CLIENT_OFFSET => body::<ResetOffsets>(input),
         Code::REGISTER_BROKER => body::<Registration>(input),
@@ -126,6 +138,9 @@ fn response_fields(code: Code, input: &mut Unstructured<'_>) -> Fields {
     match code {
         _ if code.is_send() => header::<SendResponse<'_>>(input),
         Code::PULL_MESSAGE | Code::LITE_PULL_MESSAGE => header::<PullResponse>(input),
+        Code::POP_MESSAGE => header::<PopResponse<'_>>(input),
+        Code::CHANGE_MESSAGE_INVISIBLETIME => header::<ChangeInvisibleTimeResponse>(input),
+        Code::NOTIFICATION => header::<NotificationResponse>(input),
         Code::QUERY_CONSUMER_OFFSET
         | Code::SEARCH_OFFSET_BY_TIMESTAMP
         | Code::GET_MAX_OFFSET
@@ -142,10 +157,14 @@ fn response_fields(code: Code, input: &mut Unstructured<'_>) -> Fields {
 
 fn response_body(code: Code, input: &mut Unstructured<'_>) -> Bytes {
     match code {
-        Code::PULL_MESSAGE | Code::LITE_PULL_MESSAGE | Code::QUERY_MESSAGE => records(&at_least_one(input)),
+        Code::PULL_MESSAGE | Code::LITE_PULL_MESSAGE | Code::POP_MESSAGE | Code::QUERY_MESSAGE => {
+            records(&at_least_one(input))
+        }
         Code::VIEW_MESSAGE_BY_ID => records(&[any(input)]),
         Code::GET_CONSUMER_LIST_BY_GROUP => body::<MemberList>(input),
         Code::LOCK_BATCH_MQ => body::<LockResponse>(input),
+        Code::QUERY_ASSIGNMENT => body::<Assignments>(input),
+        Code::GET_ALL_MESSAGE_REQUEST_MODE => body::<RequestModeTable>(input),
 
         Code::GET_ALL_TOPIC_CONFIG => body::<TopicTable>(input),
         Code::GET_TOPIC_CONFIG => body::<TopicConfig>(input),
@@ -178,6 +197,14 @@ fn response_body(code: Code, input: &mut Unstructured<'_>) -> Bytes {
 
 fn header<'a, H: Generate<'a> + WriteFields>(input: &mut Unstructured<'a>) -> Fields {
     Fields::new(&H::generate(input))
+}
+
+/// The fields that name a popped message, with a handle that can be read, and `others`.
+fn ack_fields(input: &mut Unstructured<'_>, others: impl WriteFields) -> Fields {
+    let ack: AckRequest<'_> = any(input);
+    let (queue_id, offset) = (ack.queue_id.unsigned_abs(), ack.offset.unsigned_abs());
+    let handle = PopHandle { queue_id, offset, ..any(input) }.to_string();
+    Fields::new(&(ack.handle(&handle), others))
 }
 
 fn body<'a, B: Generate<'a> + Serialize>(input: &mut Unstructured<'a>) -> Bytes {

@@ -63,6 +63,17 @@ structs! {
     SendBackRequest<'a> {
         group, log_offset, delay_level, max_reconsume_times, unique_key, topic, unit_mode, broker_name
     }
+    PopRequest<'a> {
+        group, topic, queue_id, max_count, invisible_ms, wait_ms, born_ms, init_mode, expression_type, expression,
+        orderly, attempt_id, broker_name
+    }
+    PopResponse<'a> { pop_ms, invisible_ms, revive_queue_id, rest_count, start_offsets, message_offsets, order_counts }
+    PopHandle<'a> { start_offset, pop_ms, invisible_ms, revive_queue_id, retry, broker = "broker-a", queue_id, offset }
+    AckRequest<'a> { group, topic, queue_id, offset, handle, broker_name }
+    ChangeInvisibleTimeRequest { invisible_ms, suspend }
+    ChangeInvisibleTimeResponse { pop_ms, invisible_ms, revive_queue_id }
+    NotificationRequest<'a> { group, topic, queue_id, wait_ms, born_ms, orderly, attempt_id, broker_name }
+    NotificationResponse { has_messages, polling_full }
     QueryMessageRequest<'a> { topic, key, max_count, begin_ms, end_ms, by_unique_key }
     QueryMessageResponse { indexed_ms, indexed_log_offset }
     ViewMessageRequest<'a> { log_offset, topic }
@@ -93,7 +104,7 @@ structs! {
     TopicStats { queues }
     QueueStats { min_offset, max_offset, last_store_ms }
     ConsumeStats { per_second, queues, waiting_retries }
-    QueueProgress { broker_offset, consumer_offset, pull_offset, last_store_ms }
+    QueueProgress { broker_offset, consumer_offset, pull_offset, last_store_ms, in_flight }
     Connections { members, subscriptions, consume_type, message_model, consume_from_where }
     Connection { client_id, address, language, version }
     GroupList { groups }
@@ -109,6 +120,14 @@ structs! {
     CheckSubscription { client_id, group, subscription }
     LockRequest { client_id, group, queues }
     LockResponse { queues }
+    BatchAcks { broker, acks }
+    BatchAck { group, topic, retry, start_offset, queue_id, revive_queue_id, pop_ms, invisible_ms, bits }
+    AssignmentRequest { topic, group, client_id, strategy, message_model }
+    Assignments { assignments }
+    Assignment { queue, mode }
+    AssignedQueue { topic, broker, id }
+    RequestModeSetting { topic, group, mode, share_count }
+    RequestModeTable { settings }
     Registration { filter_servers, table }
     TopicRoute { brokers, queues, filter_servers, order, static_queues }
     BrokerData { addresses, name, cluster, acting_master }
@@ -141,6 +160,7 @@ choices! {
     MessageModel: [Self::Clustering, Self::Broadcasting],
     Permissions: [6, 0, 1, 2, 3, 4, 5, 7].map(Self),
     PullFlags: [0, 1, 2, 3, 4, 5, 6, 7].map(Self),
+    RequestMode: [Self::Pull, Self::Pop],
     Tagging: [Self::Single, Self::Multiple],
     TransactionState: [Self::None, Self::Commit, Self::Rollback],
 }

@@ -55,7 +55,9 @@ proptest! {
             PullRequest<'_>, PullResponse, SendBackRequest<'_>, QueryMessageRequest<'_>, QueryMessageResponse,
             ViewMessageRequest<'_>, BrokerIdentity<'_>, RegisterBrokerRequest<'_>, RegisterBrokerResponse<'_>,
             DataVersionResponse, BrokerHeartbeatRequest<'_>, RouteRequest<'_>, SendRequest<'_>, SendResponse<'_>,
-            PushReplyRequest<'_>, ConsumerOffsetsRequest<'_>, EndTransactionRequest<'_>, CheckTransactionRequest<'_>
+            PushReplyRequest<'_>, ConsumerOffsetsRequest<'_>, EndTransactionRequest<'_>, CheckTransactionRequest<'_>,
+            PopRequest<'_>, PopResponse<'_>, AckRequest<'_>, ChangeInvisibleTimeRequest, ChangeInvisibleTimeResponse,
+            NotificationRequest<'_>, NotificationResponse
         );
     }
 
@@ -66,7 +68,9 @@ proptest! {
             TopicStats, QueueStats, ConsumeStats, QueueProgress, Connections, Connection, GroupList, ResetOffsets,
             ClusterInfo, TopicList, KeyValues, Heartbeat, ProducerData, ConsumerData, Subscription, MemberList,
             CheckSubscription, LockRequest, LockResponse, Registration, TopicRoute, BrokerData, QueueData, DataVersion,
-            TopicTable, TopicConfig, GroupTable, GroupConfig, ConsumerOffsets, RunningInfo, HeldQueue, DirectResult
+            TopicTable, TopicConfig, GroupTable, GroupConfig, ConsumerOffsets, RunningInfo, HeldQueue, DirectResult,
+            BatchAcks, BatchAck, AssignmentRequest, Assignments, Assignment, AssignedQueue, RequestModeSetting,
+            RequestModeTable
         );
     }
 
@@ -97,7 +101,8 @@ fn samples<T: Arbitrary>(count: usize) -> Vec<T> {
 fn commands_have_every_code_in_both_encodings() {
     let heads = samples::<Command>(4000).into_iter().map(|command| command.request.head);
     let kinds: BTreeSet<_> = heads.map(|head| (head.code, head.encoding == Encoding::Json)).collect();
-    assert_eq!(kinds.len(), 2 * RequestCode::NAMED.len());
+    let json_only = RequestCode::NAMED.iter().filter(|code| i16::try_from(code.0).is_err()).count();
+    assert_eq!(kinds.len(), 2 * RequestCode::NAMED.len() - json_only);
 }
 
 #[test]

@@ -115,6 +115,7 @@ macro_rules! integers {
 }
 
 integers! {
+    u8: [u8::MAX],
     i16: [-1, i16::MIN, i16::MAX],
     i32: [-1, i32::MIN, i32::MAX],
     i64: [-1, i64::MIN, i64::MAX],

@@ -24,9 +24,10 @@ impl Generate<'_> for Head {
             Encoding::Json => any::<i32>(input),
             Encoding::Binary => any::<i16>(input).into(),
         };
+        let code = if any(input) { number(input) } else { any::<RequestCode>(input).0 };
         Self {
-            encoding,
-            code: if any(input) { number(input) } else { any::<RequestCode>(input).0 },
+            encoding: if i16::try_from(code).is_ok() { encoding } else { Encoding::Json },
+            code,
             language: any(input),
             version: number(input),
             opaque: any(input),

@@ -26,6 +26,8 @@ pub(crate) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 pub(crate) const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 /// Holds messages that wait for a 5.x timer, on an Ogive broker.
 pub(crate) const TIMER_TOPIC: &str = "rmq_sys_timer_lanes";
+/// Tells which popped messages are in flight, on an Ogive broker.
+pub(crate) const POP_JOURNAL_TOPIC: &str = "rmq_sys_pop_journal";
 /// Holds half messages.
 pub(crate) const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 /// Notes which half messages are decided.
@@ -47,7 +49,13 @@ pub(crate) fn check_group(name: &str) -> Result<(), InvalidName> {
 pub(crate) fn is_forbidden_topic(topic: &str) -> bool {
     matches!(
         topic,
-        SCHEDULE_TOPIC | HALF_TOPIC | HALF_OP_TOPIC | UNDECIDED_TOPIC | "SELF_TEST_TOPIC" | "OFFSET_MOVED_EVENT"
+        SCHEDULE_TOPIC
+            | HALF_TOPIC
+            | HALF_OP_TOPIC
+            | UNDECIDED_TOPIC
+            | POP_JOURNAL_TOPIC
+            | "SELF_TEST_TOPIC"
+            | "OFFSET_MOVED_EVENT"
     )
 }
 

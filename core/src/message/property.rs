@@ -72,6 +72,8 @@ pub(crate) const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
 pub(crate) const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
 /// The unique key of a 5.x timer message that is not to be delivered after all.
 pub(crate) const TIMER_TO_CANCEL: &str = "TIMER_DEL_UNIQKEY";
+/// Added by POP consumers: the handle by which the message is acknowledged.
+pub(crate) const POP_HANDLE: &str = "POP_CK";
 /// Seconds before the first check-back. Applications set it as a property of their own.
 pub(crate) const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 /// Marks a message for a FIFO topic of 5.x.
@@ -133,7 +135,7 @@ const RESERVED: &[&str] = &[
     "MQ2_FLAG",
     "INNER_MULTI_QUEUE_OFFSET",
     // Reserved from 5.x on.
-    "POP_CK",
+    POP_HANDLE,
     "POP_CK_OFFSET",
     "1ST_POP_TIME",
     "DUP_INFO",

@@ -4,6 +4,7 @@ mod error;
 mod name_servers;
 mod rewrite;
 mod router;
+pub(crate) mod shares;
 
 pub use error::{ConfigError, RouteError, RouteErrorKind};
 pub use name_servers::NameServerUrl;

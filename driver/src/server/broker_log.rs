@@ -36,6 +36,9 @@ pub(super) fn log(event: &Event) {
                 "delivering to a queue that no consumer reads; create the topic, or raise its queue count"
             );
         }
+        Event::DeadLettersWait { group, reason, .. } => {
+            tracing::error!(?group, ?reason, "cannot store dead letters; they stay in flight until that works");
+        }
         Event::BadRecord { log_offset, topic, queue_id, queue_offset, reason, .. } => tracing::error!(
             topic = topic.as_deref(),
             queue_id,

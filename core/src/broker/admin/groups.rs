@@ -10,7 +10,7 @@ use crate::broker::common::{Caller, Refusal, ReplyTo};
 use crate::broker::work::{Answer, Pending, QueueOffsets, Step, answer_once_saved};
 use crate::message::name;
 use crate::wire::Queue;
-use crate::wire::commands::{ConsumeStats, GroupConfig, QueueProgress};
+use crate::wire::commands::{ConsumeStats, GroupConfig, QueueProgress, RequestModeSetting};
 
 impl Administer<'_> {
     pub(crate) fn update_group(&mut self, caller: &Caller, mut group: GroupConfig) -> Result<(), Refusal> {
@@ -36,15 +36,30 @@ impl Administer<'_> {
         }
         let now_ms = self.env.now.unix_ms;
         self.catalog.groups.remove(now_ms, group);
+        self.catalog.request_modes.remove(|of, _| of == group);
         // A member that is still running relies on its locks.
         if self.clients.members.consumers(group).is_none() {
             self.clients.locks.remove(|of, _| of == group);
         }
         if with_offsets {
+            self.in_flight.forget_where(self.env.now, |of, _| of == group);
             self.catalog.offsets.remove(now_ms, |of, _| of == group);
             self.catalog.save_now(Document::Offsets);
         }
         answer_once_saved(self.catalog, self.log, caller.reply_to);
+        Ok(())
+    }
+
+    /// Sets what the group's members are told when they ask for their queues of a topic.
+    pub(crate) fn set_request_mode(&mut self, caller: &Caller, setting: RequestModeSetting) -> Result<(), Refusal> {
+        caller.identity.check_admin("changing a request mode")?;
+        if setting.topic.starts_with(name::RETRY_PREFIX) {
+            return Err(Refusal::forbidden("a retry topic is always pulled"));
+        }
+        self.catalog.topics.require(&setting.topic)?;
+        self.catalog.groups.ensure(self.env.now.unix_ms, &setting.group)?;
+        self.catalog.request_modes.put(setting)?;
+        self.log.after_sync(Pending::Operation(caller.reply_to, Step::Sync(Answer::Done.into())));
         Ok(())
     }
 
@@ -78,6 +93,7 @@ impl Administer<'_> {
             queue: Queue::new(topic, &*self.env.config.name, id),
             end: self.log.queues().bounds(topic, id).max,
             committed: self.catalog.offsets.get(group, topic, id).unwrap_or(0),
+            popped: self.in_flight.find(group, topic, id).map(|queue| (queue.next(), queue.len() as u64)),
         };
         let queues: Vec<_> = topics.flat_map(|(topic, ids)| ids.map(move |id| (topic, id))).map(offsets_of).collect();
         let last_consumed = queues.iter().map(|it| store_time_before(&it.queue, it.committed)).collect();
@@ -92,11 +108,12 @@ impl Administer<'_> {
         queues: Vec<QueueOffsets>,
         times: Vec<Option<i64>>,
     ) {
-        let queues = queues.into_iter().zip(times).map(|(QueueOffsets { queue, end, committed }, time)| {
+        let queues = queues.into_iter().zip(times).map(|(QueueOffsets { queue, end, committed, popped }, time)| {
             let progress = QueueProgress {
                 broker_offset: end.cast_signed(),
                 consumer_offset: committed.cast_signed(),
-                pull_offset: committed.cast_signed(),
+                pull_offset: popped.map_or(committed, |(next, _)| next).cast_signed(),
+                in_flight: popped.map(|(_, count)| count),
                 last_store_ms: time.unwrap_or(0),
             };
             (queue, progress)

@@ -41,7 +41,7 @@ impl LagSurvey {
         if !self.unread.is_empty() {
             return;
         }
-        let Administer { catalog, clients, log, schedule, .. } = parts;
+        let Administer { catalog, clients, in_flight, log, schedule, .. } = parts;
         let is_counted = schedule.waiting_retries().is_some();
         let mut behind = Vec::new();
         for (group, topic, id, offset) in catalog.offsets.iter() {
@@ -49,10 +49,11 @@ impl LagSurvey {
                 continue;
             }
             let bounds = log.queues().bounds(topic, id);
-            let offset = offset.max(bounds.min);
-            let lag = bounds.max.saturating_sub(offset);
-            self.group(group, is_counted).lag += lag;
-            behind.extend((lag > 0).then_some((lag, group, topic, id, offset)));
+            let lag = in_flight.lag(group, topic, id, offset, bounds);
+            let total = self.group(group, is_counted);
+            total.lag += lag;
+            total.in_flight += in_flight.find(group, topic, id).map_or(0, |queue| queue.len() as u64);
+            behind.extend((lag > 0).then_some((lag, group, topic, id, offset.max(bounds.min))));
         }
         for (group, consumers) in clients.members.consumer_groups() {
             self.group(group, is_counted).member_count = consumers.members().len();

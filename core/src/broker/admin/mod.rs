@@ -17,6 +17,7 @@ pub(crate) use lag_survey::LagSurvey;
 use super::catalog::Catalog;
 use super::clients::Clients;
 use super::common::Environment;
+use super::in_flight::InFlight;
 use super::schedule::Schedule;
 use super::work::{Log, Outbox};
 
@@ -25,6 +26,7 @@ pub(crate) struct Administer<'a> {
     pub(crate) env: &'a mut Environment,
     pub(crate) catalog: &'a mut Catalog,
     pub(crate) clients: &'a mut Clients,
+    pub(crate) in_flight: &'a mut InFlight,
     pub(crate) log: &'a mut Log,
     pub(crate) outbox: &'a mut Outbox,
     pub(crate) schedule: &'a mut Schedule,

@@ -11,6 +11,7 @@ use super::queues::{MAX_QUEUES, check_queue_count};
 use crate::broker::catalog::Document;
 use crate::broker::clients::Subscriptions;
 use crate::broker::common::{Caller, Charge, Refusal, ReplyTo};
+use crate::broker::in_flight::GroupTopic;
 use crate::broker::work::{Answer, ClientRequest, OffsetsReset, Pending, Reset, Step};
 use crate::storage::{QueueName, Request};
 use crate::wire::Queue;
@@ -66,6 +67,7 @@ impl Administer<'_> {
             let limit = self.catalog.offsets.get(group, topic, id).filter(|_| !may_skip);
             let offset = target.min(limit.unwrap_or(u64::MAX));
             self.catalog.commit(self.env.now.unix_ms, group, topic, id, offset)?;
+            self.in_flight.forget(self.env.now, GroupTopic::new(group, topic).queue(id));
             moved.offsets.insert(Queue::new(&**topic, &*self.env.config.name, id), offset);
         }
         self.env.meter.forget_commits(group);

@@ -50,6 +50,8 @@ impl Administer<'_> {
         let now_ms = self.env.now.unix_ms;
         self.catalog.topics.begin_deletion(now_ms, topic);
         self.catalog.offsets.remove(now_ms, |_, of| of == topic);
+        self.catalog.request_modes.remove(|_, of| of == topic);
+        self.in_flight.forget_where(self.env.now, |_, of| of == topic);
         self.clients.locks.remove(|_, of| of == topic);
         self.clients.members.forget_topic(topic);
         self.schedule.forget_topic(topic);

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::offsets::{LevelOffsets, Offsets};
 use crate::broker::common::StartError;
-use crate::wire::commands::{GroupTable, TopicTable};
+use crate::wire::commands::{GroupTable, RequestModeTable, TopicTable};
 use crate::wire::json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub(crate) enum Document {
     Groups,
     Offsets,
     LevelOffsets,
+    RequestModes,
 }
 
 /// What the last run has left. A document that is missing reads as an empty one.
@@ -25,6 +26,7 @@ pub(crate) struct Documents {
     pub(super) groups: GroupTable,
     pub(super) offsets: Offsets,
     pub(super) level_offsets: LevelOffsets,
+    pub(super) request_modes: RequestModeTable,
 }
 
 /// Checks that a broker could start with `content` in the file `name` of the data directory's `config` folder. A file
@@ -36,7 +38,8 @@ pub fn check_document(name: &str, content: &[u8]) -> Result<(), StartError> {
 }
 
 impl Document {
-    pub(crate) const ALL: [Self; 4] = [Self::Topics, Self::Groups, Self::Offsets, Self::LevelOffsets];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Topics, Self::Groups, Self::Offsets, Self::LevelOffsets, Self::RequestModes];
 
     pub(crate) fn file_name(self) -> &'static str {
         match self {
@@ -44,6 +47,7 @@ impl Document {
             Self::Groups => "subscriptionGroup.json",
             Self::Offsets => "consumerOffset.json",
             Self::LevelOffsets => "delayOffset.json",
+            Self::RequestModes => "messageRequestMode.json",
         }
     }
 
@@ -62,6 +66,7 @@ impl Documents {
             groups: Document::Groups.load(files)?,
             offsets: Document::Offsets.load::<Offsets>(files)?.counted(),
             level_offsets: Document::LevelOffsets.load(files)?,
+            request_modes: Document::RequestModes.load(files)?,
         })
     }
 }

@@ -1,10 +1,11 @@
-//! The tables that outlive the process: topics, groups and offsets. Each is saved as a JSON file of Apache's `config`
-//! folder, which is called a document.
+//! The tables that outlive the process: topics, groups, offsets and request modes. Each is saved as a JSON file of
+//! Apache's `config` folder, which is called a document.
 
 mod deletions;
 mod document;
 mod groups;
 mod offsets;
+mod request_modes;
 mod topics;
 
 use alloc::boxed::Box;
@@ -14,7 +15,8 @@ use core::time::Duration;
 pub use document::check_document;
 pub(crate) use document::{Document, Documents};
 pub(crate) use groups::{Groups, SYSTEM_GROUP_PREFIX};
-pub(crate) use offsets::{LevelOffsets, Offsets};
+pub(crate) use offsets::{JournalPosition, LevelOffsets, Offsets};
+use request_modes::RequestModes;
 pub(crate) use topics::{Snapshot, TIMER_QUEUE_COUNT, Topics};
 
 use crate::broker::common::Refusal;
@@ -29,8 +31,9 @@ pub(crate) struct Catalog {
     pub(crate) groups: Groups,
     pub(crate) offsets: Offsets,
     pub(crate) level_offsets: LevelOffsets,
+    pub(crate) request_modes: RequestModes,
     /// In the order of [`Document::ALL`].
-    states: [State; 4],
+    states: [State; Document::ALL.len()],
     offset_timer: Timer,
     level_timer: Timer,
 }
@@ -66,7 +69,8 @@ impl Catalog {
             groups: Groups::new(config, documents.groups),
             offsets: documents.offsets,
             level_offsets: documents.level_offsets,
-            states: [State::Current; 4],
+            request_modes: RequestModes::new(documents.request_modes),
+            states: [State::Current; Document::ALL.len()],
             offset_timer: timer(config.consumer_offset_save_interval),
             level_timer: timer(config.delay_offset_save_interval),
         }
@@ -97,6 +101,7 @@ impl Catalog {
             Document::Groups => json::to_vec(self.groups.table()),
             Document::Offsets => json::to_vec(&self.offsets),
             Document::LevelOffsets => json::to_vec(&self.level_offsets),
+            Document::RequestModes => json::to_vec(self.request_modes.table()),
         }
     }
 
@@ -107,6 +112,7 @@ impl Catalog {
             Document::Groups => self.groups.adopt(json::from_slice(content)?),
             Document::Offsets => self.offsets.adopt(json::from_slice(content)?),
             Document::LevelOffsets => self.level_offsets.adopt(json::from_slice(content)?),
+            Document::RequestModes => self.request_modes.adopt(json::from_slice(content)?),
         }
         Ok(())
     }
@@ -137,7 +143,7 @@ impl Catalog {
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         if self.offset_timer.restart_if_due(now) {
-            self.save_if_stale(&[Document::Topics, Document::Groups, Document::Offsets]);
+            self.save_if_stale(&[Document::Topics, Document::Groups, Document::Offsets, Document::RequestModes]);
         }
         if self.level_timer.restart_if_due(now) {
             self.save_if_stale(&[Document::LevelOffsets]);
@@ -172,6 +178,9 @@ impl Catalog {
         }
         if self.groups.take_change() {
             self.save_now(Document::Groups);
+        }
+        if self.request_modes.take_change() {
+            self.save_now(Document::RequestModes);
         }
         if self.offsets.take_change() {
             self.save_later(Document::Offsets);

@@ -24,6 +24,9 @@ pub(crate) struct Offsets {
     /// By `topic@group`, then by queue. Apache stores whatever it is sent, so a negative one may have been loaded.
     #[serde(rename = "offsetTable")]
     table: BTreeMap<String, BareKeyMap<i64, i64>>,
+    /// Apache's broker and earlier releases drop this when they save, which rightly voids the journal.
+    #[serde(rename = "ogivePopJournal", skip_serializing_if = "Option::is_none")]
+    journal: Option<JournalPosition>,
     #[serde(skip)]
     count: usize,
     /// A buffer for a key of the table, since nearly every pull brings an offset to store.
@@ -31,6 +34,15 @@ pub(crate) struct Offsets {
     key: String,
     #[serde(skip)]
     has_changed: bool,
+}
+
+/// The part of the journal of messages in flight that belongs with the offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct JournalPosition {
+    /// Where its last snapshot begins.
+    pub(crate) start: u64,
+    /// The records from here on are newer than the offsets.
+    pub(crate) end: u64,
 }
 
 /// `delayOffset.json`: the next position in the queue of each delay level.
@@ -45,8 +57,21 @@ pub(crate) struct LevelOffsets {
 
 impl Offsets {
     pub(crate) fn get(&self, group: &str, topic: &str, queue_id: u32) -> Option<u64> {
-        let offset = *self.table.get(&[topic, "@", group].concat())?.get(&queue_id.into())?;
-        offset.try_into().ok()
+        self.of(group, topic)(queue_id)
+    }
+
+    /// Looks up a group's offsets in one topic by queue id.
+    pub(crate) fn of<'a>(&'a self, group: &str, topic: &str) -> impl Fn(u32) -> Option<u64> + use<'a> {
+        let queues = self.table.get(&[topic, "@", group].concat());
+        move |queue_id| (*queues?.get(&queue_id.into())?).try_into().ok()
+    }
+
+    pub(crate) fn journal(&self) -> Option<JournalPosition> {
+        self.journal
+    }
+
+    pub(crate) fn set_journal(&mut self, position: Option<JournalPosition>) {
+        self.has_changed |= mem::replace(&mut self.journal, position) != position;
     }
 
     /// Every group, topic, queue id and offset.

@@ -13,7 +13,7 @@ use super::deletions::Deletions;
 use crate::broker::common::Refusal;
 use crate::broker::config::BrokerConfig;
 use crate::message::name::{
-    self, HALF_OP_TOPIC, HALF_TOPIC, REPLY_SUFFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC, TIMER_TOPIC,
+    self, HALF_OP_TOPIC, HALF_TOPIC, POP_JOURNAL_TOPIC, REPLY_SUFFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC, TIMER_TOPIC,
 };
 use crate::wire::commands::{TopicConfig, TopicTable};
 use crate::wire::{Permissions, ResponseCode, json};
@@ -249,6 +249,7 @@ impl Settings {
             TopicConfig::new(&config.cluster_name, 16, template(config.cluster_topic)),
             TopicConfig::new(&config.name, 1, template(config.broker_topic)),
             TopicConfig::new(TIMER_TOPIC, TIMER_QUEUE_COUNT.cast_signed(), Permissions::READ),
+            TopicConfig::new(POP_JOURNAL_TOPIC, 1, Permissions::READ),
             plain(&format!("{}{REPLY_SUFFIX}", config.cluster_name), 1),
             plain(SCHEDULE_TOPIC, config.delay_levels.len().try_into().unwrap_or(i32::MAX)),
             plain(HALF_TOPIC, 1),

@@ -1,6 +1,6 @@
 //! What is kept for clients, all of it charged to the memory budget.
 //!
-//! Members and held pulls end with their connection, and are found by it, so a close costs only what that client had.
+//! Members, held pulls and POPs end with their connection, and are found by it, so a close costs only what that client had.
 //! Locks end with their lease.
 
 mod filters;
@@ -8,6 +8,7 @@ mod held_pulls;
 mod locks;
 mod members;
 mod notices;
+mod pops;
 mod subscriptions;
 
 pub(crate) use filters::{Filters, SharedFilter};
@@ -15,6 +16,7 @@ pub(crate) use held_pulls::{HeldPulls, Pull, Stage};
 pub(crate) use locks::Locks;
 pub(crate) use members::{GroupKind, GroupMembers, Member, Members, Program, check_length};
 pub(crate) use notices::Notices;
+pub(crate) use pops::{ClaimedRecord, Found, Pop, PopId, Pops, Wanted};
 pub(crate) use subscriptions::Subscriptions;
 
 use crate::broker::common::Budget;
@@ -25,6 +27,7 @@ pub(crate) struct Clients {
     pub(crate) notices: Notices,
     pub(crate) filters: Filters,
     pub(crate) held_pulls: HeldPulls,
+    pub(crate) pops: Pops,
     pub(crate) locks: Locks,
 }
 
@@ -35,6 +38,7 @@ impl Clients {
             notices: Notices::default(),
             filters: Filters::new(budget.clone()),
             held_pulls: HeldPulls::new(config.max_parked_pulls as usize),
+            pops: Pops::new(config),
             locks: Locks::new(budget.clone()),
         }
     }

@@ -11,7 +11,13 @@ use alloc::format;
 use alloc::string::{String, ToString};
 
 use crate::remoting::Failure;
-use crate::wire::{Frame, ResponseCode};
+use crate::wire::commands::TopicRoute;
+use crate::wire::{Frame, ResponseCode, json};
+
+/// The route in a name server's answer, if it has one.
+pub(crate) fn route_of(answer: Result<Frame, Failure>) -> Option<TopicRoute> {
+    json::from_slice(&success(answer).ok()?.body).ok()
+}
 
 /// A server's response if it has code 0, or else what to tell the operator.
 fn success(answer: Result<Frame, Failure>) -> Result<Frame, String> {

@@ -1,5 +1,6 @@
 //! Keeping the name servers told of the broker and its topics, and holding the answers that must wait for that.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -12,9 +13,9 @@ use crate::Instant;
 use crate::broker::catalog::Snapshot;
 use crate::broker::common::{Environment, Event, ReplyTo};
 use crate::broker::config::BrokerConfig;
-use crate::broker::work::{Answer, Asked};
+use crate::broker::work::{Answer, Asked, AssignmentQuery};
 use crate::remoting::{Endpoint, Failure, Request};
-use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration, TopicTable};
+use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration, RouteRequest, TopicTable};
 use crate::wire::{Frame, Permissions, RequestCode, WriteFields, json};
 
 /// How soon a name server is tried again after a failure or a lost connection, on which it forgets the broker.
@@ -22,6 +23,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// The longest that an answer is held for its route. Clients allow 3 s for the whole request.
 const MAX_HOLD: Duration = Duration::from_millis(500);
 const MAX_HELD: usize = 10_000;
+/// How long a name server has for a route that a client waits for.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Registrar {
     name_servers: Vec<NameServer>,
@@ -127,6 +130,23 @@ impl Registrar {
             (_, None) => env.events.push(Event::Registered { name_server }),
             (_, Some(reason)) => env.events.push(Event::RegistrationFailed { name_server, reason }),
         }
+    }
+
+    /// Asks a name server for the route that `query` needs, or gives `query` back if the broker has none.
+    pub(crate) fn look_up_route(
+        &self,
+        env: &Environment,
+        endpoint: &mut Endpoint<Asked>,
+        query: Box<AssignmentQuery>,
+    ) -> Result<(), Box<AssignmentQuery>> {
+        let Some(name_server) = self.name_servers.iter().min_by_key(|it| it.status == Status::Failing) else {
+            return Err(query);
+        };
+        let header = RouteRequest { topic: &query.request.topic, standard_json: None };
+        let request = Request::new(RequestCode::GET_ROUTEINFO_BY_TOPIC, &header);
+        let connection = endpoint.connect(env.now, &name_server.address);
+        endpoint.request(connection, request, env.now.monotonic + LOOKUP_TIMEOUT, Asked::Route(query));
+        Ok(())
     }
 
     pub(crate) fn handle_closed(&mut self, now: Instant, address: &str) {

@@ -16,13 +16,14 @@ use crate::remoting::{Endpoint, Failure, Request};
 use crate::replication::Replicator;
 use crate::storage::QueueName;
 use crate::wire::commands::RegisterBrokerResponse;
-use crate::wire::{Frame, RequestCode};
+use crate::wire::{Frame, RequestCode, ResponseCode};
 
-const DOCUMENTS: [(RequestCode, Document); 4] = [
+const DOCUMENTS: [(RequestCode, Document); 5] = [
     (RequestCode::GET_ALL_TOPIC_CONFIG, Document::Topics),
     (RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG, Document::Groups),
     (RequestCode::GET_ALL_CONSUMER_OFFSET, Document::Offsets),
     (RequestCode::GET_ALL_DELAY_OFFSET, Document::LevelOffsets),
+    (RequestCode::GET_ALL_MESSAGE_REQUEST_MODE, Document::RequestModes),
 ];
 /// How soon documents are fetched again that came before the logs were known to match.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -97,6 +98,11 @@ impl Slave {
             return;
         }
         self.fetching_count -= 1;
+        // Apache 4 and earlier releases have no request modes.
+        let is_unknown = |response: &Frame| response.response_code() == ResponseCode::REQUEST_CODE_NOT_SUPPORTED;
+        if document == Document::RequestModes && answer.as_ref().is_ok_and(is_unknown) {
+            return;
+        }
         let adopted = success(answer).and_then(|response| {
             // A master that came back with another log would erase the topics of messages that only this slave has.
             if !replicator.has_matched() {

@@ -76,6 +76,15 @@ pub enum Event {
         /// Each member's client id, with the start of its filter, or `None` if it does not subscribe to the topic.
         members: [(Arc<str>, Option<String>); 2],
     },
+    /// Popped messages that have used up their retries cannot be stored as dead letters. They stay in flight, and the
+    /// broker keeps trying. Each group is reported about once a minute at most.
+    #[non_exhaustive]
+    DeadLettersWait {
+        /// Their group.
+        group: Arc<str>,
+        /// What went wrong.
+        reason: String,
+    },
     /// A delayed or transactional message will never reach its topic.
     #[non_exhaustive]
     Undeliverable {

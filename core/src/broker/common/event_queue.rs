@@ -2,6 +2,7 @@
 
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::string::{String, ToString};
+use core::fmt::Display;
 use core::time::Duration;
 
 use super::event::Event;
@@ -34,6 +35,7 @@ struct Period {
     bad_record_count: u32,
     hidden_topics: BTreeSet<String>,
     disagreeing_groups: BTreeSet<String>,
+    groups_with_waiting_dead_letters: BTreeSet<String>,
 }
 
 impl EventQueue {
@@ -97,6 +99,14 @@ impl EventQueue {
         let reported = &mut self.period(now).disagreeing_groups;
         if reported.len() < MAX_NAMES_PER_PERIOD && reported.insert(group.into()) {
             self.push(event);
+        }
+    }
+
+    /// Reports that a dead letter of `group` cannot be stored, once a minute for each group.
+    pub(crate) fn dead_letters_wait(&mut self, now: Instant, group: &str, reason: &dyn Display) {
+        let reported = &mut self.period(now).groups_with_waiting_dead_letters;
+        if reported.len() < MAX_NAMES_PER_PERIOD && reported.insert(group.into()) {
+            self.push(Event::DeadLettersWait { group: group.into(), reason: reason.to_string() });
         }
     }
 

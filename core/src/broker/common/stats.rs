@@ -25,6 +25,8 @@ pub struct Stats {
     pub bytes_out: u64,
     /// Messages sent back to come again.
     pub retries: u64,
+    /// Popped messages that were handed out again, because their invisible time had ended.
+    pub redeliveries: u64,
     /// Messages put in a dead-letter topic.
     pub dead_letters: u64,
     /// Delayed messages moved on: to their topic or, for a timer, to a shorter wait.
@@ -53,6 +55,10 @@ pub struct Stats {
     pub pending_reads: usize,
     /// Pulls that wait for a message now.
     pub parked_pulls: usize,
+    /// POPs that wait for a message now.
+    pub held_pops: usize,
+    /// Popped messages that are not acknowledged yet.
+    pub in_flight_messages: usize,
     /// Transactions that are open now.
     pub open_transactions: usize,
     /// The bytes that are held for clients now. `maxTotalBufferSize` limits them.
@@ -106,7 +112,7 @@ pub struct Progress<'a> {
     pub queue_id: u32,
     /// The offset that the group has committed.
     pub offset: u64,
-    /// How many messages the queue holds from there on.
+    /// How many messages the queue holds from there on, less those that POP consumers have acknowledged.
     pub lag: u64,
 }
 
@@ -118,8 +124,10 @@ pub struct GroupLag {
     pub group: String,
     /// How many members are connected.
     pub member_count: usize,
-    /// How many messages lie past its offsets, in all topics.
+    /// How many messages it has yet to finish, in all topics.
     pub lag: u64,
+    /// How many of those POP consumers have been given and have not acknowledged.
+    pub in_flight: u64,
     /// The age of the oldest of those. It is looked up in the 10,000 queues with the greatest lag of all groups.
     pub oldest_waiting: Option<Duration>,
     /// How many messages that it has failed on wait out the delay before a retry. A slave does not know, nor does a

@@ -14,9 +14,10 @@ use core::time::Duration;
 
 use crate::remoting::Limits;
 use crate::storage::MemoryStore;
+use crate::wire::commands::RequestMode;
 pub use replication::{ReplicationConfig, Role};
 use syntax::{
-    Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, NAME, Number, Optional, PATH, Percent,
+    Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, Mode, NAME, Number, Optional, PATH, Percent,
     QueueFileSize, Size, Syntax, Time, settings,
 };
 
@@ -92,6 +93,16 @@ settings! {
     pub(crate) max_batch_count, with_max_batch_count(u32): u32 = 65_536, "maxBatchCount" as Number(1, 65_536);
     /// The most pulls that wait for a message.
     pub(crate) max_parked_pulls, with_max_parked_pulls(u32): u32 = 100_000, "maxParkedPulls" as Number(1, INT);
+    /// The most POPs that wait for a message.
+    pub(crate) max_held_pops, with_max_held_pops(u32): u32 = 100_000, "maxPopPollingSize" as Number(1, INT);
+    /// The most of those that one group has for one queue, or for all queues of one topic.
+    pub(crate) max_held_pops_per_queue, with_max_held_pops_per_queue(u32): u32 = 1024,
+        "popPollingSize" as Number(1, INT);
+    /// The most popped messages that are not acknowledged. Each takes up to 100 bytes of memory.
+    pub(crate) max_in_flight, with_max_in_flight(u32): u32 = 4_000_000, "maxInFlightMessages" as Number(1, INT);
+    /// The most of those that one group has in one topic.
+    pub(crate) max_group_in_flight, with_max_group_in_flight(u32): u32 = 1_000_000,
+        "maxGroupInFlightMessages" as Number(1, INT);
 
     /// Whether a send to an unknown topic creates it.
     pub(crate) auto_create_topics, with_auto_create_topics(bool): bool = true, "autoCreateTopicEnable" as Flag;
@@ -165,6 +176,12 @@ settings! {
     /// The most bytes in one pull response. Its first message goes out whatever its size.
     pub(crate) max_pull_size, with_max_pull_size(u32): u32 = 256 * KIB,
         "maxTransferBytesOnMessageInMemory" as Size(1, INT);
+    /// Whether consumers that ask the broker for their queues pull or POP, unless that is set for their group and topic.
+    pub(crate) default_request_mode, with_default_request_mode(RequestMode): RequestMode = RequestMode::Pull,
+        "defaultMessageRequestMode" as Mode;
+    /// Of how many other members such a POP consumer also reads the queues. With 0 or less, it reads all.
+    pub(crate) default_pop_share_count, with_default_pop_share_count(i32): i32 = -1,
+        "defaultPopShareQueueNum" as Number(-1, i32::MAX);
     /// Whether a group's members are told when one joins or leaves.
     pub(crate) notify_member_changes, with_notify_member_changes(bool): bool = true,
         "notifyConsumerIdsChangedEnable" as Flag;

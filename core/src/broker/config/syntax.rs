@@ -10,6 +10,7 @@ use core::str::FromStr;
 use core::time::Duration;
 
 use super::{FlushMode, INT, KIB};
+use crate::wire::commands::RequestMode;
 
 /// Declares each setting once: its field, builder method, default, Apache key and [`Syntax`].
 macro_rules! settings {
@@ -290,6 +291,25 @@ impl Syntax for Flush {
         match mode {
             FlushMode::Async => "ASYNC_FLUSH".into(),
             FlushMode::Sync => "SYNC_FLUSH".into(),
+        }
+    }
+}
+
+pub(super) struct Mode;
+
+impl Syntax for Mode {
+    type Value = RequestMode;
+
+    fn parse(&self, text: &str) -> Result<RequestMode, String> {
+        let mode =
+            [RequestMode::Pull, RequestMode::Pop].into_iter().find(|it| self.show(it).eq_ignore_ascii_case(text));
+        mode.ok_or_else(|| "PULL or POP".into())
+    }
+
+    fn show(&self, mode: &RequestMode) -> String {
+        match mode {
+            RequestMode::Pull => "PULL".into(),
+            RequestMode::Pop => "POP".into(),
         }
     }
 }

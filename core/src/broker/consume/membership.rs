@@ -55,12 +55,15 @@ impl Consume<'_> {
     pub(crate) fn member_ids(&self, caller: &Caller, group: &str) -> Result<Vec<String>, Refusal> {
         caller.identity.check_group(group)?;
         name::check_group(group)?;
-        let consumers = self.clients.members.consumers(group);
-        let consumers =
-            consumers.ok_or_else(|| Refusal::error(format_args!("no consumer of {group:?} is connected")))?;
+        self.member_ids_of(group).ok_or_else(|| Refusal::error(format_args!("no consumer of {group:?} is connected")))
+    }
+
+    /// `None` for a group without members.
+    pub(super) fn member_ids_of(&self, group: &str) -> Option<Vec<String>> {
+        let consumers = self.clients.members.consumers(group)?;
         // A client that has reconnected is here twice for a while, and the queues of its second entry would go unread.
         let client_ids: BTreeSet<_> = consumers.members().values().map(|member| &*member.client_id).collect();
-        Ok(client_ids.into_iter().map(String::from).collect())
+        Some(client_ids.into_iter().map(String::from).collect())
     }
 
     /// Takes a connection out of one group. That needs no right, since it touches no other client.

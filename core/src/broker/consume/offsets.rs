@@ -1,15 +1,12 @@
 //! Storing and looking up how far a group has consumed a queue.
 
 use super::Consume;
+use super::checks::YOUNG_BYTES;
 use crate::broker::common::{Caller, Refusal, ReplyTo};
+use crate::broker::in_flight::GroupTopic;
 use crate::broker::work::{Answer, Pending, Step};
 use crate::storage::{Page, QueueName, Read, Request};
 use crate::wire::ResponseCode;
-
-/// A queue is young while its first message is among the log's newest so many bytes. A new group starts a young queue
-/// at 0 even if it asks for the end, and so misses nothing that was sent while it was starting. Apache draws the line
-/// at 40% of the machine's memory.
-const YOUNG_BYTES: u64 = 4 << 30;
 
 impl Consume<'_> {
     pub(crate) fn commit(
@@ -25,7 +22,15 @@ impl Consume<'_> {
         if consumed > 0 {
             self.env.meter.note_commit(group, consumed);
         }
+        self.forget_in_flight(group, topic, queue_id, offset);
         Ok(())
+    }
+
+    /// Forgets a queue's popped messages if a client has moved the group to another `offset`: it has gone back to pulling.
+    pub(super) fn forget_in_flight(&mut self, group: &str, topic: &str, queue_id: u32, offset: u64) {
+        if self.in_flight.find(group, topic, queue_id).is_some_and(|queue| queue.first() != offset) {
+            self.in_flight.forget(self.env.now, GroupTopic::new(group, topic).queue(queue_id));
+        }
     }
 
     /// Answers with the group's offset. If it has none, then with 0 for a young queue, provided that `may_assume_zero`.

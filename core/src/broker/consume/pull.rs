@@ -3,23 +3,24 @@
 use core::time::Duration;
 
 use super::Consume;
+use super::checks::MAX_WAIT;
 use super::query::{FilterSource, PullQuery};
 use crate::broker::clients::{Pull, SharedFilter, Stage};
 use crate::broker::common::{Caller, Priority, Refusal};
 use crate::broker::work::{Answer, PullStatus, Pulled};
 use crate::storage::QueueName;
+use crate::wire::ResponseCode;
 use crate::wire::commands::{MessageModel, Subscription};
-use crate::wire::{Permissions, ResponseCode};
-
-/// The longest that a pull is held: well within the time after which a silent connection is closed.
-const MAX_WAIT: Duration = Duration::from_secs(60);
 
 impl Consume<'_> {
     /// Reads from a queue, or waits at its end.
     pub(crate) fn pull(&mut self, caller: &Caller, query: &PullQuery<'_>) -> Result<(), Refusal> {
         let &PullQuery { group, topic, queue_id, .. } = query;
         caller.identity.check_consumer(group, [topic])?;
-        self.check_readable(group, topic, queue_id)?;
+        let config = self.check_readable(group, topic)?;
+        if !config.read_queues().contains(&queue_id) {
+            return Err(Refusal::no_such_queue(topic, queue_id.into(), config.read_count));
+        }
         let filter = match query.filter {
             FilterSource::Given { expression_type, expression } => {
                 self.clients.filters.get(expression_type, expression)?
@@ -30,6 +31,7 @@ impl Consume<'_> {
 
         let consumers = self.clients.members.consumers_mut(group);
         if let Some(offset) = consumers.and_then(|it| it.subscriptions.take_reset(topic, queue_id)) {
+            self.forget_in_flight(group, topic, queue_id, offset);
             self.catalog.offsets.set(self.env.now.unix_ms, group, topic, queue_id, offset);
             let pulled = Pulled::nothing(PullStatus::Reset, offset, self.log.queues().bounds(topic, queue_id));
             self.outbox.answer(caller.reply_to, Answer::Pulled(pulled));
@@ -70,40 +72,6 @@ impl Consume<'_> {
         let expression_type = subscription.expression_type.as_deref().unwrap_or_default();
         let filter = self.clients.filters.get(expression_type, &subscription.expression)?;
         self.check_filter(&filter)
-    }
-
-    /// Checks the settings of the broker, the group and the topic. The group is created if it may be.
-    fn check_readable(&mut self, group: &str, topic: &str, queue_id: u32) -> Result<(), Refusal> {
-        if !self.env.allows(Permissions::READ) {
-            return Err(Refusal::forbidden("the broker is write-only (brokerPermission)"));
-        }
-        if !self.catalog.groups.ensure(self.env.now.unix_ms, group)?.may_consume {
-            return Err(Refusal::forbidden(format_args!("the group {group:?} may not consume (consumeEnable)")));
-        }
-        if self.catalog.groups.is_forbidden(group, topic) {
-            let remark = format_args!("the group {group:?} may not read {topic:?} (forbiddenTable)");
-            return Err(Refusal::forbidden(remark));
-        }
-        let config = self.catalog.topics.require(topic)?;
-        if !config.permissions.contains(Permissions::READ) {
-            return Err(Refusal::forbidden(format_args!("the topic {topic:?} may not be read")));
-        }
-        if !config.read_queues().contains(&queue_id) {
-            return Err(Refusal::no_such_queue(topic, queue_id.into(), config.read_count));
-        }
-        Ok(())
-    }
-
-    fn check_filter(&self, filter: &SharedFilter) -> Result<(), Refusal> {
-        if filter.is_sql() && !self.env.config.sql_filters {
-            return Err(Refusal::error("the broker does not filter by SQL92; set enablePropertyFilter"));
-        }
-        let limit = self.env.config.max_filter_depth;
-        if filter.depth() > limit as usize {
-            let remark = format_args!("the filter is nested more than {limit} levels deep (maxFilterDepth)");
-            return Err(Refusal::new(ResponseCode::SUBSCRIPTION_PARSE_FAILED, remark));
-        }
-        Ok(())
     }
 
     /// The filter that the group's heartbeats have brought.

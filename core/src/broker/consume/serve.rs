@@ -1,17 +1,16 @@
 //! Serving a pull that has passed its checks: it is read, held, or answered with nothing.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
 
 use super::Consume;
+use super::checks::passes;
 use crate::broker::clients::{Pull, Stage};
 use crate::broker::common::{Priority, Refusal};
 use crate::broker::work::{Answer, Pending, PullStatus, Pulled, Step};
 use crate::filter::Filter;
-use crate::message::{Properties, Record};
 use crate::storage::{Bounds, Page, QueueName, Read, Request, StoredRecords};
 use crate::{ConnectionId, Instant};
 
@@ -130,14 +129,7 @@ impl Consume<'_> {
 
 /// The records that pass `filter`, and how many they are.
 fn matching(records: &[u8], filter: &Filter) -> (Bytes, usize) {
-    let passes = |bytes: &&[u8]| {
-        Record::parse_unchecked(bytes).is_ok_and(|(record, _)| {
-            // A filter may ask for thousands of names, and each lookup would scan them all.
-            let text = record.properties.to_text();
-            let properties: BTreeMap<_, _> = Properties::new(&*text).iter().collect();
-            filter.matches(|name| properties.get(name).copied())
-        })
-    };
-    let passed: Vec<_> = StoredRecords::new(records).map(|record| record.as_bytes()).filter(passes).collect();
+    let records = StoredRecords::new(records).map(|record| record.as_bytes());
+    let passed: Vec<_> = records.filter(|record| passes(filter, record)).collect();
     (passed.concat().into(), passed.len())
 }

@@ -6,10 +6,12 @@
 mod access;
 mod client_requests;
 mod handlers;
+mod pop_lists;
 mod processor;
 mod responses;
 mod rights;
 mod table;
+mod waiting;
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -22,6 +24,7 @@ use processor::Calls;
 pub use processor::{Context, Outcome, Processor};
 pub(super) use responses::Responses;
 use table::Row;
+use waiting::Waiting;
 
 use super::common::{Caller, Refusal, ReplyTo, Verdict};
 use super::config::BrokerConfig;
@@ -37,6 +40,7 @@ pub(super) struct Dispatch {
     /// Serves the codes that have neither a row nor a processor.
     default_processor: Option<Box<dyn Processor>>,
     calls: Calls,
+    waiting: Waiting,
     /// A buffer that the response to every send uses and leaves for the next.
     offset_ids: String,
 }
@@ -49,6 +53,7 @@ impl Dispatch {
             processors: BTreeMap::new(),
             default_processor: None,
             calls: Calls::default(),
+            waiting: Waiting::default(),
             offset_ids: String::new(),
         }
     }
@@ -68,12 +73,44 @@ impl Dispatch {
     /// Takes a request that has just arrived.
     pub(super) fn receive(&mut self, parts: &mut Parts, endpoint: &mut Endpoint<Asked>, request: &IncomingRequest) {
         parts.env.stats.requests += 1;
+        if !parts.schedule.redelivery.is_replaying() {
+            self.admit(parts, endpoint, request, true);
+        } else if let Err(refusal) = self.waiting.push(&parts.env.budget, request) {
+            Responses::new(parts, endpoint).refuse(request.responder(), &refusal);
+        }
+    }
+
+    /// Takes a request that came while the broker was starting, if it can be served now. Returns whether there was one.
+    pub(super) fn receive_waiting(&mut self, parts: &mut Parts, endpoint: &mut Endpoint<Asked>) -> bool {
+        if parts.schedule.redelivery.is_replaying() {
+            return false;
+        }
+        let Some(request) = self.waiting.pop() else { return false };
+        let is_connected = endpoint.addresses(request.connection).is_some();
+        self.admit(parts, endpoint, &request, is_connected);
+        true
+    }
+
+    /// Takes a request through access control and the hooks.
+    fn admit(
+        &mut self,
+        parts: &mut Parts,
+        endpoint: &mut Endpoint<Asked>,
+        request: &IncomingRequest,
+        is_connected: bool,
+    ) {
         let row = self.rows.get(&request.frame.request_code()).copied();
         let right = row.map_or(rights::admin as rights::Right, |row| row.right);
         let served = self.access.admit(&mut parts.env, request, right).and_then(|identity| {
             let mut verdicts = parts.hooks.iter_mut().map(|hook| hook.before(parts.env.now, request));
             match verdicts.find(|verdict| *verdict != Verdict::Proceed).unwrap_or(Verdict::Proceed) {
-                Verdict::Proceed => self.serve(parts, endpoint, &Caller::new(request, identity), request, row),
+                Verdict::Proceed => self.serve(
+                    parts,
+                    endpoint,
+                    &Caller { is_connected, ..Caller::new(request, identity) },
+                    request,
+                    row,
+                ),
                 Verdict::Refuse(refusal) => Err(refusal),
                 Verdict::Hold => Ok(()),
                 Verdict::Disconnect => {

@@ -2,14 +2,20 @@
 
 use alloc::boxed::Box;
 use alloc::string::String;
+use alloc::vec::Vec;
 
+use super::pop_lists::PopLists;
 use crate::Now;
+use crate::broker::common::clock::millis;
 use crate::broker::common::{Environment, Hook, Refusal};
 use crate::broker::parts::Parts;
-use crate::broker::work::{Answer, Asked, PullStatus, Pulled, Stored};
+use crate::broker::work::{Answer, Asked, Popped, PullStatus, Pulled, Stored};
 use crate::message::OffsetId;
 use crate::remoting::{Endpoint, Responder, Response};
-use crate::wire::commands::{OffsetResponse, PullResponse, QueryMessageResponse, SendResponse, StoreTimeResponse};
+use crate::wire::commands::{
+    ChangeInvisibleTimeResponse, NotificationResponse, OffsetResponse, PopHandle, PopResponse, PullResponse,
+    QueryMessageResponse, SendResponse, StoreTimeResponse,
+};
 use crate::wire::{ResponseCode, json};
 
 /// The only way in which a response leaves the broker.
@@ -41,6 +47,16 @@ impl<'a> Responses<'a> {
             Answer::Done => self.respond(to, success),
             Answer::Stored(stored) => self.stored(to, &stored, offset_ids),
             Answer::Pulled(pulled) => self.pulled(to, pulled),
+            Answer::Popped(popped) => self.popped(to, &popped),
+            Answer::Notification { has_messages, is_full } => {
+                let fields = NotificationResponse { has_messages, polling_full: Some(is_full) };
+                self.respond(to, success.with_fields(&fields));
+            }
+            Answer::InvisibleTimeChanged { pop_ms, invisible_time, is_orderly } => {
+                let (invisible_ms, revive_queue_id) = (millis(invisible_time), revive_queue_id(is_orderly));
+                let fields = ChangeInvisibleTimeResponse { pop_ms, invisible_ms, revive_queue_id };
+                self.respond(to, success.with_fields(&fields));
+            }
             Answer::Heartbeat { wants_subscriptions } => {
                 let fields = [("IS_SUB_CHANGE", if wants_subscriptions { "true" } else { "" })];
                 self.respond(to, success.with_fields(&fields));
@@ -58,6 +74,7 @@ impl<'a> Responses<'a> {
                 self.respond(to, success.with_fields(&fields).with_body(records));
             }
             Answer::Body(body) => self.respond(to, success.with_body(body)),
+            Answer::Assignments(assignments) => self.respond(to, success.with_body(json::to_vec(&assignments))),
             Answer::TopicStats(stats) => self.respond(to, success.with_body(json::to_vec(&stats))),
             Answer::ConsumeStats(stats) => self.respond(to, success.with_body(json::to_vec(&stats))),
             Answer::RuntimeInfo(figures) => self.respond(to, success.with_body(json::to_vec(&figures))),
@@ -111,6 +128,34 @@ impl<'a> Responses<'a> {
         };
         self.respond(to, Response::new(code, remark).with_fields(&fields).with_body(records));
     }
+
+    fn popped(&mut self, to: Responder, popped: &Popped) {
+        let (code, remark) = match &popped.limit {
+            Some(limit) => (limit.code(), limit.remark()),
+            None if popped.messages.is_empty() => (ResponseCode::POLLING_TIMEOUT, "NO_MESSAGE_IN_QUEUE"),
+            None => (ResponseCode::SUCCESS, "FOUND"),
+        };
+        let lists = PopLists::new(&popped.messages, popped.is_orderly);
+        let [start_offsets, message_offsets, order_counts] =
+            [&lists.start_offsets, &lists.message_offsets, &lists.order_counts]
+                .map(|list| (!list.is_empty()).then_some(&**list));
+        let fields = PopResponse {
+            pop_ms: popped.pop_ms,
+            invisible_ms: millis(popped.invisible_time),
+            revive_queue_id: revive_queue_id(popped.is_orderly),
+            rest_count: popped.rest_count.cast_signed(),
+            start_offsets,
+            message_offsets,
+            order_counts,
+        };
+        let records: Vec<_> = popped.messages.iter().map(|message| &message.record[..]).collect();
+        self.respond(to, Response::new(code, remark).with_fields(&fields).with_body(records.concat()));
+    }
+}
+
+/// This broker has no revive queues, so the field only marks an orderly handle.
+fn revive_queue_id(is_orderly: bool) -> i32 {
+    if is_orderly { PopHandle::ORDERLY } else { 0 }
 }
 
 fn write(now: Now, hooks: &mut [Box<dyn Hook>], endpoint: &mut Endpoint<Asked>, to: Responder, response: Response<'_>) {

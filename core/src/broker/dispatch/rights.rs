@@ -5,8 +5,8 @@
 
 use crate::acl::{Denial, Identity, Use};
 use crate::wire::commands::{
-    CheckSubscription, ConsumersRequest, GroupRequest, Heartbeat, LockRequest, MembersRequest, ResetOffsetRequest,
-    SendRequest, TopicRequest, UnregisterClientRequest,
+    AssignmentRequest, BatchAcks, CheckSubscription, ConsumersRequest, GroupRequest, Heartbeat, LockRequest,
+    MembersRequest, ResetOffsetRequest, SendRequest, TopicRequest, UnregisterClientRequest,
 };
 use crate::wire::{Frame, json};
 
@@ -81,4 +81,14 @@ pub(super) fn locks(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
 pub(super) fn subscription(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
     let CheckSubscription { group, subscription, .. } = json::from_slice(&frame.body)?;
     identity.check_consumer(&group, [&*subscription.topic])
+}
+
+pub(super) fn batch_acks(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
+    let BatchAcks { acks, .. } = json::from_slice(&frame.body)?;
+    acks.iter().try_for_each(|ack| identity.check_consumer(&ack.group, [&*ack.topic]))
+}
+
+pub(super) fn assignment(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
+    let AssignmentRequest { group, topic, .. } = json::from_slice(&frame.body)?;
+    identity.check_consumer(&group, [&*topic])
 }

@@ -1,6 +1,6 @@
 //! One row for each request code that the broker serves.
 
-use super::handlers::{Handler, admin, consume, produce};
+use super::handlers::{Handler, admin, consume, pop, produce};
 use super::rights::{self, Right};
 use crate::wire::{RequestCode as Code, ResponseCode};
 
@@ -35,6 +35,7 @@ pub(super) static ROWS: &[Row] = &[
     row(Code::HEART_BEAT,                          consume::heartbeat,           rights::heartbeat,       ANY_ROLE),
     row(Code::UNREGISTER_CLIENT,                   consume::unregister,          rights::unregister,      ANY_ROLE),
     row(Code::GET_CONSUMER_LIST_BY_GROUP,          consume::list_members,        rights::consumer_group,  ANY_ROLE),
+    row(Code::QUERY_ASSIGNMENT,                    consume::query_assignments,   rights::assignment,      ANY_ROLE),
     row(Code::LOCK_BATCH_MQ,                       consume::lock,                rights::locks,           ANY_ROLE),
     row(Code::UNLOCK_BATCH_MQ,                     consume::unlock,              rights::locks,           ANY_ROLE),
     row(Code::QUERY_CONSUMER_OFFSET,               consume::query_offset,        rights::group_and_topic, ANY_ROLE),
@@ -46,6 +47,12 @@ pub(super) static ROWS: &[Row] = &[
     row(Code::QUERY_MESSAGE,                       consume::search_key,          rights::read_topic,      ANY_ROLE),
     row(Code::VIEW_MESSAGE_BY_ID,                  consume::view_message,        rights::BY_RECORD,       ANY_ROLE),
 
+    row(Code::POP_MESSAGE,                         pop::pop,                     rights::group_and_topic, MASTER),
+    row(Code::NOTIFICATION,                        pop::notify,                  rights::group_and_topic, MASTER),
+    row(Code::ACK_MESSAGE,                         pop::acknowledge,             rights::group_and_topic, MASTER),
+    row(Code::BATCH_ACK_MESSAGE,                   pop::acknowledge_batch,       rights::batch_acks,      MASTER),
+    row(Code::CHANGE_MESSAGE_INVISIBLETIME,        pop::change_invisible_time,   rights::group_and_topic, MASTER),
+
     row(Code::UPDATE_AND_CREATE_TOPIC,             admin::update_topic,          rights::admin,           MASTER),
     row(Code::DELETE_TOPIC_IN_BROKER,              admin::delete_topic,          rights::admin,           MASTER),
     row(Code::GET_TOPIC_CONFIG,                    admin::show_topic,            rights::inspect_topic,   ANY_ROLE),
@@ -54,6 +61,7 @@ pub(super) static ROWS: &[Row] = &[
     row(Code::QUERY_TOPIC_CONSUME_BY_WHO,          admin::list_groups_of_topic,  rights::inspect_topic,   ANY_ROLE),
     row(Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, admin::update_group,          rights::admin,           ANY_ROLE),
     row(Code::DELETE_SUBSCRIPTIONGROUP,            admin::delete_group,          rights::admin,           ANY_ROLE),
+    row(Code::SET_MESSAGE_REQUEST_MODE,            admin::set_request_mode,      rights::admin,           ANY_ROLE),
     row(Code::GET_SUBSCRIPTIONGROUP_CONFIG,        admin::show_group,            rights::group,           ANY_ROLE),
     row(Code::GET_CONSUME_STATS,                   admin::show_progress,         rights::progress,        ANY_ROLE),
     row(Code::QUERY_TOPICS_BY_CONSUMER,            admin::list_topics_of_group,  rights::group,           ANY_ROLE),
@@ -68,6 +76,7 @@ pub(super) static ROWS: &[Row] = &[
     row(Code::GET_ALL_SUBSCRIPTIONGROUP_CONFIG,    admin::all_groups,            rights::admin,           ANY_ROLE),
     row(Code::GET_ALL_CONSUMER_OFFSET,             admin::all_offsets,           rights::admin,           ANY_ROLE),
     row(Code::GET_ALL_DELAY_OFFSET,                admin::all_level_offsets,     rights::admin,           ANY_ROLE),
+    row(Code::GET_ALL_MESSAGE_REQUEST_MODE,        admin::all_request_modes,     rights::admin,           ANY_ROLE),
 ];
 
 const fn row(code: Code, handler: Handler, right: Right, on_slave: Option<ResponseCode>) -> Row {

@@ -39,7 +39,7 @@ impl<W> Batches<W> {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.filling.is_empty() && self.submitted.is_empty()
+        !self.has_work() && self.submitted.is_empty()
     }
 
     pub(super) fn last_executed(&self) -> u64 {
@@ -81,7 +81,7 @@ impl<W> Batches<W> {
 
     /// Hands out the batch that is being filled, unless it is empty, and begins the next.
     pub(super) fn submit(&mut self) -> Option<Batch> {
-        if self.filling.is_empty() {
+        if !self.has_work() {
             return None;
         }
         let (mut next, next_waiters) = self.spare.pop().unwrap_or_else(|| (Batch::new(0), Vec::new()));
@@ -95,6 +95,10 @@ impl<W> Batches<W> {
     pub(super) fn take_waiters(&mut self, id: u64) -> Option<Waiters<W>> {
         self.last_executed = id;
         self.submitted.pop_front()
+    }
+
+    fn has_work(&self) -> bool {
+        !self.filling.is_empty() || !self.waiters.is_empty()
     }
 
     /// Keeps the buffers of a batch whose waiters are all gone.

@@ -98,14 +98,19 @@ struct AwaitingSync<T> {
 
 /// What the log knows.
 impl<T> Log<T> {
-    pub(crate) fn new(config: &BrokerConfig, budget: Budget, recovered: Vec<(QueueName, Bounds)>) -> Self {
+    pub(crate) fn new(
+        config: &BrokerConfig,
+        budget: Budget,
+        recovered: Vec<(QueueName, Bounds)>,
+        log_end: u64,
+    ) -> Self {
         Self {
             flush: config.store.flush,
             is_slave: config.is_slave(),
             batches: Batches::new(),
             reads: Reads::new(budget.clone(), config.max_message_size as usize),
             awaiting_sync: BTreeMap::new(),
-            queues: Queues::new(recovered),
+            queues: Queues::new(recovered, log_end),
             client_appends: Load::default(),
             scheduled_appends: Load::default(),
             finished: VecDeque::new(),
@@ -211,6 +216,13 @@ impl<T> Log<T> {
     pub(crate) fn after_sync(&mut self, then: T) {
         let batch = self.request_sync();
         self.awaiting_sync.entry(batch).or_default().push(AwaitingSync { then, reply: Reply::Done, load: None });
+    }
+
+    /// Finishes, for a client, once the store has run the batch that is being filled.
+    pub(crate) fn after_write(&mut self, then: T) -> Result<(), Refusal> {
+        let charge = self.budget.charge(Priority::High, SMALL_READ_BYTES)?;
+        self.batches.push([], |count| Waiter::Several { then, count, _charge: Some(charge) });
+        Ok(())
     }
 
     /// Has the batch that is being filled synced, and returns its id.

@@ -14,12 +14,16 @@ pub(crate) struct Queues {
     unsynced: VecDeque<Unsynced>,
     /// The queues whose readers have yet to be told of a change.
     changed: VecDeque<QueueName>,
+    /// Where the newest record lies, or at the start where the log ended.
+    newest_log_offset: u64,
 }
 
 struct Queue {
     name: QueueName,
     bounds: Bounds,
     readable_end: u64,
+    /// Its first record lies here or later. It is 0 for a queue of an earlier run.
+    first_log_offset: u64,
     /// Whether it is in `changed`, so that a batch of appends wakes its readers once.
     is_listed: bool,
 }
@@ -31,12 +35,12 @@ struct Unsynced {
 }
 
 impl Queues {
-    pub(super) fn new(recovered: Vec<(QueueName, Bounds)>) -> Self {
+    pub(super) fn new(recovered: Vec<(QueueName, Bounds)>, log_end: u64) -> Self {
         let mut queues = Self::default();
         for (name, bounds) in recovered {
             queues.insert(name, bounds);
         }
-        queues
+        Self { newest_log_offset: log_end, ..queues }
     }
 
     /// `0..0` for a queue that was never written.
@@ -51,6 +55,12 @@ impl Queues {
             return Bounds::default();
         };
         Bounds { min, max: readable_end.max(min) }
+    }
+
+    /// Whether a queue still has its first record, and that is known to lie in the log's newest `bytes`.
+    pub(crate) fn begins_within(&self, topic: &str, id: u32, bytes: u64) -> bool {
+        self.get(topic, id)
+            .is_none_or(|queue| queue.bounds.min == 0 && queue.first_log_offset + bytes >= self.newest_log_offset)
     }
 
     /// How many appends consumers may not see until a sync.
@@ -80,6 +90,7 @@ impl Queues {
         };
         let end = last.queue_offset() + 1;
         queue.bounds.max = end;
+        self.newest_log_offset = last.log_offset();
         match sync {
             Some(batch) => self.unsynced.push_back(Unsynced { batch, queue: queue.name.clone(), end }),
             None => queue.make_readable(end, &mut self.changed),
@@ -128,7 +139,8 @@ impl Queues {
 
     fn insert(&mut self, name: QueueName, bounds: Bounds) {
         let queues = self.by_topic.entry(name.topic.clone()).or_default();
-        queues.insert(name.id, Queue { name, bounds, readable_end: bounds.max, is_listed: false });
+        let first_log_offset = self.newest_log_offset;
+        queues.insert(name.id, Queue { name, bounds, readable_end: bounds.max, first_log_offset, is_listed: false });
     }
 
     fn get(&self, topic: &str, id: u32) -> Option<&Queue> {

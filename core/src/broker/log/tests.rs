@@ -23,7 +23,7 @@ impl Rig {
     fn new(config: BrokerConfig) -> Self {
         let env = Environment::new(config, Now::new(Duration::ZERO, Duration::ZERO), 0);
         Self {
-            log: Log::new(&env.config, env.budget.clone(), Vec::new()),
+            log: Log::new(&env.config, env.budget.clone(), Vec::new(), 0),
             store: env.config.memory_store(1 << 30),
             env,
         }

@@ -42,7 +42,7 @@ impl Produce<'_> {
         end: &ProducerDecision,
         found: Option<Bytes>,
     ) -> Result<(), Refusal> {
-        let Self { env, catalog, members, log, outbox, transactions, .. } = self;
-        transactions.handle_half(&mut Services { env, catalog, members, log, outbox }, to, end, found)
+        let Self { env, catalog, members, in_flight, log, outbox, transactions, .. } = self;
+        transactions.handle_half(&mut Services { env, catalog, members, in_flight, log, outbox }, to, end, found)
     }
 }

@@ -24,6 +24,7 @@ use super::catalog::Catalog;
 use super::clients::Members;
 use super::cluster::Replication;
 use super::common::{Environment, Hook};
+use super::in_flight::InFlight;
 use super::schedule::Transactions;
 use super::work::{Log, Outbox};
 use crate::message::PropertiesBuf;
@@ -33,6 +34,7 @@ pub(crate) struct Produce<'a> {
     pub(crate) env: &'a mut Environment,
     pub(crate) catalog: &'a mut Catalog,
     pub(crate) members: &'a Members,
+    pub(crate) in_flight: &'a mut InFlight,
     pub(crate) log: &'a mut Log,
     pub(crate) outbox: &'a mut Outbox,
     pub(crate) transactions: &'a mut Transactions,

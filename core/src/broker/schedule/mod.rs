@@ -1,11 +1,13 @@
-//! Work that no request starts: delivering delayed messages, and checking back on transactions.
+//! Work that no request starts: delivering delayed messages, checking back on transactions, and making popped messages
+//! visible again.
 //!
-//! Both keep their messages in system queues, and read those through [`reader`]. Nothing here runs on a slave, which
+//! Each keeps its state in system queues, and reads those through [`reader`]. Nothing here runs on a slave, which
 //! gets its master's deliveries.
 
 mod delay;
 mod delivery;
 mod reader;
+mod redelivery;
 mod services;
 mod transaction;
 
@@ -15,12 +17,14 @@ use alloc::sync::Arc;
 use delay::Delays;
 pub(crate) use delay::{Wait, lacks_logged_progress};
 pub(crate) use delivery::{is_deliverable, redirected, to_real_queue};
+use redelivery::Redelivery;
 pub(crate) use services::Services;
 pub(crate) use transaction::Transactions;
 
 use crate::Instant;
 use crate::broker::catalog::Catalog;
 use crate::broker::common::Environment;
+use crate::broker::in_flight::InFlight;
 use crate::broker::log::StoreResult;
 use crate::broker::work::{CheckBack, Log, ReaderId, Task};
 use crate::storage::QueueName;
@@ -28,17 +32,27 @@ use crate::storage::QueueName;
 pub(crate) struct Schedule {
     delays: Delays,
     pub(crate) transactions: Transactions,
+    pub(crate) redelivery: Redelivery,
     /// Whether anything has happened since [`run`](Self::run) that may let more be done.
     needs_run: bool,
 }
 
 impl Schedule {
     pub(crate) fn new(env: &Environment, catalog: &mut Catalog, log: &Log) -> Self {
-        Self { delays: Delays::new(env, catalog, log), transactions: Transactions::new(catalog, log), needs_run: true }
+        Self {
+            delays: Delays::new(env, catalog, log),
+            transactions: Transactions::new(catalog, log),
+            redelivery: Redelivery::new(catalog, log),
+            needs_run: true,
+        }
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.delays.next_deadline().into_iter().chain(self.transactions.next_deadline()).min()
+    pub(crate) fn next_deadline(&self, in_flight: &InFlight) -> Option<Instant> {
+        let Self { delays, transactions, redelivery, .. } = self;
+        [delays.next_deadline(), transactions.next_deadline(), redelivery.next_deadline(in_flight)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// How many failed messages of each group wait out their delay. A slave does not know, nor does a broker that is
@@ -78,8 +92,9 @@ impl Schedule {
     pub(crate) fn run(&mut self, services: &mut Services<'_>) {
         self.needs_run = false;
         if services.log.is_writable() {
-            // Checks take little room, and a backlog of delays would take all of it.
+            // Checks and dead letters take little room, and a backlog of delays would take all of it.
             self.transactions.run(services);
+            self.redelivery.run(services);
             self.delays.run(services);
         }
     }
@@ -87,7 +102,7 @@ impl Schedule {
     /// Takes the step that follows some work of the store's.
     pub(crate) fn resume(&mut self, services: &mut Services<'_>, task: Task, result: StoreResult) {
         self.needs_run = true;
-        let Self { delays, transactions, .. } = self;
+        let Self { delays, transactions, redelivery, .. } = self;
         let now = services.env.now;
         match task {
             Task::Read(ReaderId::DelayQueue(index)) => delays.handle_page(now, index, result.into_one()),
@@ -113,6 +128,15 @@ impl Schedule {
             }
             Task::Op { transaction } => transactions.decisions(services).handle_op(transaction, result.into_result()),
             Task::OpOfCopy => {}
+
+            Task::Read(ReaderId::Journal) => redelivery.handle_journal_page(now, result.into_one()),
+            Task::Read(ReaderId::DeadLetters) => redelivery.handle_dead_page(services, result.into_one()),
+            Task::Journal { snapshot_start } => {
+                redelivery.handle_journal_written(services, snapshot_start, result.into_result());
+            }
+            Task::DeadLetter { queue, offset } => {
+                Redelivery::handle_dead_letter(services, &queue, offset, result.into_result());
+            }
         }
     }
 

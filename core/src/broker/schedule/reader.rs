@@ -196,7 +196,7 @@ mod tests {
         /// A reader of `offsets` in a queue of 2,000 records.
         fn new(offsets: Range<u64>) -> Self {
             let env = Environment::new(BrokerConfig::default(), Now::new(Duration::ZERO, Duration::ZERO), 0);
-            let log = Log::new(&env.config, env.budget.clone(), Vec::new());
+            let log = Log::new(&env.config, env.budget.clone(), Vec::new(), 0);
             let reader = Reader::new(ReaderId::DelayProgress, QueueName::new("T", 0), offsets);
             let mut rig = Self { store: env.config.memory_store(1 << 30), env, log, reader };
             (0..2000).for_each(|_| rig.append(Origin::Client));

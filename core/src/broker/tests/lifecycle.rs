@@ -158,7 +158,7 @@ fn a_damaged_document_stops_the_start_and_is_named() {
 fn an_idle_broker_asks_nothing_of_its_store() {
     let mut rig = Rig::new();
     rig.wait(SECOND * 10);
-    assert_eq!(rig.store.recovered().documents.len(), 4);
+    assert_eq!(rig.store.recovered().documents.len(), 5);
     rig.send(SEND, "x");
     rig.disk = Disk::Stalled;
     rig.wait(SECOND * 3600);

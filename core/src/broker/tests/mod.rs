@@ -13,6 +13,7 @@ mod lag;
 mod lifecycle;
 mod lost_documents;
 mod memory;
+mod pop;
 mod processors;
 mod scale;
 mod send;

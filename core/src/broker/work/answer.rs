@@ -1,13 +1,16 @@
 //! The results of operations.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::time::Duration;
 
 use bytes::Bytes;
 
+use crate::broker::common::Refusal;
 use crate::message::Record;
 use crate::storage::{Appended, Bounds};
 use crate::wire::ResponseCode;
-use crate::wire::commands::{ConsumeStats, KeyValues, ResetOffsets, TopicStats};
+use crate::wire::commands::{Assignments, ConsumeStats, KeyValues, ResetOffsets, TopicStats};
 
 /// The result of an operation that has succeeded.
 #[derive(Debug)]
@@ -15,10 +18,23 @@ pub(crate) enum Answer {
     Done,
     Stored(Stored),
     Pulled(Pulled),
+    Popped(Box<Popped>),
+    /// `is_full` says that the request could not be held.
+    Notification {
+        has_messages: bool,
+        is_full: bool,
+    },
+    /// The fields of a message's new handle.
+    InvisibleTimeChanged {
+        pop_ms: i64,
+        invisible_time: Duration,
+        is_orderly: bool,
+    },
     /// `wants_subscriptions` is for a heartbeat that had left them out.
     Heartbeat {
         wants_subscriptions: bool,
     },
+    Assignments(Assignments),
     Offset(u64),
     StoreTime(Option<i64>),
     /// The records that have a key, newest first.
@@ -67,6 +83,29 @@ pub(crate) enum PullStatus {
     BeforeStart,
     /// An operator has moved the group.
     Reset,
+}
+
+/// What a POP has found, which may be nothing.
+#[derive(Debug)]
+pub(crate) struct Popped {
+    /// By queue, then by offset.
+    pub(crate) messages: Vec<PoppedMessage>,
+    pub(crate) pop_ms: i64,
+    pub(crate) invisible_time: Duration,
+    pub(crate) is_orderly: bool,
+    /// How many more messages are visible.
+    pub(crate) rest_count: u64,
+    /// The limit that has kept it from waiting, or from taking messages.
+    pub(crate) limit: Option<Refusal>,
+}
+
+#[derive(Debug)]
+pub(crate) struct PoppedMessage {
+    pub(crate) queue_id: u32,
+    pub(crate) offset: u64,
+    /// How often it was delivered before. The record's reconsume times include that.
+    pub(crate) retry_count: u16,
+    pub(crate) record: Bytes,
 }
 
 impl Stored {

@@ -7,9 +7,11 @@ mod answer;
 mod outbox;
 mod pending;
 
-pub(crate) use answer::{Answer, PullStatus};
+pub(crate) use answer::{Answer, Popped, PoppedMessage, PullStatus};
 pub use answer::{Pulled, Stored};
-pub(crate) use outbox::{Asked, CheckBack, ClientRequest, OffsetsReset, Outbox, Outgoing, PushedReply};
+pub(crate) use outbox::{
+    Asked, AssignmentQuery, CheckBack, ClientRequest, OffsetsReset, Outbox, Outgoing, PushedReply,
+};
 pub(crate) use pending::{
     Ack, Decision, MessageToRelay, Pending, ProducerDecision, QueueOffsets, ReaderId, Reset, SendBack, Step, Task,
 };

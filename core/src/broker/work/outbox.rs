@@ -11,10 +11,10 @@ use bytes::Bytes;
 use super::answer::Answer;
 use crate::ConnectionId;
 use crate::broker::catalog::Document;
-use crate::broker::common::{Refusal, ReplyTo};
+use crate::broker::common::{Charge, Refusal, ReplyTo};
 use crate::remoting::Request;
 use crate::wire::Language;
-use crate::wire::commands::ResetOffsets;
+use crate::wire::commands::{AssignmentRequest, ResetOffsets};
 
 #[derive(Debug, Default)]
 pub(crate) struct Outbox(VecDeque<Outgoing>);
@@ -25,6 +25,16 @@ pub(crate) enum Outgoing {
     /// An answer after which the client may look up a route, so the name servers must know the topics first.
     AnswerOnceRouted(ReplyTo, Answer),
     Request(ClientRequest),
+    /// A question for a name server.
+    RouteLookup(Box<AssignmentQuery>),
+}
+
+/// A consumer that has asked for its queues, and waits for its topic's route.
+#[derive(Debug)]
+pub(crate) struct AssignmentQuery {
+    pub(crate) to: ReplyTo,
+    pub(crate) request: AssignmentRequest,
+    pub(crate) _charge: Charge,
 }
 
 /// A request of the broker's to its clients.
@@ -99,6 +109,7 @@ pub(crate) enum Asked {
         name_server: usize,
         revision: u64,
     },
+    Route(Box<AssignmentQuery>),
     MasterDocument {
         master: Arc<str>,
         document: Document,
@@ -127,6 +138,10 @@ impl Outbox {
 
     pub(crate) fn request(&mut self, request: ClientRequest) {
         self.0.push_back(Outgoing::Request(request));
+    }
+
+    pub(crate) fn look_up_route(&mut self, query: AssignmentQuery) {
+        self.0.push_back(Outgoing::RouteLookup(query.into()));
     }
 
     pub(crate) fn is_empty(&self) -> bool {

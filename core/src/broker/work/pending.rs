@@ -11,8 +11,9 @@ use bytes::Bytes;
 use super::answer::Answer;
 use crate::acl::Identity;
 use crate::broker::catalog::Save;
-use crate::broker::clients::Pull;
+use crate::broker::clients::{PopId, Pull};
 use crate::broker::common::ReplyTo;
+use crate::broker::in_flight::GroupQueue;
 use crate::message::UniqueKey;
 use crate::remoting::Request;
 use crate::storage::{self, Bounds, QueueName};
@@ -25,6 +26,8 @@ pub(crate) enum Pending {
     Send(Ack),
     /// Any other operation of a caller, who is refused if the store or the step fails.
     Operation(ReplyTo, Step),
+    /// The messages that a POP has claimed are being read.
+    PopPage(PopId),
     /// Work that no request has started.
     Scheduled(Task),
     Save(Save),
@@ -97,6 +100,8 @@ pub(crate) enum Step {
 
     /// The sync of a change, and then the name servers.
     SyncAndRoutes,
+    /// The write after which this is the answer.
+    Write(Box<Answer>),
     /// The sync after which this is the answer.
     Sync(Box<Answer>),
 }
@@ -120,6 +125,10 @@ pub(crate) enum Task {
     Op { transaction: u64 },
     /// The op for its newest copy, which only Apache's broker looks for.
     OpOfCopy,
+    /// A record of the journal is being written. If it ends a snapshot, this is where that begins.
+    Journal { snapshot_start: Option<u64> },
+    /// The popped message at `offset` is being copied to its group's dead-letter topic.
+    DeadLetter { queue: Box<GroupQueue>, offset: u64 },
 }
 
 /// Names a reader of a system queue.
@@ -138,6 +147,10 @@ pub(crate) enum ReaderId {
     Check(u64),
     /// Reads a transaction's half message again, for a check-back that had to wait for its producer.
     CheckBack(u64),
+    /// Reads the journal at the start.
+    Journal,
+    /// Reads popped messages that have used up their retries.
+    DeadLetters,
 }
 
 /// What is to become of a message that a consumer has sent back.
@@ -181,6 +194,8 @@ pub(crate) struct QueueOffsets {
     pub(crate) queue: Queue,
     pub(crate) end: u64,
     pub(crate) committed: u64,
+    /// The first offset that no POP has taken, and how many messages before it are in flight.
+    pub(crate) popped: Option<(u64, u64)>,
 }
 
 /// A reset of a group's offsets in one topic.

@@ -186,8 +186,11 @@ pub struct QueueProgress {
     pub broker_offset: i64,
     /// The committed offset; 0 if there is none.
     pub consumer_offset: i64,
-    /// 5.x: where the last pull ended.
+    /// 5.x: where the last pull or POP ended.
     pub pull_offset: i64,
+    /// Ogive's broker, for a group that POPs: how many messages before `pull_offset` are not acknowledged.
+    #[serde(rename = "ogiveInFlight", skip_serializing_if = "Option::is_none")]
+    pub in_flight: Option<u64>,
     /// When the last committed message was stored, in Unix milliseconds; 0 if that is not known.
     #[serde(rename = "lastTimestamp")]
     pub last_store_ms: i64,

@@ -26,10 +26,12 @@
 //! ```
 
 mod admin;
+mod assignment;
 mod cluster;
 mod heartbeat;
 mod membership;
 mod offset;
+mod pop;
 mod pull;
 mod query;
 mod registration;
@@ -40,10 +42,12 @@ mod status;
 mod transaction;
 
 pub use admin::*;
+pub use assignment::*;
 pub use cluster::*;
 pub use heartbeat::*;
 pub use membership::*;
 pub use offset::*;
+pub use pop::*;
 pub use pull::*;
 pub use query::*;
 pub use registration::*;

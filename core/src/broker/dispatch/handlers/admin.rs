@@ -76,6 +76,12 @@ pub(crate) fn delete_group(input: Input<'_>) -> Handled {
     Ok(Served::ByOperation)
 }
 
+pub(crate) fn set_request_mode(input: Input<'_>) -> Handled {
+    let setting = input.body()?;
+    input.parts.administer().set_request_mode(input.caller, setting)?;
+    Ok(Served::ByOperation)
+}
+
 pub(crate) fn show_group(input: Input<'_>) -> Handled {
     let GroupRequest { group } = input.frame.fields.parse()?;
     Ok(Served::json(input.parts.administer().group(group)?))
@@ -155,6 +161,10 @@ pub(crate) fn all_offsets(input: Input<'_>) -> Handled {
 
 pub(crate) fn all_level_offsets(input: Input<'_>) -> Handled {
     show_document(input, Document::LevelOffsets)
+}
+
+pub(crate) fn all_request_modes(input: Input<'_>) -> Handled {
+    show_document(input, Document::RequestModes)
 }
 
 fn show_document(input: Input<'_>, document: Document) -> Handled {

@@ -68,6 +68,12 @@ pub(crate) fn list_members(input: Input<'_>) -> Handled {
     Ok(Served::json(&MemberList { client_ids: input.parts.consume().member_ids(input.caller, group)? }))
 }
 
+pub(crate) fn query_assignments(input: Input<'_>) -> Handled {
+    let request = input.body()?;
+    input.parts.consume().query_assignments(input.caller, request)?;
+    Ok(Served::ByOperation)
+}
+
 pub(crate) fn lock(input: Input<'_>) -> Handled {
     let request = input.body()?;
     Ok(Served::json(&LockResponse { queues: input.parts.consume().lock(input.caller, request)? }))

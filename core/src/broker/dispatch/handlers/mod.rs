@@ -2,6 +2,7 @@
 
 pub(super) mod admin;
 pub(super) mod consume;
+pub(super) mod pop;
 pub(super) mod produce;
 
 use serde::Serialize;

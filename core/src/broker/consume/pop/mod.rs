@@ -1,0 +1,12 @@
+//! Consuming message by message (POP).
+//!
+//! A POP is checked in [`request`], finds its messages in [`serve`], and gets them in [`deliver`]. Its consumer ends each
+//! delivery in [`acknowledge`]. What happens to a message that it leaves is up to `schedule`.
+
+mod acknowledge;
+mod deliver;
+mod request;
+mod serve;
+
+pub(crate) use acknowledge::{Deliveries, InvisibleTimeChange};
+pub(crate) use request::{PopQuery, PopTarget};
