@@ -39,6 +39,10 @@ fn samples(message_id: &str, half_offset: &str) -> Vec<(Code, Request, &'static 
         Code::QUERY_CONSUMER_OFFSET,
         Code::UPDATE_CONSUMER_OFFSET,
         Code::GET_CONSUME_STATS,
+        Code::POP_MESSAGE,
+        Code::NOTIFICATION,
+        Code::ACK_MESSAGE,
+        Code::CHANGE_MESSAGE_INVISIBLETIME,
     ];
     add(&[SUB | GROUP], "consumerGroup=G topic=T", "", &consuming);
     add(&[SUB | GROUP], "consumerGroup=G topicList=T;", "", &[Code::GET_CONSUME_STATS]);
@@ -49,6 +53,8 @@ fn samples(message_id: &str, half_offset: &str) -> Vec<(Code, Request, &'static 
     let locks = r#"{"clientId":"me","consumerGroup":"G","mqSet":[{"topic":"T","brokerName":"broker-a","queueId":0}]}"#;
     add(&[SUB | GROUP], "", locks, &[Code::LOCK_BATCH_MQ, Code::UNLOCK_BATCH_MQ]);
     add(&[SUB | GROUP], "", r#"{"group":"G","subscriptionData":{"topic":"T"}}"#, &[Code::CHECK_CLIENT_CONFIG]);
+    add(&[SUB | GROUP], "", r#"{"acks":[{"c":"G","t":"T"}]}"#, &[Code::BATCH_ACK_MESSAGE]);
+    add(&[SUB | GROUP], "", r#"{"consumerGroup":"G","topic":"T"}"#, &[Code::QUERY_ASSIGNMENT]);
 
     let members = [
         Code::GET_CONSUMER_LIST_BY_GROUP,
@@ -85,6 +91,8 @@ fn samples(message_id: &str, half_offset: &str) -> Vec<(Code, Request, &'static 
         Code::GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
         Code::GET_ALL_CONSUMER_OFFSET,
         Code::GET_ALL_DELAY_OFFSET,
+        Code::SET_MESSAGE_REQUEST_MODE,
+        Code::GET_ALL_MESSAGE_REQUEST_MODE,
         // One that only an added processor would serve.
         Code(9000),
     ];
