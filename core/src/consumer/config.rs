@@ -142,8 +142,8 @@ impl ConsumerConfig {
         Self { sharing, ..self }
     }
 
-    /// Hands out one message of a queue at a time, and retries it in place. In a cluster, a member reads a queue only
-    /// while it holds the broker's lock on it. Off by default.
+    /// Hands out one message or batch of a queue at a time, and retries in place. In a cluster, a member reads a queue
+    /// only while it holds the broker's lock on it. Off by default.
     pub fn orderly(self, orderly: bool) -> Self {
         Self { orderly, ..self }
     }
@@ -181,8 +181,11 @@ impl ConsumerConfig {
         Self { rebalance_interval, ..self }
     }
 
-    /// Sets how often a message is retried before it goes to the group's dead-letter topic. The default is 16, and no
-    /// limit for an orderly consumer. A delivery after a drop, or after a retry that no broker took, does not count.
+    /// Sets how often a message is retried before it goes to the group's dead-letter topic. A delivery after a drop, or
+    /// after a retry that no broker took, does not count.
+    ///
+    /// Without this the group's limit on the broker holds, which is 16 unless someone has set it. An orderly consumer
+    /// takes that 16 for no limit.
     pub fn max_retries(self, count: u32) -> Self {
         Self { max_retries: Some(count), ..self }
     }
@@ -271,10 +274,6 @@ impl ConsumerConfig {
     /// As brokers name it.
     pub(super) fn retry_topic(&self) -> String {
         format!("{}{}", name::RETRY_PREFIX, self.wire_group())
-    }
-
-    pub(super) fn retry_limit(&self) -> u32 {
-        self.max_retries.unwrap_or(if self.orderly { u32::MAX } else { 16 })
     }
 
     /// Only a cluster reads a retry topic, and a detour through it would break the order.

@@ -10,7 +10,7 @@ use super::context::Command;
 use super::group::allocate;
 use super::lifecycle::Phase;
 use super::report::Event;
-use super::request::{Answer, Destination, Purpose, SendBack, Token, TopicId};
+use super::request::{Answer, Destination, FailureEnd, Purpose, SendBack, Token, TopicId};
 use super::topics::{Lookup, Topic};
 use super::{Consumer, operator};
 use crate::client::{Call, ClientRequest, Role};
@@ -166,7 +166,12 @@ impl Consumer {
             Purpose::Commit { assignment, offset, waiters } => {
                 self.assignments.handle_commit(now.monotonic, context, assignment, offset, &waiters, answer);
             }
-            Purpose::SendBack(back) => self.handle_send_back(now, back, answer),
+            Purpose::RetryLimit(broker) => {
+                for back in self.retry_limits.handle_answer(now.monotonic, context, &broker, answer) {
+                    self.retry_or_send_back(now, &back);
+                }
+            }
+            Purpose::SendBack(back) => self.handle_send_back(now, *back, answer),
             Purpose::Trace { records } => {
                 if let Some(tracing) = &mut self.tracing {
                     tracing.handle_answer(context, records, answer);
@@ -333,9 +338,25 @@ impl Consumer {
 
 /// Sending failed messages back.
 impl Consumer {
-    pub(super) fn send_back(&mut self, now: Now, back: &SendBack, refused_by: Option<&str>) {
-        if self.send_backs.send(&mut self.context, &self.topics, back, refused_by).is_err() {
-            self.assignments.end_send_back(now.monotonic, &mut self.context, back, false);
+    pub(super) fn handle_failure(&mut self, now: Now, back: SendBack) {
+        if let Some(back) = self.retry_limits.apply(now.monotonic, &mut self.context, back) {
+            self.retry_or_send_back(now, &back);
+        }
+    }
+
+    fn retry_or_send_back(&mut self, now: Now, back: &SendBack) {
+        if back.is_dead_letter || self.context.config.retries_through_broker() {
+            self.send_back(now, back, None);
+        } else {
+            self.assignments.end_failure(now.monotonic, &mut self.context, back, FailureEnd::RetriedInPlace);
+        }
+    }
+
+    fn send_back(&mut self, now: Now, back: &SendBack, refused_by: Option<&str>) {
+        if self.assignments.holds(back)
+            && self.send_backs.send(&mut self.context, &self.topics, back, refused_by).is_err()
+        {
+            self.assignments.end_failure(now.monotonic, &mut self.context, back, FailureEnd::NotStored);
         }
     }
 
@@ -343,12 +364,11 @@ impl Consumer {
         if !self.assignments.contains(back.assignment) {
             return;
         }
-        let is_stored = self.send_backs.handle_answer(&mut self.context, &back, answer);
-        if !is_stored && !back.is_copy && self.assignments.holds(&back) {
-            return self.send_back(now, &SendBack { is_copy: true, ..back }, Some(&answer.broker));
+        if !self.send_backs.handle_answer(&mut self.context, &back, answer) {
+            return self.send_back(now, &SendBack { attempts: back.attempts + 1, ..back }, Some(&answer.broker));
         }
-        self.assignments.end_send_back(now.monotonic, &mut self.context, &back, is_stored);
-        if is_stored && self.topics.expect_retry_queue(now.monotonic, &answer.broker) {
+        self.assignments.end_failure(now.monotonic, &mut self.context, &back, FailureEnd::Stored);
+        if self.topics.expect_retry_queue(now.monotonic, &answer.broker) {
             self.schedule_periodic_work(now);
         }
     }

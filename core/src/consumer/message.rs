@@ -2,15 +2,23 @@
 
 use alloc::borrow::Cow;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::fmt;
 use core::net::SocketAddr;
+use core::time::Duration;
 
 use bytes::Bytes;
 
 use crate::client::Namespace;
 use crate::message::{
-    DecompressError, OffsetId, Properties, Queue, Record, RecordError, SysFlag, decompress, property,
+    DecompressError, Message, OffsetId, Properties, PropertiesBuf, Queue, Record, RecordError, SysFlag, decompress,
+    property,
 };
+
+/// The property in which a dead letter says why it is one.
+pub const DEAD_LETTER_REASON: &str = "DEAD_LETTER_REASON";
+/// Properties that an application may set, but that speak of one stored copy of a message.
+const OF_ONE_COPY: [&str; 4] = [DEAD_LETTER_REASON, "INNER_NUM", "INNER_BASE", "__transactionId__"];
 
 /// A message as it was pulled. [`decode`](Self::decode) is a step of its own because it takes time in proportion to
 /// the body, which an owner that keeps the machine behind a lock will want to spend outside it.
@@ -86,6 +94,14 @@ pub enum Outcome {
     /// It is damaged, so that no consumer can read it. It goes to the dead-letter topic if it can be copied and a broker
     /// takes it. Either way its queue goes on.
     Damaged,
+    /// Like [`Retry`](Self::Retry), after this delay.
+    ///
+    /// A cluster uses the broker's timers. Where there are none, as on Apache 4.x, it gets the first of the default
+    /// delay levels that is no shorter, and 2 h at most.
+    RetryAfter(Duration),
+    /// It was not tried, as when a message before it in its batch has failed. It is ready again at once, and that
+    /// does not count as a retry.
+    Released,
 }
 
 /// A message that a consumer received.
@@ -181,9 +197,78 @@ impl ReceivedMessage {
         self.record().store_ms
     }
 
+    /// A message for `topic` with the same body, flag, tag, keys and application's properties.
+    ///
+    /// RocketMQ's own properties are left out, so it is not delayed, is no retry, and gets a unique key of its own.
+    pub fn to_message(&self, topic: &str) -> Message {
+        let is_kept = |name: &str| {
+            matches!(name, property::TAGS | property::KEYS)
+                || !(property::is_reserved(name) || OF_ONE_COPY.contains(&name))
+        };
+        let properties: PropertiesBuf = self.properties().iter().filter(|(name, _)| is_kept(name)).collect();
+        Message::received(topic, self.body.clone(), self.flag(), properties.view())
+    }
+
     fn record(&self) -> Record<'_> {
         Record::parse_unchecked(&self.record).expect("it was parsed when it was decoded").0
     }
+}
+
+/// Building one, to test a handler with no broker.
+impl ReceivedMessage {
+    /// `message` as a consumer would get it for the first time, from offset 0 of queue 0 of `broker-a`.
+    ///
+    /// ```
+    /// use ogive_core::consumer::ReceivedMessage;
+    /// use ogive_core::message::Message;
+    ///
+    /// let message = ReceivedMessage::for_test(Message::new("orders", "2 coffees").with_tag("paid")).with_retries(3);
+    /// assert_eq!((message.topic(), message.tag(), message.retries()), ("orders", Some("paid"), 3));
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no producer would send `message`.
+    pub fn for_test(message: Message) -> Self {
+        if let Err(error) = message.check(usize::MAX) {
+            panic!("no consumer can receive this message: {error}");
+        }
+        let mut properties = PropertiesBuf::from(message.properties());
+        if let Some(key) = message.unique_key() {
+            properties.set(property::UNIQUE_KEY, key.as_str());
+        }
+        let record =
+            Record { flag: message.flag(), properties: properties.view(), ..Record::new(message.topic(), &[]) };
+        Self {
+            source: Source::for_test(Queue::new(message.topic(), "broker-a", 0)),
+            record: encode(&record),
+            body: message.into_body(),
+            converted_properties: None,
+            failures: 0,
+        }
+    }
+
+    /// Sets what [`retries`](Self::retries) gives.
+    pub fn with_retries(self, retries: u32) -> Self {
+        Self { record: encode(&Record { reconsume_times: 0, ..self.record() }), failures: retries, ..self }
+    }
+
+    /// Sets its queue, and its position there.
+    pub fn with_queue(self, queue: Queue, queue_offset: u64) -> Self {
+        let record = encode(&Record { queue_id: queue.id, queue_offset, ..self.record() });
+        Self { source: Source::for_test(queue), record, ..self }
+    }
+
+    /// Sets when it was sent and when it was stored, in Unix milliseconds.
+    pub fn with_times(self, born_ms: i64, store_ms: i64) -> Self {
+        Self { record: encode(&Record { born_ms, store_ms, ..self.record() }), ..self }
+    }
+}
+
+fn encode(record: &Record<'_>) -> Bytes {
+    let mut bytes = Vec::with_capacity(record.encoded_len());
+    record.encode(&mut bytes);
+    bytes.into()
 }
 
 /// Leaves out the body, which does not belong in a log.
@@ -282,6 +367,13 @@ pub(super) struct Source {
     pub(super) namespace: Namespace,
     pub(super) is_retry: bool,
     pub(super) max_body_bytes: usize,
+}
+
+impl Source {
+    fn for_test(queue: Queue) -> Arc<Self> {
+        let namespace = Namespace::default();
+        Arc::new(Self { on_wire: queue.clone(), shown: queue, namespace, is_retry: false, max_body_bytes: usize::MAX })
+    }
 }
 
 /// The retries through the broker and those within this consumer.

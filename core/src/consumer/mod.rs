@@ -32,6 +32,7 @@ mod message;
 mod operator;
 mod report;
 mod request;
+mod retry_limit;
 mod send_back;
 mod topics;
 mod trace;
@@ -39,17 +40,19 @@ mod trace;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::mem;
+use core::time::Duration;
 
-use assignment::Assignments;
+use assignment::{Assignments, BatchLimits};
 use bytes::Bytes;
 pub use config::{ConsumerConfig, Position, Sharing};
 use context::Context;
 use group::{Heartbeats, Rebalances};
 use lifecycle::Phase;
-pub use message::{DeliveryId, Outcome, Pulled, ReceivedMessage, Undecodable, UndecodableCause};
+pub use message::{DEAD_LETTER_REASON, DeliveryId, Outcome, Pulled, ReceivedMessage, Undecodable, UndecodableCause};
 use operator::PushedMessages;
 pub use report::{CommitId, ConsumerError, ConsumerStats, Event, QueueStatus};
-use request::{ReaderId, Token};
+use request::{ReaderId, SendBack, Token};
+use retry_limit::RetryLimits;
 use send_back::SendBacks;
 use topics::{Topic, Topics};
 use trace::Tracing;
@@ -74,6 +77,7 @@ pub struct Consumer {
     heartbeats: Heartbeats,
     rebalances: Rebalances,
     assignments: Assignments,
+    retry_limits: RetryLimits,
     send_backs: SendBacks,
     pushed: PushedMessages,
     tracing: Option<Tracing>,
@@ -98,6 +102,7 @@ impl Consumer {
             rebalances: Rebalances::new(config.rebalance_interval, rebalanced),
             topics,
             assignments: Assignments::new(mem::take(&mut config.resume)),
+            retry_limits: RetryLimits::default(),
             send_backs: SendBacks::default(),
             pushed: PushedMessages::default(),
             tracing: config.trace.clone().map(|topic| Tracing::new(topic, config.group.clone(), random.u64(..))),
@@ -119,16 +124,48 @@ impl Consumer {
     /// [settled](Self::settle).
     pub fn poll_message(&mut self, now: Now) -> Option<Pulled> {
         let pulled = self.pushed.hand_out().or_else(|| self.assignments.hand_out(now.monotonic))?;
-        self.context.stats.delivered += 1;
-        if let Some(tracing) = &mut self.tracing {
-            tracing.record_before(now, &pulled);
-        }
+        self.count_delivery(now, &pulled);
         Some(pulled)
+    }
+
+    /// The next batch of up to `max_messages`, or no message if none is [due](Self::batch_due_at). Each of them is
+    /// [settled](Self::settle) on its own.
+    ///
+    /// An orderly batch is a run of one queue's messages, and the next waits until all of them are settled. If one is
+    /// to come again, so are those behind it that were acknowledged.
+    pub fn poll_batch(&mut self, now: Now, max_messages: usize, max_wait: Duration) -> Vec<Pulled> {
+        if max_messages == 0 {
+            return Vec::new();
+        }
+        let limits = BatchLimits { max_messages, max_wait };
+        let batch = match self.pushed.hand_out() {
+            Some(pushed) => [pushed].into(),
+            None => self.assignments.hand_out_batch(now.monotonic, &self.context.config, limits),
+        };
+        batch.iter().for_each(|pulled| self.count_delivery(now, pulled));
+        batch
+    }
+
+    /// When [`poll_batch`](Self::poll_batch) has a batch, if there is no input before. `None` if there is no message.
+    ///
+    /// A batch is due once it is full, once a message has waited for `max_wait` since it was pulled, or once a queue
+    /// holds all that it may.
+    pub fn batch_due_at(&self, now: Now, max_messages: usize, max_wait: Duration) -> Option<Instant> {
+        if self.pushed.has_waiting() {
+            return Some(now.monotonic);
+        }
+        self.assignments.batch_due_at(now.monotonic, &self.context.config, BatchLimits { max_messages, max_wait })
     }
 
     /// Says what became of a message. Does nothing if it was settled before, or if its queue has been given up or
     /// sought since; the queue's next reader then gets it again.
     pub fn settle(&mut self, now: Now, delivery: DeliveryId, outcome: Outcome) {
+        self.settle_with_reason(now, delivery, outcome, "");
+    }
+
+    /// Like [`settle`](Self::settle). If the message becomes a dead letter by it, that has `reason` as its property
+    /// [`DEAD_LETTER_REASON`]: the first 1,024 bytes, with spaces for control characters.
+    pub fn settle_with_reason(&mut self, now: Now, delivery: DeliveryId, outcome: Outcome, reason: &str) {
         if let Some(tracing) = &mut self.tracing
             && let Some(held) = self.assignments.delivered(delivery)
         {
@@ -137,7 +174,7 @@ impl Consumer {
         let DeliveryId { assignment, sequence } = delivery;
         if let Some(id) = assignment {
             if let Some(back) = self.assignments.settle(now.monotonic, &mut self.context, id, sequence, outcome) {
-                self.send_back(now, &back, None);
+                self.handle_failure(now, SendBack { reason: send_back::reason_property(reason), ..back });
             }
         } else if let Some((responder, body)) = self.pushed.settle(now.monotonic, &self.context, sequence, outcome) {
             self.client.endpoint.respond(responder, Response::success().with_body(body));
@@ -224,6 +261,13 @@ impl Consumer {
     /// The name by which brokers know this member. It is empty until a name server has been reached.
     pub fn client_id(&self) -> &str {
         &self.context.client_id
+    }
+
+    fn count_delivery(&mut self, now: Now, pulled: &Pulled) {
+        self.context.stats.delivered += 1;
+        if let Some(tracing) = &mut self.tracing {
+            tracing.record_before(now, pulled);
+        }
     }
 
     fn check_open(&self) -> Result<(), ConsumerError> {

@@ -75,8 +75,8 @@ impl PushedMessages {
         let (responder, since) = self.unanswered.remove(&sequence)?;
         let result = match outcome {
             Outcome::Acknowledged => "CR_SUCCESS",
-            Outcome::Retry | Outcome::DeadLetter => "CR_LATER",
-            Outcome::Abandoned => "CR_RETURN_NULL",
+            Outcome::Retry | Outcome::RetryAfter(_) | Outcome::DeadLetter => "CR_LATER",
+            Outcome::Abandoned | Outcome::Released => "CR_RETURN_NULL",
             Outcome::Undecodable | Outcome::Damaged => "CR_THROW_EXCEPTION",
         };
         let spent_ms = now.duration_since(since).as_millis() as u64;

@@ -7,6 +7,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::error::Error;
 use core::fmt::Display;
+use core::time::Duration;
 
 use bytes::Bytes;
 
@@ -43,7 +44,9 @@ pub(super) enum Purpose {
         offset: u64,
         waiters: Vec<CommitId>,
     },
-    SendBack(SendBack),
+    /// Asks the broker with this name for the group's limit on retries.
+    RetryLimit(Arc<str>),
+    SendBack(Box<SendBack>),
     Trace {
         records: u64,
     },
@@ -68,9 +71,27 @@ pub(super) struct SendBack {
     pub(super) topic: TopicId,
     pub(super) source: Arc<Source>,
     pub(super) record: Bytes,
+    pub(super) is_from_apache_4: bool,
+    /// The retries so far that count against the limit.
+    pub(super) retries: u32,
     pub(super) is_dead_letter: bool,
-    /// Whether the consumer sends a copy, instead of asking the broker to make one.
-    pub(super) is_copy: bool,
+    /// The wait that the application has chosen.
+    pub(super) delay: Option<Duration>,
+    /// Why it failed, fit to be a property.
+    pub(super) reason: Option<String>,
+    /// The limit on retries. `None` leaves it to the broker.
+    pub(super) limit: Option<u32>,
+    /// How many requests have failed to store it.
+    pub(super) attempts: usize,
+}
+
+/// What has become of a failed message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FailureEnd {
+    Stored,
+    NotStored,
+    /// The consumer keeps it, and delivers it again itself.
+    RetriedInPlace,
 }
 
 #[derive(Debug)]

@@ -77,8 +77,8 @@ impl Tracing {
         let code = match outcome {
             Outcome::Acknowledged => 0,
             Outcome::Undecodable | Outcome::Damaged => 2,
-            Outcome::Abandoned => 3,
-            Outcome::Retry | Outcome::DeadLetter => 4,
+            Outcome::Abandoned | Outcome::Released => 3,
+            Outcome::Retry | Outcome::RetryAfter(_) | Outcome::DeadLetter => 4,
         };
         let succeeded = outcome == Outcome::Acknowledged;
         let keys = keys.unwrap_or("null");

@@ -1,10 +1,12 @@
 //! The consumer machine against a scripted server, on the network of `ogive-sim`.
 
 mod apache_5;
+mod batches;
 mod closing;
 mod commit;
 mod damage;
 mod delivery;
 mod group;
+mod message;
 mod send_back;
 mod world;

@@ -1,7 +1,9 @@
 //! Failed messages: how they get back to a broker, and what counts against the retry limit.
 
+use std::time::Duration;
+
 use crate::world::{SECOND, World, config, queue, record};
-use ogive_core::consumer::Outcome::{Abandoned, DeadLetter, Retry};
+use ogive_core::consumer::Outcome::{Abandoned, DeadLetter, Retry, RetryAfter};
 use ogive_core::consumer::Sharing;
 use ogive_core::message::{BatchEntry, Compression, Properties, Queue, Record, SysFlag};
 use ogive_core::wire::commands::SendRequest;
@@ -121,5 +123,138 @@ fn only_retries_that_took_place_count_against_the_limit() {
         world.wait(SECOND);
         assert_eq!(world.consume(0, Retry), ["a"]);
         assert_eq!(delay_level(&world), level, "{uncounted:?}");
+    }
+}
+
+fn last_send_back(world: &World, field: &str) -> Option<i32> {
+    world.seen(SEND_BACK).last()?.fields.get(field)?.parse().ok()
+}
+
+#[test]
+fn a_dead_letter_has_its_reason_as_one_bounded_line_and_says_where_it_came_from() {
+    let long = "长".repeat(1_000);
+    for (outcome, reason, stored) in
+        [(DeadLetter, "no\u{1}such\u{2}user\n", "no such user"), (Retry, &long, &long[..1_023])]
+    {
+        let mut world = World::new(1);
+        world.send(0, &["a"]);
+        world.join(config().max_retries(0));
+        let id = world.take(0)[0].0;
+        world.members[0].settle_with_reason(world.now, id, outcome, reason);
+        world.wait(SECOND);
+        let (header, properties, _) = only_copy(&world);
+        let origin = ("ORIGIN_MESSAGE_ID", "7F000001000000010000000000000000");
+        assert_eq!(properties, [("RETRY_TOPIC", "T"), origin, ("DEAD_LETTER_REASON", stored)]);
+        assert!(header.reconsume_times > header.max_reconsume_times && header.max_reconsume_times.is_some());
+        assert_eq!((world.offsets[&queue(0)], world.seen(SEND_BACK).len()), (1, 0));
+    }
+}
+
+#[test]
+fn a_dead_letter_whose_copy_is_refused_is_stored_without_its_reason() {
+    let mut world = World::new(1);
+    world.faults.insert(COPY, Some(ResponseCode::MESSAGE_ILLEGAL));
+    world.send(0, &["a"]);
+    world.join(config());
+    let id = world.take(0)[0].0;
+    world.members[0].settle_with_reason(world.now, id, DeadLetter, "why");
+    world.wait(SECOND);
+    assert_eq!((last_send_back(&world, "delayLevel"), world.offsets[&queue(0)]), (Some(-1), 1));
+}
+
+#[test]
+fn a_redriven_message_does_not_keep_its_old_reason() {
+    let mut world = World::new(1);
+    world.store(&queue(0), record(b"a", "DEAD_LETTER_REASON\u{1}old"));
+    world.join(config());
+    world.consume(0, DeadLetter);
+    assert!(only_copy(&world).1.iter().all(|&(name, _)| name != "DEAD_LETTER_REASON"));
+}
+
+#[test]
+fn a_chosen_delay_is_a_new_timer() {
+    let mut world = World::new(1);
+    world.store(&queue(0), record(b"a", "TIMER_DELAY_MS\u{1}5\u{2}TIMER_OUT_MS\u{1}5\u{2}DELAY\u{1}3"));
+    world.join(config());
+    world.consume(0, RetryAfter(7 * SECOND));
+    let (header, properties, _) = only_copy(&world);
+    assert_eq!((&properties[2..], header.reconsume_times), (&[("TIMER_DELAY_MS", "7000")][..], Some(1)));
+}
+
+#[test]
+fn without_timers_a_chosen_delay_is_the_next_level() {
+    for (delay, level) in [(Duration::ZERO, 1), (5 * SECOND, 2), (7 * SECOND, 3), (Duration::MAX, 18)] {
+        for is_apache_4 in [true, false] {
+            let mut world = World::new(1);
+            world.is_apache_4 = is_apache_4;
+            world.faults.insert(COPY, Some(ResponseCode::MESSAGE_ILLEGAL));
+            world.send(0, &["a"]);
+            world.join(config());
+            world.consume(0, RetryAfter(delay));
+            assert_eq!((last_send_back(&world, "delayLevel"), world.seen(COPY).is_empty()), (Some(level), is_apache_4));
+        }
+    }
+}
+
+#[test]
+fn a_retry_in_place_waits_for_exactly_the_chosen_delay() {
+    let mut world = World::new(1);
+    world.send(0, &["a"]);
+    world.join(config().orderly(true));
+    world.consume(0, RetryAfter(100 * SECOND));
+    world.wait(99 * SECOND);
+    assert!(world.take(0).is_empty());
+    world.wait(SECOND);
+    assert_eq!(world.take(0)[0].1.retries(), 1);
+}
+
+#[test]
+fn the_groups_limit_holds_unless_the_consumer_has_its_own() {
+    let modes = [config(), config().orderly(true), config().sharing(Sharing::Broadcasting)];
+    for (config, is_apache_4) in modes.iter().flat_map(|config| [(config, false), (config, true)]) {
+        for (config, dead_letters) in [(config.clone(), 2), (config.clone().max_retries(1), 0)] {
+            let mut world = World::new(2);
+            world.group_limit = 0;
+            world.is_apache_4 = is_apache_4;
+            (0..2).for_each(|id| world.send(id, &["a"]));
+            world.join(config);
+            world.consume(0, Retry);
+            assert_eq!(world.members[0].stats().dead_lettered, dead_letters);
+        }
+    }
+}
+
+#[test]
+fn the_groups_limit_holds_for_a_copy_and_is_read_again_after_a_while() {
+    let mut world = refusing_world();
+    world.join(config());
+    for (limit, wait, dead_letters) in [(5, 1, 0), (0, 1, 0), (0, 30, 1)] {
+        world.group_limit = limit;
+        world.wait(wait * SECOND);
+        world.send(0, &["a"]);
+        world.consume(0, Retry);
+        assert_eq!(world.members[0].stats().dead_lettered, dead_letters);
+    }
+    assert_eq!(world.seen(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG).len(), 2);
+}
+
+#[test]
+fn a_broker_that_does_not_tell_the_groups_limit_is_left_to_apply_it() {
+    let mut world = World::new(1);
+    world.faults.insert(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG, Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED));
+    world.store(&queue(0), Record { reconsume_times: 20, ..record(b"a", "") });
+    world.join(config());
+    world.consume(0, Retry);
+    assert_eq!((last_send_back(&world, "delayLevel"), last_send_back(&world, "maxReconsumeTimes")), (Some(23), None));
+}
+
+#[test]
+fn an_orderly_consumer_takes_the_brokers_default_for_no_limit() {
+    let mut world = World::new(1);
+    world.send(0, &["a"]);
+    world.join(config().orderly(true));
+    for _ in 0..20 {
+        assert_eq!(world.consume(0, RetryAfter(SECOND)), ["a"]);
+        world.wait(SECOND);
     }
 }

@@ -7,7 +7,7 @@ use std::{iter, mem};
 use ogive_core::consumer::{Consumer, ConsumerConfig, DeliveryId, Event, Outcome, Position, ReceivedMessage};
 use ogive_core::message::{BatchEntry, Properties, Queue, Record, SysFlag};
 use ogive_core::wire::commands::*;
-use ogive_core::wire::{Encoding, Frame, Head, RequestCode, ResponseCode, WriteFields, json};
+use ogive_core::wire::{Encoding, Frame, Head, Language, RequestCode, ResponseCode, WriteFields, json};
 use ogive_core::{Machine, Now};
 use ogive_sim::network::{Network, NodeId, PeerEvent, ScriptedPeer, SocketId};
 use serde_json::json;
@@ -53,6 +53,10 @@ pub(crate) struct World {
     pub(crate) reset: Option<u64>,
     /// Whether routes show every topic as a static one.
     pub(crate) is_static: bool,
+    /// The limit on retries that the broker has for the group.
+    pub(crate) group_limit: i32,
+    /// Whether answers to pulls look like those of Apache 4.x.
+    pub(crate) is_apache_4: bool,
     log_end: u64,
 }
 
@@ -77,6 +81,8 @@ impl World {
             held_pulls: Vec::new(),
             reset: None,
             is_static: false,
+            group_limit: 16,
+            is_apache_4: false,
             log_end: 0,
         }
     }
@@ -250,6 +256,14 @@ impl World {
                 self.offsets.insert(queue(), number("commitOffset") as u64);
                 done
             }
+            RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG if self.is_apache_4 => return,
+            RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG => {
+                done.with_body(json!({ "retryMaxTimes": self.group_limit }).to_string())
+            }
+            RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => {
+                let groups = json!({ "G": { "retryMaxTimes": self.group_limit }, "H": { "retryMaxTimes": 99 } });
+                done.with_body(json!({ "subscriptionGroupTable": groups }).to_string())
+            }
             RequestCode::GET_MIN_OFFSET => offset(0),
             RequestCode::GET_MAX_OFFSET => offset(self.queues[&queue()].len()),
             // As Apache 4.x may, this finds the message before the time.
@@ -297,7 +311,11 @@ impl World {
         let is_inside = found.first().is_some_and(Vec::is_empty);
         let batch = records.iter().take(queue_offset as usize).rfind(|bytes| is_inside && !bytes.is_empty());
         let body: Vec<u8> = batch.into_iter().chain(found).flatten().copied().collect();
-        self.write(socket, &Frame::new(request.head.response(code), &header).with_body(body));
+        let mut head = request.head.response(code);
+        if self.is_apache_4 {
+            head.language = Language::JAVA;
+        }
+        self.write(socket, &Frame::new(head, &header).with_body(body));
     }
 
     fn route(&self, topic: &str) -> Option<String> {

@@ -10,9 +10,10 @@ mod reader;
 mod records;
 mod results;
 mod shared;
+mod turns;
 mod window;
 
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::vec::Vec;
 use core::mem;
@@ -21,13 +22,15 @@ use core::time::Duration;
 use queue::Assignment;
 use reader::QueueInfo;
 use shared::{Shared, Timer};
+pub(super) use turns::BatchLimits;
+use turns::Turns;
 pub(super) use window::Held;
 
-use super::config::{Position, Sharing};
+use super::config::{ConsumerConfig, Position, Sharing};
 use super::context::Context;
 use super::message::{AssignmentId, DeliveryId, Outcome, Pulled};
 use super::report::{CommitId, ConsumerError, Event, QueueStatus};
-use super::request::{Answer, ReaderId, SendBack, TopicId};
+use super::request::{Answer, FailureEnd, ReaderId, SendBack, TopicId};
 use super::topics::Topic;
 use crate::message::Queue;
 use crate::wire::commands::HeldQueue;
@@ -42,8 +45,7 @@ pub(super) struct Assignments {
     by_id: BTreeMap<AssignmentId, Assignment>,
     ids: BTreeMap<Queue, AssignmentId>,
     id_count: u64,
-    /// The queues that have a message to hand out, in the order of their turns.
-    ready: VecDeque<AssignmentId>,
+    turns: Turns,
     /// Offsets to start at instead of the group's, by the queue as the application names it.
     resume: BTreeMap<Queue, u64>,
     /// The last status of the queues that closing has removed.
@@ -144,20 +146,20 @@ impl Assignments {
     }
 
     pub(super) fn may_have_message(&self) -> bool {
-        !self.ready.is_empty()
+        !self.turns.is_empty()
     }
 
     /// The next message, from each queue in turn.
     pub(super) fn hand_out(&mut self, now: Instant) -> Option<Pulled> {
-        loop {
-            let id = self.ready.pop_front()?;
-            let Some(queue) = self.by_id.get_mut(&id) else { continue };
-            let Some(pulled) = queue.hand_out(now) else { continue };
-            if queue.list_if_ready() {
-                self.ready.push_back(id);
-            }
-            return Some(pulled);
-        }
+        self.turns.hand_out(now, &mut self.by_id)
+    }
+
+    pub(super) fn batch_due_at(&self, now: Instant, config: &ConsumerConfig, limits: BatchLimits) -> Option<Instant> {
+        self.turns.batch_due_at(now, config, &self.by_id, limits)
+    }
+
+    pub(super) fn hand_out_batch(&mut self, now: Instant, config: &ConsumerConfig, limits: BatchLimits) -> Vec<Pulled> {
+        self.turns.hand_out_batch(now, config, &mut self.by_id, limits)
     }
 
     /// A message that the application has.
@@ -165,7 +167,7 @@ impl Assignments {
         self.by_id.get_mut(&delivery.assignment?)?.delivered(delivery.sequence)
     }
 
-    /// Returns the message if it must go back to a broker, and then [`end_send_back`](Self::end_send_back) must follow.
+    /// Returns the message if it has failed, and then [`end_failure`](Self::end_failure) must follow.
     pub(super) fn settle(
         &mut self,
         now: Instant,
@@ -183,9 +185,9 @@ impl Assignments {
     }
 
     /// Finishes a message that a broker has stored, or else delivers it again.
-    pub(super) fn end_send_back(&mut self, now: Instant, context: &mut Context, back: &SendBack, is_stored: bool) {
+    pub(super) fn end_failure(&mut self, now: Instant, context: &mut Context, back: &SendBack, end: FailureEnd) {
         self.update(now, context, back.assignment, |queue, context, shared| {
-            queue.end_send_back(now, context, shared, back.sequence, is_stored);
+            queue.end_failure(now, context, shared, back, end);
         });
     }
 
@@ -301,8 +303,8 @@ impl Assignments {
         let is_given_up = queue.advance(now, context, &mut self.shared, queue_count);
         if is_given_up {
             self.remove(now, context, id);
-        } else if queue.list_if_ready() {
-            self.ready.push_back(id);
+        } else {
+            self.turns.add(id, queue);
         }
         Some(result)
     }
@@ -333,7 +335,7 @@ impl Assignments {
         let Some(queue) = self.by_id.remove(&id) else { return };
         let QueueInfo { source, topic, .. } = queue.info();
         self.ids.remove(&source.on_wire);
-        self.ready.retain(|&listed| listed != id);
+        self.turns.remove(id);
         queue.release(context, &mut self.shared);
 
         let config = &context.config;

@@ -12,9 +12,9 @@ use super::shared::{Shared, Timer};
 use super::window::{Held, Window};
 use crate::consumer::config::{Position, Sharing};
 use crate::consumer::context::Context;
-use crate::consumer::message::{AssignmentId, DeliveryId, Outcome, Pulled, retries};
+use crate::consumer::message::{AssignmentId, Outcome, Pulled, retries};
 use crate::consumer::report::{CommitId, ConsumerError, Event, QueueStatus};
-use crate::consumer::request::{Answer, Purpose, ReaderId, SendBack, Server};
+use crate::consumer::request::{Answer, FailureEnd, Purpose, ReaderId, SendBack, Server};
 use crate::message::{Record, SysFlag};
 use crate::remoting::Request;
 use crate::wire::commands::{CommitOffsetRequest, HeldQueue, LockRequest, LockResponse};
@@ -215,25 +215,29 @@ impl Assignment {
 
     pub(super) fn hand_out(&mut self, now: Instant) -> Option<Pulled> {
         self.is_listed = false;
-        if !self.is_active() || !self.may_read(now) {
+        if !self.may_deliver(now) {
             return None;
         }
         let (sequence, held) = self.window.hand_out(now)?;
-        Some(Pulled {
-            id: DeliveryId { assignment: Some(self.id), sequence },
-            source: self.info.source.clone(),
-            offset: held.offset,
-            record: held.record.clone(),
-            failures: held.failures,
-        })
+        Some(held.pulled(self.id, sequence, &self.info.source))
+    }
+
+    /// The message that follows `last` in an orderly queue's run.
+    pub(super) fn extend_run(&mut self, now: Instant, last: &Pulled) -> Option<Pulled> {
+        let (sequence, held) = self.window.extend_run(now, last.id.sequence)?;
+        Some(held.pulled(self.id, sequence, &self.info.source))
+    }
+
+    pub(super) fn may_deliver(&self, now: Instant) -> bool {
+        self.is_active() && self.may_read(now)
     }
 
     pub(super) fn delivered(&mut self, sequence: u64) -> Option<&Held> {
         self.window.delivered(sequence)
     }
 
-    /// Takes a message back from the application. Returns it if it must go back to a broker, and then
-    /// [`end_send_back`](Self::end_send_back) must follow.
+    /// Takes a message back from the application. Returns it if it has failed, and then
+    /// [`end_failure`](Self::end_failure) must follow.
     pub(super) fn settle(
         &mut self,
         now: Instant,
@@ -247,15 +251,19 @@ impl Assignment {
         match outcome {
             Outcome::Acknowledged => {
                 stats.acknowledged += 1;
-                self.window.finish(sequence);
+                self.window.acknowledge(sequence);
+                return None;
+            }
+            Outcome::Released => {
+                self.window.release(sequence);
                 return None;
             }
             Outcome::Abandoned => {
                 stats.abandoned += 1;
-                self.deliver_again(now, context, shared, sequence);
+                self.deliver_again(now, context, shared, sequence, None);
                 return None;
             }
-            Outcome::Retry => stats.retried += 1,
+            Outcome::Retry | Outcome::RetryAfter(_) => stats.retried += 1,
             Outcome::Undecodable => stats.undecodable += 1,
             Outcome::Damaged => {
                 stats.undecodable += 1;
@@ -272,40 +280,39 @@ impl Assignment {
             self.window.finish(sequence);
             return None;
         };
-        let through_broker = config.retries_through_broker();
-        let is_dead_letter = matches!(outcome, Outcome::DeadLetter | Outcome::Damaged)
-            || (outcome == Outcome::Undecodable && !through_broker)
-            || retries(&record, held.retried) >= config.retry_limit();
-        if !is_dead_letter && !through_broker {
-            held.retried += 1;
-            self.deliver_again(now, context, shared, sequence);
-            return None;
-        }
         Some(SendBack {
             assignment: self.id,
             sequence,
             topic: self.info.topic.id,
             source: self.info.source.clone(),
             record: held.record.clone(),
-            is_dead_letter,
-            // The broker could copy only the whole batch.
-            is_copy: record.sys_flag.contains(SysFlag::OF_BATCH),
+            is_from_apache_4: self.reader.is_apache_4(),
+            retries: retries(&record, held.retried),
+            is_dead_letter: matches!(outcome, Outcome::DeadLetter | Outcome::Damaged)
+                || (outcome == Outcome::Undecodable && !config.retries_through_broker()),
+            delay: if let Outcome::RetryAfter(delay) = outcome { Some(delay) } else { None },
+            reason: None,
+            limit: None,
+            attempts: 0,
         })
     }
 
-    pub(super) fn end_send_back(
+    pub(super) fn end_failure(
         &mut self,
         now: Instant,
         context: &Context,
         shared: &mut Shared,
-        sequence: u64,
-        is_stored: bool,
+        back: &SendBack,
+        end: FailureEnd,
     ) {
-        if is_stored {
-            self.window.finish(sequence);
-        } else {
-            self.deliver_again(now, context, shared, sequence);
+        match end {
+            FailureEnd::Stored => return self.window.finish(back.sequence),
+            FailureEnd::RetriedInPlace => self.window.count_retry(back.sequence),
+            FailureEnd::NotStored => {}
         }
+        // A message that no broker took holds its queue's offset back, so it does not wait for a chosen delay.
+        let delay = back.delay.filter(|_| end == FailureEnd::RetriedInPlace);
+        self.deliver_again(now, context, shared, back.sequence, delay);
     }
 
     pub(super) fn handle_redelivery_timeout(&mut self, sequence: u64) {
@@ -313,12 +320,19 @@ impl Assignment {
     }
 
     /// Hands a message out again after a wait, unless it is damaged and would only fail again.
-    fn deliver_again(&mut self, now: Instant, context: &Context, shared: &mut Shared, sequence: u64) {
+    fn deliver_again(
+        &mut self,
+        now: Instant,
+        context: &Context,
+        shared: &mut Shared,
+        sequence: u64,
+        delay: Option<Duration>,
+    ) {
         if self.window.is_damaged(sequence) {
             self.window.finish(sequence);
         } else if let Some(failures) = self.window.put_back(sequence) {
-            let delay = context.config.redelivery_delay.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
-            shared.timers.insert(now + delay, Timer::Redeliver(self.id, sequence));
+            let backoff = context.config.redelivery_delay.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
+            shared.timers.insert(now + delay.unwrap_or(backoff), Timer::Redeliver(self.id, sequence));
         }
     }
 }

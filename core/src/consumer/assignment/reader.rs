@@ -67,6 +67,7 @@ pub(super) struct Reader {
     /// Apache 4.x finds the message nearest to a time, which may be an earlier one.
     skips_before_ms: Option<i64>,
     queue_end: Option<u64>,
+    is_apache_4: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +93,7 @@ impl Reader {
             pulls_singly_before: 0,
             skips_before_ms: None,
             queue_end: None,
+            is_apache_4: false,
         }
     }
 
@@ -113,6 +115,11 @@ impl Reader {
     /// The end of the queue at the last pull.
     pub(super) fn queue_end(&self) -> Option<u64> {
         self.queue_end
+    }
+
+    /// Whether Apache 4.x answered the last pull.
+    pub(super) fn is_apache_4(&self) -> bool {
+        self.is_apache_4
     }
 
     /// Empties the window, and reads on from `position` or else from the group's offset.
@@ -173,6 +180,7 @@ impl Reader {
         let was_pulling = self.is_pulling();
         let before = self.progress(window);
         let result = if was_pulling {
+            window.pulled_at = now;
             self.handle_pull(context, window, committer, answer)
         } else {
             self.handle_offset(context, window, committer, answer)
@@ -286,14 +294,7 @@ impl Reader {
     /// `None` while the window is too full.
     fn pull_request(&self, context: &Context, window: &Window, queue_count: usize) -> Option<Request> {
         let Context { config, group, .. } = context;
-        let room = config.max_held_per_queue.saturating_sub(window.len());
-        let max_bytes = config.max_held_bytes.div_ceil(queue_count);
-        let room_bytes = max_bytes.saturating_sub(window.bytes());
-        // Waiting for some room keeps a slow application from causing one pull per message.
-        if room < config.pull_messages.min(config.max_held_per_queue.div_ceil(2)) || room_bytes < max_bytes.div_ceil(4)
-        {
-            return None;
-        }
+        let (room, room_bytes) = window.room(config, queue_count)?;
         let count = if self.pulls_singly(window) { 1 } else { room.min(config.pull_messages) };
         let queue = &self.info.source.on_wire;
         let subscription = &self.info.topic.subscription;
@@ -342,6 +343,7 @@ impl Reader {
             self.restart(context, window, Some(Position::Offset(to)));
             return Ok(());
         }
+        self.is_apache_4 = answer.result.as_ref().is_ok_and(|frame| frame.head.is_from_apache_4());
         self.broker_id = header.suggested_broker_id;
         self.queue_end = Some(header.max_offset);
         if code == ResponseCode::SUCCESS {
