@@ -93,6 +93,8 @@ macro_rules! export {
 
             /// One member of a consumer group, and a stream of its messages.
             pub type Consumer = $crate::consumer::Consumer<$runtime>;
+            /// Adds hooks to a [`Consumer`].
+            pub type ConsumerBuilder = $crate::consumer::ConsumerBuilder<$runtime>;
         }
 
         /// Sending messages: the producer, its settings, results and hooks.

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use tracing_subscriber::filter::LevelFilter;
 
 /// For each event, what its line must hold.
-const EXPECTED: [&[&str]; 10] = [
+const EXPECTED: [&[&str]; 11] = [
     &["INFO", "::producer", "the route changed", "topic=\"orders\"", "queue_count=4"],
     &["WARN", "retrying a send", "topic=\"orders\"", "broker-a", "SERVICE_NOT_AVAILABLE"],
     &["DEBUG", "the producer closed"],
@@ -20,6 +20,7 @@ const EXPECTED: [&[&str]; 10] = [
     &["INFO", "rebalanced", "broker-a:3"],
     &["DEBUG", "the consumer started"],
     &["WARN", "the handler failed", "out of stock", "retries=0"],
+    &["WARN", "consume{", "trace_id=\"0af7651916cd43dd8448eb211c80319c\"", "parent_id=\"b7ad6b7169203331\""],
     &["DEBUG", "retrying a message", "orders@broker-a", "offset=0"],
     &["WARN", "will try again", "cannot send back a message", "NO_PERMISSION"],
     &["WARN", "a message cannot be read", "topic=\"orders\"", "queue_id=", "offset=0", "limit of 100 bytes"],
@@ -35,7 +36,8 @@ fn the_clients_log_what_happens_and_never_a_body() {
         let mut cluster = TestCluster::start().await;
         cluster.broker(0).inject(Fault::answer(14).times(1));
         let producer = Producer::start(ProducerConfig::new("shop").name_servers(cluster.address())).await.unwrap();
-        producer.send(Message::new("orders", "confidential")).await.unwrap();
+        let traceparent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+        producer.send(Message::new("orders", "confidential").with_property("traceparent", traceparent)).await.unwrap();
         producer.send(Message::new("orders", "confidential".repeat(1_000))).await.unwrap();
         producer.close().await;
 

@@ -7,21 +7,26 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use event_listener::EventListener;
 use futures_core::Stream;
 use futures_lite::FutureExt;
-use ogive_core::consumer::{self, ConsumerConfig, ConsumerError, ConsumerStats, Position, QueueStatus, Undecodable};
+use futures_lite::future::yield_now;
+use ogive_core::consumer::{ConsumerConfig, ConsumerError, ConsumerStats, Position, QueueStatus, Undecodable};
 use ogive_core::message::Queue;
 
-use super::PendingMessage;
 use super::hosted::{HostedConsumer, Readiness};
+use super::pending::Deliveries;
+use super::{ConsumerBuilder, PendingBatch, PendingMessage};
 use crate::engine::{Completion, Engine};
-use crate::{Credentials, Runtime, SocketOptions, name_server_url};
+use crate::{Credentials, Runtime, SocketOptions};
 
 /// How often receiving yields to the runtime. With a backlog it never has to wait, and on one thread the socket's task
 /// would then get no turn to pull or commit.
 const POLLS_PER_YIELD: u32 = 128;
+/// The longest that the wait for a batch sleeps at a time. A runtime's timer may overflow on `Duration::MAX`.
+const MAX_SLEEP: Duration = Duration::from_secs(3_600);
 
 /// One member of a consumer group, and a [`Stream`] of its messages.
 ///
@@ -37,6 +42,7 @@ pub struct Consumer<R> {
 
 struct Shared {
     engine: Engine<HostedConsumer>,
+    deliveries: Arc<Deliveries>,
     poll_count: AtomicU32,
 }
 
@@ -58,7 +64,7 @@ impl Shared {
             }
             match self.engine.update(|hosted, now, _| hosted.next_message(now)) {
                 Readiness::Ready(pulled) => {
-                    return Poll::Ready(pulled.map(|pulled| PendingMessage::decode(&self.engine, pulled)));
+                    return Poll::Ready(pulled.map(|pulled| PendingMessage::decode(&self.deliveries, pulled)));
                 }
                 Readiness::Wait(waiting) => *listener = Some(waiting),
             }
@@ -79,31 +85,17 @@ impl<R: Runtime> Consumer<R> {
     /// It fails if no name server answers, if a topic's brokers all refuse or cannot be reached, or if a broker cannot
     /// apply the filter. A topic that does not exist yet is waited for. Dropping this future closes the consumer.
     pub async fn start(config: ConsumerConfig) -> Result<Self, ConsumerError> {
-        Self::start_with(config, SocketOptions::default()).await
+        Self::builder(config).start().await
     }
 
     /// Like [`start`](Self::start), with TLS or other options for every connection.
-    pub async fn start_with(mut config: ConsumerConfig, sockets: SocketOptions) -> Result<Self, ConsumerError> {
-        let url = config.url_to_fetch()?;
-        if let Some(url) = &url {
-            config = config.name_servers(name_server_url::fetch::<R>(url).await?);
-        }
-        let engine = Engine::start::<R, _>(sockets, |now, seed| {
-            consumer::Consumer::new(config, now, seed).map(HostedConsumer::new)
-        })?;
-        if let Some(url) = url {
-            R::spawn(name_server_url::follow::<R, _>(engine.clone(), url, |hosted, list| {
-                hosted.machine.set_name_servers(list)
-            }));
-        }
-        // This closes the consumer if it is dropped during the wait, or because starting failed.
-        let shared = Arc::new(Shared { engine, poll_count: AtomicU32::new(0) });
-        loop {
-            match shared.engine.inspect(HostedConsumer::start_result) {
-                Readiness::Ready(result) => return result.map(|()| Self::new(shared)),
-                Readiness::Wait(listener) => listener.await,
-            }
-        }
+    pub async fn start_with(config: ConsumerConfig, sockets: SocketOptions) -> Result<Self, ConsumerError> {
+        Self::builder(config).socket_options(sockets).start().await
+    }
+
+    /// Prepares a consumer that has hooks.
+    pub fn builder(config: ConsumerConfig) -> ConsumerBuilder<R> {
+        ConsumerBuilder::new(config)
     }
 
     /// Ends the stream of every clone, waits for the messages that are still pending, commits, and leaves the group.
@@ -122,7 +114,9 @@ impl<R: Runtime> Consumer<R> {
 }
 
 impl<R> Consumer<R> {
-    fn new(shared: Arc<Shared>) -> Self {
+    pub(super) fn new(deliveries: Deliveries) -> Self {
+        let engine = deliveries.engine.clone();
+        let shared = Arc::new(Shared { engine, deliveries: Arc::new(deliveries), poll_count: AtomicU32::new(0) });
         Self { shared, listener: None, runtime: PhantomData }
     }
 }
@@ -136,6 +130,29 @@ impl<R: Runtime> Consumer<R> {
     pub async fn receive(&self) -> Option<Result<PendingMessage, Undecodable>> {
         let mut listener = None;
         poll_fn(|context| self.shared.poll_receive(&mut listener, context)).await
+    }
+
+    /// The next batch, or `None` once the consumer is closing. Dropping this future loses nothing.
+    ///
+    /// A batch comes once it has `max_messages`, or once its first message has been here for `max_wait`. It also comes
+    /// once a queue [holds all that it may](ConsumerConfig::max_held_per_queue). With no message at all, this waits on.
+    ///
+    /// # Panics
+    ///
+    /// If `max_messages` is 0.
+    pub async fn receive_batch(&self, max_messages: usize, max_wait: Duration) -> Option<PendingBatch> {
+        assert!(max_messages > 0, "a batch needs room for at least one message");
+        let Shared { engine, deliveries, .. } = &*self.shared;
+        // For the reason given at `POLLS_PER_YIELD`.
+        yield_now().await;
+        loop {
+            let (batch, wait) = engine.update(|hosted, now, _| hosted.next_batch(now, max_messages, max_wait));
+            match (batch, wait) {
+                (Readiness::Ready(pulled), _) => return pulled.map(|pulled| PendingBatch::decode(deliveries, pulled)),
+                (Readiness::Wait(listener), Some(wait)) => listener.or(R::sleep(wait.min(MAX_SLEEP))).await,
+                (Readiness::Wait(listener), None) => listener.await,
+            }
+        }
     }
 }
 
@@ -204,7 +221,7 @@ impl<R: Runtime> Stream for Consumer<R> {
 
 impl<R> Clone for Consumer<R> {
     fn clone(&self) -> Self {
-        Self::new(self.shared.clone())
+        Self { shared: self.shared.clone(), listener: None, runtime: PhantomData }
     }
 }
 

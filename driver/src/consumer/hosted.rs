@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use event_listener::EventListener;
 use ogive_core::consumer::{CommitId, Consumer, ConsumerError, Event, Pulled};
@@ -23,6 +24,8 @@ pub(super) struct HostedConsumer {
     closed: Option<Result<(), ConsumerError>>,
     /// Notified when there may be a message, and when the consumer has started or begins to close.
     changed: Signal,
+    /// Whether the latest input was a task that found too few messages for its batch. They must not wake it at once.
+    is_batch_short: bool,
 }
 
 impl HostedConsumer {
@@ -35,6 +38,7 @@ impl HostedConsumer {
             started: None,
             closed: None,
             changed: Signal::default(),
+            is_batch_short: false,
         }
     }
 
@@ -56,6 +60,25 @@ impl HostedConsumer {
             Some(pulled) => Readiness::Ready(Some(pulled)),
             None => Readiness::Wait(self.changed.listen()),
         }
+    }
+
+    /// The next batch, or `None` once the consumer is closing. With a wait comes the time until a short batch is due.
+    pub(super) fn next_batch(
+        &mut self,
+        now: Now,
+        max_messages: usize,
+        max_wait: Duration,
+    ) -> (Readiness<Option<Vec<Pulled>>>, Option<Duration>) {
+        if self.machine.is_closing() || self.closed.is_some() {
+            return (Readiness::Ready(None), None);
+        }
+        let batch = self.machine.poll_batch(now, max_messages, max_wait);
+        if !batch.is_empty() {
+            return (Readiness::Ready(Some(batch)), None);
+        }
+        self.is_batch_short = true;
+        let due = self.machine.batch_due_at(now, max_messages, max_wait);
+        (Readiness::Wait(self.changed.listen()), due.map(|due| due.duration_since(now.monotonic)))
     }
 
     pub(super) fn commit(&mut self, now: Now) -> SlotId {
@@ -90,7 +113,7 @@ impl Hosted for HostedConsumer {
     }
 
     fn handle_events(&mut self, _: Now, deferred: &mut Deferred) {
-        if self.machine.may_have_message() {
+        if !mem::take(&mut self.is_batch_short) && self.machine.may_have_message() {
             self.changed.notify(deferred);
         }
         while let Some(event) = self.machine.poll_event() {

@@ -1,14 +1,23 @@
 //! Receiving messages: the consumer, its settings and what it hands out.
 
+mod batch;
+mod builder;
+mod error;
 mod handle;
 mod handler;
+mod hook;
 mod hosted;
 mod pending;
+mod span;
 
+pub use batch::PendingBatch;
+pub use builder::ConsumerBuilder;
+pub use error::HandlerError;
 pub use handle::Consumer;
+pub use hook::ConsumeHook;
 pub use ogive_core::consumer::{
-    ConsumerConfig, ConsumerError, ConsumerStats, Position, QueueStatus, ReceivedMessage, Sharing, Undecodable,
-    UndecodableCause,
+    ConsumerConfig, ConsumerError, ConsumerStats, DEAD_LETTER_REASON, Outcome, Position, QueueStatus, ReceivedMessage,
+    Sharing, Undecodable, UndecodableCause,
 };
 pub use ogive_core::filter::FilterError;
 pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};

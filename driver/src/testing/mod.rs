@@ -1,5 +1,6 @@
 //! A cluster for tests: in memory, on free ports, with faults and a clock that the test controls.
 
+mod delivery;
 mod fault;
 mod retries;
 
@@ -8,6 +9,7 @@ use std::marker::PhantomData;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+pub use delivery::TestDelivery;
 pub use fault::Fault;
 use fault::Faults;
 use ogive_core::broker::BrokerConfig;

@@ -11,20 +11,50 @@ use std::time::Duration;
 use async_channel::Sender;
 use ogive_core::Now;
 use ogive_core::broker::{Hook, Verdict};
-use ogive_core::message::OffsetId;
+use ogive_core::consumer::{Outcome, ReceivedMessage};
+use ogive_core::message::Properties;
 use ogive_core::remoting::IncomingRequest;
+use ogive_core::wire::commands::SendRequest;
 
 /// The test brokers in this process, with their ports. A consumer knows a broker by nothing but its address, so this
 /// is global. It is empty outside tests.
 static TEST_BROKERS: Mutex<Vec<(u16, Weak<Mutex<State>>)>> = Mutex::new(Vec::new());
 
 /// Tells the test broker that stores this message, if one does, that a consumer is asking to retry it.
-pub(crate) fn note_retry(message: OffsetId) {
+pub(crate) fn note_retry(message: &ReceivedMessage, outcome: Outcome) {
+    let stored = message.offset_id();
     let brokers = lock(&TEST_BROKERS);
-    let on_port = brokers.iter().filter(|(port, _)| *port == message.host.port());
+    let on_port = brokers.iter().filter(|(port, _)| *port == stored.host.port());
     for state in on_port.filter_map(|(_, state)| state.upgrade()) {
+        let retry = match (outcome, message.unique_key()) {
+            (Outcome::RetryAfter(_), Some(unique_key)) => Retry::Copy { unique_key: unique_key.into() },
+            _ => Retry::SendBack { log_offset: stored.log_offset },
+        };
         let State { clock_offset, on_their_way } = &mut *lock(&state);
-        on_their_way.entry(message.log_offset).or_default().push_back(*clock_offset);
+        on_their_way.entry(retry).or_default().push_back(*clock_offset);
+    }
+}
+
+/// How a retry is known when it reaches the broker.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Retry {
+    SendBack {
+        log_offset: u64,
+    },
+    /// A retry with a chosen delay is a copy that the consumer sends.
+    Copy {
+        unique_key: String,
+    },
+}
+
+impl Retry {
+    fn of(request: &IncomingRequest) -> Option<Self> {
+        if !request.frame.request_code().is_send() {
+            return request.sent_back_log_offset().map(|log_offset| Self::SendBack { log_offset });
+        }
+        let header: SendRequest<'_> = request.frame.fields.parse().ok()?;
+        let properties = header.properties.filter(|_| header.reconsume_times > Some(0))?;
+        Some(Self::Copy { unique_key: Properties::new(properties).get("UNIQ_KEY")?.into() })
     }
 }
 
@@ -36,8 +66,8 @@ pub(super) struct Retries(Arc<Mutex<State>>);
 struct State {
     /// How far the broker's clock has been moved.
     clock_offset: Duration,
-    /// By a message's position in the log: the `clock_offset` at each call of `retry`. Several groups may retry it.
-    on_their_way: BTreeMap<u64, VecDeque<Duration>>,
+    /// The `clock_offset` at each call of `retry`. Several groups may retry one message.
+    on_their_way: BTreeMap<Retry, VecDeque<Duration>>,
 }
 
 impl Retries {
@@ -54,8 +84,8 @@ impl Retries {
 
     /// If `request` is a retry that was noted, this forgets it and returns the clock's offset at that time.
     fn take(&self, request: &IncomingRequest) -> Option<Duration> {
-        let log_offset = request.sent_back_log_offset()?;
-        lock(&self.0).on_their_way.get_mut(&log_offset)?.pop_front()
+        let retry = Retry::of(request)?;
+        lock(&self.0).on_their_way.get_mut(&retry)?.pop_front()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Handlers and transaction checkers that are not `Send`.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use ogive_core::consumer::{ConsumerError, ReceivedMessage};
 use ogive_core::message::Message;
@@ -25,6 +26,22 @@ impl<R: LocalRuntime> Consumer<R> {
     {
         let handler = SendWrapper::new(handler);
         self.run(concurrency, move |message| SendWrapper::new(handler(message))).await
+    }
+
+    /// Like [`run_batches`](Self::run_batches), for a handler that is not `Send`.
+    pub async fn run_batches_local<F, E>(
+        &self,
+        concurrency: usize,
+        max_messages: usize,
+        max_wait: Duration,
+        handler: impl Fn(Vec<ReceivedMessage>) -> F + 'static,
+    ) -> Result<(), ConsumerError>
+    where
+        F: Future<Output = Result<(), E>> + 'static,
+        E: Display + 'static,
+    {
+        let handler = SendWrapper::new(handler);
+        self.run_batches(concurrency, max_messages, max_wait, move |batch| SendWrapper::new(handler(batch))).await
     }
 }
 

@@ -1,5 +1,7 @@
 //! The consumer's handle against the embedded broker, on every runtime.
 
+mod handlers;
+
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
