@@ -159,6 +159,7 @@ impl Consumer {
                 self.reads.remove(&reader);
                 self.assignments.handle_read(now.monotonic, context, reader, answer);
             }
+            Purpose::QueueEnd(id) => self.assignments.handle_queue_end(now.monotonic, context, id, answer),
             Purpose::Lock { assignment, asked_at } => {
                 self.assignments.handle_lock(now.monotonic, context, assignment, asked_at, answer);
             }

@@ -166,6 +166,13 @@ pub struct QueueStatus {
     pub position: Option<u64>,
     /// The offset that the broker is known to have.
     pub committed: Option<u64>,
-    /// The end of the queue at the last pull.
+    /// The end of the queue. While the consumer holds too much to pull, it asks for this every second.
     pub end: Option<u64>,
+}
+
+impl QueueStatus {
+    /// How many messages lie between the position and the end, whether or not the filter takes them.
+    pub fn lag(&self) -> Option<u64> {
+        Some(self.end?.saturating_sub(self.position?))
+    }
 }

@@ -34,6 +34,7 @@ pub(super) enum Purpose {
     Members(TopicId),
     /// A pull, or a question about where to pull from.
     Read(ReaderId),
+    QueueEnd(AssignmentId),
     Lock {
         assignment: AssignmentId,
         asked_at: Instant,

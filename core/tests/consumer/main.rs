@@ -6,6 +6,7 @@ mod closing;
 mod commit;
 mod damage;
 mod delivery;
+mod flow;
 mod group;
 mod message;
 mod send_back;

@@ -4,6 +4,7 @@
 //! a `Committer` stores the window's position, and a `Lock` keeps other members of an orderly group out.
 
 mod committer;
+mod end_probe;
 mod lock;
 mod queue;
 mod reader;
@@ -215,6 +216,10 @@ impl Assignments {
         self.update(now, context, reader.assignment, |queue, context, shared| {
             queue.handle_read(now, context, shared, reader, answer);
         });
+    }
+
+    pub(super) fn handle_queue_end(&mut self, now: Instant, context: &mut Context, id: AssignmentId, answer: &Answer) {
+        self.update(now, context, id, |queue, _, _| queue.handle_queue_end(answer));
     }
 
     pub(super) fn handle_commit(

@@ -112,7 +112,17 @@ impl Reader {
         self.is_stalled
     }
 
-    /// The end of the queue at the last pull.
+    /// Whether it could pull, and does not.
+    pub(super) fn is_held_back(&self) -> bool {
+        self.is_pulling() && !self.is_in_flight && !self.is_stalled
+    }
+
+    /// Takes an end that no pull has told. A pull may have overtaken it.
+    pub(super) fn note_queue_end(&mut self, end: u64) {
+        self.queue_end = self.queue_end.max(Some(end));
+    }
+
+    /// The end of the queue, as its broker last told it.
     pub(super) fn queue_end(&self) -> Option<u64> {
         self.queue_end
     }

@@ -1,28 +1,26 @@
 //! One queue, from the moment that it is assigned to this consumer until it has been given up.
 
+mod delivery;
+
 use alloc::vec;
-use core::mem;
 use core::time::Duration;
 
 use super::committer::Committer;
+use super::end_probe::EndProbe;
 use super::lock::{Lock, LockAnswer};
 use super::reader::{QueueInfo, Reader};
 use super::results::Loss;
 use super::shared::{Shared, Timer};
-use super::window::{Held, Window};
+use super::window::Window;
 use crate::consumer::config::{Position, Sharing};
 use crate::consumer::context::Context;
-use crate::consumer::message::{AssignmentId, Outcome, Pulled, retries};
+use crate::consumer::message::AssignmentId;
 use crate::consumer::report::{CommitId, ConsumerError, Event, QueueStatus};
-use crate::consumer::request::{Answer, FailureEnd, Purpose, ReaderId, SendBack, Server};
-use crate::message::{Record, SysFlag};
+use crate::consumer::request::{Answer, Purpose, ReaderId, Server};
 use crate::remoting::Request;
 use crate::wire::commands::{CommitOffsetRequest, HeldQueue, LockRequest, LockResponse};
 use crate::wire::{RequestCode, json};
 use crate::{Instant, Now};
-
-/// How often the wait before a redelivery doubles.
-const MAX_DOUBLINGS: u32 = 5;
 
 #[derive(Debug)]
 pub(super) struct Assignment {
@@ -31,6 +29,7 @@ pub(super) struct Assignment {
     phase: Phase,
     window: Window,
     reader: Reader,
+    end_probe: EndProbe,
     committer: Committer,
     /// Only an orderly member of a cluster has one.
     lock: Option<Lock>,
@@ -63,6 +62,7 @@ impl Assignment {
             phase: Phase::Active,
             window: Window::new(config.orderly),
             reader: Reader::new(id, info.clone()),
+            end_probe: EndProbe::default(),
             committer: Committer::new(now),
             lock: (config.orderly && config.sharing == Sharing::Clustering).then(Lock::default),
             is_listed: false,
@@ -169,6 +169,8 @@ impl Assignment {
         if (self.is_active() || self.reader.is_seeking()) && self.may_read(now) {
             self.reader.read(now, context, &self.window, queue_count);
         }
+        let is_full = self.is_active() && self.reader.is_held_back();
+        self.end_probe.advance(now, context, shared, self.id, &self.info, is_full);
         self.send_commit(now, context, shared);
 
         if self.phase != Phase::Committing || !self.committer.is_idle() {
@@ -198,142 +200,16 @@ impl Assignment {
         }
     }
 
+    pub(super) fn handle_queue_end(&mut self, answer: &Answer) {
+        if let Some(end) = self.end_probe.handle_answer(answer) {
+            self.reader.note_queue_end(end);
+        }
+    }
+
     /// Ends all that still waits for a queue that has been given up.
     pub(super) fn release(&self, context: &mut Context, shared: &mut Shared) {
         self.reader.cancel(context);
         shared.results.count(context, self.committer.waiters(), &Ok(()));
-    }
-}
-
-/// Delivering messages.
-impl Assignment {
-    /// Returns true if it has a message ready and is not listed yet. It counts as listed until
-    /// [`hand_out`](Self::hand_out).
-    pub(super) fn list_if_ready(&mut self) -> bool {
-        self.is_active() && self.window.has_ready() && !mem::replace(&mut self.is_listed, true)
-    }
-
-    pub(super) fn hand_out(&mut self, now: Instant) -> Option<Pulled> {
-        self.is_listed = false;
-        if !self.may_deliver(now) {
-            return None;
-        }
-        let (sequence, held) = self.window.hand_out(now)?;
-        Some(held.pulled(self.id, sequence, &self.info.source))
-    }
-
-    /// The message that follows `last` in an orderly queue's run.
-    pub(super) fn extend_run(&mut self, now: Instant, last: &Pulled) -> Option<Pulled> {
-        let (sequence, held) = self.window.extend_run(now, last.id.sequence)?;
-        Some(held.pulled(self.id, sequence, &self.info.source))
-    }
-
-    pub(super) fn may_deliver(&self, now: Instant) -> bool {
-        self.is_active() && self.may_read(now)
-    }
-
-    pub(super) fn delivered(&mut self, sequence: u64) -> Option<&Held> {
-        self.window.delivered(sequence)
-    }
-
-    /// Takes a message back from the application. Returns it if it has failed, and then
-    /// [`end_failure`](Self::end_failure) must follow.
-    pub(super) fn settle(
-        &mut self,
-        now: Instant,
-        context: &mut Context,
-        shared: &mut Shared,
-        sequence: u64,
-        outcome: Outcome,
-    ) -> Option<SendBack> {
-        let held = self.window.take_back(sequence)?;
-        let Context { config, stats, .. } = context;
-        match outcome {
-            Outcome::Acknowledged => {
-                stats.acknowledged += 1;
-                self.window.acknowledge(sequence);
-                return None;
-            }
-            Outcome::Released => {
-                self.window.release(sequence);
-                return None;
-            }
-            Outcome::Abandoned => {
-                stats.abandoned += 1;
-                self.deliver_again(now, context, shared, sequence, None);
-                return None;
-            }
-            Outcome::Retry | Outcome::RetryAfter(_) => stats.retried += 1,
-            Outcome::Undecodable => stats.undecodable += 1,
-            Outcome::Damaged => {
-                stats.undecodable += 1;
-                held.is_damaged = true;
-            }
-            Outcome::DeadLetter => {}
-        }
-        // Neither bytes that are no record nor a damaged batch can be copied. They were reported, and stay in the log.
-        // Nor can a body that fails its checksum: Apache would give the copy a new one, and deliver it as sound.
-        let was_decoded = !matches!(outcome, Outcome::Undecodable | Outcome::Damaged);
-        let parsed = if was_decoded { Record::parse_unchecked(&held.record) } else { Record::parse(&held.record) };
-        let Some((record, _)) = parsed.ok().filter(|(record, _)| !record.sys_flag.contains(SysFlag::PACKED_BATCH))
-        else {
-            self.window.finish(sequence);
-            return None;
-        };
-        Some(SendBack {
-            assignment: self.id,
-            sequence,
-            topic: self.info.topic.id,
-            source: self.info.source.clone(),
-            record: held.record.clone(),
-            is_from_apache_4: self.reader.is_apache_4(),
-            retries: retries(&record, held.retried),
-            is_dead_letter: matches!(outcome, Outcome::DeadLetter | Outcome::Damaged)
-                || (outcome == Outcome::Undecodable && !config.retries_through_broker()),
-            delay: if let Outcome::RetryAfter(delay) = outcome { Some(delay) } else { None },
-            reason: None,
-            limit: None,
-            attempts: 0,
-        })
-    }
-
-    pub(super) fn end_failure(
-        &mut self,
-        now: Instant,
-        context: &Context,
-        shared: &mut Shared,
-        back: &SendBack,
-        end: FailureEnd,
-    ) {
-        match end {
-            FailureEnd::Stored => return self.window.finish(back.sequence),
-            FailureEnd::RetriedInPlace => self.window.count_retry(back.sequence),
-            FailureEnd::NotStored => {}
-        }
-        // A message that no broker took holds its queue's offset back, so it does not wait for a chosen delay.
-        let delay = back.delay.filter(|_| end == FailureEnd::RetriedInPlace);
-        self.deliver_again(now, context, shared, back.sequence, delay);
-    }
-
-    pub(super) fn handle_redelivery_timeout(&mut self, sequence: u64) {
-        self.window.make_due(sequence);
-    }
-
-    /// Hands a message out again after a wait, unless it is damaged and would only fail again.
-    fn deliver_again(
-        &mut self,
-        now: Instant,
-        context: &Context,
-        shared: &mut Shared,
-        sequence: u64,
-        delay: Option<Duration>,
-    ) {
-        if self.window.is_damaged(sequence) {
-            self.window.finish(sequence);
-        } else if let Some(failures) = self.window.put_back(sequence) {
-            let backoff = context.config.redelivery_delay.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
-            shared.timers.insert(now + delay.unwrap_or(backoff), Timer::Redeliver(self.id, sequence));
-        }
     }
 }
 
