@@ -223,6 +223,24 @@ impl Consumer {
         Ok(())
     }
 
+    /// Stops handing out messages, or goes on. The consumer keeps its queues, commits, and pulls until it holds all that
+    /// it may. Queues that were [paused singly](Self::set_queue_paused) stay so.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.assignments.change_pauses(|pauses| pauses.set_whole(is_paused));
+    }
+
+    /// Like [`set_paused`](Self::set_paused), for one queue of a subscribed topic or of the retry topic. The pause
+    /// outlasts rebalances, and has no effect on other members.
+    pub fn set_queue_paused(&mut self, queue: &Queue, is_paused: bool) -> Result<(), ConsumerError> {
+        let on_wire = self.context.on_wire(queue);
+        // A queue that has left the route can still be resumed.
+        if is_paused && self.topics.iter().all(|topic| topic.queues().binary_search(&on_wire).is_err()) {
+            return Err(ConsumerError::UnknownQueue(queue.clone()));
+        }
+        self.assignments.change_pauses(|pauses| pauses.set_queue(on_wire, is_paused));
+        Ok(())
+    }
+
     /// Replaces the name servers, written as `host:port;host:port`.
     pub fn set_name_servers(&mut self, list: &str) -> Result<(), ConfigError> {
         self.client.router.set_name_servers(list)

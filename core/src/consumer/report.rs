@@ -168,6 +168,8 @@ pub struct QueueStatus {
     pub committed: Option<u64>,
     /// The end of the queue. While the consumer holds too much to pull, it asks for this every second.
     pub end: Option<u64>,
+    /// Whether it or the whole consumer is paused.
+    pub is_paused: bool,
 }
 
 impl QueueStatus {

@@ -156,6 +156,31 @@ impl<R: Runtime> Consumer<R> {
     }
 }
 
+/// Pausing.
+impl<R: Runtime> Consumer<R> {
+    /// Hands out no message until [`resume`](Self::resume). The consumer keeps its queues, and pending messages can
+    /// still be settled.
+    pub fn pause(&self) {
+        self.shared.engine.update(|hosted, _, _| hosted.machine.set_paused(true));
+    }
+
+    /// Ends a [`pause`](Self::pause). Queues that were [paused singly](Self::pause_queue) stay so.
+    pub fn resume(&self) {
+        self.shared.engine.update(|hosted, _, _| hosted.machine.set_paused(false));
+    }
+
+    /// Hands out no message of `queue` until [`resume_queue`](Self::resume_queue), even if it loses the queue and gains
+    /// it again. It fails if no subscribed topic has the queue.
+    pub fn pause_queue(&self, queue: &Queue) -> Result<(), ConsumerError> {
+        self.shared.engine.update(|hosted, _, _| hosted.machine.set_queue_paused(queue, true))
+    }
+
+    /// Ends a [`pause_queue`](Self::pause_queue).
+    pub fn resume_queue(&self, queue: &Queue) -> Result<(), ConsumerError> {
+        self.shared.engine.update(|hosted, _, _| hosted.machine.set_queue_paused(queue, false))
+    }
+}
+
 /// Queues and offsets.
 impl<R: Runtime> Consumer<R> {
     /// Stores each queue's position on its broker: the offset of its oldest message that is still pending.

@@ -6,6 +6,7 @@
 mod committer;
 mod end_probe;
 mod lock;
+mod pauses;
 mod queue;
 mod reader;
 mod records;
@@ -20,6 +21,7 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
+use pauses::Pauses;
 use queue::Assignment;
 use reader::QueueInfo;
 use shared::{Shared, Timer};
@@ -47,6 +49,7 @@ pub(super) struct Assignments {
     ids: BTreeMap<Queue, AssignmentId>,
     id_count: u64,
     turns: Turns,
+    pauses: Pauses,
     /// Offsets to start at instead of the group's, by the queue as the application names it.
     resume: BTreeMap<Queue, u64>,
     /// The last status of the queues that closing has removed.
@@ -143,6 +146,14 @@ impl Assignments {
     pub(super) fn reset(&mut self, now: Instant, context: &mut Context, queue: &Queue, offset: u64) {
         if let Some(&id) = self.ids.get(queue) {
             self.update(now, context, id, |queue, context, _| queue.reset(context, offset));
+        }
+    }
+
+    pub(super) fn change_pauses(&mut self, change: impl FnOnce(&mut Pauses)) {
+        change(&mut self.pauses);
+        for (&id, queue) in &mut self.by_id {
+            queue.set_paused(self.pauses.covers(&queue.info().source.on_wire));
+            self.turns.add(id, queue);
         }
     }
 
@@ -332,8 +343,9 @@ impl Assignments {
         self.id_count += 1;
         let id = AssignmentId(self.id_count);
         self.ids.insert(info.source.on_wire.clone(), id);
+        let is_paused = self.pauses.covers(&info.source.on_wire);
         self.by_id.insert(id, Assignment::new(now, context, id, info, position));
-        self.update(now, context, id, |_, _, _| {});
+        self.update(now, context, id, |queue, _, _| queue.set_paused(is_paused));
     }
 
     fn remove(&mut self, now: Instant, context: &mut Context, id: AssignmentId) {

@@ -19,7 +19,7 @@ impl Assignment {
     /// Returns true if it has a message ready and is not listed yet. It counts as listed until
     /// [`hand_out`](Self::hand_out).
     pub(in crate::consumer) fn list_if_ready(&mut self) -> bool {
-        self.is_active() && self.window.has_ready() && !mem::replace(&mut self.is_listed, true)
+        self.is_active() && !self.is_paused && self.window.has_ready() && !mem::replace(&mut self.is_listed, true)
     }
 
     pub(in crate::consumer) fn hand_out(&mut self, now: Instant) -> Option<Pulled> {
@@ -38,7 +38,11 @@ impl Assignment {
     }
 
     pub(in crate::consumer) fn may_deliver(&self, now: Instant) -> bool {
-        self.is_active() && self.may_read(now)
+        self.is_active() && !self.is_paused && self.may_read(now)
+    }
+
+    pub(in crate::consumer) fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
     }
 
     pub(in crate::consumer) fn delivered(&mut self, sequence: u64) -> Option<&Held> {

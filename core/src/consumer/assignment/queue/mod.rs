@@ -35,6 +35,7 @@ pub(super) struct Assignment {
     lock: Option<Lock>,
     /// Whether it is in the list of queues that have a message ready.
     is_listed: bool,
+    is_paused: bool,
 }
 
 /// A queue that is given up goes through these in order.
@@ -66,6 +67,7 @@ impl Assignment {
             committer: Committer::new(now),
             lock: (config.orderly && config.sharing == Sharing::Clustering).then(Lock::default),
             is_listed: false,
+            is_paused: false,
             info,
         };
         assignment.restart(context, position);
@@ -100,6 +102,7 @@ impl Assignment {
             position: self.position(),
             committed: self.committer.stored(),
             end: self.reader.queue_end(),
+            is_paused: self.is_paused,
         }
     }
 
