@@ -6,6 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use super::allocation::Allocation;
 use crate::client::{ClientSettings, member_settings};
 use crate::message::{Queue, name};
 use crate::route::ConfigError;
@@ -28,6 +29,7 @@ pub struct ConsumerConfig {
     pub(super) group: String,
     pub(super) subscriptions: Vec<SubscriptionConfig>,
     pub(super) sharing: Sharing,
+    pub(super) allocation: Allocation,
     pub(super) orderly: bool,
     pub(super) start: Position,
     pub(super) resume: BTreeMap<Queue, u64>,
@@ -50,7 +52,7 @@ pub struct ConsumerConfig {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Sharing {
-    /// Each queue goes to one member, by the same rule as in Apache's clients. Brokers keep the offsets.
+    /// Each queue goes to one member, by the group's [`Allocation`]. Brokers keep the offsets.
     #[default]
     Clustering,
     /// Each member reads every queue. Brokers keep no offsets; see [`ConsumerConfig::resume`].
@@ -96,6 +98,7 @@ impl ConsumerConfig {
             group: group.into(),
             subscriptions: Vec::new(),
             sharing: Sharing::default(),
+            allocation: Allocation::default(),
             orderly: false,
             start: Position::default(),
             resume: BTreeMap::new(),
@@ -140,6 +143,11 @@ impl ConsumerConfig {
     /// Sets how the group divides the queues. The default is [`Sharing::Clustering`].
     pub fn sharing(self, sharing: Sharing) -> Self {
         Self { sharing, ..self }
+    }
+
+    /// Sets the rule by which a cluster divides the queues. The default is Java's, [`Allocation::average`].
+    pub fn allocation(self, allocation: Allocation) -> Self {
+        Self { allocation, ..self }
     }
 
     /// Hands out one message or batch of a queue at a time, and retries in place. In a cluster, a member reads a queue
@@ -238,6 +246,7 @@ impl ConsumerConfig {
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         self.client.check()?;
         name::check_group(&self.group)?;
+        self.allocation.check()?;
         for (index, subscription) in self.subscriptions.iter().enumerate() {
             name::check_topic(&subscription.topic)?;
             name::check_topic(&self.client.namespace.add_to(&subscription.topic))?;

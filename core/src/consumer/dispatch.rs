@@ -1,13 +1,14 @@
 //! Passes each input to the part that it is for, and that part's results on to the others.
 
 use alloc::collections::BTreeSet;
-use alloc::string::ToString;
+use alloc::string::{String, ToString};
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::time::Duration;
 
+use super::allocation::{AllocationContext, sort_members};
 use super::config::{Position, Sharing};
-use super::context::Command;
-use super::group::allocate;
+use super::context::{Command, Context};
 use super::lifecycle::Phase;
 use super::report::Event;
 use super::request::{Answer, Destination, FailureEnd, Purpose, SendBack, Token, TopicId};
@@ -311,15 +312,7 @@ impl Consumer {
         self.rebalances.handle_answer(now.monotonic, id, members.is_ok());
         self.schedule_periodic_work(now);
         match members {
-            Ok(members) => {
-                let topic = &self.topics[id];
-                let share = allocate(topic.queues().len(), &members, &self.context.client_id);
-                let queues = topic.queues()[share.clone().unwrap_or_default()].iter().cloned().collect();
-                self.assignments.set_share(now.monotonic, &mut self.context, topic, queues);
-                if share.is_none() {
-                    self.register_again(now, &answer.broker);
-                }
-            }
+            Ok(members) => self.rebalance(now, id, members, &answer.broker),
             // The present share stays. Other brokers are asked until this one has accepted a heartbeat again.
             Err(error) => {
                 self.register_again(now, &answer.broker);
@@ -329,6 +322,20 @@ impl Consumer {
                 self.context.report_failure(error, false);
             }
         }
+    }
+
+    /// Takes this member's share of a topic, given the members that `broker` has listed.
+    fn rebalance(&mut self, now: Now, id: TopicId, mut members: Vec<String>, broker: &Arc<str>) {
+        sort_members(&mut members);
+        let topic = &self.topics[id];
+        let Context { config, group, client_id, .. } = &self.context;
+        let Some(own_index) = members.iter().position(|member| member == client_id) else {
+            self.assignments.set_share(now.monotonic, &mut self.context, topic, BTreeSet::new());
+            return self.register_again(now, broker);
+        };
+        let share =
+            config.allocation.share(&AllocationContext { group, queues: topic.queues(), members: &members, own_index });
+        self.assignments.set_share(now.monotonic, &mut self.context, topic, share);
     }
 
     fn register_again(&mut self, now: Now, address: &str) {

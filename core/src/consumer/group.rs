@@ -1,9 +1,7 @@
 //! Being a member of the group: when to send each broker a heartbeat, and when to divide each topic's queues.
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::string::String;
 use alloc::sync::Arc;
-use core::ops::Range;
 use core::time::Duration;
 
 use super::context::RETRY_DELAY;
@@ -136,35 +134,12 @@ impl Rebalances {
     }
 }
 
-/// The positions of the sorted queues that go to the member `me`, as in Java's `AllocateMessageQueueAveragely`.
-/// `None` if `me` is no member.
-pub(super) fn allocate(queue_count: usize, members: &[String], me: &str) -> Option<Range<usize>> {
-    members.iter().find(|member| *member == me)?;
-    // Java sorts text by its UTF-16 units.
-    let place = members.iter().filter(|member| member.encode_utf16().lt(me.encode_utf16())).count();
-    let each = queue_count / members.len();
-    let extra = queue_count % members.len();
-    let start = place * each + place.min(extra);
-    Some(start..start + each + usize::from(place < extra))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const INTERVAL: Duration = Duration::from_secs(30);
     const NOW: Instant = Instant::START;
-
-    #[test]
-    fn queues_are_divided_as_java_divides_them() {
-        let members = ["c", "a", "b"].map(String::from);
-        assert_eq!(
-            ["a", "b", "c", "d"].map(|me| allocate(8, &members, me)),
-            [Some(0..3), Some(3..6), Some(6..8), None]
-        );
-        assert_eq!(["a", "b", "c"].map(|me| allocate(2, &members, me)), [Some(0..1), Some(1..2), Some(2..2)]);
-        assert_eq!(allocate(2, &["\u{FF21}", "😀"].map(String::from), "😀"), Some(0..1));
-    }
 
     #[test]
     fn a_server_has_one_heartbeat_in_flight_and_is_tried_again_soon_after_a_failure() {

@@ -22,6 +22,7 @@
 //! }
 //! ```
 
+mod allocation;
 mod assignment;
 mod config;
 mod context;
@@ -42,6 +43,7 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
+pub use allocation::{Allocation, AllocationContext};
 use assignment::{Assignments, BatchLimits};
 use bytes::Bytes;
 pub use config::{ConsumerConfig, Position, Sharing};

@@ -8,10 +8,10 @@ use core::panic::AssertUnwindSafe;
 /// Lets a setting that holds a function derive its traits. Two are equal if one is a clone of the other.
 ///
 /// The functions are pure, so a panic leaves no broken state in them.
-pub(super) struct Function<F: ?Sized>(AssertUnwindSafe<Arc<F>>);
+pub(crate) struct Function<F: ?Sized>(AssertUnwindSafe<Arc<F>>);
 
 impl<F: ?Sized> Function<F> {
-    pub(super) fn new(function: Arc<F>) -> Self {
+    pub(crate) fn new(function: Arc<F>) -> Self {
         Self(AssertUnwindSafe(function))
     }
 }

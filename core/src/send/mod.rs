@@ -14,7 +14,7 @@
 #![doc = include_str!("../../examples/retry_policy.rs")]
 //! ```
 
-mod function;
+pub(crate) mod function;
 mod input;
 mod policy;
 mod queues;

@@ -16,8 +16,8 @@ pub use error::HandlerError;
 pub use handle::Consumer;
 pub use hook::ConsumeHook;
 pub use ogive_core::consumer::{
-    ConsumerConfig, ConsumerError, ConsumerStats, DEAD_LETTER_REASON, Outcome, Position, QueueStatus, ReceivedMessage,
-    Sharing, Undecodable, UndecodableCause,
+    Allocation, AllocationContext, ConsumerConfig, ConsumerError, ConsumerStats, DEAD_LETTER_REASON, Outcome, Position,
+    QueueStatus, ReceivedMessage, Sharing, Undecodable, UndecodableCause,
 };
 pub use ogive_core::filter::FilterError;
 pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};
