@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::allocation::Allocation;
-use crate::client::{ClientSettings, member_settings};
+use crate::client::{ClientSettings, Namespace, member_settings};
 use crate::message::{Queue, name};
 use crate::route::ConfigError;
 use crate::trace::TraceTopic;
@@ -88,6 +88,15 @@ impl SubscriptionConfig {
     pub(super) fn tags(topic: String, expression: String) -> Self {
         Self { topic, expression_type: "TAG", expression }
     }
+
+    pub(super) fn sql(topic: String, expression: String) -> Self {
+        Self { topic, expression_type: "SQL92", expression }
+    }
+
+    pub(super) fn check(&self, namespace: &Namespace) -> Result<(), ConfigError> {
+        name::check_topic(&self.topic)?;
+        Ok(name::check_topic(&namespace.add_to(&self.topic))?)
+    }
 }
 
 impl ConsumerConfig {
@@ -132,11 +141,7 @@ impl ConsumerConfig {
     /// Reads the messages of `topic` whose properties meet an SQL92 `condition`, such as `amount > 100`. The broker
     /// needs `enablePropertyFilter`.
     pub fn subscribe_sql(mut self, topic: impl Into<String>, condition: impl Into<String>) -> Self {
-        self.subscriptions.push(SubscriptionConfig {
-            topic: topic.into(),
-            expression_type: "SQL92",
-            expression: condition.into(),
-        });
+        self.subscriptions.push(SubscriptionConfig::sql(topic.into(), condition.into()));
         self
     }
 
@@ -248,8 +253,7 @@ impl ConsumerConfig {
         name::check_group(&self.group)?;
         self.allocation.check()?;
         for (index, subscription) in self.subscriptions.iter().enumerate() {
-            name::check_topic(&subscription.topic)?;
-            name::check_topic(&self.client.namespace.add_to(&subscription.topic))?;
+            subscription.check(&self.client.namespace)?;
             let is_new = self.subscriptions[..index].iter().all(|earlier| earlier.topic != subscription.topic);
             ConfigError::unless(is_new, "subscribe", "used once for each topic")?;
         }

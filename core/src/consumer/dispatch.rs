@@ -58,6 +58,7 @@ impl Consumer {
             self.commit_at = Some(now.monotonic + self.context.config.commit_interval);
             self.assignments.auto_commit(now.monotonic, &mut self.context);
         }
+        self.forget_left_topics();
         while let Some(topic) = self.topics.poll_lookup(now.monotonic) {
             self.context.look_up_route(topic.clone());
         }
@@ -106,10 +107,12 @@ impl Consumer {
     fn send(&mut self, now: Now, destination: Destination, request: Request, wait: Duration, purpose: Purpose) {
         let broker = match destination {
             Destination::Address(address) => address,
-            Destination::Broker { topic, name, server } => match self.topics[topic].address_of(&name, server) {
-                Some(address) => address.into(),
-                None => return self.fail_unroutable(now, name, purpose),
-            },
+            Destination::Broker { topic, name, server } => {
+                match self.topics.get(topic).and_then(|topic| topic.address_of(&name, server)) {
+                    Some(address) => address.into(),
+                    None => return self.fail_unroutable(now, name, purpose),
+                }
+            }
         };
         let reader = if let Purpose::Read(reader) = purpose { Some(reader) } else { None };
         let connection = self.client.endpoint.connect(now, &broker);
@@ -257,8 +260,15 @@ impl Consumer {
         let topic = &self.topics[id];
         let queue_count = topic.queues().len() as u32;
         self.context.report(Event::RouteChanged { topic: topic.subscribed.shown.clone(), queue_count });
-        let sharing = self.context.config.sharing;
-        match sharing {
+        self.divide(now, id);
+        self.check_filter(id);
+        self.update_heartbeat_addresses(now);
+    }
+
+    /// Works out this member's share of a topic that has a route, or asks for what that takes.
+    pub(super) fn divide(&mut self, now: Now, id: TopicId) {
+        let topic = &self.topics[id];
+        match self.context.config.sharing {
             Sharing::Clustering => self.rebalances.schedule(now.monotonic, id),
             Sharing::Broadcasting => {
                 let every_queue = topic.queues().iter().cloned().collect();
@@ -267,8 +277,10 @@ impl Consumer {
             Sharing::Manual if self.assignments.has_share_of(id) => {}
             Sharing::Manual => self.assignments.set_share(now.monotonic, &mut self.context, topic, BTreeSet::new()),
         }
-        self.check_filter(id);
-        if sharing != Sharing::Manual && !self.is_closing() {
+    }
+
+    pub(super) fn update_heartbeat_addresses(&mut self, now: Now) {
+        if self.context.config.sharing != Sharing::Manual && !self.is_closing() {
             self.heartbeats.set_addresses(now.monotonic, self.topics.iter().flat_map(Topic::addresses).collect());
         }
     }
@@ -306,6 +318,9 @@ impl Consumer {
     }
 
     fn handle_members(&mut self, now: Now, id: TopicId, answer: &Answer) {
+        if !self.topics.is_subscribed(id) {
+            return;
+        }
         let members = answer.read(format_args!("list the members of {}", self.context.config.group), &[], |frame| {
             Ok(json::from_slice::<MemberList>(&frame.body)?.client_ids)
         });

@@ -2,6 +2,7 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
+use core::mem;
 use core::time::Duration;
 
 use super::context::RETRY_DELAY;
@@ -21,6 +22,8 @@ pub(super) struct Heartbeats {
 struct Broker {
     /// `None` while a heartbeat is in flight.
     due: Option<Instant>,
+    /// Whether the subscriptions have changed since the heartbeat in flight was written.
+    is_outdated: bool,
     /// Why the last heartbeat failed.
     error: Option<ConsumerError>,
 }
@@ -34,7 +37,7 @@ impl Heartbeats {
     pub(super) fn set_addresses(&mut self, now: Instant, addresses: BTreeSet<&str>) {
         self.brokers.retain(|address, _| addresses.contains(&**address));
         for address in addresses {
-            self.brokers.entry(address.into()).or_insert(Broker { due: Some(now), error: None });
+            self.brokers.entry(address.into()).or_insert(Broker { due: Some(now), is_outdated: false, error: None });
         }
     }
 
@@ -66,9 +69,20 @@ impl Heartbeats {
     /// Schedules the next heartbeat. Returns false for a server that no longer gets any.
     pub(super) fn handle_result(&mut self, now: Instant, address: &str, result: Result<(), ConsumerError>) -> bool {
         let Some(broker) = self.brokers.get_mut(address) else { return false };
-        broker.due = Some(now + if result.is_ok() { self.interval } else { RETRY_DELAY });
+        let pause = if result.is_ok() { self.interval } else { RETRY_DELAY };
+        broker.due = Some(if mem::take(&mut broker.is_outdated) { now } else { now + pause });
         broker.error = result.err();
         true
+    }
+
+    /// Makes every heartbeat due, because the subscriptions have changed.
+    pub(super) fn send_all(&mut self, now: Instant) {
+        for broker in self.brokers.values_mut() {
+            match &mut broker.due {
+                Some(due) => *due = now,
+                None => broker.is_outdated = true,
+            }
+        }
     }
 
     /// Brings the next heartbeat forward, because the server has forgotten this member.
@@ -95,6 +109,14 @@ struct Rebalance {
 impl Rebalances {
     pub(super) fn new(interval: Duration, topics: impl Iterator<Item = TopicId>) -> Self {
         Self { interval, topics: topics.map(|topic| (topic, Rebalance::default())).collect() }
+    }
+
+    pub(super) fn add(&mut self, topic: TopicId) {
+        self.topics.entry(topic).or_default();
+    }
+
+    pub(super) fn remove(&mut self, topic: TopicId) {
+        self.topics.remove(&topic);
     }
 
     pub(super) fn schedule(&mut self, now: Instant, topic: TopicId) {

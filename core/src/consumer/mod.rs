@@ -35,6 +35,7 @@ mod report;
 mod request;
 mod retry_limit;
 mod send_back;
+mod subscribing;
 mod topics;
 mod trace;
 

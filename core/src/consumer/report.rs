@@ -110,6 +110,9 @@ pub enum ConsumerError {
     /// The queue is not in the route of a subscribed topic.
     #[error("no subscribed topic has the queue {0}")]
     UnknownQueue(Queue),
+    /// The consumer does not subscribe to the topic.
+    #[error("this consumer does not subscribe to the topic {0:?}")]
+    NotSubscribed(String),
     /// The consumer is closed or closing.
     #[error("the consumer is closed")]
     Closed,

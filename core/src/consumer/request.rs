@@ -53,7 +53,7 @@ pub(super) enum Purpose {
     },
 }
 
-/// A topic's position among the subscriptions, which never change.
+/// Names a subscribed topic. No id is used again once its topic has been removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TopicId(pub(super) usize);
 

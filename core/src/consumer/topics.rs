@@ -1,5 +1,6 @@
 //! The subscribed topics and their routes.
 
+use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -23,11 +24,16 @@ const LOOKUP_PAUSE: Duration = Duration::from_millis(250);
 
 /// The application's topics, and the group's retry topic if it has one.
 #[derive(Debug)]
-pub(super) struct Topics(Vec<Topic>);
+pub(super) struct Topics {
+    by_id: BTreeMap<TopicId, Topic>,
+    id_count: usize,
+}
 
 #[derive(Debug)]
 pub(super) struct Topic {
     pub(super) subscribed: Arc<Subscribed>,
+    /// Whether the application has unsubscribed. The route is kept until the topic's queues have been given up.
+    is_leaving: bool,
     route: Option<Arc<TopicRoute>>,
     /// Those that can be read, sorted.
     queues: Vec<Queue>,
@@ -61,19 +67,61 @@ pub(super) enum Lookup {
 impl Topics {
     pub(super) fn new(now: Now, config: &ConsumerConfig) -> Result<Self, FilterError> {
         let namespace = &config.client.namespace;
-        let mut topics = Vec::new();
+        let mut topics = Self { by_id: BTreeMap::new(), id_count: 0 };
         for subscription in &config.subscriptions {
-            topics.push(Topic::new(now, TopicId(topics.len()), namespace, subscription, false)?);
+            topics.add(now, namespace, subscription, false)?;
         }
         let retries = SubscriptionConfig::tags(config.retry_topic(), "*".into());
-        if config.sharing == Sharing::Clustering && topics.iter().all(|topic| *topic.subscribed.name != retries.topic) {
-            topics.push(Topic::new(now, TopicId(topics.len()), namespace, &retries, true)?);
+        if config.sharing == Sharing::Clustering && topics.named(&retries.topic).is_none() {
+            topics.add(now, namespace, &retries, true)?;
         }
-        Ok(Self(topics))
+        Ok(topics)
     }
 
+    /// Adds a topic, or replaces its filter.
+    pub(super) fn subscribe(
+        &mut self,
+        now: Now,
+        namespace: &Namespace,
+        config: &SubscriptionConfig,
+    ) -> Result<TopicId, FilterError> {
+        let Some(topic) = self.named(&namespace.add_to(&config.topic)) else {
+            return self.add(now, namespace, config, false);
+        };
+        let Subscribed { id, is_retry, ref subscription, .. } = *topic.subscribed;
+        // Brokers keep the old filter unless the new one has a higher version.
+        let version = now.unix_ms.max(subscription.version + 1);
+        topic.subscribed = Arc::new(Subscribed::new(id, version, namespace, config, is_retry)?);
+        topic.is_leaving = false;
+        topic.look_up_at.get_or_insert(now.monotonic);
+        Ok(id)
+    }
+
+    /// Returns the topic, unless the application was not subscribed to it.
+    pub(super) fn unsubscribe(&mut self, name: &str) -> Option<&Topic> {
+        let topic = self.named(name).filter(|topic| !topic.is_leaving && !topic.subscribed.is_retry)?;
+        topic.is_leaving = true;
+        Some(topic)
+    }
+
+    /// Removes a topic that the application has left and that is not `in_use`, and returns its name.
+    pub(super) fn remove_unused(&mut self, in_use: impl Fn(TopicId) -> bool) -> Option<Arc<str>> {
+        let id = self.by_id.values().find(|topic| topic.is_leaving && !in_use(topic.id()))?.id();
+        Some(self.by_id.remove(&id)?.subscribed.name.clone())
+    }
+
+    /// `None` if it has been removed while a request about it was under way.
+    pub(super) fn get(&self, id: TopicId) -> Option<&Topic> {
+        self.by_id.get(&id)
+    }
+
+    pub(super) fn is_subscribed(&self, id: TopicId) -> bool {
+        self.get(id).is_some_and(|topic| !topic.is_leaving)
+    }
+
+    /// The subscribed topics.
     pub(super) fn iter(&self) -> impl Iterator<Item = &Topic> {
-        self.0.iter()
+        self.by_id.values().filter(|topic| !topic.is_leaving)
     }
 
     /// Every topic but the retry topic that the consumer added.
@@ -87,30 +135,49 @@ impl Topics {
 
     /// The next topic to look up now, before the router's own next round.
     pub(super) fn poll_lookup(&mut self, now: Instant) -> Option<&Arc<str>> {
-        let topic = self.0.iter_mut().find(|topic| topic.look_up_at.is_some_and(|due| due <= now))?;
+        let topic = self.by_id.values_mut().find(|topic| topic.look_up_at.is_some_and(|due| due <= now))?;
         topic.look_up_at = None;
         Some(&topic.subscribed.name)
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.iter().filter_map(|topic| topic.look_up_at).min()
+        self.by_id.values().filter_map(|topic| topic.look_up_at).min()
     }
 
     /// Notes that the broker at `address` has a retry queue for the group by now. Returns whether that takes a lookup.
     pub(super) fn expect_retry_queue(&mut self, now: Instant, address: &str) -> bool {
         let lacks_it =
             |topic: &&mut Topic| topic.subscribed.is_retry && topic.addresses().all(|known| known != address);
-        let Some(topic) = self.0.iter_mut().find(lacks_it) else { return false };
+        let Some(topic) = self.by_id.values_mut().find(lacks_it) else { return false };
         topic.look_up_at.get_or_insert(now + LOOKUP_PAUSE);
         true
     }
 
     pub(super) fn handle_route(&mut self, now: Instant, update: RouteUpdate) -> Option<Lookup> {
-        let topic = self.0.iter_mut().find(|topic| topic.subscribed.name == update.topic)?;
-        match update.result {
+        let topic = self.named(&update.topic)?;
+        let lookup = match update.result {
             Ok(route) => topic.set_route(route),
             Err(error) => topic.handle_failure(now, error),
-        }
+        };
+        lookup.filter(|_| !topic.is_leaving)
+    }
+
+    fn named(&mut self, name: &str) -> Option<&mut Topic> {
+        self.by_id.values_mut().find(|topic| *topic.subscribed.name == *name)
+    }
+
+    fn add(
+        &mut self,
+        now: Now,
+        namespace: &Namespace,
+        config: &SubscriptionConfig,
+        is_retry: bool,
+    ) -> Result<TopicId, FilterError> {
+        let id = TopicId(self.id_count);
+        self.by_id
+            .insert(id, Topic::new(now.monotonic, Subscribed::new(id, now.unix_ms, namespace, config, is_retry)?));
+        self.id_count += 1;
+        Ok(id)
     }
 }
 
@@ -118,14 +185,14 @@ impl Index<TopicId> for Topics {
     type Output = Topic;
 
     fn index(&self, id: TopicId) -> &Topic {
-        &self.0[id.0]
+        &self.by_id[&id]
     }
 }
 
-impl Topic {
+impl Subscribed {
     fn new(
-        now: Now,
         id: TopicId,
+        version: i64,
         namespace: &Namespace,
         config: &SubscriptionConfig,
         is_retry: bool,
@@ -140,18 +207,25 @@ impl Topic {
             expression_type: Some(config.expression_type.into()),
             tags: filter.tag_names().map(String::from).collect(),
             tag_hashes: filter.tag_names().map(java_hash).collect(),
-            version: now.unix_ms,
+            version,
         };
         let shown = namespace.strip_from(&name).into();
-        Ok(Self {
-            subscribed: Arc::new(Subscribed { id, name: name.into(), shown, is_retry, subscription, filter }),
+        Ok(Self { id, name: name.into(), shown, is_retry, subscription, filter })
+    }
+}
+
+impl Topic {
+    fn new(now: Instant, subscribed: Subscribed) -> Self {
+        Self {
+            // The retry topic does not exist until the first heartbeat.
+            look_up_at: (!subscribed.is_retry).then_some(now),
+            subscribed: Arc::new(subscribed),
+            is_leaving: false,
             route: None,
             queues: Vec::new(),
             first_queues: None,
-            // The retry topic does not exist until the first heartbeat.
-            look_up_at: (!is_retry).then_some(now.monotonic),
             failed_lookups: 0,
-        })
+        }
     }
 
     pub(super) fn id(&self) -> TopicId {

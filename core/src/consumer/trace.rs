@@ -57,6 +57,11 @@ impl Tracing {
         }
     }
 
+    /// Whether it needs the route of `topic`.
+    pub(super) fn uses(&self, topic: &str) -> bool {
+        self.routes.contains_key(topic) || self.awaiting_route.as_ref().is_some_and(|(next, _)| next.topic() == topic)
+    }
+
     pub(super) fn record_before(&mut self, now: Now, pulled: &Pulled) {
         let Some(traced) = self.traced(pulled.id, &pulled.record, pulled.failures) else { return };
         let Traced { delivery, id, retries, .. } = &traced;

@@ -10,4 +10,5 @@ mod flow;
 mod group;
 mod message;
 mod send_back;
+mod subscribing;
 mod world;

@@ -156,6 +156,32 @@ impl<R: Runtime> Consumer<R> {
     }
 }
 
+/// Subscribing. All members of a group must make the same changes.
+impl<R: Runtime> Consumer<R> {
+    /// Reads every message of `topic` too. This does not wait: its queues are taken in the background.
+    pub fn subscribe(&self, topic: &str) -> Result<(), ConsumerError> {
+        self.subscribe_tags(topic, "*")
+    }
+
+    /// Like [`subscribe`](Self::subscribe), for the messages that have one of `tags`, written as `paid || refunded`.
+    ///
+    /// If the topic is read already, the new filter holds for what is pulled from now on.
+    pub fn subscribe_tags(&self, topic: &str, tags: &str) -> Result<(), ConsumerError> {
+        self.shared.engine.update(|hosted, now, _| hosted.machine.subscribe_tags(now, topic, tags))
+    }
+
+    /// Like [`subscribe_tags`](Self::subscribe_tags), with an SQL92 condition. A broker without `enablePropertyFilter`
+    /// refuses the pulls, which is logged.
+    pub fn subscribe_sql(&self, topic: &str, condition: &str) -> Result<(), ConsumerError> {
+        self.shared.engine.update(|hosted, now, _| hosted.machine.subscribe_sql(now, topic, condition))
+    }
+
+    /// Gives up the queues of `topic`, as a rebalance does. Its messages that wait for a retry still come.
+    pub fn unsubscribe(&self, topic: &str) -> Result<(), ConsumerError> {
+        self.shared.engine.update(|hosted, now, _| hosted.machine.unsubscribe(now, topic))
+    }
+}
+
 /// Pausing.
 impl<R: Runtime> Consumer<R> {
     /// Hands out no message until [`resume`](Self::resume). The consumer keeps its queues, and pending messages can

@@ -17,6 +17,7 @@ mod window;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
@@ -34,7 +35,7 @@ use super::context::Context;
 use super::message::{AssignmentId, DeliveryId, Outcome, Pulled};
 use super::report::{CommitId, ConsumerError, Event, QueueStatus};
 use super::request::{Answer, FailureEnd, ReaderId, SendBack, TopicId};
-use super::topics::Topic;
+use super::topics::{Subscribed, Topic};
 use crate::message::Queue;
 use crate::wire::commands::HeldQueue;
 use crate::{Instant, Now};
@@ -72,6 +73,10 @@ impl Assignments {
 
     pub(super) fn has_share_of(&self, topic: TopicId) -> bool {
         self.shares.contains_key(&topic)
+    }
+
+    pub(super) fn has_queue_of(&self, topic: TopicId) -> bool {
+        self.by_id.values().any(|queue| queue.info().topic.id == topic)
     }
 
     /// Whether every queue has found its place, or has tried and failed.
@@ -133,6 +138,21 @@ impl Assignments {
         context.stats.rebalances += 1;
         let queues = share.iter().map(|queue| context.shown(queue)).collect();
         context.report(Event::Rebalanced { topic: topic.subscribed.shown.clone(), queues });
+    }
+
+    /// Gives up every queue of `topic`, and forgets their pauses.
+    pub(super) fn leave(&mut self, now: Instant, context: &mut Context, topic: &Topic) {
+        self.set_share(now, context, topic, BTreeSet::new());
+        self.shares.remove(&topic.id());
+        self.pauses.forget_topic(&topic.subscribed.name);
+    }
+
+    /// Pulls the queues of a topic with its new filter.
+    pub(super) fn set_filter(&mut self, now: Instant, context: &mut Context, topic: &Arc<Subscribed>) {
+        let of_topic = self.by_id.iter().filter(|(_, queue)| queue.info().topic.id == topic.id);
+        for id in of_topic.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.update(now, context, id, |queue, context, _| queue.set_filter(context, topic));
+        }
     }
 
     /// Returns false if the queue is not assigned, or is being given up.

@@ -25,6 +25,10 @@ impl Pauses {
         }
     }
 
+    pub(super) fn forget_topic(&mut self, topic: &str) {
+        self.queues.retain(|queue| *queue.topic != *topic);
+    }
+
     pub(super) fn covers(&self, queue: &Queue) -> bool {
         self.is_whole || self.queues.contains(queue)
     }

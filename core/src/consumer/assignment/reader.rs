@@ -143,6 +143,15 @@ impl Reader {
         }
     }
 
+    /// Starts the request in flight again, since a held pull would pass over messages that only the new filter takes.
+    pub(super) fn set_filter(&mut self, context: &mut Context, topic: &Arc<Subscribed>) {
+        self.cancel(context);
+        self.id.restarts += 1;
+        self.is_in_flight = false;
+        self.not_before = Instant::START;
+        self.info.topic = topic.clone();
+    }
+
     /// Gives up the request in flight.
     pub(super) fn cancel(&self, context: &mut Context) {
         if self.is_in_flight {

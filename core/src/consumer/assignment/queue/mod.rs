@@ -2,6 +2,7 @@
 
 mod delivery;
 
+use alloc::sync::Arc;
 use alloc::vec;
 use core::time::Duration;
 
@@ -17,6 +18,7 @@ use crate::consumer::context::Context;
 use crate::consumer::message::AssignmentId;
 use crate::consumer::report::{CommitId, ConsumerError, Event, QueueStatus};
 use crate::consumer::request::{Answer, Purpose, ReaderId, Server};
+use crate::consumer::topics::Subscribed;
 use crate::remoting::Request;
 use crate::wire::commands::{CommitOffsetRequest, HeldQueue, LockRequest, LockResponse};
 use crate::wire::{RequestCode, json};
@@ -124,6 +126,11 @@ impl Assignment {
     /// Drops what is held, and reads on from `position` or else from the group's offset.
     pub(super) fn restart(&mut self, context: &mut Context, position: Option<Position>) {
         self.reader.restart(context, &mut self.window, position);
+    }
+
+    pub(super) fn set_filter(&mut self, context: &mut Context, topic: &Arc<Subscribed>) {
+        self.info.topic = topic.clone();
+        self.reader.set_filter(context, topic);
     }
 
     /// Moves to the offset that an operator has chosen, and stores it.
