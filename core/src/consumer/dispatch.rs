@@ -159,6 +159,9 @@ impl Consumer {
             Purpose::Client(call) => self.client.handle_answer(now.monotonic, &call, &answer.result),
             Purpose::CheckFilter => self.handle_filter_check(answer),
             Purpose::Members(topic) => self.handle_members(now, topic, answer),
+            Purpose::Neighbour(member) => {
+                self.neighbours.handle_answer(context, &self.topics.subscriptions(), &member, answer);
+            }
             Purpose::Read(reader) => {
                 self.reads.remove(&reader);
                 self.assignments.handle_read(now.monotonic, context, reader, answer);
@@ -351,6 +354,7 @@ impl Consumer {
         let share =
             config.allocation.share(&AllocationContext { group, queues: topic.queues(), members: &members, own_index });
         self.assignments.set_share(now.monotonic, &mut self.context, topic, share);
+        self.neighbours.ask(now.monotonic, &mut self.context, broker, &members, own_index);
     }
 
     fn register_again(&mut self, now: Now, address: &str) {

@@ -30,6 +30,7 @@ mod dispatch;
 mod group;
 mod lifecycle;
 mod message;
+mod neighbours;
 mod operator;
 mod report;
 mod request;
@@ -52,8 +53,9 @@ use context::Context;
 use group::{Heartbeats, Rebalances};
 use lifecycle::Phase;
 pub use message::{DEAD_LETTER_REASON, DeliveryId, Outcome, Pulled, ReceivedMessage, Undecodable, UndecodableCause};
+use neighbours::Neighbours;
 use operator::PushedMessages;
-pub use report::{CommitId, ConsumerError, ConsumerStats, Event, QueueStatus};
+pub use report::{CommitId, ConsumerError, ConsumerStats, Event, QueueStatus, SubscriptionDifference};
 use request::{ReaderId, SendBack, Token};
 use retry_limit::RetryLimits;
 use send_back::SendBacks;
@@ -79,6 +81,7 @@ pub struct Consumer {
     topics: Topics,
     heartbeats: Heartbeats,
     rebalances: Rebalances,
+    neighbours: Neighbours,
     assignments: Assignments,
     retry_limits: RetryLimits,
     send_backs: SendBacks,
@@ -103,6 +106,7 @@ impl Consumer {
             reads: BTreeMap::new(),
             heartbeats: Heartbeats::new(config.client.heartbeat_interval),
             rebalances: Rebalances::new(config.rebalance_interval, rebalanced),
+            neighbours: Neighbours::default(),
             topics,
             assignments: Assignments::new(mem::take(&mut config.resume)),
             retry_limits: RetryLimits::default(),

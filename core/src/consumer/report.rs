@@ -1,8 +1,10 @@
 //! What a consumer tells its owner: events, errors and counters.
 
+use alloc::format;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::fmt;
 
 use crate::filter::FilterError;
 use crate::message::Queue;
@@ -55,6 +57,37 @@ pub enum Event {
     Committed(CommitId, Result<(), ConsumerError>),
     /// The consumer has closed, and this is its last event. An error means that some messages will come again.
     Closed(Result<(), ConsumerError>),
+    /// Another member of the group subscribes differently, so some messages reach neither.
+    SubscriptionsDiffer(SubscriptionDifference),
+}
+
+/// A topic that two members of a group read differently.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SubscriptionDifference {
+    /// The topic.
+    pub topic: String,
+    /// This consumer's client id.
+    pub own_id: String,
+    /// Its filter, or `None` if it does not subscribe to the topic.
+    pub own_filter: Option<String>,
+    /// The other member's client id.
+    pub other_id: String,
+    /// That member's filter, or `None` if it does not subscribe to the topic.
+    pub other_filter: Option<String>,
+}
+
+impl fmt::Display for SubscriptionDifference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe = |filter: &Option<String>| match filter {
+            Some(filter) => format!("filters on {filter:?}"),
+            None => "does not subscribe".into(),
+        };
+        let Self { topic, own_id, other_id, .. } = self;
+        let own = describe(&self.own_filter);
+        let other = describe(&self.other_filter);
+        write!(f, "for the topic {topic:?}, this member {own_id:?} {own}, and {other_id:?} {other}")
+    }
 }
 
 /// Names one call of [`commit`](super::Consumer::commit).

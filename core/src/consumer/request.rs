@@ -32,6 +32,8 @@ pub(super) enum Purpose {
     Client(client::Call),
     CheckFilter,
     Members(TopicId),
+    /// Asks the member with this client id for its subscriptions.
+    Neighbour(String),
     /// A pull, or a question about where to pull from.
     Read(ReaderId),
     QueueEnd(AssignmentId),

@@ -173,6 +173,9 @@ fn log(group: &str, event: Event) {
         Event::LeftUncommitted { queue, .. } => {
             tracing::warn!(group, queue = ?queue.to_string(), "gave up a queue; its uncommitted messages will come again");
         }
+        Event::SubscriptionsDiffer(difference) => {
+            tracing::warn!(group, "members of one group subscribe differently, so messages are skipped: {difference}");
+        }
         Event::Problem(error) => tracing::warn!(group, error = ?error.to_string(), "will try again"),
         Event::Closed(result) => tracing::debug!(group, committed = result.is_ok(), "the consumer closed"),
         _ => {}

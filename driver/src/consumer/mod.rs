@@ -17,7 +17,7 @@ pub use handle::Consumer;
 pub use hook::ConsumeHook;
 pub use ogive_core::consumer::{
     Allocation, AllocationContext, ConsumerConfig, ConsumerError, ConsumerStats, DEAD_LETTER_REASON, Outcome, Position,
-    QueueStatus, ReceivedMessage, Sharing, Undecodable, UndecodableCause,
+    QueueStatus, ReceivedMessage, Sharing, SubscriptionDifference, Undecodable, UndecodableCause,
 };
 pub use ogive_core::filter::FilterError;
 pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};
