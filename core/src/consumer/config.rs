@@ -45,6 +45,7 @@ pub struct ConsumerConfig {
     pub(super) max_held_bytes: usize,
     pub(super) max_body_bytes: usize,
     pub(super) drain_timeout: Duration,
+    pub(super) await_release: bool,
     pub(super) trace: Option<TraceTopic>,
 }
 
@@ -123,6 +124,7 @@ impl ConsumerConfig {
             max_held_bytes: 64 << 20,
             max_body_bytes: 16 << 20,
             drain_timeout: Duration::from_secs(10),
+            await_release: false,
             trace: None,
         }
     }
@@ -236,9 +238,18 @@ impl ConsumerConfig {
         Self { max_body_bytes, ..self }
     }
 
-    /// Sets how long closing waits for the messages that the application still has. The default is 10 s.
+    /// Sets how long closing waits for the messages that the application still has, and how long a queue that is about
+    /// to go waits for the application to flush. The default is 10 s.
     pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
         Self { drain_timeout, ..self }
+    }
+
+    /// Keeps the queues of each [`Event::Revoking`](super::Event::Revoking) until
+    /// [`release`](super::Consumer::release), for up to the drain timeout. Off by default.
+    ///
+    /// It is for an owner of the machine. A runtime's handle sets it when the application takes events.
+    pub fn await_release(self, await_release: bool) -> Self {
+        Self { await_release, ..self }
     }
 
     /// Writes a trace record before and after each message, in Apache's format. Off by default.

@@ -145,8 +145,16 @@ impl Consumer {
                 }
             }
             Incoming::Request(request) => self.serve(now, &request),
-            Incoming::Response { token, frame } => self.handle_answer(now, token, Ok(frame)),
-            Incoming::Failed { token, failure } => self.handle_answer(now, token, Err(failure)),
+            Incoming::Response { token, frame } => {
+                self.unreachable.handle_response(&mut self.context, &token.broker);
+                self.handle_answer(now, token, Ok(frame));
+            }
+            Incoming::Failed { token, failure } => {
+                if token.purpose.depends_on_broker_alone() {
+                    self.unreachable.handle_failure(&mut self.context, &token.broker, &failure);
+                }
+                self.handle_answer(now, token, Err(failure));
+            }
             Incoming::Written(_) => {}
         }
     }
@@ -247,6 +255,7 @@ impl Consumer {
             tracing.handle_route(&mut self.context, &update);
         }
         self.schedule_periodic_work(now);
+        let reachability_change = self.topics.reachability_change(&update);
         match self.topics.handle_route(now.monotonic, update) {
             Some(Lookup::Changed(topic)) => self.handle_new_route(now, topic),
             Some(Lookup::Failed { error, is_repeat, prevents_start }) => {
@@ -256,6 +265,9 @@ impl Consumer {
                 self.context.report_failure(error.into(), is_repeat);
             }
             None => {}
+        }
+        if let Some(change) = reachability_change {
+            self.context.report(change);
         }
     }
 

@@ -32,6 +32,7 @@ mod lifecycle;
 mod message;
 mod neighbours;
 mod operator;
+mod reachability;
 mod report;
 mod request;
 mod retry_limit;
@@ -55,7 +56,8 @@ use lifecycle::Phase;
 pub use message::{DEAD_LETTER_REASON, DeliveryId, Outcome, Pulled, ReceivedMessage, Undecodable, UndecodableCause};
 use neighbours::Neighbours;
 use operator::PushedMessages;
-pub use report::{CommitId, ConsumerError, ConsumerStats, Event, QueueStatus, SubscriptionDifference};
+use reachability::UnreachableBrokers;
+pub use report::{CommitId, ConsumerError, ConsumerStats, Event, QueueStatus, RevocationId, SubscriptionDifference};
 use request::{ReaderId, SendBack, Token};
 use retry_limit::RetryLimits;
 use send_back::SendBacks;
@@ -82,6 +84,7 @@ pub struct Consumer {
     heartbeats: Heartbeats,
     rebalances: Rebalances,
     neighbours: Neighbours,
+    unreachable: UnreachableBrokers,
     assignments: Assignments,
     retry_limits: RetryLimits,
     send_backs: SendBacks,
@@ -107,6 +110,7 @@ impl Consumer {
             heartbeats: Heartbeats::new(config.client.heartbeat_interval),
             rebalances: Rebalances::new(config.rebalance_interval, rebalanced),
             neighbours: Neighbours::default(),
+            unreachable: UnreachableBrokers::default(),
             topics,
             assignments: Assignments::new(mem::take(&mut config.resume)),
             retry_limits: RetryLimits::default(),
@@ -186,6 +190,19 @@ impl Consumer {
         } else if let Some((responder, body)) = self.pushed.settle(now.monotonic, &self.context, sequence, outcome) {
             self.client.endpoint.respond(responder, Response::success().with_body(body));
         }
+        self.advance(now);
+    }
+
+    /// Whether it is too late to [settle](Self::settle) a message, because its queue has been given up or sought, or its
+    /// lock has run out. The queue's next reader gets it again.
+    pub fn is_stale(&self, now: Now, delivery: DeliveryId) -> bool {
+        let is_current = |id| self.assignments.is_current(now.monotonic, id, delivery.sequence);
+        !delivery.assignment.is_none_or(is_current)
+    }
+
+    /// Says that the application has flushed the queues of an [`Event::Revoking`], so that they can go.
+    pub fn release(&mut self, now: Now, revocation: RevocationId) {
+        self.assignments.release(now.monotonic, &mut self.context, revocation);
         self.advance(now);
     }
 

@@ -59,6 +59,19 @@ pub enum Event {
     Closed(Result<(), ConsumerError>),
     /// Another member of the group subscribes differently, so some messages reach neither.
     SubscriptionsDiffer(SubscriptionDifference),
+    /// A queue is this member's from now on, and none of its messages has been handed out yet. An orderly member of a
+    /// cluster has the lock by now, so the member before it is done.
+    Assigned(Queue),
+    /// These queues hand out no more messages, and are about to be given up. With
+    /// [`await_release`](super::ConsumerConfig::await_release), that waits for [`release`](super::Consumer::release).
+    Revoking(RevocationId, Vec<Queue>),
+    /// A queue is no longer this member's, and settling its messages has no effect. After the loss of a lock, this comes
+    /// with no [`Revoking`](Self::Revoking) before it.
+    Revoked(Queue),
+    /// The broker at an address has stopped answering, for this reason, or answers again.
+    BrokerReachability(Arc<str>, Result<(), String>),
+    /// A topic's route cannot be looked up, or can be again.
+    TopicReachability(Arc<str>, Result<(), RouteError>),
 }
 
 /// A topic that two members of a group read differently.
@@ -89,6 +102,10 @@ impl fmt::Display for SubscriptionDifference {
         write!(f, "for the topic {topic:?}, this member {own_id:?} {own}, and {other_id:?} {other}")
     }
 }
+
+/// Names one [`Event::Revoking`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RevocationId(pub(super) u64);
 
 /// Names one call of [`commit`](super::Consumer::commit).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -55,6 +55,13 @@ pub(super) enum Purpose {
     },
 }
 
+impl Purpose {
+    /// Whether the lack of an answer shows that one of the consumer's brokers cannot be reached.
+    pub(super) fn depends_on_broker_alone(&self) -> bool {
+        !matches!(self, Self::Client(client::Call::Lookup(_)) | Self::Neighbour(_) | Self::Trace { .. })
+    }
+}
+
 /// Names a subscribed topic. No id is used again once its topic has been removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TopicId(pub(super) usize);

@@ -8,6 +8,7 @@ use core::ops::Index;
 use core::time::Duration;
 
 use super::config::{ConsumerConfig, Sharing, SubscriptionConfig};
+use super::report::Event;
 use super::request::{Server, TopicId};
 use crate::client::Namespace;
 use crate::filter::{Filter, FilterError};
@@ -151,6 +152,13 @@ impl Topics {
         let Some(topic) = self.by_id.values_mut().find(lacks_it) else { return false };
         topic.look_up_at.get_or_insert(now + LOOKUP_PAUSE);
         true
+    }
+
+    /// The event for an `update` that is the first to fail for one of the application's topics, or the first after those.
+    pub(super) fn reachability_change(&self, update: &RouteUpdate) -> Option<Event> {
+        let topic = self.of_application().find(|topic| topic.subscribed.name == update.topic)?;
+        let has_changed = update.result.is_ok() == (topic.failed_lookups > 0);
+        has_changed.then(|| Event::TopicReachability(topic.subscribed.shown.clone(), update.result.clone().map(drop)))
     }
 
     pub(super) fn handle_route(&mut self, now: Instant, update: RouteUpdate) -> Option<Lookup> {

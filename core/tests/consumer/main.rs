@@ -6,6 +6,7 @@ mod closing;
 mod commit;
 mod damage;
 mod delivery;
+mod events;
 mod flow;
 mod group;
 mod message;

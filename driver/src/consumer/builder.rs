@@ -8,11 +8,11 @@ use ogive_core::consumer::{self, ConsumerConfig, ConsumerError};
 use super::hook::Hooks;
 use super::hosted::{HostedConsumer, Readiness};
 use super::pending::Deliveries;
-use super::{ConsumeHook, Consumer};
+use super::{ConsumeHook, Consumer, ConsumerEvents};
 use crate::engine::Engine;
 use crate::{Runtime, SocketOptions, name_server_url};
 
-/// Starts a consumer with hooks or socket options.
+/// Starts a consumer with hooks, events or socket options.
 #[must_use]
 pub struct ConsumerBuilder<R> {
     config: ConsumerConfig,
@@ -39,13 +39,23 @@ impl<R: Runtime> ConsumerBuilder<R> {
 
     /// Does what [`Consumer::start`] does. Dropping this future closes the consumer.
     pub async fn start(self) -> Result<Consumer<R>, ConsumerError> {
-        let Self { mut config, socket_options, hooks, .. } = self;
+        self.launch(false).await.map(|(consumer, _)| consumer)
+    }
+
+    /// Like [`start`](Self::start), and also gives the consumer's events. The first tell of its first queues.
+    pub async fn start_with_events(self) -> Result<(Consumer<R>, ConsumerEvents), ConsumerError> {
+        self.launch(true).await
+    }
+
+    async fn launch(self, takes_events: bool) -> Result<(Consumer<R>, ConsumerEvents), ConsumerError> {
+        let Self { config, socket_options, hooks, .. } = self;
+        let mut config = config.await_release(takes_events);
         let url = config.url_to_fetch()?;
         if let Some(url) = &url {
             config = config.name_servers(name_server_url::fetch::<R>(url).await?);
         }
         let engine = Engine::start::<R, _>(socket_options, |now, seed| {
-            consumer::Consumer::new(config, now, seed).map(HostedConsumer::new)
+            consumer::Consumer::new(config, now, seed).map(|machine| HostedConsumer::new(machine, takes_events))
         })?;
         if let Some(url) = url {
             R::spawn(name_server_url::follow::<R, _>(engine.clone(), url, |hosted, list| {
@@ -57,7 +67,7 @@ impl<R: Runtime> ConsumerBuilder<R> {
         let consumer = Consumer::new(Deliveries { engine: engine.clone(), group, hooks });
         loop {
             match engine.inspect(HostedConsumer::start_result) {
-                Readiness::Ready(result) => return result.map(|()| consumer),
+                Readiness::Ready(result) => return result.map(|()| (consumer, ConsumerEvents::new(engine))),
                 Readiness::Wait(listener) => listener.await,
             }
         }

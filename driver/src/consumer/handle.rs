@@ -93,7 +93,7 @@ impl<R: Runtime> Consumer<R> {
         Self::builder(config).socket_options(sockets).start().await
     }
 
-    /// Prepares a consumer that has hooks.
+    /// Prepares a consumer that has hooks or events.
     pub fn builder(config: ConsumerConfig) -> ConsumerBuilder<R> {
         ConsumerBuilder::new(config)
     }

@@ -9,6 +9,7 @@ use event_listener::EventListener;
 use ogive_core::consumer::{CommitId, Consumer, ConsumerError, Event, Pulled};
 use ogive_core::{Machine, Now};
 
+use super::event_queue::{EventQueue, Queued};
 use crate::engine::{Deferred, Engine, Hosted, Signal, SlotId, SlotOwner, Slots};
 
 pub(super) struct HostedConsumer {
@@ -26,10 +27,14 @@ pub(super) struct HostedConsumer {
     changed: Signal,
     /// Whether the latest input was a task that found too few messages for its batch. They must not wake it at once.
     is_batch_short: bool,
+    /// `None` if the application takes no events.
+    events: Option<EventQueue>,
+    /// Notified when there is an event, and when the consumer has closed.
+    has_event: Signal,
 }
 
 impl HostedConsumer {
-    pub(super) fn new(machine: Consumer) -> Self {
+    pub(super) fn new(machine: Consumer, takes_events: bool) -> Self {
         Self {
             group: machine.group().into(),
             machine,
@@ -39,6 +44,8 @@ impl HostedConsumer {
             closed: None,
             changed: Signal::default(),
             is_batch_short: false,
+            events: takes_events.then(EventQueue::default),
+            has_event: Signal::default(),
         }
     }
 
@@ -81,6 +88,23 @@ impl HostedConsumer {
         (Readiness::Wait(self.changed.listen()), due.map(|due| due.duration_since(now.monotonic)))
     }
 
+    /// The next event, or `None` after the last.
+    pub(super) fn next_event(&mut self) -> Readiness<Option<Queued>> {
+        match self.events.as_mut().and_then(EventQueue::pop) {
+            None if self.closed.is_none() => Readiness::Wait(self.has_event.listen()),
+            next => Readiness::Ready(next),
+        }
+    }
+
+    /// Keeps no more events, and lets no queue wait for one that is unread.
+    pub(super) fn stop_events(&mut self, now: Now) {
+        for revocation in self.events.take().into_iter().flat_map(EventQueue::into_revocations) {
+            if self.closed.is_none() {
+                self.machine.release(now, revocation);
+            }
+        }
+    }
+
     pub(super) fn commit(&mut self, now: Now) -> SlotId {
         let id = self.machine.commit(now);
         let slot = self.slots.open();
@@ -112,10 +136,7 @@ impl Hosted for HostedConsumer {
         &mut self.machine
     }
 
-    fn handle_events(&mut self, _: Now, deferred: &mut Deferred) {
-        if !mem::take(&mut self.is_batch_short) && self.machine.may_have_message() {
-            self.changed.notify(deferred);
-        }
+    fn handle_events(&mut self, now: Now, deferred: &mut Deferred) {
         while let Some(event) = self.machine.poll_event() {
             match &event {
                 Event::Started(result) => self.started = Some(result.clone()),
@@ -125,11 +146,21 @@ impl Hosted for HostedConsumer {
                     }
                 }
                 Event::Closed(result) => self.closed = Some(result.clone()),
+                Event::Revoking(revocation, _) if self.events.is_none() => self.machine.release(now, *revocation),
                 _ => {}
+            }
+            if let Some(events) = &mut self.events {
+                events.push(&event);
+                if !events.is_empty() {
+                    self.has_event.notify(deferred);
+                }
             }
             self.changed.notify(deferred);
             let group = self.group.clone();
             deferred.call(move || log(&group, event));
+        }
+        if !mem::take(&mut self.is_batch_short) && self.machine.may_have_message() {
+            self.changed.notify(deferred);
         }
     }
 
@@ -142,6 +173,7 @@ impl Hosted for HostedConsumer {
         for slot in mem::take(&mut self.commits).into_values() {
             self.slots.fill(slot, Err(ConsumerError::Closed), deferred);
         }
+        self.has_event.notify(deferred);
         self.changed.notify(deferred);
     }
 }
@@ -176,6 +208,7 @@ fn log(group: &str, event: Event) {
         Event::SubscriptionsDiffer(difference) => {
             tracing::warn!(group, "members of one group subscribe differently, so messages are skipped: {difference}");
         }
+        Event::BrokerReachability(address, Ok(())) => tracing::info!(group, ?address, "the broker answers again"),
         Event::Problem(error) => tracing::warn!(group, error = ?error.to_string(), "will try again"),
         Event::Closed(result) => tracing::debug!(group, committed = result.is_ok(), "the consumer closed"),
         _ => {}

@@ -3,6 +3,8 @@
 mod batch;
 mod builder;
 mod error;
+mod event_queue;
+mod events;
 mod handle;
 mod handler;
 mod hook;
@@ -13,6 +15,7 @@ mod span;
 pub use batch::PendingBatch;
 pub use builder::ConsumerBuilder;
 pub use error::HandlerError;
+pub use events::{ConsumerEvent, ConsumerEvents, Revocation};
 pub use handle::Consumer;
 pub use hook::ConsumeHook;
 pub use ogive_core::consumer::{

@@ -74,6 +74,13 @@ impl PendingMessage {
         self.settle(error.outcome(), Some(error.reason()));
     }
 
+    /// Whether it is too late to settle the message, because its queue has gone to another member or was sought, or its
+    /// lock has run out. The queue's next reader gets it again, so work on it can be dropped.
+    pub fn is_stale(&self) -> bool {
+        let Some(Origin::Consumer(deliveries, id)) = &self.origin else { return false };
+        deliveries.engine.update_if_running(|hosted, now| hosted.machine.is_stale(now, *id)).unwrap_or(true)
+    }
+
     /// Runs `work` in the message's `tracing` span. Dropping this future drops `work`.
     pub fn in_span<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         work.instrument(self.span.clone())

@@ -33,7 +33,7 @@ pub(super) use window::Held;
 use super::config::{ConsumerConfig, Position, Sharing};
 use super::context::Context;
 use super::message::{AssignmentId, DeliveryId, Outcome, Pulled};
-use super::report::{CommitId, ConsumerError, Event, QueueStatus};
+use super::report::{CommitId, ConsumerError, Event, QueueStatus, RevocationId};
 use super::request::{Answer, FailureEnd, ReaderId, SendBack, TopicId};
 use super::topics::{Subscribed, Topic};
 use crate::message::Queue;
@@ -49,6 +49,7 @@ pub(super) struct Assignments {
     by_id: BTreeMap<AssignmentId, Assignment>,
     ids: BTreeMap<Queue, AssignmentId>,
     id_count: u64,
+    revocation_count: u64,
     turns: Turns,
     pauses: Pauses,
     /// Offsets to start at instead of the group's, by the queue as the application names it.
@@ -119,11 +120,8 @@ impl Assignments {
         }
         // Without a lock the next member is reading already, and the sooner it has our offset the less it repeats.
         let timeout = if context.config.orderly { Duration::MAX } else { Duration::ZERO };
-        for lost in before.difference(&share) {
-            if let Some(&id) = self.ids.get(lost) {
-                self.update(now, context, id, |queue, _, shared| queue.revoke(now, shared, timeout));
-            }
-        }
+        let lost = before.difference(&share).filter_map(|queue| self.ids.get(queue).copied()).collect();
+        self.revoke(now, context, lost, timeout);
         // A queue that is still being given up is added again when that is done.
         for gained in share.difference(&before) {
             if !self.ids.contains_key(gained) {
@@ -162,6 +160,11 @@ impl Assignments {
         true
     }
 
+    /// Stops waiting for the application to flush the queues of a revocation.
+    pub(super) fn release(&mut self, now: Instant, context: &mut Context, revocation: RevocationId) {
+        self.update_all(now, context, |queue, _| queue.end_flush(revocation));
+    }
+
     /// Moves a queue to the offset that an operator has chosen, if it is assigned.
     pub(super) fn reset(&mut self, now: Instant, context: &mut Context, queue: &Queue, offset: u64) {
         if let Some(&id) = self.ids.get(queue) {
@@ -197,6 +200,11 @@ impl Assignments {
     /// A message that the application has.
     pub(super) fn delivered(&mut self, delivery: DeliveryId) -> Option<&Held> {
         self.by_id.get_mut(&delivery.assignment?)?.delivered(delivery.sequence)
+    }
+
+    /// Whether settling a message would still move its queue's offset.
+    pub(super) fn is_current(&self, now: Instant, id: AssignmentId, sequence: u64) -> bool {
+        self.by_id.get(&id).is_some_and(|queue| queue.is_current(now, sequence))
     }
 
     /// Returns the message if it has failed, and then [`end_failure`](Self::end_failure) must follow.
@@ -305,13 +313,14 @@ impl Assignments {
         let result = if context.config.auto_commit { self.take_losses() } else { Ok(()) };
         self.shared.results.start_close(result);
         let timeout = context.config.drain_timeout;
-        self.update_all(now, context, |queue, shared| queue.revoke(now, shared, timeout));
+        self.revoke(now, context, self.by_id.keys().copied().collect(), timeout);
     }
 
     /// Drops the queues that are left. Returns an error if some messages will come again.
     pub(super) fn end_close(&mut self, context: &mut Context) -> Result<(), ConsumerError> {
         self.ids.clear();
-        for queue in mem::take(&mut self.by_id).into_values() {
+        for mut queue in mem::take(&mut self.by_id).into_values() {
+            queue.announce_loss(context);
             if queue.is_committing() {
                 let source = &queue.info().source;
                 self.shared.results.fail_close(ConsumerError::Unreachable {
@@ -323,6 +332,22 @@ impl Assignments {
             self.closed.push(queue.status());
         }
         self.shared.results.end_close(context)
+    }
+
+    /// Starts to give up queues, each of which waits up to `timeout` for its messages.
+    fn revoke(&mut self, now: Instant, context: &mut Context, ids: Vec<AssignmentId>, timeout: Duration) {
+        self.revocation_count += 1;
+        let revocation = RevocationId(self.revocation_count);
+        let announced = ids.iter().map(|id| &self.by_id[id]).filter(|queue| queue.is_active() && queue.is_announced());
+        let queues: Vec<_> = announced.map(|queue| queue.info().source.shown.clone()).collect();
+        if !queues.is_empty() {
+            context.report(Event::Revoking(revocation, queues));
+        }
+        for id in ids {
+            self.update(now, context, id, |queue, context, shared| {
+                queue.revoke(now, context, shared, revocation, timeout);
+            });
+        }
     }
 
     /// Applies `change` to one queue, and then does all that follows from it. `None` if the queue is gone.
@@ -369,11 +394,12 @@ impl Assignments {
     }
 
     fn remove(&mut self, now: Instant, context: &mut Context, id: AssignmentId) {
-        let Some(queue) = self.by_id.remove(&id) else { return };
+        let Some(mut queue) = self.by_id.remove(&id) else { return };
+        queue.announce_loss(context);
         let QueueInfo { source, topic, .. } = queue.info();
         self.ids.remove(&source.on_wire);
         self.turns.remove(id);
-        queue.release(context, &mut self.shared);
+        queue.end_waits(context, &mut self.shared);
 
         let config = &context.config;
         let is_closing = self.shared.results.is_closing();

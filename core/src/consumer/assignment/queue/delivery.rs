@@ -3,7 +3,7 @@
 use core::mem;
 use core::time::Duration;
 
-use super::Assignment;
+use super::{Assignment, Phase};
 use crate::Instant;
 use crate::consumer::assignment::shared::{Shared, Timer};
 use crate::consumer::assignment::window::Held;
@@ -47,6 +47,10 @@ impl Assignment {
 
     pub(in crate::consumer) fn delivered(&mut self, sequence: u64) -> Option<&Held> {
         self.window.delivered(sequence)
+    }
+
+    pub(in crate::consumer) fn is_current(&self, now: Instant, sequence: u64) -> bool {
+        matches!(self.phase, Phase::Active | Phase::Draining(_)) && self.may_read(now) && self.window.contains(sequence)
     }
 
     /// Takes a message back from the application. Returns it if it has failed, and then

@@ -4,6 +4,7 @@ mod delivery;
 
 use alloc::sync::Arc;
 use alloc::vec;
+use core::mem;
 use core::time::Duration;
 
 use super::committer::Committer;
@@ -16,7 +17,7 @@ use super::window::Window;
 use crate::consumer::config::{Position, Sharing};
 use crate::consumer::context::Context;
 use crate::consumer::message::AssignmentId;
-use crate::consumer::report::{CommitId, ConsumerError, Event, QueueStatus};
+use crate::consumer::report::{CommitId, ConsumerError, Event, QueueStatus, RevocationId};
 use crate::consumer::request::{Answer, Purpose, ReaderId, Server};
 use crate::consumer::topics::Subscribed;
 use crate::remoting::Request;
@@ -38,6 +39,10 @@ pub(super) struct Assignment {
     /// Whether it is in the list of queues that have a message ready.
     is_listed: bool,
     is_paused: bool,
+    /// Whether the application was last told that the queue is assigned.
+    is_announced: bool,
+    /// Until when the application may flush, unless it releases this revocation sooner.
+    flush: Option<(RevocationId, Instant)>,
 }
 
 /// A queue that is given up goes through these in order.
@@ -70,6 +75,8 @@ impl Assignment {
             lock: (config.orderly && config.sharing == Sharing::Clustering).then(Lock::default),
             is_listed: false,
             is_paused: false,
+            is_announced: false,
+            flush: None,
             info,
         };
         assignment.restart(context, position);
@@ -140,8 +147,44 @@ impl Assignment {
         self.restart(context, Some(Position::Offset(to)));
     }
 
-    /// Stops reading, and gives the queue up once its messages are settled or `timeout` has passed.
-    pub(super) fn revoke(&mut self, now: Instant, shared: &mut Shared, timeout: Duration) {
+    pub(super) fn is_announced(&self) -> bool {
+        self.is_announced
+    }
+
+    pub(super) fn announce_loss(&mut self, context: &mut Context) {
+        if mem::take(&mut self.is_announced) {
+            context.report(Event::Revoked(self.info.source.shown.clone()));
+        }
+    }
+
+    pub(super) fn end_flush(&mut self, revocation: RevocationId) {
+        self.flush.take_if(|(id, _)| *id == revocation);
+    }
+
+    /// Stops reading. It gives the queue up once the application has flushed, and its messages are settled or `timeout`
+    /// has passed.
+    pub(super) fn revoke(
+        &mut self,
+        now: Instant,
+        context: &Context,
+        shared: &mut Shared,
+        revocation: RevocationId,
+        timeout: Duration,
+    ) {
+        let config = &context.config;
+        if shared.results.is_closing() {
+            // The task that would release the queue may be the one that awaits the closing. So only messages count now.
+            if let (Some((_, until)), Phase::Draining(deadline)) = (self.flush.take(), &mut self.phase) {
+                *deadline = until.max(*deadline);
+            }
+        } else if config.await_release && self.is_active() && self.is_announced {
+            self.flush = Some((revocation, now + config.drain_timeout));
+            shared.timers.insert(now + config.drain_timeout, Timer::Advance(self.id));
+            // Without a lock the next member starts at once, so it should not wait for this offset.
+            if config.auto_commit {
+                self.committer.request(None);
+            }
+        }
         let deadline = match self.phase {
             Phase::Active => now + timeout,
             Phase::Draining(deadline) => deadline.min(now + timeout),
@@ -164,6 +207,7 @@ impl Assignment {
         queue_count: usize,
     ) -> bool {
         if let Phase::Draining(deadline) = self.phase
+            && self.flush.is_none_or(|(_, until)| until <= now)
             && (self.window.is_idle() || deadline <= now)
         {
             self.phase = Phase::Committing;
@@ -175,6 +219,10 @@ impl Assignment {
             }
         }
         self.keep_lock(now, context, shared);
+        if !self.is_announced && self.is_active() && self.may_read(now) {
+            self.is_announced = true;
+            context.report(Event::Assigned(self.info.source.shown.clone()));
+        }
         // A seek is finished even in a queue that is being given up, so that its offset can be committed.
         if (self.is_active() || self.reader.is_seeking()) && self.may_read(now) {
             self.reader.read(now, context, &self.window, queue_count);
@@ -217,7 +265,7 @@ impl Assignment {
     }
 
     /// Ends all that still waits for a queue that has been given up.
-    pub(super) fn release(&self, context: &mut Context, shared: &mut Shared) {
+    pub(super) fn end_waits(&self, context: &mut Context, shared: &mut Shared) {
         self.reader.cancel(context);
         shared.results.count(context, self.committer.waiters(), &Ok(()));
     }
@@ -377,6 +425,7 @@ impl Assignment {
             shared.results.note_loss(self.info.source.on_wire.clone(), loss);
         }
         context.report(Event::Problem(error));
+        self.announce_loss(context);
         self.restart(context, None);
     }
 
