@@ -17,14 +17,17 @@ const MAX_VIRTUAL_NODES: u32 = 1_000;
 
 /// How a cluster divides each topic's queues. Every member works out its own share, so all must use the same rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
 pub struct Allocation(Rule);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 enum Rule {
     #[default]
     Average,
     Circle,
     ConsistentHash(u32),
+    #[cfg_attr(feature = "serde", serde(skip))]
     Custom(Function<Allocate>),
 }
 

@@ -241,7 +241,7 @@ impl Consumer {
                 Sharing::Broadcasting => MessageModel::Broadcasting,
                 _ => MessageModel::Clustering,
             },
-            consume_from_where: match config.start {
+            consume_from_where: match config.start.unwrap_or_default() {
                 Position::Last => ConsumeFrom::Last,
                 Position::Time(_) => ConsumeFrom::Timestamp,
                 _ => ConsumeFrom::First,

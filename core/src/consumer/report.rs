@@ -181,6 +181,7 @@ fn advice(code: ResponseCode, remark: &str) -> &'static str {
 
 /// What a consumer has done since it started, and what it holds now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct ConsumerStats {
     /// Messages that arrived from brokers.
@@ -211,6 +212,7 @@ pub struct ConsumerStats {
 
 /// How far a consumer has come in one of its queues.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct QueueStatus {
     /// The queue.

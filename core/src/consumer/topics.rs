@@ -207,12 +207,13 @@ impl Subscribed {
     ) -> Result<Self, FilterError> {
         // Apache refuses a pull whose expression is empty, and reads ` * ` as a tag.
         let expression = Some(config.expression.trim_ascii()).filter(|text| !text.is_empty()).unwrap_or("*");
-        let filter = Filter::parse(config.expression_type, expression)?;
+        let expression_type = if config.is_sql { "SQL92" } else { "TAG" };
+        let filter = Filter::parse(expression_type, expression)?;
         let name = namespace.add_to(&config.topic);
         let subscription = Subscription {
             topic: name.clone().into(),
             expression: expression.into(),
-            expression_type: Some(config.expression_type.into()),
+            expression_type: Some(expression_type.into()),
             tags: filter.tag_names().map(String::from).collect(),
             tag_hashes: filter.tag_names().map(java_hash).collect(),
             version,

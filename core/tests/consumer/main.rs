@@ -11,5 +11,7 @@ mod flow;
 mod group;
 mod message;
 mod send_back;
+#[cfg(feature = "serde")]
+mod settings;
 mod subscribing;
 mod world;

@@ -378,12 +378,13 @@ impl Assignments {
 
     fn add(&mut self, now: Instant, context: &mut Context, info: QueueInfo) {
         let config = &context.config;
+        let start = config.start.unwrap_or_default();
         let position = match self.resume.remove(&info.source.shown) {
             Some(offset) => Some(Position::Offset(offset)),
             None if config.sharing != Sharing::Broadcasting => None,
             // A queue that was added later may already hold messages that were sent after the start.
-            None if config.start == Position::Last && info.is_late => Some(Position::Time(context.started_ms)),
-            None => Some(config.start),
+            None if start == Position::Last && info.is_late => Some(Position::Time(context.started_ms)),
+            None => Some(start),
         };
         self.id_count += 1;
         let id = AssignmentId(self.id_count);

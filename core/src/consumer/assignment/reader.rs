@@ -251,7 +251,7 @@ impl Reader {
         let queue = &self.info.source.on_wire;
         // A broker calls a young queue's missing offset 0. That is right for a queue that was added to the topic, whose
         // end would skip messages, but must not overrule an application that chose where to start.
-        let zero_if_missing = !config.start_is_chosen || (config.start == Position::Last && self.info.is_late);
+        let zero_if_missing = config.start.is_none_or(|start| start == Position::Last && self.info.is_late);
         let header = QueryOffsetRequest {
             group,
             topic: &queue.topic,
@@ -302,7 +302,7 @@ impl Reader {
             _ => {}
         }
         // Every message in the retry topic is for this group, however old it is.
-        let start = if source.is_retry { Position::First } else { context.config.start };
+        let start = if source.is_retry { Position::First } else { context.config.start.unwrap_or_default() };
         self.go_to(window, offset.map_or(start, Position::Offset));
         Ok(())
     }

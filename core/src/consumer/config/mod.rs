@@ -1,5 +1,8 @@
 //! What a consumer reads, how it shares it, and its limits.
 
+#[cfg(feature = "serde")]
+mod keys;
+
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
@@ -22,35 +25,51 @@ use crate::trace::TraceTopic;
 ///     .subscribe_tags("orders", "paid || refunded")
 ///     .start_at(Position::First);
 /// ```
+///
+/// With the feature `serde`, the keys are named as the methods are. A missing key takes its default, and an unknown one
+/// is an error. Durations are text such as `"500ms"`. Credentials are read but never written, and a
+/// [custom allocation](Allocation::custom) fails the writing.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(default = "ConsumerConfig::without_group", deny_unknown_fields))]
 #[must_use]
 pub struct ConsumerConfig {
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub(super) client: ClientSettings,
     pub(super) group: String,
+    #[cfg_attr(feature = "serde", serde(rename = "subscribe"))]
     pub(super) subscriptions: Vec<SubscriptionConfig>,
     pub(super) sharing: Sharing,
     pub(super) allocation: Allocation,
     pub(super) orderly: bool,
-    pub(super) start: Position,
+    /// `None` for Java's rule.
+    #[cfg_attr(feature = "serde", serde(rename = "start_at"))]
+    pub(super) start: Option<Position>,
+    #[cfg_attr(feature = "serde", serde(with = "keys::resume"))]
     pub(super) resume: BTreeMap<Queue, u64>,
     pub(super) auto_commit: bool,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(super) commit_interval: Duration,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(super) rebalance_interval: Duration,
-    pub(super) start_is_chosen: bool,
     pub(super) max_retries: Option<u32>,
     pub(super) first_retry_level: u8,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(super) redelivery_delay: Duration,
     pub(super) pull_messages: usize,
     pub(super) max_held_per_queue: usize,
     pub(super) max_held_bytes: usize,
     pub(super) max_body_bytes: usize,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(super) drain_timeout: Duration,
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub(super) await_release: bool,
     pub(super) trace: Option<TraceTopic>,
 }
 
 /// How the members of a group divide its topics' queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Sharing {
     /// Each queue goes to one member, by the group's [`Allocation`]. Brokers keep the offsets.
@@ -64,6 +83,7 @@ pub enum Sharing {
 
 /// A place in a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Position {
     /// The oldest message that the broker still has.
@@ -79,19 +99,21 @@ pub enum Position {
 
 /// A subscription as the application gave it.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(from = "keys::Subscription", into = "keys::Subscription"))]
 pub(super) struct SubscriptionConfig {
     pub(super) topic: String,
-    pub(super) expression_type: &'static str,
+    pub(super) is_sql: bool,
     pub(super) expression: String,
 }
 
 impl SubscriptionConfig {
     pub(super) fn tags(topic: String, expression: String) -> Self {
-        Self { topic, expression_type: "TAG", expression }
+        Self { topic, is_sql: false, expression }
     }
 
     pub(super) fn sql(topic: String, expression: String) -> Self {
-        Self { topic, expression_type: "SQL92", expression }
+        Self { topic, is_sql: true, expression }
     }
 
     pub(super) fn check(&self, namespace: &Namespace) -> Result<(), ConfigError> {
@@ -110,12 +132,11 @@ impl ConsumerConfig {
             sharing: Sharing::default(),
             allocation: Allocation::default(),
             orderly: false,
-            start: Position::default(),
+            start: None,
             resume: BTreeMap::new(),
             auto_commit: true,
             commit_interval: Duration::from_secs(1),
             rebalance_interval: Duration::from_secs(20),
-            start_is_chosen: false,
             max_retries: None,
             first_retry_level: 3,
             redelivery_delay: Duration::from_secs(1),
@@ -170,7 +191,7 @@ impl ConsumerConfig {
     ///
     /// Apache 4.x reports the offset 0 instead of none while a queue's first message is recent, so reading starts there.
     pub fn start_at(self, start: Position) -> Self {
-        Self { start, start_is_chosen: true, ..self }
+        Self { start: Some(start), ..self }
     }
 
     /// Starts these queues at these offsets, whatever the broker has. This is how a broadcasting consumer, or one that
@@ -258,6 +279,12 @@ impl ConsumerConfig {
     }
 
     member_settings!();
+
+    /// What serde takes missing keys from. A consumer does not start with it.
+    #[cfg(feature = "serde")]
+    fn without_group() -> Self {
+        Self::new("")
+    }
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         self.client.check()?;
