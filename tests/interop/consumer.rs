@@ -15,7 +15,10 @@ use ogive_tests::apache::{
 };
 use ogive_tests::runtimes::block_on_tokio;
 use ogive_tests::{call, exchange};
-use ogive_tokio::consumer::{ReceivedMessage, Sharing, TraceTopic};
+use ogive_tokio::admin::{Admin, AdminConfig, NewGroup};
+use ogive_tokio::consumer::{
+    Allocation, ConsumerEvent, DEAD_LETTER_REASON, QueueStatus, ReceivedMessage, Sharing, TraceTopic,
+};
 use ogive_tokio::testing::Fault;
 use ogive_tokio::{Consumer, ConsumerConfig, Position, Producer, ProducerConfig, TestCluster};
 
@@ -157,6 +160,94 @@ fn rust_and_java_split_a_group_on_ogive() {
     let cluster = block_on_tokio(TestCluster::start_with([BrokerConfig::default()]));
     for (client, orderly) in [(Version::V4, false), (Version::V5, false), (Version::V4, true)] {
         split_a_group_with_java(&Stage::new(client, cluster.address()), orderly);
+    }
+}
+
+#[test]
+fn every_allocation_splits_a_group_with_java() {
+    let first_takes_three = Allocation::custom(|it| {
+        it.queues.iter().filter(|queue| (queue.id < 3) == (it.own_index == 0)).cloned().collect()
+    });
+    for (version, name, allocation) in [
+        (Version::V4, "circle", Allocation::circle()),
+        (Version::V4, "consistent hash", Allocation::consistent_hash(10)),
+        (Version::V5, "consistent hash", Allocation::consistent_hash(10)),
+        (Version::V5, "first takes three", first_takes_three),
+    ] {
+        let namesrv = Cluster::shared(version).namesrv();
+        let stage = Stage { java: Java::new(version, namesrv), namesrv: namesrv.into(), name: unique_name("split") };
+        stage.java.create_topic(&stage.name, 32);
+        let java = Member::join_with(&stage.java, &stage.name, &stage.name, false, name);
+        let rust = Inbox::start(stage.config().allocation(allocation));
+        wait_until(&format!("one owner for each queue by {name}"), || {
+            let mut all = [rust.queues(), java.progress().queues].concat();
+            all.sort_unstable();
+            all == Vec::from_iter(0..32)
+        });
+    }
+}
+
+#[test]
+fn a_java_member_with_another_filter_is_named_on_apache() {
+    for stage in Stage::on_apache() {
+        let _java = Member::join(&stage.java, &stage.name, &stage.name, false);
+        let config = stage.unsubscribed(&stage.name).subscribe_tags(&stage.name, "x");
+        let (consumer, mut events) = block_on_tokio(Consumer::builder(config).start_with_events()).unwrap();
+        let found = block_on_tokio(async move {
+            loop {
+                if let ConsumerEvent::SubscriptionsDiffer(found) = events.receive().await.unwrap() {
+                    break found;
+                }
+            }
+        });
+        assert_eq!((&*found.topic, found.other_filter.as_deref()), (&*stage.name, Some("*")));
+        assert_ne!(found.other_id, consumer.client_id());
+    }
+}
+
+#[test]
+fn a_topic_is_added_while_paused_and_read_in_orderly_batches_on_apache() {
+    for stage in Stage::on_apache() {
+        let added = Stage { java: stage.java.clone(), namesrv: stage.namesrv.clone(), name: unique_name("added") };
+        added.java.create_topic(&added.name, 1);
+        added.send(0..4);
+        let consumer = block_on_tokio(Consumer::start(stage.config().orderly(true).max_held_per_queue(4))).unwrap();
+        consumer.pause();
+        consumer.subscribe(&added.name).unwrap();
+        consumer.unsubscribe(&stage.name).unwrap();
+        wait_until("a full queue", || consumer.stats().pulled == 4);
+        added.send(4..12);
+        wait_until("the lag", || consumer.status().iter().filter_map(QueueStatus::lag).sum::<u64>() == 12);
+        consumer.resume();
+        let mut bodies = Vec::new();
+        while bodies.len() < 12 {
+            let batch = block_on_tokio(consumer.receive_batch(4, Duration::MAX)).unwrap();
+            bodies.extend(batch.iter().map(|message| String::from_utf8_lossy(message.body()).into_owned()));
+            batch.acknowledge();
+        }
+        assert_eq!(bodies, Vec::from_iter((0..12).map(|number| number.to_string())));
+        block_on_tokio(consumer.close()).unwrap();
+    }
+}
+
+#[test]
+fn a_chosen_delay_a_reason_and_the_groups_limit_work_on_apache() {
+    for stage in Stage::on_apache() {
+        let admin = block_on_tokio(Admin::start(AdminConfig::new(&stage.namesrv))).unwrap();
+        block_on_tokio(admin.create_group(NewGroup::new(&stage.name).max_retries(1))).unwrap();
+        stage.send(0..2);
+        let consumer = block_on_tokio(Consumer::start(stage.config())).unwrap();
+        let next = || block_on_tokio(consumer.receive()).unwrap().unwrap();
+        next().dead_letter_because("没有这个用户");
+        next().retry_after(Duration::from_secs(1));
+        let again = next();
+        assert_eq!((again.topic(), again.retries()), (&*stage.name, 1));
+        again.retry();
+
+        let letters = stage.java.read(&format!("%DLQ%{}", stage.name), 2);
+        let reason = |letter: &apache::Stored| letter.properties.get(DEAD_LETTER_REASON).cloned();
+        assert_eq!(BTreeSet::from_iter(letters.iter().map(reason)), [None, Some("没有这个用户".into())].into());
+        block_on_tokio(consumer.close()).unwrap();
     }
 }
 

@@ -1,10 +1,11 @@
 //! Subscriptions that change while the consumer runs.
 
 use ogive_core::consumer::Outcome::Acknowledged;
-use ogive_core::consumer::{ConsumerError, Sharing};
+use ogive_core::consumer::{ConsumerConfig, ConsumerError, Event, Sharing};
 use ogive_core::message::Queue;
 use ogive_core::wire::commands::{Heartbeat, Subscription};
 use ogive_core::wire::{RequestCode, json};
+use serde_json::json;
 
 use crate::world::{SECOND, World, config, queue, record};
 
@@ -94,4 +95,35 @@ fn a_bad_change_is_refused_and_changes_nothing() {
     }
     world.send(0, &["a"]);
     assert_eq!(world.consume(0, Acknowledged), ["a"]);
+}
+
+#[test]
+fn a_member_that_subscribes_differently_is_named_once() {
+    let tags = |topic, tags| json!({ "topic": topic, "subString": tags });
+    for (theirs, expected) in [
+        (json!([tags("T", "b||a"), tags("%RETRY%G", "x")]), None),
+        (json!([tags("T", "a")]), Some(r#"filters on "a || b", and "10.0.0.1@001" filters on "a""#)),
+        (json!([tags("U", "*")]), Some(r#"filters on "a || b", and "10.0.0.1@001" does not subscribe"#)),
+        (json!([tags("T", "a||b"), tags("U", "*")]), Some(r#"does not subscribe, and "10.0.0.1@001" filters on "*""#)),
+    ] {
+        let mut world = World::new(2);
+        world.relayed_subscriptions = theirs;
+        for _ in 0..2 {
+            world.join(ConsumerConfig::new("G").name_servers("namesrv:1").subscribe_tags("T", "a || b"));
+        }
+        world.wait(200 * SECOND);
+        let text = |event: &Event| if let Event::SubscriptionsDiffer(it) = event { Some(it.to_string()) } else { None };
+        let told = Vec::from_iter(world.events[0].iter().filter_map(text));
+        assert_eq!(told.len(), usize::from(expected.is_some()), "{told:?}");
+        assert!(expected.is_none_or(|end| told[0].ends_with(end)), "{told:?}");
+    }
+}
+
+#[test]
+fn a_member_of_a_large_group_asks_only_its_neighbours() {
+    let mut world = World::new(1);
+    for _ in 0..20 {
+        world.join(config());
+    }
+    assert_eq!(world.seen(RequestCode::GET_CONSUMER_RUNNING_INFO).len(), 2 * 19);
 }

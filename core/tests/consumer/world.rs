@@ -57,6 +57,8 @@ pub(crate) struct World {
     pub(crate) group_limit: i32,
     /// Whether answers to pulls look like those of Apache 4.x.
     pub(crate) is_apache_4: bool,
+    /// The subscriptions that any other member tells when it is asked through the broker.
+    pub(crate) relayed_subscriptions: serde_json::Value,
     log_end: u64,
 }
 
@@ -83,6 +85,7 @@ impl World {
             is_static: false,
             group_limit: 16,
             is_apache_4: false,
+            relayed_subscriptions: json!([]),
             log_end: 0,
         }
     }
@@ -263,6 +266,9 @@ impl World {
             RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => {
                 let groups = json!({ "G": { "retryMaxTimes": self.group_limit }, "H": { "retryMaxTimes": 99 } });
                 done.with_body(json!({ "subscriptionGroupTable": groups }).to_string())
+            }
+            RequestCode::GET_CONSUMER_RUNNING_INFO => {
+                done.with_body(json!({ "subscriptionSet": self.relayed_subscriptions }).to_string())
             }
             RequestCode::GET_MIN_OFFSET => offset(0),
             RequestCode::GET_MAX_OFFSET => offset(self.queues[&queue()].len()),

@@ -1,10 +1,16 @@
 package ogive;
 
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.rocketmq.client.consumer.AllocateMessageQueueStrategy;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragelyByCircle;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueConsistentHash;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.common.message.MessageQueue;
 
@@ -14,8 +20,11 @@ final class Member {
 
     private Member() {}
 
-    static String join(Clients clients, String topic, String group, boolean orderly) throws MQClientException {
-        BY_GROUP.put(group, orderly ? joinInOrder(clients, topic, group) : Inbox.of(clients.consumer(group), topic));
+    static String join(Clients clients, String topic, String group, boolean orderly, String allocation)
+            throws MQClientException {
+        var consumer = clients.consumer(group);
+        consumer.setAllocateMessageQueueStrategy(strategy(allocation));
+        BY_GROUP.put(group, orderly ? joinInOrder(consumer, topic) : Inbox.of(consumer, topic));
         return group;
     }
 
@@ -26,8 +35,31 @@ final class Member {
                 "bodies", inbox.messages().stream().map(Applications::text).toList());
     }
 
-    private static Inbox joinInOrder(Clients clients, String topic, String group) throws MQClientException {
-        var inbox = new Inbox(clients.consumer(group), topic, new CopyOnWriteArrayList<>());
+    private static AllocateMessageQueueStrategy strategy(String name) {
+        return switch (name) {
+            case "average" -> new AllocateMessageQueueAveragely();
+            case "circle" -> new AllocateMessageQueueAveragelyByCircle();
+            case "consistent hash" -> new AllocateMessageQueueConsistentHash();
+            case "first takes three" -> new FirstTakesThree();
+            default -> throw new IllegalArgumentException("no allocation is called " + name);
+        };
+    }
+
+    /** A user's own rule, for a group of two. */
+    private static final class FirstTakesThree implements AllocateMessageQueueStrategy {
+        @Override
+        public List<MessageQueue> allocate(String group, String me, List<MessageQueue> queues, List<String> members) {
+            return queues.stream().filter(queue -> queue.getQueueId() < 3 == (members.indexOf(me) == 0)).toList();
+        }
+
+        @Override
+        public String getName() {
+            return "FIRST_TAKES_THREE";
+        }
+    }
+
+    private static Inbox joinInOrder(DefaultMQPushConsumer consumer, String topic) throws MQClientException {
+        var inbox = new Inbox(consumer, topic, new CopyOnWriteArrayList<>());
         inbox.consumer().subscribe(topic, "*");
         inbox.consumer().registerMessageListener((MessageListenerOrderly) (messages, context) -> {
             inbox.messages().addAll(messages);

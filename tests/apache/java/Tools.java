@@ -71,7 +71,8 @@ public final class Tools {
             case "mqadmin" -> Mqadmin.run(call.getJSONArray("arguments").toArray(new String[0]));
             case "consume" -> Consuming.consume(clients, topic, call.getIntValue("count"));
             case "secured" -> Secured.run(clients, topic, call);
-            case "join" -> Member.join(clients, topic, call.getString("group"), call.getBooleanValue("orderly"));
+            case "join" -> Member.join(
+                    clients, topic, call.getString("group"), call.getBooleanValue("orderly"), call.getString("allocation"));
             case "look" -> Member.look(call.getString("group"));
             case "recode" -> Codec.recode(call.getJSONArray("frames"));
             case "applications" -> Applications.ALL.keySet();

@@ -1,5 +1,6 @@
 //! The consumer's handle against the embedded broker, on every runtime.
 
+mod control;
 mod handlers;
 
 use std::collections::BTreeSet;
@@ -81,6 +82,10 @@ async fn send<R: Runtime>(producer: &Producer<R>, numbers: impl IntoIterator<Ite
 
 async fn next<R: Runtime>(consumer: &Consumer<R>) -> PendingMessage {
     consumer.receive().await.unwrap().unwrap()
+}
+
+async fn wait_until<R: Runtime>(what: &str, condition: impl Fn() -> bool) {
+    until::<R, _>(what, || condition().then_some(())).await;
 }
 
 fn number(body: &[u8]) -> u32 {

@@ -26,7 +26,13 @@ pub struct Progress {
 impl Member {
     /// Starts the one Java member of `group`.
     pub fn join(java: &Java, topic: &str, group: &str, orderly: bool) -> Self {
-        let call = json!({ "tool": "join", "topic": topic, "group": group, "orderly": orderly });
+        Self::join_with(java, topic, group, orderly, "average")
+    }
+
+    /// Like [`join`](Self::join), with one of the allocations that `Member.java` names.
+    pub fn join_with(java: &Java, topic: &str, group: &str, orderly: bool, allocation: &str) -> Self {
+        let call =
+            json!({ "tool": "join", "topic": topic, "group": group, "orderly": orderly, "allocation": allocation });
         Self { java: java.clone(), group: group.into(), call: Some(java.open::<IgnoredAny>(call).1) }
     }
 
