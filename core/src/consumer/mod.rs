@@ -37,7 +37,6 @@ mod report;
 mod request;
 mod retry_limit;
 mod send_back;
-mod subscribing;
 mod topics;
 mod trace;
 
