@@ -16,7 +16,7 @@ use crate::message::{
 };
 
 /// The property in which a dead letter says why it is one.
-pub const DEAD_LETTER_REASON: &str = "DEAD_LETTER_REASON";
+pub const DEAD_LETTER_REASON: &str = property::DEAD_LETTER_REASON;
 /// Properties that an application may set, but that speak of one stored copy of a message.
 const OF_ONE_COPY: [&str; 4] = [DEAD_LETTER_REASON, "INNER_NUM", "INNER_BASE", "__transactionId__"];
 
