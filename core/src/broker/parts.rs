@@ -170,6 +170,7 @@ impl Parts {
                 }
             }
             Pending::PopPage(id) => self.consume().handle_pop_page(id, result.into_one()),
+            Pending::JournalBegun => self.consume().handle_journal_begun(),
             Pending::Scheduled(task) => {
                 let (schedule, mut services) = self.schedule();
                 schedule.resume(&mut services, task, result);

@@ -24,7 +24,7 @@ pub(crate) struct Offsets {
     /// By `topic@group`, then by queue. Apache stores whatever it is sent, so a negative one may have been loaded.
     #[serde(rename = "offsetTable")]
     table: BTreeMap<String, BareKeyMap<i64, i64>>,
-    /// Apache's broker and earlier releases drop this when they save, which rightly voids the journal.
+    /// Set from the first POP on. Apache's broker and earlier releases drop this when they save, which rightly voids the journal.
     #[serde(rename = "ogivePopJournal", skip_serializing_if = "Option::is_none")]
     journal: Option<JournalPosition>,
     #[serde(skip)]
@@ -43,6 +43,13 @@ pub(crate) struct JournalPosition {
     pub(crate) start: u64,
     /// The records from here on are newer than the offsets.
     pub(crate) end: u64,
+}
+
+impl JournalPosition {
+    /// The position from which a start reads none of the records before `end`.
+    pub(crate) fn at(end: u64) -> Self {
+        Self { start: end, end }
+    }
 }
 
 /// `delayOffset.json`: the next position in the queue of each delay level.
@@ -70,8 +77,8 @@ impl Offsets {
         self.journal
     }
 
-    pub(crate) fn set_journal(&mut self, position: Option<JournalPosition>) {
-        self.has_changed |= mem::replace(&mut self.journal, position) != position;
+    pub(crate) fn set_journal(&mut self, position: JournalPosition) {
+        self.has_changed |= self.journal.replace(position) != Some(position);
     }
 
     /// Every group, topic, queue id and offset.

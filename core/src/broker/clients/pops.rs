@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::mem;
 use core::ops::Range;
 use core::time::Duration;
 
@@ -76,12 +77,17 @@ pub(crate) struct Pops {
     max_held_count: usize,
     max_held_per_queue: usize,
     next_serial: u64,
+    /// While it is set, new POPs wait in `reading` with nothing claimed.
+    is_paused: bool,
     reading: BTreeMap<PopId, Box<Pop>>,
     held: BTreeMap<PopId, Box<Pop>>,
     held_by_deadline: BTreeSet<(Instant, PopId)>,
-    /// By the queue that they ask for, then by serial, so that the oldest is served first.
-    held_by_queue: BTreeMap<(GroupTopic, Option<u32>), BTreeMap<u64, PopId>>,
+    /// By the queue that they ask for.
+    held_by_queue: BTreeMap<(GroupTopic, Option<u32>), HeldInOrder>,
 }
+
+/// By whether they are orderly, then by serial, so that the oldest of each kind is served first.
+type HeldInOrder = BTreeMap<(bool, u64), PopId>;
 
 impl Pop {
     /// What a POP takes with the longest names and its entries in [`Pops`].
@@ -95,6 +101,7 @@ impl Pops {
             max_held_count: config.max_held_pops as usize,
             max_held_per_queue: config.max_held_pops_per_queue as usize,
             next_serial: 0,
+            is_paused: false,
             reading: BTreeMap::new(),
             held: BTreeMap::new(),
             held_by_deadline: BTreeSet::new(),
@@ -113,6 +120,28 @@ impl Pops {
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.held_by_deadline.first().map(|&(deadline, _)| deadline)
+    }
+
+    /// Keeps new POPs waiting until [`resume`](Self::resume). No POP may have been served yet.
+    pub(crate) fn pause(&mut self) {
+        self.is_paused = true;
+    }
+
+    /// Gives a new POP back, unless it must wait.
+    pub(crate) fn admit(&mut self, pop: Box<Pop>) -> Option<Box<Pop>> {
+        if !self.is_paused {
+            return Some(pop);
+        }
+        self.insert_reading(pop);
+        None
+    }
+
+    /// Takes out the POPs that have waited, oldest first.
+    pub(crate) fn resume(&mut self) -> Vec<Box<Pop>> {
+        self.is_paused = false;
+        let mut pops: Vec<_> = mem::take(&mut self.reading).into_values().collect();
+        pops.sort_unstable_by_key(|pop| pop.id.serial);
+        pops
     }
 
     pub(crate) fn insert_reading(&mut self, pop: Box<Pop>) {
@@ -139,7 +168,8 @@ impl Pops {
 
     pub(crate) fn hold(&mut self, pop: Box<Pop>) {
         self.held_by_deadline.insert((pop.wait_until, pop.id));
-        self.held_by_queue.entry((pop.of.clone(), pop.queue_id)).or_default().insert(pop.id.serial, pop.id);
+        let of_queue = self.held_by_queue.entry((pop.of.clone(), pop.queue_id)).or_default();
+        of_queue.insert((pop.is_orderly, pop.id.serial), pop.id);
         self.held.insert(pop.id, pop);
     }
 
@@ -156,9 +186,12 @@ impl Pops {
         groups.into_iter().cloned().collect()
     }
 
-    /// The POP that has waited longest of those that may read `queue`.
-    pub(crate) fn oldest_held(&self, queue: &GroupQueue) -> Option<&Pop> {
-        let oldest = |queue_id| self.held_by_queue.get(&(queue.of.clone(), queue_id))?.first_key_value();
+    /// The POP that has waited longest of those that may read `queue`, among the orderly ones or among the others.
+    pub(crate) fn oldest_held(&self, queue: &GroupQueue, is_orderly: bool) -> Option<&Pop> {
+        let oldest = |queue_id| {
+            let held = self.held_by_queue.get(&(queue.of.clone(), queue_id))?;
+            held.range((is_orderly, 0)..=(is_orderly, u64::MAX)).next()
+        };
         let (_, id) = [Some(queue.id), None].into_iter().filter_map(oldest).min()?;
         self.held.get(id).map(|pop| &**pop)
     }
@@ -168,7 +201,7 @@ impl Pops {
         self.held_by_deadline.remove(&(pop.wait_until, id));
         let key = (pop.of.clone(), pop.queue_id);
         if let Some(of_queue) = self.held_by_queue.get_mut(&key) {
-            of_queue.remove(&id.serial);
+            of_queue.remove(&(pop.is_orderly, id.serial));
             if of_queue.is_empty() {
                 self.held_by_queue.remove(&key);
             }

@@ -28,6 +28,8 @@ pub(crate) enum Pending {
     Operation(ReplyTo, Step),
     /// The messages that a POP has claimed are being read.
     PopPage(PopId),
+    /// The offsets are being saved with the journal's first position, and POPs wait for that.
+    JournalBegun,
     /// Work that no request has started.
     Scheduled(Task),
     Save(Save),

@@ -8,12 +8,14 @@ use core::time::Duration;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::broker::catalog::Document;
+use crate::broker::catalog::{Document, JournalPosition};
 use crate::broker::clients::{Found, Pop, Wanted};
 use crate::broker::common::{Caller, Priority, Refusal};
 use crate::broker::consume::Consume;
 use crate::broker::consume::checks::{MAX_WAIT, YOUNG_BYTES};
 use crate::broker::in_flight::{GroupTopic, State};
+use crate::broker::work::Pending;
+use crate::message::name::POP_JOURNAL_TOPIC;
 use crate::wire::ResponseCode;
 
 /// The most messages that one POP may ask for, as on Apache.
@@ -64,8 +66,19 @@ impl Consume<'_> {
             self.undo_attempt(&pop.of, queue_ids, attempt);
         }
         pop.wanted = Some(Wanted { filter, max_count: max_count.max(1) as usize, invisible_time, attempt });
-        self.serve_pop(pop);
+        self.begin_journal();
+        if let Some(pop) = self.clients.pops.admit(pop) {
+            self.serve_pop(pop);
+        }
         Ok(())
+    }
+
+    /// Serves the POPs that have waited for [`begin_journal`](Self::begin_journal). A failed save does not stop them,
+    /// since consumers must be able to go on while the disk is full.
+    pub(crate) fn handle_journal_begun(&mut self) {
+        for pop in self.clients.pops.resume() {
+            self.serve_pop(pop);
+        }
     }
 
     /// Answers as soon as a POP would find a message, whatever its filter.
@@ -102,6 +115,18 @@ impl Consume<'_> {
             _charge: self.env.budget.charge(Priority::High, Pop::BYTES)?,
         };
         Ok((pop.into(), queue_ids))
+    }
+
+    /// Notes beside the offsets where the journal begins, if this is the first POP. POPs wait until that is saved,
+    /// because a start that does not find it forgets what they were given.
+    fn begin_journal(&mut self) {
+        if self.catalog.offsets.journal().is_none() {
+            let end = self.log.queues().bounds(POP_JOURNAL_TOPIC, 0).max;
+            self.catalog.offsets.set_journal(JournalPosition::at(end));
+            self.catalog.save_now(Document::Offsets);
+            self.log.after_sync(Pending::JournalBegun);
+            self.clients.pops.pause();
+        }
     }
 
     /// Gives the group an offset inside each of these queues. A young queue starts at its first message in any case.

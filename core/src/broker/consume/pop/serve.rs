@@ -33,8 +33,16 @@ impl Consume<'_> {
 
     /// Serves held POPs, oldest first, for as long as the queue has messages for them.
     pub(crate) fn wake_pops_of_group(&mut self, queue: &GroupQueue) {
+        // An orderly POP that must pass over the queue does not keep the others waiting.
+        for is_orderly in [true, false] {
+            self.wake_pops_of_kind(queue, is_orderly);
+        }
+    }
+
+    fn wake_pops_of_kind(&mut self, queue: &GroupQueue, is_orderly: bool) {
+        // One that is held again has found that it may not read this queue, and so would the rest.
         let mut last = None;
-        while let Some(pop) = self.clients.pops.oldest_held(queue)
+        while let Some(pop) = self.clients.pops.oldest_held(queue, is_orderly)
             && last.replace(pop.id) != Some(pop.id)
             && self.has_messages(pop, queue.id, self.catalog.offsets.get(&queue.of.group, &queue.of.topic, queue.id))
             && let Some(mut pop) = self.clients.pops.take_held(pop.id)

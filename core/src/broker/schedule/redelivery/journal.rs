@@ -108,21 +108,21 @@ impl Journal {
     ) {
         self.unwritten_count -= 1;
         let now = services.env.now.monotonic;
-        let (next_snapshot, position) = match (&self.snapshot, result) {
-            // Until a new snapshot is written, the journal may say what is no longer true.
-            (&Snapshot::Due(due), Err(_)) => (due.min(now + RETRY_DELAY), None),
-            (_, Err(_)) => (now + RETRY_DELAY, None),
-            (&Snapshot::Ending { start }, Ok(())) if snapshot_start == Some(start) => {
-                (now + SNAPSHOT_INTERVAL, Some(JournalPosition { start, end: self.end(services) }))
-            }
+        let Some(position) = services.catalog.offsets.journal() else { return };
+        let (next_snapshot, start) = match (&self.snapshot, &result) {
+            // Until a new snapshot is written, the journal may say what is no longer true, so no start may read it.
+            (&Snapshot::Due(due), Err(_)) => (due.min(now + RETRY_DELAY), written_end(services)),
+            (_, Err(_)) => (now + RETRY_DELAY, written_end(services)),
+            (&Snapshot::Ending { start }, Ok(())) if snapshot_start == Some(start) => (now + SNAPSHOT_INTERVAL, start),
             _ => return,
         };
         self.snapshot = Snapshot::Due(next_snapshot);
         self.bytes_since_snapshot = 0;
-        if services.catalog.offsets.journal().is_some() != position.is_some() {
+        let end = if result.is_ok() { position.end } else { self.end(services) };
+        services.catalog.offsets.set_journal(JournalPosition { start, end });
+        if result.is_err() && start != position.start {
             services.catalog.save_now(Document::Offsets);
         }
-        services.catalog.offsets.set_journal(position);
     }
 
     fn append(&mut self, services: &mut Services<'_>, items: &[Item], snapshot_start: Option<u64>) {
@@ -141,15 +141,20 @@ impl Journal {
             self.next_serial += 1;
             self.bytes_since_snapshot += record.encoded_len();
         }
-        let end = self.end(services);
-        let offsets = &mut services.catalog.offsets;
-        offsets.set_journal(offsets.journal().map(|position| JournalPosition { end, ..position }));
+        if let Some(position) = services.catalog.offsets.journal() {
+            let end = self.end(services);
+            services.catalog.offsets.set_journal(JournalPosition { end, ..position });
+        }
     }
 
-    /// The offset that the next record will get.
+    /// The offset that the next record will get. It is too high while the results of a batch are being taken.
     fn end(&self, services: &Services<'_>) -> u64 {
-        services.log.queues().bounds(POP_JOURNAL_TOPIC, 0).max + self.unwritten_count
+        written_end(services) + self.unwritten_count
     }
+}
+
+fn written_end(services: &Services<'_>) -> u64 {
+    services.log.queues().bounds(POP_JOURNAL_TOPIC, 0).max
 }
 
 /// Lists messages in flight, beginning with `from`, and returns the first that it has left for the next part.

@@ -110,7 +110,8 @@ impl Replay {
             }
         }
         // The offsets now hold all that the journal knew of them.
-        catalog.offsets.set_journal((in_flight.len() > 0).then_some(JournalPosition { end, ..self.position }));
+        let start = if in_flight.len() > 0 { self.position.start } else { end };
+        catalog.offsets.set_journal(JournalPosition { start, end });
     }
 
     fn apply(&mut self, env: &Environment, record: &Record<'_>) {
@@ -133,7 +134,7 @@ impl Replay {
             match (item, current) {
                 (Item::SnapshotBegins, _) if self.coverage != Coverage::Snapshot => {
                     self.coverage = Coverage::PartOfSnapshot;
-                    self.queues.values_mut().for_each(|queue| queue.messages.clear());
+                    self.queues.values_mut().for_each(Replayed::rewind);
                 }
                 (Item::SnapshotEnds, _) if self.coverage == Coverage::PartOfSnapshot => {
                     self.coverage = Coverage::Snapshot;
@@ -159,6 +160,12 @@ impl Replay {
 }
 
 impl Replayed {
+    /// Keeps only the first offset. If the snapshot does not list this queue, the group goes on from there.
+    fn rewind(&mut self) {
+        self.messages.clear();
+        self.next = self.first;
+    }
+
     fn clear(&mut self, from: u64, to: u64) {
         while let Some((&offset, _)) = self.messages.range(from..to.max(from)).next() {
             self.messages.remove(&offset);

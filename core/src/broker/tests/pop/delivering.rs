@@ -156,6 +156,7 @@ fn what_a_closed_connection_has_claimed_is_visible_at_once_and_not_counted() {
 fn messages_go_to_one_pop_only_when_the_store_is_slower_than_their_invisible_time() {
     let mut rig = Rig::new();
     rig.fill(0, 1);
+    rig.begin_journal();
     rig.disk = Disk::Stalled;
     for _ in 0..3 {
         rig.post(RequestCode::POP_MESSAGE, &PopRequest { invisible_ms: 2000, ..POP }, "");

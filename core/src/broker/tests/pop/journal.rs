@@ -174,3 +174,53 @@ fn a_snapshot_in_many_parts_and_records_lists_everything() {
     assert_eq!(again.len(), 9000);
     assert!(again.iter().all(|got| got.handle.offset % 4 != 0 && got.reconsume_times == 1));
 }
+
+#[test]
+fn the_first_pop_waits_until_a_start_would_find_the_journal() {
+    let mut rig = Rig::new();
+    rig.fill(0, 1);
+    rig.disk = Disk::Unsynced;
+    rig.post(RequestCode::POP_MESSAGE, &POP, "");
+    assert!(rig.responses().is_empty());
+    rig.end_syncs(Ok(()));
+    assert_eq!(offsets(&got(GROUP, &only(rig.responses()))), [0]);
+}
+
+#[test]
+fn a_start_with_nothing_in_flight_keeps_the_journals_position() {
+    let (mut rig, got) = with_two_in_flight();
+    [1, 4].into_iter().for_each(|index| rig.ack(&got[index]));
+    rig.restart();
+    rig.wait(MINUTE);
+    assert!(rig.broker.parts.catalog.offsets.journal().is_some_and(|position| position.start == position.end));
+}
+
+#[test]
+fn the_position_ends_with_the_journal_when_a_record_follows_a_snapshot_in_one_batch() {
+    let mut rig = Rig::new();
+    rig.fill(0, 2);
+    rig.begin_journal();
+    rig.disk = Disk::Stalled;
+    for _ in 0..2 {
+        rig.post(RequestCode::POP_MESSAGE, &POP.max_count(1), "");
+        rig.wait(SAVE_DELAY);
+    }
+    rig.disk = Disk::Working;
+    rig.run();
+    let position = rig.broker.parts.catalog.offsets.journal().unwrap();
+    assert_eq!((position.end, rig.bounds(POP_JOURNAL_TOPIC, 0).max), (2, 2));
+}
+
+#[test]
+fn a_snapshot_that_follows_a_lost_journal_skips_nothing_in_the_queues_that_it_does_not_list() {
+    let (mut rig, _) = with_two_in_flight();
+    rig.fill(1, 1);
+    rig.append(&rig.broker.parts.env.new_record(POP_JOURNAL_TOPIC, 0, b"garbage"));
+    rig.run();
+    let offsets_before = rig.store.recovered().documents()["consumerOffset.json"].clone();
+    rig.crash();
+    only(rig.pop(POP.queue_id(1)));
+    // A second crash comes before the offsets are saved again.
+    rig.inherit("consumerOffset.json", offsets_before);
+    assert_eq!(offsets(&rig.pop(POP.queue_id(0))), [1, 2, 3, 4, 5]);
+}

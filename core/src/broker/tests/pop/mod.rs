@@ -56,6 +56,11 @@ impl Rig {
         got(header.group, &self.ask_pop(header))
     }
 
+    /// Makes the first POP, which claims nothing until the store has synced.
+    fn begin_journal(&mut self) {
+        assert!(self.pop(POP.queue_id(3)).is_empty());
+    }
+
     /// Pops until there is nothing more.
     fn pop_all(&mut self, header: PopRequest<'_>) -> Vec<Got> {
         iter::from_fn(|| Some(self.pop(header)).filter(|got| !got.is_empty())).flatten().collect()

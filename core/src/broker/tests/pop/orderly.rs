@@ -67,3 +67,16 @@ fn only_the_message_at_the_head_becomes_a_dead_letter() {
     assert_eq!(rig.dead_letters(), ["0"]);
     assert_eq!(offsets(&rig.pop(ORDERLY)), [1]);
 }
+
+#[test]
+fn a_held_pop_that_must_pass_over_a_queue_does_not_keep_a_plain_one_waiting() {
+    let mut rig = Rig::new();
+    rig.fill(0, 1);
+    rig.pop(ORDERLY);
+    let consumer = rig.client;
+    rig.post(RequestCode::POP_MESSAGE, &ORDERLY.wait_ms(15_000), "");
+    rig.post(RequestCode::POP_MESSAGE, &POP.wait_ms(15_000), "");
+    rig.connect();
+    rig.fill(0, 1);
+    assert_eq!(offsets(&got(GROUP, &only(rig.take(consumer, true)))), [1]);
+}
