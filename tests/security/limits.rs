@@ -55,9 +55,9 @@ fn a_filter_is_nested_up_to_the_limit() {
 
 #[test]
 fn topics_and_groups_are_created_up_to_the_limits() {
-    // The broker has 11 topics and 2 groups of its own.
-    let (_server, mut peer) = limited(&[("maxTopicNums", "12"), ("maxGroupNums", "3")]);
-    peer.is_refused(&Request::send_to("U"), "12 topics (maxTopicNums)");
+    // The broker has 12 topics and 2 groups of its own.
+    let (_server, mut peer) = limited(&[("maxTopicNums", "13"), ("maxGroupNums", "3")]);
+    peer.is_refused(&Request::send_to("U"), "13 topics (maxTopicNums)");
     peer.succeeds(&Request::pull("G", "T"));
     peer.is_refused(&Request::pull("H", "T"), "3 groups (maxGroupNums)");
 }
