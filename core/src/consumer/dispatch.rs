@@ -275,6 +275,7 @@ impl Consumer {
         let topic = &self.topics[id];
         let queue_count = topic.queues().len() as u32;
         self.context.report(Event::RouteChanged { topic: topic.subscribed.shown.clone(), queue_count });
+        self.unreachable.handle_route(&mut self.context, topic.route());
         self.divide(now, id);
         self.check_filter(id);
         self.update_heartbeat_addresses(now);

@@ -68,7 +68,8 @@ pub enum Event {
     /// A queue is no longer this member's, and settling its messages has no effect. After the loss of a lock, this comes
     /// with no [`Revoking`](Self::Revoking) before it.
     Revoked(Queue),
-    /// The broker at an address has stopped answering, for this reason, or answers again.
+    /// The broker at an address has stopped answering, for this reason, or answers again. A broker whose route
+    /// loses its master, or has one again, is told by its name in place of an address.
     BrokerReachability(Arc<str>, Result<(), String>),
     /// A topic's route cannot be looked up, or can be again.
     TopicReachability(Arc<str>, Result<(), RouteError>),

@@ -53,6 +53,8 @@ pub(crate) struct World {
     pub(crate) reset: Option<u64>,
     /// Whether routes show every topic as a static one.
     pub(crate) is_static: bool,
+    /// The id under which routes list the broker. A master has 0.
+    pub(crate) broker_id: i64,
     /// The limit on retries that the broker has for the group.
     pub(crate) group_limit: i32,
     /// Whether answers to pulls look like those of Apache 4.x.
@@ -83,6 +85,7 @@ impl World {
             held_pulls: Vec::new(),
             reset: None,
             is_static: false,
+            broker_id: 0,
             group_limit: 16,
             is_apache_4: false,
             relayed_subscriptions: json!([]),
@@ -327,7 +330,7 @@ impl World {
     fn route(&self, topic: &str) -> Option<String> {
         let count = self.queues.keys().filter(|queue| *queue.topic == *topic).count();
         let route = json!({
-            "brokerDatas": [{ "brokerName": "b", "brokerAddrs": { "0": "broker:1" } }],
+            "brokerDatas": [{ "brokerName": "b", "brokerAddrs": { self.broker_id.to_string(): "broker:1" } }],
             "queueDatas": [{ "brokerName": "b", "perm": 6, "readQueueNums": count, "writeQueueNums": count }],
         });
         (count > 0).then(|| route.to_string())

@@ -28,18 +28,18 @@ pub enum ConsumerEvent {
     /// These queues have gone, and their pending messages are [stale](super::PendingMessage::is_stale). After the loss
     /// of a lock, this comes with no [`Revoking`](Self::Revoking) before it.
     Revoked(Vec<Queue>),
-    /// A broker has stopped answering. The consumer keeps trying for as long as a route names it.
+    /// A broker has stopped answering, or its route lists no master. The consumer keeps trying for as long as a route names it.
     #[non_exhaustive]
     BrokerUnreachable {
-        /// Its `host:port`.
+        /// Its `host:port`, or its name if it has no master.
         address: Arc<str>,
-        /// What became of the first request that failed.
+        /// What became of the first request that failed, or that it has no master.
         reason: String,
     },
     /// A broker that was unreachable answers again.
     #[non_exhaustive]
     BrokerReachable {
-        /// Its `host:port`.
+        /// As it was given when the broker became unreachable.
         address: Arc<str>,
     },
     /// No name server answers for a topic, or it has no route. The consumer keeps any route that it had.
