@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::ArgGroup;
+use ogive_core::admin::ShellWord;
 use ogive_tokio::Admin;
 use ogive_tokio::admin::{NewTopic, QueueState, TopicChange, TopicDeletion, TopicDetails, TopicOnBroker, TopicUpdate};
 use serde_json::{Value, json};
@@ -170,6 +171,7 @@ fn warn_of_hidden_messages(topic: &str, change: &TopicChange, dry_run: DryRun) {
         super::warn(&format!(
             "{count} messages on {broker} {are} hidden from consumers, in the queues from {new_count} on; \
              `ogive topic update {topic} --queues {old_count}` makes them readable again",
+            topic = ShellWord(topic),
             broker = before.broker,
             are = if dry_run.is_on { "would be" } else { "are now" },
             new_count = change.after.read_queue_count,

@@ -44,6 +44,14 @@ impl Shell {
         (output.status.code().unwrap(), stdout, stderr)
     }
 
+    /// Has `sh` read the line, as it would a pasted one. Gives the exit status and all that was printed.
+    fn run_in_sh(&self, line: &str) -> (i32, String) {
+        let script = format!(r#""$0" {line} -n "$1" 2>&1"#);
+        let arguments = ["-c", &script, env!("CARGO_BIN_EXE_ogive"), self.cluster.address()];
+        let output = Command::new("sh").args(arguments).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+    }
+
     #[track_caller]
     fn output(&self, line: &str) -> String {
         let (status, stdout, stderr) = self.run(line);

@@ -50,3 +50,24 @@ fn the_doctor_says_how_to_spread_a_topic_that_a_send_created_on_one_broker() {
     let brokers = shell.json("topic describe orders").remove(0)["brokers"].take();
     assert_eq!(brokers[0]["write_queues"], brokers[1]["write_queues"]);
 }
+
+#[test]
+fn a_suggested_command_can_be_pasted_although_its_topic_has_a_bar() {
+    let shell = Shell::with_two_brokers();
+    let paste_suggestion_of = |line: &str| {
+        let (_, printed) = shell.run_in_sh(line);
+        let suggestion = printed.split('`').find_map(|part| part.strip_prefix("ogive ")).expect(&printed);
+        let (status, printed) = shell.run_in_sh(suggestion);
+        assert!(status == 0 && printed.starts_with("topic eu|orders is on"), "{suggestion}: {printed}");
+    };
+    paste_suggestion_of("doctor -t 'eu|orders'");
+    shell.output("topic delete eu|orders");
+    shell.output("topic create eu|orders --queues 2 --broker broker-a");
+    paste_suggestion_of("doctor -t 'eu|orders'");
+
+    shell.send_to_queues("eu|orders", [1]);
+    paste_suggestion_of("topic update 'eu|orders' --queues 1");
+    shell.output("group create billing");
+    assert_eq!(shell.run("topic update eu|orders --queues 1").0, 0);
+    paste_suggestion_of("group lag billing -t 'eu|orders'");
+}

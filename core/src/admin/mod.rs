@@ -22,6 +22,7 @@ mod queue;
 mod report;
 mod reset;
 mod retries;
+mod shell;
 mod store_time;
 mod table;
 mod topic;
@@ -48,6 +49,8 @@ use plan::{Answer, Call, Continuation, Peer, Plan, Step, Target};
 pub use report::{LagReport, QueueReport, Rates};
 pub use reset::{OffsetReset, QueueReset, ResetTo};
 pub use retries::Retries;
+#[doc(hidden)]
+pub use shell::ShellWord;
 pub use topic::{QueueState, TopicDetails, TopicOnBroker};
 
 use crate::client::{Client, ClientSettings};

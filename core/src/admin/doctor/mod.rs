@@ -15,7 +15,7 @@ pub use check::{Check, Stage, Verdict};
 use super::cluster::{BrokerFigures, figures, readable};
 use super::plan::{Answer, Peer, Target, ask};
 use super::topic::{optional_route, read_route, route_request, topic_names};
-use super::{AdminError, AdminErrorKind, Plan, TopicOnBroker};
+use super::{AdminError, AdminErrorKind, Plan, ShellWord, TopicOnBroker};
 use crate::client::Namespace;
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
@@ -128,7 +128,7 @@ fn check_missing_topic(topic: String) -> Plan<Vec<Check>> {
         if let Some(similar) = similar(&topic, &topics) {
             finding = format!("{finding}, though there is {similar:?}");
         }
-        let create = format!("Create it with `ogive topic create {topic}`");
+        let create = format!("Create it with `ogive topic create {}`", ShellWord(&topic));
         Ok(match template {
             Some(template) => {
                 let advice = format!("A first send will create it, and consumers find no route until then. {create}.");

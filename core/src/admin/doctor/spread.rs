@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 
 use super::check::{Check, MAX_CHECKED, Stage};
 use crate::admin::topic::{self, optional_route};
-use crate::admin::{Listed, Plan, TopicOnBroker};
+use crate::admin::{Listed, Plan, ShellWord, TopicOnBroker};
 use crate::client::Namespace;
 use crate::message::name::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use crate::wire::commands::{BrokerData, ClusterInfo, TopicRoute};
@@ -66,9 +66,10 @@ fn is_meant_for_all(topic: &str, known: &ClusterInfo) -> bool {
 
 /// The command that gives `broker` the topic with the settings of `model`.
 fn create_command(topic: &str, model: &TopicOnBroker, broker: &str, cluster: Option<&String>) -> String {
+    let (topic, broker) = (ShellWord(topic), ShellWord(broker));
     let mut command = format!("ogive topic create {topic} --queues {} --broker {broker}", model.write_queue_count);
     if let Some(cluster) = cluster {
-        command = format!("{command} --cluster {cluster}");
+        command = format!("{command} --cluster {}", ShellWord(cluster));
     }
     if !model.readable {
         command.push_str(" --no-read");

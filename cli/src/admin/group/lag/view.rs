@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ogive_core::admin::ShellWord;
 use ogive_tokio::admin::{LagReport, QueueLag, QueueReport, Rates};
 use serde_json::{Value, json};
 
@@ -146,7 +147,7 @@ fn hidden_queue_warnings(report: &LagReport) -> impl Iterator<Item = String> {
         Some(format!(
             "{count} messages wait in hidden queues, which no consumer reads; \
              `ogive topic update {topic} --queues {needed}` makes them readable",
-            topic = last.topic,
+            topic = ShellWord(&last.topic),
             needed = u64::from(last.id) + 1,
         ))
     })

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use crate::admin::cluster::master;
 use crate::admin::messages::span::{Pulled, Span, read_queues};
 use crate::admin::plan::Peer;
-use crate::admin::{AdminError, AdminErrorKind, Plan, group, queue, topic};
+use crate::admin::{AdminError, AdminErrorKind, Plan, ShellWord, group, queue, topic};
 use crate::message::dead_letter;
 use crate::message::name::{self, DEAD_LETTER_PREFIX, TOOLS_GROUP};
 use crate::remoting::Request;
@@ -67,7 +67,7 @@ pub(super) fn pull(span: &Span) -> Plan<Pulled> {
                 return Err(error);
             }
             let cause = "Apache before 4.9.2 creates a dead-letter topic that cannot be read";
-            let message = format!("{error}; {cause}: allow it with `ogive topic update {topic} --read`");
+            let message = format!("{error}; {cause}: allow it with `ogive topic update {} --read`", ShellWord(&topic));
             Err(AdminError::new(AdminErrorKind::Refused, message))
         }))
     })
