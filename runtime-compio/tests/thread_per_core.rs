@@ -60,6 +60,35 @@ fn a_handler_and_a_checker_need_not_be_send() {
 }
 
 #[test]
+fn a_batch_handler_need_not_be_send() {
+    Runtime::new().unwrap().block_on(async {
+        let cluster = TestCluster::start().await;
+        send_100(Producer::start(config(cluster.address())).await.unwrap()).await;
+        let config = ConsumerConfig::new("C").name_servers(cluster.address()).subscribe("T");
+        let consumer = Consumer::start(config.start_at(Position::First)).await.unwrap();
+
+        let sizes = Rc::new(RefCell::new(Vec::new()));
+        let recorded = sizes.clone();
+        let running = consumer.run_batches_local(1, 50, Duration::MAX, move |batch| {
+            let recorded = recorded.clone();
+            async move {
+                sleep(TICK).await;
+                recorded.borrow_mut().push(batch.len());
+                Ok::<_, Infallible>(())
+            }
+        });
+        let closing = async {
+            while consumer.stats().acknowledged < 100 {
+                sleep(TICK).await;
+            }
+            consumer.close().await
+        };
+        assert_eq!(zip(running, closing).await, (Ok(()), Ok(())));
+        assert_eq!(*sizes.borrow(), [50, 50]);
+    });
+}
+
+#[test]
 fn other_threads_can_share_a_producer_or_run_their_own() {
     Runtime::new().unwrap().block_on(async {
         let cluster = TestCluster::start().await;
