@@ -6,10 +6,13 @@
 //! | Apply an order's events in sequence | Sends by key, and an orderly consumer |
 //! | Cancel an order later | A timer message, which queues up behind any payment that came first |
 //! | Tell how far an order has come | A request and its reply |
+//! | Keep every event for reports | A batch handler, in the [`archive`] |
+//! | Make up for events that the archive refused | Dead letters with a reason, and a redrive |
 //!
 //! `cargo test -p order-service` runs it on tokio, async-std and smol, which is why it is generic over the [`Runtime`].
 //! An application for one runtime imports the same names from its adapter, and has no `<R>`.
 
+pub mod archive;
 mod database;
 
 use std::str;

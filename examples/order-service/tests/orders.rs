@@ -1,10 +1,14 @@
 //! The service's tests. Each has a cluster of its own, and runs on every runtime.
 
+use std::collections::BTreeSet;
+use std::future::ready;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ogive_driver::Runtime;
 use ogive_driver::producer::{RequestCode, ResponseCode};
 use ogive_driver::testing::{Fault, TestCluster};
+use order_service::archive::{Archive, InsertError, Row};
 use order_service::{EVENTS, OrderService, TIME_TO_PAY};
 
 macro_rules! on_every_runtime {
@@ -34,6 +38,7 @@ on_every_runtime!(
     an_order_that_is_placed_twice_is_announced_once,
     an_order_is_announced_although_its_commit_is_lost,
     no_order_is_taken_while_the_broker_refuses,
+    the_archive_inserts_in_batches_and_gets_a_refused_row_after_a_redrive,
 );
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -97,6 +102,58 @@ async fn no_order_is_taken_while_the_broker_refuses<R: Runtime>() {
 
     cluster.broker(0).heal();
     assert_eq!(service.ask("refused").await.unwrap(), "unknown");
+}
+
+async fn the_archive_inserts_in_batches_and_gets_a_refused_row_after_a_redrive<R: Runtime>() {
+    let (cluster, service) = start::<R>().await;
+    for number in 1..=50 {
+        service.pay(&format!("order-{number}")).await.unwrap();
+    }
+    service.pay("order-with-a-long-name").await.unwrap();
+
+    let table = Arc::new(Mutex::new(Table { max_order_bytes: 10, ..Table::default() }));
+    let inserting = table.clone();
+    let insert = move |rows| ready(inserting.lock().unwrap().insert(rows));
+    let archive = Archive::<R>::start(cluster.address(), insert).await.unwrap();
+    cluster.wait_for_messages("%DLQ%order-archivists", 1).await;
+    wait_for_rows::<R>(&table, 50).await;
+    assert!(table.lock().unwrap().largest_insert > 1);
+
+    table.lock().unwrap().max_order_bytes = 100;
+    assert_eq!(archive.redrive().await.unwrap(), 1);
+    wait_for_rows::<R>(&table, 51).await;
+    assert_eq!(archive.redrive().await.unwrap(), 0);
+    assert_eq!(cluster.messages(EVENTS).len(), 51);
+    archive.close().await.unwrap();
+}
+
+/// Stands in for the archive's table, whose column for the order may be too narrow.
+#[derive(Default)]
+struct Table {
+    rows: BTreeSet<Row>,
+    max_order_bytes: usize,
+    largest_insert: usize,
+}
+
+impl Table {
+    fn insert(&mut self, rows: Vec<Row>) -> Result<(), InsertError> {
+        self.largest_insert = self.largest_insert.max(rows.len());
+        for (index, row) in rows.into_iter().enumerate() {
+            if row.order.len() > self.max_order_bytes {
+                return Err(InsertError::Refused { index, reason: "the order's name is too long".into() });
+            }
+            self.rows.insert(row);
+        }
+        Ok(())
+    }
+}
+
+async fn wait_for_rows<R: Runtime>(table: &Mutex<Table>, count: usize) {
+    let started = Instant::now();
+    while table.lock().unwrap().rows.len() != count {
+        assert!(started.elapsed() < MINUTE, "the table never had {count} rows");
+        R::sleep(Duration::from_millis(10)).await;
+    }
 }
 
 async fn start<R: Runtime>() -> (TestCluster<R>, OrderService<R>) {
