@@ -2,6 +2,7 @@
 
 mod changes;
 mod lag;
+mod troubleshooting;
 mod warnings;
 
 use std::process::Command;
