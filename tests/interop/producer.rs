@@ -7,7 +7,7 @@ use ogive_tests::apache::{self, Cluster, Java, Stored, Version, unique_name};
 use ogive_tests::runtimes::block_on_tokio;
 use ogive_tokio::message::{Compression, Properties};
 use ogive_tokio::producer::{
-    Delivery, FaultTolerance, InterceptedRequest, RequestHook, SendErrorKind, SendHook, TraceTopic,
+    Delivery, FaultTolerance, InterceptedRequest, RecallErrorKind, RequestHook, SendErrorKind, SendHook, TraceTopic,
 };
 use ogive_tokio::{Decision, Message, Producer, ProducerConfig};
 
@@ -145,6 +145,37 @@ fn each_message_of_a_split_or_automatic_batch_keeps_its_own_identity() {
                 (receipt.unique_key().to_string(), receipt.offset_id().unwrap().to_string())
             );
             assert_eq!((stored.queue, stored.offset), (receipt.queue().id, receipt.queue_offset()));
+        }
+    });
+}
+
+#[test]
+fn a_timer_is_recalled_on_5_and_other_brokers_say_why_not() {
+    let topic = unique_name("recall");
+    let start = async |version| {
+        let config = ProducerConfig::new(unique_name("rust")).name_servers(Cluster::shared(version).namesrv());
+        let time_limit = Duration::from_secs(60);
+        let producer = Producer::start(config.send_timeout(time_limit).request_timeout(time_limit)).await.unwrap();
+        producer.send(Message::new(topic.as_str(), "first")).await.unwrap();
+        producer
+    };
+    block_on_tokio(async {
+        let producer = start(Version::V5).await;
+        let timer = |body, seconds| Message::new(topic.as_str(), body).with_delay(Duration::from_secs(seconds));
+        let recalled = producer.send(timer("recalled", 8)).await.unwrap();
+        let handle = recalled.recall_handle().unwrap();
+        producer.recall(handle).await.unwrap();
+        producer.send(timer("kept", 9)).await.unwrap();
+
+        let stored = Java::new(Version::V5, Cluster::shared(Version::V5).namesrv()).read(&topic, 2);
+        assert_eq!(BTreeSet::from_iter(stored.iter().map(text)), ["first", "kept"].into());
+        assert_eq!(producer.recall(handle).await.unwrap_err().kind(), RecallErrorKind::TooLate);
+        // The newest broker has its default settings.
+        for (version, kind) in
+            [(Version::V4, RecallErrorKind::Unsupported), (Version::Newest, RecallErrorKind::Forbidden)]
+        {
+            let error = start(version).await.recall(handle).await.unwrap_err();
+            assert_eq!(error.kind(), kind, "{error}");
         }
     });
 }

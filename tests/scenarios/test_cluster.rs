@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ogive_driver::consumer::{Consumer, ConsumerConfig, Position};
-use ogive_driver::producer::{Decision, Delivery, Producer, ProducerConfig};
+use ogive_driver::producer::{Decision, Delivery, Producer, ProducerConfig, RecallErrorKind, SendStatus};
 use ogive_driver::server::BrokerConfig;
 use ogive_driver::testing::{Fault, TestCluster};
 use ogive_driver::{Message, Runtime};
@@ -14,6 +14,7 @@ use crate::producer;
 
 on_every_runtime!(
     a_two_hour_delay_takes_no_time,
+    another_producer_recalls_a_timer_by_its_handle,
     a_check_back_takes_no_time,
     a_jump_counts_for_a_retry_that_is_on_its_way,
     a_jump_does_not_count_for_a_later_retry,
@@ -32,6 +33,34 @@ async fn a_two_hour_delay_takes_no_time<R: Runtime>() {
         cluster.advance_clock(HOUR + Duration::from_secs(1));
         assert_eq!(cluster.messages("T").len(), due);
     }
+}
+
+async fn another_producer_recalls_a_timer_by_its_handle<R: Runtime>() {
+    let brokers = ["a", "b"].map(|name| BrokerConfig::default().with_name(name));
+    let mut cluster = TestCluster::<R>::start_with(brokers).await;
+    let sender = producer::<R>(cluster.address()).await;
+    assert_eq!(sender.send(Message::new("plain", "x")).await.unwrap().recall_handle(), None);
+    let mut handles = Vec::new();
+    for body in ["recalled", "kept"] {
+        let receipt = sender.send(Message::new("T", body).with_delay(HOUR)).await.unwrap();
+        handles.push(receipt.recall_handle().unwrap().to_owned());
+    }
+    sender.close().await;
+
+    let other = producer::<R>(cluster.address()).await;
+    assert_eq!(other.recall(&handles[0]).await.unwrap(), SendStatus::Ok);
+    for index in 0..2 {
+        cluster.broker(index).kill().await;
+        cluster.broker(index).restart().await;
+    }
+    cluster.advance_clock(2 * HOUR);
+    assert_eq!(cluster.wait_for_messages("T", 1).await[0].message.body(), "kept");
+    assert_eq!(cluster.messages("T").len(), 1);
+
+    let late = producer::<R>(cluster.address()).await;
+    assert_eq!(late.recall(&handles[1]).await.unwrap_err().kind(), RecallErrorKind::TooLate);
+    late.close().await;
+    assert_eq!(late.recall(&handles[1]).await.unwrap_err().kind(), RecallErrorKind::Closed);
 }
 
 async fn a_check_back_takes_no_time<R: Runtime>() {

@@ -29,6 +29,7 @@ fn samples(message_id: &str, half_offset: &str) -> Vec<(Code, Request, &'static 
     };
     add(&[PUB], "topic=T", "x", &[Code::SEND_MESSAGE, Code::SEND_REPLY_MESSAGE]);
     add(&[PUB], "b=T", "x", &[Code::SEND_MESSAGE_V2, Code::SEND_BATCH_MESSAGE, Code::SEND_REPLY_MESSAGE_V2]);
+    add(&[PUB], "topic=T recallHandle=x", "", &[Code::RECALL_MESSAGE]);
     add(&[GROUP], "topic=%RETRY%G", "x", &[Code::SEND_MESSAGE]);
     let end = format!("tranStateTableOffset=0 commitLogOffset={half_offset} commitOrRollback=12");
     add(&[PUB], &end, "", &[Code::END_TRANSACTION]);

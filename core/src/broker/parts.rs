@@ -63,8 +63,22 @@ impl Parts {
         let Self {
             env, catalog, clients, in_flight, log, outbox, schedule, replication, acks, hooks, properties, ..
         } = self;
-        let (members, transactions) = (&clients.members, &mut schedule.transactions);
-        Produce { env, catalog, members, in_flight, log, outbox, transactions, replication, hooks, acks, properties }
+        let Schedule { transactions, cancellations, .. } = schedule;
+        let members = &clients.members;
+        Produce {
+            env,
+            catalog,
+            members,
+            in_flight,
+            log,
+            outbox,
+            transactions,
+            cancellations,
+            replication,
+            hooks,
+            acks,
+            properties,
+        }
     }
 
     pub(super) fn consume(&mut self) -> Consume<'_> {
@@ -113,6 +127,7 @@ impl Parts {
             held_pops: self.clients.pops.held_count(),
             in_flight_messages: self.in_flight.len(),
             open_transactions: self.schedule.transactions.open_count(),
+            timer_cancellations: self.schedule.cancellations.len(),
             ..self.env.stats.clone()
         }
     }

@@ -55,6 +55,7 @@ fn request_fields(code: Code, input: &mut Unstructured<'_>) -> Fields {
         Code::SEND_MESSAGE_V2 | Code::SEND_REPLY_MESSAGE_V2 => Fields::new(&ShortKeys(any::<SendRequest<'_>>(input))),
         Code::SEND_BATCH_MESSAGE => Fields::new(&ShortKeys(any::<SendRequest<'_>>(input).batch(Some(true)))),
         Code::PUSH_REPLY_MESSAGE_TO_CLIENT => header::<PushReplyRequest<'_>>(input),
+        Code::RECALL_MESSAGE => header::<RecallRequest<'_>>(input),
         Code::END_TRANSACTION => header::<EndTransactionRequest<'_>>(input),
         Code::CHECK_TRANSACTION_STATE => header::<CheckTransactionRequest<'_>>(input),
 
@@ -138,6 +139,7 @@ fn response_fields(code: Code, input: &mut Unstructured<'_>) -> Fields {
     match code {
         _ if code.is_send() => header::<SendResponse<'_>>(input),
         Code::PULL_MESSAGE | Code::LITE_PULL_MESSAGE => header::<PullResponse>(input),
+        Code::RECALL_MESSAGE => header::<RecallResponse<'_>>(input),
         Code::POP_MESSAGE => header::<PopResponse<'_>>(input),
         Code::CHANGE_MESSAGE_INVISIBLETIME => header::<ChangeInvisibleTimeResponse>(input),
         Code::NOTIFICATION => header::<NotificationResponse>(input),

@@ -87,7 +87,11 @@ structs! {
         producer_group, topic, template_topic, template_queue_count, queue_id, sys_flag, born_ms, flag, properties,
         reconsume_times, unit_mode, max_reconsume_times, batch, broker_name
     }
-    SendResponse<'a> { offset_ids, queue_id, queue_offset, transaction_id, batch_unique_key, region, trace_on }
+    SendResponse<'a> {
+        offset_ids, queue_id, queue_offset, transaction_id, batch_unique_key, region, trace_on, recall_handle
+    }
+    RecallRequest<'a> { producer_group, topic, handle, broker_name }
+    RecallResponse<'a> { unique_key }
     PushReplyRequest<'a> {
         producer_group, topic, template_topic, template_queue_count, queue_id, sys_flag, born_ms, flag, properties,
         reconsume_times, unit_mode, born_host, store_host, store_ms

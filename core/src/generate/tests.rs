@@ -57,7 +57,7 @@ proptest! {
             DataVersionResponse, BrokerHeartbeatRequest<'_>, RouteRequest<'_>, SendRequest<'_>, SendResponse<'_>,
             PushReplyRequest<'_>, ConsumerOffsetsRequest<'_>, EndTransactionRequest<'_>, CheckTransactionRequest<'_>,
             PopRequest<'_>, PopResponse<'_>, AckRequest<'_>, ChangeInvisibleTimeRequest, ChangeInvisibleTimeResponse,
-            NotificationRequest<'_>, NotificationResponse
+            NotificationRequest<'_>, NotificationResponse, RecallRequest<'_>, RecallResponse<'_>
         );
     }
 

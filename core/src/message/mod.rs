@@ -14,6 +14,7 @@ pub(crate) mod order_key;
 mod outgoing;
 mod properties;
 pub(crate) mod property;
+mod recall_handle;
 mod record;
 #[cfg(feature = "serde")]
 mod saved;
@@ -29,6 +30,7 @@ pub use name::InvalidName;
 pub use outgoing::{InvalidMessage, Message};
 pub use properties::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf};
 pub use property::is_application_property;
+pub(crate) use recall_handle::{InvalidRecallHandle, RecallHandle};
 pub use record::{Record, RecordError};
 
 pub use crate::wire::queue::Queue;

@@ -49,6 +49,7 @@ impl<'a> Acknowledgement<'a> {
                 id: self.response.queue_id.try_into().unwrap_or(choice.queue_id),
             },
             queue_offset: u64::try_from(self.response.queue_offset).unwrap_or(0) + index,
+            recall_handle: self.response.recall_handle.map(Box::from),
         }))
     }
 }

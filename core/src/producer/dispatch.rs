@@ -1,5 +1,6 @@
 //! Passes each input to the part that it is for, sends the requests that are not attempts, and closes.
 
+use alloc::boxed::Box;
 use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::net::IpAddr;
@@ -9,17 +10,19 @@ use super::error::{Cause, Problem};
 use super::event::Event;
 use super::intercept::{HeldRequest, InterceptedRequest};
 use super::purpose::Purpose;
+use super::recall::{self, Recall, RecallError};
+use super::receipt::SendStatus;
 use super::reply::Reply;
 use super::sends::{SendId, Wait};
 use super::ticket::Ticket;
 use super::trace::Tracing;
 use super::transaction::{Decision, HalfMessage};
 use crate::client::{Call, ClientRequest, Registration, Role};
-use crate::message::UniqueKeys;
+use crate::message::{RecallHandle, UniqueKeys};
 use crate::remoting::{CloseCause, Failure, FailureCause, Incoming, IncomingRequest, Request, Response};
 use crate::route::{RouteError, RouteErrorKind, RouteUpdate, excerpt};
 use crate::send::WritableQueues;
-use crate::wire::commands::ProducerData;
+use crate::wire::commands::{ProducerData, RecallRequest};
 use crate::wire::{Frame, RequestCode, ResponseCode};
 use crate::{ConnectionId, Instant, Now};
 
@@ -81,6 +84,7 @@ impl Producer {
     pub(super) fn handle_timers(&mut self, now: Now) {
         self.fail_held_requests(now, now.monotonic, &Failure { cause: FailureCause::TimedOut, sent: false });
         self.fail_queue_queries(now.monotonic);
+        self.fail_unrouted_recalls(now.monotonic);
         self.start_auto_batches(now, now.monotonic);
         while let Some((id, wait)) = self.sends.poll_expired(now.monotonic) {
             self.handle_expired_wait(now, id, wait);
@@ -139,6 +143,7 @@ impl Producer {
                 }
             }
             Purpose::Decision(ticket) => self.handle_decision_ended(ticket, answer.map(drop)),
+            Purpose::Recall(recall) => self.handle_recall_answer(now, &recall, answer),
             Purpose::Intercepted(intercepted) => {
                 let (purpose, request) = *intercepted;
                 if let Ok(response) = &answer {
@@ -154,7 +159,7 @@ impl Producer {
             Purpose::Attempt(id) => self.handle_attempt_written(now, id),
             Purpose::Decision(ticket) => self.handle_decision_ended(ticket, Ok(())),
             Purpose::Intercepted(intercepted) => self.handle_oneway_written(now, intercepted.0),
-            Purpose::Client(_) => unreachable!("these expect an answer"),
+            Purpose::Client(_) | Purpose::Recall(_) => unreachable!("these expect an answer"),
         }
     }
 }
@@ -196,6 +201,14 @@ impl Producer {
             self.topics.set_route(topic, route, queues);
             for master in self.topics[topic].masters.clone() {
                 self.register(now, &master);
+            }
+        }
+
+        // A broker that takes no sends still takes recalls, so these do not need a writable queue.
+        for recall in self.recalls.take_waiting(topic) {
+            match &update.result {
+                Ok(_) => self.send_recall(now, recall),
+                Err(error) => self.end_recall(&recall, Err(recall::Cause::NoRoute(error.clone()))),
             }
         }
 
@@ -359,6 +372,75 @@ impl Producer {
     }
 }
 
+/// Recalls.
+impl Producer {
+    pub(super) fn begin_recall(
+        &mut self,
+        now: Now,
+        ticket: Ticket,
+        handle: &str,
+        deadline: Instant,
+    ) -> Result<(), recall::Cause> {
+        if !self.phase.is_open() {
+            return Err(recall::Cause::Closed);
+        }
+        let RecallHandle { topic, broker, .. } = handle.parse().map_err(recall::Cause::InvalidHandle)?;
+        let topic = self.topics.acquire_by_wire_name(&topic, &mut self.client.router);
+        let recall = Recall { ticket, deadline, topic, broker, handle: handle.trim().into() };
+        self.recalls.note_begun();
+        if self.topics[topic].master_of(&recall.broker).is_some() {
+            self.send_recall(now, recall);
+        } else {
+            self.client.router.look_up(now.monotonic, &self.topics[topic].wire_name, deadline);
+            self.recalls.wait_for_route(recall);
+        }
+        Ok(())
+    }
+
+    fn send_recall(&mut self, now: Now, recall: Recall) {
+        let topic = &self.topics[recall.topic];
+        let Some(master) = topic.master_of(&recall.broker) else {
+            return self.end_recall(&recall, Err(recall::Cause::NoMaster(recall.broker.clone())));
+        };
+        let header = RecallRequest {
+            producer_group: Some(&self.config.group),
+            topic: &topic.wire_name,
+            handle: &recall.handle,
+            broker_name: Some(&recall.broker),
+        };
+        let request = Request::new(RequestCode::RECALL_MESSAGE, &header);
+        let connection = self.client.endpoint.connect(now, master);
+        self.request(connection, request, recall.deadline, Purpose::Recall(Box::new(recall)));
+    }
+
+    fn handle_recall_answer(&mut self, now: Now, recall: &Recall, answer: Result<Frame, Failure>) {
+        let result = recall.result(answer);
+        // The broker may have another master by now.
+        if matches!(result, Err(recall::Cause::Unanswered { .. } | recall::Cause::Refused { .. })) {
+            self.client.router.refresh(now.monotonic, &self.topics[recall.topic].wire_name);
+        }
+        self.end_recall(recall, result);
+    }
+
+    /// Fails the recalls that wait for a route and whose deadline is `until` or earlier.
+    fn fail_unrouted_recalls(&mut self, until: Instant) {
+        while let Some(recall) = self.recalls.poll_expired(until) {
+            let cause = if self.phase.is_stopped() {
+                recall::Cause::Closed
+            } else {
+                recall::Cause::NoRoute(self.client.router.unanswered(&self.topics[recall.topic].wire_name))
+            };
+            self.end_recall(&recall, Err(cause));
+        }
+    }
+
+    fn end_recall(&mut self, recall: &Recall, result: Result<SendStatus, recall::Cause>) {
+        self.recalls.note_ended();
+        self.topics.release(recall.topic);
+        self.output.report(Event::Recalled { ticket: recall.ticket, result: result.map_err(RecallError) });
+    }
+}
+
 /// Closing.
 impl Producer {
     /// Closes the connections, and fails all that waits.
@@ -373,6 +455,7 @@ impl Producer {
         }
         self.fail_held_requests(now, Instant::NEVER, &CLOSED);
         self.fail_queue_queries(Instant::NEVER);
+        self.fail_unrouted_recalls(Instant::NEVER);
         self.client.endpoint.close_all();
     }
 
@@ -380,7 +463,9 @@ impl Producer {
     fn advance_phase(&mut self, now: Now) -> bool {
         match self.phase {
             Phase::Draining { deadline } if deadline <= now.monotonic => self.stop(now),
-            Phase::Draining { .. } if self.sends.is_empty() && self.decisions_in_flight == 0 => {
+            Phase::Draining { .. }
+                if self.sends.is_empty() && self.decisions_in_flight == 0 && self.recalls.is_empty() =>
+            {
                 let has_last_records = self.tracing.as_mut().is_some_and(Tracing::flush);
                 if !has_last_records {
                     self.unregister(now);

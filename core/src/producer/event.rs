@@ -6,7 +6,8 @@ use alloc::sync::Arc;
 use super::error::{Attempt, SendError};
 use super::intercept::InterceptedRequest;
 use super::packed::Packed;
-use super::receipt::Receipt;
+use super::recall::RecallError;
+use super::receipt::{Receipt, SendStatus};
 use super::sequence::Sequence;
 use super::ticket::Ticket;
 use super::transaction::HalfMessage;
@@ -96,6 +97,14 @@ pub enum Event {
     /// This sequence has [stopped](super::ProducerConfig::stop_on_failure). Sends that a caller holds back are behind
     /// that failure too.
     SequenceStopped(Sequence),
+    /// A recall ended.
+    #[non_exhaustive]
+    Recalled {
+        /// From [`recall`](super::Producer::recall).
+        ticket: Ticket,
+        /// How well the broker has stored the cancellation.
+        result: Result<SendStatus, RecallError>,
+    },
 }
 
 /// A send that succeeded.

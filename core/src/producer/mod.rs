@@ -28,6 +28,7 @@ mod payload;
 mod pending;
 mod prepare;
 mod purpose;
+mod recall;
 mod receipt;
 mod reply;
 mod room;
@@ -54,6 +55,7 @@ pub use intercept::InterceptedRequest;
 pub use latencies::Latencies;
 pub use packed::Packed;
 pub use prepare::{Outgoing, Preparer, SendOptions};
+pub use recall::{RecallError, RecallErrorKind};
 pub use receipt::{Receipt, SendStatus};
 pub use room::Room;
 pub use sequence::Sequence;
@@ -69,6 +71,7 @@ use self::output::Output;
 use self::pending::Submission;
 use self::prepare::Content;
 use self::purpose::Purpose;
+use self::recall::Recalls;
 use self::reply::ReplyTopics;
 use self::room::Amount;
 use self::sends::Sends;
@@ -104,6 +107,7 @@ pub struct Producer {
     encoder: Encoder,
     held_requests: HeldRequests<Purpose>,
     reply_topics: ReplyTopics,
+    recalls: Recalls,
     tracing: Option<Tracing>,
 }
 
@@ -134,6 +138,7 @@ impl Producer {
             auto_batches: config.auto_batch.map(AutoBatches::new),
             held_requests: HeldRequests::new(),
             reply_topics: ReplyTopics::default(),
+            recalls: Recalls::default(),
             tracing: Tracing::new(&config),
         };
         for declared in &config.topics {
@@ -205,6 +210,17 @@ impl Producer {
             self.send_decision(now, transaction, decision, Some(ticket));
             self.advance(now);
         }
+        ticket
+    }
+
+    /// Cancels the timer message that has this [`Receipt::recall_handle`]. It asks the message's broker once, and
+    /// [`Event::Recalled`] follows within `timeout`.
+    pub fn recall(&mut self, now: Now, handle: &str, timeout: Duration) -> Ticket {
+        let ticket = self.output.new_ticket();
+        if let Err(cause) = self.begin_recall(now, ticket, handle, now.monotonic + timeout) {
+            self.output.report(Event::Recalled { ticket, result: Err(RecallError(cause)) });
+        }
+        self.advance(now);
         ticket
     }
 
@@ -292,6 +308,7 @@ impl Producer {
         self.sends.is_empty()
             && self.output.is_idle()
             && self.decisions_in_flight == 0
+            && self.recalls.is_empty()
             && self.held_requests.is_empty()
             && self.client.endpoint.request_count() == 0
     }
@@ -394,6 +411,7 @@ impl Machine for Producer {
             self.auto_batches.as_ref().and_then(AutoBatches::poll_timeout),
             self.client.router.poll_timeout(),
             self.next_heartbeat,
+            self.recalls.poll_timeout(),
             self.tracing.as_ref().and_then(Tracing::poll_timeout),
         ];
         requests.into_iter().chain(others).flatten().min()

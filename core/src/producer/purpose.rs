@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 
 use super::intercept::InterceptedRequest;
+use super::recall::Recall;
 use super::sends::SendId;
 use super::ticket::Ticket;
 use crate::client::Call;
@@ -15,6 +16,7 @@ pub(super) enum Purpose {
     Client(Call),
     /// The decision on a transaction, with a ticket if the caller made it.
     Decision(Option<Ticket>),
+    Recall(Box<Recall>),
     /// A request that the caller has seen, and whose answer it sees too.
     Intercepted(Box<(Self, InterceptedRequest)>),
 }

@@ -22,6 +22,7 @@ pub(super) struct Stored {
     pub(super) offset_id: UnreadOffsetId,
     pub(super) queue: Queue,
     pub(super) queue_offset: u64,
+    pub(super) recall_handle: Option<Box<str>>,
 }
 
 impl Receipt {
@@ -48,6 +49,12 @@ impl Receipt {
     /// The position in the queue. For a delayed or half message, that in the queue where the broker keeps it meanwhile.
     pub fn queue_offset(&self) -> u64 {
         self.0.queue_offset
+    }
+
+    /// For a message with a timer, the text by which it can be [recalled](super::Producer::recall). It can be stored,
+    /// and any producer of the cluster can use it.
+    pub fn recall_handle(&self) -> Option<&str> {
+        self.0.recall_handle.as_deref()
     }
 }
 
@@ -99,13 +106,24 @@ mod saved {
         broker: Arc<str>,
         queue_id: u32,
         queue_offset: u64,
+        #[serde(default)]
+        recall_handle: Option<Box<str>>,
     }
 
     impl From<Receipt> for Saved {
         fn from(receipt: Receipt) -> Self {
-            let Stored { status, unique_key, offset_id, queue, queue_offset } = *receipt.0;
+            let Stored { status, unique_key, offset_id, queue, queue_offset, recall_handle } = *receipt.0;
             let Queue { topic, broker, id: queue_id } = queue;
-            Self { status, unique_key, offset_id: offset_id.read(), topic, broker, queue_id, queue_offset }
+            Self {
+                status,
+                unique_key,
+                offset_id: offset_id.read(),
+                topic,
+                broker,
+                queue_id,
+                queue_offset,
+                recall_handle,
+            }
         }
     }
 
@@ -117,6 +135,7 @@ mod saved {
                 offset_id: UnreadOffsetId::new(&saved.offset_id.map(|id| id.to_string()).unwrap_or_default()),
                 queue: Queue::new(saved.topic, saved.broker, saved.queue_id),
                 queue_offset: saved.queue_offset,
+                recall_handle: saved.recall_handle,
             }))
         }
     }

@@ -32,6 +32,8 @@ pub(super) struct Topic {
     pub(super) queues: WritableQueues,
     /// Also those that take no sends: they may still hold half messages.
     pub(super) masters: Vec<Arc<str>>,
+    /// The names of their brokers, in the same order.
+    broker_names: Vec<Arc<str>>,
     /// Those of its brokers.
     pub(super) clusters: BTreeSet<Arc<str>>,
     /// `queues` as a list, once somebody has asked for that.
@@ -40,6 +42,13 @@ pub(super) struct Topic {
     users: usize,
     /// Where its counters are, once something has been counted. This saves each send a lookup by name.
     stats_position: Option<usize>,
+}
+
+impl Topic {
+    /// The address of the master of `broker`, if the route has one.
+    pub(super) fn master_of(&self, broker: &str) -> Option<&Arc<str>> {
+        self.masters.get(self.broker_names.iter().position(|name| **name == *broker)?)
+    }
 }
 
 /// The methods that may forget a topic take the router, so that it stops looking the topic up.
@@ -118,6 +127,8 @@ impl Topics {
         let topic = &mut self.slots[id.0];
         topic.queues = queues;
         topic.masters = route.brokers.iter().filter_map(|broker| broker.master()).map(Arc::from).collect();
+        let with_master = route.brokers.iter().filter(|broker| broker.master().is_some());
+        topic.broker_names = with_master.map(|broker| Arc::from(&*broker.name)).collect();
         topic.clusters = route.brokers.iter().map(|broker| Arc::from(&*broker.cluster)).collect();
         topic.listing = None;
     }

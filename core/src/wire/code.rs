@@ -129,6 +129,7 @@ codes! {
         GET_TOPIC_CONFIG = 351,
         GET_SUBSCRIPTIONGROUP_CONFIG = 352,
         LITE_PULL_MESSAGE = 361,
+        RECALL_MESSAGE = 370,
         QUERY_ASSIGNMENT = 400,
         SET_MESSAGE_REQUEST_MODE = 401,
         GET_ALL_MESSAGE_REQUEST_MODE = 402,
@@ -189,6 +190,7 @@ codes! {
         POLLING_FULL = 209,
         POLLING_TIMEOUT = 210,
         FLOW_CONTROL = 215,
+        ILLEGAL_OPERATION = 604,
         GO_AWAY = 1500,
     }
 }

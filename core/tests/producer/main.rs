@@ -8,6 +8,7 @@ mod net;
 mod order;
 mod policies;
 mod promises;
+mod recalls;
 mod retries;
 mod routes;
 #[cfg(feature = "serde")]

@@ -16,7 +16,7 @@ use ogive_core::{Machine, Now};
 use ogive_sim::network::{Network, NodeId, PeerEvent, ScriptedPeer, SocketId};
 use ogive_sim::promises::Promises;
 
-/// How a server treats connections and its main request: a send or a route lookup.
+/// How a server treats connections and its main request: a send, a recall or a route lookup.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Behavior {
     #[default]
@@ -295,7 +295,8 @@ impl Net {
         let (language, version) = self.software;
         head.language = language;
         head.version = version;
-        let is_main = seen.is_send() || seen.frame.request_code() == RequestCode::GET_ROUTEINFO_BY_TOPIC;
+        let is_recall = seen.frame.request_code() == RequestCode::RECALL_MESSAGE;
+        let is_main = seen.is_send() || is_recall || seen.frame.request_code() == RequestCode::GET_ROUTEINFO_BY_TOPIC;
         match behavior {
             _ if seen.frame.head.is_response() => return,
             Behavior::Slow(millis) => {
@@ -318,6 +319,8 @@ impl Net {
                 &SendResponse::default().offset_ids(offset_ids).queue_id(queue_id).queue_offset(queue_offset),
             );
             self.stored.extend(keys);
+        } else if is_recall && head.code == 0 {
+            response = Frame::new(head, &[("msgId", "K")]);
         } else if is_main && head.code == 0 {
             match self.routes.get(seen.frame.fields.get("topic").unwrap()) {
                 Some(route) => response.body = route.clone().into(),

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use ogive_core::message::{Message, Queue};
 use ogive_core::producer::{
-    Outcome, Outgoing, Preparer, ProducerConfig, ProducerStats, Receipt, SendError, SendOptions, Sequence, TopicStats,
+    Outcome, Outgoing, Preparer, ProducerConfig, ProducerStats, RecallError, Receipt, SendError, SendOptions,
+    SendStatus, Sequence, TopicStats,
 };
 use ogive_core::route::{ConfigError, RouteError};
 use ogive_core::send::{Mode, OrderKey};
@@ -191,6 +192,20 @@ impl<R: Runtime> Producer<R> {
             }
             Output::Sent(Err(error)) => Err(error),
             _ => unreachable!("a request ends with a reply, or fails"),
+        }
+    }
+
+    /// Cancels the timer message that has this [`Receipt::recall_handle`], which may come from another process. After a
+    /// success the message is not delivered; the status says how well the broker has stored that, as for a send.
+    ///
+    /// It asks the message's broker once, within the timeout of a send. Recalling a message again does no harm.
+    ///
+    /// If this future is dropped, the message may still be recalled.
+    pub async fn recall(&self, handle: &str) -> Result<SendStatus, RecallError> {
+        let timeout = self.shared.preparer.timeout(&self.options);
+        match self.shared.engine.start_operation(|machine, now| machine.recall(now, handle, timeout)).await {
+            Output::Recalled(result) => result,
+            _ => unreachable!("a recall has its own kind of result"),
         }
     }
 

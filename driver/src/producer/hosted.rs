@@ -136,6 +136,7 @@ impl HostedProducer {
         match event {
             Event::Sent { ticket, result, .. } => self.handle_sent(ticket, result, deferred),
             Event::Queues { ticket, result, .. } => self.complete(ticket, Output::Queues(result)),
+            Event::Recalled { ticket, result, .. } => self.complete(ticket, Output::Recalled(result)),
             Event::Flushed(ticket) => self.complete(ticket, Output::Flushed),
             Event::TransactionEnded { ticket, result, .. } => self.complete(ticket, Output::TransactionEnded(result)),
             Event::CheckBack { transaction, message, .. } => {

@@ -17,8 +17,8 @@ pub use builder::ProducerBuilder;
 pub use handle::Producer;
 pub use hook::{RequestHook, SendHook};
 pub use ogive_core::producer::{
-    Attempt, Decision, HalfMessage, InterceptedRequest, Latencies, ProducerConfig, ProducerStats, Receipt, SendError,
-    SendErrorKind, SendStatus, Sequence, TopicStats,
+    Attempt, Decision, HalfMessage, InterceptedRequest, Latencies, ProducerConfig, ProducerStats, RecallError,
+    RecallErrorKind, Receipt, SendError, SendErrorKind, SendStatus, Sequence, TopicStats,
 };
 pub use ogive_core::remoting::{CloseCause, CloseOnTimeout, Failure, FailureCause};
 pub use ogive_core::route::{ConfigError, RouteError, RouteErrorKind};

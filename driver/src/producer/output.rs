@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ogive_core::message::{Message, Queue};
-use ogive_core::producer::{Outcome, Packed, SendError};
+use ogive_core::producer::{Outcome, Packed, RecallError, SendError, SendStatus};
 use ogive_core::remoting::Failure;
 use ogive_core::route::RouteError;
 
@@ -15,6 +15,7 @@ pub(super) enum Output {
     Replied(Message, Packed),
     Queues(Result<Arc<[Queue]>, RouteError>),
     Flushed,
+    Recalled(Result<SendStatus, RecallError>),
     TransactionEnded(Result<(), Failure>),
 }
 

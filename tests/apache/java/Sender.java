@@ -52,6 +52,15 @@ final class Sender {
         return results.stream().map(CompletableFuture::join).toList();
     }
 
+    /** Returns whether the recall was answered with the message's id. The 4.x client lacks both methods. */
+    static boolean sendAndRecall(Clients clients, Message message) throws Exception {
+        DefaultMQProducer producer = clients.producer();
+        SendResult result = producer.send(message);
+        Object handle = SendResult.class.getMethod("getRecallHandle").invoke(result);
+        var recall = DefaultMQProducer.class.getMethod("recallMessage", String.class, String.class);
+        return result.getMsgId().equals(recall.invoke(producer, message.getTopic(), handle));
+    }
+
     /** Returns the reply. */
     static Message request(Clients clients, Message message) throws Exception {
         var reply = new CompletableFuture<Message>();

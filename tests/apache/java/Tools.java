@@ -66,6 +66,7 @@ public final class Tools {
             case "create_topic" -> clients.createTopic(topic, call.getIntValue("queues"));
             case "read" -> Json.stored(Reader.read(clients, topic, call.getIntValue("count")));
             case "send" -> Sender.send(clients, call.getString("mode"), call.getJSONArray("messages"));
+            case "send_and_recall" -> Sender.sendAndRecall(clients, Json.message(call.getJSONObject("message")));
             case "request" -> Sender.request(clients, Json.message(call.getJSONObject("message"))).getBody();
             case "respond" -> Sender.respond(clients, topic);
             case "mqadmin" -> Mqadmin.run(call.getJSONArray("arguments").toArray(new String[0]));

@@ -5,12 +5,14 @@ mod transcript;
 
 use std::sync::LazyLock;
 use std::thread;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use ogive_driver::testing::TestCluster;
 use ogive_tests::apache::{
-    BrokerConfig, Cluster, Encoding, Java, Version, check_applications, check_cpp_client, check_go_client,
-    check_mqadmin, scratch_dir,
+    BrokerConfig, Cluster, Encoding, Java, Message, Mode, Version, check_applications, check_cpp_client,
+    check_go_client, check_mqadmin, scratch_dir,
 };
+use ogive_tests::runtimes::Tokio;
 use ogive_tokio::{Server, ServerConfig, server};
 use tokio::runtime::Runtime;
 
@@ -46,6 +48,21 @@ fn java_5_applications_run_with_json_headers() {
 #[test]
 fn java_5_applications_run_with_binary_headers() {
     run_applications(Version::V5, Encoding::Binary);
+}
+
+#[test]
+fn java_5_recalls_a_timer() {
+    let runtime = Runtime::new().unwrap();
+    let cluster = runtime.block_on(TestCluster::<Tokio>::start());
+    let java = Java::new(Version::V5, cluster.address());
+    let timer = |body| Message::new("T", body).property("TIMER_DELAY_SEC", "3600");
+    java.send_and_recall(&timer("recalled"));
+    java.send(Mode::Sync, &[timer("kept")]);
+    let stored = runtime.block_on(async {
+        cluster.advance_clock(Duration::from_secs(7200));
+        cluster.wait_for_messages("T", 1).await
+    });
+    assert!(stored.len() == 1 && stored[0].message.body() == "kept", "{stored:?}");
 }
 
 #[test]

@@ -91,6 +91,12 @@ impl Java {
         self.call(json!({ "tool": "read", "topic": topic, "count": at_least }))
     }
 
+    /// Sends a timer message and recalls it, which takes a 5.x client.
+    pub fn send_and_recall(&self, message: &Message) {
+        let is_same_id: bool = self.call(json!({ "tool": "send_and_recall", "message": message }));
+        assert!(is_same_id, "the recall was answered with another id than the message's");
+    }
+
     /// Sends a request, and returns the body of its reply.
     pub fn request(&self, message: &Message) -> Vec<u8> {
         self.call::<Body>(json!({ "tool": "request", "message": message })).0

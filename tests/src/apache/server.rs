@@ -20,7 +20,7 @@ impl Cluster {
     pub fn shared(version: Version) -> &'static Self {
         static SHARED: [LazyLock<Cluster>; 4] = [
             LazyLock::new(|| Cluster::start(Version::V4, BrokerConfig::new())),
-            LazyLock::new(|| Cluster::start(Version::V5, BrokerConfig::new())),
+            LazyLock::new(|| Cluster::start(Version::V5, BrokerConfig::new().set("recallMessageEnable", true))),
             LazyLock::new(|| Cluster::start(Version::Oldest, BrokerConfig::new())),
             LazyLock::new(|| Cluster::start(Version::Newest, BrokerConfig::new())),
         ];

@@ -15,7 +15,7 @@ use core::time::Duration;
 pub use document::check_document;
 pub(crate) use document::{Document, Documents};
 pub(crate) use groups::{Groups, SYSTEM_GROUP_PREFIX};
-pub(crate) use offsets::{JournalPosition, LevelOffsets, Offsets};
+pub(crate) use offsets::{CancellationsPosition, JournalPosition, LevelOffsets, Offsets};
 use request_modes::RequestModes;
 pub(crate) use topics::{Snapshot, TIMER_QUEUE_COUNT, Topics};
 

@@ -27,6 +27,9 @@ pub(crate) struct Offsets {
     /// Set from the first POP on. Apache's broker and earlier releases drop this when they save, which rightly voids the journal.
     #[serde(rename = "ogivePopJournal", skip_serializing_if = "Option::is_none")]
     journal: Option<JournalPosition>,
+    /// They drop this too, and all cancellations are then read again.
+    #[serde(rename = "ogiveCancellations", skip_serializing_if = "Option::is_none")]
+    cancellations: Option<CancellationsPosition>,
     #[serde(skip)]
     count: usize,
     /// A buffer for a key of the table, since nearly every pull brings an offset to store.
@@ -50,6 +53,17 @@ impl JournalPosition {
     pub(crate) fn at(end: u64) -> Self {
         Self { start: end, end }
     }
+}
+
+/// Which cancellations the timers may still need, from these offsets of their queues on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CancellationsPosition {
+    /// None before this offset.
+    pub(crate) start: u64,
+    /// All from this offset on.
+    pub(crate) end: u64,
+    /// In between, those for timers of this Unix second or a later one.
+    pub(crate) first_second: i64,
 }
 
 /// `delayOffset.json`: the next position in the queue of each delay level.
@@ -79,6 +93,14 @@ impl Offsets {
 
     pub(crate) fn set_journal(&mut self, position: JournalPosition) {
         self.has_changed |= self.journal.replace(position) != Some(position);
+    }
+
+    pub(crate) fn cancellations(&self) -> CancellationsPosition {
+        self.cancellations.unwrap_or_default()
+    }
+
+    pub(crate) fn set_cancellations(&mut self, position: CancellationsPosition) {
+        self.has_changed |= self.cancellations.replace(position) != Some(position);
     }
 
     /// Every group, topic, queue id and offset.

@@ -33,6 +33,8 @@ pub struct Stats {
     pub delayed_copies: u64,
     /// Delayed and transactional messages that were dropped because their topic had been deleted.
     pub dropped_with_topic: u64,
+    /// Timer messages that were dropped because they had been cancelled.
+    pub cancelled_timers: u64,
     /// Transactions committed.
     pub commits: u64,
     /// Transactions rolled back.
@@ -61,6 +63,8 @@ pub struct Stats {
     pub in_flight_messages: usize,
     /// Transactions that are open now.
     pub open_transactions: usize,
+    /// Cancellations of timers that are kept now. Each is kept until a little after its timer was due.
+    pub timer_cancellations: usize,
     /// The bytes that are held for clients now. `maxTotalBufferSize` limits them.
     pub client_bytes: usize,
 }

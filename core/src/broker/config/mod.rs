@@ -147,6 +147,8 @@ settings! {
         Duration::from_secs(10), "flushDelayOffsetInterval" as Time::millis(1);
     /// Whether the timer properties of Apache 5.x are accepted.
     pub(crate) timers, with_timers(bool): bool = true, "timerWheelEnable" as Flag;
+    /// Whether a timer message can be recalled by its handle.
+    pub(crate) recalls, with_recalls(bool): bool = true, "recallMessageEnable" as Flag;
     /// The longest delay that a timer may ask for.
     pub(crate) max_timer_delay, with_max_timer_delay(Duration): Duration = Duration::from_secs(3 * 24 * 3600),
         "timerMaxDelaySec" as Time::seconds(1);

@@ -1,7 +1,7 @@
 //! Writing results as responses, past the hooks.
 
 use alloc::boxed::Box;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use super::pop_lists::PopLists;
@@ -11,10 +11,11 @@ use crate::broker::common::{Environment, Hook, Refusal};
 use crate::broker::parts::Parts;
 use crate::broker::work::{Answer, Asked, Popped, PullStatus, Pulled, Stored};
 use crate::message::OffsetId;
+use crate::message::name::TIMER_TOPIC;
 use crate::remoting::{Endpoint, Responder, Response};
 use crate::wire::commands::{
     ChangeInvisibleTimeResponse, NotificationResponse, OffsetResponse, PopHandle, PopResponse, PullResponse,
-    QueryMessageResponse, SendResponse, StoreTimeResponse,
+    QueryMessageResponse, RecallResponse, SendResponse, StoreTimeResponse,
 };
 use crate::wire::{ResponseCode, json};
 
@@ -46,6 +47,9 @@ impl<'a> Responses<'a> {
         match answer {
             Answer::Done => self.respond(to, success),
             Answer::Stored(stored) => self.stored(to, &stored, offset_ids),
+            Answer::Recalled { unique_key, code } => {
+                self.respond(to, Response::new(code, "").with_fields(&RecallResponse { unique_key: &unique_key }));
+            }
             Answer::Pulled(pulled) => self.pulled(to, pulled),
             Answer::Popped(popped) => self.popped(to, &popped),
             Answer::Notification { has_messages, is_full } => {
@@ -93,16 +97,22 @@ impl<'a> Responses<'a> {
     fn stored(&mut self, to: Responder, stored: &Stored, offset_ids: &mut String) {
         offset_ids.clear();
         let mut first_queue_offset = None;
+        let mut recall_handle = None;
         for record in stored.appended.records() {
             first_queue_offset.get_or_insert(record.queue_offset());
             OffsetId { host: self.env.store_host, log_offset: record.log_offset() }.push_to(offset_ids);
             offset_ids.push(',');
+            // This spares every other send the parsing of its record.
+            if record.topic() == TIMER_TOPIC.as_bytes() {
+                recall_handle = stored.recall_handle(&self.env.config.name).map(|handle| handle.to_string());
+            }
         }
         offset_ids.pop();
         let fields = SendResponse {
             offset_ids,
             queue_id: stored.queue_id.cast_signed(),
             queue_offset: first_queue_offset.unwrap_or(0).cast_signed(),
+            recall_handle: recall_handle.as_deref(),
             ..SendResponse::default()
         };
         self.sent(to, stored.code, fields);

@@ -28,6 +28,10 @@ pub(super) fn publish(identity: &Identity, frame: &Frame) -> Result<(), Denial> 
     identity.check_topic(Use::Publish, frame.fields.parse::<SendRequest<'_>>()?.topic)
 }
 
+pub(super) fn recall(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
+    identity.check_topic(Use::Publish, frame.fields.parse::<TopicRequest<'_>>()?.topic)
+}
+
 pub(super) fn read_topic(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
     identity.check_topic(Use::Subscribe, frame.fields.parse::<TopicRequest<'_>>()?.topic)
 }

@@ -16,8 +16,8 @@ pub(super) struct Row {
 
 const ANY_ROLE: Option<ResponseCode> = None;
 const MASTER: Option<ResponseCode> = Some(ResponseCode::SERVICE_NOT_AVAILABLE);
-/// Apache's slave has a code of its own for the end of a transaction.
-const MASTER_FOR_TRANSACTION: Option<ResponseCode> = Some(ResponseCode::SLAVE_NOT_AVAILABLE);
+/// Apache's slave has a code of its own for the end of a transaction and for a recall.
+const MASTER_BY_CODE_11: Option<ResponseCode> = Some(ResponseCode::SLAVE_NOT_AVAILABLE);
 
 #[rustfmt::skip]
 pub(super) static ROWS: &[Row] = &[
@@ -27,7 +27,8 @@ pub(super) static ROWS: &[Row] = &[
     row(Code::SEND_REPLY_MESSAGE,                  produce::reply,               rights::publish,         MASTER),
     row(Code::SEND_REPLY_MESSAGE_V2,               produce::reply,               rights::publish,         MASTER),
     row(Code::CONSUMER_SEND_MSG_BACK,              produce::send_back,           rights::group,           MASTER),
-    row(Code::END_TRANSACTION,                     produce::end_transaction,     rights::BY_RECORD,       MASTER_FOR_TRANSACTION),
+    row(Code::END_TRANSACTION,                     produce::end_transaction,     rights::BY_RECORD,       MASTER_BY_CODE_11),
+    row(Code::RECALL_MESSAGE,                      produce::recall,              rights::recall,          MASTER_BY_CODE_11),
 
     row(Code::PULL_MESSAGE,                        consume::pull,                rights::group_and_topic, ANY_ROLE),
     row(Code::LITE_PULL_MESSAGE,                   consume::pull,                rights::group_and_topic, ANY_ROLE),

@@ -3,21 +3,24 @@
 
 use core::time::Duration;
 
-use super::Produce;
+use super::{Produce, recall};
 use crate::Instant;
 use crate::broker::common::Refusal;
-use crate::broker::work::{Ack, Answer, Stored};
+use crate::broker::work::{Ack, AckKind, Answer, Stored};
 use crate::storage::{Appended, Error};
 use crate::wire::ResponseCode;
 
 impl Produce<'_> {
     /// Takes the end of a send's write.
     pub(crate) fn handle_written(&mut self, ack: Ack, written: Result<Appended, Error>) {
+        if matches!(ack.kind, AckKind::CancellingSend | AckKind::Recall) {
+            self.cancellations.end_write(written.as_ref().ok().map(|appended| appended.first().queue_offset()));
+        }
         let appended = match written {
             Ok(appended) => appended,
             Err(error) => return self.refuse(ack, error.into()),
         };
-        if ack.is_half {
+        if ack.kind == AckKind::HalfMessage {
             self.transactions.open(self.env, self.log, &appended);
         }
         if ack.waits_for_sync {
@@ -74,18 +77,28 @@ impl Produce<'_> {
     }
 
     fn acknowledge(&mut self, ack: Ack, appended: Appended, code: ResponseCode) {
+        let stored = Stored { appended, queue_id: ack.queue_id, code };
+        let answer = if ack.kind == AckKind::Recall {
+            recall::answer(&stored)
+        } else {
+            self.report_send(ack, &stored);
+            Answer::Stored(stored)
+        };
+        match ack.to {
+            Some(to) if ack.waits_for_route => self.outbox.answer_once_routed(to, answer),
+            Some(to) => self.outbox.answer(to, answer),
+            None => {}
+        }
+    }
+
+    /// Counts a send, and shows it to the hooks.
+    fn report_send(&mut self, ack: Ack, stored: &Stored) {
         let stats = &mut self.env.stats;
         stats.send_latencies.record(self.env.now.monotonic.duration_since(ack.arrived));
         stats.messages_in += u64::from(ack.message_count);
-        stats.bytes_in += appended.size() as u64;
-        let stored = Stored { appended, queue_id: ack.queue_id, code };
+        stats.bytes_in += stored.appended.size() as u64;
         for hook in &mut *self.hooks {
             stored.records().for_each(|record| hook.after_send(&record));
-        }
-        match ack.to {
-            Some(to) if ack.waits_for_route => self.outbox.answer_once_routed(to, Answer::Stored(stored)),
-            Some(to) => self.outbox.answer(to, Answer::Stored(stored)),
-            None => {}
         }
     }
 

@@ -1,4 +1,4 @@
-//! The operations that add messages: sends, replies, send-backs, and the ends of transactions.
+//! The operations that add messages: sends, replies, recalls, send-backs, and the ends of transactions.
 //!
 //! Each takes a [`Caller`](super::common::Caller) and knows no frame. It refuses at once by returning an error, and
 //! otherwise puts its result in the outbox, now or when the store is done.
@@ -7,6 +7,7 @@ mod acknowledge;
 mod acks;
 mod end_transaction;
 mod message;
+mod recall;
 mod reply;
 mod retry;
 mod send;
@@ -25,7 +26,7 @@ use super::clients::Members;
 use super::cluster::Replication;
 use super::common::{Environment, Hook};
 use super::in_flight::InFlight;
-use super::schedule::Transactions;
+use super::schedule::{Cancellations, Transactions};
 use super::work::{Log, Outbox};
 use crate::message::PropertiesBuf;
 
@@ -38,6 +39,7 @@ pub(crate) struct Produce<'a> {
     pub(crate) log: &'a mut Log,
     pub(crate) outbox: &'a mut Outbox,
     pub(crate) transactions: &'a mut Transactions,
+    pub(crate) cancellations: &'a mut Cancellations,
     pub(crate) replication: &'a Replication,
     pub(crate) hooks: &'a mut [Box<dyn Hook>],
     pub(crate) acks: &'a mut Acks,

@@ -18,7 +18,7 @@ use crate::broker::common::{Caller, IncomingMessage, Refusal, ReplyTo};
 use crate::broker::config::{FlushMode, Role};
 use crate::broker::log::Origin;
 use crate::broker::schedule::{Wait, redirected};
-use crate::broker::work::{Ack, Pending};
+use crate::broker::work::{Ack, AckKind, Pending};
 use crate::message::name::{self, HALF_TOPIC, TIMER_TOPIC};
 use crate::message::{BatchEntry, DeliveryOptions, Properties, PropertiesBuf, Record, property};
 use crate::wire::commands::Tagging;
@@ -159,6 +159,12 @@ impl Produce<'_> {
     ) -> Result<(), Refusal> {
         let mut ack = self.new_ack(to, &record, options);
         let wait = Wait::of(options, &self.env.config, self.env.now.unix_ms)?;
+        if options.cancels_timer {
+            if options.transactional {
+                return Err(Refusal::illegal("a transactional message cannot cancel a timer (TIMER_DEL_UNIQKEY)"));
+            }
+            return self.cancel_by_send(ack, &record, wait);
+        }
         if options.transactional {
             record.sys_flag = record.sys_flag.with_transaction(TransactionState::None);
         }
@@ -172,12 +178,13 @@ impl Produce<'_> {
             record = Record { topic, queue_id: 0, ..record };
         } else if options.transactional && !is_retry {
             self.accept_half(wait.is_some(), properties)?;
-            ack.is_half = true;
+            ack.kind = AckKind::HalfMessage;
             record = redirected(record, properties, HALF_TOPIC, 0);
         } else if let Some(wait) = wait {
             record = wait.redirect(&self.env.config, self.env.now.unix_ms, record, properties);
         }
-        SizeLimits::of(&self.env.config).check(message.topic, record.body, properties, ack.is_half)?;
+        let is_half = ack.kind == AckKind::HalfMessage;
+        SizeLimits::of(&self.env.config).check(message.topic, record.body, properties, is_half)?;
         self.append(ack, |out| Record { properties: properties.view(), ..record }.encode(out))
     }
 
@@ -242,7 +249,7 @@ impl Produce<'_> {
     }
 
     #[inline]
-    fn new_ack(&self, to: Option<ReplyTo>, record: &Record<'_>, options: &DeliveryOptions<'_>) -> Ack {
+    pub(super) fn new_ack(&self, to: Option<ReplyTo>, record: &Record<'_>, options: &DeliveryOptions<'_>) -> Ack {
         let config = &self.env.config;
         // An acknowledged message must not lie in a topic that a crash would forget.
         let is_topic_new = !self.catalog.topics.is_saved(record.topic);
@@ -254,12 +261,12 @@ impl Produce<'_> {
             waits_for_sync: is_topic_new || config.store.flush == FlushMode::Sync && !options.skips_store_wait,
             waits_for_slave: config.role() == Some(Role::SyncMaster) && !options.skips_store_wait,
             waits_for_route: is_topic_new,
-            is_half: false,
+            kind: AckKind::Message,
         }
     }
 
     #[inline]
-    fn append(&mut self, ack: Ack, encode: impl FnOnce(&mut BytesMut)) -> Result<(), Refusal> {
+    pub(super) fn append(&mut self, ack: Ack, encode: impl FnOnce(&mut BytesMut)) -> Result<(), Refusal> {
         self.log.append_until_written(encode, Pending::Send(ack))?;
         if ack.waits_for_sync {
             // An earlier save of its topic may have failed.

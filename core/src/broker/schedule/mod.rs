@@ -15,7 +15,7 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
 use delay::Delays;
-pub(crate) use delay::{Wait, lacks_logged_progress};
+pub(crate) use delay::{Cancellation, Cancellations, Wait, lacks_logged_progress};
 pub(crate) use delivery::{is_deliverable, redirected, to_real_queue};
 use redelivery::Redelivery;
 pub(crate) use services::Services;
@@ -31,6 +31,7 @@ use crate::storage::QueueName;
 
 pub(crate) struct Schedule {
     delays: Delays,
+    pub(crate) cancellations: Cancellations,
     pub(crate) transactions: Transactions,
     pub(crate) redelivery: Redelivery,
     /// Whether anything has happened since [`run`](Self::run) that may let more be done.
@@ -41,6 +42,7 @@ impl Schedule {
     pub(crate) fn new(env: &Environment, catalog: &mut Catalog, log: &Log) -> Self {
         Self {
             delays: Delays::new(env, catalog, log),
+            cancellations: Cancellations::new(catalog, log),
             transactions: Transactions::new(catalog, log),
             redelivery: Redelivery::new(catalog, log),
             needs_run: true,
@@ -48,11 +50,16 @@ impl Schedule {
     }
 
     pub(crate) fn next_deadline(&self, in_flight: &InFlight) -> Option<Instant> {
-        let Self { delays, transactions, redelivery, .. } = self;
-        [delays.next_deadline(), transactions.next_deadline(), redelivery.next_deadline(in_flight)]
-            .into_iter()
-            .flatten()
-            .min()
+        let Self { delays, cancellations, transactions, redelivery, .. } = self;
+        [
+            delays.next_deadline(),
+            cancellations.retry_at(),
+            transactions.next_deadline(),
+            redelivery.next_deadline(in_flight),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// How many failed messages of each group wait out their delay. A slave does not know, nor does a broker that is
@@ -95,20 +102,24 @@ impl Schedule {
             // Checks and dead letters take little room, and a backlog of delays would take all of it.
             self.transactions.run(services);
             self.redelivery.run(services);
-            self.delays.run(services);
+            self.delays.run(services, &mut self.cancellations);
         }
     }
 
     /// Takes the step that follows some work of the store's.
     pub(crate) fn resume(&mut self, services: &mut Services<'_>, task: Task, result: StoreResult) {
         self.needs_run = true;
-        let Self { delays, transactions, redelivery, .. } = self;
+        let Self { delays, cancellations, transactions, redelivery, .. } = self;
         let now = services.env.now;
         match task {
             Task::Read(ReaderId::DelayQueue(index)) => delays.handle_page(now, index, result.into_one()),
             Task::Read(ReaderId::AgeScan(index)) => delays.handle_age_scan_page(now, index, result.into_one()),
             Task::Read(ReaderId::WaitingRetries(index)) => delays.handle_retries_page(now, index, result.into_one()),
             Task::Read(ReaderId::DelayProgress) => delays.handle_progress_page(now, result.into_one()),
+            Task::Read(ReaderId::Cancellations) => cancellations.handle_page(now, result.into_one()),
+            Task::Read(ReaderId::EarliestTimer(index)) => {
+                delays.handle_earliest_timer_page(now, index, result.into_one());
+            }
             Task::DelayedCopy { queue, queue_offset, log_offset } => {
                 delays.handle_copied(services, queue, queue_offset, log_offset, result.into_result());
             }

@@ -15,6 +15,7 @@ mod lost_documents;
 mod memory;
 mod pop;
 mod processors;
+mod recall;
 mod scale;
 mod send;
 mod sent_on;

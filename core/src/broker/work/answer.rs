@@ -1,13 +1,15 @@
 //! The results of operations.
 
 use alloc::boxed::Box;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use bytes::Bytes;
 
 use crate::broker::common::Refusal;
-use crate::message::Record;
+use crate::message::name::{RETRY_PREFIX, TIMER_TOPIC};
+use crate::message::{RecallHandle, Record, property};
 use crate::storage::{Appended, Bounds};
 use crate::wire::ResponseCode;
 use crate::wire::commands::{Assignments, ConsumeStats, KeyValues, ResetOffsets, TopicStats};
@@ -17,6 +19,11 @@ use crate::wire::commands::{Assignments, ConsumeStats, KeyValues, ResetOffsets, 
 pub(crate) enum Answer {
     Done,
     Stored(Stored),
+    /// A timer is cancelled. `code` says how safely, as it does for a send.
+    Recalled {
+        unique_key: String,
+        code: ResponseCode,
+    },
     Pulled(Pulled),
     Popped(Box<Popped>),
     /// `is_full` says that the request could not be held.
@@ -123,6 +130,17 @@ impl Stored {
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         let records = self.appended.records();
         records.filter_map(|record| Record::parse_unchecked(record.as_bytes()).ok().map(|(record, _)| record))
+    }
+
+    /// What the message can be recalled by on the broker named `broker`, if it is a timer.
+    pub(crate) fn recall_handle(&self, broker: &str) -> Option<RecallHandle> {
+        let properties = self.records().next().filter(|record| record.topic == TIMER_TOPIC)?.properties;
+        Some(RecallHandle {
+            topic: properties.get(property::REAL_TOPIC).filter(|topic| !topic.starts_with(RETRY_PREFIX))?.into(),
+            broker: broker.into(),
+            due_ms: properties.get(property::TIMER_OUT_MS)?.parse().ok()?,
+            unique_key: properties.get(property::UNIQUE_KEY)?.into(),
+        })
     }
 }
 

@@ -56,7 +56,18 @@ pub(crate) struct Ack {
     pub(crate) waits_for_slave: bool,
     /// Set if its topic was not on disk yet, and so in no route.
     pub(crate) waits_for_route: bool,
-    pub(crate) is_half: bool,
+    pub(crate) kind: AckKind,
+}
+
+/// What the record of an [`Ack`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AckKind {
+    Message,
+    HalfMessage,
+    /// The cancellation that a send with `TIMER_DEL_UNIQKEY` has become.
+    CancellingSend,
+    /// The cancellation that a recall has become.
+    Recall,
 }
 
 /// The next step of an operation, named after what the store will return or finish.
@@ -143,6 +154,10 @@ pub(crate) enum ReaderId {
     /// Follows the end of that queue, to count the retries in it.
     WaitingRetries(usize),
     DelayProgress,
+    /// Reads the cancellations of timers at the start.
+    Cancellations,
+    /// Reads ahead in the timers' queue with this index, to learn when its earliest timer is due.
+    EarliestTimer(usize),
     /// Reads the open transactions at the start.
     OpenTransactions,
     /// By transaction.

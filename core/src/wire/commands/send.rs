@@ -1,4 +1,4 @@
-//! Sending a message, and pushing a reply to the client that asked for it.
+//! Sending a message, recalling one, and pushing a reply to the client that asked for it.
 
 use crate::wire::{SysFlag, header};
 
@@ -37,6 +37,23 @@ header! {
         batch_unique_key: Option<&'a str> = "batchUniqId",
         region: Option<&'a str> = "MSG_REGION",
         trace_on: Option<bool> = "TRACE_ON",
+        /// For a message with a timer, what a [`RecallRequest`] names it by.
+        recall_handle: Option<&'a str> = "recallHandle",
+    }
+
+    /// Cancels a message whose timer has not ended (370).
+    pub struct RecallRequest<'a> {
+        producer_group: Option<&'a str> = "producerGroup",
+        topic: &'a str = "topic",
+        /// From the [`SendResponse`].
+        handle: &'a str = "recallHandle",
+        broker_name: Option<&'a str> = "bname",
+    }
+
+    /// The answer to a recall that was stored.
+    pub struct RecallResponse<'a> {
+        /// That of the recalled message.
+        unique_key: &'a str = "msgId",
     }
 
     /// A reply on its way from the broker to the requester (326). The body is the bare payload.

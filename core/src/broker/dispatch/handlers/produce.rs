@@ -3,7 +3,7 @@
 use super::{Handled, Input, Served};
 use crate::broker::produce::{EndTransaction, FailedMessage, NewMessage};
 use crate::message::Properties;
-use crate::wire::commands::{EndTransactionRequest, SendBackRequest, SendRequest};
+use crate::wire::commands::{EndTransactionRequest, RecallRequest, SendBackRequest, SendRequest};
 use crate::wire::{FieldError, Frame};
 
 /// Before this version a client's limit on retries meant nothing. So the C++ client, which announces 63, follows the
@@ -17,6 +17,12 @@ pub(crate) fn send(input: Input<'_>) -> Handled {
 
 pub(crate) fn reply(input: Input<'_>) -> Handled {
     input.parts.produce().reply(input.caller, &message_of(input.frame)?)?;
+    Ok(Served::ByOperation)
+}
+
+pub(crate) fn recall(input: Input<'_>) -> Handled {
+    let RecallRequest { topic, handle, .. } = input.frame.fields.parse()?;
+    input.parts.produce().recall(input.caller, topic, handle)?;
     Ok(Served::ByOperation)
 }
 

@@ -6,6 +6,8 @@
 //! from 0.1 s to 90,000 s, so a day-long timer is copied at most six times. All that waits lies in the store.
 
 mod ages;
+mod cancellations;
+mod earliest_timer;
 mod progress;
 mod queue;
 mod retries;
@@ -17,6 +19,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+pub(crate) use cancellations::{Cancellation, Cancellations};
+use earliest_timer::EarliestTimer;
 use progress::ProgressLog;
 pub(crate) use progress::lacks_logged_progress;
 use queue::{DelayQueue, State};
@@ -42,6 +46,7 @@ pub(super) struct Delays {
     next_wake: Option<Instant>,
     progress: ProgressLog,
     retries: WaitingRetries,
+    earliest_timer: EarliestTimer,
 }
 
 impl Delays {
@@ -58,7 +63,15 @@ impl Delays {
         let new_queue = |(index, (name, delay_ms))| DelayQueue::new(env.now, catalog, log, index, name, delay_ms);
         let queues: Vec<_> = timers.chain(levels).enumerate().map(new_queue).collect();
         let retries = WaitingRetries::new(queues.iter().map(|queue| queue.name().clone()));
-        Self { ready: (0..queues.len()).collect(), queues, next_wake: None, progress: ProgressLog::new(log), retries }
+        let earliest_timer = EarliestTimer::new(&queues[..TIMER_QUEUE_COUNT as usize]);
+        Self {
+            ready: (0..queues.len()).collect(),
+            queues,
+            next_wake: None,
+            progress: ProgressLog::new(log),
+            retries,
+            earliest_timer,
+        }
     }
 
     pub(super) fn waiting_retries(&self) -> Option<&BTreeMap<Arc<str>, u64>> {
@@ -96,17 +109,25 @@ impl Delays {
         true
     }
 
-    pub(super) fn run(&mut self, services: &mut Services<'_>) {
-        if services.env.is_closing || !self.progress.restore(services, &mut self.queues) {
+    pub(super) fn run(&mut self, services: &mut Services<'_>, cancellations: &mut Cancellations) {
+        if services.env.is_closing
+            || !self.progress.restore(services, &mut self.queues)
+            || !cancellations.load(services.env.now, services.log)
+        {
             return;
         }
         while services.log.has_room_for_scheduled_work()
             && let Some(index) = self.ready.pop_front()
         {
-            self.queues[index].run(services);
+            self.queues[index].run(services, cancellations);
             self.note_state(index);
         }
         self.retries.run(services);
+        self.earliest_timer.run(services, &self.queues, cancellations);
+    }
+
+    pub(super) fn handle_earliest_timer_page(&mut self, now: Now, index: usize, page: Result<Page, Error>) {
+        self.earliest_timer.handle_page(now, index, page);
     }
 
     pub(super) fn handle_retries_page(&mut self, now: Now, index: usize, page: Result<Page, Error>) {

@@ -4,7 +4,8 @@ use alloc::string::ToString;
 use core::time::Duration;
 
 use super::ages::Ages;
-use super::timer::Timer;
+use super::cancellations::{Cancellations, Verdict};
+use super::timer::{TIMER_STEP_MS, Timer};
 use crate::broker::catalog::{Catalog, Document};
 use crate::broker::common::Event;
 use crate::broker::common::clock::{Alarm, between};
@@ -128,14 +129,21 @@ impl DelayQueue {
     }
 
     /// Moves on all that is due and at hand.
-    pub(super) fn run(&mut self, services: &mut Services<'_>) {
+    pub(super) fn run(&mut self, services: &mut Services<'_>, cancellations: &mut Cancellations) {
         let now = services.env.now;
         let mut count = 0;
         let stop = loop {
-            match self.next_due(now, services.log) {
-                Ok((head, timer)) => count += usize::from(self.move_on(services, head.record(), timer)),
+            let (head, timer) = match self.due_head(now, services.log) {
+                Ok(due) => due,
                 Err(stop) => break stop,
+            };
+            let record = head.record();
+            match timer.map_or(Verdict::Keep, |timer| cancellations.verdict(&record, timer)) {
+                Verdict::Keep => count += usize::from(self.move_on(services, cancellations, record, timer)),
+                Verdict::Drop => services.env.stats.cancelled_timers += 1,
+                Verdict::Wait => break Stop::NotDue(Alarm::new(now, now.unix_ms.saturating_add(TIMER_STEP_MS))),
             }
+            self.reader.advance();
         };
         if matches!(stop, Stop::NotDue(alarm) if alarm.expected > now.monotonic + MAX_READ_AHEAD) {
             self.reader.seek(self.reader.offset());
@@ -180,8 +188,8 @@ impl DelayQueue {
         self.state = State::Ready;
     }
 
-    /// Takes the head if either clock says that it is due, with its timer if it has one.
-    fn next_due(&mut self, now: Now, log: &mut Log) -> Result<(Head, Option<Timer>), Stop> {
+    /// The head, if either clock says that it is due, with its timer if it has one.
+    fn due_head(&mut self, now: Now, log: &mut Log) -> Result<(Head, Option<Timer>), Stop> {
         loop {
             self.ages.finish_age_scan(now, log).map_err(Stop::Blocked)?;
             let head = self.reader.head(now, log).map_err(Stop::Blocked)?.ok_or(Stop::Empty)?;
@@ -193,7 +201,6 @@ impl DelayQueue {
             let latest = now.monotonic + between(0, self.delay_ms).saturating_sub(age);
             let alarm = Alarm::new(now, due_ms).no_later_than(latest);
             if alarm.has_rung(now) {
-                self.reader.advance();
                 return Ok((head, timer));
             }
             if !self.ages.needs_age_scan(now, queue_offset, store_ms) {
@@ -204,7 +211,13 @@ impl DelayQueue {
     }
 
     /// Copies a record that is due to its real queue, or to its timer's next queue. Returns whether it has gone anywhere.
-    fn move_on(&self, services: &mut Services<'_>, record: Record<'_>, timer: Option<Timer>) -> bool {
+    fn move_on(
+        &self,
+        services: &mut Services<'_>,
+        cancellations: &mut Cancellations,
+        record: Record<'_>,
+        timer: Option<Timer>,
+    ) -> bool {
         let Record { queue_offset, log_offset, .. } = record;
         let real = match delivery::destination(services, record) {
             Destination::Queue(real) => real,
@@ -218,10 +231,13 @@ impl DelayQueue {
             }
         };
         let then = Task::DelayedCopy { queue: self.index, queue_offset, log_offset };
-        match timer.map(|timer| timer.next_copy(services.env.now.unix_ms, record)) {
-            Some(Some(copy)) => delivery::append(services, copy, Origin::Schedule, then),
-            // That field has served the timer, and means nothing to a consumer.
-            Some(None) => delivery::deliver(services, Record { half_log_offset: 0, ..real }, Origin::Schedule, then),
+        match timer.map(|timer| (timer, timer.next_copy(services.env.now.unix_ms, record))) {
+            Some((_, Some(copy))) => delivery::append(services, copy, Origin::Schedule, then),
+            Some((timer, None)) => {
+                cancellations.note_fired(timer);
+                // That field has served the timer, and means nothing to a consumer.
+                delivery::deliver(services, Record { half_log_offset: 0, ..real }, Origin::Schedule, then);
+            }
             None => delivery::deliver(services, real, Origin::Schedule, then),
         }
         true

@@ -11,7 +11,7 @@ use crate::message::name::TIMER_TOPIC;
 use crate::message::{Record, property};
 
 /// The shortest timer queue, and the most by which a timer can be late for waiting behind another.
-const TIMER_STEP_MS: i64 = 100;
+pub(super) const TIMER_STEP_MS: i64 = 100;
 /// Each decade has a queue for each digit from 1 to 9.
 const TIMER_DECADES: u32 = TIMER_QUEUE_COUNT / 9;
 

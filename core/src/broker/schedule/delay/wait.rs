@@ -31,9 +31,6 @@ impl Wait {
         if let Some(level @ 1..) = number(property::DELAY, options.delay_level)? {
             return Ok(Some(Self::Level(level.try_into().unwrap_or(u32::MAX))));
         }
-        if options.cancels_timer {
-            return Err(Refusal::illegal("this broker cannot cancel a timer (TIMER_DEL_UNIQKEY)"));
-        }
         let delay_ms = if let Some(seconds) = number(property::TIMER_DELAY_SECONDS, options.timer_seconds)? {
             seconds.saturating_mul(1000)
         } else if let Some(delay_ms) = number(property::TIMER_DELAY_MS, options.timer_ms)? {
