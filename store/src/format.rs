@@ -7,8 +7,11 @@ use crate::directory::Directory;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Rises with each change that an earlier release would misread. A directory without the file has format 1.
-/// A release that raises it must [`save`] it in an older directory before it changes anything else there.
-const FORMAT: u32 = 1;
+///
+/// | Format | What it adds |
+/// |---|---|
+/// | 2 | Cancellations of timers. An earlier release would deliver those timers |
+const FORMAT: u32 = 2;
 const FILE: &str = "format";
 /// Lies in a backup until that is whole.
 const UNFINISHED: &str = "unfinished-backup";
@@ -22,10 +25,20 @@ pub(crate) fn check(directory: &Directory) -> Result<()> {
             format!("{root:?} is a backup that was not finished: make another"),
         ));
     }
+    read(directory).map(drop)
+}
+
+/// Marks an older directory with this release's format. It must come before anything new is written there.
+pub(crate) fn raise(directory: &Directory) -> Result<()> {
+    if read(directory)? < FORMAT { save(directory) } else { Ok(()) }
+}
+
+/// The directory's format, if this release can read that.
+fn read(directory: &Directory) -> Result<u32> {
     let path = directory.ogive_file(FILE);
-    let Some(content) = directory.read(path.clone())? else { return Ok(()) };
+    let Some(content) = directory.read(path.clone())? else { return Ok(1) };
     match String::from_utf8_lossy(&content).trim().parse::<u32>() {
-        Ok(1..=FORMAT) => Ok(()),
+        Ok(found @ 1..=FORMAT) => Ok(found),
         Ok(found @ 1..) => {
             let message = format!(
                 "{:?} is in format {found}, and this release of Ogive reads up to format {FORMAT}: use a later one",

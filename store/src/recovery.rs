@@ -50,6 +50,7 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
         Some(checkpoint) => checkpoint,
         None => takeover::adopt(directory, lock)?,
     };
+    format::raise(directory)?;
     mark_running(directory)?;
     // A crash may have come after the checkpoint moved the log's start, and before the older files were removed.
     job::remove(directory, &directory.log().paths_before(checkpoint.log_start)?)?;

@@ -12,7 +12,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, fs, future};
 
+use ogive_core::message::Record;
 use ogive_core::wire::RequestCode;
+use ogive_core::wire::commands::PopRequest;
 use ogive_tests::ServerSetup;
 use ogive_tests::apache::scratch_dir;
 use ogive_tests::runtimes::block_on_tokio;
@@ -23,6 +25,7 @@ use ogive_tokio::{
 };
 
 const WRITTEN_AT: Duration = Duration::from_secs(1_000_000_000);
+const CURRENT_FORMAT: u32 = 2;
 const LOG_FILE_SIZE: u64 = 4096;
 
 /// What each topic holds once all that was pending has come. A message's body is its key too.
@@ -35,7 +38,7 @@ const MESSAGES: [(&str, &[&str]); 3] = [
 #[test]
 fn every_committed_directory_opens_whole() {
     let formats = Vec::from_iter((1..).map(committed).take_while(|folder| folder.exists()));
-    assert!(!formats.is_empty());
+    assert!(formats.len() >= CURRENT_FORMAT as usize);
     formats.iter().for_each(|folder| assert_opens_whole(folder));
 }
 
@@ -45,7 +48,7 @@ fn a_directory_written_now_opens_whole_and_its_format_has_a_committed_one() {
     write::write_directory(&data);
     assert_opens_whole(&data);
 
-    let format = fs::read_to_string(data.join("ogive/format")).unwrap().trim().parse().unwrap();
+    let format = format_of(&data);
     if !committed(format).exists() {
         assert!(
             env::var_os("OGIVE_SAVE_FORMAT").is_some(),
@@ -67,6 +70,14 @@ fn a_later_format_stops_the_start() {
 
 fn committed(format: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/{format}"))
+}
+
+fn format_of(data: &Path) -> u32 {
+    fs::read_to_string(data.join("ogive/format")).unwrap().trim().parse().unwrap()
+}
+
+fn pop_request() -> PopRequest<'static> {
+    PopRequest::default().group("workers").topic("orders").max_count(32).invisible_ms(600_000)
 }
 
 /// Small files, which never expire.
@@ -112,7 +123,11 @@ fn assert_opens_whole(original: &Path) {
         assert_messages(&admin, &setup.namesrv()).await;
         assert_group_goes_on(&setup.namesrv()).await;
     });
+    if format_of(original) >= 2 {
+        assert_unacknowledged_come_again(&setup.broker());
+    }
     assert!(server.stop().success());
+    assert_eq!(format_of(setup.config.data()), CURRENT_FORMAT);
 
     // Rebuilding the queues or the index would hide that their files can no longer be read.
     let output = server.output();
@@ -167,6 +182,12 @@ async fn assert_group_goes_on(name_server: &str) {
     let expected = [("sent-back", 1), ("unread", 0), ("第二个队列", 0), ("synced", 0), ("unsynced", 0)];
     let config = ConsumerConfig::new("billing").name_servers(name_server).subscribe("orders");
     assert_eq!(receive(config, expected.len()).await, expected.map(|(body, retries)| (body.into(), retries)).into());
+}
+
+fn assert_unacknowledged_come_again(broker: &str) {
+    let response = ogive_tests::call(broker, RequestCode::POP_MESSAGE, &pop_request().wait_ms(30_000));
+    let popped = Record::parse_all(&response.body).map(Result::unwrap).map(|it| (it.body, it.reconsume_times));
+    assert_eq!(Vec::from_iter(popped), [(&b"consumed"[..], 1), (&b"unread"[..], 1)]);
 }
 
 /// The body and the count of retries of so many messages.

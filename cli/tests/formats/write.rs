@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use ogive_core::broker::{Broker, BrokerConfig, Event};
 use ogive_core::message::OffsetId;
+use ogive_core::wire::commands::{AckRequest, PopResponse, RecallRequest};
 use ogive_core::wire::{Decoder, Encoding, Frame, Head, RequestCode, ResponseCode, WriteFields};
 use ogive_core::{Action, Addresses, ConnectionId, Machine, Now};
 use ogive_store::{Options, Store};
 use ogive_tests::apache::{Port, Process};
 
 use crate::support::ogive;
-use crate::{LOG_FILE_SIZE, WRITTEN_AT, setup};
+use crate::{LOG_FILE_SIZE, WRITTEN_AT, pop_request, setup};
 
 const HALF: &[(&str, &str)] = &[("TRAN_MSG", "true"), ("PGROUP", "shop")];
 const COMMIT: &str = "8";
@@ -38,7 +39,7 @@ pub(crate) fn write_directory(data: &Path) {
     rig.send("later", "0", "delay-delivered", &[("DELAY", "1")]);
     rig.send("later", "0", "timer-delivered", &[("TIMER_DELAY_SEC", "1")]);
     for (body, decision) in [("committed", COMMIT), ("rolled-back", ROLLBACK)] {
-        let Stored { queue_offset, log_offset } = rig.send("payments", "0", body, HALF);
+        let Stored { queue_offset, log_offset, .. } = rig.send("payments", "0", body, HALF);
         let half = [("tranStateTableOffset", &*queue_offset), ("commitLogOffset", &*log_offset.to_string())];
         rig.ask(RequestCode::END_TRANSACTION, &(half, [("producerGroup", "shop"), ("commitOrRollback", decision)]), "");
     }
@@ -46,6 +47,9 @@ pub(crate) fn write_directory(data: &Path) {
 
     rig.send("payments", "0", "open", HALF);
     rig.send("later", "0", "delay-pending", &[("DELAY", "18")]);
+    // It lies ahead of the pending timer in their queue, so it has had its turn when that one comes.
+    let handle = rig.send("later", "0", "timer-cancelled", &[("TIMER_DELAY_SEC", "86400")]).recall_handle.unwrap();
+    rig.ask(RequestCode::RECALL_MESSAGE, &RecallRequest::default().topic("later").handle(&handle), "");
     rig.send("later", "0", "timer-pending", &[("TIMER_DELAY_SEC", "86400")]);
     let back = [("group", "billing"), ("offset", &*failed.log_offset.to_string()), ("delayLevel", "17")];
     rig.ask(RequestCode::CONSUMER_SEND_MSG_BACK, &back, "");
@@ -53,6 +57,7 @@ pub(crate) fn write_directory(data: &Path) {
         let fields = [("consumerGroup", "billing"), ("topic", "orders"), ("queueId", queue), ("commitOffset", offset)];
         rig.ask(RequestCode::UPDATE_CONSUMER_OFFSET, &fields, "");
     }
+    pop_three_and_acknowledge_the_second(&mut rig);
 
     // No checkpoint covers the rest, and no sync what follows the deletion. Then the power fails within a write.
     let mut rig = Rig::open(data, rig.close());
@@ -66,6 +71,17 @@ pub(crate) fn write_directory(data: &Path) {
     file.unwrap().write_all_at(&[0; 32], torn % LOG_FILE_SIZE + 88).unwrap();
 
     put_key_value(data);
+}
+
+fn pop_three_and_acknowledge_the_second(rig: &mut Rig) {
+    let response = rig.ask(RequestCode::POP_MESSAGE, &pop_request().invisible_ms(1000), "");
+    let PopResponse { pop_ms, invisible_ms, .. } = response.fields.parse().unwrap();
+    let handle = format!("0 {pop_ms} {invisible_ms} 0 0 broker-a 0 1");
+    rig.ask(
+        RequestCode::ACK_MESSAGE,
+        &AckRequest::default().group("workers").topic("orders").offset(1).handle(&handle),
+        "",
+    );
 }
 
 fn put_key_value(data: &Path) {
@@ -90,6 +106,7 @@ struct Rig {
 struct Stored {
     queue_offset: String,
     log_offset: u64,
+    recall_handle: Option<String>,
 }
 
 impl Rig {
@@ -120,7 +137,11 @@ impl Rig {
         ];
         let response = self.ask(RequestCode::SEND_MESSAGE, &fields, body);
         let id: OffsetId = response.fields.get("msgId").unwrap().parse().unwrap();
-        Stored { queue_offset: response.fields.get("queueOffset").unwrap().into(), log_offset: id.log_offset }
+        Stored {
+            queue_offset: response.fields.get("queueOffset").unwrap().into(),
+            log_offset: id.log_offset,
+            recall_handle: response.fields.get("recallHandle").map(String::from),
+        }
     }
 
     fn ask(&mut self, code: RequestCode, fields: &dyn WriteFields, body: &str) -> Frame {

@@ -105,8 +105,8 @@ fn abort_exists_until_a_clean_close_leaves_apaches_checkpoint() {
 #[test]
 fn a_later_format_is_refused_before_anything_is_changed() {
     let (disk, _) = filled(2);
-    assert_eq!(read_file(&disk, "ogive/format"), b"1\n");
-    overwrite(&disk, "ogive/format", 0, b"2\n");
+    assert_eq!(read_file(&disk, "ogive/format"), b"2\n");
+    overwrite(&disk, "ogive/format", 0, b"3\n");
     // Any change would now fail with an error of another kind.
     disk.stop_after(0);
     for _ in ["Ogive's", "Apache's"] {
@@ -114,7 +114,7 @@ fn a_later_format_is_refused_before_anything_is_changed() {
         let (verified, repaired) = (verify(options(&disk)).map(drop), repair(options(&disk), None).map(drop));
         for error in [opened, verified, repaired].map(Result::unwrap_err) {
             assert_eq!(error.kind(), ogive_store::ErrorKind::NewerFormat);
-            assert!(error.to_string().contains("is in format 2, and this release of Ogive reads up to format 1"));
+            assert!(error.to_string().contains("is in format 3, and this release of Ogive reads up to format 2"));
         }
         disk.clear_faults();
         pretend_apache_ran(&disk);
@@ -131,4 +131,15 @@ fn a_format_that_is_no_number_is_damage_and_a_missing_one_is_the_first() {
     }
     remove(&disk, "ogive/format");
     open(&disk).assert_filled(0..2);
+    assert_eq!(read_file(&disk, "ogive/format"), b"2\n");
+}
+
+#[test]
+fn a_start_raises_an_earlier_format_and_verifying_does_not() {
+    let (disk, _) = filled(2);
+    overwrite(&disk, "ogive/format", 0, b"1\n");
+    verify(options(&disk)).unwrap();
+    assert_eq!(read_file(&disk, "ogive/format"), b"1\n");
+    open(&disk).assert_filled(0..2);
+    assert_eq!(read_file(&disk, "ogive/format"), b"2\n");
 }
