@@ -13,6 +13,7 @@ use super::{
     OffsetReset, QueueLag, QueueReset, ResetTo, TopicChange, TopicDeletion, TopicDetails, TopicUpdate,
 };
 use crate::client::Namespace;
+use crate::message::name::{DEAD_LETTER_PREFIX, TOOLS_GROUP};
 use crate::wire::Queue;
 
 /// Something to do to a cluster, which gives a `T`. It does nothing until an [`Admin`](super::Admin) starts it.
@@ -214,7 +215,10 @@ impl Operation<Vec<QueueReset>> {
     /// Like [`reset_offsets`](Self::reset_offsets), but it can be kept to one broker or one queue, or be a dry run.
     pub fn apply_reset(mut reset: OffsetReset) -> Self {
         Self::new(move |namespace| {
-            reset.group = namespace.add_to(&reset.group).into();
+            // The group that marks which dead letters wait is the same in every namespace.
+            if !(reset.group == TOOLS_GROUP && reset.topic.starts_with(DEAD_LETTER_PREFIX)) {
+                reset.group = namespace.add_to(&reset.group).into();
+            }
             reset.topic = namespace.add_to(&reset.topic).into();
             Plan::apply_reset(reset).map(move |resets| strip_topics(&namespace, resets, |reset| &mut reset.queue))
         })
