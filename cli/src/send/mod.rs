@@ -121,6 +121,9 @@ impl Args {
             let window = window;
             while let Some(line) = lines.recv().await {
                 let Line { number, body } = line.with_context(|| format!("cannot read {}", path.display()))?;
+                if self.json_lines.is_some() && body.as_ref().is_some_and(|body| body.trim_ascii().is_empty()) {
+                    continue;
+                }
                 let body = body.with_context(|| format!("the line is over the limit of {max_bytes} bytes"));
                 let mut started = match body.and_then(|body| self.message(body)) {
                     Ok(message) => self.start(producer, message).await,

@@ -111,7 +111,7 @@ fn send_reads_what_consume_prints() {
     let shell = Shell::new();
     let text =
         json!({ "body": "杭州\r\n\u{1b}", "tag": "paid", "keys": ["a", "b"], "flag": 7, "properties": { "色": "红" } });
-    let lines = format!("\u{feff}{text}\r\n\r\n{}\r\n", json!({ "body_base64": "/xs=" }));
+    let lines = format!("\u{feff}{text} \r\n\r\n \t\r\n{}\r\n", json!({ "body_base64": "/xs=" }));
     shell.pipe(&lines, "send -t orders --json-lines - --order-key k --delay 1h");
     shell.0.advance_clock(Duration::from_secs(7200));
     let printed = shell.output("consume -t orders -g peek --from first --count 2 --json");
@@ -225,6 +225,8 @@ fn every_client_command_keeps_to_its_namespace() {
     for line in ["read -t orders", "message -t orders -k k", "dead-letters show billing -t orders"] {
         check(line);
     }
+    assert_eq!(in_shop("dead-letters purge billing")["purged"], 1);
+    assert_eq!(in_shop("group reset TOOLS_CONSUMER -t %DLQ%billing --to first")["after"], 0);
     assert_eq!(in_shop("dead-letters redrive billing")["redriven"], 1);
     check("consume -t orders -g billing --count 1");
     assert_eq!(shell.output("group list"), "shop%billing\n");
