@@ -78,7 +78,7 @@ impl Backlog {
     pub(super) fn check_is_unchanged(&self) -> Plan<()> {
         let Span { broker, queue, .. } = &self.span;
         let expected = self.stored_offset;
-        let conflict = format!("another redrive or purge is at work on {broker}; run this again when it has ended");
+        let conflict = format!("another redrive or purge is at work on {broker}, and must end first");
         queue::committed(broker, TOOLS_GROUP, queue).try_map(move |offset| {
             if offset == expected { Ok(()) } else { Err(AdminError::new(AdminErrorKind::Busy, conflict)) }
         })
