@@ -77,7 +77,7 @@ fn with_differing_filters_and_a_hidden_queue(run_rows: impl Fn(&Shell)) {
     shell.output("topic create orders --queues 1");
     shell.send(Message::new("orders", "2 coffees").with_tag("placed").with_key("order-17"));
     shell.output("topic update orders --queues 2");
-    shell.send_to_queues("orders", [1]);
+    shell.send_to_queues("orders", [1, 1]);
     assert_eq!(shell.run("topic update orders --queues 1").0, 0);
     let _members = [shell.join("paid"), shell.join("refunded")];
     wait_for_commit(&shell, 1);

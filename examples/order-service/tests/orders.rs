@@ -120,7 +120,12 @@ async fn the_archive_inserts_in_batches_and_gets_a_refused_row_after_a_redrive<R
     assert!(table.lock().unwrap().largest_insert > 1);
 
     table.lock().unwrap().max_order_bytes = 100;
-    assert_eq!(archive.redrive().await.unwrap(), 1);
+    // The name server hears of a group's dead-letter topic a moment after the first letter is stored.
+    let started = Instant::now();
+    while archive.redrive().await.unwrap() == 0 {
+        assert!(started.elapsed() < MINUTE, "the dead letter was never redriven");
+        R::sleep(Duration::from_millis(10)).await;
+    }
     wait_for_rows::<R>(&table, 51).await;
     assert_eq!(archive.redrive().await.unwrap(), 0);
     assert_eq!(cluster.messages(EVENTS).len(), 51);
