@@ -23,7 +23,8 @@ fn every_message_is_hidden_repeated_and_finished_as_promised() {
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let store = StoreConfig::default().with_log_file_size(4096);
-    let mut rig = Rig::with(if seed % 2 == 0 { sync_flush() } else { BrokerConfig::default().with_store(store) });
+    let mut rig =
+        Rig::with(if seed.is_multiple_of(2) { sync_flush() } else { BrokerConfig::default().with_store(store) });
     rig.limit_retries(MAX_RETRIES);
     rig.fill(0, 1);
     let (mut model, mut handles) = (Model::new(), Vec::new());
