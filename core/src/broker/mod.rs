@@ -184,10 +184,30 @@ impl Broker {
     /// Ends the invisible time of every popped message sooner, for a test that lets time pass. Those times go by the
     /// monotonic clock, so moving the Unix clock, which brings delays and timers due, does not end them.
     pub fn shorten_invisible_times(&mut self, now: Now, by: Duration) {
+        self.shorten_invisible_times_of(now, by, |_, _, _, _| true);
+    }
+
+    /// Like [`shorten_invisible_times`](Self::shorten_invisible_times), for the messages that `is_chosen` picks by their
+    /// group, topic, queue id and offset.
+    #[doc(hidden)]
+    pub fn shorten_invisible_times_of(
+        &mut self,
+        now: Now,
+        by: Duration,
+        is_chosen: impl Fn(&str, &str, u32, u64) -> bool,
+    ) {
         let Parts { env, catalog, in_flight, .. } = &mut self.parts;
         env.set_now(now);
-        in_flight.shorten_invisible_times(env, catalog, by);
+        in_flight.shorten_invisible_times(env, catalog, by, |queue, offset| {
+            is_chosen(&queue.of.group, &queue.of.topic, queue.id, offset)
+        });
         self.handle_timeout(now);
+    }
+
+    /// The groups that have a consumer connected.
+    #[doc(hidden)]
+    pub fn groups_with_consumers(&self) -> impl Iterator<Item = &str> {
+        self.parts.clients.members.consumer_groups().map(|(name, _)| name)
     }
 
     /// Stops cleanly: refuses new requests, leaves the name servers, finishes what is in hand, saves its documents

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use md5::{Digest, Md5};
 
 use crate::message::Queue;
-use crate::route::ConfigError;
+use crate::route::{ConfigError, shares};
 use crate::send::function::Function;
 
 /// Each costs one hash for each member in every rebalance.
@@ -78,13 +78,8 @@ impl Allocation {
     pub(super) fn share(&self, context: &AllocationContext<'_>) -> BTreeSet<Queue> {
         let AllocationContext { queues, members, own_index, .. } = *context;
         match &self.0 {
-            Rule::Average => {
-                let each = queues.len() / members.len();
-                let extra = queues.len() % members.len();
-                let start = own_index * each + own_index.min(extra);
-                queues.iter().skip(start).take(each + usize::from(own_index < extra)).cloned().collect()
-            }
-            Rule::Circle => queues.iter().skip(own_index).step_by(members.len()).cloned().collect(),
+            Rule::Average => shares::average(queues, members.len(), own_index).into_iter().collect(),
+            Rule::Circle => shares::circle(queues, members.len(), own_index).into_iter().collect(),
             Rule::ConsistentHash(virtual_nodes) => {
                 let ring = Ring::new(members, *virtual_nodes);
                 queues.iter().filter(|queue| ring.owner(queue) == Some(&members[own_index])).cloned().collect()
@@ -94,11 +89,6 @@ impl Allocation {
             }
         }
     }
-}
-
-/// Java sorts text by its UTF-16 units.
-pub(super) fn sort_members(members: &mut [String]) {
-    members.sort_by(|a, b| a.encode_utf16().cmp(b.encode_utf16()));
 }
 
 /// The members' virtual nodes by their hashes.
@@ -154,7 +144,7 @@ mod tests {
     #[test]
     fn members_sort_as_in_java() {
         let mut members = ["\u{FF21}", "😀", "a"].map(String::from);
-        sort_members(&mut members);
+        shares::sort_members(&mut members);
         assert_eq!(members, ["a", "😀", "\u{FF21}"]);
     }
 

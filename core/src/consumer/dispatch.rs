@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::allocation::{AllocationContext, sort_members};
+use super::allocation::AllocationContext;
 use super::config::{Position, Sharing};
 use super::context::{Command, Context};
 use super::lifecycle::Phase;
@@ -16,7 +16,7 @@ use super::topics::{Lookup, Topic};
 use super::{Consumer, operator};
 use crate::client::{Call, ClientRequest, Role};
 use crate::remoting::{CloseCause, Failure, FailureCause, Incoming, IncomingRequest, Request, Response};
-use crate::route::RouteUpdate;
+use crate::route::{RouteUpdate, shares};
 use crate::wire::commands::{ConsumeFrom, ConsumeType, ConsumerData, MemberList, MembersRequest, MessageModel};
 use crate::wire::{Frame, RequestCode, ResponseCode, json};
 use crate::{Instant, Now};
@@ -35,7 +35,10 @@ impl Consumer {
                 self.send_for_client(lookup);
             } else if let Some(update) = self.client.router.poll_update() {
                 self.handle_route(now, update);
+            } else if let Some((id, result)) = self.pops.poll_committed() {
+                self.assignments.end_commit(&mut self.context, id, &result);
             } else {
+                self.pops.advance(now.monotonic, &mut self.context);
                 if let Some(tracing) = &mut self.tracing {
                     tracing.send(now, &mut self.context);
                 }
@@ -188,6 +191,7 @@ impl Consumer {
                 }
             }
             Purpose::SendBack(back) => self.handle_send_back(now, *back, answer),
+            Purpose::Pop(call) => self.pops.handle_answer(now.monotonic, context, call, answer),
             Purpose::Trace { records } => {
                 if let Some(tracing) = &mut self.tracing {
                     tracing.handle_answer(context, records, answer);
@@ -284,7 +288,8 @@ impl Consumer {
     /// Works out this member's share of a topic that has a route, or asks for what that takes.
     pub(super) fn divide(&mut self, now: Now, id: TopicId) {
         let topic = &self.topics[id];
-        match self.context.config.sharing {
+        match self.context.config.sharing_of(&topic.subscribed.name) {
+            Sharing::Pop => self.pops.set_topic(topic),
             Sharing::Clustering => self.rebalances.schedule(now.monotonic, id),
             Sharing::Broadcasting => {
                 let every_queue = topic.queues().iter().cloned().collect();
@@ -357,7 +362,7 @@ impl Consumer {
 
     /// Takes this member's share of a topic, given the members that `broker` has listed.
     fn rebalance(&mut self, now: Now, id: TopicId, mut members: Vec<String>, broker: &Arc<str>) {
-        sort_members(&mut members);
+        shares::sort_members(&mut members);
         let topic = &self.topics[id];
         let Context { config, group, client_id, .. } = &self.context;
         let Some(own_index) = members.iter().position(|member| member == client_id) else {
@@ -385,29 +390,36 @@ impl Consumer {
     }
 
     fn retry_or_send_back(&mut self, now: Now, back: &SendBack) {
-        if back.is_dead_letter || self.context.config.retries_through_broker() {
+        if back.is_dead_letter || (self.context.config.retries_through_broker() && !back.is_popped()) {
             self.send_back(now, back, None);
         } else {
-            self.assignments.end_failure(now.monotonic, &mut self.context, back, FailureEnd::RetriedInPlace);
+            self.end_failure(now, back, FailureEnd::RetriedInPlace);
         }
     }
 
     fn send_back(&mut self, now: Now, back: &SendBack, refused_by: Option<&str>) {
-        if self.assignments.holds(back)
-            && self.send_backs.send(&mut self.context, &self.topics, back, refused_by).is_err()
-        {
-            self.assignments.end_failure(now.monotonic, &mut self.context, back, FailureEnd::NotStored);
+        let is_held = if back.is_popped() { self.pops.holds(back) } else { self.assignments.holds(back) };
+        if is_held && self.send_backs.send(&mut self.context, &self.topics, back, refused_by).is_err() {
+            self.end_failure(now, back, FailureEnd::NotStored);
+        }
+    }
+
+    fn end_failure(&mut self, now: Now, back: &SendBack, end: FailureEnd) {
+        if back.is_popped() {
+            self.pops.end_failure(now.monotonic, &mut self.context, back, end);
+        } else {
+            self.assignments.end_failure(now.monotonic, &mut self.context, back, end);
         }
     }
 
     fn handle_send_back(&mut self, now: Now, back: SendBack, answer: &Answer) {
-        if !self.assignments.contains(back.assignment) {
+        if !back.is_popped() && !self.assignments.contains(back.assignment) {
             return;
         }
         if !self.send_backs.handle_answer(&mut self.context, &back, answer) {
             return self.send_back(now, &SendBack { attempts: back.attempts + 1, ..back }, Some(&answer.broker));
         }
-        self.assignments.end_failure(now.monotonic, &mut self.context, &back, FailureEnd::Stored);
+        self.end_failure(now, &back, FailureEnd::Stored);
         if self.topics.expect_retry_queue(now.monotonic, &answer.broker) {
             self.schedule_periodic_work(now);
         }

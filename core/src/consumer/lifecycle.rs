@@ -50,6 +50,7 @@ impl Consumer {
         self.phase = Phase::Draining { deadline };
         self.pushed.close();
         self.assignments.start_close(now.monotonic, &mut self.context);
+        self.pops.start_close(now.monotonic, &mut self.context);
         self.schedule_periodic_work(now);
         self.advance(now);
     }
@@ -72,7 +73,7 @@ impl Consumer {
                 self.end_close();
             }
             Phase::Draining { deadline } => {
-                if self.assignments.is_empty() {
+                if self.assignments.is_empty() && self.pops.is_empty() {
                     self.phase = Phase::Unregistering { deadline };
                     self.unregister(now);
                     self.advance_phase(now);
@@ -122,7 +123,16 @@ impl Consumer {
         if let Some(error) = self.topics.of_application().find_map(|topic| self.error_of_every_broker(topic)) {
             return Some(Err(error.clone()));
         }
-        let is_divided = |topic: &Topic| self.assignments.has_share_of(topic.id()) || topic.is_missing();
+        for topic in self.topics.of_application() {
+            if let Err(error) = self.pops.start_result(topic.id())? {
+                return Some(Err(error));
+            }
+        }
+        let is_divided = |topic: &Topic| match self.context.config.sharing_of(&topic.subscribed.name) {
+            _ if topic.is_missing() => true,
+            Sharing::Pop => topic.route().is_some(),
+            _ => self.assignments.has_share_of(topic.id()),
+        };
         let has_answered = |address| self.client.is_registered(address) || self.heartbeats.error(address).is_some();
         let has_started = self.topics.of_application().all(is_divided)
             && self.heartbeats.addresses().all(has_answered)
@@ -149,7 +159,7 @@ impl Consumer {
     }
 
     fn end_close(&mut self) {
-        let result = self.assignments.end_close(&mut self.context);
+        let result = self.assignments.end_close(&mut self.context).and(self.pops.end_close());
         self.phase = Phase::Closed;
         self.client.endpoint.close_all();
         self.context.report(Event::Closed(result));
@@ -178,13 +188,16 @@ impl Consumer {
         let left = left.ok_or_else(|| ConsumerError::NotSubscribed(topic.into()))?;
         self.rebalances.remove(left.id());
         self.assignments.leave(now.monotonic, &mut self.context, left);
+        self.pops.leave(now.monotonic, &mut self.context, left.id());
         self.announce_subscriptions(now);
         Ok(())
     }
 
     /// Stops looking up the topics whose last queue has been given up since the application left them.
     pub(super) fn forget_left_topics(&mut self) {
-        while let Some(name) = self.topics.remove_unused(|topic| self.assignments.has_queue_of(topic)) {
+        while let Some(name) =
+            self.topics.remove_unused(|topic| self.assignments.has_queue_of(topic) || self.pops.uses(topic))
+        {
             if !self.tracing.as_ref().is_some_and(|tracing| tracing.uses(&name)) {
                 self.client.router.forget(&name);
             }
@@ -196,10 +209,10 @@ impl Consumer {
         let config = &self.context.config;
         subscription.check(&config.client.namespace)?;
         let id = self.topics.subscribe(now, &config.client.namespace, subscription)?;
-        if config.sharing == Sharing::Clustering {
+        let topic = &self.topics[id];
+        if config.sharing_of(&topic.subscribed.name) == Sharing::Clustering {
             self.rebalances.add(id);
         }
-        let topic = &self.topics[id];
         self.assignments.set_filter(now.monotonic, &mut self.context, &topic.subscribed);
         if topic.route().is_some() {
             self.divide(now, id);

@@ -9,6 +9,7 @@ use core::time::Duration;
 
 use bytes::Bytes;
 
+use crate::Instant;
 use crate::client::Namespace;
 use crate::message::{
     DecompressError, Message, OffsetId, Properties, PropertiesBuf, Queue, Record, RecordError, SysFlag, decompress,
@@ -69,9 +70,31 @@ pub struct DeliveryId {
     pub(super) sequence: u64,
 }
 
+impl DeliveryId {
+    /// Whether the message was popped, and not pulled.
+    #[doc(hidden)]
+    pub fn is_popped(self) -> bool {
+        self.assignment == Some(AssignmentId::POPPED)
+    }
+}
+
 /// Names a queue for as long as it is assigned to this consumer. One that is lost and gained again gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct AssignmentId(pub(super) u64);
+
+impl AssignmentId {
+    /// Stands in for the assignment of a popped message, which has none. Those of queues begin at 1.
+    pub(super) const POPPED: Self = Self(0);
+}
+
+/// A message that the application has.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Delivered<'a> {
+    pub(super) record: &'a Bytes,
+    /// How often this consumer has had to deliver it again.
+    pub(super) failures: u32,
+    pub(super) since: Instant,
+}
 
 /// What the application made of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

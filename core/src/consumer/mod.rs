@@ -32,6 +32,7 @@ mod lifecycle;
 mod message;
 mod neighbours;
 mod operator;
+mod pop;
 mod reachability;
 mod report;
 mod request;
@@ -52,9 +53,11 @@ pub use config::{ConsumerConfig, Position, Sharing};
 use context::Context;
 use group::{Heartbeats, Rebalances};
 use lifecycle::Phase;
+use message::AssignmentId;
 pub use message::{DEAD_LETTER_REASON, DeliveryId, Outcome, Pulled, ReceivedMessage, Undecodable, UndecodableCause};
 use neighbours::Neighbours;
 use operator::PushedMessages;
+use pop::Pops;
 use reachability::UnreachableBrokers;
 pub use report::{CommitId, ConsumerError, ConsumerStats, Event, QueueStatus, RevocationId, SubscriptionDifference};
 use request::{ReaderId, SendBack, Token};
@@ -85,6 +88,7 @@ pub struct Consumer {
     neighbours: Neighbours,
     unreachable: UnreachableBrokers,
     assignments: Assignments,
+    pops: Pops,
     retry_limits: RetryLimits,
     send_backs: SendBacks,
     pushed: PushedMessages,
@@ -100,7 +104,8 @@ impl Consumer {
     pub fn new(mut config: ConsumerConfig, now: Now, seed: u64) -> Result<Self, ConsumerError> {
         config.check()?;
         let topics = Topics::new(now, &config)?;
-        let rebalanced = topics.iter().map(Topic::id).filter(|_| config.sharing == Sharing::Clustering);
+        let is_rebalanced = |topic: &&Topic| config.sharing_of(&topic.subscribed.name) == Sharing::Clustering;
+        let rebalanced = topics.iter().filter(is_rebalanced).map(Topic::id);
         let mut random = fastrand::Rng::with_seed(seed);
         let mut consumer = Self {
             phase: Phase::Starting { unanswered_filter_checks: 0 },
@@ -112,6 +117,7 @@ impl Consumer {
             unreachable: UnreachableBrokers::default(),
             topics,
             assignments: Assignments::new(mem::take(&mut config.resume)),
+            pops: Pops::default(),
             retry_limits: RetryLimits::default(),
             send_backs: SendBacks::default(),
             pushed: PushedMessages::default(),
@@ -127,15 +133,18 @@ impl Consumer {
     /// Whether [`poll_message`](Self::poll_message) may return a message. If not, it returns none before the next
     /// input, so a driver need not wake the tasks that wait for one.
     pub fn may_have_message(&self) -> bool {
-        self.assignments.may_have_message() || self.pushed.has_waiting()
+        self.assignments.may_have_message() || self.pops.may_have_message() || self.pushed.has_waiting()
     }
 
     /// The next message, from each queue in turn. Its queue's offset stays behind it until it is
     /// [settled](Self::settle).
+    ///
+    /// With [`Sharing::Pop`] this and [`poll_batch`](Self::poll_batch) are inputs too: they make the consumer ask for more.
     pub fn poll_message(&mut self, now: Now) -> Option<Pulled> {
-        let pulled = self.pushed.hand_out().or_else(|| self.assignments.hand_out(now.monotonic))?;
-        self.count_delivery(now, &pulled);
-        Some(pulled)
+        let pulled = self.pushed.hand_out().or_else(|| self.assignments.hand_out(now.monotonic));
+        let pulled = pulled.or_else(|| self.pops.hand_out(now.monotonic, &mut self.context));
+        self.count_deliveries(now, pulled.as_slice());
+        pulled
     }
 
     /// The next batch of up to `max_messages`, or no message if none is [due](Self::batch_due_at). Each of them is
@@ -148,11 +157,14 @@ impl Consumer {
             return Vec::new();
         }
         let limits = BatchLimits { max_messages, max_wait };
-        let batch = match self.pushed.hand_out() {
+        let mut batch = match self.pushed.hand_out() {
             Some(pushed) => [pushed].into(),
             None => self.assignments.hand_out_batch(now.monotonic, &self.context.config, limits),
         };
-        batch.iter().for_each(|pulled| self.count_delivery(now, pulled));
+        if batch.is_empty() {
+            batch = self.pops.hand_out_batch(now.monotonic, &mut self.context, limits);
+        }
+        self.count_deliveries(now, &batch);
         batch
     }
 
@@ -164,7 +176,9 @@ impl Consumer {
         if self.pushed.has_waiting() {
             return Some(now.monotonic);
         }
-        self.assignments.batch_due_at(now.monotonic, &self.context.config, BatchLimits { max_messages, max_wait })
+        let limits = BatchLimits { max_messages, max_wait };
+        let pulled = self.assignments.batch_due_at(now.monotonic, &self.context.config, limits);
+        pulled.into_iter().chain(self.pops.batch_due_at(now.monotonic, &self.context.config, limits)).min()
     }
 
     /// Says what became of a message. Does nothing if it was settled before, or if its queue has been given up or
@@ -176,14 +190,21 @@ impl Consumer {
     /// Like [`settle`](Self::settle). If the message becomes a dead letter by it, that has `reason` as its property
     /// [`DEAD_LETTER_REASON`]: the first 1,024 bytes, with spaces for control characters.
     pub fn settle_with_reason(&mut self, now: Now, delivery: DeliveryId, outcome: Outcome, reason: &str) {
-        if let Some(tracing) = &mut self.tracing
-            && let Some(held) = self.assignments.delivered(delivery)
-        {
-            tracing.record_after(now, delivery, held, outcome);
-        }
         let DeliveryId { assignment, sequence } = delivery;
+        let is_popped = delivery.is_popped();
+        if let Some(tracing) = &mut self.tracing
+            && let Some(delivered) =
+                if is_popped { self.pops.delivered(sequence) } else { self.assignments.delivered(delivery) }
+        {
+            tracing.record_after(now, delivery, delivered, outcome);
+        }
         if let Some(id) = assignment {
-            if let Some(back) = self.assignments.settle(now.monotonic, &mut self.context, id, sequence, outcome) {
+            let failed = if is_popped {
+                self.pops.settle(now.monotonic, &mut self.context, sequence, outcome)
+            } else {
+                self.assignments.settle(now.monotonic, &mut self.context, id, sequence, outcome)
+            };
+            if let Some(back) = failed {
                 self.handle_failure(now, SendBack { reason: send_back::reason_property(reason), ..back });
             }
         } else if let Some((responder, body)) = self.pushed.settle(now.monotonic, &self.context, sequence, outcome) {
@@ -193,10 +214,13 @@ impl Consumer {
     }
 
     /// Whether it is too late to [settle](Self::settle) a message, because its queue has been given up or sought, or its
-    /// lock has run out. The queue's next reader gets it again.
+    /// lock or invisible time has run out. The queue's next reader gets it again.
     pub fn is_stale(&self, now: Now, delivery: DeliveryId) -> bool {
-        let is_current = |id| self.assignments.is_current(now.monotonic, id, delivery.sequence);
-        !delivery.assignment.is_none_or(is_current)
+        match delivery.assignment {
+            Some(AssignmentId::POPPED) => !self.pops.is_current(now.monotonic, delivery.sequence),
+            Some(id) => !self.assignments.is_current(now.monotonic, id, delivery.sequence),
+            None => false,
+        }
     }
 
     /// Says that the application has flushed the queues of an [`Event::Revoking`], so that they can go.
@@ -208,10 +232,15 @@ impl Consumer {
     /// Stores the position of each queue on its broker. [`Event::Committed`] tells how that ended.
     ///
     /// It fails if any position cannot be stored, or if a lock was lost with messages that no commit had covered. The
-    /// other queues are stored all the same. A broadcasting consumer has nothing to store.
+    /// other queues are stored all the same. A broadcasting consumer has nothing to store. With [`Sharing::Pop`] it
+    /// waits until brokers have confirmed what was settled before.
     pub fn commit(&mut self, now: Now) -> CommitId {
-        let may_commit = if self.phase == Phase::Closed { Err(ConsumerError::Closed) } else { Ok(()) };
-        let id = self.assignments.commit(now.monotonic, &mut self.context, may_commit);
+        let id = self.assignments.commit(now.monotonic, &mut self.context);
+        if self.phase == Phase::Closed {
+            self.assignments.end_commit(&mut self.context, id, &Err(ConsumerError::Closed));
+        } else {
+            self.pops.commit(id);
+        }
         self.advance(now);
         id
     }
@@ -250,12 +279,15 @@ impl Consumer {
     /// it may. Queues that were [paused singly](Self::set_queue_paused) stay so.
     pub fn set_paused(&mut self, is_paused: bool) {
         self.assignments.change_pauses(|pauses| pauses.set_whole(is_paused));
+        self.pops.set_paused(is_paused);
     }
 
     /// Like [`set_paused`](Self::set_paused), for one queue of a subscribed topic or of the retry topic. The pause
-    /// outlasts rebalances, and has no effect on other members.
+    /// outlasts rebalances, and has no effect on other members. A queue that is [popped](Sharing::Pop) cannot be paused.
     pub fn set_queue_paused(&mut self, queue: &Queue, is_paused: bool) -> Result<(), ConsumerError> {
         let on_wire = self.context.on_wire(queue);
+        let is_popped = self.context.config.sharing_of(&on_wire.topic) == Sharing::Pop;
+        ConfigError::unless(!is_popped, "sharing", "other than `Sharing::Pop` to pause one queue")?;
         // A queue that has left the route can still be resumed.
         if is_paused && self.topics.iter().all(|topic| topic.queues().binary_search(&on_wire).is_err()) {
             return Err(ConsumerError::UnknownQueue(queue.clone()));
@@ -287,8 +319,8 @@ impl Consumer {
     /// The counters.
     pub fn stats(&self) -> ConsumerStats {
         ConsumerStats {
-            held_messages: self.assignments.held_messages(),
-            held_bytes: self.assignments.held_bytes(),
+            held_messages: self.assignments.held_messages() + self.pops.held_messages(),
+            held_bytes: self.assignments.held_bytes() + self.pops.held_bytes(),
             traces_dropped: self.tracing.as_ref().map_or(0, Tracing::dropped),
             ..self.context.stats
         }
@@ -304,10 +336,14 @@ impl Consumer {
         &self.context.client_id
     }
 
-    fn count_delivery(&mut self, now: Now, pulled: &Pulled) {
-        self.context.stats.delivered += 1;
+    /// Follows each request of the application for messages, also one that got none.
+    fn count_deliveries(&mut self, now: Now, handed_out: &[Pulled]) {
+        self.context.stats.delivered += handed_out.len() as u64;
         if let Some(tracing) = &mut self.tracing {
-            tracing.record_before(now, pulled);
+            handed_out.iter().for_each(|pulled| tracing.record_before(now, pulled));
+        }
+        if self.context.config.sharing == Sharing::Pop {
+            self.advance(now);
         }
     }
 
@@ -328,6 +364,7 @@ impl Machine for Consumer {
             tracing.handle_timeout(now.monotonic);
         }
         self.assignments.handle_timeout(now.monotonic, &mut self.context);
+        self.pops.handle_timeout(now.monotonic, &mut self.context);
         self.advance(now);
     }
 
@@ -348,6 +385,7 @@ impl Machine for Consumer {
             self.client.endpoint.poll_timeout(),
             self.client.router.poll_timeout(),
             self.assignments.poll_timeout(),
+            self.pops.poll_timeout(),
             self.tracing.as_ref().and_then(Tracing::poll_timeout),
             self.periodic_work_at,
         ];

@@ -6,6 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
+use super::message::Outcome;
 use crate::filter::FilterError;
 use crate::message::Queue;
 use crate::route::{ConfigError, RouteError};
@@ -167,6 +168,12 @@ pub enum ConsumerError {
     /// The consumer is closed or closing.
     #[error("the consumer is closed")]
     Closed,
+    /// The broker at this address does not know the requests of [`Sharing::Pop`](super::Sharing::Pop).
+    #[error("broker {0:?} does not serve POP, which needs Apache RocketMQ 5 or Ogive. Let the group divide the queues")]
+    PopUnsupported(Arc<str>),
+    /// The invisible time of a popped message ran out before the broker had renewed it or taken its acknowledgement.
+    #[error("the invisible time of a message of the queue {0} has run out; it will come again")]
+    InvisibleTimeOver(Queue),
 }
 
 /// What to do about a refusal whose remark does not say.
@@ -209,6 +216,19 @@ pub struct ConsumerStats {
     pub held_messages: usize,
     /// Their size as stored.
     pub held_bytes: usize,
+}
+
+impl ConsumerStats {
+    pub(super) fn count_outcome(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Acknowledged => self.acknowledged += 1,
+            Outcome::Abandoned => self.abandoned += 1,
+            Outcome::Retry | Outcome::RetryAfter(_) => self.retried += 1,
+            Outcome::Undecodable | Outcome::Damaged => self.undecodable += 1,
+            // A dead letter counts once a broker has taken it.
+            Outcome::DeadLetter | Outcome::Released => {}
+        }
+    }
 }
 
 /// How far a consumer has come in one of its queues.

@@ -50,6 +50,7 @@ pub(super) enum Purpose {
     /// Asks the broker with this name for the group's limit on retries.
     RetryLimit(Arc<str>),
     SendBack(Box<SendBack>),
+    Pop(PopCall),
     Trace {
         records: u64,
     },
@@ -59,6 +60,41 @@ impl Purpose {
     /// Whether the lack of an answer shows that one of the consumer's brokers cannot be reached.
     pub(super) fn depends_on_broker_alone(&self) -> bool {
         !matches!(self, Self::Client(client::Call::Lookup(_)) | Self::Neighbour(_) | Self::Trace { .. })
+    }
+}
+
+/// A request about popped messages.
+#[derive(Debug)]
+pub(super) enum PopCall {
+    Pop {
+        at: TopicAtBroker,
+        count: usize,
+        asked_at: Instant,
+    },
+    Notification(TopicAtBroker),
+    Acks {
+        at: TopicAtBroker,
+        sequences: Vec<u64>,
+    },
+    /// A change of the invisible time. One without `renewed_at` gives the message back.
+    Change {
+        sequence: u64,
+        renewed_at: Option<Instant>,
+    },
+}
+
+/// All of a topic's queues on one broker.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TopicAtBroker {
+    pub(super) topic: TopicId,
+    /// The topic, as brokers name it.
+    pub(super) name: Arc<str>,
+    pub(super) broker: Arc<str>,
+}
+
+impl TopicAtBroker {
+    pub(super) fn master(&self) -> Destination {
+        Destination::Broker { topic: self.topic, name: self.broker.clone(), server: Server::Master }
     }
 }
 
@@ -95,12 +131,18 @@ pub(super) struct SendBack {
     pub(super) attempts: usize,
 }
 
+impl SendBack {
+    pub(super) fn is_popped(&self) -> bool {
+        self.assignment == AssignmentId::POPPED
+    }
+}
+
 /// What has become of a failed message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FailureEnd {
     Stored,
     NotStored,
-    /// The consumer keeps it, and delivers it again itself.
+    /// It comes again with no copy: from the consumer itself, or from its broker if it was popped.
     RetriedInPlace,
 }
 

@@ -12,6 +12,7 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
+use super::config::ConsumerConfig;
 use super::context::Context;
 use super::message::DEAD_LETTER_REASON;
 use super::request::{Answer, Destination, Purpose, SendBack, Server};
@@ -29,7 +30,8 @@ const STORED: [ResponseCode; 3] =
 /// How long a broker waits, by default, for its disk or a slave before it gives one of those codes.
 const DURABILITY_WAIT: Duration = Duration::from_secs(5);
 /// The properties that told the broker how to store the original. It would apply them to a copy too.
-const STORAGE_PROPERTIES: [&str; 10] = [
+const STORAGE_PROPERTIES: [&str; 11] = [
+    property::POP_HANDLE,
     property::WAIT,
     property::TRANSACTIONAL,
     property::DELAY,
@@ -145,12 +147,19 @@ pub(super) fn reason_property(reason: &str) -> Option<String> {
     Some(line.trim()).filter(|line| !line.is_empty()).map(String::from)
 }
 
+/// How long a popped message stays invisible before its retry: as long as a default broker delays a pulled one.
+pub(super) fn retry_delay(config: &ConsumerConfig, back: &SendBack) -> Duration {
+    let level = usize::from(config.first_retry_level).saturating_add(back.retries as usize);
+    back.delay.unwrap_or(Duration::from_secs(LEVEL_SECONDS[level.clamp(1, LEVEL_SECONDS.len()) - 1]))
+}
+
 fn next_way(back: &SendBack) -> Option<Way> {
     let (record, _) = Record::parse_unchecked(&back.record).ok()?;
     let ways: &[_] = if back.is_dead_letter {
         // A redriven message must not keep the reason of its last time.
         let changes_reason = back.reason.is_some() || record.properties.get(DEAD_LETTER_REASON).is_some();
-        if changes_reason {
+        // Apache's own copy of a popped retry would name `%RETRY%group_topic` as the original topic.
+        if changes_reason || (back.is_popped() && back.retries > 0) {
             &[Way::Copy, Way::CopyElsewhere, Way::Reference]
         } else {
             &[Way::Reference, Way::CopyElsewhere]

@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::cell::LazyCell;
 use core::ops::Index;
 use core::time::Duration;
 
@@ -12,14 +13,12 @@ use super::report::Event;
 use super::request::{Server, TopicId};
 use crate::client::Namespace;
 use crate::filter::{Filter, FilterError};
-use crate::message::{Queue, java_hash};
-use crate::route::{RouteError, RouteErrorKind, RouteUpdate};
+use crate::message::{Properties, Queue, Record, java_hash};
+use crate::route::{RouteError, RouteErrorKind, RouteUpdate, shares};
 use crate::wire::Permissions;
 use crate::wire::commands::{Subscription, TopicRoute};
 use crate::{Instant, Now};
 
-/// The most queues of one topic that are read.
-const MAX_QUEUES: usize = 16_384;
 /// The wait before a missing route is looked up again. It doubles four times.
 const LOOKUP_PAUSE: Duration = Duration::from_millis(250);
 
@@ -73,7 +72,7 @@ impl Topics {
             topics.add(now, namespace, subscription, false)?;
         }
         let retries = SubscriptionConfig::tags(config.retry_topic(), "*".into());
-        if config.sharing == Sharing::Clustering && topics.named(&retries.topic).is_none() {
+        if config.sharing_of(&retries.topic) == Sharing::Clustering && topics.named(&retries.topic).is_none() {
             topics.add(now, namespace, &retries, true)?;
         }
         Ok(topics)
@@ -221,6 +220,12 @@ impl Subscribed {
         let shown = namespace.strip_from(&name).into();
         Ok(Self { id, name: name.into(), shown, is_retry, subscription, filter })
     }
+
+    /// Whether a record that a broker has let through has a wanted tag. Apache compares only the hashes of tags.
+    pub(super) fn passes_tags(&self, record: &Record<'_>) -> bool {
+        let text = LazyCell::new(|| record.properties.to_text());
+        self.filter.is_sql() || self.filter.matches(|name| Properties::new(&**text).get(name))
+    }
 }
 
 impl Topic {
@@ -275,15 +280,7 @@ impl Topic {
         if self.route.as_ref() == Some(&route) {
             return None;
         }
-        let readable = route.queues.iter().filter(|queues| queues.permissions.contains(Permissions::READ));
-        let topic = &self.subscribed.name;
-        let queues = readable.flat_map(|queues| {
-            let broker = Arc::<str>::from(&*queues.broker);
-            (0..queues.read_count).map(move |id| Queue::new(topic.clone(), broker.clone(), id.cast_unsigned()))
-        });
-        self.queues = queues.take(MAX_QUEUES).collect();
-        self.queues.sort_unstable();
-        self.queues.dedup();
+        self.queues = shares::readable_queues(&self.subscribed.name, &route);
         self.first_queues.get_or_insert_with(|| self.queues.clone());
         self.route = Some(route);
         Some(Lookup::Changed(self.id()))

@@ -11,9 +11,8 @@ use core::{iter, mem};
 
 use bytes::Bytes;
 
-use super::assignment::Held;
 use super::context::Context;
-use super::message::{DeliveryId, Outcome, Pulled, retries};
+use super::message::{Delivered, DeliveryId, Outcome, Pulled, retries};
 use super::request::{Answer, Destination, Purpose};
 use super::topics::{WritableMaster, writable_masters};
 use crate::message::{Message, Properties, Record, name, property};
@@ -72,12 +71,12 @@ impl Tracing {
         self.tracer.record(now.monotonic, region, traced.lookup_keys(), fields);
     }
 
-    pub(super) fn record_after(&mut self, now: Now, delivery: DeliveryId, held: &Held, outcome: Outcome) {
-        let Some(traced) = self.traced(delivery, &held.record, held.failures) else { return };
+    pub(super) fn record_after(&mut self, now: Now, delivery: DeliveryId, delivered: Delivered<'_>, outcome: Outcome) {
+        let Some(traced) = self.traced(delivery, delivered.record, delivered.failures) else { return };
         let Traced { delivery, id, .. } = &traced;
         let keys = traced.keys();
         let region = traced.region();
-        let cost_ms = now.monotonic.duration_since(held.handed_out_at).as_millis();
+        let cost_ms = now.monotonic.duration_since(delivered.since).as_millis();
         // The positions in Java's `ConsumeReturnType`.
         let code = match outcome {
             Outcome::Acknowledged => 0,

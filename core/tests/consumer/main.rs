@@ -10,6 +10,7 @@ mod events;
 mod flow;
 mod group;
 mod message;
+mod pop;
 mod send_back;
 #[cfg(feature = "serde")]
 mod settings;

@@ -61,6 +61,8 @@ pub(crate) struct World {
     pub(crate) is_apache_4: bool,
     /// The subscriptions that any other member tells when it is asked through the broker.
     pub(crate) relayed_subscriptions: serde_json::Value,
+    /// How many messages of queue 0 have been popped. None is popped twice.
+    pub(crate) popped_count: usize,
     log_end: u64,
 }
 
@@ -89,6 +91,7 @@ impl World {
             group_limit: 16,
             is_apache_4: false,
             relayed_subscriptions: json!([]),
+            popped_count: 0,
             log_end: 0,
         }
     }
@@ -194,7 +197,10 @@ impl World {
     pub(crate) fn exchange(&mut self) {
         loop {
             for (socket, until, pull) in mem::take(&mut self.held_pulls) {
-                self.pull(socket, until, pull);
+                match pull.request_code() {
+                    RequestCode::NOTIFICATION => self.await_message(socket, until, pull),
+                    _ => self.pull(socket, until, pull),
+                }
             }
             for ((node, consumer), events) in self.nodes.iter().zip(&mut self.members).zip(&mut self.events) {
                 let Some(node) = *node else { continue };
@@ -293,6 +299,13 @@ impl World {
                 done
             }
             RequestCode::PULL_MESSAGE => return self.pull(socket, self.network.elapsed() + 15 * SECOND, request),
+            RequestCode::POP_MESSAGE => self.pop(&request),
+            RequestCode::NOTIFICATION => {
+                return self.await_message(socket, self.network.elapsed() + 5 * SECOND, request);
+            }
+            RequestCode::CHANGE_MESSAGE_INVISIBLETIME => {
+                reply(ResponseCode::SUCCESS, &ChangeInvisibleTimeResponse::default().pop_ms(self.now.unix_ms))
+            }
             _ => done,
         };
         self.write(socket, &response);
@@ -325,6 +338,26 @@ impl World {
             head.language = Language::JAVA;
         }
         self.write(socket, &Frame::new(head, &header).with_body(body));
+    }
+
+    fn pop(&mut self, request: &Frame) -> Frame {
+        let PopRequest { max_count, .. } = request.fields.parse().unwrap();
+        let waiting = &self.queues[&queue(0)][self.popped_count..];
+        let (found, rest) = waiting.split_at(waiting.len().min(max_count as usize));
+        let start = format!("0 0 {}", self.popped_count);
+        self.popped_count += found.len();
+        let header = PopResponse::default().pop_ms(self.now.unix_ms).rest_count(rest.len() as i64);
+        let code = if found.is_empty() { ResponseCode::POLLING_TIMEOUT } else { ResponseCode::SUCCESS };
+        Frame::new(request.head.response(code), &header.start_offsets(Some(&start))).with_body(found.concat())
+    }
+
+    fn await_message(&mut self, socket: SocketId, until: Duration, request: Frame) {
+        let has_messages = self.queues[&queue(0)].len() > self.popped_count;
+        if !has_messages && self.network.elapsed() < until {
+            return self.held_pulls.push((socket, until, request));
+        }
+        let header = NotificationResponse::default().has_messages(has_messages);
+        self.write(socket, &Frame::new(request.head.response(ResponseCode::SUCCESS), &header));
     }
 
     fn route(&self, topic: &str) -> Option<String> {

@@ -213,11 +213,19 @@ impl InFlight {
         }
     }
 
-    /// Ends every invisible time sooner, for a test that lets time pass.
-    pub(crate) fn shorten_invisible_times(&mut self, env: &mut Environment, catalog: &mut Catalog, by: Duration) {
+    /// Ends the chosen invisible times sooner, for a test that lets time pass.
+    pub(crate) fn shorten_invisible_times(
+        &mut self,
+        env: &mut Environment,
+        catalog: &mut Catalog,
+        by: Duration,
+        is_chosen: impl Fn(&GroupQueue, u64) -> bool,
+    ) {
         let now = env.now.monotonic;
         for name in self.queues.keys().cloned().collect::<Vec<_>>() {
-            self.update(env, catalog, &name, |queue| queue.shorten_invisible_times(now, by));
+            self.update(env, catalog, &name, |queue| {
+                queue.shorten_invisible_times(now, by, |offset| is_chosen(&name, offset));
+            });
         }
     }
 

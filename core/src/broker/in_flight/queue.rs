@@ -188,8 +188,9 @@ impl QueueInFlight {
     }
 
     /// Ends the invisible times of delivered messages sooner.
-    pub(super) fn shorten_invisible_times(&mut self, now: Instant, by: Duration) {
-        let delivered: Vec<_> = self.messages(..).filter(|(_, message)| message.state == State::Delivered).collect();
+    pub(super) fn shorten_invisible_times(&mut self, now: Instant, by: Duration, is_chosen: impl Fn(u64) -> bool) {
+        let chosen = self.messages(..).filter(|&(offset, _)| is_chosen(offset));
+        let delivered: Vec<_> = chosen.filter(|(_, message)| message.state == State::Delivered).collect();
         for (offset, message) in delivered {
             let until = now + message.until.duration_since(now).saturating_sub(by);
             self.change(offset, Message { until, ..message });

@@ -28,11 +28,10 @@ use reader::QueueInfo;
 use shared::{Shared, Timer};
 pub(super) use turns::BatchLimits;
 use turns::Turns;
-pub(super) use window::Held;
 
 use super::config::{ConsumerConfig, Position, Sharing};
 use super::context::Context;
-use super::message::{AssignmentId, DeliveryId, Outcome, Pulled};
+use super::message::{AssignmentId, Delivered, DeliveryId, Outcome, Pulled};
 use super::report::{CommitId, ConsumerError, Event, QueueStatus, RevocationId};
 use super::request::{Answer, FailureEnd, ReaderId, SendBack, TopicId};
 use super::topics::{Subscribed, Topic};
@@ -198,8 +197,9 @@ impl Assignments {
     }
 
     /// A message that the application has.
-    pub(super) fn delivered(&mut self, delivery: DeliveryId) -> Option<&Held> {
-        self.by_id.get_mut(&delivery.assignment?)?.delivered(delivery.sequence)
+    pub(super) fn delivered(&mut self, delivery: DeliveryId) -> Option<Delivered<'_>> {
+        let held = self.by_id.get_mut(&delivery.assignment?)?.delivered(delivery.sequence)?;
+        Some(Delivered { record: &held.record, failures: held.failures, since: held.handed_out_at })
     }
 
     /// Whether settling a message would still move its queue's offset.
@@ -231,19 +231,18 @@ impl Assignments {
         });
     }
 
-    /// Commits every queue, and reports [`Event::Committed`] when all have ended. It fails if `result` is an error.
-    pub(super) fn commit(
-        &mut self,
-        now: Instant,
-        context: &mut Context,
-        result: Result<(), ConsumerError>,
-    ) -> CommitId {
+    /// Commits every queue. [`Event::Committed`] follows when all have ended, and [`end_commit`](Self::end_commit) was
+    /// called.
+    pub(super) fn commit(&mut self, now: Instant, context: &mut Context) -> CommitId {
         let losses = self.take_losses();
-        // `result` counts as one more queue, which also ends a commit that has none to wait for.
         let id = self.shared.results.start_call(self.by_id.len() + 1, losses);
         self.update_all(now, context, |queue, _| queue.request_commit(Some(id)));
-        self.shared.results.count(context, &[id], &result);
         id
+    }
+
+    /// Gives a commit the result of all that it waits for beside the queues.
+    pub(super) fn end_commit(&mut self, context: &mut Context, id: CommitId, result: &Result<(), ConsumerError>) {
+        self.shared.results.count(context, &[id], result);
     }
 
     /// Commits every queue, with nobody waiting for the result.

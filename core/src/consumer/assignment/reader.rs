@@ -2,7 +2,6 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::cell::LazyCell;
 use core::mem;
 use core::time::Duration;
 
@@ -18,7 +17,7 @@ use crate::consumer::message::{AssignmentId, Source};
 use crate::consumer::report::{ConsumerError, Event};
 use crate::consumer::request::{Answer, Destination, Purpose, ReaderId, Server};
 use crate::consumer::topics::Subscribed;
-use crate::message::{Properties, Record, SysFlag};
+use crate::message::{Record, SysFlag};
 use crate::remoting::Request;
 use crate::wire::commands::{
     BrokerData, OffsetResponse, PullFlags, PullRequest, PullResponse, QueryOffsetRequest, QueueRequest,
@@ -429,11 +428,7 @@ impl Reader {
     fn hold(&mut self, window: &mut Window, record: &Record<'_>, end: u64, bytes: impl FnOnce() -> Bytes) {
         let offset = record.queue_offset.max(window.next_offset).min(end - 1);
         self.skips_before_ms.take_if(|time_ms| record.store_ms >= *time_ms);
-        // Brokers compare only the hashes of tags.
-        let filter = &self.info.topic.filter;
-        let text = LazyCell::new(|| record.properties.to_text());
-        let is_wanted = filter.is_sql() || filter.matches(|name| Properties::new(&**text).get(name));
-        if is_wanted && self.skips_before_ms.is_none() {
+        if self.info.topic.passes_tags(record) && self.skips_before_ms.is_none() {
             window.push(offset, bytes());
         }
         window.next_offset = offset + 1;

@@ -43,15 +43,15 @@ pub(super) struct Window {
 }
 
 #[derive(Debug)]
-pub(in crate::consumer) struct Held {
+pub(super) struct Held {
     pub(super) offset: u64,
-    pub(in crate::consumer) record: Bytes,
+    pub(super) record: Bytes,
     /// How often this consumer has had to deliver it again.
-    pub(in crate::consumer) failures: u32,
+    pub(super) failures: u32,
     /// How many of those were retries in place. Only they count against the limit.
     pub(super) retried: u32,
     pulled_at: Instant,
-    pub(in crate::consumer) handed_out_at: Instant,
+    pub(super) handed_out_at: Instant,
     pub(super) is_damaged: bool,
     state: State,
 }

@@ -15,6 +15,9 @@ use crate::message::{Queue, name};
 use crate::route::ConfigError;
 use crate::trace::TraceTopic;
 
+/// Brokers hide no message for longer.
+pub(super) const MAX_INVISIBLE_TIME: Duration = Duration::from_secs(3 * 24 * 3_600);
+
 /// The settings of a consumer. They are checked when it starts.
 ///
 /// ```
@@ -56,6 +59,8 @@ pub struct ConsumerConfig {
     pub(super) first_retry_level: u8,
     #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(super) redelivery_delay: Duration,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
+    pub(super) invisible_time: Duration,
     pub(super) pull_messages: usize,
     pub(super) max_held_per_queue: usize,
     pub(super) max_held_bytes: usize,
@@ -79,6 +84,10 @@ pub enum Sharing {
     Broadcasting,
     /// The application assigns the queues. Brokers keep the offsets, but do not count the consumer as a member.
     Manual,
+    /// Brokers hand out messages one by one, so any number of members share a queue and a slow one holds up nobody. A
+    /// message stays [invisible](ConsumerConfig::invisible_time) to the others while one has it. It needs Apache
+    /// RocketMQ 5 or Ogive, and keeps no order.
+    Pop,
 }
 
 /// A place in a queue.
@@ -140,6 +149,7 @@ impl ConsumerConfig {
             max_retries: None,
             first_retry_level: 3,
             redelivery_delay: Duration::from_secs(1),
+            invisible_time: Duration::from_secs(60),
             pull_messages: 256,
             max_held_per_queue: 2_000,
             max_held_bytes: 64 << 20,
@@ -195,7 +205,8 @@ impl ConsumerConfig {
     }
 
     /// Starts these queues at these offsets, whatever the broker has. This is how a broadcasting consumer, or one that
-    /// stores offsets beside its own data, goes on where it stopped. Not for [`Sharing::Clustering`].
+    /// stores offsets beside its own data, goes on where it stopped. Only for [`Sharing::Broadcasting`] and
+    /// [`Sharing::Manual`].
     pub fn resume(mut self, offsets: impl IntoIterator<Item = (Queue, u64)>) -> Self {
         self.resume.extend(offsets);
         self
@@ -238,12 +249,19 @@ impl ConsumerConfig {
         Self { redelivery_delay, ..self }
     }
 
+    /// Sets how long a [popped](Sharing::Pop) message is hidden from the group, from 1 s to 3 days. The consumer renews
+    /// that for as long as it has the message, so this is how long one waits after a crash. The default is 60 s.
+    pub fn invisible_time(self, invisible_time: Duration) -> Self {
+        Self { invisible_time, ..self }
+    }
+
     /// Sets how many messages one pull asks for. The default is 256; Apache's brokers give at most 32 unless told to.
     pub fn pull_messages(self, pull_messages: usize) -> Self {
         Self { pull_messages, ..self }
     }
 
     /// Sets how many messages of one queue are held, counted from its oldest unfinished one. The default is 2,000.
+    /// With [`Sharing::Pop`] it is the limit for all popped messages together.
     pub fn max_held_per_queue(self, max_held_per_queue: usize) -> Self {
         Self { max_held_per_queue, ..self }
     }
@@ -301,7 +319,7 @@ impl ConsumerConfig {
         let fits = self.retry_topic().len() <= name::MAX_TOPIC_BYTES;
         ConfigError::unless(fits, "group", "at most 120 bytes with its namespace, to fit in its retry topic's name")?;
         ConfigError::unless(!self.subscriptions.is_empty(), "subscribe", "used at least once")?;
-        let may_resume = self.resume.is_empty() || self.sharing != Sharing::Clustering;
+        let may_resume = self.resume.is_empty() || matches!(self.sharing, Sharing::Broadcasting | Sharing::Manual);
         ConfigError::unless(may_resume, "resume", "used with broadcasting or manual sharing")?;
         for (setting, is_zero) in [
             ("commit_interval", self.commit_interval.is_zero()),
@@ -315,7 +333,24 @@ impl ConsumerConfig {
         ] {
             ConfigError::unless(!is_zero, setting, "more than zero")?;
         }
-        Ok(())
+        if self.sharing == Sharing::Pop { self.check_pop() } else { Ok(()) }
+    }
+
+    fn check_pop(&self) -> Result<(), ConfigError> {
+        ConfigError::unless(!self.orderly, "orderly", "off with POP, which keeps no order")?;
+        ConfigError::unless(self.auto_commit, "auto_commit", "on with POP, which sends each acknowledgement at once")?;
+        let is_at_an_end = matches!(self.start, None | Some(Position::First | Position::Last));
+        ConfigError::unless(is_at_an_end, "start_at", "first or last with POP; reset the group to start elsewhere")?;
+        let is_in_range = (Duration::from_secs(1)..=MAX_INVISIBLE_TIME).contains(&self.invisible_time);
+        ConfigError::unless(is_in_range, "invisible_time", "from 1 s to 3 days")
+    }
+
+    /// How a topic is read, given its name on the wire. Java's members pull a retry topic in any case, so all must.
+    pub(super) fn sharing_of(&self, topic: &str) -> Sharing {
+        match self.sharing {
+            Sharing::Pop if topic.starts_with(name::RETRY_PREFIX) => Sharing::Clustering,
+            sharing => sharing,
+        }
     }
 
     pub(super) fn wire_group(&self) -> String {
@@ -329,6 +364,6 @@ impl ConsumerConfig {
 
     /// Only a cluster reads a retry topic, and a detour through it would break the order.
     pub(super) fn retries_through_broker(&self) -> bool {
-        self.sharing == Sharing::Clustering && !self.orderly
+        matches!(self.sharing, Sharing::Clustering | Sharing::Pop) && !self.orderly
     }
 }

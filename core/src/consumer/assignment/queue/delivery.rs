@@ -45,7 +45,7 @@ impl Assignment {
         self.is_paused = is_paused;
     }
 
-    pub(in crate::consumer) fn delivered(&mut self, sequence: u64) -> Option<&Held> {
+    pub(in crate::consumer::assignment) fn delivered(&mut self, sequence: u64) -> Option<&Held> {
         self.window.delivered(sequence)
     }
 
@@ -65,9 +65,9 @@ impl Assignment {
     ) -> Option<SendBack> {
         let held = self.window.take_back(sequence)?;
         let Context { config, stats, .. } = context;
+        stats.count_outcome(outcome);
         match outcome {
             Outcome::Acknowledged => {
-                stats.acknowledged += 1;
                 self.window.acknowledge(sequence);
                 return None;
             }
@@ -76,17 +76,11 @@ impl Assignment {
                 return None;
             }
             Outcome::Abandoned => {
-                stats.abandoned += 1;
                 self.deliver_again(now, context, shared, sequence, None);
                 return None;
             }
-            Outcome::Retry | Outcome::RetryAfter(_) => stats.retried += 1,
-            Outcome::Undecodable => stats.undecodable += 1,
-            Outcome::Damaged => {
-                stats.undecodable += 1;
-                held.is_damaged = true;
-            }
-            Outcome::DeadLetter => {}
+            Outcome::Damaged => held.is_damaged = true,
+            Outcome::Retry | Outcome::RetryAfter(_) | Outcome::Undecodable | Outcome::DeadLetter => {}
         }
         // Neither bytes that are no record nor a damaged batch can be copied. They were reported, and stay in the log.
         // Nor can a body that fails its checksum: Apache would give the copy a new one, and deliver it as sound.
