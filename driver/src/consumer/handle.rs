@@ -196,7 +196,7 @@ impl<R: Runtime> Consumer<R> {
     }
 
     /// Hands out no message of `queue` until [`resume_queue`](Self::resume_queue), even if it loses the queue and gains
-    /// it again. It fails if no subscribed topic has the queue.
+    /// it again. It fails if no subscribed topic has the queue, or if the queue is [popped](super::Sharing::Pop).
     pub fn pause_queue(&self, queue: &Queue) -> Result<(), ConsumerError> {
         self.shared.engine.update(|hosted, _, _| hosted.machine.set_queue_paused(queue, true))
     }
@@ -209,7 +209,8 @@ impl<R: Runtime> Consumer<R> {
 
 /// Queues and offsets.
 impl<R: Runtime> Consumer<R> {
-    /// Stores each queue's position on its broker: the offset of its oldest message that is still pending.
+    /// Stores each queue's position on its broker: the offset of its oldest message that is still pending. With
+    /// [POP](super::Sharing::Pop) it waits until brokers have confirmed what was settled before.
     ///
     /// Once polled, dropping this future does not stop the commit.
     pub async fn commit(&self) -> Result<(), ConsumerError> {

@@ -75,7 +75,7 @@ impl PendingMessage {
     }
 
     /// Whether it is too late to settle the message, because its queue has gone to another member or was sought, or its
-    /// lock has run out. The queue's next reader gets it again, so work on it can be dropped.
+    /// lock or invisible time has run out. The queue's next reader gets it again, so work on it can be dropped.
     pub fn is_stale(&self) -> bool {
         let Some(Origin::Consumer(deliveries, id)) = &self.origin else { return false };
         deliveries.engine.update_if_running(|hosted, now| hosted.machine.is_stale(now, *id)).unwrap_or(true)
@@ -151,7 +151,7 @@ impl PendingMessage {
             let offset = self.queue_offset();
             let retries = self.retries();
             tracing::debug!(queue = ?self.queue().to_string(), offset, retries, "retrying a message");
-            note_retry(&self.message, outcome);
+            note_retry(&deliveries.group, id, &self.message, outcome);
         }
         self.span.record("outcome", tracing::field::debug(outcome));
         deliveries.hooks.after_consume(&self.span, &self.message, outcome, reason);

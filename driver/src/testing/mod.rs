@@ -2,6 +2,7 @@
 
 mod delivery;
 mod fault;
+mod invisible;
 mod retries;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use delivery::TestDelivery;
 pub use fault::Fault;
 use fault::Faults;
+use invisible::Change;
 use ogive_core::broker::BrokerConfig;
 use ogive_core::message::{Message, Queue, Record};
 use ogive_core::namesrv::NameServerConfig;
@@ -20,7 +22,8 @@ use ogive_core::wire::MAX_FRAME_BYTES;
 pub(crate) use retries::note_retry;
 use retries::{HoldRetries, Retries};
 
-use crate::server::broker::{RunningBroker, Setup, Storage};
+use crate::engine::Hosted;
+use crate::server::broker::{HostedBroker, RunningBroker, Setup, Storage};
 use crate::server::{MEMORY_BYTES, NameServer};
 use crate::{Clock, Runtime, SocketOptions};
 
@@ -106,10 +109,17 @@ impl<R: Runtime> TestCluster<R> {
     ///
     /// The jump also counts for each message on which a consumer in this process has already called
     /// [`retry`](crate::consumer::PendingMessage::retry), even if the broker has not heard of that yet.
+    ///
+    /// It ends the invisible times of popped messages too. A group that has members keeps what they hold, as they would
+    /// have renewed it, and gets only what they have retried or dropped.
     pub fn advance_clock(&self, duration: Duration) {
         for broker in &self.brokers {
             broker.running.engine.advance_unix_clock(duration);
-            broker.retries.advance_clock(duration);
+            let TestBroker { running, retries, .. } = broker;
+            let advance = |hosted: &mut HostedBroker, now| retries.advance_clock(hosted.machine(), now, duration);
+            if running.engine.update_if_running(advance).is_none() {
+                retries.advance_stopped_clock(duration);
+            }
         }
     }
 }
@@ -206,9 +216,18 @@ impl<R: Runtime> TestBroker<R> {
         let running = running.unwrap_or_else(|error| panic!("{error}"));
         running.engine.advance_unix_clock(clock_offset);
         let engine = running.engine.clone();
+        let retries = retries.clone();
         running.engine.spawn_until_stopped::<R>(async move {
             while let Ok((request, clock_offset)) = held_retries.recv().await {
-                engine.input_at_unix_clock_offset(clock_offset, |broker, now| broker.process(now, &request));
+                match Change::of(&request) {
+                    Some(change) => {
+                        engine
+                            .input(|broker, now| retries.process_change(broker, now, &request, &change, clock_offset));
+                    }
+                    None => {
+                        engine.input_at_unix_clock_offset(clock_offset, |broker, now| broker.process(now, &request));
+                    }
+                }
             }
         });
         running.registered(running.settings().name_servers()).await;

@@ -10,27 +10,32 @@ use std::time::Duration;
 
 use async_channel::Sender;
 use ogive_core::Now;
-use ogive_core::broker::{Hook, Verdict};
-use ogive_core::consumer::{Outcome, ReceivedMessage};
+use ogive_core::broker::{Broker, Hook, Verdict};
+use ogive_core::consumer::{DeliveryId, Outcome, ReceivedMessage};
 use ogive_core::message::Properties;
 use ogive_core::remoting::IncomingRequest;
 use ogive_core::wire::commands::SendRequest;
+
+use super::invisible::{self, Change, GivenBack, Popped};
 
 /// The test brokers in this process, with their ports. A consumer knows a broker by nothing but its address, so this
 /// is global. It is empty outside tests.
 static TEST_BROKERS: Mutex<Vec<(u16, Weak<Mutex<State>>)>> = Mutex::new(Vec::new());
 
 /// Tells the test broker that stores this message, if one does, that a consumer is asking to retry it.
-pub(crate) fn note_retry(message: &ReceivedMessage, outcome: Outcome) {
+pub(crate) fn note_retry(group: &str, delivery: DeliveryId, message: &ReceivedMessage, outcome: Outcome) {
     let stored = message.offset_id();
     let brokers = lock(&TEST_BROKERS);
     let on_port = brokers.iter().filter(|(port, _)| *port == stored.host.port());
     for state in on_port.filter_map(|(_, state)| state.upgrade()) {
         let retry = match (outcome, message.unique_key()) {
+            _ if delivery.is_popped() => {
+                Retry::Change(Popped::new(group, message.topic(), message.queue().id, message.queue_offset()))
+            }
             (Outcome::RetryAfter(_), Some(unique_key)) => Retry::Copy { unique_key: unique_key.into() },
             _ => Retry::SendBack { log_offset: stored.log_offset },
         };
-        let State { clock_offset, on_their_way } = &mut *lock(&state);
+        let State { clock_offset, on_their_way, .. } = &mut *lock(&state);
         on_their_way.entry(retry).or_default().push_back(*clock_offset);
     }
 }
@@ -45,6 +50,8 @@ enum Retry {
     Copy {
         unique_key: String,
     },
+    /// A popped message is retried by a change of its invisible time.
+    Change(Popped),
 }
 
 impl Retry {
@@ -68,6 +75,7 @@ struct State {
     clock_offset: Duration,
     /// The `clock_offset` at each call of `retry`. Several groups may retry one message.
     on_their_way: BTreeMap<Retry, VecDeque<Duration>>,
+    given_back: GivenBack,
 }
 
 impl Retries {
@@ -78,21 +86,57 @@ impl Retries {
         brokers.push((port, Arc::downgrade(&self.0)));
     }
 
-    pub(super) fn advance_clock(&self, duration: Duration) {
+    /// Notes a jump of the clock, and ends invisible times sooner by it.
+    pub(super) fn advance_clock(&self, broker: &mut Broker, now: Now, duration: Duration) {
+        let mut state = lock(&self.0);
+        let before = now.monotonic + state.clock_offset;
+        let given_back = state.given_back.invisible_at(before);
+        state.clock_offset += duration;
+        // The broker may run the hook below.
+        drop(state);
+        invisible::let_time_pass(broker, now, duration, &given_back);
+    }
+
+    /// Notes a jump while the broker is stopped. Its next start counts that for invisible times.
+    pub(super) fn advance_stopped_clock(&self, duration: Duration) {
         lock(&self.0).clock_offset += duration;
     }
 
-    /// If `request` is a retry that was noted, this forgets it and returns the clock's offset at that time.
+    fn clock_offset(&self) -> Duration {
+        lock(&self.0).clock_offset
+    }
+
+    /// Has the broker take a change that was asked for at `clock_offset`, and counts the jumps since for it.
+    pub(super) fn process_change(
+        &self,
+        broker: &mut Broker,
+        now: Now,
+        request: &IncomingRequest,
+        change: &Change,
+        clock_offset: Duration,
+    ) {
+        let due = now.monotonic + clock_offset + change.invisible_time;
+        lock(&self.0).given_back.insert(change.message.clone(), due);
+        broker.process(now, request);
+        invisible::shorten(broker, now, self.clock_offset() - clock_offset, &change.message);
+    }
+
+    /// If `request` is a retry, this forgets any note of it and returns the clock's offset at the time of the retry.
     fn take(&self, request: &IncomingRequest) -> Option<Duration> {
-        let retry = Retry::of(request)?;
-        lock(&self.0).on_their_way.get_mut(&retry)?.pop_front()
+        let (retry, needs_note) = match Change::of(request) {
+            Some(change) => (Retry::Change(change.message), change.may_be_renewal),
+            None => (Retry::of(request)?, true),
+        };
+        let state = &mut *lock(&self.0);
+        let noted = state.on_their_way.get_mut(&retry).and_then(VecDeque::pop_front);
+        noted.or((!needs_note).then_some(state.clock_offset))
     }
 }
 
 /// Holds each noted retry back, and passes it on with the clock offset at which the broker is to process it.
 pub(super) struct HoldRetries {
     pub(super) retries: Retries,
-    /// It needs no limit, since it holds one request at most for each call of `retry`.
+    /// It needs no limit, since it holds one request at most for each message that was given back.
     pub(super) held: Sender<(IncomingRequest, Duration)>,
 }
 

@@ -2,6 +2,7 @@
 
 mod control;
 mod handlers;
+mod pop;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
