@@ -48,14 +48,21 @@ pub(crate) struct Args {
     /// Read every queue and commit nothing
     #[arg(long)]
     broadcast: bool,
+    /// Take messages one by one, so that any number of members share a queue. Needs Apache RocketMQ 5 or Ogive
+    #[arg(long, conflicts_with_all = ["orderly", "broadcast"])]
+    pop: bool,
     /// Print one JSON object per message, not only its body
     #[arg(long)]
     json: bool,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let Args { client, topic, group, from, count, tags, sql, orderly, broadcast, json } = args;
-    let sharing = if broadcast { Sharing::Broadcasting } else { Sharing::Clustering };
+    let Args { client, topic, group, from, count, tags, sql, orderly, broadcast, pop, json } = args;
+    let sharing = match (broadcast, pop) {
+        (true, _) => Sharing::Broadcasting,
+        (_, true) => Sharing::Pop,
+        _ => Sharing::Clustering,
+    };
     let mut config = ConsumerConfig::new(group).sharing(sharing).orderly(orderly).drain_timeout(DRAIN_TIMEOUT);
     if let Some(position) = from {
         config = config.start_at(position);

@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::Read;
 
 use ogive_tests::apache::{Process, eventually};
+use ogive_tokio::consumer::Sharing;
 use ogive_tokio::testing::Fault;
+use ogive_tokio::{Consumer, ConsumerConfig};
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 use serde_json::{Value, json};
@@ -42,6 +44,18 @@ fn lag_shows_the_owner_the_age_the_retries_and_the_dead_letters() {
     let text = shell.output("group lag billing -t orders");
     let ending = "\n\nGROUP            billing\nLAG              1\nWAITING RETRIES  2\nDUE RETRIES      0\nDEAD LETTERS     1\n";
     assert!(text.ends_with(&format!("{}{ending}", consumer.client_id())), "{text}");
+}
+
+#[test]
+fn lag_shows_how_many_messages_pop_consumers_hold() {
+    let shell = with_a_group(Shell::new());
+    shell.send_to_queues("orders", [0]);
+    let config = ConsumerConfig::new("billing").name_servers(shell.cluster.address()).subscribe("orders");
+    let consumer = shell.runtime.block_on(Consumer::start(config.sharing(Sharing::Pop))).unwrap();
+    let _held = shell.runtime.block_on(consumer.receive());
+    assert_eq!(shell.json("group lag billing -t orders")[0]["in_flight"], 1);
+    assert_eq!(shell.json("group lag billing --summary")[0]["in_flight"], 1);
+    assert!(shell.output("group lag billing").ends_with("\nIN FLIGHT        1\n"));
 }
 
 #[test]

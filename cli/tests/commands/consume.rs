@@ -60,6 +60,16 @@ fn texts<const N: usize>(bodies: [&'static str; N]) -> [Message; N] {
 }
 
 #[test]
+fn with_pop_it_acknowledges_exactly_what_it_printed() {
+    let topic = Topic::with(texts(["a", "b", "c", "d", "e", "f"]));
+    assert_eq!(topic.consume("--pop --from first --count 4"), "a\nb\nc\nd\n");
+    assert_eq!(topic.consume("--pop --count 0"), "");
+    assert_eq!(topic.consume("--pop --count 2"), "e\nf\n");
+    assert_eq!(topic.run("--pop --orderly").status, 2);
+    assert!(topic.run("--pop --from 2001-01-01").stderr.contains("first or last with POP"));
+}
+
+#[test]
 fn it_commits_exactly_what_it_printed() {
     let topic = Topic::with(texts(["a", "b", "c", "d", "e"]));
     assert_eq!(topic.consume("--from FIRST --count 2"), "a\nb\n");

@@ -37,6 +37,7 @@ impl Format<'_> {
         };
         if !self.json {
             lines.extend(totals.vertical_lines());
+            lines.extend(total_in_flight(report).map(|count| format!("IN FLIGHT        {count}")));
             lines.extend(rates.map(total_rates).map(|(stored, committed)| {
                 let show = |rate: Option<f64>| rate.map_or("-".into(), |rate| format!("{rate:.1}"));
                 format!("PER SECOND       {} in, {} out", show(stored), show(committed))
@@ -98,6 +99,9 @@ fn queue_objects(report: &LagReport, rates: Option<&[Option<Rates>]>, figures: &
         object["group_waiting_retries"] = json!(report.retries.waiting.as_ref().ok());
         object["group_due_retries"] = json!(report.retries.due.as_ref().ok());
         object["group_dead_letters"] = json!(report.dead_letters.as_ref().ok());
+        if queue.progress.in_flight > 0 {
+            object["in_flight"] = json!(queue.progress.in_flight);
+        }
         if let Some(rates) = rates {
             object["measured_ms"] = json!(queue.measured_ms);
             object["in_per_second"] = json!(rates[index].map(|it| it.in_per_second));
@@ -109,12 +113,21 @@ fn queue_objects(report: &LagReport, rates: Option<&[Option<Rates>]>, figures: &
 
 fn summary_object(report: &LagReport, totals: &Table<5>, rates: Option<&[Option<Rates>]>) -> Value {
     let mut object = totals.to_objects().remove(0);
+    if let Some(count) = total_in_flight(report) {
+        object["in_flight"] = json!(count);
+    }
     if let Some((stored, committed)) = rates.map(total_rates) {
         object["measured_ms"] = json!(report.queues.iter().map(|queue| queue.measured_ms).max());
         object["in_per_second"] = json!(stored);
         object["out_per_second"] = json!(committed);
     }
     object
+}
+
+/// How much of the lag POP consumers hold. `None` if that is nothing, as in every group that pulls.
+fn total_in_flight(report: &LagReport) -> Option<u64> {
+    let total = report.queues.iter().map(|queue| queue.progress.in_flight).fold(0, u64::saturating_add);
+    (total > 0).then_some(total)
 }
 
 /// In and out, unless the rates of a queue are not known.
