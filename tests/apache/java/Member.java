@@ -21,9 +21,13 @@ final class Member {
     private Member() {}
 
     static String join(Clients clients, String topic, String group, boolean orderly, String allocation)
-            throws MQClientException {
+            throws MQClientException, ReflectiveOperationException {
         var consumer = clients.consumer(group);
         consumer.setAllocateMessageQueueStrategy(strategy(allocation));
+        if (allocation.equals("by the broker")) {
+            // This file is also compiled against 4.9, which has no such method.
+            DefaultMQPushConsumer.class.getMethod("setClientRebalance", boolean.class).invoke(consumer, false);
+        }
         BY_GROUP.put(group, orderly ? joinInOrder(consumer, topic) : Inbox.of(consumer, topic));
         return group;
     }
@@ -37,7 +41,7 @@ final class Member {
 
     private static AllocateMessageQueueStrategy strategy(String name) {
         return switch (name) {
-            case "average" -> new AllocateMessageQueueAveragely();
+            case "average", "by the broker" -> new AllocateMessageQueueAveragely();
             case "circle" -> new AllocateMessageQueueAveragelyByCircle();
             case "consistent hash" -> new AllocateMessageQueueConsistentHash();
             case "first takes three" -> new FirstTakesThree();
