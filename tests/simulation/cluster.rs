@@ -6,7 +6,9 @@ use ogive_sim::network::NodeId;
 
 use crate::faults::FaultInjector;
 use crate::host::{Host, Node, Program};
-use crate::programs::{BrokerProgram, ConsumerProgram, NameServerProgram, ProducerProgram, Topology, ip};
+use crate::programs::{
+    BrokerProgram, ConsumerProgram, NameServerProgram, PopConsumerProgram, PopGroup, ProducerProgram, Topology, ip,
+};
 use crate::random::Random;
 use crate::report::Report;
 use crate::world::World;
@@ -16,6 +18,8 @@ use crate::world::World;
 const TIME_LIMIT: Duration = Duration::from_secs(400);
 /// With this many turns at one moment, a machine is spinning.
 const MAX_TURNS_AT_ONCE: u32 = 5_000;
+/// How many runs in a hundred also have a POP group.
+const POP_PERCENT: u8 = 25;
 
 pub(crate) struct Cluster {
     world: World,
@@ -27,12 +31,15 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) fn new(seed: u64, report: Report) -> Self {
         let mut world = World::new(Random::new(seed), report);
-        let faults = FaultInjector::new(&mut world.random);
+        let pop_group = world.random.percent(POP_PERCENT).then(|| PopGroup::new(&mut world.random));
+        // POP promises most where no disk fails, which few runs would be by chance.
+        world.has_sound_disks = pop_group.is_some() && world.random.percent(40);
+        let faults = FaultInjector::new(&mut world.random, world.has_sound_disks);
         let faults_stop_at = world.faults_stop_at;
         let name_servers = (0..world.random.usize(1..=2)).map(|_| add_node(&mut world)).collect();
         let brokers = (0..world.random.pick([1, 2, 2, 3])).map(|_| add_node(&mut world)).collect();
         let topology = Topology::new(&mut world.random, name_servers, brokers);
-        world.report.trace(format_args!("seed {seed}: {topology:?}"));
+        world.report.trace(format_args!("seed {seed}: {topology:?}, {pop_group:?}"));
 
         let mut cluster = Self { world, nodes: Vec::new(), faults };
         for &node in &topology.name_servers {
@@ -52,6 +59,12 @@ impl Cluster {
         for _ in 0..cluster.world.random.pick([1, 2, 2, 3]) {
             let node = add_node(&mut cluster.world);
             cluster.add(node, "consumer", faults_stop_at / 2, |world| ConsumerProgram::new(world, &topology));
+        }
+        if let Some(group) = pop_group {
+            for _ in 0..cluster.world.random.pick([1, 2, 2, 3]) {
+                let node = add_node(&mut cluster.world);
+                cluster.add(node, "pop", faults_stop_at / 4, |world| PopConsumerProgram::new(world, &topology, group));
+            }
         }
         cluster
     }
@@ -119,4 +132,18 @@ impl Cluster {
 fn add_node(world: &mut World) -> NodeId {
     world.node_count += 1;
     world.network.add_node(ip(world.node_count - 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "still waiting for the POP group to finish")]
+    fn a_message_that_the_pop_group_never_gets_fails_the_run() {
+        let mut clusters = (0..).map(|seed| Cluster::new(seed, Report::new(None)));
+        let mut cluster = clusters.find(|it| it.nodes.iter().all(|node| !node.name().starts_with("pop"))).unwrap();
+        cluster.world.checker.add_pop_group();
+        cluster.run();
+    }
 }

@@ -55,6 +55,19 @@ impl Fault {
         (Self::LostDerivedFile, "faults: lost derived file"),
         (Self::EmptiedDocument, "faults: emptied document"),
     ];
+
+    fn harms_disk(self) -> bool {
+        matches!(
+            self,
+            Self::PowerLoss
+                | Self::FullDisk
+                | Self::FailedWrite
+                | Self::FailedSync
+                | Self::FlippedByte
+                | Self::LostDerivedFile
+                | Self::EmptiedDocument
+        )
+    }
 }
 
 pub(crate) struct FaultInjector {
@@ -66,10 +79,14 @@ pub(crate) struct FaultInjector {
 }
 
 impl FaultInjector {
-    pub(crate) fn new(random: &mut Random) -> Self {
+    pub(crate) fn new(random: &mut Random, has_sound_disks: bool) -> Self {
         let share = random.pick([15, 40, 100]);
+        let is_chosen = |&(fault, _): &(Fault, _)| match has_sound_disks {
+            true => fault == Fault::Crash || !fault.harms_disk() && random.percent(share),
+            false => random.percent(share),
+        };
         Self {
-            kinds: Fault::ALL.into_iter().filter(|_| random.percent(share)).collect(),
+            kinds: Fault::ALL.into_iter().filter(is_chosen).collect(),
             one_turn_in: random.pick([15, 50, 150]),
             faults_left: random.pick([3, 10, 40]),
         }

@@ -28,6 +28,8 @@ fn clusters_keep_their_promises_under_every_kind_of_fault() {
         ("transactions", &["commits", "rollbacks", "check-backs", "contradictions"]),
         ("consumers", &["deliveries in order", "duplicates", "commits", "rebalances", "retries", "dead letters"]),
         ("consumers", &["copies"]),
+        ("pop", &["deliveries", "redeliveries", "deliveries in order", "changes", "messages left", "dead letters"]),
+        ("pop", &["acks", "acks in batches", "acks with a stale or made-up handle", "acks that must outlive a crash"]),
     ];
     for name in expected.iter().flat_map(|(part, things)| things.iter().map(move |thing| format!("{part}: {thing}"))) {
         assert!(counts.get(&name) > 0, "no run had {name:?}:\n{counts}");

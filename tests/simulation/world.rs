@@ -16,6 +16,8 @@ pub(crate) struct World {
     pub(crate) faults_stop_at: Duration,
     /// When the last fault so far is over. Never before `faults_stop_at`.
     pub(crate) healed_at: Duration,
+    /// Whether no fault of this run fails, stops or damages a disk.
+    pub(crate) has_sound_disks: bool,
     pub(crate) random: Random,
     pub(crate) network: Network,
     pub(crate) node_count: usize,
@@ -36,6 +38,7 @@ impl World {
         Self {
             faults_stop_at,
             healed_at: faults_stop_at,
+            has_sound_disks: false,
             random,
             network,
             node_count: 0,

@@ -109,10 +109,9 @@ impl Checker {
 impl Log {
     pub(super) fn still_unconsumed(&self) -> Option<String> {
         let is_subscribed = |topic: &str| TOPICS.contains(&topic) || topic.starts_with("%RETRY%");
-        let is_owed = |number| self.settings.has_every_topic || self.acknowledged.contains(&number);
         let mut unfinished = self.records.iter().filter(|stored| !stored.is_finished && is_subscribed(stored.topic()));
         unfinished
-            .find(|stored| is_owed(stored.entry.number))
+            .find(|stored| self.is_owed(stored.entry.number))
             .map(|stored| format!("a consumer to finish {}", **stored))
     }
 
@@ -128,7 +127,7 @@ impl Log {
 }
 
 fn is_held(copy: &Record) -> bool {
-    copy.topic() == LEVELS_TOPIC || copy.topic().starts_with("%DLQ%")
+    copy.topic() == LEVELS_TOPIC || copy.topic().starts_with("%DLQ%") && copy.pop_dead_letter_of().is_none()
 }
 
 fn queue_of(request: &Frame) -> QueueName {

@@ -19,6 +19,9 @@ pub(crate) struct Frame {
     fields: BTreeMap<String, String>,
     #[serde(skip)]
     pub(super) body: Bytes,
+    /// For a request that a broker has read, the time that had [passed](super::log::Clock::passed_ms) for it.
+    #[serde(skip)]
+    pub(super) arrived_ms: i64,
 }
 
 impl Frame {
@@ -88,7 +91,7 @@ impl Frame {
         while !rest.is_empty() {
             fields.insert(text(&mut rest, 2)?, text(&mut rest, 4)?);
         }
-        Some(Self { code, opaque, flag, remark, fields, body: Bytes::new() })
+        Some(Self { code, opaque, flag, remark, fields, body: Bytes::new(), arrived_ms: 0 })
     }
 }
 

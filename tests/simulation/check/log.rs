@@ -9,6 +9,7 @@ use bytes::{Buf, Bytes};
 use ogive_store::disk::{Disk, FakeDisk};
 
 use super::Checker;
+use super::deliveries::Deliveries;
 use super::format::{QueueName, Record};
 use super::transactions::Decision;
 use ogive_sim::network::NodeId;
@@ -44,6 +45,8 @@ pub(super) struct Log {
     pub(super) has_lost_records: bool,
     /// Whether a fault may have taken a note of how far its delays and timers had come.
     pub(super) may_repeat_delays: bool,
+    /// Whether a fault may have taken its note of which messages are in flight.
+    pub(super) may_lose_journal: bool,
     has_lost_power: bool,
 }
 
@@ -62,6 +65,8 @@ pub(super) struct Stored {
     pub(super) is_served: bool,
     /// The group has acknowledged it, or the broker has taken it back.
     pub(super) is_finished: bool,
+    /// To the POP group.
+    pub(super) deliveries: Deliveries,
     /// What the disk holds in its place, if a byte of it has been flipped.
     damaged: Option<Bytes>,
 }
@@ -78,6 +83,8 @@ impl Checker {
     pub(crate) fn add_broker(&mut self, broker: NodeId, settings: BrokerSettings) {
         let (records, decisions, served_and_lost, acknowledged) = Default::default();
         let log = Log {
+            // What is in flight in a new topic goes with that topic.
+            may_lose_journal: !settings.has_every_topic,
             settings,
             records,
             clock: Clock::default(),
@@ -106,6 +113,7 @@ impl Checker {
 
     pub(crate) fn lost_power(&mut self, broker: NodeId) {
         self.log_mut(broker).has_lost_power = true;
+        self.may_lose_journal(broker);
     }
 
     /// A store that has closed, or has opened, has synced all that it holds.
@@ -143,6 +151,7 @@ impl Checker {
                 promise: Promise::Nothing,
                 is_served: false,
                 is_finished,
+                deliveries: Deliveries::default(),
                 damaged: None,
             });
         }
@@ -167,7 +176,18 @@ impl Checker {
     }
 }
 
+impl Clock {
+    pub(super) fn true_ms(&self) -> i64 {
+        self.passed_ms - self.skipped_ms
+    }
+}
+
 impl Log {
+    /// Whether consumers must get a message that is stored.
+    pub(super) fn is_owed(&self, number: i32) -> bool {
+        self.settings.has_every_topic || self.acknowledged.contains(&number)
+    }
+
     pub(super) fn at(&self, log_offset: u64) -> Option<&Stored> {
         self.records.get(self.records.binary_search_by_key(&log_offset, |stored| stored.log_offset).ok()?)
     }

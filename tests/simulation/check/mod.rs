@@ -4,8 +4,10 @@
 
 mod consumers;
 mod damage;
+mod deliveries;
 mod format;
 mod log;
+mod pops;
 mod replicas;
 mod sends;
 mod stored;
@@ -18,12 +20,15 @@ pub(super) use format::Frame;
 use format::Send;
 pub(super) use log::{BrokerSettings, LogFiles};
 use ogive_sim::network::{NodeId, Path};
+use pops::{ACK, BATCH_ACK, CHANGE, POP};
 pub(super) use sends::{Intent, Kind};
 
 use super::report::Report;
 
 /// The topics that the applications may use.
 pub(super) static TOPICS: [&str; 2] = ["orders", "refunds"];
+/// The group that consumes message by message.
+pub(super) const POP_GROUP: &str = "audit";
 
 const PULL: i32 = 11;
 const COMMIT_OFFSET: i32 = 15;
@@ -38,11 +43,12 @@ pub(super) struct Checker {
     logs: BTreeMap<NodeId, log::Log>,
     /// What brokers have been asked and have not answered, by connection and opaque.
     requests: BTreeMap<(usize, i32), Frame>,
+    has_pop_group: bool,
 }
 
 impl Checker {
     pub(super) fn new(report: Report) -> Self {
-        Self { report, sends: Vec::new(), logs: BTreeMap::new(), requests: BTreeMap::new() }
+        Self { report, sends: Vec::new(), logs: BTreeMap::new(), requests: BTreeMap::new(), has_pop_group: false }
     }
 
     /// A machine has handed a frame to its event loop, and can no longer take it back.
@@ -63,13 +69,16 @@ impl Checker {
                 (Some(send), ..) => self.attempt_answered(path, &send, frame),
                 (_, PULL, 0) => self.check_pulled(path.from, &request, frame),
                 (_, SEND_BACK, 0) => self.check_sent_back(path.from, &request),
+                (_, POP, 0) => self.check_popped(path.from, &request, frame),
+                (_, ACK | BATCH_ACK, 0) => self.ack_answered(path.from, &request),
+                (_, CHANGE, 0) => self.change_succeeded(path.from, (path.connection, frame.opaque), &request, frame),
                 _ => {}
             }
         }
     }
 
     /// A machine is about to read the last byte of a frame.
-    pub(super) fn arrived(&mut self, path: Path, frame: Frame) {
+    pub(super) fn arrived(&mut self, path: Path, mut frame: Frame) {
         if frame.is_response() || !self.logs.contains_key(&path.to) {
             return;
         }
@@ -80,10 +89,15 @@ impl Checker {
             frame.code,
             frame.opaque
         ));
+        frame.arrived_ms = self.logs[&path.to].clock.passed_ms;
         if let Some(send) = frame.as_send().filter(|send| !send.is_copy()) {
             self.attempt_arrived(path, frame.opaque, &send);
         } else if frame.code == END_TRANSACTION {
             self.decision_arrived(path.to, &frame);
+        } else if [ACK, BATCH_ACK].contains(&frame.code) {
+            self.ack_arrived(path.to, &frame);
+        } else if frame.code == CHANGE {
+            self.change_arrived(path.to, (path.connection, frame.opaque), &frame);
         }
         self.requests.insert((path.connection, frame.opaque), frame);
     }
@@ -93,7 +107,11 @@ impl Checker {
         self.logs.iter().find_map(|(broker, log)| {
             let outstanding_work = match log.settings.master {
                 Some(master) => self.still_uncopied(log, master),
-                None => log.still_delayed().or_else(|| log.still_undecided()).or_else(|| log.still_unconsumed()),
+                None => log
+                    .still_delayed()
+                    .or_else(|| log.still_undecided())
+                    .or_else(|| log.still_unconsumed())
+                    .or_else(|| if self.has_pop_group { log.still_unpopped() } else { None }),
             }?;
             Some(format!("{outstanding_work} on broker-{}", broker.index()))
         })

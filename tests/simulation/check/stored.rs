@@ -3,6 +3,7 @@
 use super::Checker;
 use super::format::Record;
 use super::log::Log;
+use super::pops::JOURNAL_TOPIC;
 use super::sends::Kind;
 use super::transactions::OP_TOPIC;
 use ogive_sim::network::NodeId;
@@ -26,8 +27,11 @@ impl Checker {
             return log.check_op(record, &self.report);
         }
 
-        if record.is_progress() {
+        if record.is_progress() || record.topic() == JOURNAL_TOPIC {
             return;
+        }
+        if record.pop_dead_letter_of().is_some() {
+            self.report.count("pop: dead letters");
         }
 
         let (number, history) = (record.entry.number, self.history(record.entry.number));

@@ -14,7 +14,7 @@ use ogive_core::{Machine, Now};
 use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{ErrorKind, Finished, Job, Options, Store};
 
-use super::{DELAY_LEVELS, REPLICATION_PORT, Topology, address, broker_name, damage, ip};
+use super::{BROKER_PORT, DELAY_LEVELS, REPLICATION_PORT, Topology, address, broker_name, damage, ip};
 use crate::check::{BrokerSettings, LogFiles};
 use crate::faults::Fault;
 use crate::host::{Ending, Program, Turn};
@@ -26,6 +26,7 @@ const ROOT: &str = "/data";
 const DISK_BYTES: u64 = 1 << 40;
 
 pub(crate) struct BrokerProgram {
+    node: NodeId,
     config: BrokerConfig,
     disk: FakeDisk,
     sync_time: Duration,
@@ -74,6 +75,7 @@ impl BrokerProgram {
         world.checker.add_broker(node, BrokerSettings { files, syncs_sends, has_every_topic, waits_for_slave, master });
         let sync_time = random.pick_millis([1, 20, 100]);
         Self {
+            node,
             config,
             disk,
             sync_time,
@@ -136,6 +138,7 @@ impl Program for BrokerProgram {
             }
         };
         turn.world.checker.recovered(turn.node);
+        turn.world.checker.started(turn.node);
         for listener in [self.config.listen_address()].into_iter().chain(self.config.replication_address()) {
             turn.world.network.listen(turn.node, address(turn.node, listener.port()));
         }
@@ -219,7 +222,11 @@ impl Program for BrokerProgram {
                 self.disk.lose_power();
                 turn.world.checker.lost_power(turn.node);
             }
-            _ => self.disk.clear_faults(),
+            _ => {
+                self.disk.clear_faults();
+                let held_up_until = self.slow_until.max(turn.world.network.stalled_until(turn.node));
+                turn.world.checker.killed(turn.node, turn.world.now() < held_up_until + Duration::from_secs(1));
+            }
         }
         if !self.was_closed_cleanly {
             turn.world.checker.may_repeat_delays(turn.node);
@@ -231,6 +238,9 @@ impl Program for BrokerProgram {
             // A slave copies no further than a damaged record, until its master is repaired.
             Fault::FlippedByte if self.config.role().is_some() => return false,
             Fault::FlippedByte | Fault::LostDerivedFile | Fault::EmptiedDocument => {
+                if fault != Fault::LostDerivedFile {
+                    world.checker.may_lose_journal(self.node);
+                }
                 self.damage.push(fault);
                 return true;
             }
@@ -243,11 +253,18 @@ impl Program for BrokerProgram {
             }
             _ => return false,
         }
+        if fault != Fault::SlowDisk {
+            world.checker.may_lose_journal(self.node);
+        }
         self.note_disk_fault(until);
         true
     }
 
     fn prepare_crash(&mut self, world: &mut World) {
+        if world.has_sound_disks {
+            return;
+        }
+        world.checker.may_lose_journal(self.node);
         self.disk.stop_after(world.random.u64(..20));
         self.note_disk_fault(world.now() + Duration::from_millis(500));
     }
@@ -311,6 +328,7 @@ fn config(random: &mut Random, node: NodeId, topology: &Topology) -> BrokerConfi
     BrokerConfig::default()
         .with_replication(replication)
         .with_name(broker_name(node))
+        .with_port(BROKER_PORT)
         .with_advertised_host(ip(node.index()).to_string())
         .with_name_servers(name_servers)
         .with_register_interval(random.pick_millis([10_000, 30_000]))

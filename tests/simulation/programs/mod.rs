@@ -4,7 +4,9 @@ mod broker;
 mod consumer;
 mod damage;
 mod name_server;
+mod pop_consumer;
 mod producer;
+mod raw_client;
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -14,12 +16,14 @@ pub(super) use consumer::ConsumerProgram;
 pub(super) use name_server::NameServerProgram;
 use ogive_core::broker::Role;
 use ogive_sim::network::NodeId;
+pub(super) use pop_consumer::{PopConsumerProgram, PopGroup};
 pub(super) use producer::ProducerProgram;
 
 use super::check::TOPICS;
 use super::random::Random;
 
 const NAME_SERVER_PORT: u16 = 9876;
+const BROKER_PORT: u16 = 10_911;
 /// The connections to it carry no frames.
 pub(super) const REPLICATION_PORT: u16 = 10_912;
 const DELAY_LEVELS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(5)];
