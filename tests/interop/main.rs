@@ -9,6 +9,7 @@ mod harness;
 mod messages;
 mod newest;
 mod oldest;
+mod pop;
 mod pop_consumer;
 mod producer;
 mod replication;

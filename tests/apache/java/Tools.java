@@ -73,7 +73,9 @@ public final class Tools {
             case "consume" -> Consuming.consume(clients, topic, call.getIntValue("count"));
             case "secured" -> Secured.run(clients, topic, call);
             case "join" -> Member.join(
-                    clients, topic, call.getString("group"), call.getBooleanValue("orderly"), call.getString("allocation"));
+                    clients, topic, call.getString("group"), call.getBooleanValue("orderly"),
+                    call.getString("allocation"));
+            case "pop" -> Popping.run(clients, topic, call.getJSONArray("account"));
             case "look" -> Member.look(call.getString("group"));
             case "recode" -> Codec.recode(call.getJSONArray("frames"));
             case "applications" -> Applications.ALL.keySet();

@@ -113,6 +113,12 @@ impl Java {
         self.open::<IgnoredAny>(json!({ "tool": "consume", "topic": topic, "count": count })).1
     }
 
+    /// Has two push consumers of 5.x POP from one queue, in the group named after `topic`, and fail once. They sign with
+    /// `account`. Returns how many messages they got, and a value that keeps them running.
+    pub fn pop_in_pair(&self, topic: &str, account: Option<[&str; 2]>) -> (u64, impl Sized + use<>) {
+        self.open::<u64>(json!({ "tool": "pop", "topic": topic, "account": account }))
+    }
+
     /// Runs an `mqadmin` command line, split at spaces and with `-n` added, and returns what it printed.
     pub fn mqadmin(&self, command: &str) -> String {
         self.try_mqadmin(command).unwrap_or_else(|printed| panic!("mqadmin {command} failed:\n{printed}"))
