@@ -8,6 +8,8 @@
 //! | `wait`, `MILLISECONDS` | Time passes, and the store runs |
 //! | `connect` | Further requests go on a new connection |
 //! | `crash` | A new broker starts on what the store has |
+//!
+//! In a request, `$T` stands for the `popTime` that the broker has last given out, which makes a handle good.
 
 #![no_main]
 
@@ -28,9 +30,14 @@ fuzz_target!(|input: &[u8]| {
             ("connect", _) => broker.reconnect(),
             ("crash", _) => broker = broker.crash(),
             (code, fields) => {
-                let head = Head::request(Encoding::Binary, RequestCode(code.parse().unwrap_or(0)), 0);
+                let code = code.parse().unwrap_or(0);
+                let encoding = if i16::try_from(code).is_ok() { Encoding::Binary } else { Encoding::Json };
+                let head = Head::request(encoding, RequestCode(code), 0);
+                let with_pop_time = |text: &str| text.replace("$T", broker.pop_time());
+                let fields = with_pop_time(fields);
+                let body = str::from_utf8(body).map_or_else(|_| body.to_vec(), |text| with_pop_time(text).into());
                 let fields: Vec<_> = fields.split('\t').filter_map(|pair| pair.split_once('=')).collect();
-                broker.ask(Frame::new(head, &fields).with_body(body.to_vec()));
+                broker.ask(Frame::new(head, &fields).with_body(body));
             }
         }
     }

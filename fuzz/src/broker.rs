@@ -20,6 +20,7 @@ pub struct TestBroker {
     client: ConnectionId,
     last_opaque: i32,
     unanswered: BTreeMap<ConnectionId, BTreeSet<i32>>,
+    pop_time: String,
 }
 
 impl Default for TestBroker {
@@ -38,6 +39,11 @@ impl TestBroker {
         self.broker.handle_bytes(self.now, self.client, bytes);
     }
 
+    /// The `popTime` of the last POP or change that has succeeded.
+    pub fn pop_time(&self) -> &str {
+        &self.pop_time
+    }
+
     /// Makes further requests go on a new connection.
     pub fn reconnect(&mut self) {
         self.client = connect(&mut self.broker, self.now);
@@ -45,7 +51,7 @@ impl TestBroker {
 
     /// Starts a new broker on what the store has.
     pub fn crash(self) -> Self {
-        Self::start(self.now, self.store)
+        Self { pop_time: self.pop_time, ..Self::start(self.now, self.store) }
     }
 
     /// Checks that every request is answered, that the broker closes, and that it starts again on what it has saved.
@@ -73,7 +79,15 @@ impl TestBroker {
 
     fn start(now: Now, store: MemoryStore) -> Self {
         let mut broker = Broker::new(config(), store.recovered(), now, 1).expect("it can read what it has saved");
-        Self { client: connect(&mut broker, now), broker, store, now, last_opaque: 0, unanswered: BTreeMap::new() }
+        Self {
+            client: connect(&mut broker, now),
+            broker,
+            store,
+            now,
+            last_opaque: 0,
+            unanswered: BTreeMap::new(),
+            pop_time: String::new(),
+        }
     }
 
     fn run_until_idle(&mut self) {
@@ -105,7 +119,10 @@ impl TestBroker {
         let mut decoder = Decoder::default();
         self.broker.handle_written(self.now, connection, bytes.len());
         while !bytes.is_empty() {
-            let Frame { head, .. } = decoder.decode(&mut bytes).unwrap().expect("the frame is whole");
+            let Frame { head, fields, .. } = decoder.decode(&mut bytes).unwrap().expect("the frame is whole");
+            if let Some(pop_time) = fields.get("popTime").filter(|_| head.code == 0) {
+                self.pop_time = pop_time.into();
+            }
             let was_open = |open: &mut BTreeSet<_>| open.remove(&head.opaque);
             assert!(!head.is_response() || self.unanswered.get_mut(&connection).is_some_and(was_open), "{head:?}");
         }
