@@ -1,4 +1,4 @@
-//! The programs that send.
+//! The programs that send or consume.
 
 use std::fmt;
 use std::process::Command;
@@ -22,10 +22,16 @@ pub(crate) enum Client {
     Crate(&'static str),
     Load(Load),
     Blast(Blast),
+    /// `wire pop`, in the group with this number, until `count` messages are acknowledged.
+    Pop {
+        group: u32,
+        count: usize,
+        is_batched: bool,
+    },
 }
 
 impl Client {
-    /// `address` is a name server's, or for a blast the broker's.
+    /// `address` is a name server's, or for a blast or a POP the broker's.
     pub(crate) fn run(self, address: &str, seconds: u32) -> Sample {
         let (mut command, arguments) = self.command(address, seconds);
         let output = command.args(arguments.split_whitespace()).output();
@@ -61,6 +67,10 @@ impl Client {
             ),
             Self::Load(load) => load.command(address, seconds),
             Self::Blast(blast) => (sibling("wire"), blast.arguments(address, seconds)),
+            Self::Pop { group, count, is_batched } => {
+                let acks = if is_batched { "batch" } else { "single" };
+                (sibling("wire"), format!("pop {address} {TOPIC} load-{group} {count} {seconds} {acks}"))
+            }
         }
     }
 }
@@ -71,7 +81,7 @@ impl fmt::Display for Client {
             Self::Of(vendor, _) => vendor.fmt(f),
             Self::Crate(mode) => write!(f, "rocketmq-client-rust with {mode}"),
             Self::Load(load) => load.fmt(f),
-            Self::Blast(_) => f.write_str("Pre-encoded frames"),
+            Self::Blast(_) | Self::Pop { .. } => f.write_str("Pre-encoded frames"),
         }
     }
 }

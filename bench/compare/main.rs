@@ -6,6 +6,7 @@ mod growth;
 mod idle;
 mod load;
 mod peers;
+mod pop;
 mod runs;
 mod runtimes;
 mod server;
@@ -31,7 +32,7 @@ enum Measure {
 }
 
 /// Each measure, with the words that ask for it.
-const MEASURES: [(&[&str], Measure); 18] = [
+const MEASURES: [(&[&str], Measure); 19] = [
     (&["producer"], Measure::Plain(peers::producer)),
     (&["runtimes"], Measure::Plain(runtimes::runtimes)),
     (&["tasks"], Measure::Plain(runtimes::tasks)),
@@ -41,6 +42,7 @@ const MEASURES: [(&[&str], Measure); 18] = [
     (&["end-to-end"], Measure::OnBrokers(Flush::Async, peers::end_to_end)),
     (&["one-at-a-time"], Measure::OnBrokers(Flush::Async, peers::one_at_a_time)),
     (&["broker-sync"], Measure::OnBrokers(Flush::Sync, peers::broker_sync)),
+    (&["pop"], Measure::Plain(pop::measure)),
     (&["bare-append"], Measure::Plain(peers::bare_append)),
     (&["start", "memory"], Measure::Plain(peers::start)),
     (&["bodies"], Measure::Plain(growth::bodies)),

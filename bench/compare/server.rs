@@ -132,6 +132,7 @@ impl Server {
             // These have latencies, which sampling would disturb, and a JVM's count leaves out its warm-up.
             Client::Of(..) | Client::Crate(_) => return client.run(&self.name_server.address(), seconds),
             Client::Load(_) => client.run(&self.name_server.address(), seconds),
+            Client::Pop { .. } => client.run(&self.broker.address(), seconds),
             Client::Blast(_) => self.with_peak_memory(|| client.run(&self.broker.address(), seconds)),
         };
         let cpu: Duration = watches.iter().map(CpuWatch::elapsed).sum();

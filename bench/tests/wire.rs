@@ -12,6 +12,8 @@ use ogive_core::message::Properties;
 use ogive_core::wire::Decoder;
 use ogive_core::wire::commands::SendRequest;
 use ogive_tests::apache::{Port, Process, scratch_dir};
+use ogive_tests::runtimes::block_on_tokio;
+use ogive_tokio::{Server, ServerConfig};
 
 fn wire(arguments: &[&str]) -> Process {
     Process::spawn("wire", Command::new(env!("CARGO_BIN_EXE_wire")).args(arguments))
@@ -62,6 +64,22 @@ fn a_blast_ends_even_if_its_window_outgrows_the_socket_buffers() {
     let mut blast = wire(&["blast", &port.address(), "orders", "100000", "1", "0", "600", "count=100000"]);
     assert!(blast.wait().success());
     assert!(blast.output().contains("ok=100000 failed=0 "));
+}
+
+#[test]
+fn what_pop_counts_as_acknowledged_is_finished_on_the_broker() {
+    let server = block_on_tokio(Server::start(ServerConfig::default())).unwrap();
+    let address = server.broker_address();
+    assert!(wire(&["blast", &address, "orders", "64", "16", "0", "600", "count=1000"]).wait().success());
+    for acks in ["single", "batch"] {
+        let mut pop = wire(&["pop", &address, "orders", acks, "1000", "600", acks]);
+        assert!(pop.wait().success());
+        assert!(pop.output().contains("ok=1000 failed=0 "));
+        let committed = server.with_broker(|broker, _| {
+            broker.progress().filter(|progress| progress.group == acks).map(|progress| progress.offset).sum::<u64>()
+        });
+        assert_eq!(committed, 1000, "{acks}");
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
-//! Two neutral ends of the wire, so that a broker or a producer is measured without the cost of the other.
+//! Neutral ends of the wire, so that a broker or a producer is measured without the cost of the other.
 //!
 //! They share no code with Ogive. `blast` into `sink` is the limit of loopback.
 
 mod blast;
 mod frame;
+mod pop;
 mod sink;
 
 use std::env;
@@ -18,7 +19,10 @@ usage: wire sink PORT [FILE]
            topics=N             send to TOPIC-0, TOPIC-1 and so on, in turn
            queues=N             use N queues of each topic, not 4
            property=NAME=VALUE  add a property, such as DELAY=18
-           count=N              stop before RUN_S once N sends are acknowledged";
+           count=N              stop before RUN_S once N sends are acknowledged
+       wire pop ADDRESS TOPIC GROUP COUNT RUN_S single|batch
+           POPs from a broker named broker-a, and acknowledges each message or each response, until COUNT are
+           acknowledged or RUN_S have passed";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -28,6 +32,7 @@ fn main() -> ExitCode {
         ["blast", address, topic, in_flight, bytes, warm, run, ref options @ ..] => {
             blast::run(address, topic, [in_flight, bytes, warm, run], options)
         }
+        ["pop", address, topic, group, count, run, acks] => pop::run(address, topic, group, [count, run], acks),
         _ => Err(USAGE.into()),
     };
     result.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
