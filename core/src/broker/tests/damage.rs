@@ -285,7 +285,7 @@ fn a_search_by_time_goes_around_bad_records() {
 }
 
 /// A store whose log cannot be read.
-struct Unreadable<'a>(&'a mut MemoryStore);
+pub(super) struct Unreadable<'a>(pub(super) &'a mut MemoryStore);
 
 impl Backend for Unreadable<'_> {
     fn read_log(&mut self, _: u64, _: &mut [u8]) -> Result<bool, storage::Error> {

@@ -12,7 +12,7 @@ use crate::broker::clients::{ClaimedRecord, Pop, PopId, Wanted};
 use crate::broker::common::{Priority, Refusal};
 use crate::broker::consume::Consume;
 use crate::broker::consume::checks::passes;
-use crate::broker::in_flight::{Claim, GroupQueue, GroupTopic, QueueInFlight, Token, max_retries};
+use crate::broker::in_flight::{Claim, GroupQueue, GroupTopic, Message, QueueInFlight, Token, max_retries};
 use crate::broker::work::{Answer, Pending};
 use crate::storage::{Error, Page, QueueName, Read, Request, StoredRecords};
 use crate::{ConnectionId, Instant};
@@ -243,9 +243,17 @@ impl Consume<'_> {
         }
     }
 
-    /// Ends a POP whose claim cannot be read.
+    /// Ends a POP whose claim cannot be read. The claim lasts a moment longer, or every POP would take these messages
+    /// first and fail as well.
     fn fail(&mut self, mut pop: Box<Pop>, claimed: Range<u64>, refusal: Refusal) {
-        self.give_back(&pop, pop.next_queue_id, claimed);
+        let (token, until) = (Token::of(pop.found.pop_ms), self.env.now.monotonic + MIN_CLAIM_TIME);
+        self.in_flight.update(self.env, self.catalog, &pop.of.queue(pop.next_queue_id), |queue| {
+            for offset in claimed {
+                if let Some(message) = queue.claimed(offset, token) {
+                    queue.change(offset, Message { until, ..message });
+                }
+            }
+        });
         if !self.answer_found(&mut pop) {
             self.outbox.refuse(pop.to, refusal);
         }

@@ -217,3 +217,21 @@ fn a_new_group_that_asks_for_the_end_starts_there_only_in_an_old_queue() {
     rig.crash();
     assert_eq!(offsets(&rig.pop(late)), [3]);
 }
+
+#[test]
+fn a_message_that_cannot_be_read_waits_uncounted_and_holds_up_no_other() {
+    let mut rig = Rig::new();
+    rig.fill(0, 3);
+    let single = PopRequest { max_count: 1, ..POP };
+    rig.pop(single);
+    rig.post(RequestCode::POP_MESSAGE, &single, "");
+    let mut batch = rig.broker.poll_storage().unwrap();
+    batch.execute(&mut damage::Unreadable(&mut rig.store));
+    rig.broker.handle_storage(rig.now, Completion::Executed(batch));
+    assert_refused(&only(rig.responses()), ResponseCode::SYSTEM_ERROR, "the disk failed");
+
+    assert_eq!(offsets(&rig.pop(single)), [2]);
+    rig.wait(SECOND);
+    let again = only(rig.pop(single));
+    assert_eq!((again.handle.offset, again.reconsume_times), (1, 0));
+}
