@@ -225,6 +225,17 @@ fn closing_fails_if_an_acknowledgement_gets_no_answer() {
 }
 
 #[test]
+fn closing_fails_if_an_earlier_acknowledgement_was_lost() {
+    let mut world = joined(config().invisible_time(10 * SECOND), &["a"]);
+    world.faults.insert(ACKS, Some(ResponseCode::SYSTEM_BUSY));
+    world.consume(0, Outcome::Acknowledged);
+    world.wait(60 * SECOND);
+    world.close(0);
+    world.wait(30 * SECOND);
+    assert!(matches!(world.events[0].last(), Some(Event::Closed(Err(_)))));
+}
+
+#[test]
 fn a_paused_or_unsubscribed_member_pops_nothing() {
     let mut world = joined(config(), &[]);
     assert!(world.members[0].set_queue_paused(&queue(0), true).is_err());

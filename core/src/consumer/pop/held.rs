@@ -284,7 +284,7 @@ impl HeldMessages {
     }
 
     fn lose(&mut self, sequence: u64, error: ConsumerError) {
-        if self.remove(sequence).is_some_and(|held| held.state == State::Acknowledged) && self.is_closing {
+        if self.remove(sequence).is_some_and(|held| held.state == State::Acknowledged) {
             self.waits.close_error = Some(error.clone());
         }
         self.waits.lose(sequence, error);

@@ -151,6 +151,7 @@ impl Pops {
     }
 
     pub(super) fn hand_out(&mut self, now: Instant, context: &mut Context) -> Option<Pulled> {
+        self.batch_wait = Duration::ZERO;
         let pulled = self.take_ready(now, context);
         if pulled.is_none() {
             self.demand.set_awaited(1);

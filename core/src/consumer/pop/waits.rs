@@ -10,7 +10,7 @@ pub(super) struct Waits {
     commits: Vec<Commit>,
     /// Why a message that the application had was lost since the last commit, if none was waiting then.
     unreported_loss: Option<ConsumerError>,
-    /// Why an acknowledgement was given up while the consumer was closing.
+    /// Why an acknowledgement was given up, unless a commit has failed since.
     pub(super) close_error: Option<ConsumerError>,
 }
 
@@ -49,6 +49,7 @@ impl Waits {
     pub(super) fn poll_committed(&mut self) -> Option<(CommitId, Result<(), ConsumerError>)> {
         let index = self.commits.iter().position(|commit| commit.unconfirmed.is_empty())?;
         let Commit { id, result, .. } = self.commits.remove(index);
+        self.close_error.take_if(|_| result.is_err());
         Some((id, result))
     }
 }
