@@ -57,6 +57,7 @@ fn messages_topics_offsets_delays_and_transactions_pass_from_apache_4_to_ogive_a
     expect(&java, DELAYED, &["apache 1", "apache 2", "ogive 1"]);
     assert_eq!(stored_offset(&ogive.broker_address(), 0), "7");
     commit_offset(&ogive.broker_address(), 1, 9);
+    pop_three_and_acknowledge_the_first(&ogive.broker_address());
     let payer = Payer::start(&runtime, ogive.name_servers(), |body| body == "for ogive");
     payer.pay("committed on ogive", Decision::Commit);
     payer.pay("rolled back on ogive", Decision::Rollback);
@@ -72,6 +73,9 @@ fn messages_topics_offsets_delays_and_transactions_pass_from_apache_4_to_ogive_a
     orders.check(&java);
     assert!(java.mqadmin("topicRoute -t made-by-ogive").contains(r#""writeQueueNums":5"#));
     assert_eq!([0, 1].map(|queue| stored_offset(apache.broker.address(), queue)), ["7", "9"]);
+    let poppers = QueryOffsetRequest::default().group("poppers").topic(ORDERS);
+    let offset = call(apache.broker.address(), RequestCode::QUERY_CONSUMER_OFFSET, &poppers);
+    assert_eq!(offset.fields.get("offset"), Some("1"), "the messages that were in flight must come again");
     // Anything delivered a second time would come before the new message of its level, or the new check-back.
     send_delayed(&java, "last", &[1, 2, 3]);
     let delivered = ["apache 1", "apache 2", "apache 3", "last 1", "last 2", "last 3", "ogive 1", "ogive 3"];
@@ -149,7 +153,7 @@ fn what_the_newest_apache_leaves_undelivered_is_counted_and_a_batch_queue_is_ref
     expect(&java, DELAYED, &["1"]);
     java.send(Mode::Sync, &["a", "b", "c"].map(|body| Message::new(ORDERS, body)));
     expect(&java, ORDERS, &["a", "b", "c"]);
-    pop_all_and_acknowledge_the_first(&broker);
+    pop_three_and_acknowledge_the_first(&broker);
     apache.broker.stop();
     let leftovers = ogive_store::verify(options(apache.broker.data_dir())).unwrap().leftovers;
     assert_eq!((leftovers.timers, leftovers.popped), (2, 2));
@@ -162,20 +166,18 @@ fn what_the_newest_apache_leaves_undelivered_is_counted_and_a_batch_queue_is_ref
     assert!(!apache.broker.data_dir().join("ogive").exists());
 }
 
-fn pop_all_and_acknowledge_the_first(broker: &str) {
-    const POP: RequestCode = RequestCode(200_050);
-    const ACK: RequestCode = RequestCode(200_051);
+fn pop_three_and_acknowledge_the_first(broker: &str) {
     let queue = [("consumerGroup", "poppers"), ("topic", ORDERS), ("queueId", "0")];
     let pop =
-        [("maxMsgNums", "32"), ("invisibleTime", "3600000"), ("pollTime", "0"), ("bornTime", "0"), ("initMode", "0")];
+        [("maxMsgNums", "3"), ("invisibleTime", "3600000"), ("pollTime", "0"), ("bornTime", "0"), ("initMode", "0")];
     let pop: [_; 8] = [&queue[..], &pop].concat().try_into().unwrap();
-    let popped = call(broker, POP, &pop);
+    let popped = call(broker, RequestCode::POP_MESSAGE, &pop);
     assert_eq!(Record::parse_all(&popped.body).count(), 3, "{popped:?}");
 
     let field = |name| popped.fields.get(name).unwrap();
     let handle = format!("0 {} 3600000 {} 0 broker-a 0 0", field("popTime"), field("reviveQid"));
     let ack: [_; 5] = [&queue[..], &[("offset", "0"), ("extraInfo", &*handle)]].concat().try_into().unwrap();
-    assert_eq!(call(broker, ACK, &ack).head.code, 0);
+    assert_eq!(call(broker, RequestCode::ACK_MESSAGE, &ack).head.code, 0);
 }
 
 /// Each broker in turn fills several log, queue and index files.

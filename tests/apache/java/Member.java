@@ -24,7 +24,7 @@ final class Member {
             throws MQClientException, ReflectiveOperationException {
         var consumer = clients.consumer(group);
         consumer.setAllocateMessageQueueStrategy(strategy(allocation));
-        if (allocation.equals("by the broker")) {
+        if ("by the broker".equals(allocation)) {
             // This file is also compiled against 4.9, which has no such method.
             DefaultMQPushConsumer.class.getMethod("setClientRebalance", boolean.class).invoke(consumer, false);
         }
