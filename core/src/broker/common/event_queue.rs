@@ -33,9 +33,19 @@ pub(crate) struct EventQueue {
 struct Period {
     end: Instant,
     bad_record_count: u32,
-    hidden_topics: BTreeSet<String>,
-    disagreeing_groups: BTreeSet<String>,
-    groups_with_waiting_dead_letters: BTreeSet<String>,
+    hidden_topics: ReportedNames,
+    disagreeing_groups: ReportedNames,
+    groups_with_waiting_dead_letters: ReportedNames,
+}
+
+#[derive(Default)]
+struct ReportedNames(BTreeSet<String>);
+
+impl ReportedNames {
+    /// Returns whether `name` is to be reported: it is new, and not one too many.
+    fn insert(&mut self, name: &str) -> bool {
+        self.0.len() < MAX_NAMES_PER_PERIOD && self.0.insert(name.into())
+    }
 }
 
 impl EventQueue {
@@ -88,24 +98,21 @@ impl EventQueue {
 
     /// Reports a delivery to a queue that no consumer reads, once a minute for each topic.
     pub(crate) fn hidden_queue(&mut self, now: Instant, topic: &str, queue_id: u32) {
-        let reported = &mut self.period(now).hidden_topics;
-        if reported.len() < MAX_NAMES_PER_PERIOD && reported.insert(topic.into()) {
+        if self.period(now).hidden_topics.insert(topic) {
             self.push(Event::DeliveredToHiddenQueue { topic: topic.into(), queue_id });
         }
     }
 
     /// Reports that members of `group` subscribe differently, once a minute for each group.
     pub(crate) fn subscriptions_differ(&mut self, now: Instant, group: &str, event: Event) {
-        let reported = &mut self.period(now).disagreeing_groups;
-        if reported.len() < MAX_NAMES_PER_PERIOD && reported.insert(group.into()) {
+        if self.period(now).disagreeing_groups.insert(group) {
             self.push(event);
         }
     }
 
     /// Reports that a dead letter of `group` cannot be stored, once a minute for each group.
     pub(crate) fn dead_letters_wait(&mut self, now: Instant, group: &str, reason: &dyn Display) {
-        let reported = &mut self.period(now).groups_with_waiting_dead_letters;
-        if reported.len() < MAX_NAMES_PER_PERIOD && reported.insert(group.into()) {
+        if self.period(now).groups_with_waiting_dead_letters.insert(group) {
             self.push(Event::DeadLettersWait { group: group.into(), reason: reason.to_string() });
         }
     }
