@@ -132,7 +132,8 @@ pub struct GroupLag {
     pub lag: u64,
     /// How many of those POP consumers have been given and have not acknowledged.
     pub in_flight: u64,
-    /// The age of the oldest of those. It is looked up in the 10,000 queues with the greatest lag of all groups.
+    /// The age of the oldest message in its lag. It is looked up in the 10,000 queues with the greatest lag of all
+    /// groups.
     pub oldest_waiting: Option<Duration>,
     /// How many messages that it has failed on wait out the delay before a retry. A slave does not know, nor does a
     /// broker that is still counting after its start.
