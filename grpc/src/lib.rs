@@ -1,0 +1,1 @@
+//! Serves RocketMQ 5's gRPC clients from Ogive's broker.
