@@ -140,7 +140,9 @@ structs! {
     TopicTable { version, topics, other }
     TopicConfig { name, read_count, write_count, permissions, tagging, sys_flag, ordered, other }
     GroupTable { version, groups, forbidden, other }
-    GroupConfig { name, may_consume, may_broadcast, retry_queue_count, max_retries, notify_member_changes, other }
+    GroupConfig {
+        name, may_consume, may_broadcast, retry_queue_count, max_retries, notify_member_changes, is_orderly, other
+    }
     ConsumerOffsets { offsets }
     RunningInfo { properties, subscriptions, queues }
     HeldQueue { commit_offset, min_offset, max_offset, message_count, size_mib, locked, dropped, last_consume_ms }

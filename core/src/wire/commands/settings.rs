@@ -2,7 +2,7 @@
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
-use core::ops::Range;
+use core::ops::{Not, Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -167,6 +167,9 @@ pub struct GroupConfig {
     /// Whether members are told when one joins or leaves.
     #[serde(rename = "notifyConsumerIdsChangedEnable")]
     pub notify_member_changes: bool,
+    /// 5.x: whether its gRPC consumers get each queue's messages in order. Other consumers choose that themselves.
+    #[serde(rename = "consumeMessageOrderly", skip_serializing_if = "Not::not")]
+    pub is_orderly: bool,
     /// What else came with it.
     #[serde(flatten)]
     pub other: OtherFields,
@@ -185,6 +188,7 @@ impl GroupConfig {
             retry_queue_count: 1,
             max_retries: 16,
             notify_member_changes: true,
+            is_orderly: false,
             other: OtherFields::default(),
         }
     }
