@@ -10,7 +10,7 @@ use ogive_tests::apache::{BrokerConfig, Cluster, Proxy, Version, eventually, uni
 use ogive_tests::runtimes::{Tokio, block_on_tokio};
 use ogive_tests::troubled_group::check_troubled_group;
 use ogive_tests::{call, exchange};
-use ogive_tokio::admin::{AdminErrorKind, NewGroup, NewTopic, ResetTo};
+use ogive_tokio::admin::{AdminErrorKind, NewGroup, NewTopic, ResetTo, TopicType};
 use ogive_tokio::consumer::TraceTopic;
 use ogive_tokio::{
     Admin, AdminConfig, Consumer, ConsumerConfig, Credentials, Message, Position, Producer, ProducerConfig,
@@ -107,6 +107,21 @@ fn a_topic_and_a_group_are_changed_and_keep_their_attributes() {
         attributes(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG, "group", &name),
         json!({ "priority.factor": "50" })
     );
+}
+
+#[test]
+fn a_topics_type_and_a_groups_order_are_set_and_taken_off() {
+    let (admin, name) = (admin(shared(), "root"), unique_name("type"));
+    block_on_tokio(async {
+        for topic_type in [TopicType::Fifo, TopicType::Unspecified, TopicType::Unspecified, TopicType::Delay] {
+            admin.create_topic(NewTopic::new(&name).topic_type(topic_type).replace(true)).await.unwrap();
+            assert_eq!(admin.describe_topic(&name).await.unwrap().brokers[0].topic_type, topic_type);
+        }
+        for is_orderly in [true, false] {
+            admin.create_group(NewGroup::new(&name).orderly(is_orderly).replace(true)).await.unwrap();
+            assert_eq!(admin.describe_group(&name).await.unwrap().is_orderly, is_orderly);
+        }
+    });
 }
 
 #[test]

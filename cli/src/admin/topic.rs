@@ -4,7 +4,9 @@ use anyhow::Result;
 use clap::ArgGroup;
 use ogive_core::admin::ShellWord;
 use ogive_tokio::Admin;
-use ogive_tokio::admin::{NewTopic, QueueState, TopicChange, TopicDeletion, TopicDetails, TopicOnBroker, TopicUpdate};
+use ogive_tokio::admin::{
+    NewTopic, QueueState, TopicChange, TopicDeletion, TopicDetails, TopicOnBroker, TopicType, TopicUpdate,
+};
 use serde_json::{Value, json};
 
 use super::AdminArgs;
@@ -57,6 +59,9 @@ struct Create {
     /// Do not offer it to producers
     #[arg(long)]
     no_write: bool,
+    /// The kind of message that gRPC clients may send to it [default for a new topic: none]
+    #[arg(long = "type", value_name = "TYPE")]
+    topic_type: Option<Type>,
     /// The cluster; needed only if there are several
     #[arg(short, long)]
     cluster: Option<String>,
@@ -90,6 +95,9 @@ struct Update {
     /// Do not offer it to producers
     #[arg(long, group = "settings")]
     no_write: bool,
+    /// The kind of message that gRPC clients may send to it
+    #[arg(long = "type", value_name = "TYPE", group = "settings")]
+    topic_type: Option<Type>,
     /// The cluster; needed only if there are several
     #[arg(short, long)]
     cluster: Option<String>,
@@ -98,6 +106,35 @@ struct Update {
     broker: Option<String>,
     #[command(flatten)]
     dry_run: DryRun,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Type {
+    /// Messages that are of none of the next three kinds
+    Normal,
+    /// Messages with a message group
+    Fifo,
+    /// Messages with a delivery time
+    Delay,
+    /// Transactional messages
+    Transaction,
+    /// Every kind
+    Mixed,
+    /// No type: Ogive takes every kind, Apache's proxy only normal messages
+    None,
+}
+
+impl From<Type> for TopicType {
+    fn from(value: Type) -> Self {
+        match value {
+            Type::Normal => Self::Normal,
+            Type::Fifo => Self::Fifo,
+            Type::Delay => Self::Delay,
+            Type::Transaction => Self::Transaction,
+            Type::Mixed => Self::Mixed,
+            Type::None => Self::Unspecified,
+        }
+    }
 }
 
 pub(crate) async fn run(Args { action, common }: Args) -> Result<()> {
@@ -123,6 +160,9 @@ async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
     if let Some(count) = args.queues {
         new = new.queue_count(count);
     }
+    if let Some(topic_type) = args.topic_type {
+        new = new.topic_type(topic_type.into());
+    }
     if let Some(cluster) = args.cluster {
         new = new.cluster(cluster);
     }
@@ -143,6 +183,9 @@ async fn update(admin: &Admin, args: Update, json: bool) -> Result<()> {
     }
     if let Some(writable) = switch(args.write, args.no_write) {
         update = update.writable(writable);
+    }
+    if let Some(topic_type) = args.topic_type {
+        update = update.topic_type(topic_type.into());
     }
     if let Some(cluster) = args.cluster {
         update = update.cluster(cluster);
@@ -222,17 +265,18 @@ impl Settings for TopicOnBroker {
             ("write_queues", self.write_queue_count.into()),
             ("readable", self.readable.into()),
             ("writable", self.writable.into()),
+            ("type", self.topic_type.to_string().into()),
         ]
     }
 }
 
 fn describe(topic: &str, details: &TopicDetails, json: bool) -> Result<()> {
     let brokers = Table::new(
-        ["broker", "read_queues", "write_queues", "readable", "writable"],
-        details
-            .brokers
-            .iter()
-            .map(|it| row![it.broker, it.read_queue_count, it.write_queue_count, it.readable, it.writable]),
+        ["broker", "read_queues", "write_queues", "readable", "writable", "type"],
+        details.brokers.iter().map(|it| {
+            let topic_type = it.topic_type.to_string();
+            row![it.broker, it.read_queue_count, it.write_queue_count, it.readable, it.writable, topic_type]
+        }),
     );
     let queues = queue_table(&details.queues);
     if json {

@@ -55,6 +55,46 @@ fn group_update_changes_only_what_is_named() {
 }
 
 #[test]
+fn a_topics_type_stays_until_another_is_named() {
+    let shell = Shell::new();
+    for (line, expected) in [
+        ("create orders --type fifo", "fifo"),
+        ("create orders", "fifo"),
+        ("create orders --queues 2 --replace", "fifo"),
+        ("update orders --no-write", "fifo"),
+        ("update orders --type delay", "delay"),
+        ("update orders --type transaction", "transaction"),
+        ("update orders --type mixed", "mixed"),
+        ("update orders --type none", "none"),
+        ("create orders --type normal --replace", "normal"),
+    ] {
+        shell.output(&format!("topic {line}"));
+        assert_eq!(shell.json("topic describe orders")[0]["brokers"][0]["type"], expected, "{line}");
+    }
+    shell.assert_fails("topic create orders --queues 2 --type fifo", 1, "type: normal");
+    shell.assert_fails("topic update orders --type lite", 2, "possible values");
+}
+
+#[test]
+fn a_group_stays_orderly_until_that_is_turned_off() {
+    let shell = Shell::new();
+    for (line, expected) in [
+        ("create billing --orderly", true),
+        ("create billing", true),
+        ("create billing --replace", true),
+        ("update billing --consume", true),
+        ("update billing --no-orderly", false),
+        ("update billing --orderly", true),
+        ("create billing --no-orderly --replace", false),
+    ] {
+        shell.output(&format!("group {line}"));
+        assert_eq!(shell.json("group describe billing")[0]["orderly"], expected, "{line}");
+    }
+    shell.assert_fails("group create billing --orderly", 1, "orderly: false");
+    shell.assert_fails("group update billing --orderly --no-orderly", 2, "cannot be used with");
+}
+
+#[test]
 fn a_dry_run_says_so_and_changes_nothing() {
     let shell = shell_with_a_backlog();
     let state = || {

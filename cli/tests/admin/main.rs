@@ -106,8 +106,8 @@ fn a_topic_is_created_listed_described_and_deleted() {
 
     shell.output("topic create orders -q 2 --no-write --replace");
     let described = "TOPIC   orders\nGROUPS  -\n\n\
-        BROKER    READ QUEUES  WRITE QUEUES  READABLE  WRITABLE\n\
-        broker-a            2             2  yes       no\n\n\
+        BROKER    READ QUEUES  WRITE QUEUES  READABLE  WRITABLE  TYPE\n\
+        broker-a            2             2  yes       no        none\n\n\
         BROKER    QUEUE ID  START  END  LAST STORED\n\
         broker-a         0      0    0  -\n\
         broker-a         1      0    0  -\n";
@@ -128,7 +128,8 @@ fn replace_keeps_a_topics_queues_reopens_it_and_shows_each_setting() {
         broker-a  read_queues       16     16\n\
         broker-a  write_queues      16     16\n\
         broker-a  readable         yes    yes\n\
-        broker-a  writable         yes     no\n";
+        broker-a  writable         yes     no\n\
+        broker-a  type            none   none\n";
     assert_eq!(shell.output("topic create wide --no-write --replace"), shown);
 
     for (flags, queues, readable, writable) in [
@@ -139,7 +140,8 @@ fn replace_keeps_a_topics_queues_reopens_it_and_shows_each_setting() {
     ] {
         shell.output(&format!("topic create wide {flags}"));
         let expected = json!([{
-            "broker": "broker-a", "read_queues": queues, "write_queues": queues, "readable": readable, "writable": writable
+            "broker": "broker-a", "read_queues": queues, "write_queues": queues,
+            "readable": readable, "writable": writable, "type": "none"
         }]);
         assert_eq!(shell.json("topic describe wide")[0]["brokers"], expected, "{flags}");
     }
@@ -161,6 +163,7 @@ fn replace_keeps_a_groups_retries_lets_it_pull_again_and_shows_each_setting() {
         let expected = json!([
             setting("may_consume", json!(may_consume[0]), json!(may_consume[1])),
             setting("max_retries", json!(max_retries[0]), json!(max_retries[1])),
+            setting("orderly", json!(false), json!(false)),
         ]);
         assert_eq!(shell.json(&format!("group create billing {flags}"))[0]["settings"], expected, "{flags}");
     }

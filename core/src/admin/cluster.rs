@@ -109,6 +109,12 @@ pub(super) fn is_apache_4(broker: &Peer) -> Plan<bool> {
         .try_map(|answer| Ok(answer.response()?.head.is_from_apache_4()))
 }
 
+/// Fails on Apache 4.x, which would answer a change to `setting` with success and drop it.
+pub(super) fn require_5_x(broker: &Peer, setting: &str) -> Plan<()> {
+    let error = AdminError::new(AdminErrorKind::Refused, format!("{broker} is Apache 4.x, which has no {setting}"));
+    is_apache_4(broker).try_map(|is_apache_4| if is_apache_4 { Err(error) } else { Ok(()) })
+}
+
 pub(super) fn is_ogive(broker: &Peer) -> Plan<bool> {
     broker.ask(Request::new(RequestCode::GET_BROKER_RUNTIME_INFO, &())).try_map(|answer| {
         answer.response()?;

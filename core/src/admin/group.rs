@@ -30,6 +30,8 @@ pub struct GroupDetails {
     pub may_consume: bool,
     /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit.
     pub max_retries: u32,
+    /// Whether its gRPC consumers get each queue's messages in order.
+    pub is_orderly: bool,
     /// The connected consumers, by client id.
     pub members: Vec<Member>,
     /// Whether each of them gets every message.
@@ -64,6 +66,8 @@ pub struct GroupOnBroker {
     pub may_consume: bool,
     /// How often a message is retried before it becomes a dead letter, unless the consumer names a limit.
     pub max_retries: u32,
+    /// Whether its gRPC consumers get each queue's messages in order.
+    pub is_orderly: bool,
 }
 
 /// Whether looking a group up may have the side effect that [`settings`] describes.
@@ -82,7 +86,7 @@ impl Lookup {
 impl GroupOnBroker {
     pub(super) fn new(broker: &Peer, config: &GroupConfig) -> Self {
         let max_retries = config.max_retries.try_into().unwrap_or(0);
-        Self { broker: broker.name(), may_consume: config.may_consume, max_retries }
+        Self { broker: broker.name(), may_consume: config.may_consume, max_retries, is_orderly: config.is_orderly }
     }
 }
 
@@ -226,11 +230,12 @@ fn details(hosts: &[(Peer, GroupConfig)], connected: Vec<(Peer, Connections)>, s
         }
     }
     let (first_broker, first_config) = &hosts[0];
-    let GroupOnBroker { may_consume, max_retries, .. } = GroupOnBroker::new(first_broker, first_config);
+    let GroupOnBroker { may_consume, max_retries, is_orderly, .. } = GroupOnBroker::new(first_broker, first_config);
     GroupDetails {
         brokers: hosts.iter().map(|(broker, _)| broker.name()).collect(),
         may_consume,
         max_retries,
+        is_orderly,
         members: members.into_values().collect(),
         broadcasting,
         subscriptions,

@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::change::{Mode, nothing_to_update};
-use super::cluster::masters;
+use super::cluster::{masters, require_5_x};
 use super::group::{GroupOnBroker, Lookup};
 use super::plan::Peer;
 use super::{AdminError, AdminErrorKind, Plan, group};
@@ -28,6 +28,7 @@ pub struct GroupUpdate {
     pub(super) name: String,
     max_retries: Option<u32>,
     may_consume: Option<bool>,
+    is_orderly: Option<bool>,
     cluster: Option<String>,
     dry_run: bool,
 }
@@ -60,6 +61,13 @@ impl NewGroup {
         Self { settings: self.settings.may_consume(may_consume), ..self }
     }
 
+    /// Sets whether its gRPC consumers get each queue's messages in order, which a FIFO topic needs. Without this call
+    /// a new group is not orderly, and one that exists stays as it is.
+    #[must_use]
+    pub fn orderly(self, is_orderly: bool) -> Self {
+        Self { settings: self.settings.orderly(is_orderly), ..self }
+    }
+
     /// Names the cluster, which is needed if there are several.
     #[must_use]
     pub fn cluster(self, name: impl Into<String>) -> Self {
@@ -83,7 +91,14 @@ impl NewGroup {
 impl GroupUpdate {
     /// No change yet, for each broker of the only cluster that has the group.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), max_retries: None, may_consume: None, cluster: None, dry_run: false }
+        Self {
+            name: name.into(),
+            max_retries: None,
+            may_consume: None,
+            is_orderly: None,
+            cluster: None,
+            dry_run: false,
+        }
     }
 
     /// Sets how often a message is retried before it becomes a dead letter, unless the consumer names a limit.
@@ -94,6 +109,11 @@ impl GroupUpdate {
     /// Sets whether it may pull.
     pub fn may_consume(self, may_consume: bool) -> Self {
         Self { may_consume: Some(may_consume), ..self }
+    }
+
+    /// Sets whether its gRPC consumers get each queue's messages in order, which a FIFO topic needs.
+    pub fn orderly(self, is_orderly: bool) -> Self {
+        Self { is_orderly: Some(is_orderly), ..self }
     }
 
     /// Names the cluster, which is needed if there are several.
@@ -120,7 +140,8 @@ impl GroupUpdate {
     }
 
     fn apply_on(&self, mode: Mode, broker: &Peer, old: Option<GroupConfig>) -> Result<Plan<GroupChange>, AdminError> {
-        let defaults = GroupConfig::new(&self.name);
+        let was_orderly = old.as_ref().is_some_and(|old| old.is_orderly);
+        let defaults = GroupConfig { is_orderly: was_orderly, ..GroupConfig::new(&self.name) };
         let mut new = self.set_in(old.clone().unwrap_or(defaults.clone()));
         let summary = |config: &GroupConfig| GroupOnBroker::new(broker, config);
         let before = old.as_ref().map(summary);
@@ -128,17 +149,20 @@ impl GroupUpdate {
         if let Some(before) =
             before.as_ref().filter(|&it| mode == Mode::Create && *it != summary(&self.set_in(defaults)))
         {
-            let settings = format!("{} retries, may consume: {}", before.max_retries, before.may_consume);
+            let GroupOnBroker { max_retries, may_consume, is_orderly, .. } = before;
+            let settings = format!("{max_retries} retries, may consume: {may_consume}, orderly: {is_orderly}");
             let message = format!("the group {:?} exists with other settings ({settings}) on {broker}", self.name);
             return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
         }
+        let checked = if new.is_orderly { require_5_x(broker, "orderly groups") } else { Plan::done(()) };
         if self.dry_run {
-            return Ok(Plan::done(GroupChange { before, after }));
+            return Ok(checked.map(|()| GroupChange { before, after }));
         }
         // In a request, attributes are changes such as `+name`. A broker keeps those that the request leaves out.
         new.other.0.remove(GroupConfig::ATTRIBUTES);
         let request = Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, &()).with_body(json::to_vec(&new));
-        Ok(broker.change(request).map(|_| GroupChange { before, after }))
+        let written = broker.change(request);
+        Ok(checked.then(|()| Ok(written)).map(|_| GroupChange { before, after }))
     }
 
     /// Gives `config` the name, and each setting that was set.
@@ -147,6 +171,7 @@ impl GroupUpdate {
             name: self.name.clone(),
             max_retries: self.max_retries.map_or(config.max_retries, |count| count.try_into().unwrap_or(i32::MAX)),
             may_consume: self.may_consume.unwrap_or(config.may_consume),
+            is_orderly: self.is_orderly.unwrap_or(config.is_orderly),
             ..config
         }
     }

@@ -5,14 +5,14 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::change::{Mode, nothing_to_update};
-use super::cluster::{is_apache_4, masters};
+use super::cluster::{is_apache_4, masters, require_5_x};
 use super::plan::Peer;
 use super::table::Table;
 use super::topic::{MAX_QUEUES, optional_route};
 use super::{AdminError, AdminErrorKind, Plan, TopicOnBroker, queue};
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
-use crate::wire::commands::{Tagging, TopicConfig, TopicRequest, TopicRoute, UpdateTopicRequest};
+use crate::wire::commands::{Tagging, TopicConfig, TopicRequest, TopicRoute, TopicType, UpdateTopicRequest};
 use crate::wire::{Permissions, Queue, RequestCode, ResponseCode};
 
 const DEFAULT_QUEUE_COUNT: i32 = 8;
@@ -32,6 +32,7 @@ pub struct TopicUpdate {
     queue_count: Option<u32>,
     readable: Option<bool>,
     writable: Option<bool>,
+    topic_type: Option<TopicType>,
     cluster: Option<String>,
     broker: Option<String>,
     dry_run: bool,
@@ -66,6 +67,13 @@ impl NewTopic {
     #[must_use]
     pub fn access(self, readable: bool, writable: bool) -> Self {
         Self { settings: self.settings.readable(readable).writable(writable), ..self }
+    }
+
+    /// Sets the kind of message that gRPC clients may send to it. Without this call a new topic has no type, and one
+    /// that exists keeps its own.
+    #[must_use]
+    pub fn topic_type(self, topic_type: TopicType) -> Self {
+        Self { settings: self.settings.topic_type(topic_type), ..self }
     }
 
     /// Names the cluster, which is needed if there are several.
@@ -103,6 +111,7 @@ impl TopicUpdate {
             queue_count: None,
             readable: None,
             writable: None,
+            topic_type: None,
             cluster: None,
             broker: None,
             dry_run: false,
@@ -123,6 +132,11 @@ impl TopicUpdate {
     /// Sets whether routes offer it to producers.
     pub fn writable(self, writable: bool) -> Self {
         Self { writable: Some(writable), ..self }
+    }
+
+    /// Sets the kind of message that gRPC clients may send to it. [`TopicType::Unspecified`] takes its type off.
+    pub fn topic_type(self, topic_type: TopicType) -> Self {
+        Self { topic_type: Some(topic_type), ..self }
     }
 
     /// Names the cluster, which is needed if there are several.
@@ -190,14 +204,19 @@ impl TopicUpdate {
     ) -> Result<Plan<TopicChange>, AdminError> {
         let defaults = TopicConfig::new("", DEFAULT_QUEUE_COUNT, Permissions::READ_WRITE);
         let new = self.set_in(old.clone().unwrap_or(defaults.clone()));
-        let summary = |config: &TopicConfig| TopicOnBroker::of_settings(broker, config);
-        let before = old.as_ref().map(summary);
+        let before = old.as_ref().map(|old| TopicOnBroker::of_settings(broker, old));
+        let old_type = new.topic_type();
+        let topic_type = self.topic_type.unwrap_or(old_type);
+        // Apache refuses to take off an attribute that a topic does not have.
+        let new_type = Some(topic_type).filter(|&it| it != old_type);
+        let summary = |config: &TopicConfig| TopicOnBroker { topic_type, ..TopicOnBroker::of_settings(broker, config) };
         let after = summary(&new);
         if let Some(before) =
             before.as_ref().filter(|&it| mode == Mode::Create && *it != summary(&self.set_in(defaults)))
         {
             let TopicOnBroker { write_queue_count, readable, writable, .. } = before;
-            let settings = format!("{write_queue_count} queues, readable: {readable}, writable: {writable}");
+            let settings =
+                format!("{write_queue_count} queues, readable: {readable}, writable: {writable}, type: {old_type}");
             let message = format!("the topic {:?} exists with other settings ({settings}) on {broker}", self.name);
             return Err(AdminError::new(AdminErrorKind::AlreadyExists, message));
         }
@@ -208,13 +227,16 @@ impl TopicUpdate {
             _ if self.dry_run => Plan::done(()),
             (true, true) if mode == Mode::Create => Plan::done(()),
             (true, false) => register(broker.clone(), new),
-            _ => write(broker, &new),
+            _ => write(broker, &new, new_type),
         };
+        let checked = if new_type.is_some() { require_5_x(broker, "topic types") } else { Plan::done(()) };
         // The messages are counted before the change, so that the topic stays as it is if they cannot be.
-        Ok(hidden.then(|hidden_messages| Ok(written.map(move |()| TopicChange { before, after, hidden_messages }))))
+        Ok(checked
+            .zip(hidden)
+            .then(|((), hidden_messages)| Ok(written.map(move |()| TopicChange { before, after, hidden_messages }))))
     }
 
-    /// Gives `config` the name, and each setting that was set.
+    /// Gives `config` the name, and each setting that was set but for the type, which travels apart from it.
     fn set_in(&self, mut config: TopicConfig) -> TopicConfig {
         config.name.clone_from(&self.name);
         if let Some(count) = self.queue_count {
@@ -275,20 +297,20 @@ fn count_hidden(broker: &Peer, topic: &str, new_count: u32, old_count: u32) -> P
 /// Has a broker tell its name servers of a topic that it has already.
 fn register(broker: Peer, config: TopicConfig) -> Plan<()> {
     let route = optional_route(&config.name);
-    write(&broker, &config).then(|()| Ok(route)).then(move |route| {
+    write(&broker, &config, None).then(|()| Ok(route)).then(move |route| {
         if includes(route.as_ref(), &broker) {
             return Ok(Plan::done(()));
         }
         // Apache 5.x registers a topic only if the request changes it. So change the one setting that nothing acts on,
         // and change it back.
         let tagging = if config.tagging == Tagging::Single { Tagging::Multiple } else { Tagging::Single };
-        let changed = write(&broker, &TopicConfig { tagging, ..config.clone() });
-        Ok(changed.then(move |()| Ok(write(&broker, &config))))
+        let changed = write(&broker, &TopicConfig { tagging, ..config.clone() }, None);
+        Ok(changed.then(move |()| Ok(write(&broker, &config, None))))
     })
 }
 
 /// A broker resets whatever the request leaves out, but for the attributes, which it keeps.
-fn write(broker: &Peer, config: &TopicConfig) -> Plan<()> {
+fn write(broker: &Peer, config: &TopicConfig, new_type: Option<TopicType>) -> Plan<()> {
     let header = UpdateTopicRequest {
         topic: &config.name,
         template: Some(TEMPLATE_TOPIC),
@@ -298,7 +320,7 @@ fn write(broker: &Peer, config: &TopicConfig) -> Plan<()> {
         tagging: Some(if config.tagging == Tagging::Multiple { "MULTI_TAG" } else { "SINGLE_TAG" }),
         sys_flag: Some(config.sys_flag),
         ordered: Some(config.ordered),
-        attributes: None,
+        attributes: new_type.map(TopicType::attribute_change),
     };
     broker.change(Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC, &header)).map(drop)
 }

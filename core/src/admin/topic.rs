@@ -1,6 +1,6 @@
 //! Listing, describing and deleting topics.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -12,7 +12,7 @@ use crate::message::name::{self, REPLY_SUFFIX};
 use crate::remoting::Request;
 use crate::wire::commands::{
     ClusterInfo, DeleteRouteRequest, GroupList, QueueData, QueueStats, RouteRequest, TopicConfig, TopicList,
-    TopicRequest, TopicRoute, TopicStats,
+    TopicRequest, TopicRoute, TopicStats, TopicType,
 };
 use crate::wire::{Permissions, Queue, RequestCode, ResponseCode};
 
@@ -44,6 +44,8 @@ pub struct TopicOnBroker {
     pub readable: bool,
     /// Whether routes offer it to producers.
     pub writable: bool,
+    /// The kind of message that gRPC clients may send to it.
+    pub topic_type: TopicType,
 }
 
 /// What one queue holds.
@@ -61,12 +63,14 @@ pub struct QueueState {
 }
 
 impl TopicOnBroker {
+    /// A route does not tell the type.
     pub(super) fn of_route(queues: &QueueData) -> Self {
         Self::new(queues.broker.clone(), queues.read_count, queues.write_count, queues.permissions)
     }
 
     pub(super) fn of_settings(broker: &Peer, config: &TopicConfig) -> Self {
-        Self::new(broker.name(), config.read_count, config.write_count, config.permissions)
+        let untyped = Self::new(broker.name(), config.read_count, config.write_count, config.permissions);
+        Self { topic_type: config.topic_type(), ..untyped }
     }
 
     fn new(broker: String, read_count: i32, write_count: i32, permissions: Permissions) -> Self {
@@ -76,6 +80,7 @@ impl TopicOnBroker {
             write_queue_count: write_count.try_into().unwrap_or(0),
             readable: permissions.contains(Permissions::READ),
             writable: permissions.contains(Permissions::WRITE),
+            topic_type: TopicType::Unspecified,
         }
     }
 }
@@ -93,7 +98,10 @@ impl Plan<TopicDetails> {
         let name = String::from(topic);
         route(topic).then(move |route| {
             let ask = |broker: Peer| queue_states(&broker, &name).zip(groups(&broker, &name));
-            Ok(Plan::all(readable(&route.brokers).map(ask)).map(move |answers| details(&route, answers)))
+            let ask_type = |broker: Peer| topic_type(&broker, &name).map(move |it| (broker.name(), it));
+            let contents = Plan::all(readable(&route.brokers).map(ask));
+            let types = Plan::all(readable(&route.brokers).map(ask_type)).map(BTreeMap::from_iter);
+            Ok(contents.zip(types).map(move |(contents, types)| details(&route, contents, &types)))
         })
     }
 }
@@ -134,6 +142,20 @@ pub(super) fn queue_states(broker: &Peer, topic: &str) -> Plan<Vec<QueueState>> 
 pub(super) fn groups(broker: &Peer, topic: &str) -> Plan<BTreeSet<String>> {
     let request = Request::new(RequestCode::QUERY_TOPIC_CONSUME_BY_WHO, &TopicRequest { topic });
     broker.fetch::<GroupList>(request).map(|list| list.groups)
+}
+
+/// A topic's type on one broker.
+fn topic_type(broker: &Peer, topic: &str) -> Plan<TopicType> {
+    let ask = |code| broker.ask(Request::new(code, &TopicRequest { topic }));
+    let settings = ask(RequestCode::GET_TOPIC_CONFIG).try_map(|answer| match answer.code() {
+        Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) => Ok(TopicType::Unspecified),
+        _ => Ok(answer.json::<TopicConfig>()?.topic_type()),
+    });
+    // Apache 4.x has no types, and its older releases would leave that request unanswered. The version is taken from
+    // the answer to a request that needs only the same right.
+    ask(RequestCode::QUERY_TOPIC_CONSUME_BY_WHO).then(|answer| {
+        Ok(if answer.response()?.head.is_from_apache_4() { Plan::done(TopicType::Unspecified) } else { settings })
+    })
 }
 
 /// Brokers go first, because one that still has the topic would register it again.
@@ -199,10 +221,18 @@ fn is_system_topic_of_5_x(topic: &str) -> bool {
     topic.starts_with("RMQ_SYS_ROCKSDB_") || matches!(topic, "CHECKPOINT_TOPIC" | "DefaultHeartBeatSyncerTopic")
 }
 
-fn details(route: &TopicRoute, answers: Vec<(Vec<QueueState>, BTreeSet<String>)>) -> TopicDetails {
-    let (queues, groups): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
+fn details(
+    route: &TopicRoute,
+    contents: Vec<(Vec<QueueState>, BTreeSet<String>)>,
+    types: &BTreeMap<String, TopicType>,
+) -> TopicDetails {
+    let (queues, groups): (Vec<_>, Vec<_>) = contents.into_iter().unzip();
+    let on_broker = |queues: &QueueData| TopicOnBroker {
+        topic_type: types.get(&queues.broker).copied().unwrap_or_default(),
+        ..TopicOnBroker::of_route(queues)
+    };
     TopicDetails {
-        brokers: route.queues.iter().map(TopicOnBroker::of_route).collect(),
+        brokers: route.queues.iter().map(on_broker).collect(),
         queues: queues.concat(),
         groups: groups.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect(),
     }

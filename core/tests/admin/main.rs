@@ -6,6 +6,7 @@ mod messages;
 mod one_queue;
 mod queues;
 mod settings;
+mod topic_types;
 
 use ogive_core::Machine;
 use ogive_core::admin::{

@@ -40,7 +40,7 @@ fn lag_finds_hidden_queues_behind_unused_ones() {
 fn a_queue_that_starts_at_minus_one_is_empty() {
     let (result, _) = run(Operation::describe_topic("T"), |code| match code {
         RequestCode::GET_TOPIC_STATS_INFO => Some(body(&of_queue_0(r#"{"minOffset":-1,"maxOffset":0}"#))),
-        RequestCode::QUERY_TOPIC_CONSUME_BY_WHO => Some(body("{}")),
+        RequestCode::QUERY_TOPIC_CONSUME_BY_WHO | RequestCode::GET_TOPIC_CONFIG => Some(body("{}")),
         _ => None,
     });
     assert_eq!(Vec::from_iter(result.unwrap().queues.iter().map(|queue| (queue.start, queue.end))), [(0, 0)]);

@@ -17,6 +17,7 @@ pub use ogive_core::admin::{
 };
 use ogive_core::admin::{Finished, Operation, OperationId};
 pub use ogive_core::route::ConfigError;
+pub use ogive_core::wire::commands::TopicType;
 use ogive_core::{Machine, Now};
 
 use crate::engine::{Completion, Deferred, Engine, Hosted, SlotId, SlotOwner, Slots, StopOnDrop};

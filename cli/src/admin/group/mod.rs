@@ -61,6 +61,12 @@ struct Create {
     /// Refuse its pulls
     #[arg(long)]
     no_consume: bool,
+    /// Give its gRPC consumers each queue's messages in order, which a FIFO topic needs
+    #[arg(long, conflicts_with = "no_orderly")]
+    orderly: bool,
+    /// Let its gRPC consumers work on a queue's messages at the same time [default for a new group]
+    #[arg(long)]
+    no_orderly: bool,
     /// The cluster; needed only if there are several
     #[arg(short, long)]
     cluster: Option<String>,
@@ -84,6 +90,12 @@ struct Update {
     /// Refuse its pulls
     #[arg(long, group = "settings")]
     no_consume: bool,
+    /// Give its gRPC consumers each queue's messages in order, which a FIFO topic needs
+    #[arg(long, group = "settings", conflicts_with = "no_orderly")]
+    orderly: bool,
+    /// Let its gRPC consumers work on a queue's messages at the same time
+    #[arg(long, group = "settings")]
+    no_orderly: bool,
     /// The cluster; needed only if there are several
     #[arg(short, long)]
     cluster: Option<String>,
@@ -116,6 +128,9 @@ async fn create(admin: &Admin, args: Create, json: bool) -> Result<()> {
     if let Some(max_retries) = args.max_retries {
         new = new.max_retries(max_retries);
     }
+    if let Some(is_orderly) = switch(args.orderly, args.no_orderly) {
+        new = new.orderly(is_orderly);
+    }
     if let Some(cluster) = args.cluster {
         new = new.cluster(cluster);
     }
@@ -130,6 +145,9 @@ async fn update(admin: &Admin, args: Update, json: bool) -> Result<()> {
     }
     if let Some(may_consume) = switch(args.consume, args.no_consume) {
         update = update.may_consume(may_consume);
+    }
+    if let Some(is_orderly) = switch(args.orderly, args.no_orderly) {
+        update = update.orderly(is_orderly);
     }
     if let Some(cluster) = args.cluster {
         update = update.cluster(cluster);
@@ -152,7 +170,11 @@ impl Settings for GroupOnBroker {
     }
 
     fn values(&self) -> Vec<(&'static str, Value)> {
-        vec![("may_consume", self.may_consume.into()), ("max_retries", self.max_retries.into())]
+        vec![
+            ("may_consume", self.may_consume.into()),
+            ("max_retries", self.max_retries.into()),
+            ("orderly", self.is_orderly.into()),
+        ]
     }
 }
 
@@ -183,11 +205,20 @@ fn show_deletion(group: &str, deletion: &GroupDeletion, dry_run: DryRun, json: b
 }
 
 fn describe(group: &str, details: &GroupDetails, json: bool) -> Result<()> {
-    let GroupDetails { brokers, may_consume, max_retries, members, broadcasting, subscriptions, conflicts, .. } =
-        details;
+    let GroupDetails {
+        brokers,
+        may_consume,
+        max_retries,
+        is_orderly,
+        members,
+        broadcasting,
+        subscriptions,
+        conflicts,
+        ..
+    } = details;
     let settings = Table::new(
-        ["group", "brokers", "may_consume", "max_retries", "broadcasting", "subscriptions"],
-        [row![group, brokers, may_consume, max_retries, broadcasting, subscriptions]],
+        ["group", "brokers", "may_consume", "max_retries", "orderly", "broadcasting", "subscriptions"],
+        [row![group, brokers, may_consume, max_retries, is_orderly, broadcasting, subscriptions]],
     );
     let mut figures = Figures::new(json);
     let members = Table::new(

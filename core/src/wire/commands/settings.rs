@@ -2,6 +2,7 @@
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
+use core::fmt;
 use core::ops::{Not, Range};
 
 use serde::{Deserialize, Serialize};
@@ -103,6 +104,12 @@ impl TopicConfig {
     pub fn write_queues(&self) -> Range<u32> {
         0..self.write_count.try_into().unwrap_or(0)
     }
+
+    /// The type that its attributes give it.
+    pub fn topic_type(&self) -> TopicType {
+        let value = self.other.0.get("attributes").and_then(|attributes| attributes.get("message.type"));
+        value.and_then(|value| TopicType::deserialize(value).ok()).unwrap_or_default()
+    }
 }
 
 /// What Apache assumes for absent fields.
@@ -123,6 +130,55 @@ pub enum Tagging {
     /// Records get the multi-tag bit.
     #[serde(rename = "MULTI_TAG")]
     Multiple,
+}
+
+/// The kind of message that gRPC clients may send to a topic: its attribute `message.type` of 5.x.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum TopicType {
+    /// The topic has no type, or one that this crate does not know. Ogive then takes every kind, and Apache's proxy
+    /// takes normal messages if there is no type.
+    #[default]
+    Unspecified,
+    /// Messages that are of none of the other kinds.
+    Normal,
+    /// Messages with a message group.
+    Fifo,
+    /// Messages with a delivery time.
+    Delay,
+    /// Transactional messages.
+    Transaction,
+    /// Every kind.
+    Mixed,
+}
+
+impl TopicType {
+    /// The change to a topic's attributes that gives it this type.
+    pub(crate) fn attribute_change(self) -> &'static str {
+        match self {
+            Self::Unspecified => "-message.type",
+            Self::Normal => "+message.type=NORMAL",
+            Self::Fifo => "+message.type=FIFO",
+            Self::Delay => "+message.type=DELAY",
+            Self::Transaction => "+message.type=TRANSACTION",
+            Self::Mixed => "+message.type=MIXED",
+        }
+    }
+}
+
+/// The name that the command `ogive` uses, such as `fifo` or `none`.
+impl fmt::Display for TopicType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Unspecified => "none",
+            Self::Normal => "normal",
+            Self::Fifo => "fifo",
+            Self::Delay => "delay",
+            Self::Transaction => "transaction",
+            Self::Mixed => "mixed",
+        })
+    }
 }
 
 /// All of a broker's consumer groups: `subscriptionGroup.json`, and the answer to request 201.
