@@ -6,9 +6,12 @@ home=${OGIVE_APACHE_HOME:-$here/../../target/apache}
 mkdir -p "$home"
 home=$(cd "$home" && pwd)
 
-# docs/compatibility.md names these two.
+# docs/compatibility.md names these three.
 oldest=4.9.0
 newest=5.5.1
+java_sdk=5.2.2
+
+grpc_java_sources=("$here"/java/Check.java "$here"/java/grpc/*.java)
 
 fail() {
     echo "$0: $*" >&2
@@ -86,9 +89,32 @@ classes() {
 }
 
 compile_classes() {
+    compile "$1" "$2" "$here"/java/*.java
+}
+
+# compile LIBRARIES OUTPUT SOURCE...
+compile() {
     need javac "a JDK, 17 or later"
     javac -J-XX:TieredStopAtLevel=1 --release 17 -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror \
-        -cp "$1/*" -d "$2" "$here"/java/*.java
+        -cp "$1/*" -d "$2" "${@:3}"
+}
+
+# The class path of our checks on Apache's gRPC SDK for Java, which is one jar.
+grpc_java() {
+    local sdk classes
+    need java "a JDK, 17 or later"
+    sdk=$(once "grpc-java-$java_sdk" download_java_sdk)
+    classes=$(once "classes-${sdk##*/}-$(fingerprint "${grpc_java_sources[@]}")" compile_grpc_java "$sdk")
+    echo "$sdk/*:$classes"
+}
+
+download_java_sdk() {
+    maven -Dartifact="org.apache.rocketmq:rocketmq-client-java:$java_sdk" -DoutputDirectory="$1" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy
+}
+
+compile_grpc_java() {
+    compile "$1" "$2" "${grpc_java_sources[@]}"
 }
 
 go_client() {

@@ -4,6 +4,7 @@ mod admin;
 mod broker;
 mod codec;
 mod consumer;
+mod grpc;
 mod handover;
 mod harness;
 mod messages;

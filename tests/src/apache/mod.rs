@@ -14,6 +14,7 @@
 
 mod applications;
 mod codec;
+mod grpc;
 mod java;
 mod member;
 mod message;
@@ -31,6 +32,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use applications::{check_applications, check_applications_except};
 pub use codec::Recoded;
+pub use grpc::{Checks, GrpcServer};
 pub use java::{Encoding, Java, Mode, Responder};
 pub use member::{Member, Progress};
 pub use message::{Failure, Message, Receipt, Sent, Stored};
@@ -38,7 +40,7 @@ pub use mqadmin::check_mqadmin;
 pub use native::{check_cpp_client, check_go_client};
 pub use port::Port;
 pub use process::{Process, eventually, scratch_dir};
-pub use proxy::Proxy;
+pub use proxy::{LocalProxy, Proxy};
 pub use secured::run_signed_go_client;
 pub use server::{Broker, BrokerConfig, Cluster, NameServer};
 
