@@ -5,11 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ogive_tokio::server::{BrokerConfig, FlushMode, NameServerConfig};
-use ogive_tokio::{Server, ServerConfig};
+use ogive_tokio::{Grpc, Server, ServerConfig};
 use tokio::net::TcpListener;
 
 use crate::server_tls::ServerTls;
 use crate::{broker_conf, metrics, namesrv, open_files, signals};
+
+/// That of Apache's proxy.
+const DEFAULT_GRPC_PORT: u16 = 8081;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -28,6 +31,12 @@ pub(crate) struct Args {
     /// The broker's port, or 0 for a free one; it also listens on this port minus 2, for VIP channels [default: 10911]
     #[arg(long)]
     port: Option<u16>,
+    /// The port for RocketMQ 5's gRPC clients, or 0 for a free one (grpcServerPort) [default: 8081, if that is free]
+    #[arg(long, value_name = "PORT")]
+    grpc_port: Option<u16>,
+    /// Do not serve gRPC
+    #[arg(long, conflicts_with = "grpc_port")]
+    no_grpc: bool,
     /// The name server's port, or 0 for a free one
     #[arg(long, value_name = "PORT", default_value_t = namesrv::DEFAULT_PORT)]
     namesrv_port: u16,
@@ -59,7 +68,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let limits = broker.limits();
     let rules = args.access_rules(&broker)?;
     open_files::raise_limit(limits.max_connections);
-    let mut config = ServerConfig::default().broker(broker).socket_options(sockets);
+    let mut config = args.with_grpc(broker, &file.tls)?.socket_options(sockets);
     for path in rules {
         config = config.access_rules(path);
     }
@@ -87,6 +96,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         listening = %server.listen_address(),
         advertised = %server.broker_address(),
         data = ?directory.unwrap_or_else(|| "in memory".into()),
+        grpc = server.grpc_address().map(tracing::field::display),
         "ready",
     );
     serve_until(async || stop.next().await, server, metrics).await?;
@@ -116,6 +126,9 @@ impl Args {
         if let Some(port) = self.port {
             broker = broker.with_port(port);
         }
+        if let Some(port) = self.grpc_port {
+            broker = broker.with_grpc_port(port);
+        }
         if let Some(host) = &self.advertise {
             broker = broker.with_advertised_host(host);
         }
@@ -125,6 +138,17 @@ impl Args {
             broker = broker.with_name_servers(parsed.name_servers().to_vec());
         }
         Ok(broker)
+    }
+
+    /// A server for `broker`, with gRPC unless that is switched off. A port that nobody has asked for may be taken.
+    fn with_grpc(&self, broker: BrokerConfig, tls_keys: &[(String, String)]) -> Result<ServerConfig> {
+        let grpc =
+            if self.tls.is_switched_off(tls_keys)? { Grpc::new().without_own_certificate() } else { Grpc::new() };
+        Ok(match broker.grpc_port() {
+            _ if self.no_grpc => ServerConfig::default().broker(broker),
+            Some(_) => ServerConfig::default().broker(broker).grpc(grpc),
+            None => ServerConfig::default().broker(broker.with_grpc_port(DEFAULT_GRPC_PORT)).grpc_if_free(grpc),
+        })
     }
 
     fn access_rules(&self, broker: &BrokerConfig) -> Result<Vec<PathBuf>> {

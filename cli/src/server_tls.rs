@@ -95,6 +95,11 @@ impl ServerTls {
         Ok(sockets)
     }
 
+    /// Whether the settings ask for plain connections only, and do not merely leave TLS out.
+    pub(crate) fn is_switched_off(&self, keys: &[(String, String)]) -> Result<bool> {
+        Ok(self.merged_with(keys)?.mode == Some(Mode::Disabled))
+    }
+
     /// Merges the three sources. A flag wins over one of `keys`, which wins over `tls.properties`.
     fn merged_with(&self, keys: &[(String, String)]) -> Result<Self> {
         let mut base = Self::default();

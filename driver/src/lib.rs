@@ -24,10 +24,13 @@
 //! | `serde` | `Serialize` and `Deserialize` for messages, receipts, settings and statistics |
 //! | `store` | A data directory for the server |
 //! | `acl` | Access control for the server. A client needs no feature to sign its requests |
+//! | `grpc` | The adapter's `Grpc`, with which a server or a test cluster serves the gRPC clients of RocketMQ 5 |
 
 pub mod admin;
 pub mod consumer;
 mod engine;
+#[cfg(feature = "grpc")]
+pub mod grpc;
 mod name_server_url;
 mod panic;
 pub mod producer;

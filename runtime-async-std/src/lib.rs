@@ -15,6 +15,10 @@ use async_std::net::{Shutdown, TcpListener, TcpStream};
 
 ogive_driver::export!(crate::AsyncStd);
 
+/// Makes a server or a test cluster serve the gRPC clients of RocketMQ 5.
+#[cfg(feature = "grpc")]
+pub type Grpc = ogive_grpc::Grpc<AsyncStd>;
+
 /// The runtime that this crate's handles run on.
 #[derive(Clone, Copy, Debug)]
 pub struct AsyncStd;

@@ -26,6 +26,10 @@ use compio::runtime::fd::PollFd;
 
 ogive_driver::export!(crate::Compio);
 
+/// Makes a server or a test cluster serve the gRPC clients of RocketMQ 5.
+#[cfg(feature = "grpc")]
+pub type Grpc = ogive_grpc::Grpc<Compio>;
+
 /// The runtime that this crate's handles run on.
 #[derive(Clone, Copy, Debug)]
 pub struct Compio;

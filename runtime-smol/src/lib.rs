@@ -19,6 +19,10 @@ use smol::{Async, Timer};
 
 ogive_driver::export!(crate::Smol);
 
+/// Makes a server or a test cluster serve the gRPC clients of RocketMQ 5.
+#[cfg(feature = "grpc")]
+pub type Grpc = ogive_grpc::Grpc<Smol>;
+
 /// The runtime that this crate's handles run on.
 #[derive(Clone, Copy, Debug)]
 pub struct Smol;

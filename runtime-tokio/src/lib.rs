@@ -24,6 +24,10 @@ use tokio::net::{TcpListener, TcpStream};
 
 ogive_driver::export!(crate::Tokio);
 
+/// Makes a server or a test cluster serve the gRPC clients of RocketMQ 5.
+#[cfg(feature = "grpc")]
+pub type Grpc = ogive_grpc::Grpc<Tokio>;
+
 /// The runtime that this crate's handles run on.
 #[derive(Clone, Copy, Debug)]
 pub struct Tokio;

@@ -29,6 +29,8 @@ mod manual {
     struct Embedding;
     #[doc = include_str!("../../docs/fuzzing.md")]
     struct Fuzzing;
+    #[doc = include_str!("../../docs/grpc.md")]
+    struct Grpc;
     #[doc = include_str!("../../docs/messages.md")]
     struct Messages;
     #[doc = include_str!("../../docs/producing.md")]

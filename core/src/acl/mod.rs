@@ -23,7 +23,7 @@ use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::Display;
-use core::net::IpAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use address::AddressList;
 pub use document::{Document, RulesError};
@@ -55,22 +55,29 @@ impl Rules {
     /// Finds out who has sent a request.
     pub(crate) fn identify(&self, request: &IncomingRequest) -> Result<Identity, Denial> {
         let Frame { fields, body, .. } = &request.frame;
-        match self.claimed_identity(request)? {
-            Identity::Account(account) if !account.credentials.has_signed(fields, body) => Err(Denial::NotRecognized),
-            identity => Ok(identity),
-        }
+        self.identify_by(request.peer, Credentials::claimed_by(fields), |account| account.has_signed(fields, body))
     }
 
     /// Like [`identify`](Self::identify), but takes the request's word for its account.
     pub(crate) fn claimed_identity(&self, request: &IncomingRequest) -> Result<Identity, Denial> {
-        let address = request.peer.ip().to_canonical();
+        self.identify_by(request.peer, Credentials::claimed_by(&request.frame.fields), |_| true)
+    }
+
+    /// Finds out who `peer` is. It claims the account `access_key`, and `has_signed` checks its signature.
+    pub(crate) fn identify_by(
+        &self,
+        peer: SocketAddr,
+        access_key: Option<&str>,
+        has_signed: impl FnOnce(&Credentials) -> bool,
+    ) -> Result<Identity, Denial> {
+        let address = peer.ip().to_canonical();
         if self.trusts(address) {
             return Ok(Identity::Trusted);
         }
-        match self.accounts.get(Credentials::claimed_by(&request.frame.fields).ok_or(Denial::Unsigned)?) {
+        match self.accounts.get(access_key.ok_or(Denial::Unsigned)?) {
             Some(account) if account.trusted.contains(address) => Ok(Identity::Trusted),
-            Some(account) => Ok(Identity::Account(account.clone())),
-            None => Err(Denial::NotRecognized),
+            Some(account) if has_signed(&account.credentials) => Ok(Identity::Account(account.clone())),
+            _ => Err(Denial::NotRecognized),
         }
     }
 }

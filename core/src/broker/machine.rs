@@ -5,9 +5,10 @@ use core::time::Duration;
 
 use bytes::Bytes;
 
+use super::call::Sessions;
 use super::catalog::Document;
-use super::common::Event;
-use super::work::{Asked, Outgoing};
+use super::common::{Event, Refusal, ReplyTo};
+use super::work::{Answer, Asked, ClientRequest, Outgoing};
 use super::{Broker, Phase, cluster, dispatch};
 use crate::remoting::{Failure, FailureCause, Incoming};
 use crate::replication::Replicator;
@@ -162,8 +163,11 @@ impl Broker {
             if let Some(outgoing) = self.parts.outbox.pop() {
                 self.send(outgoing);
             } else if let Some((to, answer)) = self.registrar.pop_released(&self.parts.env) {
-                self.dispatch.answer(&mut self.parts, &mut self.endpoint, to, Ok(answer));
-            } else if !self.parts.step() && !self.dispatch.receive_waiting(&mut self.parts, &mut self.endpoint) {
+                self.answer(to, Ok(answer));
+            } else if !self.parts.step()
+                && !self.dispatch.receive_waiting(&mut self.parts, &mut self.endpoint)
+                && !self.serve_calls().serve_early()
+            {
                 let Some(incoming) = self.endpoint.poll_incoming() else { return };
                 self.handle_incoming(incoming);
             }
@@ -171,18 +175,33 @@ impl Broker {
     }
 
     fn send(&mut self, outgoing: Outgoing) {
-        let Self { parts, dispatch, endpoint, registrar, .. } = self;
+        let Self { parts, endpoint, registrar, .. } = self;
         match outgoing {
-            Outgoing::Answer(to, result) => dispatch.answer(parts, endpoint, to, result),
+            Outgoing::Answer(to, result) => self.answer(to, result),
             Outgoing::AnswerOnceRouted(to, answer) => {
                 registrar.hold(parts.env.now.monotonic, parts.catalog.topics.revision(), to, answer);
             }
-            Outgoing::Request(request) => dispatch::ask_client(parts, endpoint, request),
-            Outgoing::RouteLookup(query) => {
-                if let Err(query) = registrar.look_up_route(&parts.env, endpoint, query) {
-                    parts.consume().handle_route(&query, None);
-                }
+            Outgoing::Request(ClientRequest::CheckTransaction { check_back, half })
+                if Sessions::owns(check_back.producer) =>
+            {
+                self.serve_calls().ask_producer(check_back, half);
             }
+            Outgoing::Request(request) => dispatch::ask_client(parts, endpoint, request),
+            Outgoing::RouteLookup(query) if parts.env.config.name_servers.is_empty() => {
+                parts.consume().handle_route(&query, None);
+            }
+            Outgoing::RouteLookup(query) => {
+                let topic = query.request.topic.clone();
+                registrar.look_up_route(&parts.env, endpoint, &topic, Asked::Route(query));
+            }
+        }
+    }
+
+    fn answer(&mut self, to: ReplyTo, result: Result<Answer, Refusal>) {
+        if self.calls.owns(to) {
+            self.serve_calls().handle_answer(to, result);
+        } else {
+            self.dispatch.answer(&mut self.parts, &mut self.endpoint, to, result);
         }
     }
 
@@ -201,6 +220,7 @@ impl Broker {
                 self.parts.consume().drop_pulls(closed.connection);
                 self.parts.consume().drop_pops(closed.connection);
                 self.parts.consume().leave_all(closed.connection);
+                self.serve_calls().handle_closed(closed.connection);
                 self.registrar.handle_closed(self.parts.env.now.monotonic, &closed.address);
                 self.parts.env.events.push(Event::Disconnected(closed));
             }
@@ -230,7 +250,10 @@ impl Broker {
                     .is_ok_and(|response| parts.replication.handle_registration(&mut parts.env, response));
                 registrar.handle_answer(&mut parts.env, name_server, revision, answer, is_master_unknown);
             }
-            Asked::Route(query) => parts.consume().handle_route(&query, cluster::route_of(answer).as_ref()),
+            Asked::Route(query) => {
+                parts.consume().handle_route(&query, cluster::route_of(answer).ok().flatten().as_ref());
+            }
+            Asked::RouteForCall(to) => self.serve_calls().handle_route(to, cluster::route_of(answer)),
             Asked::MasterDocument { master, document } => {
                 parts.replication.handle_document(&mut parts.env, &mut parts.catalog, master, document, answer);
             }
@@ -270,6 +293,7 @@ impl Broker {
             self.parts.log.sweep();
             self.parts.clients.locks.expire(now.monotonic);
             self.parts.consume().expire_members();
+            self.serve_calls().sweep();
             self.parts.env.meter.sample(now, &self.parts.env.stats);
         }
     }

@@ -27,7 +27,10 @@
 //! ```
 
 // Each of these imports only from those below it. `docs/architecture.md` follows a send through them.
+mod calling;
 mod machine;
+
+pub mod call;
 
 mod dispatch;
 
@@ -62,12 +65,13 @@ use core::fmt;
 use core::net::IpAddr;
 use core::time::Duration;
 
+use call::{Calls, Serve, Sessions};
 pub use catalog::check_document;
 use cluster::Registrar;
 pub use common::{
     CallId, Event, GroupLag, Hook, IncomingMessage, Latencies, Progress, Refusal, StartError, Stats, Verdict,
 };
-use common::{Environment, clock};
+use common::{Environment, ReplyTo, clock};
 pub use config::{
     BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, ReplicationConfig, Role, StoreConfig,
 };
@@ -93,6 +97,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Broker {
     endpoint: Endpoint<Asked>,
     dispatch: Dispatch,
+    calls: Calls,
     parts: Parts,
     registrar: Registrar,
     phase: Phase,
@@ -134,6 +139,7 @@ impl Broker {
         let mut broker = Self {
             endpoint: Endpoint::new(EndpointConfig { idle_timeout: config.idle_timeout, limits, ..Default::default() }),
             dispatch: Dispatch::new(config),
+            calls: Calls::default(),
             registrar: Registrar::new(config),
             parts: Parts::new(env, recovered)?,
             phase: Phase::Serving,
@@ -198,16 +204,19 @@ impl Broker {
     ) {
         let Parts { env, catalog, in_flight, .. } = &mut self.parts;
         env.set_now(now);
+        // The broker would have renewed these as the time passed.
+        let renewed = self.calls.sessions.renewed_messages(in_flight);
         in_flight.shorten_invisible_times(env, catalog, by, |queue, offset| {
-            is_chosen(&queue.of.group, &queue.of.topic, queue.id, offset)
+            is_chosen(&queue.of.group, &queue.of.topic, queue.id, offset) && !renewed.contains(&(queue.clone(), offset))
         });
         self.handle_timeout(now);
     }
 
-    /// The groups that have a consumer connected.
+    /// The groups that have a remoting consumer connected.
     #[doc(hidden)]
     pub fn groups_with_consumers(&self) -> impl Iterator<Item = &str> {
-        self.parts.clients.members.consumer_groups().map(|(name, _)| name)
+        let groups = self.parts.clients.members.consumer_groups();
+        groups.filter(|(_, group)| !group.members().keys().copied().all(Sessions::owns)).map(|(name, _)| name)
     }
 
     /// Stops cleanly: refuses new requests, leaves the name servers, finishes what is in hand, saves its documents
@@ -258,14 +267,23 @@ impl Broker {
     /// Serves a request that a hook has [held](Verdict::Hold).
     pub fn process(&mut self, now: Now, request: &IncomingRequest) {
         self.parts.env.set_now(now);
-        self.dispatch.process_held(&mut self.parts, &mut self.endpoint, request);
+        match ReplyTo::client(request.responder()) {
+            to if self.calls.owns(to) => self.serve_calls().process(to),
+            // This is a call that was cancelled while it was held.
+            _ if self.endpoint.is_foreign(request.connection) => {}
+            _ => self.dispatch.process_held(&mut self.parts, &mut self.endpoint, request),
+        }
         self.advance(now);
     }
 
     /// Answers a request that a processor or a hook has left for later.
     pub fn respond(&mut self, now: Now, to: Responder, response: Response<'_>) {
         self.parts.env.set_now(now);
-        Responses::new(&mut self.parts, &mut self.endpoint).respond(to, response);
+        if self.calls.owns(ReplyTo::client(to)) {
+            self.serve_calls().respond(ReplyTo::client(to), &response);
+        } else {
+            Responses::new(&mut self.parts, &mut self.endpoint).respond(to, response);
+        }
         self.advance(now);
     }
 }
@@ -329,6 +347,11 @@ impl Broker {
                 lag: self.parts.in_flight.lag(group, topic, queue_id, offset, bounds),
             }
         })
+    }
+
+    fn serve_calls(&mut self) -> Serve<'_> {
+        let Self { calls, parts, dispatch, endpoint, registrar, .. } = self;
+        Serve { calls, parts, access: &mut dispatch.access, endpoint, registrar }
     }
 
     fn client_bytes(&self) -> usize {

@@ -4,6 +4,8 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
+use bytes::Bytes;
+
 use super::admin::{Administer, LagSurvey};
 use super::catalog::{Catalog, Document, Documents};
 use super::clients::Clients;
@@ -13,7 +15,7 @@ use super::consume::Consume;
 use super::in_flight::InFlight;
 use super::log::{Origin, StoreResult};
 use super::produce::{Acks, Produce};
-use super::schedule::{Schedule, Services};
+use super::schedule::{Schedule, Services, check_repeated_decision};
 use super::startup;
 use super::work::{Answer, Log, Outbox, Pending, Step};
 use crate::message::PropertiesBuf;
@@ -215,6 +217,10 @@ impl Parts {
                 self.produce().handle_retry_copy(to, is_topic_saved, result.into_result())?;
             }
             Step::HalfMessage(end) => self.produce().handle_half_message(to, &end, result.into_one()?)?,
+            Step::EarlierDeliveries { half, decision } => {
+                check_repeated_decision(&half, decision, &result.into_one::<Bytes>()?)?;
+                self.outbox.answer(to, Answer::Done);
+            }
 
             Step::Page(pull) => self.consume().handle_page(pull, result.into_one()?)?,
             Step::TimePosition { wants_last } => {

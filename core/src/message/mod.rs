@@ -13,7 +13,7 @@ pub(crate) mod name;
 pub(crate) mod order_key;
 mod outgoing;
 mod properties;
-pub(crate) mod property;
+pub mod property;
 mod recall_handle;
 mod record;
 #[cfg(feature = "serde")]

@@ -1,15 +1,15 @@
 //! The names of the properties that RocketMQ itself reads or writes.
 
 /// The one tag by which consumers filter.
-pub(crate) const TAGS: &str = "TAGS";
+pub const TAGS: &str = "TAGS";
 /// The keys by which a message can be looked up, joined by spaces.
-pub(crate) const KEYS: &str = "KEYS";
+pub const KEYS: &str = "KEYS";
 /// `false` asks the broker to answer without waiting for its disk or slaves.
 pub(crate) const WAIT: &str = "WAIT";
 /// A delay level, from 1.
 pub(crate) const DELAY: &str = "DELAY";
 /// The id that the producer gave the message.
-pub(crate) const UNIQUE_KEY: &str = "UNIQ_KEY";
+pub const UNIQUE_KEY: &str = "UNIQ_KEY";
 /// The producer's namespace.
 pub(crate) const NAMESPACE: &str = "INSTANCE_ID";
 /// The cluster that stored the message.
@@ -19,7 +19,7 @@ pub(crate) const REGION: &str = "MSG_REGION";
 /// Whether the broker wants trace records.
 pub(crate) const TRACE_ON: &str = "TRACE_ON";
 /// `true` on a half message, and on its committed copy.
-pub(crate) const TRANSACTIONAL: &str = "TRAN_MSG";
+pub const TRANSACTIONAL: &str = "TRAN_MSG";
 /// The group that answers check-backs.
 pub(crate) const PRODUCER_GROUP: &str = "PGROUP";
 /// How often the broker has asked about a transaction.
@@ -31,7 +31,7 @@ pub(crate) const REAL_TOPIC: &str = "REAL_TOPIC";
 /// The queue that a delayed or half message is to be delivered to.
 pub(crate) const REAL_QUEUE_ID: &str = "REAL_QID";
 /// The topic that a retried message came from.
-pub(crate) const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 /// The offset id of a retried message's first copy.
 pub(crate) const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
 /// Why a consumer made a dead letter of the message. Only Ogive's clients set it.
@@ -67,17 +67,21 @@ pub(crate) const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
 /// A 5.x timer: deliver after this many milliseconds.
 pub(crate) const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 /// A 5.x timer: deliver at this Unix time.
-pub(crate) const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
+pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
 /// When a timer message is due. The broker adds it, so a send that has it was delivered before.
-pub(crate) const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
+pub const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
 /// The unique key of a 5.x timer message that is not to be delivered after all.
 pub(crate) const TIMER_TO_CANCEL: &str = "TIMER_DEL_UNIQKEY";
 /// Added by POP consumers: the handle by which the message is acknowledged.
 pub(crate) const POP_HANDLE: &str = "POP_CK";
 /// Seconds before the first check-back. Applications set it as a property of their own.
-pub(crate) const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 /// Marks a message for a FIFO topic of 5.x.
-pub(crate) const SHARDING_KEY: &str = "__SHARDINGKEY";
+pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+/// The host on which a gRPC client says that it has made the message.
+pub const BORN_HOST: &str = "__BORNHOST";
+/// The context of the trace that a gRPC client has sent the message in.
+pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
 /// The light queues in which Apache's broker is to list the message too.
 pub(crate) const MULTI_DISPATCH: &str = "INNER_MULTI_DISPATCH";
 
@@ -144,7 +148,7 @@ const RESERVED: &[&str] = &[
     "TIMER_DEQUEUE_MS",
     "TIMER_ROLL_TIMES",
     "TIMER_DELAY_LEVEL",
-    "__BORNHOST",
+    BORN_HOST,
     "BORN_TIMESTAMP",
     "DLQ_ORIGIN_TOPIC",
     "DLQ_ORIGIN_MESSAGE_ID",

@@ -30,6 +30,8 @@ pub(super) struct Registry {
 pub(super) struct ProcessInfo<'a> {
     pub identity: BrokerIdentity<'a>,
     pub replication_address: Option<&'a str>,
+    /// The entry of its `filterServerList` that says where it serves gRPC.
+    pub grpc_entry: Option<&'a str>,
     pub connection: ConnectionId,
     pub timeout: Duration,
 }
@@ -58,6 +60,7 @@ struct Broker {
 pub(super) struct Process {
     pub address: String,
     pub replication_address: Option<String>,
+    grpc_entry: Option<String>,
     /// The version of its topics that we hold in full.
     pub version: Option<DataVersion>,
     connection: ConnectionId,
@@ -71,7 +74,7 @@ impl Registry {
         let BrokerIdentity { cluster, name, id, address } = info.identity;
         let known = self.process(name, id).filter(|process| process.address == address).map(|process| process.version);
         let is_master = id == BrokerData::MASTER_ID;
-        check_names([cluster, name, address].into_iter().chain(info.replication_address))?;
+        check_names([cluster, name, address].into_iter().chain(info.replication_address).chain(info.grpc_entry))?;
         if is_master {
             self.check_room(name, table.topics.keys().map(String::as_str))?;
         }
@@ -101,6 +104,7 @@ impl Registry {
         let process = Process {
             address: address.into(),
             replication_address: info.replication_address.map(String::from),
+            grpc_entry: info.grpc_entry.map(String::from),
             version: (!partial).then_some(table.version),
             connection: info.connection,
             timeout: info.timeout,
@@ -221,6 +225,11 @@ impl Registry {
                 }
                 route.queues.push(queues);
                 route.brokers.push(broker.data(name));
+                if let Some(Process { address, grpc_entry: Some(entry), .. }) =
+                    broker.processes.get(&BrokerData::MASTER_ID)
+                {
+                    route.filter_servers.insert(address.clone(), [entry.clone()].into());
+                }
             }
         }
         (!route.queues.is_empty()).then_some(route)

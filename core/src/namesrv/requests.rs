@@ -15,7 +15,7 @@ use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::wire::commands::{
     BrokerData, BrokerHeartbeatRequest, BrokerIdentity, BrokerRequest, ClusterRequest, DataVersion,
     DataVersionResponse, DeleteRouteRequest, KeyValueRequest, NamespaceRequest, RegisterBrokerRequest,
-    RegisterBrokerResponse, Registration, RouteRequest, TopicRequest, TopicRoute, TopicTable,
+    RegisterBrokerResponse, Registration, RouteRequest, TopicRequest, TopicRoute,
 };
 use crate::wire::{Frame, RequestCode, ResponseCode, WriteFields, json};
 
@@ -126,13 +126,15 @@ impl NameServer {
     fn register(&mut self, now: Now, to: Responder, frame: &Frame) -> Answered {
         let identity: BrokerIdentity<'_> = frame.fields.parse()?;
         let request: RegisterBrokerRequest<'_> = frame.fields.parse()?;
+        let Registration { filter_servers, table } = registration(&request, frame)?;
         let info = ProcessInfo {
+            grpc_entry: filter_servers.iter().map(String::as_str).find(|it| it.starts_with(Registration::GRPC_SCHEME)),
             identity,
             replication_address: request.replication_address,
             connection: to.connection(),
             timeout: request.timeout_ms.map_or(self.config.broker_timeout, Duration::from_millis),
         };
-        self.registry.register(now.monotonic, &info, registered_topics(&request, frame)?)?;
+        self.registry.register(now.monotonic, &info, table)?;
 
         let is_slave = identity.id != BrokerData::MASTER_ID;
         let master = self.registry.process(identity.name, BrokerData::MASTER_ID).filter(|_| is_slave);
@@ -192,16 +194,16 @@ impl NameServer {
     }
 }
 
-fn registered_topics(request: &RegisterBrokerRequest<'_>, frame: &Frame) -> Result<TopicTable, Refusal> {
+fn registration(request: &RegisterBrokerRequest<'_>, frame: &Frame) -> Result<Registration, Refusal> {
     let malformed = |remark| Refusal(ResponseCode::SYSTEM_ERROR, remark);
     if request.checksum.is_some_and(|checksum| checksum != 0 && checksum != Registration::checksum(&frame.body)) {
         Err(malformed("the registration does not match its bodyCrc32".into()))
     } else if frame.body.is_empty() {
-        Ok(TopicTable::default())
+        Ok(Registration::default())
     } else if request.compressed == Some(true) || deflated::is_zlib(&frame.body) {
-        deflated::parse(frame.body.clone()).map_err(malformed)
+        deflated::parse(frame.body.clone()).map(|table| Registration::new(table, None)).map_err(malformed)
     } else {
-        Ok(json::from_slice::<Registration>(&frame.body)?.table)
+        Ok(json::from_slice(&frame.body)?)
     }
 }
 

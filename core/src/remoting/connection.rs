@@ -40,6 +40,15 @@ pub(super) struct Connection {
     /// The event loop was told to transmit, and has not come up empty since.
     pub(super) transmitting: bool,
     pub(super) paused: bool,
+    /// Set if the connection speaks another protocol, whose bytes the endpoint never sees.
+    pub(super) foreign: Option<ForeignBuffers>,
+}
+
+/// What the server of another protocol holds for a connection, as it has last told.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ForeignBuffers {
+    pub(super) input_bytes: usize,
+    pub(super) output_bytes: usize,
 }
 
 impl Connection {
@@ -69,6 +78,7 @@ impl Connection {
             buffered_bytes: 0,
             transmitting: false,
             paused: false,
+            foreign: None,
         }
     }
 
@@ -76,7 +86,9 @@ impl Connection {
     pub(super) fn expiry(&self, config: &EndpointConfig) -> (Instant, CloseCause) {
         let EndpointConfig { connect_timeout, idle_timeout, limits: Limits { frame_timeout, .. }, .. } = *config;
         let idle_at = self.last_traffic + idle_timeout;
-        match self.frame_started.filter(|_| !self.paused).map(|started| started + frame_timeout) {
+        // The server of a foreign connection times each request itself, since several can arrive at once.
+        let frame_started = self.frame_started.filter(|_| !self.paused && self.foreign.is_none());
+        match frame_started.map(|started| started + frame_timeout) {
             _ if self.addresses.is_none() => {
                 (self.last_traffic + connect_timeout, CloseCause::ConnectTimeout(connect_timeout))
             }
@@ -87,7 +99,12 @@ impl Connection {
 
     /// The memory that is taken by what the peer has yet to read.
     pub(super) fn backlog_bytes(&self) -> usize {
-        self.queued_bytes + self.write_buffer.held_bytes()
+        self.queued_bytes + self.write_buffer.held_bytes() + self.foreign.unwrap_or_default().output_bytes
+    }
+
+    /// The memory that is taken by what the peer has yet to finish sending.
+    pub(super) fn input_bytes(&self) -> usize {
+        self.decoder.held_bytes() + self.foreign.unwrap_or_default().input_bytes
     }
 
     /// Notes that `request` has joined the queue, or with [`dequeue`](Self::dequeue) that it has left it.
@@ -112,7 +129,8 @@ impl Connection {
     /// Only the accepting side pauses. If both did, each could wait for the other for ever.
     pub(super) fn regulate_reading(&mut self, limits: &Limits) -> Option<Action> {
         let limit = if self.paused { limits.pause_at_unwritten_bytes / 2 } else { limits.pause_at_unwritten_bytes };
-        let pause = !self.dialled && self.write_buffer.unwritten_bytes() > limit;
+        let unwritten_bytes = self.write_buffer.unwritten_bytes() + self.foreign.unwrap_or_default().output_bytes;
+        let pause = !self.dialled && unwritten_bytes > limit;
         let changed = pause != self.paused;
         self.paused = pause;
         if changed {

@@ -56,6 +56,11 @@ impl Credentials {
             .any(|unsigned| self.digest(fields, unsigned, body).verify_slice(&signature).is_ok())
     }
 
+    /// Whether `digest` is the HMAC of `text` under this account's secret. The comparison takes constant time.
+    pub(crate) fn has_signed_text(&self, text: &[u8], digest: &[u8]) -> bool {
+        self.digest(&Fields::default(), "", text).verify_slice(digest).is_ok()
+    }
+
     /// Adds the account and, last of all, the signature.
     pub(crate) fn sign(&self, head: &mut Head, fields: &dyn WriteFields, body: &[u8]) -> Fields {
         let fields = Fields::new(&(fields, [(ACCESS_KEY, &*self.access_key), (SECURITY_TOKEN, &*self.security_token)]));

@@ -113,6 +113,10 @@ pub struct Responder {
 }
 
 impl Responder {
+    pub(crate) fn new(connection: ConnectionId, request: Head) -> Self {
+        Self { connection, request }
+    }
+
     /// The connection that the request came on.
     pub fn connection(self) -> ConnectionId {
         self.connection

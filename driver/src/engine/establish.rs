@@ -14,6 +14,8 @@ use super::transport::Tls;
 use super::transport::{Tcp, Transport};
 use super::{Engine, Hosted, linger, socket};
 use crate::Runtime;
+#[cfg(feature = "tls")]
+use crate::tls::{Accepted, TlsServer};
 
 /// The task of a connection that the machine has asked for.
 pub(super) async fn run_outgoing<R: Runtime, H: Hosted>(
@@ -35,24 +37,15 @@ pub(super) async fn run_outgoing<R: Runtime, H: Hosted>(
 }
 
 /// The task of a connection that a listener has accepted.
-async fn run_incoming<R: Runtime, H: Hosted>(
+pub(super) async fn run_incoming<R: Runtime, H: Hosted>(
     engine: Engine<H>,
     connection: ConnectionId,
     peer: SocketAddr,
     stream: R::Stream,
 ) {
-    tracing::debug!(%peer, "accepted a connection");
     #[cfg(feature = "tls")]
     if let Some(tls) = &engine.0.options.tls_server {
-        use crate::tls::Accepted;
-        // A failed handshake has the kind `Other`. A client that only connects and leaves, as a health check does, is
-        // worth no warning.
-        let warn = |error: &io::Error| {
-            if error.kind() == io::ErrorKind::Other {
-                tracing::warn!(%peer, %error, "refused a connection");
-            }
-        };
-        return match engine.setup_step(connection, async { tls.accept::<R>(stream).await.inspect_err(warn) }).await {
+        return match engine.accept_tls::<R>(connection, peer, tls, None, stream).await {
             Some(Accepted::Tls(mut stream)) => {
                 if let Some(last_traffic) = socket::serve(&engine, connection, peer, Tls(&mut stream)).await {
                     linger::close::<R, H>(&engine, stream.into_inner().0, last_traffic).await;
@@ -69,8 +62,12 @@ async fn run_incoming<R: Runtime, H: Hosted>(
 }
 
 impl<H: Hosted> Engine<H> {
-    /// Tells the machine of an accepted connection, and spawns its task.
-    pub(super) fn add_incoming<R: Runtime>(&self, stream: TcpStream) -> io::Result<()> {
+    /// Tells the machine of an accepted connection, and spawns `serve` as its task.
+    pub(super) fn add_incoming<R: Runtime, F: Future<Output = ()> + Send + 'static>(
+        &self,
+        stream: TcpStream,
+        serve: impl FnOnce(Self, ConnectionId, SocketAddr, R::Stream) -> F,
+    ) -> io::Result<()> {
         let addresses = self.0.options.prepare(&stream)?;
         let stream = R::watch_stream(stream)?;
         let accepted = self.update_inner(|inner, now, _| {
@@ -79,18 +76,44 @@ impl<H: Hosted> Engine<H> {
             Some(connection)
         });
         if let Some(connection) = accepted {
-            self.spawn::<R>(run_incoming::<R, H>(self.clone(), connection, addresses.peer, stream));
+            tracing::debug!(peer = %addresses.peer, "accepted a connection");
+            self.spawn::<R>(serve(self.clone(), connection, addresses.peer, stream));
         }
         Ok(())
+    }
+
+    /// Takes an accepted connection through TLS, which offers `protocol` by ALPN. See [`setup_step`](Self::setup_step) for
+    /// `None`.
+    #[cfg(feature = "tls")]
+    pub(crate) async fn accept_tls<R: Runtime>(
+        &self,
+        connection: ConnectionId,
+        peer: SocketAddr,
+        tls: &TlsServer,
+        protocol: Option<&[u8]>,
+        stream: R::Stream,
+    ) -> Option<Accepted<R::Stream>> {
+        // A failed handshake has the kind `Other`. A client that only connects and leaves, as a health check does, is
+        // worth no warning.
+        let warn = |error: &io::Error| {
+            if error.kind() == io::ErrorKind::Other {
+                tracing::warn!(%peer, %error, "refused a connection");
+            }
+        };
+        self.setup_step(connection, async { tls.accept::<R>(stream, protocol).await.inspect_err(warn) }).await
+    }
+
+    pub(crate) async fn closed_by_machine(&self, connection: ConnectionId) {
+        poll_fn(|context| self.socket_control(connection, context, |_| Poll::Pending).unwrap_or(Poll::Ready(()))).await;
     }
 
     /// Runs one step of setting a connection up. Returns `None` if the machine closes the connection first, or if the
     /// step fails, which the machine is then told.
     async fn setup_step<T>(&self, connection: ConnectionId, step: impl Future<Output = io::Result<T>>) -> Option<T> {
-        let closed_by_machine = poll_fn(|context| match self.socket_control(connection, context, |_| ()) {
-            Some(()) => Poll::Pending,
-            None => Poll::Ready(None),
-        });
+        let closed_by_machine = async {
+            self.closed_by_machine(connection).await;
+            None
+        };
         or(closed_by_machine, async { step.await.inspect_err(|error| self.report_closed(connection, error)).ok() })
             .await
     }

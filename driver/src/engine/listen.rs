@@ -7,8 +7,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_lite::future::or;
-use ogive_core::Instant;
+use ogive_core::{ConnectionId, Instant};
 
+use super::establish::run_incoming;
 use super::{Engine, Hosted};
 use crate::Runtime;
 
@@ -19,20 +20,35 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 impl<H: Hosted> Engine<H> {
     /// Hands the machine every connection to `listener`, until the engine stops.
     pub(crate) fn listen<R: Runtime>(&self, listener: TcpListener) -> io::Result<()> {
+        self.listen_with::<R, _>(listener, run_incoming::<R, H>)
+    }
+
+    /// Like [`listen`](Self::listen), with `serve` as the task of each connection.
+    pub(crate) fn listen_with<R: Runtime, F: Future<Output = ()> + Send + 'static>(
+        &self,
+        listener: TcpListener,
+        serve: impl Fn(Self, ConnectionId, SocketAddr, R::Stream) -> F + Send + Sync + 'static,
+    ) -> io::Result<()> {
         let address = listener.local_addr()?;
         let listener = R::watch_listener(listener)?;
         let engine = self.clone();
         self.spawn::<R>(async move {
-            or(engine.stopping(), engine.accept_all::<R>(&listener, address)).await;
+            let add = |stream| engine.add_incoming::<R, F>(stream, &serve);
+            or(engine.stopping(), engine.accept_all::<R>(&listener, address, add)).await;
             R::close_listener(listener).await;
         });
         Ok(())
     }
 
-    async fn accept_all<R: Runtime>(&self, listener: &R::Listener, address: SocketAddr) {
+    async fn accept_all<R: Runtime>(
+        &self,
+        listener: &R::Listener,
+        address: SocketAddr,
+        add: impl Fn(TcpStream) -> io::Result<()>,
+    ) {
         let mut next_warning = Instant::START;
         loop {
-            match accept::<R>(listener).await.map(|stream| self.add_incoming::<R>(stream)) {
+            match accept::<R>(listener).await.map(&add) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => tracing::debug!(%error, "a connection ended as it was accepted"),
                 Err(error) => {

@@ -213,6 +213,13 @@ impl<H: Hosted> Engine<H> {
         });
     }
 
+    /// Whether the machine has closed as a whole, and its last answers are still to reach its clients.
+    #[cfg(feature = "grpc")]
+    pub(crate) fn lingers(&self) -> bool {
+        let inner = self.lock();
+        inner.finished && !inner.skip_linger
+    }
+
     /// Waits until the engine takes no more input. Its tasks may still be running.
     pub(crate) async fn stopping(&self) {
         self.wait_until(|inner| inner.stopped).await;

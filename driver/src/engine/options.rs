@@ -60,6 +60,11 @@ impl SocketOptions {
         }
     }
 
+    #[cfg(feature = "grpc")]
+    pub(crate) fn offered_tls(&self) -> Option<&crate::tls::TlsServer> {
+        self.tls_server.as_ref()
+    }
+
     /// Whether only clients with a trusted certificate get in.
     pub(crate) fn verifies_every_client(&self) -> bool {
         #[cfg(feature = "tls")]

@@ -186,7 +186,7 @@ impl<H: Hosted> Engine<H> {
     }
 
     /// Tells the machine that a connection has failed, unless the machine has already closed it.
-    pub(super) fn report_closed(&self, connection: ConnectionId, error: &io::Error) {
+    pub(crate) fn report_closed(&self, connection: ConnectionId, error: &io::Error) {
         let reason = error.to_string();
         self.update_inner(|inner, now, _| {
             if inner.sockets.remove(&connection).is_some() {

@@ -36,7 +36,7 @@ impl RuleFiles {
         let files = unblock(|| Self { applied: read(&paths), paths }).await;
         let rules =
             parse(&files.applied).map_err(|reason| ServerError::config(format_args!("access rules: {reason}")))?;
-        config.setups.push(Box::new(|broker| broker.set_access_rules(rules)));
+        config.additions.setups.push(Box::new(|broker| broker.set_access_rules(rules)));
         Ok(Some(files))
     }
 

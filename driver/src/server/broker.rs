@@ -21,6 +21,14 @@ const PORT_ATTEMPTS: usize = 100;
 /// A user's change to a new broker, such as adding a hook.
 pub(crate) type Setup = Box<dyn FnOnce(&mut Broker) + Send + Sync>;
 
+/// What a broker gets beside its settings.
+#[derive(Default)]
+pub(crate) struct Additions {
+    pub(crate) setups: Vec<Setup>,
+    #[cfg(feature = "grpc")]
+    pub(crate) grpc: Option<crate::grpc::Setup>,
+}
+
 pub(crate) enum Storage {
     Memory(MemoryStore),
     #[cfg(feature = "store")]
@@ -41,7 +49,7 @@ impl RunningBroker {
         settings: BrokerConfig,
         storage: Storage,
         sockets: SocketOptions,
-        setups: Vec<Setup>,
+        additions: Additions,
     ) -> Result<Self, ServerError> {
         let advertised_ip = advertised_ip(&settings).await?;
         let settings = match storage {
@@ -51,6 +59,12 @@ impl RunningBroker {
         };
         let cannot_listen = ServerError::listen("broker", settings.listen_address());
         let (settings, listeners) = bind(&sockets, &settings)?;
+        #[cfg(feature = "grpc")]
+        let grpc = additions.grpc.map(|grpc| grpc.bind(&settings, &sockets)).transpose()?.flatten();
+        // The broker tells its name servers of a gRPC port, so the settings may name only one that is served.
+        let settings = settings.with_grpc_port(None);
+        #[cfg(feature = "grpc")]
+        let settings = settings.with_grpc_port(grpc.as_ref().map(|grpc| grpc.port));
         #[cfg(feature = "store")]
         let mut disk = None;
         let (recovered, memory) = match storage {
@@ -61,7 +75,7 @@ impl RunningBroker {
         let engine = Engine::start::<R, ServerError>(sockets.clone(), |now, seed| {
             let mut broker = Broker::new(settings.clone(), recovered, now, seed).map_err(ServerError::storage)?;
             broker.set_advertised_ip(advertised_ip);
-            setups.into_iter().for_each(|setup| setup(&mut broker));
+            additions.setups.into_iter().for_each(|setup| setup(&mut broker));
             for (address, risk) in exposure::of_broker(broker.config(), &sockets) {
                 tracing::warn!(%address, "the broker listens beyond loopback without access control: whoever reaches it can {risk}");
             }
@@ -74,6 +88,8 @@ impl RunningBroker {
                 slots: Slots::default(),
                 status_requests: VecDeque::new(),
                 lag_requests: Vec::new(),
+                #[cfg(feature = "grpc")]
+                replies: crate::grpc::Replies::default(),
                 closed: false,
             })
         })?;
@@ -89,7 +105,9 @@ impl RunningBroker {
             }
         });
         let running = Self { _stop: StopOnDrop(engine.clone()), engine, settings, exit };
-        listeners.into_iter().try_for_each(|listener| running.engine.listen::<R>(listener)).map_err(cannot_listen)?;
+        listeners.into_iter().try_for_each(|listener| running.engine.listen::<R>(listener)).map_err(&cannot_listen)?;
+        #[cfg(feature = "grpc")]
+        grpc.map_or(Ok(()), |grpc| grpc.serve::<R>(&running.engine)).map_err(&cannot_listen)?;
         Ok(running)
     }
 
@@ -162,6 +180,8 @@ pub(crate) struct HostedBroker {
     status_requests: VecDeque<SlotId>,
     /// The slots of the requests for the groups' lags, which share one answer.
     lag_requests: Vec<SlotId>,
+    #[cfg(feature = "grpc")]
+    pub(crate) replies: crate::grpc::Replies,
     pub(super) closed: bool,
 }
 
@@ -195,6 +215,8 @@ impl Hosted for HostedBroker {
             store.submit(batch).for_each(|completion| self.broker.handle_storage(now, completion));
         }
         deferred.wake(self.store_waker.take());
+        #[cfg(feature = "grpc")]
+        self.replies.take_from(&mut self.broker, deferred);
         while let Some(event) = self.broker.poll_event() {
             match &event {
                 Event::Registered { name_server, .. } | Event::RegistrationFailed { name_server, .. } => {
@@ -224,6 +246,8 @@ impl Hosted for HostedBroker {
 
     fn handle_stopped(&mut self, deferred: &mut Deferred) {
         self.closed = true;
+        #[cfg(feature = "grpc")]
+        self.replies.stop(deferred);
         for slot in self.status_requests.drain(..).chain(self.lag_requests.drain(..)) {
             self.slots.fill(slot, None, deferred);
         }

@@ -26,6 +26,9 @@ pub(super) fn log(event: &Event) {
                 "members of one group subscribe differently, so messages are skipped: {one}, and {other}"
             );
         }
+        Event::FifoReadOutOfOrder { group, topic, .. } => {
+            tracing::warn!(?group, ?topic, "a FIFO topic is read out of order; run `ogive group update --orderly`");
+        }
         Event::Undeliverable { log_offset, reason, .. } => {
             tracing::error!(log_offset, ?reason, "a delayed or transactional message cannot be delivered");
         }

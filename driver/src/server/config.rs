@@ -7,7 +7,7 @@ use ogive_core::broker::{Broker, BrokerConfig};
 use ogive_core::namesrv::NameServerConfig;
 
 use super::ServerError;
-use super::broker::{Setup, Storage};
+use super::broker::{Additions, Storage};
 use crate::SocketOptions;
 
 /// The default size of the in-memory store. Memory is taken as messages come.
@@ -24,7 +24,7 @@ pub struct ServerConfig {
     pub(super) name_server: NameServerConfig,
     pub(super) name_server_port: Option<u16>,
     pub(super) sockets: SocketOptions,
-    pub(super) setups: Vec<Setup>,
+    pub(super) additions: Additions,
     #[cfg(feature = "acl")]
     pub(super) rule_files: Vec<std::path::PathBuf>,
 }
@@ -84,9 +84,24 @@ impl ServerConfig {
         self
     }
 
+    /// Also serves gRPC, with the adapter's `Grpc` as `service`. The port is that of
+    /// [`BrokerConfig::with_grpc_port`], or else a free one.
+    #[cfg(feature = "grpc")]
+    pub fn grpc(mut self, service: impl crate::grpc::Service) -> Self {
+        self.additions.grpc = Some(crate::grpc::Setup { service: std::sync::Arc::new(service), is_optional: false });
+        self
+    }
+
+    /// Like [`grpc`](Self::grpc), but if the port is taken, the server warns and starts without gRPC.
+    #[cfg(feature = "grpc")]
+    pub fn grpc_if_free(mut self, service: impl crate::grpc::Service) -> Self {
+        self.additions.grpc = Some(crate::grpc::Setup { service: std::sync::Arc::new(service), is_optional: true });
+        self
+    }
+
     /// Calls `setup` on the broker's state machine before its first connection, to add hooks and processors.
     pub fn setup(mut self, setup: impl FnOnce(&mut Broker) + Send + Sync + 'static) -> Self {
-        self.setups.push(Box::new(setup));
+        self.additions.setups.push(Box::new(setup));
         self
     }
 }
@@ -101,7 +116,7 @@ impl Default for ServerConfig {
             name_server: NameServerConfig::default(),
             name_server_port: Some(0),
             sockets: SocketOptions::default(),
-            setups: Vec::new(),
+            additions: Additions::default(),
             #[cfg(feature = "acl")]
             rule_files: Vec::new(),
         }

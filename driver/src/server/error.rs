@@ -54,7 +54,7 @@ impl ServerError {
         Self { kind: ServerErrorKind::Failed, message: "the server's runtime has shut down".into() }
     }
 
-    pub(super) fn listen(role: &str, address: SocketAddr) -> impl Fn(io::Error) -> Self {
+    pub(crate) fn listen(role: &str, address: SocketAddr) -> impl Fn(io::Error) -> Self {
         move |cause| Self {
             kind: ServerErrorKind::Listen,
             message: format!("the {role} cannot listen on {address}: {cause}"),

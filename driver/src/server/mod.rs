@@ -73,7 +73,7 @@ impl<R: Runtime> Server<R> {
         }
 
         let name_servers = awaited.join(";");
-        let broker = match RunningBroker::start::<R>(settings, storage, config.sockets, config.setups).await {
+        let broker = match RunningBroker::start::<R>(settings, storage, config.sockets, config.additions).await {
             Ok(broker) => broker,
             Err(error) => {
                 // The caller may try again at once, and then needs the name server's port and file.
@@ -106,6 +106,11 @@ impl<R: Runtime> Server<R> {
     /// The `host:port` that routes give for the broker.
     pub fn broker_address(&self) -> String {
         self.broker.settings().advertised_address()
+    }
+
+    /// The `host:port` to give gRPC clients, if it serves them.
+    pub fn grpc_address(&self) -> Option<String> {
+        self.broker.settings().grpc_address()
     }
 
     /// The address that the broker listens on.

@@ -23,7 +23,7 @@ pub(crate) use retries::note_retry;
 use retries::{HoldRetries, Retries};
 
 use crate::engine::Hosted;
-use crate::server::broker::{HostedBroker, RunningBroker, Setup, Storage};
+use crate::server::broker::{Additions, HostedBroker, RunningBroker, Storage};
 use crate::server::{MEMORY_BYTES, NameServer};
 use crate::{Clock, Runtime, SocketOptions};
 
@@ -46,6 +46,21 @@ impl<R: Runtime> TestCluster<R> {
     /// Starts a broker for each of these settings, which need different names. Their ports and name servers are
     /// replaced.
     pub async fn start_with(brokers: impl IntoIterator<Item = BrokerConfig>) -> Self {
+        Self::start_all(brokers, &Extras::default()).await
+    }
+
+    /// Like [`start_with`](Self::start_with), and each broker also serves gRPC, with the adapter's `Grpc` as `service`.
+    /// Faults and the clock hold for those clients too.
+    #[cfg(feature = "grpc")]
+    pub async fn start_with_grpc(
+        service: impl crate::grpc::Service,
+        brokers: impl IntoIterator<Item = BrokerConfig>,
+    ) -> Self {
+        let grpc = Some(crate::grpc::Setup { service: std::sync::Arc::new(service), is_optional: false });
+        Self::start_all(brokers, &Extras { grpc }).await
+    }
+
+    async fn start_all(brokers: impl IntoIterator<Item = BrokerConfig>, extras: &Extras) -> Self {
         let settings: Vec<_> = brokers.into_iter().collect();
         let any_port = (Ipv4Addr::LOCALHOST, 0).into();
         let name_server = NameServer::start(any_port, NameServerConfig::default()).await;
@@ -58,13 +73,13 @@ impl<R: Runtime> TestCluster<R> {
                 "two brokers are called {}",
                 settings.name()
             );
-            let settings = settings.with_port(0).with_name_servers(vec![address.clone()]);
+            let settings = settings.with_port(0).with_grpc_port(None).with_name_servers(vec![address.clone()]);
             let store = settings.memory_store(MEMORY_BYTES);
             let faults = Faults::default();
             let retries = Retries::default();
-            let running = TestBroker::<R>::run(settings, store, &faults, &retries, Duration::ZERO).await;
+            let running = TestBroker::<R>::run(settings, store, &faults, &retries, extras, Duration::ZERO).await;
             retries.watch(running.settings().listen_address().port());
-            brokers.push(TestBroker { running, faults, retries, runtime: PhantomData });
+            brokers.push(TestBroker { running, faults, retries, extras: extras.clone(), runtime: PhantomData });
         }
         Self { address, brokers, _name_server: name_server }
     }
@@ -72,6 +87,12 @@ impl<R: Runtime> TestCluster<R> {
     /// The name server's address, for clients in any language.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// The first broker's gRPC address, from which a client finds the others. See [`TestBroker::grpc_address`].
+    #[cfg(feature = "grpc")]
+    pub fn grpc_address(&self) -> String {
+        self.brokers[0].grpc_address()
     }
 
     /// One of the brokers, in the order in which they were given.
@@ -135,7 +156,25 @@ pub struct TestBroker<R> {
     running: RunningBroker,
     faults: Faults,
     retries: Retries,
+    extras: Extras,
     runtime: PhantomData<R>,
+}
+
+/// What a broker serves beside remoting.
+#[derive(Clone, Default)]
+struct Extras {
+    #[cfg(feature = "grpc")]
+    grpc: Option<crate::grpc::Setup>,
+}
+
+impl Extras {
+    fn additions(&self) -> Additions {
+        Additions {
+            setups: Vec::new(),
+            #[cfg(feature = "grpc")]
+            grpc: self.grpc.clone(),
+        }
+    }
 }
 
 impl<R: Runtime> TestBroker<R> {
@@ -147,6 +186,12 @@ impl<R: Runtime> TestBroker<R> {
     /// Its `host:port`.
     pub fn address(&self) -> String {
         self.running.settings().advertised_address()
+    }
+
+    /// The `host:port` at which it serves gRPC. Panics unless it came from [`TestCluster::start_with_grpc`].
+    #[cfg(feature = "grpc")]
+    pub fn grpc_address(&self) -> String {
+        self.running.settings().grpc_address().expect("the cluster was started without gRPC")
     }
 
     /// What it has stored in `topic`, oldest first.
@@ -194,7 +239,7 @@ impl<R: Runtime> TestBroker<R> {
             self.running.engine.inspect(|hosted| hosted.memory.take()).expect("a test broker's store is in memory");
         let settings = self.running.settings().clone();
         let clock_offset = self.running.engine.unix_clock_offset();
-        self.running = Self::run(settings, store, &self.faults, &self.retries, clock_offset).await;
+        self.running = Self::run(settings, store, &self.faults, &self.retries, &self.extras, clock_offset).await;
     }
 
     async fn run(
@@ -202,17 +247,19 @@ impl<R: Runtime> TestBroker<R> {
         store: MemoryStore,
         faults: &Faults,
         retries: &Retries,
+        extras: &Extras,
         clock_offset: Duration,
     ) -> RunningBroker {
         let faults = faults.clone();
         let (held, held_retries) = async_channel::unbounded();
         let hold_retries = HoldRetries { retries: retries.clone(), held };
-        let setup: Setup = Box::new(|broker| {
+        let mut additions = extras.additions();
+        additions.setups.push(Box::new(|broker| {
             broker.add_hook(faults);
             broker.add_hook(hold_retries);
-        });
+        }));
         let running =
-            RunningBroker::start::<R>(settings, Storage::Memory(store), SocketOptions::default(), vec![setup]).await;
+            RunningBroker::start::<R>(settings, Storage::Memory(store), SocketOptions::default(), additions).await;
         let running = running.unwrap_or_else(|error| panic!("{error}"));
         running.engine.advance_unix_clock(clock_offset);
         let engine = running.engine.clone();

@@ -90,7 +90,12 @@ impl TlsServer {
         self.requires_certificates && !self.also_plain
     }
 
-    pub(crate) async fn accept<R: Runtime>(&self, mut stream: R::Stream) -> io::Result<Accepted<R::Stream>> {
+    /// `protocol` is the one to confirm by ALPN, if any.
+    pub(crate) async fn accept<R: Runtime>(
+        &self,
+        mut stream: R::Stream,
+        protocol: Option<&[u8]>,
+    ) -> io::Result<Accepted<R::Stream>> {
         // A plain client may connect long before it has a request, so only the idle timeout limits this wait.
         let mut first = [0];
         if self.also_plain {
@@ -106,9 +111,12 @@ impl TlsServer {
             if first != [HANDSHAKE] {
                 return Err(io::Error::other("the client does not use TLS, which this server enforces"));
             }
+            let mut config = self.config.clone();
+            if let Some(protocol) = protocol {
+                Arc::make_mut(&mut config).alpn_protocols = vec![protocol.into()];
+            }
             // rustls must get the byte that was read above. Its buffer is empty, so that cannot fail.
-            let acceptor = TlsAcceptor::from(self.config.clone());
-            acceptor
+            TlsAcceptor::from(config)
                 .accept_with(stream, |session| drop(session.read_tls(&mut &first[..])))
                 .await
                 .map_err(explain_handshake)

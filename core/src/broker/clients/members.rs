@@ -89,8 +89,8 @@ impl ConsumerGroup {
         differences.into_iter().find_map(|Difference { known, listed_by, listed }| {
             // A client that has reconnected is here twice for a while.
             let other_id = &self.members.get(&listed_by).filter(|other| other.client_id != *own_id)?.client_id;
-            // The application of a pull consumer may give each member topics of its own.
-            if listed.is_none() && self.consume_type == ConsumeType::Pull {
+            // The application of a pull consumer may give each member topics of its own, and a POP names its topic.
+            if listed.is_none() && self.consume_type != ConsumeType::Push {
                 return None;
             }
             let filter = |it: &Subscription| it.expression.chars().take(MAX_REPORTED_FILTER_CHARS).collect();

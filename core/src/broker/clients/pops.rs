@@ -5,7 +5,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem;
-use core::ops::Range;
+use core::ops::{Range, RangeInclusive};
 use core::time::Duration;
 
 use bytes::Bytes;
@@ -88,6 +88,12 @@ pub(crate) struct Pops {
 
 /// By whether they are orderly, then by serial, so that the oldest of each kind is served first.
 type HeldInOrder = BTreeMap<(bool, u64), PopId>;
+
+impl PopId {
+    fn all_of(connection: ConnectionId) -> RangeInclusive<Self> {
+        Self { connection, serial: 0 }..=Self { connection, serial: u64::MAX }
+    }
+}
 
 impl Pop {
     /// What a POP takes with the longest names and its entries in [`Pops`].
@@ -209,6 +215,12 @@ impl Pops {
         Some(pop)
     }
 
+    /// Takes out the held POP that `to` waits for.
+    pub(crate) fn take_held_for(&mut self, to: ReplyTo) -> Option<Box<Pop>> {
+        let (&id, _) = self.held.range(PopId::all_of(to.connection())).find(|(_, pop)| pop.to == to)?;
+        self.take_held(id)
+    }
+
     /// Takes out a held POP whose deadline is `now` or earlier.
     pub(crate) fn take_expired(&mut self, now: Instant) -> Option<Box<Pop>> {
         let &(_, id) = self.held_by_deadline.first().filter(|&&(deadline, _)| deadline <= now)?;
@@ -216,7 +228,7 @@ impl Pops {
     }
 
     pub(crate) fn take_of_connection(&mut self, connection: ConnectionId) -> Vec<Box<Pop>> {
-        let ids = PopId { connection, serial: 0 }..=PopId { connection, serial: u64::MAX };
+        let ids = PopId::all_of(connection);
         let ids: Vec<_> = self.reading.range(ids.clone()).chain(self.held.range(ids)).map(|(&id, _)| id).collect();
         ids.into_iter().filter_map(|id| self.take_reading(id).or_else(|| self.take_held(id))).collect()
     }

@@ -14,9 +14,12 @@ use crate::remoting::Failure;
 use crate::wire::commands::TopicRoute;
 use crate::wire::{Frame, ResponseCode, json};
 
-/// The route in a name server's answer, if it has one.
-pub(crate) fn route_of(answer: Result<Frame, Failure>) -> Option<TopicRoute> {
-    json::from_slice(&success(answer).ok()?.body).ok()
+/// The route in a name server's answer, `None` if it knows no such topic, or else what went wrong.
+pub(crate) fn route_of(answer: Result<Frame, Failure>) -> Result<Option<TopicRoute>, String> {
+    if answer.as_ref().is_ok_and(|frame| frame.response_code() == ResponseCode::TOPIC_NOT_EXIST) {
+        return Ok(None);
+    }
+    json::from_slice(&success(answer)?.body).map(Some).map_err(|error| error.to_string())
 }
 
 /// A server's response if it has code 0, or else what to tell the operator.

@@ -1,6 +1,5 @@
 //! Keeping the name servers told of the broker and its topics, and holding the answers that must wait for that.
 
-use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -13,7 +12,7 @@ use crate::Instant;
 use crate::broker::catalog::Snapshot;
 use crate::broker::common::{Environment, Event, ReplyTo};
 use crate::broker::config::BrokerConfig;
-use crate::broker::work::{Answer, Asked, AssignmentQuery};
+use crate::broker::work::{Answer, Asked};
 use crate::remoting::{Endpoint, Failure, Request};
 use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration, RouteRequest, TopicTable};
 use crate::wire::{Frame, Permissions, RequestCode, WriteFields, json};
@@ -132,21 +131,12 @@ impl Registrar {
         }
     }
 
-    /// Asks a name server for the route that `query` needs, or gives `query` back if the broker has none.
-    pub(crate) fn look_up_route(
-        &self,
-        env: &Environment,
-        endpoint: &mut Endpoint<Asked>,
-        query: Box<AssignmentQuery>,
-    ) -> Result<(), Box<AssignmentQuery>> {
-        let Some(name_server) = self.name_servers.iter().min_by_key(|it| it.status == Status::Failing) else {
-            return Err(query);
-        };
-        let header = RouteRequest { topic: &query.request.topic, standard_json: None };
-        let request = Request::new(RequestCode::GET_ROUTEINFO_BY_TOPIC, &header);
-        let connection = endpoint.connect(env.now, &name_server.address);
-        endpoint.request(connection, request, env.now.monotonic + LOOKUP_TIMEOUT, Asked::Route(query));
-        Ok(())
+    /// Asks a name server for the route of `topic`. The broker must have one.
+    pub(crate) fn look_up_route(&self, env: &Environment, endpoint: &mut Endpoint<Asked>, topic: &str, asked: Asked) {
+        let name_server = self.name_servers.iter().min_by_key(|it| it.status == Status::Failing);
+        let connection = endpoint.connect(env.now, &name_server.expect("the caller has checked").address);
+        let request = Request::new(RequestCode::GET_ROUTEINFO_BY_TOPIC, &RouteRequest { topic, standard_json: None });
+        endpoint.request(connection, request, env.now.monotonic + LOOKUP_TIMEOUT, asked);
     }
 
     pub(crate) fn handle_closed(&mut self, now: Instant, address: &str) {
@@ -184,7 +174,7 @@ fn registration(config: &BrokerConfig, mut table: TopicTable) -> Request {
     for topic in table.topics.values_mut() {
         topic.permissions = topic.permissions.without(denied);
     }
-    let body = json::to_vec(&Registration { table, ..Registration::default() });
+    let body = json::to_vec(&Registration::new(table, config.grpc_address().as_deref()));
     // Apache's name server wants an address here, also from a broker that serves no slaves.
     let address = config.as_seen_by_slaves().as_ref().unwrap_or(config).advertised_address();
     let header = RegisterBrokerRequest {

@@ -85,6 +85,15 @@ pub enum Event {
         /// What went wrong.
         reason: String,
     },
+    /// A group that is not orderly receives from a FIFO topic, and so gets its messages in any order. Each group is
+    /// reported about once a minute at most.
+    #[non_exhaustive]
+    FifoReadOutOfOrder {
+        /// The group.
+        group: Arc<str>,
+        /// The topic.
+        topic: Arc<str>,
+    },
     /// A delayed or transactional message will never reach its topic.
     #[non_exhaustive]
     Undeliverable {

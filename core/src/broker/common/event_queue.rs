@@ -36,6 +36,7 @@ struct Period {
     hidden_topics: ReportedNames,
     disagreeing_groups: ReportedNames,
     groups_with_waiting_dead_letters: ReportedNames,
+    unordered_groups: ReportedNames,
 }
 
 #[derive(Default)]
@@ -114,6 +115,13 @@ impl EventQueue {
     pub(crate) fn dead_letters_wait(&mut self, now: Instant, group: &str, reason: &dyn Display) {
         if self.period(now).groups_with_waiting_dead_letters.insert(group) {
             self.push(Event::DeadLettersWait { group: group.into(), reason: reason.to_string() });
+        }
+    }
+
+    /// Reports that `group` reads a FIFO topic in any order, once a minute for each group.
+    pub(crate) fn fifo_read_out_of_order(&mut self, now: Instant, group: &str, topic: &str) {
+        if self.period(now).unordered_groups.insert(group) {
+            self.push(Event::FifoReadOutOfOrder { group: group.into(), topic: topic.into() });
         }
     }
 

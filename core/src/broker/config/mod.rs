@@ -17,8 +17,8 @@ use crate::storage::MemoryStore;
 use crate::wire::commands::RequestMode;
 pub use replication::{ReplicationConfig, Role};
 use syntax::{
-    Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, Mode, NAME, Number, Optional, PATH, Percent,
-    QueueFileSize, Size, Syntax, Time, settings,
+    ADDRESS, Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, Mode, NAME, Number, Optional, PATH,
+    Percent, QueueFileSize, Size, Syntax, Time, settings,
 };
 
 const KIB: u32 = 1024;
@@ -54,6 +54,13 @@ settings! {
     pub(crate) bind_ip, with_bind_ip(IpAddr): Option<IpAddr> = None, "bindAddress" as Optional(Ip);
     /// The main port. With 0 the driver picks a free one.
     pub(crate) port, with_port(u16): u16 = 10_911, "listenPort" as Number(0, u16::MAX);
+    /// The port for gRPC. With 0 the driver picks a free one.
+    pub(crate) grpc_port, with_grpc_port(impl Into<Option<u16>>): Option<u16> = None,
+        "grpcServerPort" as Optional(Number(0, u16::MAX));
+    /// The `host:port` that routes give to gRPC clients. Without it, a client is given the address that it has dialled for
+    /// this broker, and the advertised host with the gRPC port for any other.
+    pub(crate) grpc_advertised_address, with_grpc_advertised_address(impl Into<String> as String): Option<String> = None,
+        "grpcAdvertisedAddress" as Optional(ADDRESS);
     /// What routes allow clients to do: 4 read, 2 write, 6 both.
     pub(crate) permission, with_permission(u32): u32 = 6, "brokerPermission" as Number(0, 7);
     /// The region named in send responses and trace records.
@@ -447,9 +454,24 @@ impl BrokerConfig {
 
     /// The `host:port` that routes give to clients.
     pub fn advertised_address(&self) -> String {
+        self.advertised_with(self.port)
+    }
+
+    /// The port for gRPC, if one is set.
+    pub fn grpc_port(&self) -> Option<u16> {
+        self.grpc_port
+    }
+
+    /// The `host:port` at which other brokers' routes say that this one serves gRPC, if it does.
+    pub fn grpc_address(&self) -> Option<String> {
+        let port = self.grpc_port?;
+        Some(self.grpc_advertised_address.clone().unwrap_or_else(|| self.advertised_with(port)))
+    }
+
+    fn advertised_with(&self, port: u16) -> String {
         match self.advertised_host.parse::<Ipv6Addr>() {
-            Ok(ip) => format!("[{ip}]:{}", self.port),
-            Err(_) => format!("{}:{}", self.advertised_host, self.port),
+            Ok(ip) => format!("[{ip}]:{port}"),
+            Err(_) => format!("{}:{port}", self.advertised_host),
         }
     }
 

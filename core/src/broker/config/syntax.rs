@@ -340,6 +340,7 @@ pub(super) const NAME: Text = Text(
     "at most 115 bytes of letters, digits and - _ . % |, with no dot first",
 );
 pub(super) const HOST: Text = Text(is_host, "an IP address or a host name, with no port");
+pub(super) const ADDRESS: Text = Text(is_address, "host:port");
 pub(super) const PATH: Text = Text(|_| true, "a directory");
 /// Apache reads commas here as a list of directories.
 pub(super) const LOG_PATH: Text = Text(|path| !path.contains(','), "one directory; a list is not supported");
@@ -371,10 +372,7 @@ impl Syntax for Addresses {
     type Value = Vec<String>;
 
     fn parse(&self, text: &str) -> Result<Vec<String>, String> {
-        let address = |address: &str| {
-            let (host, port) = address.rsplit_once(':')?;
-            (is_host(host.trim_matches(['[', ']'])) && port.parse::<u16>().is_ok()).then(|| address.to_owned())
-        };
+        let address = |address: &str| is_address(address).then(|| address.to_owned());
         items(text).map(address).collect::<Option<_>>().ok_or_else(|| "host:port, or several divided by ;".into())
     }
 
@@ -411,6 +409,11 @@ fn split_unit(text: &str) -> Option<(u32, &str)> {
 
 fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(';').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn is_address(address: &str) -> bool {
+    let split = address.rsplit_once(':');
+    split.is_some_and(|(host, port)| is_host(host.trim_matches(['[', ']'])) && port.parse::<u16>().is_ok())
 }
 
 fn is_host(host: &str) -> bool {

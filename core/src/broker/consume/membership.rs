@@ -15,29 +15,12 @@ use crate::wire::commands::{ConsumerData, Heartbeat};
 
 impl Consume<'_> {
     pub(crate) fn heartbeat(&mut self, caller: &Caller, program: Program, heartbeat: Heartbeat) -> Result<(), Refusal> {
-        let Heartbeat { client_id, consumers, producers, is_short, .. } = heartbeat;
-        check_length("client id", &client_id)?;
         // No close would come to take the member out again.
         if !caller.is_connected {
             return Ok(());
         }
-        let member = Member {
-            client_id: client_id.into(),
-            peer: caller.peer,
-            program,
-            identity: caller.identity.clone(),
-            last_heartbeat: self.env.now.monotonic,
-        };
-        let topics_revision = self.catalog.topics.revision();
-        // One bad group must not cost the client's other groups their places.
-        let mut result = Ok(());
-        for producer in producers {
-            result = result.and(self.join_producers(caller, member.clone(), &producer.group));
-        }
-        for consumer in consumers {
-            result = result.and(self.join_consumers(caller, member.clone(), consumer, is_short));
-        }
-        result?;
+        let (topics_revision, is_short) = (self.catalog.topics.revision(), heartbeat.is_short);
+        self.join(caller, caller.connection(), program, heartbeat)?;
 
         // This broker never offers 5.x clients to leave out their subscriptions. But one may remember that offer from
         // Apache's broker at the same address, until it is told that they are wanted.
@@ -49,6 +32,34 @@ impl Consume<'_> {
             self.outbox.answer_once_routed(caller.reply_to, answer);
         }
         Ok(())
+    }
+
+    /// Puts the caller into the groups that `heartbeat` names, as the member `id`.
+    pub(crate) fn join(
+        &mut self,
+        caller: &Caller,
+        id: ConnectionId,
+        program: Program,
+        heartbeat: Heartbeat,
+    ) -> Result<(), Refusal> {
+        let Heartbeat { client_id, consumers, producers, is_short, .. } = heartbeat;
+        check_length("client id", &client_id)?;
+        let member = Member {
+            client_id: client_id.into(),
+            peer: caller.peer,
+            program,
+            identity: caller.identity.clone(),
+            last_heartbeat: self.env.now.monotonic,
+        };
+        // One bad group must not cost the client's other groups their places.
+        let mut result = Ok(());
+        for producer in producers {
+            result = result.and(self.join_producers(id, member.clone(), &producer.group));
+        }
+        for consumer in consumers {
+            result = result.and(self.join_consumers(id, member.clone(), consumer, is_short));
+        }
+        result
     }
 
     /// The client ids of a consumer group's members, sorted.
@@ -95,21 +106,21 @@ impl Consume<'_> {
         }
     }
 
-    fn join_producers(&mut self, caller: &Caller, member: Member, group: &str) -> Result<(), Refusal> {
+    fn join_producers(&mut self, id: ConnectionId, member: Member, group: &str) -> Result<(), Refusal> {
         check_length("producer group", group)?;
-        self.clients.members.join(GroupKind::Producer, group, caller.connection(), member).map(drop)
+        self.clients.members.join(GroupKind::Producer, group, id, member).map(drop)
     }
 
     /// A short heartbeat leaves the subscriptions as they are.
     fn join_consumers(
         &mut self,
-        caller: &Caller,
+        id: ConnectionId,
         member: Member,
         data: ConsumerData,
         is_short: bool,
     ) -> Result<(), Refusal> {
         let name = &*data.group;
-        caller.identity.check_consumer(name, data.subscriptions.iter().map(|subscription| &*subscription.topic))?;
+        member.identity.check_consumer(name, data.subscriptions.iter().map(|subscription| &*subscription.topic))?;
         name::check_group(name)?;
         Subscriptions::check(&data.subscriptions)?;
         // A group or retry topic that cannot be created is reported by the first pull or send-back that needs it.
@@ -117,7 +128,7 @@ impl Consume<'_> {
         if let Ok(config) = self.catalog.groups.ensure(now_ms, name) {
             drop(self.catalog.topics.ensure(now_ms, &format!("{RETRY_PREFIX}{name}"), config.retry_queue_count));
         }
-        if self.clients.members.join(GroupKind::Consumer, name, caller.connection(), member)? {
+        if self.clients.members.join(GroupKind::Consumer, name, id, member)? {
             self.announce_change(name);
         }
 
@@ -129,10 +140,10 @@ impl Consume<'_> {
         if is_short {
             return Ok(());
         }
-        if let Some(event) = group.compare(name, caller.connection(), &data.subscriptions, filters) {
+        if let Some(event) = group.compare(name, id, &data.subscriptions, filters) {
             self.env.events.subscriptions_differ(self.env.now.monotonic, name, event);
         }
-        if group.subscriptions.update(caller.connection(), data.subscriptions, filters, &self.env.budget)? {
+        if group.subscriptions.update(id, data.subscriptions, filters, &self.env.budget)? {
             self.announce_change(name);
         }
         Ok(())

@@ -15,7 +15,7 @@ mod query;
 mod serve;
 
 pub(crate) use lookup::KeySearch;
-pub(crate) use pop::{Deliveries, InvisibleTimeChange, PopQuery, PopTarget};
+pub(crate) use pop::{Deliveries, HandleState, InvisibleTimeChange, MAX_POP_COUNT, PopQuery, PopTarget};
 pub(crate) use query::FilterSource;
 pub use query::PullQuery;
 

@@ -1,14 +1,15 @@
 //! Access control, which every request passes before any hook sees it.
 
 use alloc::string::ToString;
-use core::net::IpAddr;
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use super::rights::Right;
 use crate::Instant;
-use crate::acl::{Identity, Rules};
+use crate::acl::{Denial, Identity, Rules};
 use crate::broker::common::{Environment, Event, Refusal};
 use crate::remoting::IncomingRequest;
+use crate::wire::RequestCode;
 
 /// Anyone can cause a denial, so reporting each would let anyone fill the log.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -41,19 +42,30 @@ impl Access {
         request: &IncomingRequest,
         right: Right,
     ) -> Result<Identity, Refusal> {
-        let Some(rules) = &self.rules else { return Ok(Identity::Trusted) };
-        let admitted = rules.identify(request).and_then(|identity| match identity {
-            Identity::Trusted => Ok(identity),
-            Identity::Account(_) => right(&identity, &request.frame).map(|()| identity),
-        });
+        let admitted =
+            self.admit_by(env, request.peer, request.frame.request_code(), |rules| match rules.identify(request)? {
+                Identity::Trusted => Ok(Identity::Trusted),
+                identity => right(&identity, &request.frame).map(|()| identity),
+            });
+        Ok(admitted?)
+    }
+
+    /// Has `check` find out who `peer` is and whether it may do what it asks for, if access control is on.
+    pub(crate) fn admit_by(
+        &mut self,
+        env: &mut Environment,
+        peer: SocketAddr,
+        code: RequestCode,
+        check: impl FnOnce(&Rules) -> Result<Identity, Denial>,
+    ) -> Result<Identity, Denial> {
+        let admitted = self.rules.as_ref().map_or(Ok(Identity::Trusted), check);
         if let Err(denial) = &admitted
             && self.next_report <= env.now.monotonic
         {
             self.next_report = env.now.monotonic + REPORT_INTERVAL;
-            let code = request.frame.request_code();
-            env.events.push(Event::Denied { peer: request.peer, code, reason: denial.to_string() });
+            env.events.push(Event::Denied { peer, code, reason: denial.to_string() });
         }
-        Ok(admitted?)
+        admitted
     }
 
     /// Finds out who has sent a request that was admitted earlier. Its signature is not checked again, because the

@@ -17,7 +17,7 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::String;
 
-use access::Access;
+pub(super) use access::Access;
 pub(super) use client_requests::{answer_reply_sender, answer_tool, ask_client};
 use handlers::{Input, Served};
 use processor::Calls;

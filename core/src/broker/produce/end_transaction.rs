@@ -16,11 +16,13 @@ pub(crate) struct EndTransaction<'a> {
     pub(crate) queue_offset: u64,
     pub(crate) log_offset: u64,
     pub(crate) state: TransactionState,
+    /// Whether repeating the decision that was taken succeeds. Finding that out can take a search by key.
+    pub(crate) may_repeat: bool,
 }
 
 impl Produce<'_> {
     pub(crate) fn end_transaction(&mut self, caller: &Caller, end: &EndTransaction<'_>) -> Result<(), Refusal> {
-        let &EndTransaction { producer_group, message_id, queue_offset, log_offset, state } = end;
+        let &EndTransaction { producer_group, message_id, queue_offset, log_offset, state, may_repeat } = end;
         let decision = match state {
             TransactionState::Commit => Decision::Commit,
             TransactionState::Rollback => Decision::Rollback,
@@ -31,7 +33,8 @@ impl Produce<'_> {
         };
         check_length("producer group", producer_group)?;
         let (identity, producer_group) = (caller.identity.clone(), producer_group.into());
-        let end = ProducerDecision { identity, producer_group, message_id, queue_offset, log_offset, decision };
+        let end =
+            ProducerDecision { identity, producer_group, message_id, queue_offset, log_offset, decision, may_repeat };
         self.transactions.end(self.log, caller.reply_to, end)
     }
 

@@ -19,7 +19,7 @@ pub(crate) use delay::{Cancellation, Cancellations, Wait, lacks_logged_progress}
 pub(crate) use delivery::{is_deliverable, redirected, to_real_queue};
 use redelivery::Redelivery;
 pub(crate) use services::Services;
-pub(crate) use transaction::Transactions;
+pub(crate) use transaction::{Transactions, check_repeated_decision};
 
 use crate::Instant;
 use crate::broker::catalog::Catalog;

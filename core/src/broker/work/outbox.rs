@@ -110,6 +110,7 @@ pub(crate) enum Asked {
         revision: u64,
     },
     Route(Box<AssignmentQuery>),
+    RouteForCall(ReplyTo),
     MasterDocument {
         master: Arc<str>,
         document: Document,

@@ -79,6 +79,11 @@ pub(crate) enum Step {
         is_topic_saved: bool,
     },
     HalfMessage(Box<ProducerDecision>),
+    /// The deliveries of a closed transaction's message, which show whether `decision` is the one that was taken.
+    EarlierDeliveries {
+        half: Bytes,
+        decision: Decision,
+    },
 
     // In `consume`.
     Page(Box<Pull>),
@@ -193,6 +198,7 @@ pub(crate) struct ProducerDecision {
     pub(crate) queue_offset: u64,
     pub(crate) log_offset: u64,
     pub(crate) decision: Decision,
+    pub(crate) may_repeat: bool,
 }
 
 /// How a transaction ends.

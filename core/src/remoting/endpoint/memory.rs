@@ -65,7 +65,7 @@ impl<T> Endpoint<T> {
 pub(super) fn recount(now: Instant, connection: &mut Connection, total: &mut usize) -> usize {
     let backlog_bytes = connection.backlog_bytes();
     connection.backlog_since = (backlog_bytes > 0).then(|| connection.backlog_since.unwrap_or(now));
-    let bytes = connection.decoder.held_bytes() + backlog_bytes;
+    let bytes = connection.input_bytes() + backlog_bytes;
     *total = *total + bytes - mem::replace(&mut connection.buffered_bytes, bytes);
     bytes
 }
@@ -73,7 +73,7 @@ pub(super) fn recount(now: Instant, connection: &mut Connection, total: &mut usi
 /// How long a connection has held the larger of its two buffers without finishing anything in it. A few bytes now and
 /// then do not count, or a peer could hold its memory for ever.
 fn held_for(now: Instant, connection: &Connection) -> Duration {
-    let is_mostly_input = connection.decoder.held_bytes() > connection.backlog_bytes();
+    let is_mostly_input = connection.input_bytes() > connection.backlog_bytes();
     let since = if is_mostly_input { connection.frame_started } else { connection.backlog_since };
     since.map_or(Duration::ZERO, |since| now.duration_since(since))
 }

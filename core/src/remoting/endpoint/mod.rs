@@ -1,6 +1,7 @@
 //! Any number of connections, and the table of our requests on them.
 
 mod closing;
+mod foreign;
 mod memory;
 mod requests;
 mod socket;

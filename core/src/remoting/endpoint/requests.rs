@@ -66,9 +66,8 @@ impl<T> Endpoint<T> {
 
     /// Answers a request, in its own encoding.
     pub(crate) fn respond(&mut self, to: Responder, response: Response<'_>) {
-        let Some(connection) = self.connections.get_mut(&to.connection).filter(|_| !to.request.is_oneway()) else {
-            return;
-        };
+        let connection = self.connections.get_mut(&to.connection);
+        let Some(connection) = connection.filter(|it| it.foreign.is_none() && !to.request.is_oneway()) else { return };
         let Response { code, remark, fields, body } = response;
         if !connection.write_buffer.push(to.request.response(code), remark, fields, &body) {
             let remark =

@@ -53,7 +53,8 @@ header! {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Registration {
-    /// Obsolete, and always empty.
+    /// Further addresses of the broker, which name servers put into its routes. Apache has no more use for them. Ogive's
+    /// broker lists `grpc://host:port` if it serves gRPC.
     #[serde(rename = "filterServerList")]
     pub filter_servers: Vec<String>,
     /// All the broker's topics, or only those that changed. A 5.x name server refuses a first registration with exactly one.
@@ -62,6 +63,16 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// Begins the entry of `filter_servers` that has a broker's gRPC address.
+    pub(crate) const GRPC_SCHEME: &str = "grpc://";
+
+    pub(crate) fn new(table: TopicTable, grpc_address: Option<&str>) -> Self {
+        Self {
+            filter_servers: grpc_address.map(|address| [Self::GRPC_SCHEME, address].concat()).into_iter().collect(),
+            table,
+        }
+    }
+
     /// The `bodyCrc32` of an encoded body.
     pub fn checksum(body: &[u8]) -> u32 {
         crc32fast::hash(body) & 0x7FFF_FFFF

@@ -30,7 +30,7 @@ pub struct TopicRoute {
     /// How many queues each has.
     #[serde(rename = "queueDatas")]
     pub queues: Vec<QueueData>,
-    /// Obsolete, but Java clients expect it.
+    /// By a process's address, the [further addresses](super::Registration::filter_servers) that it has registered.
     #[serde(rename = "filterServerTable")]
     pub filter_servers: BTreeMap<String, Vec<String>>,
     /// A fixed list of queues, such as `broker-a:4;broker-b:2`, that takes the place of `queues` for producers.
@@ -42,6 +42,12 @@ pub struct TopicRoute {
 }
 
 impl TopicRoute {
+    /// The `host:port` at which the master of `broker` serves gRPC, if it does.
+    pub(crate) fn grpc_address(&self, broker: &str) -> Option<&str> {
+        let master = self.brokers.iter().find(|data| data.name == broker)?.master()?;
+        self.filter_servers.get(master)?.iter().find_map(|entry| entry.strip_prefix(super::Registration::GRPC_SCHEME))
+    }
+
     /// Whether brokers number the topic's queues across the cluster, so that the ids in this route mean other queues.
     pub(crate) fn is_static(&self) -> bool {
         self.static_queues.as_ref().is_some_and(|by_broker| !by_broker.0.is_empty())

@@ -9,7 +9,7 @@ use crate::broker::common::clock::between;
 use crate::broker::common::{Caller, Refusal};
 use crate::broker::consume::Consume;
 use crate::broker::in_flight::{GroupQueue, GroupTopic, Message, QueueInFlight, State, Token};
-use crate::broker::work::{Answer, Pending, Step};
+use crate::broker::work::{Answer, Pending, Popped, PoppedMessage, Step};
 use crate::wire::ResponseCode;
 
 /// The deliveries that one POP has made from one queue, as their handles name them.
@@ -32,7 +32,46 @@ pub(crate) struct InvisibleTimeChange {
     pub(crate) is_counted: bool,
 }
 
+/// What has become of the delivery that a handle names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HandleState {
+    Good,
+    /// Its message is finished, by this handle or by a later one.
+    Finished,
+    /// Its message is unfinished, and this handle can no longer change that.
+    Stale,
+}
+
 impl Consume<'_> {
+    pub(crate) fn handle_state(
+        &self,
+        caller: &Caller,
+        deliveries: Deliveries<'_>,
+        offset: u64,
+    ) -> Result<HandleState, Refusal> {
+        let name = self.queue_of(caller, deliveries)?;
+        let committed = self.catalog.offsets.get(deliveries.group, deliveries.topic, name.id).unwrap_or(0);
+        Ok(match self.in_flight.get(&name) {
+            Some(queue) if deliveries.find(queue, offset, self.env.now.monotonic).is_some() => HandleState::Good,
+            Some(queue) if offset < queue.next() && queue.get(offset).is_none() => HandleState::Finished,
+            None if offset < committed => HandleState::Finished,
+            _ => HandleState::Stale,
+        })
+    }
+
+    /// Makes the messages of a POP visible again, because they have not reached their consumer.
+    pub(crate) fn undo_delivery(&mut self, of: &GroupTopic, popped: &Popped) {
+        let token = Token::of(popped.pop_ms);
+        for &PoppedMessage { queue_id, offset, .. } in &popped.messages {
+            self.in_flight.update(self.env, self.catalog, &of.queue(queue_id), |queue| {
+                if let Some(message) = queue.get(offset).filter(|it| (it.state, it.token) == (State::Delivered, token))
+                {
+                    queue.give_back(offset, message);
+                }
+            });
+        }
+    }
+
     /// Finishes those of the messages at `offsets` whose handles are still good, and returns how many they were.
     pub(crate) fn acknowledge(
         &mut self,

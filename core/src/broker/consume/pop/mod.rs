@@ -8,5 +8,5 @@ mod deliver;
 mod request;
 mod serve;
 
-pub(crate) use acknowledge::{Deliveries, InvisibleTimeChange};
-pub(crate) use request::{PopQuery, PopTarget};
+pub(crate) use acknowledge::{Deliveries, HandleState, InvisibleTimeChange};
+pub(crate) use request::{MAX_POP_COUNT, PopQuery, PopTarget};

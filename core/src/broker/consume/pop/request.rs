@@ -19,7 +19,7 @@ use crate::message::name::POP_JOURNAL_TOPIC;
 use crate::wire::ResponseCode;
 
 /// The most messages that one POP may ask for, as on Apache.
-const MAX_COUNT: u32 = 32;
+pub(crate) const MAX_POP_COUNT: u32 = 32;
 /// Log files are kept this long by default, so a message that stayed invisible for longer would be gone.
 const MAX_INVISIBLE_TIME: Duration = Duration::from_secs(3 * 24 * 3600);
 
@@ -53,8 +53,8 @@ impl Consume<'_> {
     pub(crate) fn pop(&mut self, caller: &Caller, query: &PopQuery<'_>) -> Result<(), Refusal> {
         let &PopQuery { target, max_count, invisible_time, .. } = query;
         let (mut pop, queue_ids) = self.accept_pop(caller, target)?;
-        if max_count > MAX_COUNT {
-            return Err(invalid(format_args!("a POP takes at most {MAX_COUNT} messages, not {max_count}")));
+        if max_count > MAX_POP_COUNT {
+            return Err(invalid(format_args!("a POP takes at most {MAX_POP_COUNT} messages, not {max_count}")));
         }
         check_invisible_time(invisible_time)?;
         let filter = self.clients.filters.get(query.expression_type, query.expression)?;

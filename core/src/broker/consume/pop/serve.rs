@@ -9,12 +9,14 @@ use core::ops::Range;
 use core::time::Duration;
 
 use crate::broker::clients::{ClaimedRecord, Pop, PopId, Wanted};
-use crate::broker::common::{Priority, Refusal};
+use crate::broker::common::{Priority, Refusal, ReplyTo};
 use crate::broker::consume::Consume;
 use crate::broker::consume::checks::passes;
 use crate::broker::in_flight::{Claim, GroupQueue, GroupTopic, Message, QueueInFlight, Token, max_retries};
 use crate::broker::work::{Answer, Pending};
 use crate::storage::{Error, Page, QueueName, Read, Request, StoredRecords};
+use crate::wire::Permissions;
+use crate::wire::commands::TopicConfig;
 use crate::{ConnectionId, Instant};
 
 /// A claim lasts at least this long, or a POP with a very short invisible time would lose it while the store reads.
@@ -44,7 +46,11 @@ impl Consume<'_> {
         let mut last = None;
         while let Some(pop) = self.clients.pops.oldest_held(queue, is_orderly)
             && last.replace(pop.id) != Some(pop.id)
-            && self.has_messages(pop, queue.id, self.catalog.offsets.get(&queue.of.group, &queue.of.topic, queue.id))
+            && self.has_messages(
+                queue,
+                is_orderly,
+                self.catalog.offsets.get(&queue.of.group, &queue.of.topic, queue.id),
+            )
             && let Some(mut pop) = self.clients.pops.take_held(pop.id)
         {
             pop.next_queue_id = queue.id;
@@ -61,6 +67,29 @@ impl Consume<'_> {
         while let Some(pop) = self.clients.pops.take_expired(deadline) {
             self.answer_nothing(&pop, None);
         }
+    }
+
+    /// Answers the POP that `to` waits for now, if it is held.
+    pub(crate) fn end_held_pop(&mut self, to: ReplyTo) {
+        if let Some(pop) = self.clients.pops.take_held_for(to) {
+            self.answer_nothing(&pop, None);
+        }
+    }
+
+    /// Whether a POP of `group` would find a message in `topic`, if it started at the first.
+    pub(crate) fn has_messages_to_pop(&self, group: &str, topic: &str, is_orderly: bool) -> bool {
+        let readable = self.catalog.topics.get(topic).filter(|topic| topic.permissions.contains(Permissions::READ));
+        let mut written = readable
+            .into_iter()
+            .flat_map(TopicConfig::read_queues)
+            .filter(|&id| self.log.queues().bounds(topic, id).max > 0);
+        written.any(|id| {
+            self.has_messages(
+                &GroupTopic::new(group, topic).queue(id),
+                is_orderly,
+                self.catalog.offsets.get(group, topic, id),
+            )
+        })
     }
 
     /// Drops the POPs of a connection that has closed. What they have claimed is visible again at once.
@@ -131,14 +160,13 @@ impl Consume<'_> {
         let with_visible = self.in_flight.queues_of(&pop.of).filter(|(_, queue)| queue.visible_count() > 0);
         let first = pop.next_queue_id.clamp(ids.start, ids.end);
         let mut candidates = with_visible.map(|(id, _)| id).chain(first..ids.end).chain(ids.start..first);
-        candidates.find(|&id| ids.contains(&id) && self.has_messages(pop, id, committed(id)))
+        candidates.find(|&id| ids.contains(&id) && self.has_messages(&pop.of.queue(id), pop.is_orderly, committed(id)))
     }
 
     /// `committed` is the group's offset in the queue.
-    fn has_messages(&self, pop: &Pop, queue_id: u32, committed: Option<u64>) -> bool {
-        let name = pop.of.queue(queue_id);
-        let is_blocked = pop.is_orderly && self.in_flight.get(&name).is_some_and(QueueInFlight::has_invisible);
-        !is_blocked && self.waiting_count(&name, committed) > 0
+    fn has_messages(&self, name: &GroupQueue, is_orderly: bool, committed: Option<u64>) -> bool {
+        let is_blocked = is_orderly && self.in_flight.get(name).is_some_and(QueueInFlight::has_invisible);
+        !is_blocked && self.waiting_count(name, committed) > 0
     }
 
     /// Claims messages in a row from the queue [`Pop::next_queue_id`].

@@ -47,6 +47,7 @@ pub(crate) fn end_transaction(input: Input<'_>) -> Handled {
         queue_offset: header.queue_offset,
         log_offset: header.log_offset,
         state: header.decision,
+        may_repeat: false,
     };
     input.parts.produce().end_transaction(input.caller, &end)?;
     Ok(Served::ByOperation)

@@ -4,6 +4,7 @@ use alloc::string::{String, ToString};
 
 use bytes::Bytes;
 
+use super::repeats::{already_decided, delivery_search, is_delivered};
 use super::table::Table;
 use crate::broker::common::{Event, Refusal};
 use crate::broker::log::Origin;
@@ -12,8 +13,8 @@ use crate::broker::schedule::reader::Head;
 use crate::broker::schedule::services::Services;
 use crate::broker::work::{Answer, Decision, Pending, Task};
 use crate::message::name::{HALF_OP_TOPIC, UNDECIDED_TOPIC};
-use crate::message::{Properties, Record, TransactionState, property};
-use crate::storage::{Error, ErrorKind, KeyQuery, Request};
+use crate::message::{Properties, Record, TransactionState};
+use crate::storage::{Error, ErrorKind};
 
 /// The tag by which Apache knows an op.
 const OP_PROPERTIES: &str = "TAGS\u{1}d";
@@ -43,12 +44,10 @@ impl Decisions<'_, '_> {
             }
         };
         if open.may_be_delivered
-            && let Some(key) = record.properties.get(property::UNIQUE_KEY)
+            && let Some(search) = delivery_search(record)
         {
-            let (topic, key) = (real.topic.into(), key.into());
-            let query = KeyQuery { topic, key, times: 0..=i64::MAX, max_count: 32, max_bytes: 4 << 20 };
             let then = Task::DeliverySearch { transaction: id, half: half.into_bytes() };
-            return self.services.log.read(Request::FindKey(query), Pending::Scheduled(then));
+            return self.services.log.read(search, Pending::Scheduled(then));
         }
 
         let then = Task::Delivery { transaction: id, log_offset };
@@ -80,12 +79,7 @@ impl Decisions<'_, '_> {
             Err(error) => return self.postpone(id, &error),
         };
         let (Some(open), Some(half)) = (self.table.get_mut(id), Head::new(half)) else { return };
-        let Record { born_ms, born_host, .. } = half.record();
-        let is_delivery = |record: Record<'_>| {
-            (record.born_ms, record.born_host) == (born_ms, born_host)
-                && record.sys_flag.transaction() == TransactionState::Commit
-        };
-        if Record::parse_all(&found).flatten().any(is_delivery) {
+        if is_delivered(half.record(), &found) {
             if open.decision.replace(Decision::Commit) == Some(Decision::Rollback) {
                 self.refuse_decider(id, already_decided());
             }
@@ -172,8 +166,4 @@ impl Decisions<'_, '_> {
             self.services.outbox.refuse(to, refusal);
         }
     }
-}
-
-pub(super) fn already_decided() -> Refusal {
-    Refusal::error("the transaction is decided; its first decision holds")
 }

@@ -12,13 +12,15 @@ mod cursors;
 mod decisions;
 mod half;
 mod loading;
+mod repeats;
 mod table;
 
 use bytes::Bytes;
 use check_backs::CheckBacks;
 use checks::Checks;
-use decisions::{Decisions, already_decided};
+use decisions::Decisions;
 use loading::Loading;
+pub(crate) use repeats::check_repeated_decision;
 use table::{Table, transaction_id};
 
 use super::delivery::{self, Destination};
@@ -88,7 +90,10 @@ impl Transactions {
         check_is_meant(&record, end.message_id)?;
 
         let id = transaction_id(&record);
-        let open = self.table.decide(id, end.decision, to).ok_or_else(already_decided)?;
+        let Some(open) = self.table.decide(id, end.decision, to) else {
+            let taken = self.table.get(id).and_then(|open| open.decision);
+            return repeats::answer_later_decision(services, to, end, taken, half);
+        };
         // Otherwise a check is under way, and finds the decision when it is done.
         if !open.is_busy {
             self.decisions(services).carry_out(id, half);
