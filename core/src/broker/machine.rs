@@ -76,6 +76,8 @@ impl Machine for Broker {
         parts.replication.handle_timeout(&parts.env, &mut self.endpoint);
         if self.phase == Phase::Serving {
             parts.schedule.handle_timeout(&parts.env);
+            let (survey, mut surveyed) = parts.lag_survey();
+            survey.handle_timeout(&mut surveyed);
             self.save_if_due(now.monotonic);
             self.sweep_if_due(now);
         }
@@ -109,6 +111,7 @@ impl Machine for Broker {
                 parts.clients.pops.next_deadline(),
                 parts.clients.notices.next_deadline(),
                 parts.schedule.next_deadline(&parts.in_flight),
+                parts.lag_survey.next_deadline(),
             ]),
             // The store can fall idle without an input, when the last reads turn out to be for a client that is behind.
             Phase::Draining { .. } if self.is_store_idle() && !parts.replication.is_stopping() => {

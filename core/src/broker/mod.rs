@@ -69,7 +69,8 @@ use call::{Calls, Serve, Sessions};
 pub use catalog::check_document;
 use cluster::Registrar;
 pub use common::{
-    CallId, Event, GroupLag, Hook, IncomingMessage, Latencies, Progress, Refusal, StartError, Stats, Verdict,
+    CallId, Event, GroupLag, Hook, IncomingMessage, Latencies, Progress, Refusal, ScanPosition, StartError, Stats,
+    Verdict,
 };
 use common::{Environment, ReplyTo, clock};
 pub use config::{
@@ -307,6 +308,7 @@ impl Broker {
         Stats {
             connections: self.endpoint.connections().len(),
             client_bytes: self.client_bytes(),
+            limit_closes: self.endpoint.limit_closes(),
             ..self.parts.stats()
         }
     }
@@ -317,7 +319,7 @@ impl Broker {
     }
 
     /// Finds out how far behind each group is. The answer comes as [`Event::GroupLags`]. Calls that come before it
-    /// share that one answer.
+    /// share that one answer. With thousands of offsets, it takes several timeouts.
     pub fn request_group_lags(&mut self, now: Now) {
         self.parts.env.set_now(now);
         let (survey, mut parts) = self.parts.lag_survey();
@@ -334,19 +336,27 @@ impl Broker {
         self.parts.log.queues().iter()
     }
 
+    /// Shows `visit` a few thousand of the [`queues`](Self::queues), and returns where to go on, unless they were the
+    /// last. Between two calls the broker can serve its clients.
+    pub fn scan_queues(&self, from: &ScanPosition, visit: impl FnMut(&str, u32, Bounds)) -> Option<ScanPosition> {
+        self.parts.log.queues().scan(from, visit)
+    }
+
     /// Every committed offset.
     pub fn progress(&self) -> impl Iterator<Item = Progress<'_>> {
-        let queues = self.parts.log.queues();
-        self.parts.catalog.offsets.iter().map(|(group, topic, queue_id, offset)| {
-            let bounds = queues.bounds(topic, queue_id);
-            Progress {
-                group,
-                topic,
-                queue_id,
-                offset,
-                lag: self.parts.in_flight.lag(group, topic, queue_id, offset, bounds),
-            }
-        })
+        self.parts.catalog.offsets.iter().map(|(group, topic, id, offset)| self.progress_at(group, topic, id, offset))
+    }
+
+    /// Like [`scan_queues`](Self::scan_queues), for the [`progress`](Self::progress).
+    pub fn scan_progress(&self, from: &ScanPosition, mut visit: impl FnMut(Progress<'_>)) -> Option<ScanPosition> {
+        let offsets = &self.parts.catalog.offsets;
+        offsets.scan(from, |group, topic, id, offset| visit(self.progress_at(group, topic, id, offset)))
+    }
+
+    fn progress_at<'a>(&self, group: &'a str, topic: &'a str, queue_id: u32, offset: u64) -> Progress<'a> {
+        let bounds = self.parts.log.queues().bounds(topic, queue_id);
+        let lag = self.parts.in_flight.lag(group, topic, queue_id, offset, bounds);
+        Progress { group, topic, queue_id, offset, lag }
     }
 
     fn serve_calls(&mut self) -> Serve<'_> {

@@ -33,7 +33,7 @@ pub(crate) struct Parts {
     pub(super) replication: Replication,
     pub(super) acks: Acks,
     pub(super) hooks: Vec<Box<dyn Hook>>,
-    lag_survey: LagSurvey,
+    pub(super) lag_survey: LagSurvey,
     properties: PropertiesBuf,
 }
 

@@ -21,7 +21,7 @@ use core::time::Duration;
 use bytes::Bytes;
 
 use crate::machine::delegate_to_endpoint;
-use crate::remoting::{Endpoint, EndpointConfig, Incoming, Limits, Response};
+use crate::remoting::{Endpoint, EndpointConfig, Incoming, LimitCloses, Limits, Response};
 use crate::wire::ResponseCode;
 use crate::wire::commands::TopicRoute;
 use crate::wire::json::JsonError;
@@ -42,6 +42,21 @@ pub struct NameServer {
     registry: Registry,
     key_values: KeyValueStore,
     saves: Saves,
+    request_count: u64,
+}
+
+/// What a name server has done since it started, and what it has in hand.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NameServerStats {
+    /// Requests received.
+    pub requests: u64,
+    /// Connections that were closed at a limit.
+    pub limit_closes: LimitCloses,
+    /// Connections that are open now.
+    pub connections: usize,
+    /// Masters and slaves that are in the routes now.
+    pub broker_processes: usize,
 }
 
 /// A name server's settings. The defaults are Apache's.
@@ -64,6 +79,7 @@ impl NameServer {
             endpoint: Endpoint::new(endpoint),
             registry: Registry::default(),
             key_values: KeyValueStore::default(),
+            request_count: 0,
         }
     }
 
@@ -92,12 +108,25 @@ impl NameServer {
         Some(TopicRoute { order: order.map(String::from), ..self.registry.route(topic)? })
     }
 
+    /// Its figures at this moment.
+    pub fn stats(&self) -> NameServerStats {
+        NameServerStats {
+            requests: self.request_count,
+            limit_closes: self.endpoint.limit_closes(),
+            connections: self.endpoint.connections().len(),
+            broker_processes: self.registry.process_count(),
+        }
+    }
+
     fn advance(&mut self, now: Now) {
         while let Some(incoming) = self.endpoint.poll_incoming() {
             match incoming {
                 Incoming::Opened(_) => {}
                 Incoming::Closed(closed) => self.registry.disconnect(closed),
-                Incoming::Request(request) => self.answer(now, &request),
+                Incoming::Request(request) => {
+                    self.request_count += 1;
+                    self.answer(now, &request);
+                }
             }
         }
     }

@@ -78,7 +78,7 @@ impl Registry {
         if is_master {
             self.check_room(name, table.topics.keys().map(String::as_str))?;
         }
-        if self.process(name, id).is_none() && self.processes().count() >= MAX_PROCESSES {
+        if self.process(name, id).is_none() && self.process_count() >= MAX_PROCESSES {
             return Err(Limit::Processes);
         }
 
@@ -237,6 +237,10 @@ impl Registry {
 
     pub(super) fn is_empty(&self) -> bool {
         self.brokers.is_empty()
+    }
+
+    pub(super) fn process_count(&self) -> usize {
+        self.processes().count()
     }
 
     pub(super) fn process(&self, name: &str, id: i64) -> Option<&Process> {

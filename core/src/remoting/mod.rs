@@ -7,6 +7,7 @@ mod connection;
 mod credentials;
 mod endpoint;
 mod exchange;
+mod limit_closes;
 mod write_buffer;
 
 use alloc::sync::Arc;
@@ -16,6 +17,7 @@ pub use credentials::Credentials;
 pub(crate) use endpoint::Endpoint;
 pub(crate) use exchange::{Encoded, Request, RequestId, RequestWriter};
 pub use exchange::{IncomingRequest, Responder, Response};
+pub use limit_closes::LimitCloses;
 
 use crate::ConnectionId;
 use crate::wire::{DecodeError, Encoding, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};

@@ -273,6 +273,7 @@ fn a_dripping_frame_runs_out_of_time_but_a_steady_stream_does_not() {
         rig.wait(10);
     }
     assert_eq!(close_causes(&mut rig), [(dripping, CloseCause::SlowFrame(Duration::from_secs(60)))]);
+    assert_eq!(rig.endpoint.limit_closes(), LimitCloses { frame_timeout: 1, ..LimitCloses::default() });
 }
 
 #[test]
@@ -281,6 +282,7 @@ fn a_connection_past_the_limit_is_refused() {
     rig.accept();
     let refused = rig.endpoint.handle_accepted(rig.now, Rig::addresses());
     assert_eq!(close_causes(&mut rig), [(refused, CloseCause::TooManyConnections(1))]);
+    assert_eq!(rig.endpoint.limit_closes(), LimitCloses { max_connections: 1, ..LimitCloses::default() });
 }
 
 #[test]
@@ -295,6 +297,10 @@ fn when_buffers_are_full_the_connection_that_holds_most_goes() {
         close_causes(&mut rig),
         [(alone, CloseCause::BufferFull(800)), (large, CloseCause::AllBuffersFull(1000))]
     );
+    assert_eq!(
+        rig.endpoint.limit_closes(),
+        LimitCloses { max_buffered_bytes: 1, max_total_buffered_bytes: 1, ..LimitCloses::default() }
+    );
 }
 
 #[test]
@@ -306,6 +312,7 @@ fn a_long_header_is_refused_before_it_arrives() {
         close_causes(&mut rig),
         [(connection, CloseCause::Malformed(DecodeError::HeaderOverLimit { limit: 10 }))]
     );
+    assert_eq!(rig.endpoint.limit_closes(), LimitCloses { max_header_bytes: 1, ..LimitCloses::default() });
 }
 
 #[test]

@@ -127,6 +127,17 @@ impl RunningBroker {
         }
     }
 
+    /// Waits until clients can find the broker, or until it has stopped. Returns whether they can.
+    pub(super) async fn routed(&self) -> bool {
+        while let Some(listener) = self.engine.inspect(|hosted| {
+            let is_done = hosted.closed || hosted.broker.is_registered();
+            (!is_done).then(|| hosted.registration.listen())
+        }) {
+            listener.await;
+        }
+        self.engine.inspect(|hosted| !hosted.closed)
+    }
+
     pub(super) async fn store_status(&self) -> Result<Status, ServerError> {
         match self.ask(|hosted, _| hosted.request_store_status()).await {
             Some(Event::StoreStatus(status)) => status.map_err(ServerError::storage),

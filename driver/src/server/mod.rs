@@ -24,10 +24,10 @@ pub use name_server::NameServer;
 use ogive_core::Now;
 pub use ogive_core::broker::{
     BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, GroupLag, Latencies, Progress,
-    ReplicationConfig, Role, Stats, StoreConfig,
+    ReplicationConfig, Role, ScanPosition, Stats, StoreConfig,
 };
-pub use ogive_core::namesrv::NameServerConfig;
-pub use ogive_core::remoting::Limits;
+pub use ogive_core::namesrv::{NameServerConfig, NameServerStats};
+pub use ogive_core::remoting::{LimitCloses, Limits};
 pub use ogive_core::storage::Status as StoreStatus;
 
 use crate::Runtime;
@@ -116,6 +116,17 @@ impl<R: Runtime> Server<R> {
     /// The address that the broker listens on.
     pub fn listen_address(&self) -> SocketAddr {
         self.broker.settings().listen_address()
+    }
+
+    /// Waits until clients can find the broker, which is when every name server has been tried and one has taken its
+    /// registration. It fails if the server stops first. Dropping the future changes nothing.
+    pub async fn registered(&self) -> Result<(), ServerError> {
+        if self.broker.routed().await { Ok(()) } else { self.stopped().await.and(Err(ServerError::broker_stopped())) }
+    }
+
+    /// The figures of its own name server, if it has one.
+    pub fn name_server_stats(&self) -> Option<NameServerStats> {
+        self.name_server.as_ref().map(NameServer::stats)
     }
 
     /// Gives `action` the broker's state machine, to read its figures or to answer a request that a processor has

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use async_channel::{Receiver, Sender};
 use blocking::unblock;
 use bytes::Bytes;
-use ogive_core::namesrv::{self, Event, NameServerConfig};
+use ogive_core::namesrv::{self, Event, NameServerConfig, NameServerStats};
 use ogive_core::{Machine, Now};
 
 use super::ServerError;
@@ -71,6 +71,11 @@ impl<R: Runtime> NameServer<R> {
     /// The address that it listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Its figures at this moment.
+    pub fn stats(&self) -> NameServerStats {
+        self.running.0.inspect(|hosted| hosted.machine.stats())
     }
 
     /// Waits until it has stopped, which it does by itself only if it panics. The error then has the kind

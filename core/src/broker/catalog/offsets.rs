@@ -4,10 +4,11 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::mem;
+use core::ops::Bound::{Included, Unbounded};
 
 use serde::{Deserialize, Serialize};
 
-use crate::broker::common::Refusal;
+use crate::broker::common::{Refusal, ScanPosition};
 use crate::wire::commands::DataVersion;
 use crate::wire::json::BareKeyMap;
 
@@ -110,6 +111,23 @@ impl Offsets {
             queues
                 .iter()
                 .filter_map(move |(&id, &offset)| Some((group, topic, id.try_into().ok()?, offset.try_into().ok()?)))
+        })
+    }
+
+    /// Shows `visit` one slice of [`iter`](Self::iter), and returns where the next one starts.
+    pub(crate) fn scan(
+        &self,
+        from: &ScanPosition,
+        mut visit: impl FnMut(&str, &str, u32, u64),
+    ) -> Option<ScanPosition> {
+        let entries = self.table.range::<str, _>((Included(from.name()), Unbounded)).flat_map(|(key, queues)| {
+            let queues = queues.range(i64::from(from.first_queue_id(key))..);
+            queues.filter_map(move |(&id, &offset)| Some((key.as_str(), id.try_into().ok()?, offset)))
+        });
+        ScanPosition::after_slice(entries, |(key, id, offset)| {
+            if let (Some((topic, group)), Ok(offset)) = (key.split_once('@'), offset.try_into()) {
+                visit(group, topic, id, offset);
+            }
         })
     }
 

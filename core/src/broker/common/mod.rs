@@ -10,6 +10,7 @@ mod hook;
 mod lookup;
 mod meter;
 mod refusal;
+mod scan;
 mod stats;
 
 pub(crate) use budget::{Budget, Charge, Priority};
@@ -21,4 +22,5 @@ pub(crate) use event_queue::EventQueue;
 pub use hook::{Hook, IncomingMessage, Verdict};
 pub(crate) use lookup::{check_is_meant, readable_message};
 pub use refusal::Refusal;
+pub use scan::ScanPosition;
 pub use stats::{GroupLag, Latencies, Progress, Stats};

@@ -3,6 +3,8 @@
 use alloc::string::String;
 use core::time::Duration;
 
+use crate::remoting::LimitCloses;
+
 /// What a broker has done since it started, and what it has in hand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -49,6 +51,8 @@ pub struct Stats {
     pub bad_records: u64,
     /// Jumps of the Unix clock by over two seconds, either way.
     pub clock_jumps: u64,
+    /// Connections that were closed at a limit.
+    pub limit_closes: LimitCloses,
     /// Connections that are open now, those to name servers included.
     pub connections: usize,
     /// Appends that wait for the store now.

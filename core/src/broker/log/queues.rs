@@ -4,7 +4,9 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem;
+use core::ops::Bound::{Included, Unbounded};
 
+use crate::broker::common::ScanPosition;
 use crate::storage::{Appended, Bounds, QueueName};
 
 #[derive(Default)]
@@ -77,6 +79,21 @@ impl Queues {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u32, Bounds)> {
         let queues = self.by_topic.values().flat_map(BTreeMap::values);
         queues.map(|queue| (&*queue.name.topic, queue.name.id, queue.bounds))
+    }
+
+    /// Shows `visit` one slice of [`iter`](Self::iter), and returns where the next one starts.
+    pub(crate) fn scan(&self, from: &ScanPosition, mut visit: impl FnMut(&str, u32, Bounds)) -> Option<ScanPosition> {
+        let topics = self.by_topic.range::<str, _>((Included(from.name()), Unbounded));
+        let queues = topics.flat_map(|(topic, queues)| queues.range(from.first_queue_id(topic)..));
+        let entries = queues.map(|(&id, queue)| (&*queue.name.topic, id, queue.bounds));
+        ScanPosition::after_slice(entries, |(topic, id, bounds)| visit(topic, id, bounds))
+    }
+
+    /// The queues of every topic that begins with `prefix`.
+    pub(crate) fn with_prefix(&self, prefix: &str) -> impl Iterator<Item = (&str, u32, Bounds)> {
+        let topics = self.by_topic.range::<str, _>((Included(prefix), Unbounded));
+        let queues = topics.take_while(move |(topic, _)| topic.starts_with(prefix)).flat_map(|(_, queues)| queues);
+        queues.map(|(&id, queue)| (&*queue.name.topic, id, queue.bounds))
     }
 
     /// The new records can be read at once, or when the batch `sync` is synced.

@@ -99,6 +99,60 @@ fn a_survey_gives_each_group_its_lag_oldest_message_retries_and_dead_letters() {
 }
 
 #[test]
+fn a_survey_of_many_offsets_lets_sends_in_and_finds_the_age_of_the_greatest_lag() {
+    let mut rig = Rig::new();
+    rig.send(SEND, "first");
+    rig.send(SEND, "second");
+    for serial in 0..12_000 {
+        rig.broker.parts.catalog.offsets.set(0, &format!("g{serial}"), TOPIC, 0, 1);
+    }
+    rig.broker.parts.catalog.offsets.set(0, "last", TOPIC, 0, 0);
+    let lags = |event| if let Event::GroupLags(lags) = event { Some(lags) } else { None };
+
+    rig.broker.request_group_lags(rig.now);
+    assert_eq!(rig.send(SendRequest { queue_id: 1, ..SEND }, "meanwhile").head.code, 0);
+    rig.broker.request_group_lags(rig.now);
+    assert_eq!(rig.events().into_iter().find_map(lags), None);
+
+    rig.wait(SECOND);
+    let lags = only(rig.events().into_iter().filter_map(lags).collect());
+    assert_eq!((lags.len(), lags.iter().map(|it| it.lag).sum::<u64>()), (12_001, 12_002));
+    assert_eq!(lags.iter().filter(|it| it.oldest_waiting.is_some()).count(), 10_000);
+    assert!(lags.iter().any(|it| it.group == "last" && it.oldest_waiting.is_some()));
+}
+
+#[test]
+fn a_scan_sees_each_offset_once_although_the_group_at_its_position_goes() {
+    let mut rig = Rig::new();
+    for (group, queue_id) in ["a", "b", "c"].into_iter().flat_map(|group| (0..1500).map(move |id| (group, id))) {
+        rig.broker.parts.catalog.offsets.set(0, group, TOPIC, queue_id, 0);
+    }
+    let mut seen = Vec::new();
+    let mut slice = |rig: &Rig, from: &ScanPosition| {
+        rig.broker.scan_progress(from, |progress| seen.push((String::from(progress.group), progress.queue_id)))
+    };
+    let in_b = slice(&rig, &ScanPosition::default()).unwrap();
+    rig.broker.parts.catalog.offsets.remove(0, |group, _| group == "b");
+    assert_eq!(slice(&rig, &in_b), None);
+    seen.retain(|(group, _)| group != "b");
+    assert_eq!(seen, Vec::from_iter(rig.broker.progress().map(|it| (String::from(it.group), it.queue_id))));
+}
+
+#[test]
+fn a_scan_sees_each_queue_once() {
+    let mut rig = Rig::new();
+    for topic in ["a", "b", "c"] {
+        rig.put_topic(TopicConfig::new(topic, 1000, Permissions::READ_WRITE));
+        (0..1000).for_each(|queue_id| _ = rig.send(SendRequest { topic, queue_id, ..SEND }, "x"));
+    }
+    let mut seen = Vec::new();
+    let mut slice = |from| rig.broker.scan_queues(&from, |topic, id, _| seen.push((String::from(topic), id)));
+    let in_c = slice(ScanPosition::default()).unwrap();
+    assert_eq!(slice(in_c), None);
+    assert_eq!(seen, Vec::from_iter(rig.broker.queues().map(|(topic, id, _)| (String::from(topic), id))));
+}
+
+#[test]
 fn a_survey_leaves_out_redriven_dead_letters_and_the_group_that_marks_them() {
     let mut rig = Rig::new();
     let failed = log_offset(&rig.send(SEND, "failed"));

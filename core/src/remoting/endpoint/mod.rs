@@ -12,7 +12,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::connection::Connection;
-use super::{CloseCause, Closed, Credentials, EndpointConfig, FailureCause, Incoming, Request, RequestId};
+use super::{CloseCause, Closed, Credentials, EndpointConfig, FailureCause, Incoming, LimitCloses, Request, RequestId};
 use crate::time::Deadlines;
 use crate::{Action, Addresses, ConnectionId, HashMap, Instant, Now};
 
@@ -39,6 +39,7 @@ pub(crate) struct Endpoint<T> {
     incoming: VecDeque<Incoming<T>>,
     /// Since when it has taken no more requests.
     closing_since: Option<Instant>,
+    limit_closes: LimitCloses,
 }
 
 #[derive(Debug)]
@@ -71,6 +72,7 @@ impl<T> Endpoint<T> {
             actions: VecDeque::new(),
             incoming: VecDeque::new(),
             closing_since: None,
+            limit_closes: LimitCloses::default(),
         }
     }
 
@@ -113,6 +115,10 @@ impl<T> Endpoint<T> {
     /// Whether a connection is not being read, because its peer has fallen behind in reading.
     pub(crate) fn is_paused(&self, connection: ConnectionId) -> bool {
         self.connections.get(&connection).is_some_and(|connection| connection.paused)
+    }
+
+    pub(crate) fn limit_closes(&self) -> LimitCloses {
+        self.limit_closes
     }
 
     /// Closes a connection at once, and fails its requests.
@@ -161,6 +167,7 @@ impl<T> Endpoint<T> {
 
     fn close_for(&mut self, connection: ConnectionId, cause: CloseCause) {
         if self.connections.contains_key(&connection) {
+            self.limit_closes.count(&cause);
             self.actions.push_back(Action::Close(connection));
             self.forget(connection, cause);
         }
