@@ -5,7 +5,6 @@
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::collections::VecDeque;
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::panic::{self, PanicHookInfo};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -14,7 +13,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
+use crate::json_log::{self, JsonLines};
 use crate::output::{self, Text};
 
 /// With this many bytes waiting, further lines are lost.
@@ -26,53 +27,79 @@ static QUEUE: Queue = Queue {
     changed: Condvar::new(),
 };
 
-/// How lines get to standard error. A write that fails never panics.
+/// How a command logs. A write that fails never panics.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Log {
+pub(crate) struct Log {
+    pub(crate) delivery: Delivery,
+    pub(crate) format: Format,
+}
+
+/// How lines get to standard error.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Delivery {
     /// Whoever logs writes the line, and waits for a slow reader.
     Direct,
     /// A thread writes them. A server must not wait, so it loses lines instead, and counts them.
     Queued,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
 impl Log {
     /// Installs the `tracing` subscriber. The queued kind also takes the messages of panics.
     pub(crate) fn install(self, level: LevelFilter) -> Result<()> {
-        // The subscriber would report a failed write with `eprintln!`, which panics.
-        let subscriber = tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
-        match self {
-            Self::Direct => subscriber.with_writer(io::stderr).init(),
-            Self::Queued => {
-                let writer = thread::Builder::new().name("ogive-log".into());
-                writer.spawn(write_lines).context("cannot start the thread that logs")?;
-                subscriber.with_writer(|| &QUEUE).init();
+        let writer = match self.delivery {
+            Delivery::Direct => BoxMakeWriter::new(io::stderr),
+            Delivery::Queued => {
+                let thread = thread::Builder::new().name("ogive-log".into());
+                thread.spawn(write_lines).context("cannot start the thread that logs")?;
                 panic::set_hook(Box::new(move |panic| self.panic(panic)));
+                BoxMakeWriter::new(|| &QUEUE)
             }
+        };
+        // The subscriber would report a failed write with `eprintln!`, which panics.
+        let subscriber = tracing_subscriber::fmt().with_max_level(level).with_writer(writer).log_internal_errors(false);
+        match self.format {
+            Format::Text => subscriber.with_target(false).init(),
+            Format::Json => subscriber.event_format(JsonLines).init(),
         }
         Ok(())
     }
 
-    /// Prints a line at any level of logging.
-    pub(crate) fn line(self, line: impl Display) {
-        match self {
-            Self::Direct => output::error_line(line),
-            Self::Queued => QUEUE.push(format!("{line}\n").into_bytes()),
-        }
+    /// Prints why the command has failed, at any level of logging.
+    pub(crate) fn failure(self, cause: &str) {
+        self.line(match self.format {
+            Format::Text => format!("error: {}", Text(cause)),
+            Format::Json => json_log::error(cause),
+        });
     }
 
     /// Waits until every line is written, for at most [`FLUSH_TIMEOUT`].
     pub(crate) fn flush(self) {
-        if let Self::Queued = self {
+        if let Delivery::Queued = self.delivery {
             drop(QUEUE.changed.wait_timeout_while(QUEUE.lock(), FLUSH_TIMEOUT, |state| state.unwritten_bytes > 0));
         }
     }
 
     fn panic(self, panic: &PanicHookInfo<'_>) {
-        let thread = thread::current();
-        self.line(format_args!("thread {:?} {}", thread.name().unwrap_or_default(), Text(&panic.to_string())));
+        let cause = format!("thread {:?} {panic}", thread::current().name().unwrap_or_default());
         let backtrace = Backtrace::capture();
-        if backtrace.status() == BacktraceStatus::Captured {
-            self.line(backtrace);
+        let backtrace =
+            if backtrace.status() == BacktraceStatus::Captured { format!("\n{backtrace}") } else { String::new() };
+        self.line(match self.format {
+            Format::Text => format!("{}{backtrace}", Text(&cause)),
+            Format::Json => json_log::error(&(cause + &backtrace)),
+        });
+    }
+
+    fn line(self, line: String) {
+        match self.delivery {
+            Delivery::Direct => output::error_line(line),
+            Delivery::Queued => QUEUE.push((line + "\n").into_bytes()),
         }
     }
 }

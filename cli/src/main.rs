@@ -8,8 +8,10 @@ mod client;
 mod consume;
 mod decode;
 mod input;
+mod json_log;
 mod log;
 mod metrics;
+mod monitor;
 mod namesrv;
 mod open_files;
 mod output;
@@ -19,6 +21,7 @@ mod serve;
 mod server_tls;
 mod signals;
 mod store;
+mod systemd;
 mod time;
 
 use std::io;
@@ -30,7 +33,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 use tracing::level_filters::LevelFilter;
 
-use crate::log::Log;
+use crate::log::{Delivery, Format, Log};
 
 /// A RocketMQ name server, broker and client in one small binary.
 ///
@@ -44,6 +47,9 @@ struct Cli {
     /// How much to log: off, error, warn, info, debug or trace [default: info for servers, warn for consume, otherwise error]
     #[arg(long, global = true, env = "OGIVE_LOG", value_name = "LEVEL")]
     log: Option<LevelFilter>,
+    /// Log lines of text, or one JSON object on each line
+    #[arg(long, global = true, env = "OGIVE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
 }
 
 #[derive(Debug, Subcommand)]
@@ -82,9 +88,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, log } = Cli::parse();
+    let Cli { command, log, log_format } = Cli::parse();
     let level = log.unwrap_or(command.default_log_level());
-    let log = if command.is_server() { Log::Queued } else { Log::Direct };
+    let delivery = if command.is_server() { Delivery::Queued } else { Delivery::Direct };
+    let log = Log { delivery, format: log_format };
     let run = || {
         log.install(level)?;
         command.runtime()?.block_on(command.run())
@@ -94,7 +101,7 @@ fn main() -> ExitCode {
         // A broken pipe means that the reader, such as `head`, wants no more.
         Ok(Err(error)) if error.downcast_ref::<output::Closed>().is_some() => ExitCode::SUCCESS,
         Ok(Err(error)) => {
-            log.line(format_args!("error: {}", output::Text(&format!("{error:#}"))));
+            log.failure(&format!("{error:#}"));
             ExitCode::FAILURE
         }
         // The panic hook has printed the cause.

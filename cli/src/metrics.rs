@@ -1,116 +1,81 @@
-//! `ogive serve --metrics`: Prometheus metrics at `/metrics`, and a health check at `/health`.
+//! The metrics of a broker and of a name server, for Prometheus.
+//!
+//! A broker can have a million offsets. They are copied a slice at a time and encoded on another thread, so that it goes
+//! on serving meanwhile.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Response, StatusCode, header};
-use hyper_util::rt::TokioIo;
-use ogive_tokio::Server;
-use ogive_tokio::server::{GroupLag, Stats, StoreStatus};
+use anyhow::{Result, anyhow};
+use ogive_core::broker::Broker;
+use ogive_tokio::server::{GroupLag, LimitCloses, NameServerStats, ScanPosition, Stats, StoreStatus};
+use ogive_tokio::{NameServer, Server};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::task::{spawn_blocking, yield_now};
+use tokio::time::timeout;
 
 /// How long the store has to show that it is alive.
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
-/// A connection serves one request, within this time.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// The server reserves file descriptors for this many, so metrics stay reachable when clients have used up the rest.
-const MAX_CONNECTIONS: usize = 16;
-const ACCEPT_RETRY: Duration = Duration::from_secs(1);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// How long the groups' figures may take after that. Prometheus waits 10 s for a page, unless told otherwise.
+const GROUPS_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// Serves until the future is dropped.
-pub(crate) async fn serve(listener: TcpListener, server: &Server) -> Infallible {
-    let worker = || async {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => serve_connection(stream, server).await,
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection for metrics");
-                    sleep(ACCEPT_RETRY).await;
-                }
-            }
+/// The page of `ogive serve`. What a stalled store cannot tell is left out.
+pub(crate) async fn of_server(server: &Server) -> String {
+    let ask_store = async {
+        let Ok(status) = store_status(server).await else { return (None, None) };
+        let groups = timeout(GROUPS_TIMEOUT, server.group_lags()).await;
+        if groups.is_err() {
+            tracing::warn!("a scrape lacks the metrics of the groups, which took over {GROUPS_TIMEOUT:?}");
         }
+        (Some(status), groups.ok().and_then(Result::ok))
     };
-    futures_util::future::select_all((0..MAX_CONNECTIONS).map(|_| Box::pin(worker()))).await.0
-}
+    let ((store, groups), queues) = tokio::join!(ask_store, Queues::read(server));
+    let (stats, is_registered) = server.with_broker(|broker, _| (broker.stats(), broker.is_registered()));
 
-async fn serve_connection(stream: TcpStream, server: &Server) {
-    let service = service_fn(|request| async move { respond(request.uri().path(), server).await });
-    let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-    if let Ok(Err(error)) = timeout(REQUEST_TIMEOUT, connection).await {
-        tracing::debug!(%error, "a request for metrics failed");
+    let mut registry = Registry::with_prefix("ogive");
+    registry.register_collector(Box::new(Snapshot { stats, is_registered, store }));
+    registry.register_collector(Box::new(queues));
+    if let Some(groups) = groups {
+        registry.register_collector(Box::new(Groups(groups)));
     }
-}
-
-async fn respond(path: &str, server: &Server) -> hyper::http::Result<Response<String>> {
-    let plain = |status, text: String| {
-        Response::builder().status(status).header(header::CONTENT_TYPE, "text/plain").body(text + "\n")
-    };
-    let store = || async {
-        let status = timeout(STORE_TIMEOUT, server.store_status()).await;
-        status
-            .map_err(|_| format!("the store did not answer within {STORE_TIMEOUT:?}"))?
-            .map_err(|error| error.to_string())
-    };
-    match path {
-        "/metrics" => {
-            let mut registry = Registry::with_prefix("ogive");
-            let (store, groups) = tokio::join!(store(), timeout(STORE_TIMEOUT, server.group_lags()));
-            registry.register_collector(Box::new(Snapshot::read(server, store.ok())));
-            if let Ok(Ok(groups)) = groups {
-                registry.register_collector(Box::new(Groups(groups)));
-            }
-            let mut body = String::new();
-            text::encode(&mut body, &registry).expect("a `String` takes any text");
-            Response::builder().header(header::CONTENT_TYPE, OPEN_METRICS).body(body)
-        }
-        "/health" => match store().await.map(|status| status.refusal) {
-            Ok(None) => plain(StatusCode::OK, "ok".into()),
-            Ok(Some(refusal)) => plain(StatusCode::SERVICE_UNAVAILABLE, refusal.to_string()),
-            Err(reason) => plain(StatusCode::SERVICE_UNAVAILABLE, reason),
-        },
-        _ => plain(StatusCode::NOT_FOUND, "there is only /metrics and /health".into()),
+    if let Some(stats) = server.name_server_stats() {
+        registry.register_collector(Box::new(NameServerSnapshot(stats)));
     }
+    spawn_blocking(move || encode(&registry)).await.expect("encoding does not panic")
 }
 
-/// The broker's metrics at one moment. They are copied, so that the broker need not wait while they are encoded.
+/// The page of `ogive namesrv`.
+pub(crate) fn of_name_server(name_server: &NameServer) -> String {
+    let mut registry = Registry::with_prefix("ogive");
+    registry.register_collector(Box::new(NameServerSnapshot(name_server.stats())));
+    encode(&registry)
+}
+
+pub(crate) async fn store_status(server: &Server) -> Result<StoreStatus> {
+    let status = timeout(STORE_TIMEOUT, server.store_status()).await;
+    Ok(status.map_err(|_| anyhow!("the store did not answer within {STORE_TIMEOUT:?}"))??)
+}
+
+fn encode(registry: &Registry) -> String {
+    let mut page = String::new();
+    text::encode(&mut page, registry).expect("a `String` takes any text");
+    page
+}
+
+/// The metrics of the broker as a whole.
 #[derive(Debug)]
 struct Snapshot {
     stats: Stats,
+    is_registered: bool,
     store: Option<StoreStatus>,
-    /// By topic and queue: how many messages were ever stored.
-    queue_ends: Vec<(Labels<2>, u64)>,
-    /// By group, topic and queue.
-    lags: Vec<(Labels<3>, u64)>,
-}
-
-type Labels<const N: usize> = [(&'static str, String); N];
-
-impl Snapshot {
-    fn read(server: &Server, store: Option<StoreStatus>) -> Self {
-        server.with_broker(|broker, _| {
-            let queue = |topic: &str, id: u32| [("topic", String::from(topic)), ("queue", id.to_string())];
-            let queue_ends = broker.queues().map(|(topic, id, bounds)| (queue(topic, id), bounds.max)).collect();
-            let lags = broker.progress().map(|progress| {
-                let [topic, id] = queue(progress.topic, progress.queue_id);
-                ([("group", progress.group.into()), topic, id], progress.lag)
-            });
-            Self { stats: broker.stats(), store, queue_ends, lags: lags.collect() }
-        })
-    }
 }
 
 impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let Self { stats, store, .. } = self;
+        let Self { stats, is_registered, store } = self;
         let counters = [
             ("requests", "Requests received.", stats.requests),
             ("refusals", "Requests turned down.", stats.refusals),
@@ -137,11 +102,14 @@ impl Collector for Snapshot {
             ("lost_log_lines", "Log lines that standard error did not take.", crate::log::lost_lines()),
         ];
         for (name, help, value) in counters {
-            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
-            metric.encode_counter::<NoLabelSet, _, u64>(&value, None)?;
+            encode_counter(&mut encoder, name, help, value)?;
         }
+        encode_limit_closes(&mut encoder, "limit_closes", &stats.limit_closes)?;
 
+        let takes_sends = store.as_ref().is_some_and(|store| store.refusal.is_none());
         let gauges = [
+            ("registered", "1 if a name server routes to this broker.", Some(u64::from(*is_registered))),
+            ("store_healthy", "1 if the store answers and takes sends.", Some(u64::from(takes_sends))),
             ("connections", "Open connections.", Some(stats.connections as u64)),
             ("pending_appends", "Appends that wait for the store.", Some(stats.pending_appends as u64)),
             (
@@ -160,7 +128,7 @@ impl Collector for Snapshot {
         ];
         for (name, help, value) in gauges {
             if let Some(value) = value {
-                encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)?;
+                encode_gauge(&mut encoder, name, help, value)?;
             }
         }
 
@@ -169,10 +137,83 @@ impl Collector for Snapshot {
         let buckets: Vec<_> = latencies.buckets().map(|(bound, count)| (seconds(bound), count)).collect();
         encoder
             .encode_descriptor("send_seconds", "From a send's arrival to its answer.", None, MetricType::Histogram)?
-            .encode_histogram::<NoLabelSet>(latencies.sum().as_secs_f64(), latencies.count(), &buckets, None)?;
+            .encode_histogram::<NoLabelSet>(latencies.sum().as_secs_f64(), latencies.count(), &buckets, None)
+    }
+}
 
-        encode_family(&mut encoder, "queue_end_offset", "The offset of a queue's next message.", &self.queue_ends)?;
-        encode_family(&mut encoder, "consumer_lag", "Messages past a group's committed offset.", &self.lags)
+/// The metrics of each queue.
+#[derive(Debug, Default)]
+struct Queues {
+    ends: QueueGauges,
+    lags: QueueGauges,
+}
+
+impl Queues {
+    async fn read(server: &Server) -> Self {
+        let Self { mut ends, mut lags } = Self::default();
+        scan(server, |broker, from| {
+            broker.scan_queues(from, |topic, id, bounds| ends.push(&[("topic", topic)], id, bounds.max))
+        })
+        .await;
+        scan(server, |broker, from| {
+            broker.scan_progress(from, |it| lags.push(&[("group", it.group), ("topic", it.topic)], it.queue_id, it.lag))
+        })
+        .await;
+        Self { ends, lags }
+    }
+}
+
+impl Collector for Queues {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        self.ends.encode(&mut encoder, "queue_end_offset", "The offset of a queue's next message.")?;
+        self.lags.encode(&mut encoder, "consumer_lag", "Messages past a group's committed offset.")
+    }
+}
+
+/// Reads one slice after the other, and lets the broker serve its clients in between.
+async fn scan(server: &Server, mut read_slice: impl FnMut(&Broker, &ScanPosition) -> Option<ScanPosition>) {
+    let mut position = ScanPosition::default();
+    while let Some(next) = server.with_broker(|broker, _| read_slice(broker, &position)) {
+        position = next;
+        yield_now().await;
+    }
+}
+
+/// One gauge for each queue.
+#[derive(Debug, Default)]
+struct QueueGauges(Vec<TopicGauges>);
+
+/// The queues of one topic, which share all labels but their id.
+#[derive(Debug)]
+struct TopicGauges {
+    labels: Vec<(&'static str, String)>,
+    by_queue: Vec<(u32, u64)>,
+}
+
+impl QueueGauges {
+    fn push(&mut self, labels: &[(&'static str, &str)], queue_id: u32, value: u64) {
+        match self.0.last_mut() {
+            Some(last) if last.labels.iter().zip(labels).all(|(old, new)| old.1 == new.1) => {
+                last.by_queue.push((queue_id, value));
+            }
+            _ => self.0.push(TopicGauges {
+                labels: labels.iter().map(|&(name, text)| (name, text.into())).collect(),
+                by_queue: vec![(queue_id, value)],
+            }),
+        }
+    }
+
+    fn encode(&self, encoder: &mut DescriptorEncoder<'_>, name: &str, help: &str) -> fmt::Result {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for TopicGauges { labels, by_queue } in &self.0 {
+            let mut labels = labels.clone();
+            for (queue_id, value) in by_queue {
+                labels.push(("queue", queue_id.to_string()));
+                family.encode_family(&labels)?.encode_gauge(value)?;
+                labels.pop();
+            }
+        }
+        Ok(())
     }
 }
 
@@ -182,9 +223,10 @@ struct Groups(Vec<GroupLag>);
 
 impl Collector for Groups {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let mut encode = |name, help, figure: fn(&GroupLag) -> Option<u64>| {
-            let gauge = |lag: &GroupLag| Some(([("group", lag.group.clone())], figure(lag)?));
-            encode_family(&mut encoder, name, help, &Vec::from_iter(self.0.iter().filter_map(gauge)))
+        let mut encode = |name: &str, help: &str, figure: fn(&GroupLag) -> Option<u64>| {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            let mut known = self.0.iter().filter_map(|lag| Some(([("group", lag.group.as_str())], figure(lag)?)));
+            known.try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
         };
         encode("group_members", "Consumers that are connected.", |it| Some(it.member_count as u64))?;
         encode("group_lag", "Messages that the group has yet to finish, in all topics.", |it| Some(it.lag))?;
@@ -198,12 +240,44 @@ impl Collector for Groups {
     }
 }
 
-fn encode_family<const N: usize>(
-    encoder: &mut DescriptorEncoder<'_>,
-    name: &str,
-    help: &str,
-    gauges: &[(Labels<N>, u64)],
-) -> fmt::Result {
-    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-    gauges.iter().try_for_each(|(labels, value)| family.encode_family(labels)?.encode_gauge(value))
+/// The metrics of a name server, be it alone or in a broker's process.
+#[derive(Debug)]
+struct NameServerSnapshot(NameServerStats);
+
+impl Collector for NameServerSnapshot {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let Self(stats) = self;
+        encode_counter(&mut encoder, "namesrv_requests", "Requests received.", stats.requests)?;
+        encode_limit_closes(&mut encoder, "namesrv_limit_closes", &stats.limit_closes)?;
+        encode_gauge(&mut encoder, "namesrv_connections", "Open connections.", stats.connections as u64)?;
+        encode_gauge(
+            &mut encoder,
+            "namesrv_brokers",
+            "Masters and slaves in the routes.",
+            stats.broker_processes as u64,
+        )
+    }
+}
+
+fn encode_limit_closes(encoder: &mut DescriptorEncoder<'_>, name: &str, closes: &LimitCloses) -> fmt::Result {
+    let by_key = [
+        ("maxConnections", closes.max_connections),
+        ("maxFrameSize", closes.max_frame_bytes),
+        ("maxHeaderSize", closes.max_header_bytes),
+        ("frameTimeoutMillis", closes.frame_timeout),
+        ("maxConnectionBufferSize", closes.max_buffered_bytes),
+        ("maxTotalBufferSize", closes.max_total_buffered_bytes),
+    ];
+    let mut family = encoder.encode_descriptor(name, "Connections closed at a limit.", None, MetricType::Counter)?;
+    by_key.into_iter().try_for_each(|(key, count)| {
+        family.encode_family(&[("limit", key)])?.encode_counter::<NoLabelSet, _, u64>(&count, None)
+    })
+}
+
+fn encode_counter(encoder: &mut DescriptorEncoder<'_>, name: &str, help: &str, value: u64) -> fmt::Result {
+    encoder.encode_descriptor(name, help, None, MetricType::Counter)?.encode_counter::<NoLabelSet, _, u64>(&value, None)
+}
+
+fn encode_gauge(encoder: &mut DescriptorEncoder<'_>, name: &str, help: &str, value: u64) -> fmt::Result {
+    encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
 }

@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use ogive_tokio::NameServer;
 use ogive_tokio::server::{BrokerConfig, Limits, NameServerConfig};
 
+use crate::monitor::{Monitor, Subject};
 use crate::server_tls::ServerTls;
-use crate::{broker_conf, open_files, signals};
+use crate::{broker_conf, open_files, signals, systemd};
 
 pub(crate) const DEFAULT_PORT: u16 = 9876;
 
@@ -32,6 +33,9 @@ pub(crate) struct Args {
     /// The address to listen on (bindAddress) [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     bind: Option<IpAddr>,
+    /// Serve /live, /ready, /health and Prometheus metrics at /metrics, over HTTP on this ip:port
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
     /// Where to keep keys and values, as Apache's kvConfig.json (kvConfigPath) [default: in memory]
     #[arg(long, value_name = "FILE")]
     kv_file: Option<PathBuf>,
@@ -54,11 +58,14 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     open_files::raise_limit(file.limits.max_connections);
 
     let key_value_file = args.kv_file.or(file.key_value_file);
+    let monitor = Monitor::start(args.metrics.as_deref()).await?;
     let name_server = NameServer::start_with(address, config.limits(file.limits), sockets, key_value_file).await?;
     tracing::info!(namesrv = %name_server.address(), "ready");
+    systemd::notify_ready();
     tokio::select! {
-        () = stop.next() => {}
+        () = stop.next() => systemd::notify_stopping(),
         stopped = name_server.stopped() => stopped?,
+        never = monitor.answer_for(Subject::NameServer(&name_server)) => match never {},
     }
     let stopped = name_server.stopped();
     name_server.shutdown().await;

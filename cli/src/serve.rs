@@ -1,15 +1,16 @@
 //! `ogive serve`: a broker, and by default a name server too.
 
+use std::convert::Infallible;
 use std::future::pending;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ogive_tokio::server::{BrokerConfig, FlushMode, NameServerConfig};
 use ogive_tokio::{Grpc, Server, ServerConfig};
-use tokio::net::TcpListener;
 
+use crate::monitor::{Monitor, Subject};
 use crate::server_tls::ServerTls;
-use crate::{broker_conf, metrics, namesrv, open_files, signals};
+use crate::{broker_conf, namesrv, open_files, signals, systemd};
 
 /// That of Apache's proxy.
 const DEFAULT_GRPC_PORT: u16 = 8081;
@@ -46,7 +47,7 @@ pub(crate) struct Args {
     /// The host that clients are told to connect to; any but loopback listens on every interface [default: 127.0.0.1]
     #[arg(long, value_name = "HOST")]
     advertise: Option<String>,
-    /// Serve Prometheus metrics at /metrics and a health check at /health, over HTTP on this ip:port
+    /// Serve /live, /ready, /health and Prometheus metrics at /metrics, over HTTP on this ip:port
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
     /// Give routes the fixed queue lists of ordered topics, like Apache's orderMessageEnable
@@ -82,42 +83,40 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             .name_server(NameServerConfig::default().ordered_routes(args.ordered_routes).limits(limits)),
     };
 
-    let mut metrics = None;
-    if let Some(address) = &args.metrics {
-        let listener =
-            TcpListener::bind(address).await.with_context(|| format!("cannot serve metrics on {address}"))?;
-        tracing::info!(metrics = %listener.local_addr()?, "serving /metrics and /health");
-        metrics = Some(listener);
-    }
-
+    let monitor = Monitor::start(args.metrics.as_deref()).await?;
     let server = Server::start(config).await?;
-    tracing::info!(
-        namesrv = %server.name_servers(),
-        listening = %server.listen_address(),
-        advertised = %server.broker_address(),
-        data = ?directory.unwrap_or_else(|| "in memory".into()),
-        grpc = server.grpc_address().map(tracing::field::display),
-        "ready",
-    );
-    serve_until(async || stop.next().await, server, metrics).await?;
+    serve_until(async || stop.next().await, server, monitor, directory.as_deref()).await?;
     tracing::info!("stopped");
     Ok(())
 }
 
 /// Serves until `stop` resolves, or until the server fails. A second `stop` ends the wait for clients.
-async fn serve_until(mut stop: impl AsyncFnMut(), server: Server, metrics: Option<TcpListener>) -> Result<()> {
-    let serve_metrics = async {
-        match metrics {
-            Some(listener) => metrics::serve(listener, &server).await,
-            None => pending().await,
-        }
-    };
+async fn serve_until(mut stop: impl AsyncFnMut(), server: Server, monitor: Monitor, data: Option<&Path>) -> Result<()> {
     tokio::select! {
         () = stop() => tracing::info!("stopping"),
         stopped = server.stopped() => stopped?,
-        never = serve_metrics => match never {},
+        never = monitor.answer_for(Subject::Broker(&server)) => match never {},
+        never = announce_when_ready(&server, data) => match never {},
     }
+    systemd::notify_stopping();
     Ok(server.shutdown_with_deadline(stop()).await?)
+}
+
+/// Tells the log and systemd once clients can find the broker.
+async fn announce_when_ready(server: &Server, data: Option<&Path>) -> Infallible {
+    systemd::notify_waiting_for_name_server();
+    if server.registered().await.is_ok() {
+        tracing::info!(
+            namesrv = %server.name_servers(),
+            listening = %server.listen_address(),
+            advertised = %server.broker_address(),
+            data = ?data.unwrap_or(Path::new("in memory")),
+            grpc = server.grpc_address().map(tracing::field::display),
+            "ready",
+        );
+        systemd::notify_ready();
+    }
+    pending().await
 }
 
 impl Args {
@@ -189,7 +188,8 @@ mod tests {
     async fn serving_ends_with_an_error_when_the_broker_panics() {
         let server = Server::start(ServerConfig::default()).await.unwrap();
         catch_unwind(AssertUnwindSafe(|| server.with_broker(|_, _| panic!("a bug")))).unwrap_err();
-        let error = serve_until(pending, server, None).await.unwrap_err();
+        let monitor = Monitor::start(None).await.unwrap();
+        let error = serve_until(pending, server, monitor, None).await.unwrap_err();
         assert_eq!(error.to_string(), r#"the broker panicked: "a bug""#);
     }
 }

@@ -3,6 +3,7 @@
 mod consume;
 mod decode;
 mod messages;
+mod monitoring;
 mod namesrv;
 mod process;
 mod send;
