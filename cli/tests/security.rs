@@ -32,7 +32,7 @@ impl Server {
 
     fn spawn(command: &Command) -> Self {
         let mut process = Process::spawn("ogive", command);
-        process.wait_for_output("ready");
+        process.wait_for_output(" ready ");
         Self { namesrv: logged(&process, "namesrv="), process }
     }
 

@@ -54,7 +54,7 @@ fn a_broker_alone_registers_with_a_name_server_alone() {
     name_server.wait_for_output("ready");
     let mut broker =
         Process::spawn("broker", ogive().args(["serve", "--memory", "--port", "0", "--namesrv", &port.address()]));
-    broker.wait_for_output("ready");
+    broker.wait_for_output(ServerSetup::READY);
     assert_eq!(send(&port.address(), "T"), 0);
     assert!(broker.stop().success() && name_server.stop().success());
 }
