@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use java_properties::{Line, LineContent, PropertiesIter};
 use ogive_tokio::server::{BrokerConfig, ConfigWarning};
+
+use crate::sources::{Origin, Setting};
 
 /// The settings in a `broker.conf`.
 #[derive(Debug, Default)]
@@ -33,25 +35,30 @@ pub(crate) fn check_owns_log(directory: &Path, broker: &BrokerConfig) -> Result<
     Ok(())
 }
 
-/// Reads the settings, and warns about each key that has no effect.
+/// Reads the settings in one file, and warns about each key that has no effect.
 pub(crate) fn read(path: &Path) -> Result<Settings> {
-    from_pairs(path, read_pairs(path)?)
+    let setting = |(key, value)| Setting { key, value, origin: Origin::File(path.into()) };
+    parse_settings(&Vec::from_iter(read_pairs(path)?.into_iter().map(setting)))
 }
 
-/// Like [`read`], for pairs that came from the file at `path`.
-pub(crate) fn from_pairs(path: &Path, pairs: Vec<(String, String)>) -> Result<Settings> {
-    let (tls, others): (Vec<_>, _) = pairs.into_iter().partition(|(key, _)| is_tls(key));
+/// Parses the settings, and warns about each key that has no effect.
+pub(crate) fn parse_settings(given: &[Setting]) -> Result<Settings> {
+    let find = |key: &str| given.iter().rfind(|setting| setting.is(key));
+    let pairs = given.iter().map(|setting| (setting.key.clone(), setting.value.clone()));
+    let (tls, others): (Vec<_>, _) = pairs.partition(|(key, _)| is_tls(key));
     let (broker, warnings) =
-        BrokerConfig::from_pairs_with_warnings(others).with_context(|| path.display().to_string())?;
-    let store = broker.store();
-    for (key, value) in [("storePathRootDir", &store.root_dir), ("storePathCommitLog", &store.log_dir)] {
-        parse_path(value.as_deref().unwrap_or_default()).with_context(|| format!("{}: {key}", path.display()))?;
+        BrokerConfig::from_pairs_with_warnings(others).map_err(|error| match find(error.key()) {
+            Some(setting) => anyhow!(error).context(setting.origin.to_string()),
+            None => anyhow!(error),
+        })?;
+    for Setting { key, value, origin } in ["storePathRootDir", "storePathCommitLog"].into_iter().filter_map(find) {
+        parse_path(value).with_context(|| format!("{origin}: {key}"))?;
     }
     for warning in warnings {
         match warning {
-            ConfigWarning::IgnoredKey(key) => warn_of_ignored_key(path, &key),
+            ConfigWarning::IgnoredKey(key) => find(&key).into_iter().for_each(Setting::warn_that_ignored),
             ConfigWarning::DroppedComment(key) => warn_of_comment(&key),
-            other => tracing::warn!(warning = ?other, "passing over a part of {}", path.display()),
+            other => tracing::warn!(warning = ?other, "passing over a part of the settings"),
         }
     }
     Ok(Settings { broker, tls })
@@ -59,10 +66,6 @@ pub(crate) fn from_pairs(path: &Path, pairs: Vec<(String, String)>) -> Result<Se
 
 pub(crate) fn is_tls(key: &str) -> bool {
     key.to_ascii_lowercase().starts_with("tls.")
-}
-
-pub(crate) fn warn_of_ignored_key(path: &Path, key: &str) {
-    tracing::warn!(?key, "ignoring a setting in {}", path.display());
 }
 
 /// The value of a number or a boolean. A comment after it is dropped, with a warning.
@@ -94,9 +97,10 @@ pub(crate) fn read_pairs(path: &Path) -> Result<Vec<(String, String)>> {
 }
 
 /// Where Apache looks for the rules of access control: in `$ROCKETMQ_HOME/conf`. Without that, beside the settings.
-pub(crate) fn access_rules(path: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn access_rules(file: Option<&Path>) -> Result<Vec<PathBuf>> {
     let home = env::var_os("ROCKETMQ_HOME").filter(|home| !home.is_empty());
-    let directory = home.map_or_else(|| path.with_file_name(""), |home| Path::new(&home).join("conf"));
+    let directory = home.map(|home| Path::new(&home).join("conf")).or(file.map(|file| file.with_file_name("")));
+    let directory = directory.context("aclEnable is true, but there are no accounts; give --acl")?;
     let places = ["acl", "plain_acl.yml"].map(|name| directory.join(name));
     let found: Vec<_> = places.iter().filter(|place| place.exists()).cloned().collect();
     ensure!(!found.is_empty(), "aclEnable is true, but there is no {}; write it, or give --acl", places[1].display());
@@ -162,8 +166,9 @@ mod tests {
     #[test]
     fn a_path_that_was_not_saved_as_utf_8_is_refused() {
         for key in ["storePathRootDir", "storePathCommitLog"] {
-            let pairs = parse(&[key.as_bytes(), b"=/\xCA\xFD\xBE\xDD"].concat()).unwrap();
-            let error = format!("{:#}", from_pairs("broker.conf".as_ref(), pairs).unwrap_err());
+            let (_, value) = parse(&[key.as_bytes(), b"=/\xCA\xFD\xBE\xDD"].concat()).unwrap().remove(0);
+            let setting = Setting { key: key.into(), value, origin: Origin::File("broker.conf".into()) };
+            let error = format!("{:#}", parse_settings(&[setting]).unwrap_err());
             assert!(error.contains(key) && error.contains("save the file as UTF-8"), "{error}");
         }
     }

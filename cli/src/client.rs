@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use clap::builder::FalseyValueParser;
+use clap::builder::{StringValueParser, TypedValueParser};
 use ogive_tokio::tls::{TlsClient, Trust};
 use ogive_tokio::{Consumer, ConsumerConfig, Credentials, Producer, ProducerConfig, SocketOptions};
 
@@ -36,7 +36,7 @@ pub(crate) struct ClientArgs {
     security_token: Option<String>,
 
     /// Connect with TLS; each flag below implies it
-    #[arg(long, global = true, env = "OGIVE_TLS", value_parser = FalseyValueParser::new(), help_heading = HEADING)]
+    #[arg(long, global = true, env = "OGIVE_TLS", value_parser = tls_switch(), help_heading = HEADING)]
     tls: bool,
     /// The authorities of the servers' certificates, as PEM [default: the system's]
     #[arg(long, global = true, env = "OGIVE_TLS_CA", value_name = "FILE", help_heading = HEADING)]
@@ -103,6 +103,12 @@ impl ClientArgs {
         }
         Ok(SocketOptions::default().tls_client(client))
     }
+}
+
+/// Reads `OGIVE_TLS`, which may also hold the mode of a server in the same environment.
+fn tls_switch() -> impl TypedValueParser<Value = bool> {
+    const OFF: [&str; 8] = ["", "0", "f", "false", "n", "no", "off", "disabled"];
+    StringValueParser::new().map(|text| !OFF.iter().any(|off| off.eq_ignore_ascii_case(&text)))
 }
 
 impl fmt::Debug for ClientArgs {

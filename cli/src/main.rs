@@ -20,9 +20,11 @@ mod send;
 mod serve;
 mod server_tls;
 mod signals;
+mod sources;
 mod store;
 mod systemd;
 mod time;
+mod variables;
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -34,6 +36,7 @@ use tokio::runtime::{Builder, Runtime};
 use tracing::level_filters::LevelFilter;
 
 use crate::log::{Delivery, Format, Log};
+use crate::variables::Variables;
 
 /// A RocketMQ name server, broker and client in one small binary.
 ///
@@ -55,8 +58,10 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run a name server and a broker
+    #[command(after_help = variables::HELP)]
     Serve(serve::Args),
     /// Run a name server alone
+    #[command(after_help = variables::HELP)]
     Namesrv(namesrv::Args),
     /// Send a message, or one for each line of a file
     Send(send::Args),
@@ -88,12 +93,16 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, log, log_format } = Cli::parse();
+    let variables = Variables::read();
+    let Cli { command, log, log_format } = variables.parse();
     let level = log.unwrap_or(command.default_log_level());
     let delivery = if command.is_server() { Delivery::Queued } else { Delivery::Direct };
     let log = Log { delivery, format: log_format };
     let run = || {
         log.install(level)?;
+        if command.is_server() {
+            variables.warn_of_unused(&Cli::command());
+        }
         command.runtime()?.block_on(command.run())
     };
     let status = match catch_unwind(AssertUnwindSafe(run)) {

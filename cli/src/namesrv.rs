@@ -1,7 +1,7 @@
 //! `ogive namesrv`: a name server without a broker.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ogive_tokio::NameServer;
@@ -9,10 +9,13 @@ use ogive_tokio::server::{BrokerConfig, Limits, NameServerConfig};
 
 use crate::monitor::{Monitor, Subject};
 use crate::server_tls::ServerTls;
+use crate::sources::{Setting, Sources};
 use crate::{broker_conf, open_files, signals, systemd};
 
 pub(crate) const DEFAULT_PORT: u16 = 9876;
 
+/// The keys that a broker does not have.
+pub(crate) const OWN_KEYS: [&str; 2] = ["kvConfigPath", "orderMessageEnable"];
 /// The keys that say where a server listens, be it a name server or a broker.
 const ADDRESS_KEYS: [&str; 2] = ["listenPort", "bindAddress"];
 /// A name server has these limits too.
@@ -42,16 +45,15 @@ pub(crate) struct Args {
     /// Give routes the fixed queue lists of ordered topics (orderMessageEnable)
     #[arg(long)]
     ordered_routes: bool,
-    /// Apache's file of name server settings, or a broker.conf for its tls.* keys and limits; the flags take precedence
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    sources: Sources,
     #[command(flatten)]
     tls: ServerTls,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let mut stop = signals::StopSignals::listen()?;
-    let file = args.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default();
+    let file = Settings::parse(&args.sources.read()?)?;
     let address = SocketAddr::new(args.bind.unwrap_or(file.address.ip()), args.port.unwrap_or(file.address.port()));
     let config = NameServerConfig::default().ordered_routes(args.ordered_routes || file.ordered_routes);
     let sockets = args.tls.sockets(&file.tls, false)?;
@@ -74,7 +76,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// What a name server's file sets.
+/// What a name server's file, its variables and `--set` say.
 #[derive(Debug)]
 struct Settings {
     address: SocketAddr,
@@ -85,56 +87,44 @@ struct Settings {
 }
 
 impl Settings {
-    /// Reads the file, and warns about each key that has no effect.
-    fn read(path: &Path) -> Result<Self> {
-        let mut settings = Self::default();
+    /// Warns about each key that has no effect.
+    fn parse(given: &[Setting]) -> Result<Self> {
+        let (mut key_value_file, mut ordered_routes) = (None, false);
         // The keys that a broker has too. They are parsed as a `broker.conf` below.
-        let mut shared = vec![("listenPort".to_owned(), DEFAULT_PORT.to_string())];
-        let pairs = broker_conf::read_pairs(path)?;
+        let mut shared = Vec::new();
         // In a broker's file, the address and port are the broker's, and the name server must not take them.
-        let key_of_broker = pairs.iter().map(|(key, _)| key).find(|key| is_broker_only_key(key)).cloned();
-        for (key, value) in pairs {
-            let is = |name: &str| name.eq_ignore_ascii_case(&key);
+        let of_broker = given.iter().find(|setting| setting.is_from_file() && is_broker_only_key(&setting.key));
+        for setting in given {
+            let Setting { key, value, origin } = setting;
+            let is = |name: &str| setting.is(name);
             // A name server opens no connections, so the TLS settings of a client do not apply.
             let is_client_tls = is("tls.enable") || key.to_ascii_lowercase().starts_with("tls.client.");
             if is("kvConfigPath") {
-                settings.key_value_file =
-                    broker_conf::parse_path(&value).with_context(|| format!("{}: {key}", path.display()))?;
+                key_value_file = broker_conf::parse_path(value).with_context(|| format!("{origin}: {key}"))?;
             } else if is("orderMessageEnable") {
-                let enabled = broker_conf::parse_bool(&key, &value);
-                settings.ordered_routes = enabled.with_context(|| format!("{}: {key} = {value:?}", path.display()))?;
+                let enabled = broker_conf::parse_bool(key, value);
+                ordered_routes = enabled.with_context(|| format!("{origin}: {key} = {value:?}"))?;
             } else if ADDRESS_KEYS.into_iter().any(is) {
-                match &key_of_broker {
-                    Some(broker_key) => {
+                match of_broker.filter(|_| setting.is_from_file()) {
+                    Some(Setting { key: broker_key, .. }) => {
                         tracing::warn!(
                             ?key,
-                            "ignoring a setting in {}, which is a broker's: it has {broker_key}",
-                            path.display()
+                            "ignoring a setting in {origin}, which is a broker's: it has {broker_key}"
                         );
                     }
-                    None => shared.push((key, value)),
+                    None => shared.push(setting.clone()),
                 }
-            } else if LIMIT_KEYS.into_iter().any(is) || (broker_conf::is_tls(&key) && !is_client_tls) {
-                shared.push((key, value));
+            } else if LIMIT_KEYS.into_iter().any(is) || (broker_conf::is_tls(key) && !is_client_tls) {
+                shared.push(setting.clone());
             } else {
-                broker_conf::warn_of_ignored_key(path, &key);
+                setting.warn_that_ignored();
             }
         }
-        let broker_conf::Settings { broker, tls } = broker_conf::from_pairs(path, shared)?;
-        Ok(Self { address: broker.listen_address(), limits: broker.limits(), tls, ..settings })
-    }
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let shared = BrokerConfig::default().with_port(DEFAULT_PORT);
-        Self {
-            address: shared.listen_address(),
-            key_value_file: None,
-            ordered_routes: false,
-            limits: shared.limits(),
-            tls: Vec::new(),
+        let broker_conf::Settings { mut broker, tls } = broker_conf::parse_settings(&shared)?;
+        if !shared.iter().any(|setting| setting.is("listenPort")) {
+            broker = broker.with_port(DEFAULT_PORT);
         }
+        Ok(Self { address: broker.listen_address(), key_value_file, ordered_routes, limits: broker.limits(), tls })
     }
 }
 

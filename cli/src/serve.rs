@@ -1,6 +1,7 @@
 //! `ogive serve`: a broker, and by default a name server too.
 
 use std::convert::Infallible;
+use std::env;
 use std::future::pending;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use ogive_tokio::{Grpc, Server, ServerConfig};
 
 use crate::monitor::{Monitor, Subject};
 use crate::server_tls::ServerTls;
+use crate::sources::{Setting, Sources};
 use crate::{broker_conf, namesrv, open_files, signals, systemd};
 
 /// That of Apache's proxy.
@@ -17,10 +19,9 @@ const DEFAULT_GRPC_PORT: u16 = 8081;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Apache's broker.conf; the flags below take precedence
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The data directory [default: ./ogive-data; with --config, its storePathRootDir or else ~/store, as on Apache]
+    #[command(flatten)]
+    sources: Sources,
+    /// The data directory (storePathRootDir) [default: ./ogive-data; with --config, ~/store, as on Apache]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// Keep up to 1 GiB of messages in memory, and nothing on disk
@@ -62,9 +63,11 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let mut stop = signals::StopSignals::listen()?;
-    let file = args.config.as_deref().map(broker_conf::read).transpose()?.unwrap_or_default();
+    let given = args.sources.read()?;
+    let file = broker_conf::parse_settings(&given)?;
     let broker = args.broker(file.broker)?;
-    let directory = args.directory(&broker)?;
+    warn_of_namesrv_addr(&broker);
+    let directory = args.directory(&broker, &given)?;
     let sockets = args.tls.sockets(&file.tls, !broker.name_servers().is_empty())?;
     let limits = broker.limits();
     let rules = args.access_rules(&broker)?;
@@ -119,6 +122,16 @@ async fn announce_when_ready(server: &Server, data: Option<&Path>) -> Infallible
     pending().await
 }
 
+/// Apache's broker registers at `NAMESRV_ADDR`. This one must not, because a shell that has it set for the clients
+/// would make a server that is started for a trial join that cluster.
+fn warn_of_namesrv_addr(broker: &BrokerConfig) {
+    let addresses = env::var("NAMESRV_ADDR").unwrap_or_default();
+    let is_used = |address: &str| address.is_empty() || broker.name_servers().iter().any(|used| used == address);
+    if !addresses.split(';').map(str::trim).all(is_used) {
+        tracing::warn!(?addresses, "passing over NAMESRV_ADDR; to register there, give --namesrv or OGIVE_NAMESRV");
+    }
+}
+
 impl Args {
     /// The file's settings, overridden by the flags.
     fn broker(&self, mut broker: BrokerConfig) -> Result<BrokerConfig> {
@@ -151,14 +164,14 @@ impl Args {
     }
 
     fn access_rules(&self, broker: &BrokerConfig) -> Result<Vec<PathBuf>> {
-        match &self.config {
-            Some(file) if broker.access_control() && self.acl.is_empty() => broker_conf::access_rules(file),
-            _ => Ok(self.acl.clone()),
+        if broker.access_control() && self.acl.is_empty() {
+            return broker_conf::access_rules(self.sources.config.as_deref());
         }
+        Ok(self.acl.clone())
     }
 
     /// The data directory, or `None` with `--memory`.
-    fn directory(&self, broker: &BrokerConfig) -> Result<Option<PathBuf>> {
+    fn directory(&self, broker: &BrokerConfig, given: &[Setting]) -> Result<Option<PathBuf>> {
         if self.memory {
             ensure!(
                 broker.store().flush != FlushMode::Sync,
@@ -166,14 +179,16 @@ impl Args {
             );
             return Ok(None);
         }
-        let directory = match (self.data.clone(), &self.config) {
+        let directory = match (self.data.clone(), &self.sources.config) {
             (Some(directory), _) => directory,
             (None, Some(_)) => {
                 broker_conf::data_directory(broker).context("there is no home directory; give --data")?
             }
-            (None, None) => "ogive-data".into(),
+            (None, None) => broker.store().root_dir.as_deref().unwrap_or("ogive-data").into(),
         };
-        broker_conf::check_owns_log(&directory, broker)?;
+        if given.iter().any(|setting| setting.is("storePathCommitLog") && setting.is_from_file()) {
+            broker_conf::check_owns_log(&directory, broker)?;
+        }
         Ok(Some(directory))
     }
 }

@@ -10,6 +10,27 @@ use ogive_tokio::tls::{ClientCertificates, Identity, TlsClient, TlsServer, Trust
 
 use crate::{broker_conf, pem};
 
+/// Every key that [`ServerTls::set`] takes.
+pub(crate) const KEYS: [&str; 17] = [
+    "tls.client.authServer",
+    "tls.client.certPath",
+    "tls.client.keyPassword",
+    "tls.client.keyPath",
+    "tls.client.serverName",
+    "tls.client.trustCertPath",
+    "tls.config.file",
+    "tls.enable",
+    "tls.server.authClient",
+    "tls.server.certPath",
+    "tls.server.handshakeTimeoutMillis",
+    "tls.server.keyPassword",
+    "tls.server.keyPath",
+    "tls.server.mode",
+    "tls.server.need.client.auth",
+    "tls.server.trustCertPath",
+    "tls.test.mode.enable",
+];
+
 /// Each flag takes precedence over the key that its help names.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "TLS")]
@@ -194,6 +215,11 @@ impl ServerTls {
         }
         Ok(client)
     }
+}
+
+/// Whether `text` is a value of `--tls`.
+pub(crate) fn is_mode(text: &str) -> bool {
+    Mode::from_str(text, true).is_ok()
 }
 
 fn choice<T: ValueEnum>(value: &str) -> Result<T> {

@@ -10,6 +10,7 @@ mod send;
 mod serve;
 #[path = "../support/mod.rs"]
 mod support;
+mod variables;
 
 use std::io::Write;
 use std::process::Stdio;

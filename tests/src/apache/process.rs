@@ -20,16 +20,22 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts the program of `command`, with its arguments and added variables, and no standard input.
+    /// Starts the program of `command`, with its arguments and variables, and no standard input.
     pub fn spawn(name: &str, command: &Command) -> Self {
         let log = scratch_dir().join("output");
         let output = || File::options().create(true).append(true).open(&log).expect("create the log");
+        let mut shell = Command::new("sh");
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
         // The shell becomes the program. Its fork stays to kill the whole group once our end of the pipe closes.
-        let mut child = Command::new("sh")
+        let mut child = shell
             .args(["-c", r#"exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-"#, "sh"])
             .arg(command.get_program())
             .args(command.get_args())
-            .envs(command.get_envs().filter_map(|(key, value)| Some((key, value?))))
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(output())
