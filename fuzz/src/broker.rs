@@ -39,6 +39,11 @@ impl TestBroker {
         self.broker.handle_bytes(self.now, self.client, bytes);
     }
 
+    /// What it takes to make a typed call: the broker, the time and the client's connection.
+    pub fn parts(&mut self) -> (&mut Broker, Now, ConnectionId) {
+        (&mut self.broker, self.now, self.client)
+    }
+
     /// The `popTime` of the last POP or change that has succeeded.
     pub fn pop_time(&self) -> &str {
         &self.pop_time
