@@ -165,8 +165,11 @@ async fn try_enqueue_gives_back_what_has_no_room<R: Runtime>() {
         assert_eq!((error.kind(), error.delivery()), (SendErrorKind::NoRoom, Delivery::NotSent));
         assert_eq!(error.into_message(), message("no room"));
     };
+    // A selector has no room until the queues are known. A name server that answers could win the race with this look.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let waiting = Producer::<R>::start(config(&cluster).name_servers(silent.local_addr().unwrap().to_string())).await;
+    assert_no_room(&waiting.unwrap().with_selector(|_, _| 0));
     let selecting = producer.with_selector(|_, _| 0);
-    assert_no_room(&selecting);
 
     let _sends = fill(&mut cluster, &producer.ordered_by(1)).await;
     assert_no_room(&producer.ordered_by(1));
