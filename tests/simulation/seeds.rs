@@ -37,7 +37,7 @@ pub(crate) struct Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { seed, reason } = self;
-        write!(f, "seed {seed} failed: {reason}\nreplay it: cargo run -p ogive-tests --bin simulate -- replay {seed}")
+        write!(f, "seed {seed} failed: {reason}\nreplay it: cargo run -p ogive-simulation -- replay {seed}")
     }
 }
 

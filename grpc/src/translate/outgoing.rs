@@ -52,7 +52,7 @@ pub(super) fn message(record: &Record<'_>) -> Message {
             }
             property::RETRY_TOPIC => origin = Some(value),
             _ if property::is_application_property(name) => {
-                _ = message.user_properties.insert(name.into(), value.into())
+                message.user_properties.insert(name.into(), value.into());
             }
             _ => {}
         }
