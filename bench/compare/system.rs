@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, hint, io};
+use std::{hint, io};
 
 use ogive_tests::apache::Process;
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -19,7 +19,8 @@ pub(crate) fn raise_descriptor_limit() {
 /// Writes out what earlier runs left dirty, so that the next does not pay for it.
 pub(crate) fn sync_disk() {
     #[cfg(target_os = "linux")]
-    rustix::fs::syncfs(fs::File::open(env::temp_dir()).expect("open the temporary directory")).expect("sync the disk");
+    rustix::fs::syncfs(fs::File::open(std::env::temp_dir()).expect("open the temporary directory"))
+        .expect("sync the disk");
 }
 
 /// Uses and frees memory, for the page cache to take next. A virtual machine may give its free memory back to the host
