@@ -30,7 +30,8 @@ impl Broker {
         self.advance(now);
     }
 
-    /// Makes messages visible again that have not reached their consumer. That delivery does not count as an attempt.
+    /// Makes messages visible again that have not reached their consumer. That delivery does not count as an attempt, but
+    /// see [`Received::count_attempt`].
     pub fn give_back(&mut self, now: Now, received: Received) {
         self.parts.env.set_now(now);
         self.serve_calls().give_back(&received);

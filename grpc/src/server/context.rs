@@ -26,16 +26,23 @@ impl Context {
         }
     }
 
-    /// Has the broker carry out a request. Dropping the future cancels its calls.
-    pub(super) async fn carry_out(&self, method: Method, headers: &HeaderMap, request: Bytes) -> Responses {
+    /// Has the broker begin a request at once. Dropping the future cancels its calls.
+    pub(super) fn carry_out(
+        &self,
+        method: Method,
+        headers: &HeaderMap,
+        request: Bytes,
+    ) -> impl Future<Output = Responses> + use<> {
         let metadata = metadata(headers);
         let (calls, responder) = translate(method, &metadata, request);
         let pending: Vec<_> = calls.into_iter().map(|call| self.broker.call(metadata.client(), call)).collect();
-        let mut results = Vec::with_capacity(pending.len());
-        for call in pending {
-            results.push(call.await);
+        async move {
+            let mut results = Vec::with_capacity(pending.len());
+            for call in pending {
+                results.push(call.await);
+            }
+            responder.respond(results, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
         }
-        responder.respond(results, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
     }
 }
 

@@ -4,39 +4,48 @@
 //! counted.
 
 use std::mem;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use hyper::http::request::Parts;
 use tonic::Status;
 
-use super::buffers::Held;
+use super::buffers::{Buffers, Held, Side};
 
 /// How much a client may send on one call before that is read.
 pub(super) const WINDOW_BYTES: u32 = 256 << 10;
 /// A flag for compression, and the length.
-const PREFIX_BYTES: usize = 5;
-/// About what a call takes while it waits for its request.
+pub(super) const PREFIX_BYTES: usize = 5;
+/// About what a call takes while it waits for its request, beside its headers.
 const CALL_BYTES: usize = 4 << 10;
+/// What a header takes beside its name and its value.
+const HEADER_BYTES: usize = 128;
 
 pub(super) struct Requests {
     body: Incoming,
     max_bytes: usize,
+    /// What the call takes with its headers.
+    call_bytes: usize,
     /// What has arrived and is not yet taken. A message that comes in one piece is never copied.
     pending: Bytes,
     held: Held,
 }
 
 impl Requests {
-    pub(super) fn new(body: Incoming, max_bytes: usize, held: Held) -> Self {
-        Self { body, max_bytes, pending: Bytes::new(), held }
+    pub(super) fn new(head: &Parts, body: Incoming, max_bytes: usize, buffers: &Arc<Buffers>) -> Self {
+        let headers = head.headers.iter().map(|(name, value)| HEADER_BYTES + name.as_str().len() + value.len());
+        let query_bytes = head.uri.query().map_or(0, str::len);
+        let call_bytes = CALL_BYTES + query_bytes + headers.sum::<usize>();
+        Self { body, max_bytes, call_bytes, pending: Bytes::new(), held: buffers.hold(Side::Input, 0) }
     }
 
     /// The request of a call that has exactly one.
     pub(super) async fn only(mut self) -> Result<Bytes, Status> {
         let request = self.next().await?.ok_or_else(|| Status::invalid_argument("the call has no request"))?;
         // The request is held while the end of the call is awaited.
-        self.held.set(CALL_BYTES + request.len());
+        self.held.set(self.call_bytes + request.len());
         if !self.pending.is_empty() || self.read().await?.is_some() {
             return Err(Status::invalid_argument("this call takes one request"));
         }
@@ -49,7 +58,7 @@ impl Requests {
             if let Some(message) = self.split_message()? {
                 return Ok(Some(message));
             }
-            self.held.set(CALL_BYTES + self.pending.len());
+            self.held.set(self.call_bytes + self.pending.len());
             match self.read().await? {
                 None if self.pending.is_empty() => return Ok(None),
                 None => return Err(Status::invalid_argument("the call has ended within a message")),
@@ -89,6 +98,11 @@ impl Requests {
             return Ok(None);
         }
         self.pending.advance(PREFIX_BYTES);
-        Ok(Some(self.pending.split_to(length)))
+        let message = self.pending.split_to(length);
+        // A few bytes of the next message must not keep the whole buffer of this one, which is no longer counted.
+        if self.pending.len() < length {
+            self.pending = Bytes::copy_from_slice(&self.pending);
+        }
+        Ok(Some(message))
     }
 }

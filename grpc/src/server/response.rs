@@ -1,57 +1,88 @@
 //! Writes encoded messages as the response to a call, and counts them until the socket has taken them.
+//!
+//! tonic's encoder keeps its largest buffer until the call ends. Here each chunk has a buffer of its own.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
-use futures_lite::Stream;
-use http_body_util::BodyExt;
+use futures_lite::{Stream, StreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::HeaderMap;
+use hyper::body::Frame;
 use hyper::header::CONTENT_TYPE;
 use tonic::Status;
-use tonic::codec::{BufferSettings, EncodeBody, EncodeBuf, Encoder};
 use tonic::metadata::GRPC_CONTENT_TYPE;
 
-use super::buffers::{Buffers, Held, Side};
+use super::buffers::{Held, Side};
+use super::context::Context;
+use super::requests::PREFIX_BYTES;
+use crate::translate::Responses;
 
-/// Most responses are a status and little more.
-const FIRST_BUFFER_BYTES: usize = 256;
 /// Messages are gathered up to this size, and then given to HTTP/2.
 const CHUNK_BYTES: usize = 64 << 10;
 
-pub(super) type Response = hyper::Response<UnsyncBoxBody<Chunk, Status>>;
+pub(super) type Response = hyper::Response<UnsyncBoxBody<Chunk, Infallible>>;
 
-/// Bytes of a response, which count until HTTP/2 drops them.
+/// Whole messages of a response, which count until HTTP/2 drops them.
 pub(super) struct Chunk {
     bytes: Bytes,
     _held: Held,
+    /// The last chunk of a call keeps its responses, because only it can tell that they have all gone out.
+    ends: Option<Box<Unsent>>,
 }
 
-/// An error in `messages` ends the call with that status.
-pub(super) fn of(
-    buffers: Arc<Buffers>,
-    messages: impl Stream<Item = Result<Bytes, Status>> + Send + 'static,
-) -> Response {
-    let counted = move |bytes: Bytes| Chunk { _held: buffers.hold(Side::Output, bytes.len()), bytes };
-    let body = EncodeBody::new_server(Encoded, messages, None, Default::default(), None);
-    let mut response = Response::new(body.map_frame(move |frame| frame.map_data(&counted)).boxed_unsync());
+/// The responses to a request. If the call ends before the socket has taken them all, their messages are given back.
+struct Unsent {
+    responses: Responses,
+    _held: Held,
+    context: Arc<Context>,
+}
+
+/// The response of a call that has one request.
+pub(super) fn of(context: Arc<Context>, responses: Responses) -> Response {
+    let _held = context.buffers.hold(Side::Output, responses.held_bytes());
+    let mut unsent = Some(Box::new(Unsent { responses, _held, context }));
+    of_chunks(stream::iter(std::iter::from_fn(move || {
+        let Unsent { responses, context, .. } = unsent.as_deref_mut()?;
+        let mut chunk = Chunk::gather(context, responses);
+        if responses.is_finished() {
+            chunk.ends = unsent.take();
+        }
+        Some(Ok(chunk))
+    })))
+}
+
+/// An error in `chunks` ends the call with that status.
+pub(super) fn of_chunks(chunks: impl Stream<Item = Result<Chunk, Status>> + Send + 'static) -> Response {
+    // HTTP/2 asks for no frame after the trailers.
+    let frames = chunks.chain(stream::once(Err(Status::ok(""))));
+    let frames = frames.map(|chunk| Ok(chunk.map_or_else(|status| trailers(&status), Frame::data)));
+    let mut response = Response::new(StreamBody::new(frames).boxed_unsync());
     response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
     response
 }
 
-/// The translation has encoded the messages already.
-struct Encoded;
+fn trailers(status: &Status) -> Frame<Chunk> {
+    let mut headers = HeaderMap::new();
+    status.add_header(&mut headers).expect("any text can be percent-encoded");
+    Frame::trailers(headers)
+}
 
-impl Encoder for Encoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn encode(&mut self, message: Bytes, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put_slice(&message);
-        Ok(())
-    }
-
-    fn buffer_settings(&self) -> BufferSettings {
-        BufferSettings::new(FIRST_BUFFER_BYTES, CHUNK_BYTES)
+impl Chunk {
+    /// Takes messages until it has [`CHUNK_BYTES`], or there are no more.
+    pub(super) fn gather(context: &Context, messages: &mut impl Iterator<Item = Bytes>) -> Self {
+        let mut bytes = Vec::new();
+        while bytes.len() < CHUNK_BYTES
+            && let Some(message) = messages.next()
+        {
+            bytes.reserve(PREFIX_BYTES + message.len());
+            bytes.put_u8(0);
+            bytes.put_u32(message.len().try_into().expect("no response comes near 4 GiB"));
+            bytes.put_slice(&message);
+        }
+        Self { _held: context.buffers.hold(Side::Output, bytes.capacity()), bytes: bytes.into(), ends: None }
     }
 }
 
@@ -66,5 +97,22 @@ impl Buf for Chunk {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        if let Some(unsent) = self.ends.as_mut().filter(|_| self.bytes.is_empty()) {
+            // There is nothing to give back.
+            unsent.responses = Responses::default();
+        }
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        if let Some(received) = self.responses.abandon() {
+            self.context.broker.give_back(received);
+        }
     }
 }

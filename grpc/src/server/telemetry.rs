@@ -1,5 +1,6 @@
 //! Serves a client's `Telemetry` stream: it answers the client's settings, and passes on the broker's check-backs.
 
+use std::iter;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,7 +14,7 @@ use tonic::{Code, Status};
 use super::buffers::{Held, Side};
 use super::context::{Context, metadata};
 use super::requests::{Requests, WINDOW_BYTES};
-use super::response::{self, Response};
+use super::response::{self, Chunk, Response};
 use crate::translate::status::{self, code};
 use crate::translate::{Method, recover_transaction};
 
@@ -34,15 +35,15 @@ enum Event {
 
 pub(super) fn serve(context: Arc<Context>, headers: HeaderMap, commands: Requests) -> Result<Response, Status> {
     metadata(&headers).check().map_err(|failed| end_with(failed.code, &failed.message))?;
-    let (buffers, unread) = (context.buffers.clone(), context.buffers.hold(Side::Output, 0));
+    let unread = context.buffers.hold(Side::Output, 0);
     let telemetry = Telemetry { context, headers, commands, check_back: None, unread };
     let responses = stream::try_unfold(telemetry, |mut telemetry| async move {
         telemetry.unread.set(0);
         let response = telemetry.next_response().await?;
         telemetry.unread.set(WINDOW_BYTES as usize);
-        Ok(response.map(|response| (response, telemetry)))
+        Ok(response.map(|response| (Chunk::gather(&telemetry.context, &mut iter::once(response)), telemetry)))
     });
-    Ok(response::of(buffers, responses))
+    Ok(response::of_chunks(responses))
 }
 
 impl Telemetry {

@@ -114,13 +114,39 @@ async fn a_cancelled_receive_takes_nothing() {
     assert_eq!(attempts(&client.receive(receive()).await), [1]);
 
     // This one is answered, and is cancelled before its client has read much.
-    let large = |id| Message { body: vec![7; 70_000].into(), ..message(id) };
-    client.send_all(["a", "b", "c"].map(large)).await;
+    let sized = |(id, size)| Message { body: vec![7; size].into(), ..message(id) };
+    client.send_all([("a", 10), ("b", 70_000), ("c", 10)].map(sized)).await;
     let unread = client.begin("ReceiveMessage", &receive()).await;
     sleep(SECOND).await;
     assert_eq!(client.receive(receive()).await, []);
     drop(unread);
-    assert_eq!(attempts(&client.receive(waiting(SECOND)).await), [1, 1, 1]);
+    sleep(SECOND / 10).await;
+    let (small, large) = (client.receive(receive()).await, client.receive(waiting(2 * SECOND)).await);
+    assert_eq!((ids(&small), attempts(&small)), (vec!["a", "c"], vec![1, 1]));
+    assert_eq!((ids(&large), attempts(&large)), (vec!["b"], vec![2]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_on_which_its_consumer_breaks_off_becomes_a_dead_letter() {
+    let (cluster, client) = start().await;
+    admin(&cluster).await.create_group(NewGroup::new(GROUP).max_retries(2)).await.unwrap();
+    client.send(Message { body: vec![b'a'; 1 << 20].into(), ..message("too large") }).await;
+    for _ in 0..3 {
+        assert_eq!(stored_bodies(&cluster, "%DLQ%billing").len(), 0);
+        let mut call = client.begin("ReceiveMessage", &renewed()).await;
+        assert_eq!(call.next::<StatusResponse>().await.unwrap().status.code, code::OK);
+        drop(call);
+        sleep(2 * SECOND).await;
+    }
+    assert_eq!(stored_bodies(&cluster, "%DLQ%billing").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_is_told_no_delay_that_it_may_not_ask_for() {
+    let (hour, config) = (3600 * SECOND, BrokerConfig::default());
+    let (_cluster, client) = start_with([config.with_delay_levels([hour, 24 * hour].into())]).await;
+    let policy = client.join(consumer()).await.1.unwrap().retry_policy.unwrap();
+    assert_eq!(policy.listed.unwrap().delays, [hour, 12 * hour].map(Time::from));
 }
 
 #[tokio::test(start_paused = true)]

@@ -79,6 +79,18 @@ async fn unfinished_requests_count_against_the_memory_of_all_connections() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_headers_of_unfinished_requests_count_too() {
+    let (_cluster, mut greedy) = start_with([BrokerConfig::default().with_max_total_buffer_size(8 << 20)]).await;
+    greedy.headers.extend(vec![("x", "y".into()); 400]);
+    let mut unfinished = Vec::new();
+    for _ in 0..200 {
+        unfinished.push(greedy.open("SendMessage").await);
+    }
+    sleep(SECOND).await;
+    assert!(greedy.is_closed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_client_has_few_streams_and_they_end_when_it_is_silent() {
     let (_cluster, client) = start().await;
     let mut streams = Vec::new();

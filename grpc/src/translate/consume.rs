@@ -11,7 +11,7 @@ use crate::messages::{
 };
 
 /// As on Apache's proxy.
-const MAX_INVISIBLE_TIME: Duration = Duration::from_secs(12 * 3600);
+pub(super) const MAX_INVISIBLE_TIME: Duration = Duration::from_secs(12 * 3600);
 const MAX_ACKS: usize = 1024;
 /// How long a receive waits if it has neither a wait nor a deadline, and what push consumers are told to ask for.
 pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(20);

@@ -24,7 +24,10 @@ pub struct Responses {
 struct Delivering {
     received: Received,
     next_index: usize,
-    time: Time,
+    /// The length of the longest response so far.
+    longest_bytes: usize,
+    /// For the last response. `None` once that is taken.
+    time: Option<Time>,
 }
 
 impl Responses {
@@ -45,7 +48,7 @@ impl Responses {
         if received.is_empty() {
             return Self::failure(status::failure(code::MESSAGE_NOT_FOUND, "no new message"));
         }
-        let delivering = Some(Delivering { received, next_index: 0, time: unix_time.into() });
+        let delivering = Some(Delivering { received, next_index: 0, longest_bytes: 0, time: Some(unix_time.into()) });
         Self { delivering, ..Self::one(&StatusResponse { status: status::ok() }) }
     }
 
@@ -54,12 +57,18 @@ impl Responses {
         self.failure.as_ref().map(|status| (status.code, &*status.message))
     }
 
+    /// Whether every response has been taken.
+    pub fn is_finished(&self) -> bool {
+        self.first.is_none() && self.delivering.as_ref().is_none_or(|delivering| delivering.time.is_none())
+    }
+
     /// The memory that is taken by the received messages.
     pub fn held_bytes(&self) -> usize {
         self.delivering.as_ref().map_or(0, |delivering| delivering.received.bytes())
     }
 
-    /// Ends the responses early. It returns the received messages unless all responses were taken, to be given back.
+    /// Returns the received messages, to be given back because the client has not got every response. If it has broken
+    /// off because of a message, that is most likely the longest one that was taken, so that one uses up an attempt.
     pub fn abandon(&mut self) -> Option<Received> {
         self.first = None;
         self.delivering.take().map(|delivering| delivering.received)
@@ -73,15 +82,19 @@ impl Iterator for Responses {
         if self.first.is_some() {
             return self.first.take();
         }
-        let Delivering { received, next_index, time } = self.delivering.as_mut()?;
+        let Delivering { received, next_index, longest_bytes, time } = self.delivering.as_mut()?;
         let mut response = ReceiveMessageResponse::default();
-        if let Some((record, handle)) = received.get(*next_index) {
-            *next_index += 1;
-            response.message = Some(outgoing::delivered(&record, handle, received.invisible_time()));
-        } else {
-            response.delivery_time = Some(*time);
-            self.delivering = None;
+        let Some((record, handle)) = received.get(*next_index) else {
+            response.delivery_time = Some(time.take()?);
+            return Some(response.encode_to_vec().into());
+        };
+        response.message = Some(outgoing::delivered(&record, handle, received.invisible_time()));
+        let encoded = response.encode_to_vec();
+        if encoded.len() > *longest_bytes {
+            *longest_bytes = encoded.len();
+            received.count_attempt(*next_index);
         }
-        Some(response.encode_to_vec().into())
+        *next_index += 1;
+        Some(encoded.into())
     }
 }

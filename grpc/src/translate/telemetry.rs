@@ -4,7 +4,7 @@ use bytes::Bytes;
 use ogive_core::broker::call::{self, Call, CheckBack, Role};
 use prost::Message as _;
 
-use super::consume::{DEFAULT_WAIT, filter};
+use super::consume::{DEFAULT_WAIT, MAX_INVISIBLE_TIME, filter};
 use super::outgoing;
 use super::status::{self, Failed, code, failure};
 use crate::messages::{
@@ -54,10 +54,12 @@ pub(super) fn answer(mut settings: Settings, own: call::Settings) -> TelemetryCo
         subscription.fifo = Some(group.is_orderly);
         subscription.receive_batch_size = Some(own.max_receive_count.cast_signed());
         subscription.wait = Some(DEFAULT_WAIT.into());
+        // A push consumer asks for each delay as an invisible time, and asks again each second if that is refused.
+        let delays = group.retry_delays.into_iter().map(|delay| delay.min(MAX_INVISIBLE_TIME).into()).collect();
         settings.retry_policy = Some(RetryPolicy {
             max_attempts: group.max_attempts.try_into().unwrap_or(i32::MAX),
             exponential: None,
-            listed: Some(ListedDelays { delays: group.retry_delays.into_iter().map(Time::from).collect() }),
+            listed: Some(ListedDelays { delays }),
         });
     }
     TelemetryCommand { status: Some(status::ok()), settings: Some(settings), recover: None }

@@ -126,6 +126,8 @@ pub struct Received {
     pub(super) is_retry: bool,
     pub(super) broker: String,
     pub(super) popped: Box<Popped>,
+    /// See [`Received::count_attempt`].
+    pub(super) counted_index: Option<usize>,
 }
 
 impl CheckBack {
@@ -169,6 +171,13 @@ impl Received {
     /// How long they are invisible at first.
     pub fn invisible_time(&self) -> Duration {
         self.popped.invisible_time
+    }
+
+    /// Chooses the one message that uses up an attempt, and stays invisible for 1 s, if these are
+    /// [given back](crate::broker::Broker::give_back). Otherwise a message on which its consumer breaks off would come
+    /// first again and again, and never become a dead letter.
+    pub fn count_attempt(&mut self, index: usize) {
+        self.counted_index = Some(index);
     }
 
     /// The message at `index`, with its handle. Its reconsume times count its earlier deliveries. One from the group's

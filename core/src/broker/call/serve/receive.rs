@@ -84,7 +84,8 @@ impl Serve<'_> {
         if let Some(limit) = popped.limit.take() {
             return Err(limit.into());
         }
-        let received = Received { of, is_retry, broker: self.parts.env.config.name.clone(), popped };
+        let broker = self.parts.env.config.name.clone();
+        let received = Received { of, is_retry, broker, popped, counted_index: None };
         match session.filter(|_| !received.is_empty()).map(|id| self.calls.sessions.get_mut(id)) {
             Some(Some(session)) => session.leases.insert(&self.parts.consume(), &received),
             Some(None) => {
@@ -98,7 +99,7 @@ impl Serve<'_> {
 
     /// Makes messages visible again that have not reached their consumer.
     pub(crate) fn give_back(&mut self, received: &Received) {
-        self.parts.consume().undo_delivery(&received.of, &received.popped);
+        self.parts.consume().undo_delivery(&received.of, &received.popped, received.counted_index);
     }
 }
 

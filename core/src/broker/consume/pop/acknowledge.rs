@@ -12,6 +12,9 @@ use crate::broker::in_flight::{GroupQueue, GroupTopic, Message, QueueInFlight, S
 use crate::broker::work::{Answer, Pending, Popped, PoppedMessage, Step};
 use crate::wire::ResponseCode;
 
+/// How long a message stays invisible if its consumer may have refused it, so that it does not hold up the others.
+const COUNTED_DELAY: Duration = Duration::from_secs(1);
+
 /// The deliveries that one POP has made from one queue, as their handles name them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deliveries<'a> {
@@ -59,14 +62,16 @@ impl Consume<'_> {
         })
     }
 
-    /// Makes the messages of a POP visible again, because they have not reached their consumer.
-    pub(crate) fn undo_delivery(&mut self, of: &GroupTopic, popped: &Popped) {
-        let token = Token::of(popped.pop_ms);
-        for &PoppedMessage { queue_id, offset, .. } in &popped.messages {
+    /// Makes the messages of a POP visible again, because they have not reached their consumer. The one at
+    /// `counted_index` uses up an attempt, and comes after the others.
+    pub(crate) fn undo_delivery(&mut self, of: &GroupTopic, popped: &Popped, counted_index: Option<usize>) {
+        let (token, until) = (Token::of(popped.pop_ms), self.env.now.monotonic + COUNTED_DELAY);
+        for (index, &PoppedMessage { queue_id, offset, .. }) in popped.messages.iter().enumerate() {
             self.in_flight.update(self.env, self.catalog, &of.queue(queue_id), |queue| {
-                if let Some(message) = queue.get(offset).filter(|it| (it.state, it.token) == (State::Delivered, token))
-                {
-                    queue.give_back(offset, message);
+                match queue.get(offset).filter(|it| (it.state, it.token) == (State::Delivered, token)) {
+                    Some(message) if counted_index == Some(index) => queue.change(offset, Message { until, ..message }),
+                    Some(message) => queue.give_back(offset, message),
+                    None => {}
                 }
             });
         }
