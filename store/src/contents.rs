@@ -5,7 +5,9 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ogive_core::storage::{self, Backend, Bounds, Entry, ErrorKind, LogFiles, Placement, Status, StoredRecord};
+use ogive_core::storage::{
+    self, Backend, Bounds, Entry, ErrorKind, LogFiles, Placement, RetentionPolicy, Status, StoredRecord,
+};
 
 use crate::checkpoint::{Checkpoint, Settings};
 use crate::clock::Clock;
@@ -42,6 +44,8 @@ pub(crate) struct Contents {
     /// Whether `deletions` has changed since it was last saved.
     pub(crate) deletions_unsaved: bool,
     pub(crate) unsaved_documents: BTreeMap<&'static str, Bytes>,
+    /// The one in force. That in the directory's options is only what was configured at the start.
+    pub(crate) policy: RetentionPolicy,
     pub(crate) usage: Usage,
     pub(crate) clock: Clock,
     /// How many damaged places the start has passed over in the log.
@@ -68,6 +72,7 @@ impl Contents {
             topics_to_remove: BTreeSet::new(),
             deletions_unsaved: false,
             unsaved_documents: BTreeMap::new(),
+            policy: directory.options().config.retention_policy(),
             usage: Usage::default(),
             clock: checkpoint.clock.clone(),
             damaged_places: 0,
@@ -128,7 +133,7 @@ impl Contents {
     }
 
     pub(crate) fn refusal(&self) -> Option<storage::Error> {
-        let limit = self.directory.options().config.disk_full_percent;
+        let limit = self.policy.full_percent;
         if let Some(fault) = self.lock_fault.as_ref().or(self.fault.as_ref()) {
             Some(fault.clone())
         } else if self.usage.is_above(limit) {
@@ -221,6 +226,10 @@ impl Backend for Contents {
 
     fn save(&mut self, name: &'static str, content: Bytes) {
         self.unsaved_documents.insert(name, content);
+    }
+
+    fn set_retention(&mut self, policy: &RetentionPolicy) {
+        self.policy.clone_from(policy);
     }
 
     fn status(&mut self) -> Result<Status, storage::Error> {

@@ -24,21 +24,22 @@ impl Retention {
         may_force: bool,
     ) -> Result<u64> {
         let directory = contents.directory.clone();
-        let config = &directory.options().config;
+        let policy = contents.policy.clone();
         let usage = contents.usage;
         let start = contents.log.start();
-        let believed_ms = contents.clock.read(unix_ms, config.flush_interval, start..contents.log.end());
+        let believed_ms =
+            contents.clock.read(unix_ms, directory.options().config.flush_interval, start..contents.log.end());
         let last_file = directory.log().file_start(synced.saturating_sub(1));
-        let limit = config.disk_force_clean_percent;
+        let limit = policy.force_clean_percent;
         let hour = (unix_ms / HOUR_MS).rem_euclid(24) as u8;
 
-        if config.delete_hours.contains(&hour) || usage.is_above(config.disk_clean_percent) {
+        if policy.delete_hours.contains(&hour) || usage.is_above(policy.clean_percent) {
             let unexpired = first_unexpired(contents, last_file, believed_ms)?;
             if unexpired > start {
                 return Ok(unexpired);
             }
         }
-        if !(may_force && config.force_clean && usage.is_above(limit) && start < last_file) {
+        if !(may_force && policy.force_clean && usage.is_above(limit) && start < last_file) {
             return Ok(start);
         }
         if self.newest_forced.replace(start) != Some(start) {
@@ -52,13 +53,12 @@ impl Retention {
 /// Whether the index should go too. Its newest file is mostly keys of expired messages once the log is down to one
 /// file, and on a small partition it would keep the disk full for good.
 pub(crate) fn must_remove_index(contents: &Contents) -> bool {
-    let Contents { directory, log, index, usage, .. } = contents;
-    let config = &directory.options().config;
+    let Contents { directory, log, index, usage, policy, .. } = contents;
     let is_last_file = log.end() <= directory.log().file_end(log.start());
     // On a large partition that others have filled, it would free nothing that matters.
     let is_large = |file: &IndexFile| file.entry_bytes() > usage.capacity_bytes / 100;
-    config.force_clean
-        && usage.is_above(config.disk_force_clean_percent)
+    policy.force_clean
+        && usage.is_above(policy.force_clean_percent)
         && is_last_file
         && index.files().first().is_some_and(|file| file.first_offset < log.start() && is_large(file))
 }
@@ -68,7 +68,7 @@ pub(crate) fn warn_if_partition_is_small(contents: &Contents) {
     let options = contents.directory.options();
     let index_size = if options.config.index { index::file_size(&contents.directory) } else { 0 };
     let needed = Usage { used_bytes: options.log_file_size + index_size, ..contents.usage };
-    if needed.capacity_bytes > 0 && needed.is_above(options.config.disk_force_clean_percent) {
+    if needed.capacity_bytes > 0 && needed.is_above(contents.policy.force_clean_percent) {
         tracing::warn!(
             "the partition has {} MiB, and one file each of the log and the index can take {} MiB; \
             use a larger one, or a new directory with lower mappedFileSizeCommitLog, maxIndexNum and maxHashSlotNum",
@@ -84,7 +84,7 @@ pub(crate) fn warn_if_partition_is_small(contents: &Contents) {
 /// lies in the future, or before that of an earlier file, came from a wrong clock and is passed over.
 fn first_unexpired(contents: &mut Contents, last_file: u64, unix_ms: i64) -> Result<u64> {
     let options = contents.directory.options();
-    let cutoff = unix_ms.saturating_sub(options.config.retention.as_millis().try_into().unwrap_or(i64::MAX));
+    let cutoff = unix_ms.saturating_sub(contents.policy.keep_for.as_millis().try_into().unwrap_or(i64::MAX));
     let mut unexpired = contents.log.start();
     let mut newest = i64::MIN;
     for start in (contents.log.start()..=last_file).step_by(options.log_file_size as usize) {

@@ -214,10 +214,11 @@ impl Store {
     }
 
     pub(crate) fn open_locked(directory: &Directory, lock: Lock) -> Result<(Self, Recovered)> {
-        let (contents, checkpointed) = recovery::recover(directory, &lock)?;
+        let (mut contents, checkpointed) = recovery::recover(directory, &lock)?;
         let queues = contents.queues.iter().map(|(name, queue)| (name, queue.bounds())).collect();
         let recovered = Recovered::new(queues, documents::load(directory)?, contents.newest_time);
         let recovered = recovered.with_log_end(contents.log.end());
+        contents.policy = directory.options().config.retention_policy_for(&recovered);
         let store = Self {
             completions: VecDeque::new(),
             synced: contents.log.end(),

@@ -88,6 +88,7 @@ fn samples(message_id: &str, half_offset: &str) -> Vec<(Code, Request, &'static 
         Code::GET_SYSTEM_TOPIC_LIST_FROM_BROKER,
         Code::GET_PRODUCER_CONNECTION_LIST,
         Code::GET_BROKER_CONFIG,
+        Code::UPDATE_BROKER_CONFIG,
         Code::GET_ALL_TOPIC_CONFIG,
         Code::GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
         Code::GET_ALL_CONSUMER_OFFSET,

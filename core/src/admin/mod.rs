@@ -22,6 +22,7 @@ mod queue;
 mod report;
 mod reset;
 mod retries;
+mod settings;
 mod shell;
 mod store_time;
 mod table;
@@ -49,6 +50,7 @@ use plan::{Answer, Call, Continuation, Peer, Plan, Step, Target};
 pub use report::{LagReport, QueueReport, Rates};
 pub use reset::{OffsetReset, QueueReset, ResetTo};
 pub use retries::Retries;
+pub use settings::{BrokerSettings, SettingChange, SettingsUpdate};
 #[doc(hidden)]
 pub use shell::ShellWord;
 pub use topic::{QueueState, TopicDetails, TopicOnBroker};

@@ -166,6 +166,19 @@ impl Broker {
         self.dispatch.access.set_rules(rules);
     }
 
+    /// Takes from `config` every setting that needs no restart; [`BrokerConfig::changes_needing_restart`] names the
+    /// others. A value that a request has set stays, unless `config` changes that very setting.
+    pub fn reconfigure(&mut self, now: Now, config: &BrokerConfig) -> Result<(), ConfigError> {
+        config.validate()?;
+        self.parts.env.set_now(now);
+        if self.phase == Phase::Serving {
+            let (settings, mut parts) = self.parts.settings();
+            settings.reconfigure(&mut parts, config);
+        }
+        self.advance(now);
+        Ok(())
+    }
+
     /// The next batch for the store. Call it after a round of inputs, not after each: all that has gathered since
     /// the last call shares one write and one sync.
     pub fn poll_storage(&mut self) -> Option<Batch> {
@@ -291,7 +304,7 @@ impl Broker {
 
 /// Looking at a broker.
 impl Broker {
-    /// Its settings.
+    /// The settings in force, with the changes that requests have made.
     pub fn config(&self) -> &BrokerConfig {
         &self.parts.env.config
     }

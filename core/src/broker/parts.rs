@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::admin::{Administer, LagSurvey};
+use super::admin::{Administer, LagSurvey, Settings};
 use super::catalog::{Catalog, Document, Documents};
 use super::clients::Clients;
 use super::cluster::Replication;
@@ -34,6 +34,7 @@ pub(crate) struct Parts {
     pub(super) acks: Acks,
     pub(super) hooks: Vec<Box<dyn Hook>>,
     pub(super) lag_survey: LagSurvey,
+    settings: Settings,
     properties: PropertiesBuf,
 }
 
@@ -42,8 +43,10 @@ impl Parts {
     pub(super) fn new(mut env: Environment, recovered: Recovered) -> Result<Self, StartError> {
         let Recovered { queues, documents, log_end, .. } = recovered;
         let missing: Vec<_> = Document::ALL.into_iter().filter(|it| !documents.contains_key(it.file_name())).collect();
+        let mut settings = Settings::load(&mut env, &documents)?;
         let mut catalog = Catalog::new(env.now, &env.config, Documents::load(&documents)?);
-        let log = Log::new(&env.config, env.budget.clone(), queues, log_end.unwrap_or(0));
+        let mut log = Log::new(&env.config, env.budget.clone(), queues, log_end.unwrap_or(0));
+        settings.start(&env, &mut log);
         startup::reconcile(&mut env, &mut catalog, log.queues(), &missing, log_end);
         Ok(Self {
             clients: Clients::new(&env.config, &env.budget),
@@ -55,6 +58,7 @@ impl Parts {
             hooks: Vec::new(),
             lag_survey: LagSurvey::default(),
             properties: PropertiesBuf::default(),
+            settings,
             env,
             catalog,
             log,
@@ -96,6 +100,12 @@ impl Parts {
     pub(super) fn lag_survey(&mut self) -> (&mut LagSurvey, Administer<'_>) {
         let Self { env, catalog, clients, in_flight, log, outbox, schedule, lag_survey, .. } = self;
         (lag_survey, Administer { env, catalog, clients, in_flight, log, outbox, schedule })
+    }
+
+    /// The settings, with the parts that a change reaches.
+    pub(super) fn settings(&mut self) -> (&mut Settings, Administer<'_>) {
+        let Self { env, catalog, clients, in_flight, log, outbox, schedule, settings, .. } = self;
+        (settings, Administer { env, catalog, clients, in_flight, log, outbox, schedule })
     }
 
     /// The schedule, with the parts that it works on.
@@ -193,6 +203,7 @@ impl Parts {
                 schedule.resume(&mut services, task, result);
             }
             Pending::Save(save) => self.catalog.handle_saved(save, result.into_result().is_ok()),
+            Pending::Nothing => {}
             Pending::Replication(connection) => {
                 let Self { env, catalog, log, replication, .. } = self;
                 replication.handle_reply(env, catalog, log, connection, result.into_one());
@@ -247,6 +258,10 @@ impl Parts {
             }
             Step::MessageToRelay(relay) => {
                 self.administer().handle_message_to_relay(to, *relay, result.into_one()?)?;
+            }
+            Step::SettingsSync(change) => {
+                let (settings, mut parts) = self.settings();
+                settings.handle_saved(&mut parts, to, *change, result.into_result())?;
             }
             Step::StatusForRuntimeInfo => {
                 let stats = self.stats();

@@ -102,6 +102,11 @@ impl NameServer {
         self.advance(now);
     }
 
+    /// Changes [`NameServerConfig::ordered_routes`], from the next route on.
+    pub fn set_ordered_routes(&mut self, ordered_routes: bool) {
+        self.config.ordered_routes = ordered_routes;
+    }
+
     /// The route that a client would be given for `topic`.
     pub fn route(&self, topic: &str) -> Option<TopicRoute> {
         let order = self.key_values.get(ORDERED_TOPICS, topic).filter(|_| self.config.ordered_routes);

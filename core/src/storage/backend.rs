@@ -6,7 +6,7 @@ use core::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 
-use super::{Bounds, Entry, Error, ErrorKind, LogFiles, Status};
+use super::{Bounds, Entry, Error, ErrorKind, LogFiles, RetentionPolicy, Status};
 
 /// A log of records, with queues and a key index over it. Implement it to give the broker a store of your own.
 ///
@@ -48,6 +48,10 @@ pub trait Backend {
 
     /// How full the store is. Start from `Status::default()`.
     fn status(&mut self) -> Result<Status, Error>;
+
+    /// Takes the policy for removing old records, when a change of the broker's settings has changed it. A store that
+    /// removes none needs nothing but the default.
+    fn set_retention(&mut self, _policy: &RetentionPolicy) {}
 
     /// The log as files. A store without them cannot be a master or a slave.
     fn files(&mut self) -> Result<&mut dyn LogFiles, Error> {

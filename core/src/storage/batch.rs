@@ -7,7 +7,7 @@ use core::ops::{Range, RangeInclusive};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{BadRecord, Error, QueueName, Reply};
+use super::{BadRecord, Error, QueueName, Reply, RetentionPolicy};
 use crate::message::Record;
 use crate::wire::EncodeError;
 
@@ -97,6 +97,8 @@ pub enum Request {
     /// Appends a master's records, back to back, at the offsets that they name. Each must follow the one before, or
     /// start the next file; an empty log may start with any file. Gives [`Reply::Copied`].
     Copy(Bytes),
+    /// Changes when records are removed, until the store is closed. Gives [`Reply::Done`].
+    SetRetention(Box<RetentionPolicy>),
 }
 
 /// A read from one queue. It stops at whichever limit it meets first.

@@ -100,6 +100,10 @@ fn answer(store: &mut impl Backend, request: &Request, bad_records: &mut Vec<Bad
             store.save(name, content.clone());
             Reply::Done
         }
+        Request::SetRetention(policy) => {
+            store.set_retention(policy);
+            Reply::Done
+        }
         Request::Status => Reply::Status(store.status()?),
         Request::Log { range, max_bytes } => Reply::Log(store.files()?.log(range.clone(), *max_bytes)?),
         Request::LogTail { max_bytes } => Reply::Log(store.files()?.log_tail(*max_bytes)?),

@@ -10,8 +10,8 @@ use core::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    Backend, Batch, Bounds, Completion, Entry, Error, ErrorKind, Placement, QueueName, Recovered, Status, StoredRecord,
-    StoredRecords,
+    Backend, Batch, Bounds, Completion, Entry, Error, ErrorKind, Placement, QueueName, Recovered, RetentionPolicy,
+    Status, StoredRecord, StoredRecords,
 };
 
 /// What a record takes beside its bytes: its place in the log's tree and in its queue, and the allocator's rounding.
@@ -217,6 +217,10 @@ impl Backend for MemoryStore {
 
     fn save(&mut self, name: &'static str, content: Bytes) {
         self.documents.insert(name, content);
+    }
+
+    fn set_retention(&mut self, policy: &RetentionPolicy) {
+        self.retention = policy.keep_for;
     }
 
     fn status(&mut self) -> Result<Status, Error> {

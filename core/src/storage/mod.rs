@@ -24,6 +24,7 @@ mod memory;
 mod queue;
 mod reader;
 mod reply;
+mod retention;
 mod stored;
 
 pub use backend::Backend;
@@ -33,4 +34,5 @@ pub use files::{Copied, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, end_mar
 pub use memory::MemoryStore;
 pub use queue::{Bounds, Entry, QueueName};
 pub use reply::{Appended, BadRecord, Page, Recovered, Reply, Status, TimePosition};
+pub use retention::RetentionPolicy;
 pub use stored::{Damage, IndexedProperties, Placement, StoredRecord, StoredRecords};

@@ -41,6 +41,7 @@ mod head;
 pub mod json;
 mod json_header;
 pub(crate) mod queue;
+pub(crate) mod settings_text;
 pub(crate) mod sys_flag;
 mod text;
 mod typed_header;

@@ -9,10 +9,12 @@ mod groups;
 mod lag_survey;
 mod queues;
 mod reset;
+mod settings;
 mod status;
 mod topics;
 
 pub(crate) use lag_survey::LagSurvey;
+pub(crate) use settings::Settings;
 
 use super::catalog::Catalog;
 use super::clients::Clients;

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::offsets::{LevelOffsets, Offsets};
 use crate::broker::common::StartError;
+use crate::broker::config::Changes;
 use crate::wire::commands::{GroupTable, RequestModeTable, TopicTable};
 use crate::wire::json;
 
@@ -34,7 +35,9 @@ pub(crate) struct Documents {
 ///
 /// A store uses this to choose between a file and its backup.
 pub fn check_document(name: &str, content: &[u8]) -> Result<(), StartError> {
-    Documents::load(&[(name.into(), Bytes::copy_from_slice(content))].into()).map(drop)
+    let files = [(name.into(), Bytes::copy_from_slice(content))].into();
+    Changes::load(&files).map_err(|error| StartError::Document { name: Changes::FILE_NAME, error })?;
+    Documents::load(&files).map(drop)
 }
 
 impl Document {

@@ -31,6 +31,11 @@ impl Groups {
         }
     }
 
+    pub(super) fn reconfigure(&mut self, config: &BrokerConfig) {
+        self.max_count = config.max_groups as usize;
+        self.auto_create = config.auto_create_groups;
+    }
+
     pub(crate) fn get(&self, group: &str) -> Option<&GroupConfig> {
         self.table.groups.get(group)
     }

@@ -76,6 +76,14 @@ impl Catalog {
         }
     }
 
+    /// Follows a change of the settings from `old` to `new`.
+    pub(crate) fn reconfigure(&mut self, now: Now, old: &BrokerConfig, new: &BrokerConfig) {
+        self.topics.reconfigure(now.unix_ms, old, new);
+        self.groups.reconfigure(new);
+        self.offset_timer.set_interval(now.monotonic, new.consumer_offset_save_interval);
+        self.level_timer.set_interval(now.monotonic, new.delay_offset_save_interval);
+    }
+
     /// Stores an offset that a client has sent, and returns by how much it has risen.
     pub(crate) fn commit(
         &mut self,
@@ -201,6 +209,10 @@ impl Save {
 }
 
 impl Timer {
+    fn set_interval(&mut self, now: Instant, interval: Duration) {
+        *self = Self { due: self.due.min(now + interval), interval };
+    }
+
     fn restart_if_due(&mut self, now: Instant) -> bool {
         let is_due = self.due <= now;
         if is_due {

@@ -68,6 +68,21 @@ impl Topics {
         }
     }
 
+    pub(super) fn reconfigure(&mut self, now_ms: i64, old: &BrokerConfig, new: &BrokerConfig) {
+        self.settings = Settings::new(new);
+        let template_of = |config: &BrokerConfig| config.auto_create_topics.then_some(config.default_queue_count);
+        let is_template_changed = template_of(old) != template_of(new);
+        if is_template_changed {
+            self.table.topics.remove(TEMPLATE_TOPIC);
+            let template = self.settings.built_in.iter().find(|it| it.name == TEMPLATE_TOPIC && new.auto_create_topics);
+            self.table.topics.extend(template.map(|it| (it.name.clone(), it.clone())));
+        }
+        // The broker's permission is a part of every route, and a name server takes only a new version of the topics.
+        if is_template_changed || old.permission != new.permission {
+            self.note_change(now_ms, TEMPLATE_TOPIC);
+        }
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
         self.table.topics.keys()
     }

@@ -66,6 +66,10 @@ impl HeldPulls {
         }
     }
 
+    pub(super) fn set_max_count(&mut self, max_count: usize) {
+        self.max_count = max_count;
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.pulls.len()
     }

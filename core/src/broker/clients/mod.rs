@@ -42,4 +42,10 @@ impl Clients {
             locks: Locks::new(budget.clone()),
         }
     }
+
+    /// What is held already stays, even if it is over a new limit.
+    pub(crate) fn reconfigure(&mut self, config: &BrokerConfig) {
+        self.held_pulls.set_max_count(config.max_parked_pulls as usize);
+        self.pops.reconfigure(config);
+    }
 }

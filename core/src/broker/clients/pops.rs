@@ -115,6 +115,11 @@ impl Pops {
         }
     }
 
+    pub(super) fn reconfigure(&mut self, config: &BrokerConfig) {
+        self.max_held_count = config.max_held_pops as usize;
+        self.max_held_per_queue = config.max_held_pops_per_queue as usize;
+    }
+
     pub(crate) fn new_id(&mut self, connection: ConnectionId) -> PopId {
         self.next_serial += 1;
         PopId { connection, serial: self.next_serial }

@@ -142,6 +142,38 @@ pub enum Event {
         /// What follows from that.
         consequence: &'static str,
     },
+    /// A setting has a new value from now on.
+    #[non_exhaustive]
+    SettingChanged {
+        /// Its key in `broker.conf`.
+        key: &'static str,
+        /// The value until now.
+        before: String,
+        /// The new value.
+        after: String,
+        /// Who has asked for that, or `None` for [`Broker::reconfigure`](crate::broker::Broker::reconfigure).
+        peer: Option<SocketAddr>,
+    },
+    /// The broker starts with a value that a request has set in an earlier run, and not with the configured one.
+    #[non_exhaustive]
+    SavedSettingApplies {
+        /// Its key in `broker.conf`.
+        key: String,
+        /// The value in force.
+        value: String,
+        /// The value that is passed over.
+        configured: String,
+    },
+    /// A value that a request has set is forgotten, because another has been configured since.
+    #[non_exhaustive]
+    SavedSettingDropped {
+        /// Its key in `broker.conf`.
+        key: String,
+        /// The value that is forgotten.
+        value: String,
+        /// The value in force.
+        configured: String,
+    },
     /// The settings ask for `SYNC_FLUSH`, but the store is in memory. No acknowledged message outlives the process.
     NothingIsSynced,
     /// [`Broker::close`](crate::broker::Broker::close) has finished. Nothing more will be asked of the store.

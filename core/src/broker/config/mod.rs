@@ -1,5 +1,6 @@
 //! A broker's settings, from Rust or from the keys of Apache's `broker.conf`.
 
+mod changes;
 mod replication;
 mod syntax;
 #[cfg(test)]
@@ -15,6 +16,9 @@ use core::time::Duration;
 use crate::remoting::Limits;
 use crate::storage::MemoryStore;
 use crate::wire::commands::RequestMode;
+#[cfg(test)]
+pub(super) use changes::LIVE_KEYS;
+pub(crate) use changes::{ChangeError, Changes};
 pub use replication::{ReplicationConfig, Role};
 use syntax::{
     ADDRESS, Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, Mode, NAME, Number, Optional, PATH,
@@ -348,9 +352,7 @@ impl BrokerConfig {
                 value = before.trim_end();
                 warnings.push(ConfigWarning::DroppedComment(key.to_owned()));
             }
-            let is_set =
-                config.set(key, value)? || config.store.set(key, value)? || config.replication.set(key, value)?;
-            if !(is_set || is_harmless(key, value)?) {
+            if !(config.set_any(key, value)? || is_harmless(key, value)?) {
                 warnings.push(ConfigWarning::IgnoredKey(key.to_owned()));
             }
         }
@@ -359,6 +361,11 @@ impl BrokerConfig {
             warnings.push(ConfigWarning::IgnoredKey("brokerId".into()));
         }
         Ok((config, warnings))
+    }
+
+    /// Returns whether the key is a setting of the broker, of its store or of replication.
+    fn set_any(&mut self, key: &str, value: &str) -> Result<bool, ConfigError> {
+        Ok(self.set(key, value)? || self.store.set(key, value)? || self.replication.set(key, value)?)
     }
 
     /// Every setting under Apache's key, sorted. This is what `mqadmin getBrokerConfig` shows.

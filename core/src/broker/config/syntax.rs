@@ -57,6 +57,13 @@ macro_rules! settings {
                 Ok(false)
             }
 
+            /// Takes one setting from `other`, if `key` is one of these. Its text could be less exact.
+            pub(super) fn copy(&mut self, key: &str, other: &Self) {
+                $(if key == $key {
+                    self.$field.clone_from(&other.$field);
+                })+
+            }
+
             /// Whether a `#` in this key's value starts a comment; `None` if it is not one of these settings.
             pub(super) fn allows_comment(key: &str) -> Option<bool> {
                 $(if key.eq_ignore_ascii_case($key) {

@@ -71,6 +71,7 @@ pub(super) static ROWS: &[Row] = &[
     row(Code::GET_PRODUCER_CONNECTION_LIST,        admin::list_producers,        rights::admin,           ANY_ROLE),
     row(Code::GET_CONSUMER_RUNNING_INFO,           admin::relay_status_request,  rights::consumer_group,  ANY_ROLE),
     row(Code::CONSUME_MESSAGE_DIRECTLY,            admin::relay_message,         rights::consumer_group,  ANY_ROLE),
+    row(Code::UPDATE_BROKER_CONFIG,                admin::change_settings,       rights::admin,           ANY_ROLE),
     row(Code::GET_BROKER_CONFIG,                   admin::show_settings,         rights::admin,           ANY_ROLE),
     row(Code::GET_BROKER_RUNTIME_INFO,             admin::show_runtime_info,     rights::any_account,     ANY_ROLE),
     row(Code::GET_ALL_TOPIC_CONFIG,                admin::all_topics,            rights::admin,           ANY_ROLE),

@@ -24,7 +24,7 @@ pub(crate) use result::StoreResult;
 use crate::broker::common::{Budget, Charge, EventQueue, Priority, Refusal};
 use crate::broker::config::{BrokerConfig, FlushMode};
 use crate::message::{MAX_PROPERTIES_BYTES, Record};
-use crate::storage::{Batch, Bounds, Error, ErrorKind, QueueName, Reply, Request};
+use crate::storage::{Batch, Bounds, Error, ErrorKind, QueueName, Reply, Request, RetentionPolicy};
 use crate::wire::ResponseCode;
 use crate::{ConnectionId, Instant};
 
@@ -86,7 +86,8 @@ enum Waiter<T> {
         _charge: Option<Charge>,
     },
     Deletion(Arc<str>),
-    Save,
+    /// For a request that cannot fail.
+    Nobody,
 }
 
 struct AwaitingSync<T> {
@@ -208,8 +209,21 @@ impl<T> Log<T> {
 
     /// Replaces a document. It finishes once that is synced.
     pub(crate) fn save(&mut self, name: &'static str, content: Vec<u8>, then: T) {
-        self.batches.push([Request::Save { name, content: content.into() }], |_| Waiter::Save);
+        self.batches.push([Request::Save { name, content: content.into() }], |_| Waiter::Nobody);
         self.after_sync(then);
+    }
+
+    pub(crate) fn set_retention(&mut self, policy: RetentionPolicy) {
+        self.batches.push([Request::SetRetention(policy.into())], |_| Waiter::Nobody);
+    }
+
+    /// Follows a change of the settings from `old` to `new`.
+    pub(crate) fn reconfigure(&mut self, old: &BrokerConfig, new: &BrokerConfig) {
+        self.reads.allow_body_bytes(new.max_message_size as usize);
+        let policy = new.store.retention_policy();
+        if policy != old.store.retention_policy() {
+            self.set_retention(policy);
+        }
     }
 
     /// Finishes once all that was asked so far would survive a power loss.
@@ -400,7 +414,7 @@ impl<T> Log<T> {
                 drop(next_reply());
                 return self.queues.remove_topic(&topic);
             }
-            Waiter::Save => return drop(next_reply()),
+            Waiter::Nobody => return drop(next_reply()),
         };
         self.finished.push_back((then, result));
     }

@@ -91,6 +91,11 @@ impl<T> Reads<T> {
         }
     }
 
+    /// The room for a record never shrinks, because the larger ones are still in the log.
+    pub(super) fn allow_body_bytes(&mut self, max_body_bytes: usize) {
+        self.max_record_bytes = self.max_record_bytes.max(max_body_bytes.saturating_add(RECORD_OVERHEAD_BYTES));
+    }
+
     /// How many reads wait or run.
     pub(super) fn len(&self) -> usize {
         self.own.len() + self.own_running_count + self.waiting_count + self.running_count

@@ -19,6 +19,7 @@ mod recall;
 mod scale;
 mod send;
 mod sent_on;
+mod settings;
 mod size_limits;
 mod text;
 mod transaction;

@@ -13,8 +13,8 @@ pub(crate) use outbox::{
     Asked, AssignmentQuery, CheckBack, ClientRequest, OffsetsReset, Outbox, Outgoing, PushedReply,
 };
 pub(crate) use pending::{
-    Ack, AckKind, Decision, MessageToRelay, Pending, ProducerDecision, QueueOffsets, ReaderId, Reset, SendBack, Step,
-    Task,
+    Ack, AckKind, Decision, MessageToRelay, Pending, ProducerDecision, QueueOffsets, ReaderId, Reset, SendBack,
+    SettingsChange, Step, Task,
 };
 
 use super::catalog::{Catalog, Document};

@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::net::SocketAddr;
 use core::ops::Range;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use crate::acl::Identity;
 use crate::broker::catalog::Save;
 use crate::broker::clients::{PopId, Pull};
 use crate::broker::common::ReplyTo;
+use crate::broker::config::Changes;
 use crate::broker::in_flight::GroupQueue;
 use crate::message::UniqueKey;
 use crate::remoting::Request;
@@ -33,6 +35,8 @@ pub(crate) enum Pending {
     /// Work that no request has started.
     Scheduled(Task),
     Save(Save),
+    /// A save that nothing follows from. The store repeats one that fails.
+    Nothing,
     /// A request of the replicator's, for one of its connections.
     Replication(ConnectionId),
     /// The sync after which a slave tells its replicator this reply.
@@ -115,6 +119,7 @@ pub(crate) enum Step {
     },
     MessageToRelay(Box<MessageToRelay>),
     StatusForRuntimeInfo,
+    SettingsSync(Box<SettingsChange>),
 
     /// The sync of a change, and then the name servers.
     SyncAndRoutes,
@@ -122,6 +127,14 @@ pub(crate) enum Step {
     Write(Box<Answer>),
     /// The sync after which this is the answer.
     Sync(Box<Answer>),
+}
+
+/// A request's change of settings, which applies once it is saved.
+#[derive(Debug)]
+pub(crate) struct SettingsChange {
+    /// With those of earlier requests.
+    pub(crate) changes: Changes,
+    pub(crate) peer: SocketAddr,
 }
 
 /// The next step of work in `schedule`. `transaction` is the queue offset of a transaction's first half message.

@@ -6,14 +6,16 @@ use crate::broker::common::Refusal;
 use crate::broker::work::{Answer, Reset};
 use crate::message::OffsetId;
 use crate::remoting::Request;
-use crate::wire::RequestCode;
 use crate::wire::commands::{
     ConsumersRequest, DeleteGroupRequest, GroupRequest, ProducersRequest, RelayRequest, ResetOffsetRequest, Tagging,
     TopicConfig, TopicList, TopicRequest, UpdateTopicRequest,
 };
+use crate::wire::{RequestCode, settings_text};
 
 /// The fields of a group that the broker does not know are kept, so their size needs a limit.
 const MAX_GROUP_BYTES: usize = 16 * 1024;
+/// Several times what all settings take together.
+const MAX_SETTINGS_BYTES: usize = 16 * 1024;
 
 pub(crate) fn update_topic(input: Input<'_>) -> Handled {
     let header: UpdateTopicRequest<'_> = input.frame.fields.parse()?;
@@ -135,6 +137,15 @@ pub(crate) fn relay_message(input: Input<'_>) -> Handled {
     let OffsetId { log_offset, .. } = header.message_id.unwrap_or_default().parse().map_err(Refusal::error)?;
     let request = Request::new(RequestCode::CONSUME_MESSAGE_DIRECTLY, &header);
     admin.relay_message(input.caller, consumer, request, log_offset)?;
+    Ok(Served::ByOperation)
+}
+
+pub(crate) fn change_settings(input: Input<'_>) -> Handled {
+    if input.frame.body.len() > MAX_SETTINGS_BYTES {
+        return Err(Refusal::error(format_args!("a change of settings is at most {MAX_SETTINGS_BYTES} bytes")));
+    }
+    let (settings, mut parts) = input.parts.settings();
+    settings.change(&mut parts, input.caller, &settings_text::read(&input.frame.body))?;
     Ok(Served::ByOperation)
 }
 

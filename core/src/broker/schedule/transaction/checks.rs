@@ -52,6 +52,13 @@ impl Checks {
         self.next_round.get_or_insert_with(|| Alarm::new(env.now, due_ms));
     }
 
+    /// Counts the wait for the next round from now, if one is planned.
+    pub(super) fn plan_anew(&mut self, env: &Environment) {
+        if self.next_round.take().is_some() {
+            self.plan_next_round(env);
+        }
+    }
+
     /// A round that is due is left out if the last is still under way, or unless the table `is_whole`.
     pub(super) fn begin_round_if_due(&mut self, env: &Environment, table: &Table, is_whole: bool) {
         let Some(alarm) = self.next_round.take_if(|alarm| alarm.has_rung(env.now)) else { return };

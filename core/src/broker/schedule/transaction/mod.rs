@@ -49,6 +49,11 @@ impl Transactions {
         self.table.len()
     }
 
+    /// Follows a change of `transactionCheckInterval`.
+    pub(crate) fn plan_checks_anew(&mut self, env: &Environment) {
+        self.checks.plan_anew(env);
+    }
+
     /// Opens the transaction of a half message that has just been written.
     pub(crate) fn open(&mut self, env: &Environment, log: &Log, half: &Appended) {
         if let Ok((half, _)) = Record::parse_unchecked(half.first().as_bytes()) {
