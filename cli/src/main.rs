@@ -4,6 +4,7 @@ mod admin;
 mod bench;
 mod body;
 mod broker_conf;
+mod certificates;
 mod client;
 mod consume;
 mod decode;
@@ -16,6 +17,7 @@ mod namesrv;
 mod open_files;
 mod output;
 mod pem;
+mod reload;
 mod send;
 mod serve;
 mod server_tls;
@@ -82,6 +84,8 @@ enum Command {
     DeadLetters(admin::dead_letters::Args),
     /// List the brokers and how they are doing
     Cluster(admin::cluster::Args),
+    /// Show and change the settings of running brokers
+    Config(admin::config::Args),
     /// Find stored messages by id or by key
     Message(admin::message::Args),
     /// Find out why a client cannot reach a topic, or why a group skips messages
@@ -157,6 +161,7 @@ impl Command {
             Self::Group(args) => admin::group::run(args).await,
             Self::DeadLetters(args) => admin::dead_letters::run(args).await,
             Self::Cluster(args) => admin::cluster::run(args).await,
+            Self::Config(args) => admin::config::run(args).await,
             Self::Message(args) => admin::message::run(args).await,
             Self::Doctor(args) => admin::doctor::run(args).await,
             Self::Decode(args) => decode::run(args),

@@ -1,16 +1,17 @@
 //! `ogive namesrv`: a name server without a broker.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ogive_tokio::NameServer;
-use ogive_tokio::server::{BrokerConfig, Limits, NameServerConfig};
+use ogive_tokio::server::{BrokerConfig, NameServerConfig};
 
+use crate::certificates::Certificates;
 use crate::monitor::{Monitor, Subject};
 use crate::server_tls::ServerTls;
-use crate::sources::{Setting, Sources};
-use crate::{broker_conf, open_files, signals, systemd};
+use crate::sources::{self, Setting, Sources};
+use crate::{broker_conf, open_files, output, reload, signals, systemd};
 
 pub(crate) const DEFAULT_PORT: u16 = 9876;
 
@@ -28,7 +29,7 @@ const LIMIT_KEYS: [&str; 6] = [
     "maxTotalBufferSize",
 ];
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub(crate) struct Args {
     /// The port, or 0 for a free one (listenPort) [default: 9876]
     #[arg(long)]
@@ -53,21 +54,33 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let mut stop = signals::StopSignals::listen()?;
-    let file = Settings::parse(&args.sources.read()?)?;
-    let address = SocketAddr::new(args.bind.unwrap_or(file.address.ip()), args.port.unwrap_or(file.address.port()));
-    let config = NameServerConfig::default().ordered_routes(args.ordered_routes || file.ordered_routes);
-    let sockets = args.tls.sockets(&file.tls, false)?;
-    open_files::raise_limit(file.limits.max_connections);
+    let reload_signal = signals::ReloadSignal::listen()?;
+    let (settings, certificates) = args.resolve(&args.sources.read()?)?;
+    if args.sources.check {
+        return output::line(sources::VALID);
+    }
+    let (address, limits) = (settings.shared.listen_address(), settings.shared.limits());
+    let config = NameServerConfig::default().ordered_routes(settings.ordered_routes).limits(limits);
+    open_files::raise_limit(limits.max_connections);
 
-    let key_value_file = args.kv_file.or(file.key_value_file);
+    let key_value_file = settings.key_value_file.clone();
     let monitor = Monitor::start(args.metrics.as_deref()).await?;
-    let name_server = NameServer::start_with(address, config.limits(file.limits), sockets, key_value_file).await?;
+    let name_server = NameServer::start_with(address, config, certificates.sockets(), key_value_file).await?;
     tracing::info!(namesrv = %name_server.address(), "ready");
     systemd::notify_ready();
+
+    let read = move || args.resolve(&args.sources.read_again()?);
+    let apply = |new: Settings| {
+        name_server.set_ordered_routes(new.ordered_routes);
+        let mut keys = settings.shared.changes_needing_restart(&new.shared);
+        keys.extend((settings.key_value_file != new.key_value_file).then_some("kvConfigPath"));
+        Ok(keys)
+    };
     tokio::select! {
         () = stop.next() => systemd::notify_stopping(),
         stopped = name_server.stopped() => stopped?,
         never = monitor.answer_for(Subject::NameServer(&name_server)) => match never {},
+        never = reload::keep_current(reload_signal, certificates, read, apply) => match never {},
     }
     let stopped = name_server.stopped();
     name_server.shutdown().await;
@@ -76,13 +89,28 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// What a name server's file, its variables and `--set` say.
+impl Args {
+    /// Adds the flags to the settings that are `given` by their keys, and reads the certificates.
+    fn resolve(&self, given: &[Setting]) -> Result<(Settings, Certificates)> {
+        let mut settings = Settings::parse(given)?;
+        let address = settings.shared.listen_address();
+        settings.shared = settings
+            .shared
+            .with_bind_ip(self.bind.unwrap_or(address.ip()))
+            .with_port(self.port.unwrap_or(address.port()));
+        settings.key_value_file = self.kv_file.clone().or(settings.key_value_file);
+        settings.ordered_routes |= self.ordered_routes;
+        let certificates = Certificates::load(self.tls.merged_with(&settings.tls)?, false)?;
+        Ok((settings, certificates))
+    }
+}
+
 #[derive(Debug)]
 struct Settings {
-    address: SocketAddr,
+    /// The address and the limits, which a name server has under a broker's keys.
+    shared: BrokerConfig,
     key_value_file: Option<PathBuf>,
     ordered_routes: bool,
-    limits: Limits,
     tls: Vec<(String, String)>,
 }
 
@@ -124,7 +152,7 @@ impl Settings {
         if !shared.iter().any(|setting| setting.is("listenPort")) {
             broker = broker.with_port(DEFAULT_PORT);
         }
-        Ok(Self { address: broker.listen_address(), key_value_file, ordered_routes, limits: broker.limits(), tls })
+        Ok(Self { shared: broker, key_value_file, ordered_routes, tls })
     }
 }
 

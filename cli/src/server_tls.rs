@@ -1,11 +1,10 @@
 //! TLS for `ogive serve` and `ogive namesrv`, from flags and from Apache's `tls.*` keys.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
-use ogive_tokio::SocketOptions;
 use ogive_tokio::tls::{ClientCertificates, Identity, TlsClient, TlsServer, Trust};
 
 use crate::{broker_conf, pem};
@@ -32,7 +31,7 @@ pub(crate) const KEYS: [&str; 17] = [
 ];
 
 /// Each flag takes precedence over the key that its help names.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "TLS")]
 pub(crate) struct ServerTls {
     /// Which connections to accept; without a certificate, a self-signed one is generated (tls.server.mode) [default: enforcing with
@@ -81,7 +80,7 @@ enum ClientAuth {
 }
 
 /// How a broker connects to name servers in other processes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct ClientSide {
     enabled: Option<bool>,
     verify: Option<bool>,
@@ -92,37 +91,13 @@ struct ClientSide {
 }
 
 impl ServerTls {
-    /// The sockets that these flags and the `tls.*` keys of a `broker.conf` ask for. A broker with
-    /// `remote_name_servers` also gets the TLS to connect to those.
-    pub(crate) fn sockets(&self, keys: &[(String, String)], remote_name_servers: bool) -> Result<SocketOptions> {
-        let settings = self.merged_with(keys)?;
-        let mut sockets = SocketOptions::default();
-        let has_certificate = settings.certificate.is_some() || settings.test_mode;
-        let mode = settings.mode.unwrap_or(if has_certificate { Mode::Permissive } else { Mode::Disabled });
-        let needs_certificates = settings.client_auth == Some(ClientAuth::Require);
-        if mode == Mode::Disabled {
-            ensure!(!needs_certificates, "client certificates are required, but TLS is off: give --tls-cert");
-        } else {
-            if mode == Mode::Permissive && needs_certificates {
-                tracing::warn!("TLS is permissive, so a client without a certificate can still connect in plain");
-            }
-            let server = settings.server()?;
-            sockets = sockets.tls_server(if mode == Mode::Permissive { server.also_plain() } else { server });
-        }
-        // Apache's broker, too, connects with TLS when it enforces it.
-        if remote_name_servers && settings.client_side.enabled.unwrap_or(mode == Mode::Enforcing) {
-            sockets = sockets.tls_client(settings.client().context("TLS to the name servers")?);
-        }
-        Ok(sockets)
-    }
-
     /// Whether the settings ask for plain connections only, and do not merely leave TLS out.
-    pub(crate) fn is_switched_off(&self, keys: &[(String, String)]) -> Result<bool> {
-        Ok(self.merged_with(keys)?.mode == Some(Mode::Disabled))
+    pub(crate) fn is_switched_off(&self) -> bool {
+        self.mode == Some(Mode::Disabled)
     }
 
     /// Merges the three sources. A flag wins over one of `keys`, which wins over `tls.properties`.
-    fn merged_with(&self, keys: &[(String, String)]) -> Result<Self> {
+    pub(crate) fn merged_with(&self, keys: &[(String, String)]) -> Result<Self> {
         let mut base = Self::default();
         let named = keys.iter().rfind(|(key, _)| key.eq_ignore_ascii_case("tls.config.file"));
         let file = self.file.clone().or(named.map(|(_, path)| path.into()));
@@ -140,6 +115,33 @@ impl ServerTls {
                 .or(base.client_auth),
             ..base
         })
+    }
+
+    /// The certificates, keys and authorities that these settings name.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+        let ClientSide { roots, certificate, key, .. } = &self.client_side;
+        [&self.certificate, &self.key, &self.client_roots, roots, certificate, key]
+            .into_iter()
+            .filter_map(Option::as_deref)
+    }
+
+    /// Whether `new` differs only in what a running server can take: certificates, and how they are verified.
+    pub(crate) fn can_renew_to(&self, new: &Self) -> bool {
+        self.mode() == new.mode()
+            && self.is_switched_off() == new.is_switched_off()
+            && self.handshake_timeout == new.handshake_timeout
+            && self.connects_with_tls() == new.connects_with_tls()
+            && self.client_side.server_name == new.client_side.server_name
+    }
+
+    fn mode(&self) -> Mode {
+        let has_certificate = self.certificate.is_some() || self.test_mode;
+        self.mode.unwrap_or(if has_certificate { Mode::Permissive } else { Mode::Disabled })
+    }
+
+    /// Apache's broker, too, connects with TLS when it enforces it.
+    fn connects_with_tls(&self) -> bool {
+        self.client_side.enabled.unwrap_or(self.mode() == Mode::Enforcing)
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
@@ -170,7 +172,17 @@ impl ServerTls {
         Ok(())
     }
 
-    fn server(&self) -> Result<TlsServer> {
+    /// The TLS for the connections that a server accepts, if that is on.
+    pub(crate) fn server(&self) -> Result<Option<TlsServer>> {
+        let mode = self.mode();
+        let needs_certificates = self.client_auth == Some(ClientAuth::Require);
+        if mode == Mode::Disabled {
+            ensure!(!needs_certificates, "client certificates are required, but TLS is off: give --tls-cert");
+            return Ok(None);
+        }
+        if mode == Mode::Permissive && needs_certificates {
+            tracing::warn!("TLS is permissive, so a client without a certificate can still connect in plain");
+        }
         let identity = match pem::identity(self.certificate.as_deref(), self.key.as_deref())? {
             Some(identity) => identity,
             None => {
@@ -192,11 +204,16 @@ impl ServerTls {
         if let Some(timeout) = self.handshake_timeout {
             server = server.handshake_timeout(timeout);
         }
-        Ok(server)
+        Ok(Some(if mode == Mode::Permissive { server.also_plain() } else { server }))
     }
 
-    /// The TLS to the name servers. The `tls.client.*` files default to those that the broker uses as a server.
-    fn client(&self) -> Result<TlsClient> {
+    /// The TLS to name servers in other processes, if that is on.
+    pub(crate) fn client(&self) -> Result<Option<TlsClient>> {
+        self.connects_with_tls().then(|| self.new_client()).transpose().context("TLS to the name servers")
+    }
+
+    /// The `tls.client.*` files default to those that the broker uses as a server.
+    fn new_client(&self) -> Result<TlsClient> {
         let ClientSide { verify, roots, certificate, key, server_name, .. } = &self.client_side;
         let trust = if verify.unwrap_or(!self.test_mode) {
             match roots.as_ref().or(self.client_roots.as_ref()) {

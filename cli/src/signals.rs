@@ -1,4 +1,4 @@
-//! The signals that ask a command to stop.
+//! The signals that ask a command to stop, and a server to read its files again.
 
 use anyhow::{Context, Result};
 #[cfg(unix)]
@@ -38,5 +38,35 @@ impl StopSignals {
 
     pub(crate) async fn next(&mut self) {
         self.0.recv().await;
+    }
+}
+
+/// SIGHUP. Once it is listened for, it does not end the process.
+#[cfg(unix)]
+pub(crate) struct ReloadSignal(Signal);
+
+#[cfg(unix)]
+impl ReloadSignal {
+    pub(crate) fn listen() -> Result<Self> {
+        signal(SignalKind::hangup()).map(Self).context("cannot listen for signals")
+    }
+
+    pub(crate) async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}
+
+/// Windows has no such signal.
+#[cfg(windows)]
+pub(crate) struct ReloadSignal;
+
+#[cfg(windows)]
+impl ReloadSignal {
+    pub(crate) fn listen() -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub(crate) async fn next(&mut self) {
+        std::future::pending().await
     }
 }

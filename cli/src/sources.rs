@@ -3,11 +3,14 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ogive_tokio::server::BrokerConfig;
 
 use crate::variables::Variables;
 use crate::{broker_conf, namesrv, server_tls};
+
+/// What `--check` prints when it has found no fault.
+pub(crate) const VALID: &str = "the settings are valid";
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct Sources {
@@ -17,6 +20,9 @@ pub(crate) struct Sources {
     /// Set any key of that file, with or without a file; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     set: Vec<(String, String)>,
+    /// Check the settings and the files that they name, and exit; opens no port and no data
+    #[arg(long)]
+    pub(crate) check: bool,
 }
 
 /// A key with its value.
@@ -59,6 +65,14 @@ impl Sources {
             add(key, value, Origin::Flag);
         }
         Ok(settings)
+    }
+
+    /// Like [`read`](Self::read), for a server that runs. A pipe would be empty by now, and so undo every setting.
+    pub(crate) fn read_again(&self) -> Result<Vec<Setting>> {
+        if let Some(path) = &self.config {
+            ensure!(path.is_file(), "{} is missing, or is not a plain file", path.display());
+        }
+        self.read()
     }
 }
 

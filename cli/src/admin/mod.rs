@@ -2,6 +2,7 @@
 
 mod change;
 pub(crate) mod cluster;
+pub(crate) mod config;
 pub(crate) mod dead_letters;
 pub(crate) mod doctor;
 pub(crate) mod group;

@@ -8,6 +8,7 @@ mod namesrv;
 mod process;
 mod send;
 mod serve;
+mod settings;
 #[path = "../support/mod.rs"]
 mod support;
 mod variables;

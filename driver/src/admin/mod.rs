@@ -10,10 +10,10 @@ use std::{fmt, mem};
 
 pub use messages::{DeadLetter, DeadLetterCounts, DeadLetterFilter, FoundMessage, MessageQuery, Paged};
 pub use ogive_core::admin::{
-    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerStatus, Check, GroupChange, GroupDeletion,
-    GroupDetails, GroupOnBroker, GroupUpdate, LagReport, Listed, Member, NewGroup, NewTopic, OffsetReset, QueueLag,
-    QueueReport, QueueReset, QueueState, Rates, ResetTo, Retries, Stage, SubscriptionConflict, TopicChange,
-    TopicDeletion, TopicDetails, TopicOnBroker, TopicUpdate, Verdict,
+    AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerSettings, BrokerStatus, Check, GroupChange,
+    GroupDeletion, GroupDetails, GroupOnBroker, GroupUpdate, LagReport, Listed, Member, NewGroup, NewTopic,
+    OffsetReset, QueueLag, QueueReport, QueueReset, QueueState, Rates, ResetTo, Retries, SettingChange, SettingsUpdate,
+    Stage, SubscriptionConflict, TopicChange, TopicDeletion, TopicDetails, TopicOnBroker, TopicUpdate, Verdict,
 };
 use ogive_core::admin::{Finished, Operation, OperationId};
 pub use ogive_core::route::ConfigError;
@@ -64,6 +64,22 @@ impl<R: Runtime> Admin<R> {
     /// Lists every broker process, by cluster, name and id. One that does not answer is listed with its error.
     pub async fn list_brokers(&self) -> Result<Vec<BrokerStatus>, AdminError> {
         self.run(Operation::list_brokers()).await
+    }
+
+    /// Gives the settings of every broker process, by name and id. `cluster` and `broker`, which is a name or an
+    /// advertised `host:port`, narrow them down. One that does not answer is listed with its error.
+    pub async fn broker_settings(
+        &self,
+        cluster: Option<&str>,
+        broker: Option<&str>,
+    ) -> Result<Vec<BrokerSettings>, AdminError> {
+        self.run(Operation::broker_settings(cluster, broker)).await
+    }
+
+    /// Changes settings of running brokers, and gives each one's value before and after. Nothing is sent unless every
+    /// broker answers and has every key. Ogive's broker takes all of the settings or none.
+    pub async fn update_settings(&self, update: SettingsUpdate) -> Result<Vec<SettingChange>, AdminError> {
+        self.run(Operation::update_settings(update)).await
     }
 
     /// Lists the topics that have a route, by name.

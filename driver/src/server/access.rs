@@ -1,6 +1,8 @@
 //! The files that hold the rules of access control, and the task that watches them.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fs, io, mem};
 
@@ -21,6 +23,8 @@ pub(super) struct RuleFiles {
     paths: Vec<PathBuf>,
     /// What was last parsed, in success or not.
     applied: Contents,
+    /// Set to have them parsed again although they have not changed.
+    pub(super) must_reload: Arc<AtomicBool>,
 }
 
 /// Each file with its bytes, or why one cannot be read.
@@ -33,7 +37,7 @@ impl RuleFiles {
         if paths.is_empty() {
             return Ok(None);
         }
-        let files = unblock(|| Self { applied: read(&paths), paths }).await;
+        let files = unblock(|| Self { applied: read(&paths), paths, must_reload: Arc::default() }).await;
         let rules =
             parse(&files.applied).map_err(|reason| ServerError::config(format_args!("access rules: {reason}")))?;
         config.additions.setups.push(Box::new(|broker| broker.set_access_rules(rules)));
@@ -47,7 +51,7 @@ impl RuleFiles {
             R::sleep(POLL_INTERVAL).await;
             let paths = self.paths.clone();
             let previous = mem::replace(&mut latest, unblock(move || read(&paths)).await);
-            if latest != previous || latest == self.applied {
+            if latest != previous || !self.must_reload.swap(false, Ordering::Relaxed) && latest == self.applied {
                 continue;
             }
             self.applied = latest.clone();

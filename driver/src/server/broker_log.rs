@@ -58,6 +58,25 @@ pub(super) fn log(event: &Event) {
         Event::DocumentMissing { name, consequence, .. } => {
             tracing::warn!("config/{name} is missing or empty: {consequence}");
         }
+        Event::SettingChanged { key, before, after, peer, .. } => {
+            tracing::info!(key, ?before, ?after, peer = peer.map(tracing::field::display), "changed a setting");
+        }
+        Event::SavedSettingApplies { key, value, configured, .. } => {
+            tracing::warn!(
+                key,
+                ?value,
+                ?configured,
+                "a setting that was changed at run time overrides the configured one"
+            );
+        }
+        Event::SavedSettingDropped { key, value, configured, .. } => {
+            tracing::warn!(
+                key,
+                ?value,
+                ?configured,
+                "forgetting a change made at run time, as the configured value is newer"
+            );
+        }
         Event::NothingIsSynced => {
             tracing::warn!("flushDiskType is SYNC_FLUSH, but the store is in memory: no message outlives the process");
         }

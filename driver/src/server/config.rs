@@ -104,6 +104,19 @@ impl ServerConfig {
         self.additions.setups.push(Box::new(setup));
         self
     }
+
+    /// Checks the settings and the access rules as a start does. It opens no port and no data directory, so it works
+    /// beside a server that has them.
+    #[cfg_attr(not(feature = "acl"), expect(unused_mut))]
+    pub async fn check(mut self) -> Result<(), ServerError> {
+        #[cfg(feature = "acl")]
+        super::access::RuleFiles::load(&mut self).await?;
+        self.broker.validate().map_err(ServerError::config)?;
+        if self.storage.directory().is_none() {
+            self.broker.for_memory_store().map_err(ServerError::config)?;
+        }
+        Ok(())
+    }
 }
 
 impl Default for ServerConfig {

@@ -15,6 +15,8 @@ mod name_server;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+#[cfg(feature = "acl")]
+use std::sync::{Arc, atomic::AtomicBool, atomic::Ordering};
 
 pub(crate) use config::MEMORY_BYTES;
 pub use config::ServerConfig;
@@ -44,6 +46,8 @@ pub struct Server<R> {
     broker: RunningBroker,
     name_server: Option<NameServer<R>>,
     name_servers: String,
+    #[cfg(feature = "acl")]
+    must_reload_rules: Option<Arc<AtomicBool>>,
 }
 
 impl<R: Runtime> Server<R> {
@@ -88,10 +92,18 @@ impl<R: Runtime> Server<R> {
         }
         broker.registered(&awaited).await;
         #[cfg(feature = "acl")]
+        let must_reload_rules = rule_files.as_ref().map(|files| files.must_reload.clone());
+        #[cfg(feature = "acl")]
         if let Some(files) = rule_files {
             broker.engine.spawn_until_stopped::<R>(files.watch::<R>(broker.engine.clone()));
         }
-        let server = Self { broker, name_server, name_servers };
+        let server = Self {
+            broker,
+            name_server,
+            name_servers,
+            #[cfg(feature = "acl")]
+            must_reload_rules,
+        };
         if server.broker.engine.inspect(|hosted| hosted.closed) {
             server.stopped().await?;
         }
@@ -133,6 +145,21 @@ impl<R: Runtime> Server<R> {
     /// kept. The broker does nothing else meanwhile, so `action` must not block. If it panics, the server stops.
     pub fn with_broker<T>(&self, action: impl FnOnce(&mut ogive_core::broker::Broker, Now) -> T) -> T {
         self.broker.engine.update(|hosted, now, _| action(&mut hosted.broker, now))
+    }
+
+    /// Takes from `config` every setting that needs no restart; [`BrokerConfig::changes_needing_restart`] names the
+    /// others. A value that a request has set stays, unless `config` changes that very setting.
+    pub fn reconfigure(&self, config: &BrokerConfig) -> Result<(), ServerError> {
+        self.with_broker(|broker, now| broker.reconfigure(now, config)).map_err(ServerError::config)
+    }
+
+    /// Has the files of [`ServerConfig::access_rules`] applied within a second and the result logged, as if they had
+    /// changed.
+    #[cfg(feature = "acl")]
+    pub fn reload_access_rules(&self) {
+        if let Some(must_reload) = &self.must_reload_rules {
+            must_reload.store(true, Ordering::Relaxed);
+        }
     }
 
     /// How full the store is, and whether it takes sends. The answer queues behind the store's other work, so it also

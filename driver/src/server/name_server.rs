@@ -78,6 +78,11 @@ impl<R: Runtime> NameServer<R> {
         self.running.0.inspect(|hosted| hosted.machine.stats())
     }
 
+    /// Changes [`NameServerConfig::ordered_routes`], from the next route on.
+    pub fn set_ordered_routes(&self, ordered_routes: bool) {
+        self.running.0.inspect(|hosted| hosted.machine.set_ordered_routes(ordered_routes));
+    }
+
     /// Waits until it has stopped, which it does by itself only if it panics. The error then has the kind
     /// [`Failed`](super::ServerErrorKind::Failed). It is an error too if the last save of its keys and values has
     /// failed. The future does not borrow the name server.

@@ -10,13 +10,14 @@ use futures_rustls::pki_types::{CertificateDer, ServerName};
 use futures_rustls::rustls::client::WantsClientCert;
 use futures_rustls::rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 
+use super::renewable::Renewable;
 use super::verify::{AnyServer, Pinned};
 use super::{Identity, Roots, TlsError, explain_handshake, handshake_failed, provider};
 
 /// How a client sets up TLS. The handshake counts towards its connect timeout.
 #[derive(Clone, Debug)]
 pub struct TlsClient {
-    config: Arc<ClientConfig>,
+    config: Renewable<ClientConfig>,
     server_name: Option<ServerName<'static>>,
 }
 
@@ -58,7 +59,7 @@ impl TlsClient {
             Some(Identity { chain, key }) => builder.with_client_auth_cert(chain, key).map_err(TlsError::identity)?,
             None => builder.with_no_client_auth(),
         };
-        Ok(Self { config: config.into(), server_name: None })
+        Ok(Self { config: Renewable::new(config), server_name: None })
     }
 
     /// Expects every server's certificate to be for `name`, not for the address connected to. Routes usually hold
@@ -68,6 +69,12 @@ impl TlsClient {
         Ok(Self { server_name: Some(name), ..self })
     }
 
+    /// Gives this client and all its clones the trust and the identity of `new`, for the connections that they open from
+    /// now on. The server name stays.
+    pub fn renew(&self, new: &Self) {
+        self.config.renew(&new.config);
+    }
+
     pub(crate) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         address: &str,
@@ -75,7 +82,7 @@ impl TlsClient {
     ) -> io::Result<TlsStream<S>> {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = self.server_name.clone().map_or_else(|| host.to_owned().try_into(), Ok).map_err(handshake_failed)?;
-        TlsConnector::from(self.config.clone()).connect(name, stream).await.map_err(explain_handshake)
+        TlsConnector::from(self.config.current()).connect(name, stream).await.map_err(explain_handshake)
     }
 }
 

@@ -4,6 +4,7 @@
 //! TLS 1.2 and 1.3 are offered, without post-quantum key exchange.
 
 mod client;
+mod renewable;
 mod server;
 mod verify;
 

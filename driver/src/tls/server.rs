@@ -11,6 +11,7 @@ use futures_rustls::rustls::ServerConfig;
 use futures_rustls::rustls::server::WebPkiClientVerifier;
 use futures_rustls::server::TlsStream;
 
+use super::renewable::Renewable;
 use super::verify::OwnOr;
 use super::{Identity, Roots, TlsClient, TlsError, explain_handshake, handshake_failed, provider};
 use crate::Runtime;
@@ -21,7 +22,7 @@ const HANDSHAKE: u8 = 0x16;
 /// How a server sets up TLS. It refuses plain connections unless [told otherwise](Self::also_plain).
 #[derive(Clone, Debug)]
 pub struct TlsServer {
-    config: Arc<ServerConfig>,
+    config: Renewable<ServerConfig>,
     /// How a broker connects to the name server in its own process. It trusts exactly this server's certificate, so it
     /// works whatever name and authority that has.
     pub(crate) own_client: TlsClient,
@@ -68,7 +69,7 @@ impl TlsServer {
             .with_single_cert(identity.chain, identity.key)
             .map_err(TlsError::identity)?;
         Ok(Self {
-            config: config.into(),
+            config: Renewable::new(config),
             own_client,
             requires_certificates,
             also_plain: false,
@@ -84,6 +85,13 @@ impl TlsServer {
     /// How long a client has to finish the handshake. 10 s by default.
     pub fn handshake_timeout(self, handshake_timeout: Duration) -> Self {
         Self { handshake_timeout, ..self }
+    }
+
+    /// Gives this server and all its clones the identity of `new` and its rule for clients' certificates, for the
+    /// connections that they accept from now on. Open connections and the other settings stay.
+    pub fn renew(&self, new: &Self) {
+        self.config.renew(&new.config);
+        self.own_client.renew(&new.own_client);
     }
 
     pub(crate) fn verifies_every_client(&self) -> bool {
@@ -111,7 +119,7 @@ impl TlsServer {
             if first != [HANDSHAKE] {
                 return Err(io::Error::other("the client does not use TLS, which this server enforces"));
             }
-            let mut config = self.config.clone();
+            let mut config = self.config.current();
             if let Some(protocol) = protocol {
                 Arc::make_mut(&mut config).alpn_protocols = vec![protocol.into()];
             }

@@ -212,3 +212,28 @@ fn a_damaged_queue_entry_does_not_make_those_before_it_expire() {
         assert_eq!(store.read(read_from("orders", 0, 0)).bounds.min, 12, "entry {position}");
     }
 }
+
+#[test]
+fn a_new_policy_applies_at_once() {
+    let disk = FakeDisk::new(0);
+    let mut store = running(&disk);
+    set_usage(&disk, 80);
+    let policy = small_files().with_retention(Duration::ZERO).with_disk_full_percent(1).retention_policy();
+    store.ask(Request::SetRetention(policy.into())).unwrap();
+    idle(&mut store, START_MS + HOUR_MS);
+    assert_eq!(list(&disk, "commitlog").len(), 1);
+    while store.poll_completion().is_some() {}
+    assert_eq!(store.try_append(&[message("orders", 0, "x")]).unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[test]
+fn a_saved_change_of_retention_holds_from_the_open_on() {
+    let disk = FakeDisk::new(0);
+    let mut store = running(&disk);
+    let content = r#"{"fileReservedTime":{"value":"720","insteadOf":"72"}}"#.into();
+    store.ask(Request::Save { name: "ogiveSettings.json", content }).unwrap();
+    store.close().unwrap();
+    let mut store = open(&disk);
+    idle_an_hour(&mut store, EXPIRY_MS);
+    store.assert_filled(0..40);
+}

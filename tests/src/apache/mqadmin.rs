@@ -14,6 +14,7 @@ pub fn check_mqadmin(java: &Java) {
     let operator = Operator { java, name: unique_name("admin") };
     let broker = operator.creates_a_topic_and_a_group();
     operator.looks_at_the_cluster(&broker);
+    operator.changes_a_setting(&broker);
 
     let messages = ["a", "b", "c"].map(|key| Message::new(&operator.name, key).tag("tag").keys(&[key]).order_key(1));
     let sent = java.send(Mode::Sync, &messages);
@@ -53,6 +54,11 @@ impl Operator<'_> {
         let version = word_after(&status, "brokerVersionDesc :");
         self.expect("clusterList", &[&format!("DefaultCluster broker-a 0 {broker} {version} ")]);
         self.expect("clusterList -m", &["DefaultCluster broker-a 0 0 "]);
+    }
+
+    fn changes_a_setting(&self, broker: &str) {
+        self.change(&format!("updateBrokerConfig -b {broker} -k fileReservedTime -v 96"), "config success");
+        self.expect(&format!("getBrokerConfig -b {broker}"), &["\nfileReservedTime = 96\n"]);
     }
 
     fn watches_a_consumer(&self, client: &str) {

@@ -1,26 +1,23 @@
-//! `ogive serve`: a broker, and by default a name server too.
+//! The flags of `ogive serve`, and the server that they come to with the variables and the file.
 
-use std::convert::Infallible;
-use std::env;
-use std::future::pending;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ogive_tokio::server::{BrokerConfig, FlushMode, NameServerConfig};
-use ogive_tokio::{Grpc, Server, ServerConfig};
+use ogive_tokio::{Grpc, ServerConfig};
 
-use crate::monitor::{Monitor, Subject};
+use crate::certificates::Certificates;
 use crate::server_tls::ServerTls;
 use crate::sources::{Setting, Sources};
-use crate::{broker_conf, namesrv, open_files, signals, systemd};
+use crate::{broker_conf, namesrv};
 
 /// That of Apache's proxy.
 const DEFAULT_GRPC_PORT: u16 = 8081;
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    sources: Sources,
+    pub(super) sources: Sources,
     /// The data directory (storePathRootDir) [default: ./ogive-data; with --config, ~/store, as on Apache]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -50,7 +47,7 @@ pub(crate) struct Args {
     advertise: Option<String>,
     /// Serve /live, /ready, /health and Prometheus metrics at /metrics, over HTTP on this ip:port
     #[arg(long, value_name = "ADDR")]
-    metrics: Option<String>,
+    pub(super) metrics: Option<String>,
     /// Give routes the fixed queue lists of ordered topics, like Apache's orderMessageEnable
     #[arg(long, conflicts_with = "namesrv")]
     ordered_routes: bool,
@@ -61,78 +58,43 @@ pub(crate) struct Args {
     tls: ServerTls,
 }
 
-pub(crate) async fn run(args: Args) -> Result<()> {
-    let mut stop = signals::StopSignals::listen()?;
-    let given = args.sources.read()?;
-    let file = broker_conf::parse_settings(&given)?;
-    let broker = args.broker(file.broker)?;
-    warn_of_namesrv_addr(&broker);
-    let directory = args.directory(&broker, &given)?;
-    let sockets = args.tls.sockets(&file.tls, !broker.name_servers().is_empty())?;
-    let limits = broker.limits();
-    let rules = args.access_rules(&broker)?;
-    open_files::raise_limit(limits.max_connections);
-    let mut config = args.with_grpc(broker, &file.tls)?.socket_options(sockets);
-    for path in rules {
-        config = config.access_rules(path);
-    }
-    if let Some(directory) = &directory {
-        config = config.data_directory(directory).blocking_appends(!args.no_blocking_appends);
-    }
-    let config = match args.namesrv {
-        Some(_) => config.without_name_server(),
-        None => config
-            .name_server_port(args.namesrv_port)
-            .name_server(NameServerConfig::default().ordered_routes(args.ordered_routes).limits(limits)),
-    };
-
-    let monitor = Monitor::start(args.metrics.as_deref()).await?;
-    let server = Server::start(config).await?;
-    serve_until(async || stop.next().await, server, monitor, directory.as_deref()).await?;
-    tracing::info!("stopped");
-    Ok(())
-}
-
-/// Serves until `stop` resolves, or until the server fails. A second `stop` ends the wait for clients.
-async fn serve_until(mut stop: impl AsyncFnMut(), server: Server, monitor: Monitor, data: Option<&Path>) -> Result<()> {
-    tokio::select! {
-        () = stop() => tracing::info!("stopping"),
-        stopped = server.stopped() => stopped?,
-        never = monitor.answer_for(Subject::Broker(&server)) => match never {},
-        never = announce_when_ready(&server, data) => match never {},
-    }
-    systemd::notify_stopping();
-    Ok(server.shutdown_with_deadline(stop()).await?)
-}
-
-/// Tells the log and systemd once clients can find the broker.
-async fn announce_when_ready(server: &Server, data: Option<&Path>) -> Infallible {
-    systemd::notify_waiting_for_name_server();
-    if server.registered().await.is_ok() {
-        tracing::info!(
-            namesrv = %server.name_servers(),
-            listening = %server.listen_address(),
-            advertised = %server.broker_address(),
-            data = ?data.unwrap_or(Path::new("in memory")),
-            grpc = server.grpc_address().map(tracing::field::display),
-            "ready",
-        );
-        systemd::notify_ready();
-    }
-    pending().await
-}
-
-/// Apache's broker registers at `NAMESRV_ADDR`. This one must not, because a shell that has it set for the clients
-/// would make a server that is started for a trial join that cluster.
-fn warn_of_namesrv_addr(broker: &BrokerConfig) {
-    let addresses = env::var("NAMESRV_ADDR").unwrap_or_default();
-    let is_used = |address: &str| address.is_empty() || broker.name_servers().iter().any(|used| used == address);
-    if !addresses.split(';').map(str::trim).all(is_used) {
-        tracing::warn!(?addresses, "passing over NAMESRV_ADDR; to register there, give --namesrv or OGIVE_NAMESRV");
-    }
+/// What the flags, the variables and the file come to.
+pub(super) struct Settings {
+    pub(super) broker: BrokerConfig,
+    /// `None` with `--memory`.
+    pub(super) directory: Option<PathBuf>,
+    rules: Vec<PathBuf>,
+    is_tls_switched_off: bool,
 }
 
 impl Args {
+    /// Adds the flags to the settings that are `given` by their keys, and reads the certificates.
+    pub(super) fn resolve(&self, given: &[Setting]) -> Result<(Settings, Certificates)> {
+        let broker_conf::Settings { broker, tls } = broker_conf::parse_settings(given)?;
+        let broker = self.broker(broker)?;
+        let directory = self.directory(&broker, given)?;
+        let tls = self.tls.merged_with(&tls)?;
+        let is_tls_switched_off = tls.is_switched_off();
+        let certificates = Certificates::load(tls, !broker.name_servers().is_empty())?;
+        let rules = self.access_rules(&broker)?;
+        Ok((Settings { broker, directory, rules, is_tls_switched_off }, certificates))
+    }
+
+    pub(super) fn server(&self, settings: &Settings, certificates: &Certificates) -> ServerConfig {
+        let mut config = self.with_grpc(settings).socket_options(certificates.sockets());
+        for path in &settings.rules {
+            config = config.access_rules(path);
+        }
+        if let Some(directory) = &settings.directory {
+            config = config.data_directory(directory).blocking_appends(!self.no_blocking_appends);
+        }
+        if self.namesrv.is_some() {
+            return config.without_name_server();
+        }
+        let name_server = NameServerConfig::default().ordered_routes(self.ordered_routes);
+        config.name_server_port(self.namesrv_port).name_server(name_server.limits(settings.broker.limits()))
+    }
+
     /// The file's settings, overridden by the flags.
     fn broker(&self, mut broker: BrokerConfig) -> Result<BrokerConfig> {
         if let Some(port) = self.port {
@@ -152,15 +114,15 @@ impl Args {
         Ok(broker)
     }
 
-    /// A server for `broker`, with gRPC unless that is switched off. A port that nobody has asked for may be taken.
-    fn with_grpc(&self, broker: BrokerConfig, tls_keys: &[(String, String)]) -> Result<ServerConfig> {
-        let grpc =
-            if self.tls.is_switched_off(tls_keys)? { Grpc::new().without_own_certificate() } else { Grpc::new() };
-        Ok(match broker.grpc_port() {
+    /// A server for the broker, with gRPC unless that is switched off. A port that nobody has asked for may be taken.
+    fn with_grpc(&self, settings: &Settings) -> ServerConfig {
+        let broker = settings.broker.clone();
+        let grpc = if settings.is_tls_switched_off { Grpc::new().without_own_certificate() } else { Grpc::new() };
+        match broker.grpc_port() {
             _ if self.no_grpc => ServerConfig::default().broker(broker),
             Some(_) => ServerConfig::default().broker(broker).grpc(grpc),
             None => ServerConfig::default().broker(broker.with_grpc_port(DEFAULT_GRPC_PORT)).grpc_if_free(grpc),
-        })
+        }
     }
 
     fn access_rules(&self, broker: &BrokerConfig) -> Result<Vec<PathBuf>> {
@@ -190,21 +152,5 @@ impl Args {
             broker_conf::check_owns_log(&directory, broker)?;
         }
         Ok(Some(directory))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::panic::{AssertUnwindSafe, catch_unwind};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn serving_ends_with_an_error_when_the_broker_panics() {
-        let server = Server::start(ServerConfig::default()).await.unwrap();
-        catch_unwind(AssertUnwindSafe(|| server.with_broker(|_, _| panic!("a bug")))).unwrap_err();
-        let monitor = Monitor::start(None).await.unwrap();
-        let error = serve_until(pending, server, monitor, None).await.unwrap_err();
-        assert_eq!(error.to_string(), r#"the broker panicked: "a bug""#);
     }
 }
