@@ -14,6 +14,7 @@ async fn route(client: &Client, topic: &str, dialled: &[&str]) -> (i32, Vec<Stri
         format!("{} {host}:{port}", broker.name)
     };
     let mut brokers: Vec<_> = response.queues.into_iter().flat_map(|queue| queue.broker).map(show).collect();
+    brokers.sort();
     brokers.dedup();
     (response.status.code, brokers)
 }

@@ -81,7 +81,10 @@ impl Asked {
             message_types: route.only_kind.map_or_else(all_types, |kind| vec![type_of(kind)]),
         };
         let queues = route.brokers.iter().flat_map(|broker| ids(broker).map(move |id| (broker, id)));
-        queues.take(MAX_QUEUES).map(queue).collect()
+        let mut queues: Vec<_> = queues.take(MAX_QUEUES).collect();
+        // Python's SDK retries a send on the next queues of the list, so neighbours are on different brokers.
+        queues.sort_by_key(|&(_, id)| id);
+        queues.into_iter().map(queue).collect()
     }
 
     fn endpoints_of(&self, broker: &RoutedBroker) -> Option<Endpoints> {
