@@ -39,11 +39,12 @@ pub(super) fn properties(message: &Message, system: &SystemProperties) -> Result
         user_bytes += tag.len();
         properties.push(property::TAGS, tag);
     }
-    if !system.keys.is_empty() {
-        let are_valid = system.keys.iter().all(|key| is_text(key));
+    let keys: Vec<_> = system.keys.iter().map(String::as_str).filter(|key| !key.is_empty()).collect();
+    if !keys.is_empty() {
+        let are_valid = keys.iter().all(|key| is_text(key));
         require(are_valid, code::ILLEGAL_MESSAGE_KEY, "a key is not blank, and has no control character")?;
-        user_bytes += system.keys.iter().map(String::len).sum::<usize>();
-        properties.push(property::KEYS, &system.keys.join(" "));
+        user_bytes += keys.iter().map(|key| key.len()).sum::<usize>();
+        properties.push(property::KEYS, &keys.join(" "));
     }
     if let Some(group) = system.message_group.as_deref().filter(|group| !group.is_empty()) {
         let rule = format_args!(
@@ -98,7 +99,8 @@ fn push_system_properties(properties: &mut PropertiesBuf, system: &SystemPropert
         }
     }
     if let Some(time) = system.delivery_time {
-        properties.push(property::TIMER_DELIVER_MS, &time.millis().to_string());
+        // To a broker, a time that is not positive means that there is no timer.
+        properties.push(property::TIMER_DELIVER_MS, &time.millis().max(1).to_string());
     }
     if system.message_type == message_type::TRANSACTION {
         properties.push(property::TRANSACTIONAL, "true");
