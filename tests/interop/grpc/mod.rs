@@ -1,5 +1,6 @@
 //! Apache's gRPC SDKs for Java and Python, and a table of raw calls.
 
+mod ogive;
 mod proxy;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -105,6 +105,11 @@ impl Checks {
         format!("{}-{check}", self.prefix)
     }
 
+    /// Sets what those names begin with, for a server that runs no other checks.
+    pub fn prefix(self, prefix: &str) -> Self {
+        Self { prefix: prefix.to_owned(), ..self }
+    }
+
     /// Sets a variable in the program's environment.
     pub fn variable(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.to_owned(), value.to_owned()));

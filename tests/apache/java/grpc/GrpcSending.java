@@ -82,8 +82,7 @@ final class GrpcSending {
     }
 
     static void transaction(Sdk sdk) throws Exception {
-        var builder = sdk.producerBuilder().setTransactionChecker(message -> TransactionResolution.UNKNOWN);
-        try (var producer = builder.build(); var consumer = sdk.consumer()) {
+        try (var producer = sdk.producer(message -> TransactionResolution.UNKNOWN); var consumer = sdk.consumer()) {
             producer.send(sdk.message("open").build(), producer.beginTransaction());
             var transaction = producer.beginTransaction();
             producer.send(sdk.message("rolled back").build(), transaction);
@@ -98,7 +97,7 @@ final class GrpcSending {
     /** The producer that has sent them is gone, and another decides. */
     static void orphans(Sdk sdk) throws Exception {
         Map<String, Object> sent = new ConcurrentHashMap<>();
-        try (var producer = sdk.producerBuilder().setTransactionChecker(it -> TransactionResolution.UNKNOWN).build()) {
+        try (var producer = sdk.producer(message -> TransactionResolution.UNKNOWN)) {
             for (String body : Set.of("COMMIT", "ROLLBACK")) {
                 sent.put(body, producer.send(sdk.message(body).build(), producer.beginTransaction()).getMessageId());
             }
@@ -109,7 +108,7 @@ final class GrpcSending {
             asked.put(Sdk.text(message), message.getMessageId());
             return TransactionResolution.valueOf(Sdk.text(message));
         };
-        var successor = sdk.producerBuilder().setTransactionChecker(checker).build();
+        var successor = sdk.producer(checker);
         try (successor; var consumer = sdk.consumer()) {
             Check.eventually(() -> "check-backs for " + sent + "; got " + asked, () -> asked.equals(sent));
             Sdk.expectOnly(consumer, "COMMIT");
@@ -123,8 +122,10 @@ final class GrpcSending {
 
     /** The account may consume this check's topic, and not send to it. */
     static void noRight(Sdk sdk) throws Exception {
-        expectUnauthorized(() -> sdk.producerBuilder().setTopics().build().send(sdk.message("refused").build()));
-        try (var consumer = sdk.consumer()) {
+        // A producer whose first settings are refused only times out, so this one starts on another topic.
+        var builder = sdk.producerBuilder().setTopics(sdk.topic() + "-other");
+        try (var producer = builder.build(); var consumer = sdk.consumer()) {
+            expectUnauthorized(() -> producer.send(sdk.message("refused").build()));
             Sdk.expectOnly(consumer);
         }
     }

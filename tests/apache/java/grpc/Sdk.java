@@ -17,6 +17,7 @@ import org.apache.rocketmq.client.apis.message.MessageBuilder;
 import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.ProducerBuilder;
+import org.apache.rocketmq.client.apis.producer.TransactionChecker;
 
 /** Makes the clients of one check. Its group has the name of its topic. */
 record Sdk(String endpoint, String topic, boolean plain, String secret) {
@@ -42,11 +43,15 @@ record Sdk(String endpoint, String topic, boolean plain, String secret) {
     }
 
     Producer producer() throws ClientException {
-        return producerBuilder().build();
+        return producerBuilder().setTopics(topic).build();
+    }
+
+    Producer producer(TransactionChecker checker) throws ClientException {
+        return producerBuilder().setTopics(topic).setTransactionChecker(checker).build();
     }
 
     ProducerBuilder producerBuilder() {
-        return PROVIDER.newProducerBuilder().setClientConfiguration(configuration()).setTopics(topic);
+        return PROVIDER.newProducerBuilder().setClientConfiguration(configuration());
     }
 
     SimpleConsumer consumer() throws ClientException {
