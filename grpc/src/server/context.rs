@@ -47,5 +47,6 @@ impl Context {
 }
 
 pub(super) fn metadata(headers: &HeaderMap) -> Metadata<'_> {
-    Metadata::read(|key| str::from_utf8(headers.get(key)?.as_bytes()).ok())
+    // Comparing a dozen names takes less time than hashing one.
+    Metadata::read(|key| str::from_utf8(headers.iter().find(|(name, _)| name.as_str() == key)?.1.as_bytes()).ok())
 }

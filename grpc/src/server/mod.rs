@@ -7,7 +7,6 @@ mod response;
 mod rpc;
 mod telemetry;
 
-use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
@@ -79,10 +78,8 @@ impl<R: Runtime> Service for Grpc<R> {
 
 async fn serve<R: Runtime>(stream: Box<dyn Stream>, broker: Connection) -> io::Result<()> {
     let context = Arc::new(Context::new(broker.clone()));
-    let service = service_fn(move |request| {
-        let response = rpc::serve::<R>(context.clone(), request);
-        async move { Ok::<_, Infallible>(response.await.unwrap_or_else(tonic::Status::into_http)) }
-    });
+    // The future is large, and would otherwise be copied several times on its way to its task.
+    let service = service_fn(move |request| Box::pin(rpc::serve::<R>(context.clone(), request)));
     let serving = http2::Builder::new(Spawner::<R>(PhantomData))
         .max_concurrent_streams(MAX_STREAMS)
         .initial_stream_window_size(requests::WINDOW_BYTES)

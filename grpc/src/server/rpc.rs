@@ -1,5 +1,6 @@
 //! Serves one call.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures_lite::future::or;
@@ -14,8 +15,15 @@ use super::response::{self, Response};
 use super::telemetry;
 use crate::translate::Method;
 
+pub(super) async fn serve<R: Runtime>(
+    context: Arc<Context>,
+    request: Request<Incoming>,
+) -> Result<Response, Infallible> {
+    Ok(respond::<R>(context, request).await.unwrap_or_else(Status::into_http))
+}
+
 /// An error is the status that ends the call, for one that gets no response at all.
-pub(super) async fn serve<R: Runtime>(context: Arc<Context>, request: Request<Incoming>) -> Result<Response, Status> {
+async fn respond<R: Runtime>(context: Arc<Context>, request: Request<Incoming>) -> Result<Response, Status> {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
     let method = Method::from_path(path).ok_or_else(|| Status::unimplemented(format!("{path:.200} is not served")))?;
