@@ -4,6 +4,7 @@ mod admin;
 mod consuming;
 mod dead_letters;
 mod failover;
+mod grpc;
 mod ordered_sends;
 mod paused_disk;
 mod producer_handle;

@@ -40,6 +40,8 @@ impl ServerSetup {
         command.args(["serve", "--port", &self.broker.number().to_string()]);
         command.args(["--namesrv-port", &self.name_server.number().to_string()]);
         command.arg("--config").arg(self.config.save());
+        // Servers that run side by side would compete for the default port. `--grpc-port` wins over this.
+        command.env("OGIVE_NO_GRPC", "true");
         command
     }
 

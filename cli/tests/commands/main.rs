@@ -2,6 +2,7 @@
 
 mod consume;
 mod decode;
+mod grpc;
 mod messages;
 mod monitoring;
 mod namesrv;

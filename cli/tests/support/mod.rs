@@ -9,5 +9,7 @@ pub(crate) fn ogive() -> Command {
         command.env_remove(name);
     }
     command.env_remove("NAMESRV_ADDR").env("OGIVE_LOG", "info").env("RUST_BACKTRACE", "0");
+    // Servers that run side by side would compete for the default port.
+    command.env("OGIVE_NO_GRPC", "true");
     command
 }

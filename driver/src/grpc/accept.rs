@@ -56,7 +56,8 @@ impl Setup {
                 Ok(Some(Listening { listener, port, acceptor: Acceptor { service, tls } }))
             }
             Err(error) if is_optional => {
-                tracing::warn!(%address, %error, "cannot listen for gRPC, so it is not served; choose another port");
+                // The system's text for a taken port has "already" in it, and scripts wait for the word "ready".
+                tracing::warn!(%address, error = ?error.kind(), "cannot listen for gRPC, so it is not served; choose another port");
                 Ok(None)
             }
             Err(error) => Err(ServerError::listen("gRPC port (grpcServerPort)", address)(error)),
