@@ -18,7 +18,7 @@ use hyper::service::service_fn;
 use hyper::{Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use ogive_tokio::{NameServer, Server};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
@@ -62,6 +62,12 @@ impl Monitor {
             tokio::spawn(Site { listener, questions: sender, has_started: has_started.subscribe() }.serve());
         }
         Ok(Self { questions, has_started })
+    }
+
+    /// Fails if `address` is none that [`start`](Self::start) could try to listen on.
+    pub(crate) async fn check(address: Option<&str>) -> Result<()> {
+        let Some(address) = address else { return Ok(()) };
+        lookup_host(address).await.map(drop).with_context(|| format!("cannot serve metrics on {address}"))
     }
 
     /// Answers for a server that has started, until the future is dropped.

@@ -57,6 +57,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let reload_signal = signals::ReloadSignal::listen()?;
     let (settings, certificates) = args.resolve(&args.sources.read()?)?;
     if args.sources.check {
+        Monitor::check(args.metrics.as_deref()).await?;
         return output::line(sources::VALID);
     }
     let (address, limits) = (settings.shared.listen_address(), settings.shared.limits());

@@ -25,6 +25,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let config = args.server(&settings, &certificates);
     if args.sources.check {
         config.check().await?;
+        Monitor::check(args.metrics.as_deref()).await?;
         return output::line(sources::VALID);
     }
     open_files::raise_limit(settings.broker.limits().max_connections);

@@ -160,6 +160,7 @@ fn a_check_finds_bad_files_and_starts_nothing() {
     assert!(!data.exists());
     check(&["--set", "flushDiskType=SYNC"]).assert_fails(1, "flushDiskType");
     check(&["--memory", "--set", "brokerRole=SYNC_MASTER"]).assert_fails(1, "brokerRole");
+    check(&["--metrics", "5557"]).assert_fails(1, "cannot serve metrics on 5557");
     check(&["--acl", bad]).assert_fails(1, "access rules");
     check(&["--tls-cert", bad]).assert_fails(1, "private key");
     assert_eq!(run(&["namesrv", "--check"], b"").status, 0);
