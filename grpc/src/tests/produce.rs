@@ -151,3 +151,23 @@ async fn a_test_clusters_faults_meet_grpc_sends() {
     assert_eq!(call.next::<StatusResponse>().await, Err(Code::Unavailable));
     assert_eq!((cluster.broker(0).fault_count(), cluster.messages(TOPIC)), (3, vec![]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_key_is_left_out() {
+    let (_cluster, client) = start().await;
+    client
+        .send(message_with("body", SystemProperties { keys: vec![String::new(), "a".into()], ..Default::default() }))
+        .await;
+    assert_eq!(system(&client.receive(receive()).await[0]).keys, ["a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timer_for_1970_or_earlier_is_due_at_once() {
+    let (cluster, client) = start().await;
+    admin(&cluster).await.create_topic(NewTopic::new(TOPIC).topic_type(TopicType::Delay)).await.unwrap();
+    for millis in [0, -1000] {
+        let system = SystemProperties { delivery_time: Some(Time::from_millis(millis)), ..Default::default() };
+        assert_eq!(client.send_all([message_with("due", system)]).await.status.code, code::OK);
+    }
+    assert_eq!(stored_bodies(&cluster, TOPIC), ["due", "due"]);
+}

@@ -57,3 +57,13 @@ async fn a_route_has_the_masters_that_are_up_and_serve_grpc() {
     cluster.broker(1).stop().await;
     assert_eq!(route(&client, TOPIC, &["mapped"]).await.1, expected[..1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_brokers_of_a_route_take_turns() {
+    let (cluster, client) = start_with(["a", "b"].map(|name| BrokerConfig::default().with_name(name))).await;
+    admin(&cluster).await.create_topic(NewTopic::new(TOPIC).queue_count(2)).await.unwrap();
+    let request = QueryRouteRequest { topic: named(TOPIC), dialled: None };
+    let response: QueryRouteResponse = client.call("QueryRoute", &request).await;
+    let queues = response.queues.into_iter().map(|queue| format!("{}{}", queue.broker.unwrap().name, queue.id));
+    assert_eq!(Vec::from_iter(queues), ["a0", "b0", "a1", "b1"]);
+}
