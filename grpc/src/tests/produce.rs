@@ -171,3 +171,12 @@ async fn a_timer_for_1970_or_earlier_is_due_at_once() {
     }
     assert_eq!(stored_bodies(&cluster, TOPIC), ["due", "due"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_message_group_does_not_count_against_the_size_of_the_properties() {
+    let (_cluster, client) = start().await;
+    for (size, expected) in [(16_383, code::OK), (16_384, code::MESSAGE_PROPERTIES_TOO_LARGE)] {
+        let message = Message { user_properties: [("a".into(), "b".repeat(size))].into(), ..fifo("body", "group") };
+        assert_eq!(client.send_all([message]).await.status.code, expected);
+    }
+}

@@ -8,7 +8,7 @@ use super::status::{Failed, code, failure};
 use crate::messages::{Message, SystemProperties, encoding, message_type};
 
 const MAX_USER_PROPERTIES: usize = 128;
-/// For the user's properties, the tag, the keys and the message group together.
+/// For the user's properties, the tag and the keys together.
 const MAX_PROPERTY_BYTES: usize = 16 << 10;
 const MAX_GROUP_BYTES: usize = 63;
 const MAX_RECOVERY_SECONDS: i64 = 3600;
@@ -51,7 +51,6 @@ pub(super) fn properties(message: &Message, system: &SystemProperties) -> Result
             "a message group is not blank, and has up to {MAX_GROUP_BYTES} bytes and no control character"
         );
         require(is_text(group) && group.len() <= MAX_GROUP_BYTES, code::ILLEGAL_MESSAGE_GROUP, rule)?;
-        user_bytes += group.len();
         properties.push(property::SHARDING_KEY, group);
     }
     require(

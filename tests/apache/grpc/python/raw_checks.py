@@ -207,7 +207,7 @@ def fifo_sends(c: Client) -> Table:
         ("a group with a control character", c.send(message_group="a\x01"), 40006),
         ("a group of 63 bytes", c.send(message_group="g" * 63), OK),
         ("a group of 64 bytes", c.send(message_group="g" * 64), 40006),
-        ("a group and 16 KiB of properties", c.send(message_group="a", user_properties={"a": "b" * 16383}), 43101),
+        ("a group and 16 KiB of properties", c.send(message_group="a", user_properties={"a": "b" * 16383}), OK),
         ("a batch of two groups", c.send_batch(c.message(message_group="a"), c.message(message_group="c")), OK),
     ]
 
