@@ -28,6 +28,8 @@ const MAX_PENDING_ENTRIES: usize = 1 << 23;
 pub(crate) struct Contents {
     pub(crate) directory: Directory,
     pub(crate) log: Log,
+    /// The log is on disk up to here.
+    pub(crate) synced: u64,
     pub(crate) queues: Queues,
     pub(crate) index: Index,
     /// The store time of the log's last record.
@@ -48,6 +50,8 @@ pub(crate) struct Contents {
     pub(crate) policy: RetentionPolicy,
     pub(crate) usage: Usage,
     pub(crate) clock: Clock,
+    /// Set from an operator's request until no expired file is left.
+    pub(crate) must_remove_expired: bool,
     /// How many damaged places the start has passed over in the log.
     pub(crate) damaged_places: u64,
     /// Set from a failed write or sync until the log's tail is rewritten.
@@ -62,6 +66,7 @@ impl Contents {
         Self {
             directory: directory.clone(),
             log: Log::new(directory, checkpoint.log_start..checkpoint.synced),
+            synced: checkpoint.synced,
             queues: Queues::new(directory, &checkpoint.queues, checkpoint.queued > 0),
             index,
             newest_time: checkpoint.newest_time,
@@ -75,6 +80,7 @@ impl Contents {
             policy: directory.options().config.retention_policy(),
             usage: Usage::default(),
             clock: checkpoint.clock.clone(),
+            must_remove_expired: false,
             damaged_places: 0,
             fault: None,
             lock_fault: None,
@@ -239,8 +245,14 @@ impl Backend for Contents {
         status.earliest_store_ms = self.log.store_time_at(self.log.start()).map_err(unreadable)?;
         status.used_bytes = self.usage.used_bytes;
         status.capacity_bytes = self.usage.capacity_bytes;
+        status.unsynced_bytes = self.log.end().saturating_sub(self.synced);
         status.refusal = self.refusal();
         Ok(status)
+    }
+
+    fn remove_expired(&mut self) -> Result<(), storage::Error> {
+        self.must_remove_expired = true;
+        Ok(())
     }
 
     fn files(&mut self) -> Result<&mut dyn LogFiles, storage::Error> {

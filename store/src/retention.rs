@@ -14,30 +14,26 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
-    /// Where the log should start, which is before the file that holds `synced`. It is called once for each tick.
+    /// Where the log should start, which is before the file that is being synced. It is called once for each tick.
     /// `may_force` says whether files may go before they have expired.
-    pub(crate) fn wanted_start(
-        &mut self,
-        contents: &mut Contents,
-        unix_ms: i64,
-        synced: u64,
-        may_force: bool,
-    ) -> Result<u64> {
+    pub(crate) fn wanted_start(&mut self, contents: &mut Contents, unix_ms: i64, may_force: bool) -> Result<u64> {
         let directory = contents.directory.clone();
         let policy = contents.policy.clone();
         let usage = contents.usage;
         let start = contents.log.start();
         let believed_ms =
             contents.clock.read(unix_ms, directory.options().config.flush_interval, start..contents.log.end());
-        let last_file = directory.log().file_start(synced.saturating_sub(1));
+        let last_file = directory.log().file_start(contents.synced.saturating_sub(1));
         let limit = policy.force_clean_percent;
         let hour = (unix_ms / HOUR_MS).rem_euclid(24) as u8;
 
-        if policy.delete_hours.contains(&hour) || usage.is_above(policy.clean_percent) {
+        let is_time = policy.delete_hours.contains(&hour) || contents.must_remove_expired;
+        if is_time || usage.is_above(policy.clean_percent) {
             let unexpired = first_unexpired(contents, last_file, believed_ms)?;
             if unexpired > start {
                 return Ok(unexpired);
             }
+            contents.must_remove_expired = false;
         }
         if !(may_force && policy.force_clean && usage.is_above(limit) && start < last_file) {
             return Ok(start);

@@ -35,8 +35,6 @@ const MAX_CHECKPOINT_SCALE: usize = 4;
 pub struct Store {
     contents: Contents,
     completions: VecDeque<Completion>,
-    /// The log is on disk up to here.
-    synced: u64,
     /// The newest batch that asked for a sync since the last one started.
     awaiting_sync: Option<u64>,
     /// Whether a sync should start although no batch has asked for one.
@@ -101,7 +99,7 @@ impl Store {
         batch.execute(&mut self.contents);
         if self.contents.log.start() != start {
             // A slave's empty log has moved to its master's first file, with a checkpoint.
-            self.synced = self.contents.log.start();
+            self.contents.synced = self.contents.log.start();
             self.checkpointed = self.contents.log.start();
         }
         if batch.needs_sync() {
@@ -123,7 +121,7 @@ impl Store {
             self.contents.unsaved_documents.entry(name).or_insert(content);
         }
         let contents = &self.contents;
-        self.sync_due |= contents.log.end() > self.synced
+        self.sync_due |= contents.log.end() > contents.synced
             || contents.fault.is_some()
             || contents.deletions_unsaved
             || !contents.unsaved_documents.is_empty();
@@ -215,13 +213,13 @@ impl Store {
 
     pub(crate) fn open_locked(directory: &Directory, lock: Lock) -> Result<(Self, Recovered)> {
         let (mut contents, checkpointed) = recovery::recover(directory, &lock)?;
+        contents.synced = contents.log.end();
         let queues = contents.queues.iter().map(|(name, queue)| (name, queue.bounds())).collect();
         let recovered = Recovered::new(queues, documents::load(directory)?, contents.newest_time);
         let recovered = recovered.with_log_end(contents.log.end());
         contents.policy = directory.options().config.retention_policy_for(&recovered);
         let store = Self {
             completions: VecDeque::new(),
-            synced: contents.log.end(),
             awaiting_sync: None,
             sync_due: false,
             syncing: false,
@@ -279,7 +277,7 @@ impl Store {
         let contents = &mut self.contents;
         contents.unsaved_documents.keys().for_each(|name| self.saved_documents.forget(name));
         Some(Work::Sync(LogSync {
-            unsynced: self.synced..contents.log.end(),
+            unsynced: contents.synced..contents.log.end(),
             follows_failure: contents.fault.is_some(),
             documents: mem::take(&mut contents.unsaved_documents),
             deletions: mem::take(&mut contents.deletions_unsaved).then(|| contents.deletions.clone()),
@@ -304,7 +302,7 @@ impl Store {
         self.syncing = false;
         let contents = &mut self.contents;
         match &log {
-            Ok(()) => self.synced = self.synced.max(sync.unsynced.end),
+            Ok(()) => contents.synced = contents.synced.max(sync.unsynced.end),
             Err(cause) => drop(contents.fail(cause)),
         }
         if log.is_ok() && writable {
@@ -369,7 +367,7 @@ impl Store {
         let contents = &mut self.contents;
         contents.usage = contents.directory.usage()?;
         // While files are being removed the usage is stale, and acting on it would remove more than is needed.
-        let wanted = self.retention.wanted_start(contents, unix_ms, self.synced, !self.removing)?;
+        let wanted = self.retention.wanted_start(contents, unix_ms, !self.removing)?;
         self.index_must_go = !self.removing && retention::must_remove_index(contents);
         // Only a checkpoint keeps the position of a queue whose records all go, so one comes first if there is space.
         let covered =

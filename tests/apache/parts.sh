@@ -78,7 +78,7 @@ download_jars() {
 maven() {
     need mvn Maven
     MAVEN_OPTS="-XX:TieredStopAtLevel=1 ${MAVEN_OPTS:-}" flock "$home/maven.lock" \
-        mvn --batch-mode --quiet --file "$here/pom.xml" -Dogive.output="$home/maven" "$@"
+        mvn --batch-mode --quiet --file "${pom:-$here/pom.xml}" -Dogive.output="$home/maven" "$@"
 }
 
 # classes VERSION: our Java tools, compiled against that client.
@@ -135,4 +135,21 @@ install_python_packages() {
     need python3 "Python, 3.10 or later"
     python3 -m venv "$2"
     "$2/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
+}
+
+# The class path of our application on the Spring starter.
+spring_application() {
+    local libraries classes sources=("$here"/java/Check.java "$here"/java/spring/*.java)
+    libraries=$(once "spring-$(fingerprint "$here/java/spring/pom.xml")" download_spring)
+    classes=$(once "classes-${libraries##*/}-$(fingerprint "${sources[@]}")" compile_spring "$libraries")
+    echo "$libraries/*:$classes"
+}
+
+download_spring() {
+    pom=$here/java/spring/pom.xml maven -DincludeScope=runtime -DoutputDirectory="$1" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+}
+
+compile_spring() {
+    compile "$1" "$2" "$here"/java/Check.java "$here"/java/spring/*.java
 }

@@ -26,6 +26,7 @@ use ogive_tokio::producer::SendStatus;
 use ogive_tokio::server::{BrokerConfig, NameServerConfig, ReplicationConfig, Role, ServerErrorKind};
 use ogive_tokio::{Consumer, ConsumerConfig, Decision, Message, NameServer, Position, Producer, ProducerConfig};
 use ogive_tokio::{Server, ServerConfig};
+use serde_json::Value;
 
 const TOPIC: &str = "orders";
 
@@ -119,6 +120,25 @@ fn every_message_that_a_killed_sync_master_called_ok_is_consumed_from_its_slave(
             }
         });
     }
+}
+
+#[test]
+fn master_and_slave_tell_mqadmin_how_far_the_slave_is() {
+    let cluster = Cluster::start();
+    let master = Replica::start(&cluster.namesrv, settings("SYNC_MASTER"));
+    let slave = Replica::start(&cluster.namesrv, settings("SLAVE"));
+    master.wait_for_slave();
+    cluster.send(0..3, SendStatus::Ok);
+
+    let [on_master, on_slave] = [&master, &slave].map(|broker| {
+        json::from_slice::<Value>(&call(&broker.address(), RequestCode::GET_BROKER_HA_STATUS, &()).body).unwrap()
+    });
+    let (log_end, connection) = (&on_master["masterCommitLogMaxOffset"], &on_master["haConnectionInfo"][0]);
+    assert!(log_end.as_u64() > Some(0) && on_master["master"] == true && on_master["inSyncSlaveNums"] == 1);
+    assert!(connection["slaveAckOffset"] == *log_end && connection["diff"] == 0, "{on_master}");
+    let copying = &on_slave["haClientRuntimeInfo"];
+    assert!(on_slave["master"] == false && copying["maxOffset"] == *log_end, "{on_slave}");
+    assert!(copying["masterAddr"].is_string() && copying["lastReadTimestamp"].as_i64() > Some(0), "{on_slave}");
 }
 
 #[test]

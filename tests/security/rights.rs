@@ -78,7 +78,12 @@ fn samples(message_id: &str, half_offset: &str) -> Vec<(Code, Request, &'static 
         Code::QUERY_TOPIC_CONSUME_BY_WHO,
     ];
     add(&[PUB, SUB], "topic=T", "", &inspecting);
+    add(&[PUB, SUB], "topic=T index=0 count=1 consumerGroup=", "", &[Code::QUERY_CONSUME_QUEUE]);
+    add(&[PUB | GROUP, SUB | GROUP], "topic=T index=0 count=1 consumerGroup=G", "", &[Code::QUERY_CONSUME_QUEUE]);
     add(&[0], "", "", &[Code::GET_BROKER_RUNTIME_INFO]);
+    add(&[0], "statsName=BROKER_PUT_NUMS statsKey=DefaultCluster", "", &[Code::VIEW_BROKER_STATS_DATA]);
+    add(&[PUB, SUB], "statsName=TOPIC_PUT_NUMS statsKey=T", "", &[Code::VIEW_BROKER_STATS_DATA]);
+    add(&[SUB | GROUP], "statsName=GROUP_GET_NUMS statsKey=T@G", "", &[Code::VIEW_BROKER_STATS_DATA]);
 
     let administering = [
         Code::UPDATE_AND_CREATE_TOPIC,
@@ -95,6 +100,14 @@ fn samples(message_id: &str, half_offset: &str) -> Vec<(Code, Request, &'static 
         Code::GET_ALL_DELAY_OFFSET,
         Code::SET_MESSAGE_REQUEST_MODE,
         Code::GET_ALL_MESSAGE_REQUEST_MODE,
+        Code::UPDATE_AND_CREATE_TOPIC_LIST,
+        Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST,
+        Code::GET_BROKER_CONSUME_STATS,
+        Code::GET_ALL_PRODUCER_INFO,
+        Code::GET_BROKER_HA_STATUS,
+        Code::DELETE_EXPIRED_COMMITLOG,
+        Code::CLEAN_EXPIRED_CONSUMEQUEUE,
+        Code::CLEAN_UNUSED_TOPIC,
         // One that only an added processor would serve.
         Code(9000),
     ];

@@ -156,6 +156,7 @@ impl Parts {
         match completion {
             Completion::Executed(batch) => {
                 self.replication.handle_written(batch.id(), || batch.log_end());
+                batch.appended().for_each(|it| self.env.traffic.count_stored(self.env.now.monotonic, it));
                 self.log.handle_executed(self.env.now.monotonic, batch, &mut self.env.events);
             }
             Completion::Synced { through, result } => {
@@ -249,8 +250,26 @@ impl Parts {
             Step::NewestStoreTimes(queues) => {
                 self.administer().handle_newest_store_times(to, queues, result.into_all()?);
             }
-            Step::ConsumedStoreTimes { group, queues } => {
-                self.administer().handle_consumed_store_times(to, &group, queues, result.into_all()?);
+            Step::ConsumedStoreTimes { group, offsets } => {
+                self.administer().handle_consumed_store_times(to, &group, offsets, result.into_all()?);
+            }
+            Step::AllConsumedStoreTimes(offsets) => {
+                self.administer().handle_all_consumed_store_times(to, offsets, result.into_all()?);
+            }
+            Step::Entries { queue, group } => {
+                self.administer().handle_entries(to, &queue, group.as_deref(), result.into_one()?);
+            }
+            Step::RemovalBegun => {
+                result.into_result().map_err(Refusal::error)?;
+                self.outbox.answer(to, Answer::Done);
+            }
+            Step::QueueDeletion => {
+                result.into_result().map_err(Refusal::error)?;
+                self.administer().handle_queue_deletion(to);
+            }
+            Step::StatusForReplication => {
+                let peers = self.replication.peers();
+                self.administer().handle_status_for_replication(to, &peers, result.into_one::<Status>()?.log_end);
             }
             Step::ResetPositions { reset, queue_ids } => {
                 let offsets = result.into_all::<TimePosition>()?.into_iter().map(|found| found.offset);

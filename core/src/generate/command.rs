@@ -97,6 +97,9 @@ fn request_fields(code: Code, input: &mut Unstructured<'_>) -> Fields {
         }
         Code::GET_CONSUMER_STATUS_FROM_CLIENT => header::<ConsumerOffsetsRequest<'_>>(input),
         Code::GET_CONSUMER_RUNNING_INFO | Code::CONSUME_MESSAGE_DIRECTLY => header::<RelayRequest<'_>>(input),
+        Code::VIEW_BROKER_STATS_DATA => header::<TrafficRequest<'_>>(input),
+        Code::GET_BROKER_CONSUME_STATS => header::<AllProgressRequest>(input),
+        Code::QUERY_CONSUME_QUEUE => header::<QueueEntriesRequest<'_>>(input),
 
         Code::GET_ROUTEINFO_BY_TOPIC => header::<RouteRequest<'_>>(input),
         Code::REGISTER_BROKER => {
@@ -127,6 +130,8 @@ fn request_body(code: Code, input: &mut Unstructured<'_>) -> Bytes {
         Code::QUERY_ASSIGNMENT => body::<AssignmentRequest>(input),
         Code::SET_MESSAGE_REQUEST_MODE => body::<RequestModeSetting>(input),
         Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => body::<GroupConfig>(input),
+        Code::UPDATE_AND_CREATE_TOPIC_LIST => body::<UpdateTopics>(input),
+        Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => body::<UpdateGroups>(input),
         Code::RESET_CONSUMER_CLIENT_OFFSET => body::<ResetOffsets>(input),
         Code::REGISTER_BROKER => body::<Registration>(input),
         Code::QUERY_DATA_VERSION => body::<DataVersion>(input),

@@ -42,6 +42,9 @@ structs! {
     ProducersRequest<'a> { group }
     ResetOffsetRequest<'a> { topic, group, time_ms, force, queue_id, offset }
     RelayRequest<'a> { group, client_id, message_id, broker, stacks }
+    TrafficRequest<'a> { name, key }
+    AllProgressRequest { ordered_only }
+    QueueEntriesRequest<'a> { topic, queue_id, offset, count, group }
     ClusterRequest<'a> { cluster }
     BrokerRequest<'a> { name }
     DeleteRouteRequest<'a> { topic, cluster }
@@ -143,6 +146,8 @@ structs! {
     GroupConfig {
         name, may_consume, may_broadcast, retry_queue_count, max_retries, notify_member_changes, is_orderly, other
     }
+    UpdateTopics { topics }
+    UpdateGroups { groups }
     ConsumerOffsets { offsets }
     RunningInfo { properties, subscriptions, queues }
     HeldQueue { commit_offset, min_offset, max_offset, message_count, size_mib, locked, dropped, last_consume_ms }

@@ -9,6 +9,7 @@ mod key_values;
 mod registry;
 mod requests;
 mod saves;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -109,7 +110,7 @@ impl NameServer {
 
     /// The route that a client would be given for `topic`.
     pub fn route(&self, topic: &str) -> Option<TopicRoute> {
-        let order = self.key_values.get(ORDERED_TOPICS, topic).filter(|_| self.config.ordered_routes);
+        let order = self.key_values.get(ORDERED_TOPICS, topic).filter(|_| self.has_ordered_routes());
         Some(TopicRoute { order: order.map(String::from), ..self.registry.route(topic)? })
     }
 
@@ -121,6 +122,10 @@ impl NameServer {
             connections: self.endpoint.connections().len(),
             broker_processes: self.registry.process_count(),
         }
+    }
+
+    fn has_ordered_routes(&self) -> bool {
+        settings::ordered_routes(&self.key_values).unwrap_or(self.config.ordered_routes)
     }
 
     fn advance(&mut self, now: Now) {
@@ -174,6 +179,7 @@ impl NameServerConfig {
 
     /// Whether routes carry the fixed queue list that `mqadmin updateTopic --order true` stores for a topic, so that
     /// a key keeps its queue while a broker is down. Off by default, as Apache's `orderMessageEnable` is.
+    /// What `mqadmin updateNamesrvConfig` sets that key to wins over this.
     #[must_use]
     pub fn ordered_routes(self, ordered_routes: bool) -> Self {
         Self { ordered_routes, ..self }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::key_values::ORDERED_TOPICS;
 use super::registry::ProcessInfo;
-use super::{NameServer, deflated};
+use super::{NameServer, deflated, settings};
 use crate::Now;
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::wire::commands::{
@@ -104,6 +104,12 @@ impl NameServer {
                 let NamespaceRequest { namespace } = fields.parse()?;
                 self.reply_json(to, &self.key_values.list(namespace).ok_or_else(|| not_found("namespace", namespace))?)
             }
+
+            RequestCode::GET_NAMESRV_CONFIG => {
+                let listing = settings::list(self.has_ordered_routes(), &self.config.limits);
+                self.send(to, Response::success().with_body(listing))
+            }
+            RequestCode::UPDATE_NAMESRV_CONFIG => self.update_settings(to, &frame.body),
             _ => {
                 self.endpoint.respond_unsupported(to);
                 Ok(())
@@ -171,6 +177,13 @@ impl NameServer {
     fn set_writable(&mut self, to: Responder, BrokerRequest { name }: BrokerRequest<'_>, writable: bool) -> Answered {
         let count = self.registry.set_writable(name, writable).to_string();
         self.reply(to, &[(if writable { "addTopicCount" } else { "wipeTopicCount" }, &*count)])
+    }
+
+    fn update_settings(&mut self, to: Responder, change: &[u8]) -> Answered {
+        let Some(ordered_routes) = settings::parse_change(change)? else { return self.reply(to, &()) };
+        self.saves.check_room()?;
+        self.key_values.put(settings::NAMESPACE, settings::ORDERED_ROUTES, &ordered_routes.to_string())?;
+        self.reply_to_change(to)
     }
 
     fn reply_to_change(&mut self, to: Responder) -> Answered {

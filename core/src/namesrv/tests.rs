@@ -360,3 +360,23 @@ fn an_unknown_or_incomplete_request_gets_an_answer() {
     assert_eq!(fixture.ask(RequestCode(9999), &()).response_code(), ResponseCode::REQUEST_CODE_NOT_SUPPORTED);
     assert_eq!(fixture.ask(RequestCode::GET_ROUTEINFO_BY_TOPIC, &()).remark(), "the header field `topic` is missing");
 }
+
+#[test]
+fn ordered_routes_are_switched_on_over_the_wire_and_saved_with_the_keys() {
+    let mut fixture = Fixture::new();
+    fixture.register(A, 1, &[("T", 2)]);
+    fixture.ask(RequestCode::PUT_KV_CONFIG, &[("namespace", ORDERED_TOPICS), ("key", "T"), ("value", "a:2")]);
+    for (change, remark, order) in [
+        ("orderMessageEnable=true\nlistenPort=1\n", r#"not "listenPort""#, None),
+        ("orderMessageEnable=yes\n", r#"not "yes""#, None),
+        ("orderMessageEnable = true\r\n", "", Some("a:2")),
+    ] {
+        let response = fixture.exchange(&request(RequestCode::UPDATE_NAMESRV_CONFIG, &()).with_body(change));
+        assert!(response.remark().ends_with(remark) && (response.head.code == 0) == order.is_some(), "{response:?}");
+        assert_eq!(fixture.server.route("T").unwrap().order.as_deref(), order);
+    }
+
+    let mut restarted = Fixture::new();
+    restarted.server.load_key_values(&fixture.server.key_values.encode()).unwrap();
+    assert!(restarted.ask(RequestCode::GET_NAMESRV_CONFIG, &()).body.ends_with(b"\norderMessageEnable=true\n"));
+}

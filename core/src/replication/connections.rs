@@ -11,6 +11,7 @@ use core::time::Duration;
 
 use bytes::Bytes;
 
+use super::activity::Activity;
 use crate::{Action, ConnectionId, Instant};
 
 pub(super) const FIRST_ID: ConnectionId = ConnectionId(1 << 63);
@@ -48,6 +49,8 @@ struct Connection {
     last_heard: Instant,
     next_heartbeat: Instant,
     has_started: bool,
+    received: Activity,
+    sent: Activity,
 }
 
 impl Connections {
@@ -81,6 +84,11 @@ impl Connections {
         self.open.contains_key(&connection)
     }
 
+    /// Each open connection with its peer's address, and what it has received and sent.
+    pub(super) fn activities(&self) -> impl Iterator<Item = (ConnectionId, &Arc<str>, Activity, Activity)> {
+        self.open.iter().map(|(&connection, state)| (connection, &state.peer, state.received, state.sent))
+    }
+
     pub(super) fn is_stopped(&self) -> bool {
         self.is_stopped
     }
@@ -95,6 +103,7 @@ impl Connections {
             self.actions.push_back(Action::Transmit(connection));
         }
         state.unwritten_bytes += bytes.len();
+        state.sent.add(now, bytes.len());
         state.unsent.push(bytes);
         state.next_heartbeat = now + self.timing.heartbeat;
     }
@@ -113,8 +122,11 @@ impl Connections {
         }
     }
 
-    pub(super) fn note_heard(&mut self, now: Instant, connection: ConnectionId) {
-        self.open.entry(connection).and_modify(|state| state.last_heard = now);
+    pub(super) fn note_heard(&mut self, now: Instant, connection: ConnectionId, count: usize) {
+        if let Some(state) = self.open.get_mut(&connection) {
+            state.last_heard = now;
+            state.received.add(now, count);
+        }
     }
 
     pub(super) fn note_written(&mut self, connection: ConnectionId, count: usize) {
@@ -190,6 +202,8 @@ impl Connections {
             last_heard: now,
             next_heartbeat,
             has_started: false,
+            received: Activity::default(),
+            sent: Activity::default(),
         };
         self.open.insert(connection, state);
         connection

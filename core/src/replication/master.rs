@@ -32,9 +32,9 @@ struct ConnectedSlave {
 
 /// How much of the log a slave says that it has stored, and how much it was sent.
 #[derive(Clone, Copy)]
-struct Offsets {
-    reported: u64,
-    sent: u64,
+pub(crate) struct Offsets {
+    pub(crate) reported: u64,
+    pub(crate) sent: u64,
 }
 
 impl Master {
@@ -50,6 +50,10 @@ impl Master {
     /// How many bytes each connected slave lacks.
     pub(crate) fn lags(&self) -> impl Iterator<Item = u64> {
         self.slaves.values().filter_map(|slave| Some(self.log_end.saturating_sub(slave.offsets?.reported)))
+    }
+
+    pub(super) fn offsets_of(&self, connection: ConnectionId) -> Option<Offsets> {
+        self.slaves.get(&connection)?.offsets
     }
 
     pub(super) fn log_grew(&mut self, end: u64) {

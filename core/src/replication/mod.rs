@@ -8,6 +8,7 @@
 //! A [`Replicator`] has the shape of a [`Machine`](crate::Machine), but runs inside a broker, because the two share
 //! a store. It knows nothing of topics or sends.
 
+mod activity;
 mod connections;
 mod fault;
 mod master;
@@ -17,14 +18,17 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
+use activity::Activity;
 use bytes::Bytes;
 use connections::Connections;
 pub(crate) use connections::{Event, Timing};
 use fault::Fault;
 pub(crate) use master::Master;
+use master::Offsets;
 use slave::Slave;
 
 use crate::storage::{Error, Reply, Request};
@@ -34,6 +38,15 @@ use crate::{Action, ConnectionId, Instant};
 pub(crate) struct Replicator {
     connections: Connections,
     side: Side,
+}
+
+/// A master's slave, or a slave's master.
+pub(crate) struct Peer {
+    pub(crate) address: Arc<str>,
+    pub(crate) received: Activity,
+    pub(crate) sent: Activity,
+    /// How far a slave is, once it has said so.
+    pub(crate) offsets: Option<Offsets>,
 }
 
 enum Side {
@@ -59,6 +72,20 @@ impl Replicator {
 
     pub(crate) fn as_master(&self) -> Option<&Master> {
         if let Side::Master(master) = &self.side { Some(master) } else { None }
+    }
+
+    /// The connected slaves, or the master, connected or not.
+    pub(crate) fn peers(&self) -> Vec<Peer> {
+        let connected = self.connections.activities().map(|(connection, address, received, sent)| {
+            let offsets = self.as_master().and_then(|master| master.offsets_of(connection));
+            Peer { address: address.clone(), received, sent, offsets }
+        });
+        let mut peers: Vec<_> = connected.collect();
+        if let (Side::Slave(slave), true) = (&self.side, peers.is_empty()) {
+            let (received, sent) = Default::default();
+            peers.extend(slave.master_address().map(|it| Peer { address: it.clone(), received, sent, offsets: None }));
+        }
+        peers
     }
 
     /// Whether this is a slave whose log is known to be part of that of the master it is connected to.
@@ -119,7 +146,7 @@ impl Replicator {
     }
 
     pub(crate) fn handle_bytes(&mut self, now: Instant, connection: ConnectionId, bytes: &[u8]) {
-        self.connections.note_heard(now, connection);
+        self.connections.note_heard(now, connection, bytes.len());
         let handled = match &mut self.side {
             Side::Master(master) => master.handle_bytes(&mut self.connections, connection, bytes),
             Side::Slave(slave) => slave.handle_bytes(now, &mut self.connections, connection, bytes),

@@ -44,6 +44,10 @@ impl Slave {
         Self { file_size, master: None, session: None, next_connect: Instant::START }
     }
 
+    pub(super) fn master_address(&self) -> Option<&Arc<str>> {
+        self.master.as_ref()
+    }
+
     pub(super) fn follow(&mut self, connections: &mut Connections, address: &str) {
         if self.master.as_deref() != Some(address) {
             self.master = Some(address.into());

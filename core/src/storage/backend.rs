@@ -53,6 +53,11 @@ pub trait Backend {
     /// removes none needs nothing but the default.
     fn set_retention(&mut self, _policy: &RetentionPolicy) {}
 
+    /// Begins to remove what has expired, for a store that otherwise waits for a time of day.
+    fn remove_expired(&mut self) -> Result<(), Error> {
+        Err(Error::new(ErrorKind::Illegal, "only a store on disk has files to remove"))
+    }
+
     /// The log as files. A store without them cannot be a master or a slave.
     fn files(&mut self) -> Result<&mut dyn LogFiles, Error> {
         Err(Error::new(ErrorKind::Illegal, "replication needs a store on disk"))

@@ -7,7 +7,7 @@ use core::ops::{Range, RangeInclusive};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{BadRecord, Error, QueueName, Reply, RetentionPolicy};
+use super::{Appended, BadRecord, Error, QueueName, Reply, RetentionPolicy};
 use crate::message::Record;
 use crate::wire::EncodeError;
 
@@ -99,6 +99,15 @@ pub enum Request {
     Copy(Bytes),
     /// Changes when records are removed, until the store is closed. Gives [`Reply::Done`].
     SetRetention(Box<RetentionPolicy>),
+    /// Reads entries of a queue, without their records. Gives [`Reply::Entries`].
+    Entries {
+        /// The queue to read.
+        queue: QueueName,
+        /// The positions wanted. There are none if the queue does not hold the first.
+        offsets: Range<u64>,
+    },
+    /// Has retention remove what has expired, whatever the hour. Gives [`Reply::Done`] before it has.
+    RemoveExpired,
 }
 
 /// A read from one queue. It stops at whichever limit it meets first.
@@ -235,6 +244,14 @@ impl Batch {
     pub fn log_end(&self) -> Option<u64> {
         self.replies.iter().rev().find_map(|reply| match reply {
             Ok(Reply::Appended(appended)) => Some(appended.log_end()),
+            _ => None,
+        })
+    }
+
+    /// The appends of a batch that has run, but for those that have failed.
+    pub(crate) fn appended(&self) -> impl Iterator<Item = &Appended> {
+        self.replies.iter().filter_map(|reply| match reply {
+            Ok(Reply::Appended(appended)) => Some(appended),
             _ => None,
         })
     }

@@ -108,5 +108,10 @@ fn answer(store: &mut impl Backend, request: &Request, bad_records: &mut Vec<Bad
         Request::Log { range, max_bytes } => Reply::Log(store.files()?.log(range.clone(), *max_bytes)?),
         Request::LogTail { max_bytes } => Reply::Log(store.files()?.log_tail(*max_bytes)?),
         Request::Copy(records) => Reply::Copied(store.files()?.copy(records)?),
+        Request::Entries { queue, offsets } => Reply::Entries(reader.entries(queue, offsets.clone())?),
+        Request::RemoveExpired => {
+            store.remove_expired()?;
+            Reply::Done
+        }
     })
 }

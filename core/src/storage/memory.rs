@@ -230,6 +230,7 @@ impl Backend for MemoryStore {
             earliest_store_ms: self.oldest().map(|oldest| oldest.store_time()),
             used_bytes: self.used_bytes(),
             capacity_bytes: self.capacity_bytes,
+            unsynced_bytes: 0,
             refusal: None,
         })
     }

@@ -24,6 +24,14 @@ pub(super) struct Reader<'a, S> {
 }
 
 impl<S: Backend> Reader<'_, S> {
+    pub(super) fn entries(&mut self, queue: &QueueName, offsets: Range<u64>) -> Result<Vec<Entry>, Error> {
+        let bounds = self.store.bounds(&queue.topic, queue.id);
+        if offsets.is_empty() || !bounds.contains(offsets.start) {
+            return Ok(Vec::new());
+        }
+        self.store.entries(&queue.topic, queue.id, offsets.start..offsets.end.min(bounds.max))
+    }
+
     pub(super) fn read(&mut self, request: &Read) -> Result<Page, Error> {
         let Read { queue, offset, .. } = request;
         let bounds = self.store.bounds(&queue.topic, queue.id);

@@ -48,6 +48,8 @@ pub enum Reply {
     Copied(Copied),
     /// The request has taken effect.
     Done,
+    /// Consecutive entries of a queue.
+    Entries(Vec<Entry>),
 }
 
 /// The records of one append, with their offsets filled in.
@@ -108,6 +110,8 @@ pub struct Status {
     pub used_bytes: u64,
     /// Bytes in use plus bytes free.
     pub capacity_bytes: u64,
+    /// How much of the log's end a power loss could take.
+    pub unsynced_bytes: u64,
     /// Why appends are refused at present, if they are.
     pub refusal: Option<Error>,
 }

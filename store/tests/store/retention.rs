@@ -55,6 +55,24 @@ fn outside_the_deletion_hour_expired_files_go_only_from_a_filling_disk() {
 }
 
 #[test]
+fn on_request_expired_files_go_at_any_hour_but_only_once() {
+    let disk = FakeDisk::new(0);
+    let mut store = Store::open(options_with(&disk, small_files().with_retention(Duration::ZERO))).unwrap().0;
+    store.fill(0..40);
+    assert_eq!(store.status().unsynced_bytes, store.status().log_end);
+    store.ask(Request::RemoveExpired).unwrap();
+    store.sync().unwrap();
+    assert_eq!(store.status().unsynced_bytes, 0);
+    (0..2).for_each(|_| idle(&mut store, START_MS + HOUR_MS));
+    assert_eq!(list(&disk, "commitlog").len(), 1);
+
+    while store.poll_completion().is_some() {}
+    store.fill(40..60);
+    idle(&mut store, START_MS + HOUR_MS);
+    assert_eq!(list(&disk, "commitlog").len(), 4);
+}
+
+#[test]
 fn a_nearly_full_disk_loses_only_as_many_young_files_as_it_must() {
     let disk = FakeDisk::new(0);
     let mut store = running(&disk);

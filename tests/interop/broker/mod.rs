@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use ogive_driver::testing::TestCluster;
 use ogive_tests::apache::{
     BrokerConfig, Cluster, Encoding, Java, Message, Mode, Version, check_applications, check_cpp_client,
-    check_go_client, check_mqadmin, scratch_dir,
+    check_go_client, check_mqadmin, check_mqadmin_upkeep, check_spring_starter, scratch_dir,
 };
 use ogive_tests::runtimes::Tokio;
 use ogive_tokio::{Server, ServerConfig, server};
@@ -74,6 +74,19 @@ fn mqadmin_of_both_versions_works() {
 }
 
 #[test]
+fn mqadmin_of_both_versions_shows_figures_and_cleans_up() {
+    for version in Version::ALL {
+        let server = start(&BrokerConfig::new());
+        check_mqadmin_upkeep(&Java::new(version, server.name_servers()), &server.broker_address());
+    }
+}
+
+#[test]
+fn an_application_on_the_spring_starter_works() {
+    check_spring_starter(start(&BrokerConfig::new()).name_servers());
+}
+
+#[test]
 fn the_go_client_works() {
     check_go_client(start(&BrokerConfig::new()).name_servers());
 }
@@ -97,6 +110,9 @@ const INTENDED: &[&str] = &[
     "checked record: record 0 TRAN_PREPARED_QUEUE_OFFSET: none -> 2",
     "commit, unknown topic: code: 0 -> 17",
     "end, commit after rollback: code: 0 -> 1",
+    "half: transactionId: none -> T0",
+    "half: transactionId: none -> T1",
+    "half, left open: transactionId: none -> T2",
     "lite pull code: code: 3 -> 19",
     "pull, bad sql: code: 0 -> 23",
     "reply: msgId: 1 offset ids -> 0",

@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use serde_json::json;
 
-use super::{Java, Message, Mode, Sent, Version, unique_name};
+use super::{Java, Message, Mode, Sent, Version, scratch_dir, unique_name};
 
 /// Runs the `mqadmin` commands for topics, groups, brokers, queries and offsets, and panics at a wrong output.
 ///
@@ -25,6 +25,28 @@ pub fn check_mqadmin(java: &Java) {
 
     operator.rewinds_a_stopped_group();
     operator.deletes_the_topic();
+}
+
+/// Runs the commands for figures, exports and upkeep, where Ogive's broker answers sooner than Apache's or otherwise.
+///
+/// The cluster must have one broker on a new data directory, with the settings of [`super::BrokerConfig::new`].
+pub fn check_mqadmin_upkeep(java: &Java, broker: &str) {
+    let operator = Operator { java, name: unique_name("upkeep") };
+    if java.version == Version::V5 {
+        operator.applies_lists(broker);
+        operator.expect(&format!("haStatus -b {broker}"), &["#SlaveNum 0\n"]);
+    }
+    operator.change("updateTopic -c DefaultCluster -t $name -r 2 -w 2", "success.");
+    java.send(Mode::Sync, &["a", "b", "c"].map(|body| Message::new(&operator.name, body).tag("a").order_key(1)));
+    let _consumer = java.keep_consuming(&operator.name, 3);
+    operator.reads_figures(broker);
+    operator.exports();
+
+    for command in ["cleanExpiredCQ", "cleanUnusedTopic", "deleteExpiredCommitLog"] {
+        operator.change(&format!("{command} -b {broker}"), "success");
+    }
+    operator.change("updateNamesrvConfig -k orderMessageEnable -v true", "success");
+    operator.expect("getNamesrvConfig", &["\norderMessageEnable = true\n"]);
 }
 
 struct Operator<'a> {
@@ -103,6 +125,39 @@ impl Operator<'_> {
         self.change("deleteTopic -c DefaultCluster -t $name", "from NameServer success.");
         let refusal = self.run("topicRoute -t $name").expect_err("the topic has no route");
         assert!(refusal.contains("CODE: 17"), "{refusal}");
+    }
+
+    fn applies_lists(&self, broker: &str) {
+        let file = scratch_dir().join("list.json");
+        let name = format!("{}-listed", self.name);
+        let topic = json!({ "topicName": name, "readQueueNums": 3, "attributes": { "+message.type": "FIFO" } });
+        let group = json!({ "groupName": name, "retryMaxTimes": 7 });
+        for (command, entry) in [("updateTopicList", topic), ("updateSubGroupList", group)] {
+            fs::write(&file, json!([entry]).to_string()).expect("write the list");
+            self.change(&format!("{command} -b {broker} -f {}", file.display()), "success");
+        }
+        self.expect("topicRoute -t $name-listed", &[r#""readQueueNums":3"#]);
+        self.expect("getConsumerConfig -g $name-listed", &["retryMaxTimes = 7\n"]);
+    }
+
+    fn reads_figures(&self, broker: &str) {
+        self.expect(&format!("brokerConsumeStats -b {broker}"), &["$name $name broker-a 1 3 3 0 ", "Diff Total: 0"]);
+        self.expect("statsAll -t $name", &["\n$name $name 0 ", " 3 3\n"]);
+        self.expect("queryCq -t $name -q 1 -i 2 -g $name", &["max: 3, min: 0", "idx: 2", "tagsCode=97", "eval=true"]);
+        self.expect(&format!("producer -b {broker}"), &["(CLIENT_INNER_PRODUCER)", "remoteIP=/127.0.0.1:"]);
+    }
+
+    fn exports(&self) {
+        let folder = scratch_dir();
+        for (command, file, piece) in [
+            ("exportConfigs", "configs.json", r#""brokerName":"broker-a""#),
+            ("exportMetrics", "metrics.json", r#""messageAverageSize":""#),
+            ("exportMetadata", "metadata.json", &self.name),
+        ] {
+            self.change(&format!("{command} -c DefaultCluster -f {}", folder.display()), "success");
+            let exported = fs::read_to_string(folder.join(file)).expect("read the export");
+            assert!(exported.contains(piece), "{exported}");
+        }
     }
 
     /// Runs a command once. It must succeed and print `piece`.

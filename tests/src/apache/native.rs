@@ -1,6 +1,6 @@
-//! Apache's Go and C++ clients.
+//! Apache's Go and C++ clients, and its starter for Spring Boot.
 
-use super::{Java, Message, Mode, Process, Version, run_script, unique_name};
+use super::{Java, Message, Mode, Process, QUICK_START, Version, run_script, unique_name};
 
 /// Has Apache's Go client send in every mode and consume, beside the Java client. Panics if anything is amiss.
 pub fn check_go_client(namesrv: &str) {
@@ -10,6 +10,16 @@ pub fn check_go_client(namesrv: &str) {
 /// Has Apache's C++ client send in every mode and consume, beside the Java client. Panics if anything is amiss.
 pub fn check_cpp_client(namesrv: &str) {
     check("cpp", namesrv, &[]);
+}
+
+/// Runs the application in `tests/apache/java/spring`, which checks its own results. Panics if it fails.
+pub fn check_spring_starter(namesrv: &str) {
+    let topic = unique_name("spring");
+    Java::new(Version::V4, namesrv).create_topic(&topic, 4);
+    let mut process =
+        Process::spawn("spring", run_script().args(["spring", namesrv, &topic]).env("JAVA_OPTS", QUICK_START));
+    let status = process.wait();
+    assert!(status.success(), "the Spring application ended with {status}");
 }
 
 fn check(client: &str, namesrv: &str, batch: &[&str]) {

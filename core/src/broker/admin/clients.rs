@@ -1,5 +1,6 @@
 //! Listing connected clients, and passing a tool's request on to one.
 
+use alloc::format;
 use alloc::string::ToString;
 use alloc::vec::Vec;
 
@@ -7,13 +8,14 @@ use bytes::Bytes;
 
 use super::Administer;
 use crate::ConnectionId;
-use crate::broker::clients::GroupMembers;
+use crate::broker::clients::{GroupMembers, Member};
+use crate::broker::common::clock::unix_ms_at;
 use crate::broker::common::{Caller, Refusal, ReplyTo, readable_message};
 use crate::broker::work::{ClientRequest, MessageToRelay, Pending, Step};
 use crate::remoting::Request;
 use crate::storage;
 use crate::wire::ResponseCode;
-use crate::wire::commands::{Connection, Connections};
+use crate::wire::commands::{AllProducers, ConnectedProducer, Connection, Connections};
 
 impl Administer<'_> {
     pub(crate) fn consumers(&self, group: &str) -> Result<Connections, Refusal> {
@@ -33,6 +35,20 @@ impl Administer<'_> {
         let offline = || Refusal::error(format_args!("no producer of {group:?} is connected"));
         let members = describe(self.clients.members.producers(group).ok_or_else(offline)?);
         Ok(Connections { members, ..Connections::default() })
+    }
+
+    pub(crate) fn all_producers(&self) -> AllProducers<'_> {
+        let groups = self.clients.members.producer_groups().map(|(group, members)| {
+            let producers = members.values().map(|member| ConnectedProducer {
+                client_id: &member.client_id,
+                address: format!("/{}", member.peer),
+                language: language_of(member),
+                version: member.program.version,
+                last_heartbeat_ms: unix_ms_at(self.env.now, member.last_heartbeat),
+            });
+            (group, producers.collect())
+        });
+        AllProducers { by_group: groups.collect() }
     }
 
     /// The newest connection of a consumer.
@@ -76,8 +92,12 @@ fn describe(members: &GroupMembers) -> Vec<Connection> {
     let connections = members.values().map(|member| Connection {
         client_id: member.client_id.to_string(),
         address: member.peer.to_string(),
-        language: member.program.language.name().unwrap_or("OTHER").into(),
+        language: language_of(member).into(),
         version: member.program.version,
     });
     connections.collect()
+}
+
+fn language_of(member: &Member) -> &'static str {
+    member.program.language.name().unwrap_or("OTHER")
 }

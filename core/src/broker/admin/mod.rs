@@ -5,13 +5,18 @@
 //! only return what is in memory, and rely on the right in their row of the table.
 
 mod clients;
+mod figures;
 mod groups;
 mod lag_survey;
+mod progress;
 mod queues;
+mod replication;
 mod reset;
 mod settings;
 mod status;
+mod store;
 mod topics;
+mod traffic;
 
 pub(crate) use lag_survey::LagSurvey;
 pub(crate) use settings::Settings;

@@ -68,9 +68,9 @@ impl Administer<'_> {
             let offset = target.min(limit.unwrap_or(u64::MAX));
             self.catalog.commit(self.env.now.unix_ms, group, topic, id, offset)?;
             self.in_flight.forget(self.env.now, GroupTopic::new(group, topic).queue(id));
+            self.env.traffic.forget_pull_end(topic, group, id);
             moved.offsets.insert(Queue::new(&**topic, &*self.env.config.name, id), offset);
         }
-        self.env.meter.forget_commits(group);
         self.tell_members(reset, &moved, charge);
         self.catalog.save_now(Document::Offsets);
         self.log.after_sync(Pending::Operation(to, Step::Sync(Box::new(Answer::Reset(moved)))));

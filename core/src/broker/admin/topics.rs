@@ -2,6 +2,7 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::fmt::Display;
 
 use serde_json::{Map, Value};
 
@@ -17,27 +18,16 @@ use crate::wire::Queue;
 use crate::wire::commands::{GroupList, OtherFields, QueueStats, TopicConfig, TopicList, TopicStats};
 
 impl Administer<'_> {
-    /// Creates or changes a topic. It keeps its attributes, but for the `attribute_changes`, which commas divide.
-    pub(crate) fn update_topic(
+    /// Creates or changes all of `topics`, or none. Each keeps its attributes, but for the changes that come with it.
+    pub(crate) fn update_topics(
         &mut self,
         caller: &Caller,
-        mut topic: TopicConfig,
-        attribute_changes: Option<&str>,
+        topics: impl IntoIterator<Item = (TopicConfig, Vec<String>)>,
     ) -> Result<(), Refusal> {
         caller.identity.check_admin("changing a topic")?;
-        self.check_changeable(&topic.name)?;
-        let is_in_range = |count| usize::try_from(count).is_ok_and(|count| count <= MAX_QUEUES);
-        if !(is_in_range(topic.read_count) && is_in_range(topic.write_count)) {
-            return Err(Refusal::error(format_args!("readQueueNums and writeQueueNums are 0 to {MAX_QUEUES}")));
-        }
-        if !(0..=7).contains(&topic.permissions.0) {
-            return Err(Refusal::error("perm is a sum of 4 (read), 2 (write) and 1 (inherit)"));
-        }
-        topic.other = self.catalog.topics.get(&topic.name).map(|old| old.other.clone()).unwrap_or_default();
-        for change in attribute_changes.into_iter().flat_map(|changes| changes.split(',')) {
-            change_attribute(&mut topic.other, change)?;
-        }
-        self.catalog.topics.put(self.env.now.unix_ms, topic)?;
+        let topics = topics.into_iter().map(|(topic, attribute_changes)| self.updated(topic, &attribute_changes));
+        let topics = topics.collect::<Result<_, _>>()?;
+        self.catalog.topics.put_all(self.env.now.unix_ms, topics)?;
         answer_once_saved(self.catalog, self.log, caller.reply_to);
         Ok(())
     }
@@ -46,7 +36,8 @@ impl Administer<'_> {
     pub(crate) fn delete_topic(&mut self, caller: &Caller, topic: &str) -> Result<(), Refusal> {
         caller.identity.check_admin("deleting a topic")?;
         self.check_changeable(topic)?;
-        self.log.delete_topic(topic.into(), Pending::Operation(caller.reply_to, Step::TopicDeletion(topic.into())))?;
+        self.log
+            .delete_topics([topic.into()], Pending::Operation(caller.reply_to, Step::TopicDeletion(topic.into())))?;
         let now_ms = self.env.now.unix_ms;
         self.catalog.topics.begin_deletion(now_ms, topic);
         self.catalog.offsets.remove(now_ms, |_, of| of == topic);
@@ -69,6 +60,8 @@ impl Administer<'_> {
         let may_have_waiting = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC].into_iter().any(has_records);
         let log = status.as_ref().ok().filter(|_| may_have_waiting).map(|status| status.log_start..status.log_end);
         self.catalog.topics.end_deletion(topic, log);
+        // Only now, since the appends and reads that were ahead of the deletion have still been counted.
+        self.env.traffic.forget_topics(|of| of == topic);
         status.map_err(Refusal::error)?;
         // The answer waits for the next sync only, so that must cover both.
         self.catalog.save_now(Document::Topics);
@@ -117,6 +110,24 @@ impl Administer<'_> {
         GroupList { groups: self.clients.members.subscribers(topic).chain(with_offsets).map(String::from).collect() }
     }
 
+    /// Checks a topic's new settings, and gives it its attributes.
+    fn updated(&self, mut topic: TopicConfig, attribute_changes: &[String]) -> Result<TopicConfig, Refusal> {
+        self.check_changeable(&topic.name)?;
+        let refuse = |rule: &dyn Display| Refusal::error(format_args!("the topic {:?}: {rule}", topic.name));
+        let is_in_range = |count| usize::try_from(count).is_ok_and(|count| count <= MAX_QUEUES);
+        if !(is_in_range(topic.read_count) && is_in_range(topic.write_count)) {
+            return Err(refuse(&format_args!("readQueueNums and writeQueueNums are 0 to {MAX_QUEUES}")));
+        }
+        if !(0..=7).contains(&topic.permissions.0) {
+            return Err(refuse(&"perm is a sum of 4 (read), 2 (write) and 1 (inherit)"));
+        }
+        topic.other = self.catalog.topics.get(&topic.name).map(|old| old.other.clone()).unwrap_or_default();
+        for change in attribute_changes {
+            change_attribute(&mut topic.other, change)?;
+        }
+        Ok(topic)
+    }
+
     fn check_changeable(&self, topic: &str) -> Result<(), Refusal> {
         name::check_topic(topic)?;
         if self.is_system_topic(topic) {
@@ -125,7 +136,7 @@ impl Administer<'_> {
         Ok(())
     }
 
-    fn is_system_topic(&self, topic: &str) -> bool {
+    pub(super) fn is_system_topic(&self, topic: &str) -> bool {
         name::is_system_topic(topic)
             || topic == self.env.config.name
             || topic.strip_suffix(REPLY_SUFFIX).unwrap_or(topic) == self.env.config.cluster_name

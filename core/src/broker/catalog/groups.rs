@@ -1,5 +1,7 @@
 //! The settings of the consumer groups that the broker knows.
 
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
 use core::fmt::Display;
 use core::mem;
 
@@ -67,13 +69,20 @@ impl Groups {
     /// Creates or changes a group.
     pub(crate) fn put(&mut self, now_ms: i64, group: GroupConfig) -> Result<(), Refusal> {
         name::check_group(&group.name)?;
-        let limit = self.max_count;
-        if self.get(&group.name).is_none() && self.table.groups.len() >= limit {
-            return Err(missing(&group.name, format_args!("it has its limit of {limit} groups (maxGroupNums)")));
+        if self.get(&group.name).is_none() {
+            self.check_room(&group.name, 0)?;
         }
         self.table.groups.insert(group.name.clone(), group);
         self.note_change(now_ms);
         Ok(())
+    }
+
+    /// Creates or changes all of `groups`, or none.
+    pub(crate) fn put_all(&mut self, now_ms: i64, groups: Vec<GroupConfig>) -> Result<(), Refusal> {
+        groups.iter().try_for_each(|group| name::check_group(&group.name))?;
+        let new = BTreeSet::from_iter(groups.iter().map(|group| &*group.name).filter(|name| self.get(name).is_none()));
+        new.iter().enumerate().try_for_each(|(index, name)| self.check_room(name, index))?;
+        groups.into_iter().try_for_each(|group| self.put(now_ms, group))
     }
 
     pub(crate) fn remove(&mut self, now_ms: i64, group: &str) {
@@ -94,6 +103,15 @@ impl Groups {
 
     pub(super) fn take_change(&mut self) -> bool {
         mem::take(&mut self.has_changed)
+    }
+
+    /// Refuses a new `group` that would be one too many after `other_count` other new ones.
+    fn check_room(&self, group: &str, other_count: usize) -> Result<(), Refusal> {
+        let limit = self.max_count;
+        if self.table.groups.len() + other_count >= limit {
+            return Err(missing(group, format_args!("it has its limit of {limit} groups (maxGroupNums)")));
+        }
+        Ok(())
     }
 
     fn note_change(&mut self, now_ms: i64) {

@@ -84,7 +84,7 @@ impl Catalog {
         self.level_timer.set_interval(now.monotonic, new.delay_offset_save_interval);
     }
 
-    /// Stores an offset that a client has sent, and returns by how much it has risen.
+    /// Stores an offset that a client has sent.
     pub(crate) fn commit(
         &mut self,
         now_ms: i64,
@@ -92,14 +92,15 @@ impl Catalog {
         topic: &str,
         queue_id: u32,
         offset: u64,
-    ) -> Result<u64, Refusal> {
+    ) -> Result<(), Refusal> {
         name::check_group(group)?;
         self.topics.require(topic)?;
         if group.starts_with(SYSTEM_GROUP_PREFIX) && name::is_system_topic(topic) {
             return Err(Refusal::forbidden("that offset is the broker's own place in a system topic"));
         }
         self.offsets.check_room(group, topic, queue_id)?;
-        Ok(self.offsets.set(now_ms, group, topic, queue_id, offset))
+        self.offsets.set(now_ms, group, topic, queue_id, offset);
+        Ok(())
     }
 
     /// A document as it would be saved now.

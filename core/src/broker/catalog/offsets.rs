@@ -104,6 +104,11 @@ impl Offsets {
         self.has_changed |= self.cancellations.replace(position) != Some(position);
     }
 
+    /// Every group and topic for which there are offsets.
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.table.keys().filter_map(|key| key.split_once('@')).map(|(topic, group)| (group, topic))
+    }
+
     /// Every group, topic, queue id and offset.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str, u32, u64)> {
         let tables = self.table.iter().filter_map(|(key, queues)| Some((key.split_once('@')?, queues)));
@@ -139,8 +144,7 @@ impl Offsets {
         Ok(())
     }
 
-    /// Stores an offset, and returns by how much it has risen.
-    pub(crate) fn set(&mut self, now_ms: i64, group: &str, topic: &str, queue_id: u32, offset: u64) -> u64 {
+    pub(crate) fn set(&mut self, now_ms: i64, group: &str, topic: &str, queue_id: u32, offset: u64) {
         let offset = offset.cast_signed();
         self.key.clear();
         self.key.extend([topic, "@", group]);
@@ -153,7 +157,6 @@ impl Offsets {
         if before != Some(offset) {
             self.note_change(now_ms);
         }
-        before.filter(|&before| before < offset).map_or(0, |before| offset.abs_diff(before))
     }
 
     /// Forgets the offsets of each group and topic that `is_gone` picks.
@@ -225,9 +228,10 @@ mod tests {
     #[test]
     fn the_count_follows_what_is_set_and_removed() {
         let mut offsets = Offsets::default();
-        let rises = [("g", 0, 5), ("g", 0, 8), ("g", 0, 2), ("g", 1, 1), ("h", 0, 1)]
-            .map(|(group, queue_id, offset)| offsets.set(0, group, "T", queue_id, offset));
-        assert_eq!((rises, offsets.count), ([0, 3, 0, 0, 0], 3));
+        for (group, queue_id, offset) in [("g", 0, 5), ("g", 0, 8), ("g", 0, 2), ("g", 1, 1), ("h", 0, 1)] {
+            offsets.set(0, group, "T", queue_id, offset);
+        }
+        assert_eq!(offsets.count, 3);
         offsets.remove(0, |group, _| group == "g");
         assert_eq!((Vec::from_iter(offsets.iter()), offsets.count), ([("h", "T", 0, 1)].into(), 1));
     }

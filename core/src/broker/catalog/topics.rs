@@ -117,15 +117,31 @@ impl Topics {
     pub(crate) fn put(&mut self, now_ms: i64, topic: TopicConfig) -> Result<(), Refusal> {
         name::check_topic(&topic.name)?;
         let is_new = self.get(&topic.name).is_none();
-        let limit = self.settings.max_count;
-        if is_new && self.table.topics.len() >= limit {
-            return Err(missing(&topic.name, &format!("it has its limit of {limit} topics (maxTopicNums)")));
+        if is_new {
+            self.check_room(&topic.name, 0)?;
         }
         self.note_change(now_ms, &topic.name);
         if is_new {
             self.unsaved.insert(topic.name.clone(), self.revision);
         }
         self.table.topics.insert(topic.name.clone(), topic);
+        Ok(())
+    }
+
+    /// Creates or changes all of `topics`, or none.
+    pub(crate) fn put_all(&mut self, now_ms: i64, topics: Vec<TopicConfig>) -> Result<(), Refusal> {
+        topics.iter().try_for_each(|topic| name::check_topic(&topic.name))?;
+        let new = BTreeSet::from_iter(topics.iter().map(|topic| &*topic.name).filter(|name| self.get(name).is_none()));
+        new.iter().enumerate().try_for_each(|(index, name)| self.check_room(name, index))?;
+        topics.into_iter().try_for_each(|topic| self.put(now_ms, topic))
+    }
+
+    /// Refuses a new `topic` that would be one too many after `other_count` other new ones.
+    fn check_room(&self, topic: &str, other_count: usize) -> Result<(), Refusal> {
+        let limit = self.settings.max_count;
+        if self.table.topics.len() + other_count >= limit {
+            return Err(missing(topic, &format!("it has its limit of {limit} topics (maxTopicNums)")));
+        }
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -14,6 +15,8 @@ use crate::{ConnectionId, Instant};
 #[derive(Debug)]
 pub(crate) struct Pull {
     pub(crate) to: ReplyTo,
+    /// `None` if the broker has no room to count for the group.
+    pub(crate) counted_group: Option<Arc<str>>,
     pub(crate) queue: QueueName,
     /// `None` if the consumer asked for a negative one.
     pub(crate) offset: Option<u64>,
@@ -21,6 +24,8 @@ pub(crate) struct Pull {
     pub(crate) max_count: usize,
     pub(crate) max_bytes: usize,
     pub(crate) wait_until: Instant,
+    /// When the store was last asked for it.
+    pub(crate) read_at: Instant,
     pub(crate) stage: Stage,
     /// Of [`Pull::BYTES`].
     pub(crate) _charge: Charge,
@@ -51,7 +56,7 @@ struct Key {
 
 impl Pull {
     /// What a pull takes with the longest topic and its entries in [`HeldPulls`].
-    pub(crate) const BYTES: usize = 640;
+    pub(crate) const BYTES: usize = 672;
 }
 
 #[expect(clippy::vec_box, reason = "a pull keeps its box from its arrival to its answer")]
@@ -138,6 +143,8 @@ mod tests {
             let pull = Pull {
                 to: ReplyTo::on(connection),
                 queue: QueueName::new("T", queue_id),
+                counted_group: None,
+                read_at: Instant::START,
                 offset: Some(0),
                 filter: Filters::new(budget.clone()).get("", "").unwrap(),
                 max_count: 1,

@@ -124,6 +124,10 @@ impl Members {
         self.consumers.get_mut(group)
     }
 
+    pub(crate) fn producer_groups(&self) -> impl Iterator<Item = (&str, &GroupMembers)> {
+        self.producers.iter().map(|(name, members)| (&**name, members))
+    }
+
     pub(crate) fn consumer_groups(&self) -> impl Iterator<Item = (&str, &ConsumerGroup)> {
         self.consumers.iter().map(|(name, group)| (&**name, group))
     }

@@ -2,6 +2,7 @@
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::slave::Slave;
@@ -10,7 +11,7 @@ use crate::broker::common::{Environment, Event};
 use crate::broker::config::{FlushMode, Role};
 use crate::broker::work::{Asked, Log, Pending};
 use crate::remoting::{Endpoint, Failure};
-use crate::replication::{self, Replicator, Timing};
+use crate::replication::{self, Peer, Replicator, Timing};
 use crate::storage::{Error, Reply};
 use crate::wire::Frame;
 use crate::{ConnectionId, Instant};
@@ -66,6 +67,10 @@ impl Replication {
     /// How many bytes of the log the nearest slave lacks. `None` unless this is a master with a slave connected.
     pub(crate) fn lag(&self) -> Option<u64> {
         self.replicator.as_ref()?.as_master()?.lags().min()
+    }
+
+    pub(crate) fn peers(&self) -> Vec<Peer> {
+        self.replicator.as_ref().map(Replicator::peers).unwrap_or_default()
     }
 
     /// The offset up to which a slave has the log.

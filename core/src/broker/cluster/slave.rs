@@ -111,6 +111,11 @@ impl Slave {
             }
             self.adopt(env.now.unix_ms, catalog, document, &response.body)
         });
+        match document {
+            Document::Topics => env.traffic.forget_topics(|topic| catalog.topics.get(topic).is_none()),
+            Document::Groups => env.traffic.forget_groups(|group| catalog.groups.get(group).is_none()),
+            _ => {}
+        }
         if let Err(reason) = adopted {
             self.report_once(env, master, format!("cannot fetch the master's topics, groups and offsets: {reason}"));
         }

@@ -55,6 +55,11 @@ pub(crate) fn between(from_ms: i64, to_ms: i64) -> Duration {
     Duration::from_millis(to_ms.saturating_sub(from_ms).try_into().unwrap_or(0))
 }
 
+/// The Unix millisecond of an `instant` in the past, going by the clocks' present difference.
+pub(crate) fn unix_ms_at(now: Now, instant: Instant) -> i64 {
+    now.unix_ms.saturating_sub(millis(now.monotonic.duration_since(instant)))
+}
+
 /// A duration in whole milliseconds, or the most that fit.
 pub(crate) fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)

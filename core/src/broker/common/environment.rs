@@ -9,6 +9,7 @@ use super::event_queue::EventQueue;
 use super::meter::Meter;
 use super::refusal::Refusal;
 use super::stats::Stats;
+use super::traffic::Traffic;
 use crate::Now;
 use crate::broker::config::BrokerConfig;
 use crate::message::{Properties, Record, SysFlag};
@@ -29,6 +30,7 @@ pub(crate) struct Environment {
     /// The running totals. [`Broker::stats`](crate::broker::Broker::stats) adds what the parts count themselves.
     pub(crate) stats: Stats,
     pub(crate) meter: Meter,
+    pub(crate) traffic: Traffic,
 }
 
 impl Environment {
@@ -43,6 +45,7 @@ impl Environment {
             events: EventQueue::default(),
             stats: Stats::default(),
             meter: Meter::new(now),
+            traffic: Traffic::new(now.monotonic),
             config,
         }
     }

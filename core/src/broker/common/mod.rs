@@ -12,6 +12,7 @@ mod meter;
 mod refusal;
 mod scan;
 mod stats;
+mod traffic;
 
 pub(crate) use budget::{Budget, Charge, Priority};
 pub use caller::CallId;
@@ -21,6 +22,8 @@ pub use event::{Event, StartError};
 pub(crate) use event_queue::EventQueue;
 pub use hook::{Hook, IncomingMessage, Verdict};
 pub(crate) use lookup::{check_is_meant, readable_message};
+pub(crate) use meter::SendTimes;
 pub use refusal::Refusal;
 pub use scan::ScanPosition;
 pub use stats::{GroupLag, Latencies, Progress, Stats};
+pub(crate) use traffic::{Count, Period, Subject};

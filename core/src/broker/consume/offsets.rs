@@ -18,10 +18,7 @@ impl Consume<'_> {
         offset: u64,
     ) -> Result<(), Refusal> {
         caller.identity.check_consumer(group, [topic])?;
-        let consumed = self.catalog.commit(self.env.now.unix_ms, group, topic, queue_id, offset)?;
-        if consumed > 0 {
-            self.env.meter.note_commit(group, consumed);
-        }
+        self.catalog.commit(self.env.now.unix_ms, group, topic, queue_id, offset)?;
         self.forget_in_flight(group, topic, queue_id, offset);
         Ok(())
     }

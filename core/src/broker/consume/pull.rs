@@ -32,6 +32,7 @@ impl Consume<'_> {
         let consumers = self.clients.members.consumers_mut(group);
         if let Some(offset) = consumers.and_then(|it| it.subscriptions.take_reset(topic, queue_id)) {
             self.forget_in_flight(group, topic, queue_id, offset);
+            self.env.traffic.forget_pull_end(topic, group, queue_id);
             self.catalog.offsets.set(self.env.now.unix_ms, group, topic, queue_id, offset);
             let pulled = Pulled::nothing(PullStatus::Reset, offset, self.log.queues().bounds(topic, queue_id));
             self.outbox.answer(caller.reply_to, Answer::Pulled(pulled));
@@ -49,12 +50,14 @@ impl Consume<'_> {
         };
         let pull = Pull {
             to: caller.reply_to,
+            counted_group: self.env.traffic.add_reader(topic, group),
             queue: QueueName::new(topic, queue_id),
             offset: query.offset,
             filter,
             max_count: query.max_count.clamp(1, config.max_pull_count) as usize,
             max_bytes: query.max_bytes.min(config.max_pull_size).min(config.max_frame_size / 2) as usize,
             wait_until: self.env.now.monotonic + wait.min(MAX_WAIT),
+            read_at: self.env.now.monotonic,
             stage: Stage::New,
             _charge: self.env.budget.charge(Priority::High, Pull::BYTES)?,
         };

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Consume;
 use super::checks::passes;
 use crate::broker::clients::{Pull, Stage};
-use crate::broker::common::{Priority, Refusal};
+use crate::broker::common::{Count, Priority, Refusal};
 use crate::broker::work::{Answer, Pending, PullStatus, Pulled, Step};
 use crate::filter::Filter;
 use crate::storage::{Bounds, Page, QueueName, Read, Request, StoredRecords};
@@ -45,6 +45,7 @@ impl Consume<'_> {
     /// Takes the page that was read for `pull`.
     pub(crate) fn handle_page(&mut self, mut pull: Box<Pull>, page: Page) -> Result<(), Refusal> {
         let Page { records, entries, next_offset, bounds } = page;
+        self.env.meter.note_read(self.env.now.monotonic.duration_since(pull.read_at));
         if !pull.offset.is_some_and(|offset| bounds.contains(offset)) {
             self.answer_outside(&pull, bounds);
             return Ok(());
@@ -56,11 +57,24 @@ impl Consume<'_> {
             pull.stage = Stage::Skipping;
             return self.serve(pull);
         }
-        self.env.stats.messages_out += count as u64;
-        self.env.stats.bytes_out += records.len() as u64;
+        let group = pull.counted_group.as_deref();
+        self.count_answer(&pull.queue.topic, group, Count::once(count, records.len()));
+        if let Some(group) = group {
+            self.env.traffic.note_pull_end(&pull.queue, group, next_offset);
+        }
         let status = if count > 0 { PullStatus::Found } else { PullStatus::NoMatch };
         self.outbox.answer(pull.to, Answer::Pulled(Pulled { status, records, next_offset, bounds }));
         Ok(())
+    }
+
+    /// Counts the answer to a pull or a POP.
+    pub(super) fn count_answer(&mut self, topic: &str, group: Option<&str>, count: Count) {
+        self.env.meter.note_answer(count.messages > 0);
+        if count.messages > 0 {
+            self.env.stats.messages_out += count.messages;
+            self.env.stats.bytes_out += count.bytes;
+            self.env.traffic.count_delivered(self.env.now.monotonic, topic, group, count);
+        }
     }
 
     pub(super) fn serve(&mut self, mut pull: Box<Pull>) -> Result<(), Refusal> {
@@ -105,7 +119,8 @@ impl Consume<'_> {
         if is_unsynced || may_be_on_master { Bounds { min: readable.min.min(offset), max: offset } } else { readable }
     }
 
-    fn read(&mut self, pull: Box<Pull>, offset: u64, end: u64) -> Result<(), Refusal> {
+    fn read(&mut self, mut pull: Box<Pull>, offset: u64, end: u64) -> Result<(), Refusal> {
+        pull.read_at = self.env.now.monotonic;
         let Pull { to, max_count, max_bytes, .. } = *pull;
         let max_scan = MAX_SCAN.max(max_count).min((end - offset).try_into().unwrap_or(usize::MAX));
         let tag_codes = pull.filter.tag_codes().cloned();
@@ -123,6 +138,7 @@ impl Consume<'_> {
             Some(offset) if offset == bounds.max => (PullStatus::AtEnd, offset),
             _ => (PullStatus::BeforeStart, bounds.min),
         };
+        self.env.meter.note_answer(false);
         self.outbox.answer(pull.to, Answer::Pulled(Pulled::nothing(status, next_offset, bounds)));
     }
 }

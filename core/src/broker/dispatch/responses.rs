@@ -10,8 +10,8 @@ use crate::broker::common::clock::millis;
 use crate::broker::common::{Environment, Hook, Refusal};
 use crate::broker::parts::Parts;
 use crate::broker::work::{Answer, Asked, Popped, PullStatus, Pulled, Stored};
-use crate::message::OffsetId;
-use crate::message::name::TIMER_TOPIC;
+use crate::message::name::{HALF_TOPIC, TIMER_TOPIC};
+use crate::message::{OffsetId, property};
 use crate::remoting::{Endpoint, Responder, Response};
 use crate::wire::commands::{
     ChangeInvisibleTimeResponse, NotificationResponse, OffsetResponse, PopHandle, PopResponse, PullResponse,
@@ -98,6 +98,7 @@ impl<'a> Responses<'a> {
         offset_ids.clear();
         let mut first_queue_offset = None;
         let mut recall_handle = None;
+        let mut transaction_id = None;
         for record in stored.appended.records() {
             first_queue_offset.get_or_insert(record.queue_offset());
             OffsetId { host: self.env.store_host, log_offset: record.log_offset() }.push_to(offset_ids);
@@ -105,6 +106,8 @@ impl<'a> Responses<'a> {
             // This spares every other send the parsing of its record.
             if record.topic() == TIMER_TOPIC.as_bytes() {
                 recall_handle = stored.recall_handle(&self.env.config.name).map(|handle| handle.to_string());
+            } else if record.topic() == HALF_TOPIC.as_bytes() {
+                transaction_id = stored.records().next().and_then(|half| half.properties.get(property::UNIQUE_KEY));
             }
         }
         offset_ids.pop();
@@ -112,6 +115,7 @@ impl<'a> Responses<'a> {
             offset_ids,
             queue_id: stored.queue_id.cast_signed(),
             queue_offset: first_queue_offset.unwrap_or(0).cast_signed(),
+            transaction_id,
             recall_handle: recall_handle.as_deref(),
             ..SendResponse::default()
         };

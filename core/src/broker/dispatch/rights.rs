@@ -6,7 +6,8 @@
 use crate::acl::{Denial, Identity, Use};
 use crate::wire::commands::{
     AssignmentRequest, BatchAcks, CheckSubscription, ConsumersRequest, GroupRequest, Heartbeat, LockRequest,
-    MembersRequest, ResetOffsetRequest, SendRequest, TopicRequest, UnregisterClientRequest,
+    MembersRequest, QueueEntriesRequest, ResetOffsetRequest, SendRequest, TopicRequest, TrafficRequest,
+    UnregisterClientRequest,
 };
 use crate::wire::{Frame, json};
 
@@ -64,6 +65,21 @@ pub(super) fn progress(identity: &Identity, frame: &Frame) -> Result<(), Denial>
     let ConsumersRequest { group, topic, topics } = frame.fields.parse()?;
     let listed = topics.into_iter().flat_map(|topics| topics.split(';')).filter(|topic| !topic.is_empty());
     identity.check_consumer(group, listed.chain(topic))
+}
+
+pub(super) fn traffic(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
+    let TrafficRequest { name, key } = frame.fields.parse()?;
+    match key.split_once('@') {
+        _ if name.starts_with("BROKER_") => Ok(()),
+        Some((topic, group)) => identity.check_consumer(group, [topic]),
+        None => identity.check_topic(Use::Inspect, key),
+    }
+}
+
+pub(super) fn entries(identity: &Identity, frame: &Frame) -> Result<(), Denial> {
+    let QueueEntriesRequest { topic, group, .. } = frame.fields.parse()?;
+    identity.check_topic(Use::Inspect, topic)?;
+    group.map_or(Ok(()), |group| identity.check_group(group))
 }
 
 pub(super) fn unregister(identity: &Identity, frame: &Frame) -> Result<(), Denial> {

@@ -180,7 +180,7 @@ impl InFlight {
         }
         if queue.first() != old_first {
             let GroupTopic { group, topic } = &name.of;
-            env.meter.note_commit(group, catalog.offsets.set(env.now.unix_ms, group, topic, name.id, queue.first()));
+            catalog.offsets.set(env.now.unix_ms, group, topic, name.id, queue.first());
         }
         let count = queue.len();
         self.add_to_counts(&name.of, count, old_count);

@@ -18,6 +18,7 @@ use alloc::vec::Vec;
 use batches::Batches;
 use bytes::BytesMut;
 pub(crate) use queues::Queues;
+pub(crate) use reads::MAX_WAITING as MAX_WAITING_READS;
 use reads::{LineId, Reads, Reservation};
 pub(crate) use result::StoreResult;
 
@@ -199,10 +200,12 @@ impl<T> Log<T> {
         self.finished.push_back((then, StoreResult::One(Err(error))));
     }
 
-    /// Forgets a topic's queues. It finishes with the store's status just after that.
-    pub(crate) fn delete_topic(&mut self, topic: Arc<str>, then: T) -> Result<(), Refusal> {
+    /// Forgets the queues of some topics. It finishes with the store's status just after that.
+    pub(crate) fn delete_topics(&mut self, topics: impl IntoIterator<Item = Arc<str>>, then: T) -> Result<(), Refusal> {
         self.check_writable()?;
-        self.batches.push([Request::DeleteTopic(topic.clone())], |_| Waiter::Deletion(topic));
+        for topic in topics {
+            self.batches.push([Request::DeleteTopic(topic.clone())], |_| Waiter::Deletion(topic));
+        }
         self.batches.push([Request::Status], |count| Waiter::Several { then, count, _charge: None });
         Ok(())
     }

@@ -75,6 +75,11 @@ impl Queues {
         self.by_topic.get(topic).into_iter().flatten().map(|(&id, queue)| (id, queue.bounds))
     }
 
+    /// The topics that have such a queue.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &str> {
+        self.by_topic.keys().map(|topic| &**topic)
+    }
+
     /// Every queue that was ever written.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u32, Bounds)> {
         let queues = self.by_topic.values().flat_map(BTreeMap::values);

@@ -16,7 +16,9 @@ use crate::{ConnectionId, HashMap, Instant};
 /// How many clients' reads the store is given at a time.
 const MAX_RUNNING: usize = 64;
 /// Requests that need a read are refused as busy while this many wait.
-const MAX_WAITING: usize = 100_000;
+pub(crate) const MAX_WAITING: usize = 100_000;
+/// The most that a queue's entry takes in an answer.
+const ENTRY_BYTES: usize = 128;
 /// What is charged for a waiting read, with what its caller keeps until the reply.
 const WAITING_BYTES: usize = 1024;
 /// What a record takes at most beside its body.
@@ -229,6 +231,7 @@ impl<T> Reads<T> {
             Request::Read(read) => read.max_bytes.max(self.max_record_bytes),
             Request::FindKey(query) => query.max_bytes.max(self.max_record_bytes),
             Request::Record(_) => self.max_record_bytes,
+            Request::Entries { offsets, .. } => (offsets.end - offsets.start) as usize * ENTRY_BYTES,
             _ => 0,
         };
         // Under limits that are smaller than the largest message, reads must still be able to start.

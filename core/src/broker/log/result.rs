@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use crate::storage::{Appended, Error, ErrorKind, Page, Reply, Status, TimePosition};
+use crate::storage::{Appended, Entry, Error, ErrorKind, Page, Reply, Status, TimePosition};
 
 /// The store's reply or replies. Whoever asked knows which kind to expect, and a store that gives another has failed.
 #[derive(Debug)]
@@ -59,6 +59,7 @@ macro_rules! from_reply {
 
 from_reply! {
     Appended(Appended),
+    Entries(Vec<Entry>),
     Page(Page),
     Position(TimePosition),
     Record(Option<Bytes>),

@@ -58,7 +58,7 @@ fn nothing_can_change_a_slaves_log() {
     let slave = ReplicationConfig::default().with_role(Role::Slave);
     let mut rig = Rig::new(BrokerConfig::default().with_replication(slave));
     assert!(rig.log.append_until_written(|_| panic!("a slave encoded a send"), "send").is_err());
-    assert!(rig.log.delete_topic("T".into(), "deletion").is_err());
+    assert!(rig.log.delete_topics(["T".into()], "deletion").is_err());
     rig.append(Origin::Schedule, "copy");
     assert_eq!(rig.log.poll_finished().unwrap().1.into_result().unwrap_err().kind(), ErrorKind::Unavailable);
     assert!(rig.log.is_idle());

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::{Produce, recall};
 use crate::Instant;
-use crate::broker::common::Refusal;
+use crate::broker::common::{Count, Environment, Refusal};
 use crate::broker::work::{Ack, AckKind, Answer, Stored};
 use crate::storage::{Appended, Error};
 use crate::wire::ResponseCode;
@@ -93,10 +93,14 @@ impl Produce<'_> {
 
     /// Counts a send, and shows it to the hooks.
     fn report_send(&mut self, ack: Ack, stored: &Stored) {
-        let stats = &mut self.env.stats;
-        stats.send_latencies.record(self.env.now.monotonic.duration_since(ack.arrived));
-        stats.messages_in += u64::from(ack.message_count);
-        stats.bytes_in += stored.appended.size() as u64;
+        let Environment { now, stats, meter, traffic, .. } = &mut *self.env;
+        let took = now.monotonic.duration_since(ack.arrived);
+        let count = Count::once(ack.message_count as usize, stored.appended.size());
+        stats.send_latencies.record(took);
+        stats.messages_in += count.messages;
+        stats.bytes_in += count.bytes;
+        meter.note_send(took);
+        traffic.count_received(now.monotonic, count);
         for hook in &mut *self.hooks {
             stored.records().for_each(|record| hook.after_send(&record));
         }

@@ -185,6 +185,9 @@ impl Produce<'_> {
         }
         let is_half = ack.kind == AckKind::HalfMessage;
         SizeLimits::of(&self.env.config).check(message.topic, record.body, properties, is_half)?;
+        if wait.is_some() && record.topic == TIMER_TOPIC {
+            self.env.meter.note_timer_set();
+        }
         self.append(ack, |out| Record { properties: properties.view(), ..record }.encode(out))
     }
 

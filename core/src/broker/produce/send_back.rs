@@ -6,7 +6,7 @@ use alloc::string::String;
 use bytes::Bytes;
 
 use super::{Produce, retry};
-use crate::broker::common::{Caller, Refusal, ReplyTo, check_is_meant, readable_message};
+use crate::broker::common::{Caller, Count, Refusal, ReplyTo, check_is_meant, readable_message};
 use crate::broker::log::Origin;
 use crate::broker::schedule::{Wait, is_deliverable};
 use crate::broker::work::{Answer, Pending, SendBack, Step, answer_once_saved};
@@ -93,6 +93,7 @@ impl Produce<'_> {
         if !is_dead || properties.as_str().len() <= MAX_PROPERTIES_BYTES {
             copy.properties = properties.view();
         }
+        self.count_sent_back(&send_back.group, &failed, found.len());
         let then = Step::RetryCopy { is_topic_saved: self.catalog.topics.is_saved(topic) };
         self.log.append_until_durable(&copy, Origin::Client, Pending::Operation(to, then));
         Ok(())
@@ -113,6 +114,16 @@ impl Produce<'_> {
             answer_once_saved(self.catalog, self.log, to);
         }
         Ok(())
+    }
+
+    /// A message that has failed before counts for the topic that it was first sent to.
+    fn count_sent_back(&mut self, group: &str, failed: &Record<'_>, size: usize) {
+        let first_topic =
+            failed.properties.get(property::RETRY_TOPIC).filter(|_| failed.topic.starts_with(RETRY_PREFIX));
+        let topic = first_topic.unwrap_or(failed.topic);
+        if self.catalog.topics.get(topic).is_some() && self.catalog.groups.get(group).is_some() {
+            self.env.traffic.count_sent_back(self.env.now.monotonic, topic, group, Count::once(1, size));
+        }
     }
 
     /// The group's retry topic, which is created if need be, and one of its queues.

@@ -15,7 +15,7 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
 use delay::Delays;
-pub(crate) use delay::{Cancellation, Cancellations, Wait, lacks_logged_progress};
+pub(crate) use delay::{Cancellation, Cancellations, Wait, lacks_logged_progress, waiting_timer_count};
 pub(crate) use delivery::{is_deliverable, redirected, to_real_queue};
 use redelivery::Redelivery;
 pub(crate) use services::Services;

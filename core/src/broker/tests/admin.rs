@@ -202,9 +202,9 @@ fn rates_cover_the_last_samples_and_totals_roll_over_at_midnight() {
         json::from_slice::<KeyValues>(&rig.ask(RequestCode::GET_BROKER_RUNTIME_INFO, &(), "").body).unwrap().table[name]
             .clone()
     };
-    commit(&mut rig, 3);
+    rig.pull(PULL);
     rig.wait(SECOND * 7);
-    assert_eq!((&*figure(&mut rig, "putTps"), progress(&mut rig).per_second), ("0.30 0.30 0.30", 0.1));
+    assert_eq!((&*figure(&mut rig, "putTps"), progress(&mut rig).per_second), ("0.30 0.30 0.30", 0.3));
     rig.wait(SECOND * 50);
     assert_eq!((&*figure(&mut rig, "putTps"), progress(&mut rig).per_second), ("0.00 0.05 0.05", 0.0));
 

@@ -22,6 +22,7 @@ mod sent_on;
 mod settings;
 mod size_limits;
 mod text;
+mod tools;
 mod transaction;
 
 use alloc::collections::{BTreeMap, BTreeSet};

@@ -6,13 +6,14 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use bytes::Bytes;
+use serde::Serialize;
 
 use crate::broker::common::Refusal;
 use crate::message::name::{RETRY_PREFIX, TIMER_TOPIC};
 use crate::message::{RecallHandle, Record, property};
 use crate::storage::{Appended, Bounds};
-use crate::wire::ResponseCode;
 use crate::wire::commands::{Assignments, ConsumeStats, KeyValues, ResetOffsets, TopicStats};
+use crate::wire::{ResponseCode, json};
 
 /// The result of an operation that has succeeded.
 #[derive(Debug)]
@@ -113,6 +114,12 @@ pub(crate) struct PoppedMessage {
     /// How often it was delivered before. The record's reconsume times include that.
     pub(crate) retry_count: u16,
     pub(crate) record: Bytes,
+}
+
+impl Answer {
+    pub(crate) fn json(body: &impl Serialize) -> Self {
+        Self::Body(json::to_vec(body).into())
+    }
 }
 
 impl Stored {

@@ -14,7 +14,7 @@ pub(crate) use outbox::{
 };
 pub(crate) use pending::{
     Ack, AckKind, Decision, MessageToRelay, Pending, ProducerDecision, QueueOffsets, ReaderId, Reset, SendBack,
-    SettingsChange, Step, Task,
+    SettingsChange, Step, Task, TopicOffsets,
 };
 
 use super::catalog::{Catalog, Document};

@@ -111,8 +111,16 @@ pub(crate) enum Step {
     NewestStoreTimes(Vec<(Queue, Bounds)>),
     ConsumedStoreTimes {
         group: String,
-        queues: Vec<QueueOffsets>,
+        offsets: Vec<TopicOffsets>,
     },
+    AllConsumedStoreTimes(Vec<TopicOffsets>),
+    Entries {
+        queue: QueueName,
+        group: Option<String>,
+    },
+    RemovalBegun,
+    QueueDeletion,
+    StatusForReplication,
     ResetPositions {
         reset: Box<Reset>,
         queue_ids: Range<u32>,
@@ -224,14 +232,25 @@ pub(crate) enum Decision {
     TopicDeleted,
 }
 
+/// How far a group has come in one topic.
+#[derive(Debug)]
+pub(crate) struct TopicOffsets {
+    pub(crate) group: String,
+    /// How many messages it is given.
+    pub(crate) per_second: f64,
+    pub(crate) queues: Vec<QueueOffsets>,
+}
+
 /// How far a group has come in one queue.
 #[derive(Debug)]
 pub(crate) struct QueueOffsets {
     pub(crate) queue: Queue,
     pub(crate) end: u64,
     pub(crate) committed: u64,
-    /// The first offset that no POP has taken, and how many messages before it are in flight.
-    pub(crate) popped: Option<(u64, u64)>,
+    /// Where its last pull or POP ended.
+    pub(crate) handed_out: u64,
+    /// For a group that POPs, how many messages before that are not acknowledged.
+    pub(crate) in_flight: Option<u64>,
 }
 
 /// A reset of a group's offsets in one topic.

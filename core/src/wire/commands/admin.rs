@@ -186,7 +186,7 @@ pub struct QueueProgress {
     pub broker_offset: i64,
     /// The committed offset; 0 if there is none.
     pub consumer_offset: i64,
-    /// 5.x: where the last pull or POP ended.
+    /// 5.x and Ogive: where the last pull or POP ended.
     pub pull_offset: i64,
     /// Ogive's broker, for a group that POPs: how many messages before `pull_offset` are not acknowledged.
     #[serde(rename = "ogiveInFlight", skip_serializing_if = "Option::is_none")]

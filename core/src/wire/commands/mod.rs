@@ -39,6 +39,7 @@ mod route;
 mod send;
 mod settings;
 mod status;
+mod tools;
 mod transaction;
 
 pub use admin::*;
@@ -55,4 +56,5 @@ pub use route::*;
 pub use send::*;
 pub use settings::*;
 pub use status::*;
+pub use tools::*;
 pub use transaction::*;

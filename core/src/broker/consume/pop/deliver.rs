@@ -8,9 +8,9 @@ use core::time::Duration;
 use bytes::Bytes;
 
 use crate::broker::clients::{ClaimedRecord, Found, Pop};
-use crate::broker::common::Refusal;
+use crate::broker::common::{Count, Refusal};
 use crate::broker::consume::Consume;
-use crate::broker::in_flight::{GroupQueue, Message, QueueInFlight, State, Token};
+use crate::broker::in_flight::{GroupQueue, GroupTopic, Message, QueueInFlight, State, Token};
 use crate::broker::work::{Answer, Popped, PoppedMessage};
 use crate::message::{PropertiesBuf, Record, property};
 
@@ -36,10 +36,12 @@ impl Consume<'_> {
         if messages.is_empty() {
             return false;
         }
-        let stats = &mut self.env.stats;
-        stats.messages_out += messages.len() as u64;
-        stats.bytes_out += messages.iter().map(|message| message.record.len() as u64).sum::<u64>();
-        stats.redeliveries += messages.iter().filter(|message| message.retry_count > 0).count() as u64;
+        let GroupTopic { group, topic } = &pop.of;
+        // The group may have been deleted while the POP was held.
+        let group = self.catalog.groups.get(group).and_then(|_| self.env.traffic.add_reader(topic, group));
+        let bytes = messages.iter().map(|message| message.record.len()).sum();
+        self.count_answer(topic, group.as_deref(), Count::once(messages.len(), bytes));
+        self.env.stats.redeliveries += messages.iter().filter(|message| message.retry_count > 0).count() as u64;
         self.outbox.answer(pop.to, Answer::Popped(Popped { messages, pop_ms, ..self.nothing_for(pop) }.into()));
         true
     }
@@ -47,7 +49,10 @@ impl Consume<'_> {
     /// `limit` names the limit that keeps the POP from waiting, or from taking messages.
     pub(super) fn answer_nothing(&mut self, pop: &Pop, limit: Option<Refusal>) {
         let answer = match pop.wanted {
-            Some(_) => Answer::Popped(Popped { limit, ..self.nothing_for(pop) }.into()),
+            Some(_) => {
+                self.env.meter.note_answer(false);
+                Answer::Popped(Popped { limit, ..self.nothing_for(pop) }.into())
+            }
             None => Answer::Notification { has_messages: false, is_full: limit.is_some() },
         };
         self.outbox.answer(pop.to, answer);

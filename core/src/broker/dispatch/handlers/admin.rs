@@ -1,16 +1,24 @@
 //! The requests of administration tools.
 
+use alloc::string::String;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+
+use serde_json::Value;
+
 use super::{Handled, Input, Served};
 use crate::broker::catalog::Document;
 use crate::broker::common::Refusal;
 use crate::broker::work::{Answer, Reset};
 use crate::message::OffsetId;
 use crate::remoting::Request;
+use crate::storage::QueueName;
 use crate::wire::commands::{
-    ConsumersRequest, DeleteGroupRequest, GroupRequest, ProducersRequest, RelayRequest, ResetOffsetRequest, Tagging,
-    TopicConfig, TopicList, TopicRequest, UpdateTopicRequest,
+    AllProgressRequest, ConsumersRequest, DeleteGroupRequest, GroupRequest, ProducersRequest, QueueEntriesRequest,
+    RelayRequest, ResetOffsetRequest, Tagging, TopicConfig, TopicList, TopicRequest, TrafficRequest, UpdateGroups,
+    UpdateTopicRequest, UpdateTopics,
 };
-use crate::wire::{RequestCode, settings_text};
+use crate::wire::{RequestCode, json, settings_text};
 
 /// The fields of a group that the broker does not know are kept, so their size needs a limit.
 const MAX_GROUP_BYTES: usize = 16 * 1024;
@@ -31,8 +39,29 @@ pub(crate) fn update_topic(input: Input<'_>) -> Handled {
         ordered: header.ordered.unwrap_or(false),
         ..TopicConfig::new(header.topic, header.read_count, header.permissions)
     };
-    input.parts.administer().update_topic(input.caller, topic, header.attributes)?;
+    let attribute_changes = header.attributes.into_iter().flat_map(|changes| changes.split(',')).map(String::from);
+    input.parts.administer().update_topics(input.caller, [(topic, attribute_changes.collect())])?;
     Ok(Served::ByOperation)
+}
+
+pub(crate) fn update_topics(input: Input<'_>) -> Handled {
+    let UpdateTopics { topics } = input.body()?;
+    let topics = topics.into_iter().map(|topic| {
+        let changes = attribute_changes(&topic);
+        (topic, changes)
+    });
+    input.parts.administer().update_topics(input.caller, topics)?;
+    Ok(Served::ByOperation)
+}
+
+/// The changes to the attributes of a topic in a list, in the form in which they come for a single topic.
+fn attribute_changes(topic: &TopicConfig) -> Vec<String> {
+    let attributes = topic.other.0.get("attributes").and_then(Value::as_object).into_iter().flatten();
+    let change = |(key, value): (&String, &Value)| match value.as_str() {
+        Some(value) if !key.starts_with('-') => format!("{key}={value}"),
+        _ => key.clone(),
+    };
+    attributes.map(change).collect()
 }
 
 pub(crate) fn delete_topic(input: Input<'_>) -> Handled {
@@ -62,12 +91,24 @@ pub(crate) fn list_groups_of_topic(input: Input<'_>) -> Handled {
 }
 
 pub(crate) fn update_group(input: Input<'_>) -> Handled {
-    if input.frame.body.len() > MAX_GROUP_BYTES {
+    check_group_size(&input.frame.body)?;
+    let group = input.body()?;
+    input.parts.administer().update_groups(input.caller, vec![group])?;
+    Ok(Served::ByOperation)
+}
+
+pub(crate) fn update_groups(input: Input<'_>) -> Handled {
+    let UpdateGroups { groups } = input.body()?;
+    groups.iter().try_for_each(|group| check_group_size(&json::to_vec(group)))?;
+    input.parts.administer().update_groups(input.caller, groups)?;
+    Ok(Served::ByOperation)
+}
+
+fn check_group_size(settings: &[u8]) -> Result<(), Refusal> {
+    if settings.len() > MAX_GROUP_BYTES {
         return Err(Refusal::error(format_args!("a group's settings are at most {MAX_GROUP_BYTES} bytes")));
     }
-    let group = input.body()?;
-    input.parts.administer().update_group(input.caller, group)?;
-    Ok(Served::ByOperation)
+    Ok(())
 }
 
 pub(crate) fn delete_group(input: Input<'_>) -> Handled {
@@ -92,6 +133,12 @@ pub(crate) fn show_group(input: Input<'_>) -> Handled {
 pub(crate) fn show_progress(input: Input<'_>) -> Handled {
     let ConsumersRequest { group, topic, topics } = input.frame.fields.parse()?;
     input.parts.administer().show_progress(input.caller, group, topics.or(topic))?;
+    Ok(Served::ByOperation)
+}
+
+pub(crate) fn show_all_progress(input: Input<'_>) -> Handled {
+    let AllProgressRequest { ordered_only } = input.frame.fields.parse()?;
+    input.parts.administer().show_all_progress(input.caller, ordered_only)?;
     Ok(Served::ByOperation)
 }
 
@@ -120,6 +167,10 @@ pub(crate) fn list_consumers(input: Input<'_>) -> Handled {
 pub(crate) fn list_producers(input: Input<'_>) -> Handled {
     let ProducersRequest { group } = input.frame.fields.parse()?;
     Ok(Served::json(&input.parts.administer().producers(group)?))
+}
+
+pub(crate) fn list_all_producers(input: Input<'_>) -> Handled {
+    Ok(Served::json(&input.parts.administer().all_producers()))
 }
 
 pub(crate) fn relay_status_request(input: Input<'_>) -> Handled {
@@ -155,6 +206,37 @@ pub(crate) fn show_settings(input: Input<'_>) -> Handled {
 
 pub(crate) fn show_runtime_info(input: Input<'_>) -> Handled {
     input.parts.administer().show_runtime_info(input.caller)?;
+    Ok(Served::ByOperation)
+}
+
+pub(crate) fn show_traffic(input: Input<'_>) -> Handled {
+    let TrafficRequest { name, key } = input.frame.fields.parse()?;
+    Ok(Served::json(&input.parts.administer().traffic(name, key)?))
+}
+
+pub(crate) fn show_replication(input: Input<'_>) -> Handled {
+    input.parts.administer().show_replication(input.caller)?;
+    Ok(Served::ByOperation)
+}
+
+pub(crate) fn show_entries(input: Input<'_>) -> Handled {
+    let QueueEntriesRequest { topic, queue_id, offset, count, group } = input.frame.fields.parse()?;
+    input.parts.administer().show_entries(input.caller, QueueName::new(topic, queue_id), offset, count, group)?;
+    Ok(Served::ByOperation)
+}
+
+pub(crate) fn remove_expired(input: Input<'_>) -> Handled {
+    input.parts.administer().remove_expired(input.caller)?;
+    Ok(Served::ByOperation)
+}
+
+/// Nothing is left to do, since retention removes a queue's expired files together with those of the log.
+pub(crate) fn remove_old_entries(_: Input<'_>) -> Handled {
+    Ok(Served::DONE)
+}
+
+pub(crate) fn delete_unused_queues(input: Input<'_>) -> Handled {
+    input.parts.administer().delete_unused_queues(input.caller)?;
     Ok(Served::ByOperation)
 }
 

@@ -44,6 +44,6 @@ impl Served {
     const DONE: Self = Self::Now(Answer::Done);
 
     fn json(body: &impl Serialize) -> Self {
-        Self::Now(Answer::Body(json::to_vec(body).into()))
+        Self::Now(Answer::json(body))
     }
 }

@@ -23,6 +23,7 @@ pub(crate) use cancellations::{Cancellation, Cancellations};
 use earliest_timer::EarliestTimer;
 use progress::ProgressLog;
 pub(crate) use progress::lacks_logged_progress;
+pub(crate) use queue::waiting_timer_count;
 use queue::{DelayQueue, State};
 use retries::WaitingRetries;
 use timer::timer_queue_delay_ms;

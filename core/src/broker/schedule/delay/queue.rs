@@ -6,7 +6,7 @@ use core::time::Duration;
 use super::ages::Ages;
 use super::cancellations::{Cancellations, Verdict};
 use super::timer::{TIMER_STEP_MS, Timer};
-use crate::broker::catalog::{Catalog, Document};
+use crate::broker::catalog::{Catalog, Document, TIMER_QUEUE_COUNT};
 use crate::broker::common::Event;
 use crate::broker::common::clock::{Alarm, between};
 use crate::broker::log::Origin;
@@ -235,6 +235,7 @@ impl DelayQueue {
             Some((_, Some(copy))) => delivery::append(services, copy, Origin::Schedule, then),
             Some((timer, None)) => {
                 cancellations.note_fired(timer);
+                services.env.meter.note_timer_fired(between(timer.end_ms, services.env.now.unix_ms));
                 // That field has served the timer, and means nothing to a consumer.
                 delivery::deliver(services, Record { half_log_offset: 0, ..real }, Origin::Schedule, then);
             }
@@ -253,7 +254,7 @@ impl DelayQueue {
         self.ages.forget_before(offset);
         let QueueName { topic, id } = self.name();
         match &**topic {
-            TIMER_TOPIC => _ = catalog.offsets.set(now.unix_ms, TIMER_GROUP, TIMER_TOPIC, *id, offset),
+            TIMER_TOPIC => catalog.offsets.set(now.unix_ms, TIMER_GROUP, TIMER_TOPIC, *id, offset),
             _ => catalog.level_offsets.set(id + 1, offset),
         }
     }
@@ -263,4 +264,11 @@ impl DelayQueue {
             self.state = State::Ready;
         }
     }
+}
+
+/// How many timers wait, the cancelled ones included. It goes by the saved offsets, which a slave has too.
+pub(crate) fn waiting_timer_count(catalog: &Catalog, log: &Log) -> u64 {
+    let offset_in = catalog.offsets.of(TIMER_GROUP, TIMER_TOPIC);
+    let queues = log.queues().of_topic(TIMER_TOPIC).filter(|&(id, _)| id < TIMER_QUEUE_COUNT);
+    queues.map(|(id, bounds)| bounds.max.saturating_sub(offset_in(id).unwrap_or(0).max(bounds.min))).sum()
 }

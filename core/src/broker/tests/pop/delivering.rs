@@ -235,3 +235,11 @@ fn a_message_that_cannot_be_read_waits_uncounted_and_holds_up_no_other() {
     let again = only(rig.pop(single));
     assert_eq!((again.handle.offset, again.reconsume_times), (1, 0));
 }
+
+#[test]
+fn popped_messages_count_for_their_group() {
+    let mut rig = Rig::new();
+    rig.fill(0, 3);
+    assert_eq!(rig.pop(POP).len(), 3);
+    assert_eq!(rig.sums("GROUP_GET_NUMS", &format!("{TOPIC}@{GROUP}")), Some([3; 3]));
+}
