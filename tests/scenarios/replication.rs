@@ -142,6 +142,22 @@ fn master_and_slave_tell_mqadmin_how_far_the_slave_is() {
 }
 
 #[test]
+fn a_slave_agrees_to_delete_a_topic_and_drops_it_only_after_its_master() {
+    let cluster = Cluster::start();
+    let master = Replica::start(&cluster.namesrv, settings("SYNC_MASTER"));
+    let slave = Replica::start(&cluster.namesrv, settings("SLAVE").set("slaveSyncInterval", 100));
+    master.wait_for_slave();
+    cluster.send(0..3, SendStatus::Ok);
+
+    let ask = |broker: &Replica, code| call(&broker.address(), code, &[("topic", TOPIC)]).response_code();
+    assert_eq!(ask(&slave, RequestCode::DELETE_TOPIC_IN_BROKER), ResponseCode::SUCCESS);
+    assert_holds(&slave, 0..3);
+    assert_eq!(ask(&master, RequestCode::DELETE_TOPIC_IN_BROKER), ResponseCode::SUCCESS);
+    let is_gone = || ask(&slave, RequestCode::GET_TOPIC_CONFIG) == ResponseCode::TOPIC_NOT_EXIST;
+    eventually("the slave to drop the topic", || is_gone().then_some(()));
+}
+
+#[test]
 fn a_sync_master_says_when_no_slave_is_near_or_confirms_and_stores_the_message_anyway() {
     let cluster = Cluster::start();
     let impatient = settings("SYNC_MASTER").set("slaveTimeout", 50).set("haSlaveFallbehindMax", 30_000);

@@ -36,6 +36,11 @@ impl Administer<'_> {
     pub(crate) fn delete_topic(&mut self, caller: &Caller, topic: &str) -> Result<(), Refusal> {
         caller.identity.check_admin("deleting a topic")?;
         self.check_changeable(topic)?;
+        // `mqadmin deleteSubGroup` asks slaves too, and stops at a refusal. A slave drops a topic when its master has.
+        if self.env.config.is_slave() {
+            self.outbox.answer(caller.reply_to, Answer::Done);
+            return Ok(());
+        }
         self.log
             .delete_topics([topic.into()], Pending::Operation(caller.reply_to, Step::TopicDeletion(topic.into())))?;
         let now_ms = self.env.now.unix_ms;

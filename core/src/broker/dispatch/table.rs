@@ -56,7 +56,7 @@ pub(super) static ROWS: &[Row] = &[
 
     row(Code::UPDATE_AND_CREATE_TOPIC,             admin::update_topic,          rights::admin,           MASTER),
     row(Code::UPDATE_AND_CREATE_TOPIC_LIST,        admin::update_topics,         rights::admin,           MASTER),
-    row(Code::DELETE_TOPIC_IN_BROKER,              admin::delete_topic,          rights::admin,           MASTER),
+    row(Code::DELETE_TOPIC_IN_BROKER,              admin::delete_topic,          rights::admin,           ANY_ROLE),
     row(Code::GET_TOPIC_CONFIG,                    admin::show_topic,            rights::inspect_topic,   ANY_ROLE),
     row(Code::GET_TOPIC_STATS_INFO,                admin::show_topic_stats,      rights::inspect_topic,   ANY_ROLE),
     row(Code::GET_SYSTEM_TOPIC_LIST_FROM_BROKER,   admin::list_system_topics,    rights::admin,           ANY_ROLE),
