@@ -5,10 +5,11 @@ use std::process::Command;
 
 use ogive_tests::system::sibling;
 
+use crate::grpc::SEND_TOPIC;
 use crate::load::Load;
 use crate::runs::Sample;
 use crate::server::{Vendor, java};
-use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
+use crate::{BODY_BYTES, IN_FLIGHT, TOPIC, system};
 
 /// How long a JVM runs under load before it is measured.
 pub(crate) const JVM_WARM_SECONDS: u32 = 15;
@@ -28,10 +29,17 @@ pub(crate) enum Client {
         count: usize,
         is_batched: bool,
     },
+    /// `grpc-load send`.
+    GrpcSend,
+    /// `grpc-load receive`, in the group with this number, until `count` messages are acknowledged.
+    GrpcReceive {
+        group: u32,
+        count: usize,
+    },
 }
 
 impl Client {
-    /// `address` is a name server's, or for a blast or a POP the broker's.
+    /// `address` is a name server's, or for a blast or a POP the broker's, or that of gRPC.
     pub(crate) fn run(self, address: &str, seconds: u32) -> Sample {
         let (mut command, arguments) = self.command(address, seconds);
         let output = command.args(arguments.split_whitespace()).output();
@@ -49,7 +57,7 @@ impl Client {
     fn command(self, address: &str, seconds: u32) -> (Command, String) {
         match self {
             Self::Of(Vendor::Ogive, in_flight) => (
-                sibling("ogive"),
+                system::ogive(),
                 format!(
                     "bench -n {address} -t {TOPIC} --in-flight {in_flight} --size {BODY_BYTES} --seconds {seconds}"
                 ),
@@ -71,6 +79,13 @@ impl Client {
                 let acks = if is_batched { "batch" } else { "single" };
                 (sibling("wire"), format!("pop {address} {TOPIC} load-{group} {count} {seconds} {acks}"))
             }
+            Self::GrpcSend => (
+                sibling("grpc-load"),
+                format!("send {address} {SEND_TOPIC} {IN_FLIGHT} {BODY_BYTES} {} {seconds}", usize::MAX),
+            ),
+            Self::GrpcReceive { group, count } => {
+                (sibling("grpc-load"), format!("receive {address} {TOPIC} {TOPIC}-{group} {count} {seconds}"))
+            }
         }
     }
 }
@@ -81,7 +96,9 @@ impl fmt::Display for Client {
             Self::Of(vendor, _) => vendor.fmt(f),
             Self::Crate(mode) => write!(f, "rocketmq-client-rust with {mode}"),
             Self::Load(load) => load.fmt(f),
-            Self::Blast(_) | Self::Pop { .. } => f.write_str("Pre-encoded frames"),
+            Self::Blast(_) | Self::Pop { .. } | Self::GrpcSend | Self::GrpcReceive { .. } => {
+                f.write_str("Pre-encoded frames")
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod client;
 mod growth;
+mod grpc;
 mod idle;
 mod load;
 mod peers;
@@ -32,7 +33,7 @@ enum Measure {
 }
 
 /// Each measure, with the words that ask for it.
-const MEASURES: [(&[&str], Measure); 19] = [
+const MEASURES: [(&[&str], Measure); 20] = [
     (&["producer"], Measure::Plain(peers::producer)),
     (&["runtimes"], Measure::Plain(runtimes::runtimes)),
     (&["tasks"], Measure::Plain(runtimes::tasks)),
@@ -43,6 +44,7 @@ const MEASURES: [(&[&str], Measure); 19] = [
     (&["one-at-a-time"], Measure::OnBrokers(Flush::Async, peers::one_at_a_time)),
     (&["broker-sync"], Measure::OnBrokers(Flush::Sync, peers::broker_sync)),
     (&["pop"], Measure::Plain(pop::measure)),
+    (&["grpc"], Measure::Plain(grpc::measure)),
     (&["bare-append"], Measure::Plain(peers::bare_append)),
     (&["start", "memory"], Measure::Plain(peers::start)),
     (&["bodies"], Measure::Plain(growth::bodies)),

@@ -70,11 +70,12 @@ impl Sink {
 /// A name server and a broker, with default settings wherever they can be measured with those.
 pub(crate) struct Server {
     pub(crate) vendor: Vendor,
-    /// From the latest start to the first route.
+    /// From the latest start to the first route, or with gRPC to the first answer to a call.
     pub(crate) start_ms: f64,
     pub(crate) processes: Vec<Process>,
     pub(crate) name_server: Port,
     pub(crate) broker: Port,
+    grpc: Option<Port>,
     data: PathBuf,
 }
 
@@ -85,6 +86,15 @@ impl Server {
 
     /// `setting` is a line of `broker.conf`.
     pub(crate) fn start_with(vendor: Vendor, setting: &str) -> Self {
+        Self::configure_and_start(vendor, setting, None)
+    }
+
+    /// For Apache, the broker runs inside the proxy.
+    pub(crate) fn start_with_grpc(vendor: Vendor) -> Self {
+        Self::configure_and_start(vendor, "brokerName=broker-a\nflushDiskType=ASYNC_FLUSH", Some(Port::reserve()))
+    }
+
+    fn configure_and_start(vendor: Vendor, setting: &str, grpc: Option<Port>) -> Self {
         let (name_server, broker, data) = (Port::reserve(), Port::reserve(), scratch_dir());
         let save = |name: &str, text: String| {
             fs::write(data.join(name), format!("bindAddress=127.0.0.1\n{text}")).expect("save the settings");
@@ -102,7 +112,7 @@ impl Server {
                 data.join("store").display(),
             ),
         );
-        let mut server = Self { vendor, start_ms: 0.0, processes: Vec::new(), name_server, broker, data };
+        let mut server = Self { vendor, start_ms: 0.0, processes: Vec::new(), name_server, broker, grpc, data };
         system::sync_disk();
         server.boot();
         server
@@ -124,7 +134,7 @@ impl Server {
         sample
     }
 
-    /// Runs a client. The server's CPU time per message is added to `cpu_us`, and a blast also gets its `peak_mb`.
+    /// Runs a client. The server's CPU time per message is added to `cpu_us`, and a blast or gRPC gets its `peak_mb`.
     pub(crate) fn take(&self, client: Client, seconds: u32) -> Sample {
         system::sync_disk();
         let watches: Vec<_> = self.processes.iter().map(CpuWatch::start).collect();
@@ -134,6 +144,9 @@ impl Server {
             Client::Load(_) => client.run(&self.name_server.address(), seconds),
             Client::Pop { .. } => client.run(&self.broker.address(), seconds),
             Client::Blast(_) => self.with_peak_memory(|| client.run(&self.broker.address(), seconds)),
+            Client::GrpcSend | Client::GrpcReceive { .. } => {
+                self.with_peak_memory(|| client.run(&self.grpc_address(), seconds))
+            }
         };
         let cpu: Duration = watches.iter().map(CpuWatch::elapsed).sum();
         let cpu_us = sample.get("cpu_us").unwrap_or(0.0) + cpu.as_secs_f64() * 1e6 / sample["ok"];
@@ -155,6 +168,10 @@ impl Server {
         }
     }
 
+    pub(crate) fn grpc_address(&self) -> String {
+        self.grpc.as_ref().expect("it was started with gRPC").address()
+    }
+
     pub(crate) fn memory_mb(&self) -> f64 {
         self.processes.iter().map(|process| memory_mb(process.id())).sum()
     }
@@ -171,24 +188,51 @@ impl Server {
     }
 
     fn boot(&mut self) {
-        let conf = |program: &str| self.data.join(program).with_extension("conf");
+        let commands = self.commands();
         let started = Instant::now();
-        self.processes = match self.vendor {
-            Vendor::Ogive => {
-                let mut serve = sibling("ogive");
-                serve.args(["serve", "--namesrv-port", &self.name_server.number().to_string(), "--config"]);
-                vec![Process::spawn("ogive serve", serve.arg(conf("broker")))]
+        // Side by side is Apache's quickest start: the name server is up before the broker registers.
+        self.processes = commands.iter().map(|(name, command)| Process::spawn(name, command)).collect();
+        let milliseconds_until = |is_ready: fn(&str) -> bool, address: String| {
+            while !is_ready(&address) {
+                assert!(started.elapsed() < Duration::from_secs(120), "{} did not start", self.vendor);
+                thread::sleep(started.elapsed() / 50);
             }
-            // Side by side is their quickest start: the name server is up before the broker registers.
-            Vendor::Apache(version) => ["namesrv", "broker"]
-                .map(|program| Process::spawn(program, java(version, program).arg("-c").arg(conf(program))))
-                .into(),
+            started.elapsed().as_secs_f64() * 1e3
         };
-        while !has_route(&self.name_server.address()) {
-            assert!(started.elapsed() < Duration::from_secs(120), "{} did not start", self.vendor);
-            thread::sleep(started.elapsed() / 50);
-        }
-        self.start_ms = started.elapsed().as_secs_f64() * 1e3;
+        let answer_ms = self.grpc.as_ref().map(|port| milliseconds_until(answers_grpc, port.address()));
+        let route_ms = milliseconds_until(has_route, self.name_server.address());
+        self.start_ms = answer_ms.unwrap_or(route_ms);
+    }
+
+    /// Its programs, by name.
+    fn commands(&self) -> Vec<(&'static str, Command)> {
+        let conf = |program: &str| self.data.join(program).with_extension("conf");
+        let Vendor::Apache(version) = self.vendor else {
+            let mut serve = system::ogive();
+            serve.args(["serve", "--namesrv-port", &self.name_server.number().to_string(), "--config"]);
+            serve.arg(conf("broker"));
+            if let Some(port) = &self.grpc {
+                serve.args(["--grpc-port", &port.number().to_string()]);
+            }
+            return vec![("ogive serve", serve)];
+        };
+        let configured = |program| {
+            let mut command = java(version, program);
+            command.arg("-c").arg(conf(program));
+            (program, command)
+        };
+        let Some(port) = &self.grpc else { return vec![configured("namesrv"), configured("broker")] };
+        let settings = serde_json::json!({
+            "namesrvAddr": self.name_server.address(),
+            "localServeAddr": "127.0.0.1",
+            "grpcServerPort": port.number(),
+            "remotingListenPort": port.number() + 1,
+        });
+        fs::write(conf("proxy"), settings.to_string()).expect("save the settings");
+        let mut proxy = java(version, "proxy");
+        proxy.env("NAMESRV_ADDR", self.name_server.address());
+        proxy.args(["-pm", "local", "-pc"]).arg(conf("proxy")).arg("-bc").arg(conf("broker"));
+        vec![configured("namesrv"), ("proxy", proxy)]
     }
 }
 
@@ -210,4 +254,10 @@ pub(crate) fn java(version: Version, program: &str) -> Command {
 fn has_route(name_server: &str) -> bool {
     let ask = || ogive_tests::call(name_server, RequestCode::GET_ROUTEINFO_BY_TOPIC, &[("topic", "DefaultCluster")]);
     std::net::TcpStream::connect(name_server).is_ok() && ask().response_code() == ResponseCode::SUCCESS
+}
+
+/// Any status counts, since no topic exists yet.
+fn answers_grpc(address: &str) -> bool {
+    let ask = || sibling("grpc-load").args(["route", address, "first"]).output().expect("start grpc-load");
+    std::net::TcpStream::connect(address).is_ok() && ask().status.success()
 }

@@ -3,11 +3,18 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
-use std::{hint, io};
+use std::{env, hint, io};
 
 use ogive_tests::apache::Process;
+use ogive_tests::system::sibling;
 use rustix::process::{Resource, getrlimit, setrlimit};
+
+/// The program that `OGIVE_BINARY` names, or else the one that was built with this.
+pub(crate) fn ogive() -> Command {
+    env::var_os("OGIVE_BINARY").map_or_else(|| sibling("ogive"), Command::new)
+}
 
 /// Children inherit it.
 pub(crate) fn raise_descriptor_limit() {
@@ -19,8 +26,7 @@ pub(crate) fn raise_descriptor_limit() {
 /// Writes out what earlier runs left dirty, so that the next does not pay for it.
 pub(crate) fn sync_disk() {
     #[cfg(target_os = "linux")]
-    rustix::fs::syncfs(fs::File::open(std::env::temp_dir()).expect("open the temporary directory"))
-        .expect("sync the disk");
+    rustix::fs::syncfs(fs::File::open(env::temp_dir()).expect("open the temporary directory")).expect("sync the disk");
 }
 
 /// Uses and frees memory, for the page cache to take next. A virtual machine may give its free memory back to the host
