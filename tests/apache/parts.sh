@@ -126,6 +126,36 @@ build_go_client() {
     go build -C "$here/go" -buildvcs=false -o "$1/interop"
 }
 
+# Our checks on Apache's gRPC SDK for Go. They are vetted here and not by `lint`, since that compiles the SDK.
+grpc_go() {
+    once "grpc-go-$(fingerprint "$here"/grpc/go/*)" build_grpc_go
+}
+
+build_grpc_go() {
+    need go "Go, 1.24 or later"
+    go vet -C "$here/grpc/go"
+    go build -C "$here/grpc/go" -buildvcs=false -o "$1/checks"
+}
+
+grpc_rust() {
+    once "grpc-rust-$(fingerprint "$here"/grpc/rust/{Cargo.*,src/*})" build_grpc_rust
+}
+
+build_grpc_rust() {
+    cargo build --quiet --locked --manifest-path "$here/grpc/rust/Cargo.toml" --target-dir "$1"
+}
+
+# node_packages FOLDER: a copy of the folder, with the packages that its lock file names.
+node_packages() {
+    once "node-$(fingerprint "$1"/*)" install_node_packages "$1"
+}
+
+install_node_packages() {
+    need npm "Node.js, 20 or later"
+    cp "$1"/* "$2"
+    npm ci --prefix "$2" --ignore-scripts --no-audit --no-fund --silent
+}
+
 # python_packages REQUIREMENTS: a virtual environment with them.
 python_packages() {
     once "python-$(fingerprint "$1")" install_python_packages "$1"

@@ -1,6 +1,7 @@
 //! Apache's gRPC SDKs for Java and Python, and a table of raw calls.
 
 mod ogive;
+mod other_sdks;
 mod proxy;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -25,7 +25,7 @@ fn settings(name: &str) -> BrokerConfig {
 }
 
 /// A cluster of brokers with these names, and the gRPC endpoint of the first.
-fn start(names: &[&str]) -> (TestCluster, GrpcServer) {
+pub(super) fn start(names: &[&str]) -> (TestCluster, GrpcServer) {
     let mut cluster = block_on_tokio(TestCluster::start_with_grpc(Grpc::new(), names.iter().map(|it| settings(it))));
     let brokers = (0..names.len()).map(|index| cluster.broker(index).address()).collect();
     let server =
