@@ -55,7 +55,12 @@ struct Settings {
 impl Topics {
     pub(super) fn new(now_ms: i64, config: &BrokerConfig, table: TopicTable) -> Self {
         let settings = Settings::new(config);
-        let (table, deletions) = settings.complete(now_ms, table);
+        let (mut table, deletions) = settings.complete(now_ms, table);
+        // No request can change the template, so a saved one has the count of an earlier setting.
+        if let Some(template) = table.topics.get_mut(TEMPLATE_TOPIC) {
+            template.read_count = settings.default_queue_count;
+            template.write_count = settings.default_queue_count;
+        }
         Self {
             saved: Snapshot { revision: 0, table: table.clone() },
             table,

@@ -177,6 +177,15 @@ fn the_catalog_follows_a_change() {
 }
 
 #[test]
+fn a_new_topic_gets_the_queue_count_that_was_configured_last() {
+    let mut rig = Rig::new();
+    rig.set("defaultTopicQueueNums=1");
+    rig.start_with(BrokerConfig::default().with_default_queue_count(2));
+    assert_eq!(rig.send(SEND, "x").head.code, 0);
+    assert_eq!(rig.broker.parts.catalog.topics.get(TOPIC).unwrap().write_count, 2);
+}
+
+#[test]
 fn the_name_servers_hear_of_a_new_permission_before_the_answer() {
     let mut rig = Rig::with(BrokerConfig::default().with_name_servers(vec!["127.0.0.1:1".into()]));
     rig.run();
