@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 
-use clap::builder::{BoolishValueParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, Resettable, TypedValueParser};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, Parser};
@@ -57,7 +57,8 @@ impl Variables {
 
     /// Parses the command line, to which a server's variables add flags. Exits on wrong usage.
     pub(crate) fn parse<Cli: Parser>(&self) -> Cli {
-        let mut command = Cli::command();
+        let new_command = || Cli::command().mut_args(without_empty_variable);
+        let mut command = new_command();
         let matches = command.get_matches_mut();
         let mut arguments: Vec<_> = env::args_os().collect();
         let mut tips = Vec::new();
@@ -76,7 +77,8 @@ impl Variables {
                 tips.push(format!("'--{long}' comes from {variable}").into());
             }
         }
-        Cli::try_parse_from(arguments).unwrap_or_else(|mut error| {
+        let parsed = new_command().try_get_matches_from(arguments).and_then(|all| Cli::from_arg_matches(&all));
+        parsed.unwrap_or_else(|mut error| {
             error.insert(ContextKind::Suggested, ContextValue::StyledStrs(tips));
             error.exit()
         })
@@ -112,6 +114,12 @@ impl Variables {
 fn variable_of(flag: &Arg) -> Option<String> {
     let long = flag.get_long().filter(|&long| long != "help" && flag.get_env().is_none())?;
     Some(format!("{PREFIX}{}", long.to_ascii_uppercase().replace('-', "_")))
+}
+
+/// clap would take an empty variable for the flag's value.
+fn without_empty_variable(flag: Arg) -> Arg {
+    let is_empty = flag.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
+    if is_empty { flag.env(Resettable::<clap::builder::OsStr>::Reset) } else { flag }
 }
 
 /// Underscores do not count, since it is unclear where the words of `brokerIP1` or `enableDLegerCommitLog` end.

@@ -55,6 +55,8 @@ fn a_flag_wins_over_a_variable_which_wins_over_the_file() {
         ("OGIVE_BROKER_NAME", "variable"),
         ("OGIVE_BROKER_CLUSTER_NAME", "variable"),
         ("OGIVE_REGION_ID", ""),
+        ("OGIVE_LOG", ""),
+        ("OGIVE_LOG_FORMAT", ""),
         ("OGIVE_DATA", data.to_str().unwrap()),
         ("OGIVE_PORT", "0"),
         ("OGIVE_NAMESRV_PORT", "none"),
