@@ -96,6 +96,17 @@ pub(crate) fn read_pairs(path: &Path) -> Result<Vec<(String, String)>> {
     parse(&bytes).with_context(|| path.display().to_string())
 }
 
+/// Fails for a file from which a running server would take the default of every setting: a pipe, which it has emptied
+/// at the start, or what a full disk or a crash has left of an edit.
+pub(crate) fn check_can_reload(path: &Path) -> Result<()> {
+    ensure!(path.is_file(), "{} is missing, or is not a plain file", path.display());
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    ensure!(!text.trim().is_empty(), "{} is empty; if that is meant, write a comment in it", path.display());
+    ensure!(!text.contains('\0'), "{} has zero bytes in it; save it as UTF-8", path.display());
+    Ok(())
+}
+
 /// Where Apache looks for the rules of access control: in `$ROCKETMQ_HOME/conf`. Without that, beside the settings.
 pub(crate) fn access_rules(file: Option<&Path>) -> Result<Vec<PathBuf>> {
     let home = env::var_os("ROCKETMQ_HOME").filter(|home| !home.is_empty());

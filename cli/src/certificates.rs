@@ -6,6 +6,7 @@ use anyhow::Result;
 use ogive_tokio::SocketOptions;
 use ogive_tokio::tls::{TlsClient, TlsServer};
 
+use crate::broker_conf;
 use crate::server_tls::ServerTls;
 
 pub(crate) struct Certificates {
@@ -42,6 +43,12 @@ impl Certificates {
             sockets = sockets.tls_client(client.clone());
         }
         sockets
+    }
+
+    /// Fails if these come from a `tls.properties` that has lost its content, and with it any demand for clients'
+    /// certificates.
+    pub(crate) fn check_can_reload(&self) -> Result<()> {
+        self.settings.properties_file().map_or(Ok(()), broker_conf::check_can_reload)
     }
 
     pub(crate) fn has_files(&self) -> bool {

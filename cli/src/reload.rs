@@ -21,6 +21,11 @@ pub(crate) async fn keep_current<S: Send + 'static>(
     read: impl Fn() -> Result<(S, Certificates)> + Clone + Send + 'static,
     apply: impl Fn(S) -> Result<Vec<&'static str>>,
 ) -> Infallible {
+    let read_and_check = move || -> Result<_> {
+        let (settings, certificates) = read()?;
+        certificates.check_can_reload()?;
+        Ok((settings, certificates))
+    };
     loop {
         let is_asked = tokio::select! {
             () = signal.next() => true,
@@ -34,7 +39,7 @@ pub(crate) async fn keep_current<S: Send + 'static>(
             .await;
             continue;
         }
-        match unblock(read.clone()).await.and_then(|(settings, new)| Ok((apply(settings)?, new))) {
+        match unblock(read_and_check.clone()).await.and_then(|(settings, new)| Ok((apply(settings)?, new))) {
             Ok((keys, new)) => {
                 certificates.renew(new);
                 if !keys.is_empty() {

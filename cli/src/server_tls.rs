@@ -113,8 +113,14 @@ impl ServerTls {
             client_auth: (self.client_auth)
                 .or(self.client_roots.as_ref().map(|_| ClientAuth::Require))
                 .or(base.client_auth),
+            file,
             ..base
         })
+    }
+
+    /// The `tls.properties` that these settings were read from, if any.
+    pub(crate) fn properties_file(&self) -> Option<&Path> {
+        self.file.as_deref()
     }
 
     /// The certificates, keys and authorities that these settings name.

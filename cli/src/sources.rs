@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ogive_tokio::server::BrokerConfig;
 
 use crate::variables::Variables;
@@ -67,10 +67,10 @@ impl Sources {
         Ok(settings)
     }
 
-    /// Like [`read`](Self::read), for a server that runs. A pipe would be empty by now, and so undo every setting.
+    /// Like [`read`](Self::read), for a server that runs.
     pub(crate) fn read_again(&self) -> Result<Vec<Setting>> {
         if let Some(path) = &self.config {
-            ensure!(path.is_file(), "{} is missing, or is not a plain file", path.display());
+            broker_conf::check_can_reload(path)?;
         }
         self.read()
     }

@@ -99,6 +99,10 @@ fn sighup_applies_a_sound_file_and_keeps_the_settings_over_a_bad_one() {
         fs::write(&file, format!("regionId=west\n{bad}")).unwrap();
         reload(&server, "keeping the old settings");
     }
+    for (remains, cause) in [("", "is empty"), ("\u{feff}\r\n", "is empty"), ("\0\0\0", "has zero bytes")] {
+        fs::write(&file, remains).unwrap();
+        reload(&server, cause);
+    }
     fs::remove_file(&file).unwrap();
     reload(&server, "keeping the old settings");
     assert_eq!(values(), ["east", "broker-a"]);
@@ -125,6 +129,22 @@ fn a_renewed_certificate_is_picked_up_and_a_broken_one_is_not() {
     assert!(is_from(&old));
     after(&server, "reloaded the certificates", || fs::rename(new_key, &key).unwrap());
     assert!(is_from(&new));
+}
+
+#[test]
+fn an_emptied_file_does_not_end_the_demand_for_clients_certificates() {
+    let (authority, file) = (Authority::generate(), scratch_dir().join("tls.properties"));
+    let (roots, (chain, key)) = (authority.save(), authority.issue("127.0.0.1").save());
+    fs::write(&file, format!("tls.server.need.client.auth=require\ntls.server.trustCertPath={roots}")).unwrap();
+    let port = Port::reserve();
+    let mut command = ogive();
+    command.args(["namesrv", "--port", &port.number().to_string(), "--tls-cert", &chain, "--tls-key", &key]);
+    let mut server = Process::spawn("ogive namesrv", command.arg("--tls-config").arg(&file));
+    server.wait_for_output(ServerSetup::READY);
+
+    fs::write(&file, "").unwrap();
+    reload(&server, "tls.properties is empty");
+    assert_eq!(run(&["cluster", "-n", &port.address(), "--tls-ca", &roots], b"").status, 1);
 }
 
 #[test]
