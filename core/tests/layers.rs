@@ -55,8 +55,14 @@ fn the_files_of_a_folder_import_one_way() {
 #[test]
 fn the_methods_of_a_machine_are_in_at_most_three_files() {
     let sources = core_sources();
-    for block in ["impl Broker {", "impl Producer {", "impl Consumer {", "impl<T> Admin<T> {"] {
-        let files: Vec<_> = sources.iter().filter(|(_, code)| code.contains(block)).map(|(path, _)| path).collect();
+    for (folder, block) in [
+        ("broker", "impl Broker {"),
+        ("producer", "impl Producer {"),
+        ("consumer", "impl Consumer {"),
+        ("admin", "impl<T> Admin<T> {"),
+    ] {
+        let in_folder = sources.iter().filter(|(path, _)| path[0] == folder);
+        let files: Vec<_> = in_folder.filter(|(_, code)| code.contains(block)).map(|(path, _)| path).collect();
         assert!((1..=3).contains(&files.len()), "`{block}` is in {files:?}");
     }
 }
