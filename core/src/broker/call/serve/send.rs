@@ -119,7 +119,8 @@ impl Serve<'_> {
         let (now_ms, limit) = (self.parts.env.now.unix_ms, self.parts.env.config.max_timer_delay);
         let due_ms = || message.properties.view().get(property::TIMER_DELIVER_MS)?.parse::<i64>().ok();
         if kind == MessageKind::Delay && due_ms().is_some_and(|due_ms| due_ms.saturating_sub(now_ms) > millis(limit)) {
-            let remark = format_args!("a timer runs for at most {} seconds (timerMaxDelaySec)", limit.as_secs());
+            let seconds = limit.as_secs();
+            let remark = format_args!("a timer runs for at most {seconds} seconds (timerMaxDelaySec)");
             return Err(CallError::new(CallErrorKind::TimerTooLong, remark));
         }
         if let Some(only_kind) = only_kind.filter(|&only_kind| only_kind != kind) {
