@@ -30,7 +30,8 @@ pub(crate) struct Args {
     /// The broker's port, or 0 for a free one; it also listens on this port minus 2, for VIP channels [default: 10911]
     #[arg(long)]
     port: Option<u16>,
-    /// The port for RocketMQ 5's gRPC clients, or 0 for a free one (grpcServerPort) [default: 8081, if that is free]
+    /// The port for RocketMQ 5's gRPC clients, or 0 for a free one (grpcServerPort) [default: 8081 if that is
+    /// free; with --port 0, any free one]
     #[arg(long, value_name = "PORT")]
     grpc_port: Option<u16>,
     /// Do not serve gRPC
@@ -120,8 +121,11 @@ impl Args {
         let grpc = if settings.is_tls_switched_off { Grpc::new().without_own_certificate() } else { Grpc::new() };
         match broker.grpc_port() {
             _ if self.no_grpc => ServerConfig::default().broker(broker),
-            Some(_) => ServerConfig::default().broker(broker).grpc(grpc),
-            None => ServerConfig::default().broker(broker.with_grpc_port(DEFAULT_GRPC_PORT)).grpc_if_free(grpc),
+            // Servers with `--port 0` are meant to run side by side, so they take a free port here too.
+            None if broker.listen_address().port() != 0 => {
+                ServerConfig::default().broker(broker.with_grpc_port(DEFAULT_GRPC_PORT)).grpc_if_free(grpc)
+            }
+            _ => ServerConfig::default().broker(broker).grpc(grpc),
         }
     }
 

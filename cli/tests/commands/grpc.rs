@@ -20,6 +20,17 @@ fn it_goes_on_without_the_default_port() {
 }
 
 #[test]
+fn servers_on_free_ports_each_serve_grpc() {
+    let mut command = ogive();
+    command.args(["serve", "--memory", "--port", "0", "--namesrv-port", "0"]).env_remove("OGIVE_NO_GRPC");
+    for server in &mut [(); 2].map(|()| Process::spawn("ogive serve", &command)) {
+        server.wait_for_output(ServerSetup::READY);
+        let output = server.output();
+        assert!(output.contains("grpc=127.0.0.1:") && !output.contains("WARN"), "{output}");
+    }
+}
+
+#[test]
 fn it_needs_a_port_that_was_asked_for() {
     let port = Port::reserve();
     let flags = ["--grpc-port", &port.number().to_string()];
