@@ -189,7 +189,7 @@ impl Received {
             start_offset: message.offset,
             pop_ms: self.popped.pop_ms,
             invisible_ms: millis(self.popped.invisible_time),
-            revive_queue_id: if self.popped.is_orderly { PopHandle::ORDERLY } else { 0 },
+            revive_queue_id: PopHandle::revive_queue_id_for(self.popped.is_orderly),
             retry: self.is_retry.into(),
             broker: &self.broker,
             queue_id: message.queue_id,

@@ -15,7 +15,7 @@ use crate::broker::config::BrokerConfig;
 use crate::broker::work::{Answer, Asked};
 use crate::remoting::{Endpoint, Failure, Request};
 use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration, RouteRequest, TopicTable};
-use crate::wire::{Frame, Permissions, RequestCode, WriteFields, json};
+use crate::wire::{Frame, RequestCode, WriteFields, json};
 
 /// How soon a name server is tried again after a failure or a lost connection, on which it forgets the broker.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -170,9 +170,8 @@ impl Registrar {
 }
 
 fn registration(config: &BrokerConfig, mut table: TopicTable) -> Request {
-    let denied = Permissions::READ_WRITE.without(Permissions(config.permission.cast_signed()));
     for topic in table.topics.values_mut() {
-        topic.permissions = topic.permissions.without(denied);
+        topic.permissions = config.routed_permissions(topic.permissions);
     }
     let body = json::to_vec(&Registration::new(table, config.grpc_address().as_deref()));
     // Apache's name server wants an address here, also from a broker that serves no slaves.

@@ -1,5 +1,7 @@
 //! Hooks, by which a program watches or steers the requests that a broker gets.
 
+use alloc::boxed::Box;
+
 use super::refusal::Refusal;
 use crate::Now;
 use crate::message::{PropertiesBuf, Record};
@@ -54,4 +56,12 @@ pub enum Verdict {
     Hold,
     /// Close its connection.
     Disconnect,
+}
+
+impl Verdict {
+    /// Shows `request` to each hook in turn, until one does not let it proceed.
+    pub(crate) fn of(hooks: &mut [Box<dyn Hook>], now: Now, request: &IncomingRequest) -> Self {
+        let mut verdicts = hooks.iter_mut().map(|hook| hook.before(now, request));
+        verdicts.find(|verdict| *verdict != Self::Proceed).unwrap_or(Self::Proceed)
+    }
 }

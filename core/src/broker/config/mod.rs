@@ -16,6 +16,7 @@ use core::time::Duration;
 
 use crate::remoting::Limits;
 use crate::storage::MemoryStore;
+use crate::wire::Permissions;
 use crate::wire::commands::RequestMode;
 #[cfg(test)]
 pub(super) use changes::LIVE_KEYS;
@@ -443,6 +444,11 @@ impl BrokerConfig {
     pub fn grpc_address(&self) -> Option<String> {
         let port = self.grpc_port?;
         Some(self.grpc_advertised_address.clone().unwrap_or_else(|| self.advertised_with(port)))
+    }
+
+    /// A topic's `permissions`, without what `brokerPermission` takes away.
+    pub(crate) fn routed_permissions(&self, permissions: Permissions) -> Permissions {
+        permissions.without(Permissions::READ_WRITE.without(Permissions(self.permission.cast_signed())))
     }
 
     fn advertised_with(&self, port: u16) -> String {

@@ -102,8 +102,7 @@ impl Dispatch {
         let row = self.rows.get(&request.frame.request_code()).copied();
         let right = row.map_or(rights::admin as rights::Right, |row| row.right);
         let served = self.access.admit(&mut parts.env, request, right).and_then(|identity| {
-            let mut verdicts = parts.hooks.iter_mut().map(|hook| hook.before(parts.env.now, request));
-            match verdicts.find(|verdict| *verdict != Verdict::Proceed).unwrap_or(Verdict::Proceed) {
+            match Verdict::of(&mut parts.hooks, parts.env.now, request) {
                 Verdict::Proceed => self.serve(
                     parts,
                     endpoint,

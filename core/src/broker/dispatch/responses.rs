@@ -57,7 +57,8 @@ impl<'a> Responses<'a> {
                 self.respond(to, success.with_fields(&fields));
             }
             Answer::InvisibleTimeChanged { pop_ms, invisible_time, is_orderly } => {
-                let (invisible_ms, revive_queue_id) = (millis(invisible_time), revive_queue_id(is_orderly));
+                let (invisible_ms, revive_queue_id) =
+                    (millis(invisible_time), PopHandle::revive_queue_id_for(is_orderly));
                 let fields = ChangeInvisibleTimeResponse { pop_ms, invisible_ms, revive_queue_id };
                 self.respond(to, success.with_fields(&fields));
             }
@@ -156,7 +157,7 @@ impl<'a> Responses<'a> {
         let fields = PopResponse {
             pop_ms: popped.pop_ms,
             invisible_ms: millis(popped.invisible_time),
-            revive_queue_id: revive_queue_id(popped.is_orderly),
+            revive_queue_id: PopHandle::revive_queue_id_for(popped.is_orderly),
             rest_count: popped.rest_count.cast_signed(),
             start_offsets,
             message_offsets,
@@ -165,11 +166,6 @@ impl<'a> Responses<'a> {
         let records: Vec<_> = popped.messages.iter().map(|message| &message.record[..]).collect();
         self.respond(to, Response::new(code, remark).with_fields(&fields).with_body(records.concat()));
     }
-}
-
-/// This broker has no revive queues, so the field only marks an orderly handle.
-fn revive_queue_id(is_orderly: bool) -> i32 {
-    if is_orderly { PopHandle::ORDERLY } else { 0 }
 }
 
 fn write(now: Now, hooks: &mut [Box<dyn Hook>], endpoint: &mut Endpoint<Asked>, to: Responder, response: Response<'_>) {

@@ -141,6 +141,11 @@ impl<'a> PopHandle<'a> {
     /// The `revive_queue_id` of an orderly delivery.
     pub const ORDERLY: i32 = 999;
 
+    /// Ogive's broker has no revive queues, so the field only marks an orderly handle.
+    pub(crate) fn revive_queue_id_for(is_orderly: bool) -> i32 {
+        if is_orderly { Self::ORDERLY } else { 0 }
+    }
+
     /// Reads the eight fields, which spaces divide.
     pub fn parse(text: &'a str) -> Option<Self> {
         let mut fields = text.split(' ');

@@ -165,8 +165,7 @@ impl Serve<'_> {
         }
         let frame = as_request::frame(caller.reply_to.responder.request(), client_id, &env.config.name, &call);
         let request = IncomingRequest { connection: caller.connection(), peer: caller.peer, frame };
-        let mut verdicts = hooks.iter_mut().map(|hook| hook.before(env.now, &request));
-        match verdicts.find(|verdict| *verdict != Verdict::Proceed).unwrap_or(Verdict::Proceed) {
+        match Verdict::of(hooks, env.now, &request) {
             Verdict::Proceed => self.serve(caller, client_id, call),
             Verdict::Refuse(refusal) => Err(refusal.into()),
             Verdict::Hold => self.hold(client_id, call),

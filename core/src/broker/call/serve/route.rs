@@ -12,8 +12,8 @@ use crate::broker::call::reply::{Reply, Route, RoutedBroker};
 use crate::broker::call::request::Ticket;
 use crate::broker::common::{Caller, Priority, Refusal, ReplyTo};
 use crate::broker::work::{Asked, answer_once_saved};
+use crate::wire::ResponseCode;
 use crate::wire::commands::{QueueData, TopicRoute};
-use crate::wire::{Permissions, ResponseCode};
 
 /// What a query takes with the longest names, and with its request to a name server.
 const QUERY_BYTES: usize = 4096;
@@ -81,10 +81,9 @@ impl Serve<'_> {
 
     fn own_queues(&self, topic: &str) -> Option<QueueData> {
         let (config, topic) = (&self.parts.env.config, self.parts.catalog.topics.get(topic)?);
-        let denied = Permissions::READ_WRITE.without(Permissions(config.permission.cast_signed()));
         Some(QueueData {
             broker: config.name.clone(),
-            permissions: topic.permissions.without(denied),
+            permissions: config.routed_permissions(topic.permissions),
             read_count: topic.read_count,
             write_count: topic.write_count,
             sys_flag: topic.sys_flag,
