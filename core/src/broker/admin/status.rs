@@ -9,7 +9,7 @@ use crate::wire::settings_text;
 
 /// Settings that this broker does not have, and without which `mqadmin exportConfigs` of 4.9 fails. Each has the value
 /// that says how the broker behaves. TLS lies below the machine, which cannot tell whether it is on.
-const EXPECTED_BY_TOOLS: [(&str, &str); 3] = [("filterServerNums", "0"), ("slaveReadEnable", "true"), ("useTLS", "")];
+const EXPECTED_BY_TOOLS: [(&str, &str); 2] = [("filterServerNums", "0"), ("useTLS", "")];
 
 impl Administer<'_> {
     /// A document as it would be saved now.

@@ -41,6 +41,9 @@ settings! {
         "slaveSyncInterval" as Time::millis(1);
     /// Whether a slave moves a consumer whose offset it does not hold. The master may well hold it.
     pub(crate) correct_offsets, with_correct_offsets(bool): bool = false, "offsetCheckInSlave" as Flag;
+    /// Whether a master sends consumers that are far behind to a slave, and whether a slave in controller mode serves
+    /// pulls. Any other slave always serves them.
+    pub(crate) slave_reads, with_slave_reads(bool): bool = false, "slaveReadEnable" as Flag;
 }
 
 /// A broker's `brokerRole`.
