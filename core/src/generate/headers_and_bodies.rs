@@ -139,7 +139,7 @@ structs! {
     TopicRoute { brokers, queues, filter_servers, order, static_queues }
     BrokerData { addresses, name, cluster, acting_master }
     QueueData { broker, permissions, read_count, sys_flag, write_count }
-    DataVersion { counter, changed_ms }
+    DataVersion { counter, state_version, changed_ms }
     TopicTable { version, topics, other }
     TopicConfig { name, read_count, write_count, permissions, tagging, sys_flag, ordered, other }
     GroupTable { version, groups, forbidden, other }

@@ -63,6 +63,8 @@ pub(super) struct Process {
     grpc_entry: Option<String>,
     /// The version of its topics that we hold in full.
     pub version: Option<DataVersion>,
+    /// The master epoch of its last registration, or 0 outside controller mode.
+    state_version: i64,
     connection: ConnectionId,
     timeout: Duration,
     last_heard: Instant,
@@ -70,8 +72,15 @@ pub(super) struct Process {
 
 /// Brokers coming and going.
 impl Registry {
+    /// Ignores a process whose id is held by another with a later master epoch. As on Apache, that is no error.
     pub(super) fn register(&mut self, now: Instant, info: &ProcessInfo<'_>, table: TopicTable) -> Result<(), Limit> {
         let BrokerIdentity { cluster, name, id, address } = info.identity;
+        // A master that was frozen or cut off goes on registering until it learns of its successor.
+        let is_successor =
+            |other: &Process| other.address != address && other.state_version > table.version.state_version;
+        if self.process(name, id).is_some_and(is_successor) {
+            return Ok(());
+        }
         let known = self.process(name, id).filter(|process| process.address == address).map(|process| process.version);
         let is_master = id == BrokerData::MASTER_ID;
         check_names([cluster, name, address].into_iter().chain(info.replication_address).chain(info.grpc_entry))?;
@@ -106,6 +115,7 @@ impl Registry {
             replication_address: info.replication_address.map(String::from),
             grpc_entry: info.grpc_entry.map(String::from),
             version: (!partial).then_some(table.version),
+            state_version: table.version.state_version,
             connection: info.connection,
             timeout: info.timeout,
             last_heard: now,

@@ -55,6 +55,17 @@ impl Fixture {
         self.exchange(&request(RequestCode::REGISTER_BROKER, &fields).with_body(registration(version, topics)))
     }
 
+    fn register_in_epoch(&mut self, broker: BrokerIdentity<'_>, state_version: i64, topics: &[(&str, i32)]) -> Frame {
+        let body = registration_at(DataVersion { state_version, ..DataVersion::default() }, topics);
+        self.exchange(&request(RequestCode::REGISTER_BROKER, &broker).with_body(body))
+    }
+
+    /// Each process of the first broker in the route of `T`, as `id=address`.
+    fn addresses(&self) -> Vec<String> {
+        let route = self.server.route("T").unwrap();
+        route.brokers[0].addresses.iter().map(|(id, address)| format!("{id}={address}")).collect()
+    }
+
     /// Each broker of the route as `name:queues`, with `r` for read-only.
     fn queues(&self, topic: &str) -> Vec<String> {
         let describe = |queues: &QueueData| {
@@ -84,9 +95,12 @@ fn request(code: RequestCode, fields: &dyn WriteFields) -> Frame {
 }
 
 fn registration(counter: i64, topics: &[(&str, i32)]) -> Vec<u8> {
+    registration_at(DataVersion { counter, ..DataVersion::default() }, topics)
+}
+
+fn registration_at(version: DataVersion, topics: &[(&str, i32)]) -> Vec<u8> {
     let topics =
         topics.iter().map(|&(name, count)| (name.into(), TopicConfig::new(name, count, Permissions::READ_WRITE)));
-    let version = DataVersion { counter, changed_ms: 0 };
     let table = TopicTable { version, topics: topics.collect(), ..TopicTable::default() };
     json::to_vec(&Registration { table, ..Registration::default() })
 }
@@ -199,6 +213,40 @@ fn a_replaced_master_cannot_unregister_its_successor() {
     let route = fixture.server.route("T").unwrap();
     assert_eq!((route.brokers[0].master(), route.brokers[0].addresses.len()), (Some("a1:1"), 1));
     assert_eq!(fixture.queues("T"), ["a:2"]);
+}
+
+#[test]
+fn a_deposed_master_neither_displaces_nor_removes_the_one_elected_after_it() {
+    let mut fixture = Fixture::new();
+    fixture.register_in_epoch(A, 1, &[("T", 4)]);
+    let deposed = fixture.reconnect();
+    fixture.register_in_epoch(A_SLAVE, 1, &[("T", 4), ("U", 2)]);
+    fixture.register_in_epoch(BrokerIdentity { id: 0, ..A_SLAVE }, 2, &[("T", 8), ("U", 2)]);
+    assert_eq!(fixture.addresses(), ["0=a1:1"]);
+    assert_eq!([fixture.queues("T"), fixture.queues("U")].concat(), ["a:8", "a:2"]);
+
+    fixture.connection = deposed;
+    assert_eq!(fixture.register_in_epoch(A, 1, &[("T", 4)]).response_code(), ResponseCode::SUCCESS);
+    assert_eq!((fixture.addresses(), fixture.queues("T")), (vec!["0=a1:1".into()], vec!["a:8".into()]));
+    fixture.ask(RequestCode::UNREGISTER_BROKER, &A);
+    assert_eq!(fixture.addresses(), ["0=a1:1"]);
+
+    let answer = fixture.register_in_epoch(BrokerIdentity { id: 2, ..A }, 2, &[("T", 4)]);
+    assert_eq!(answer.fields.get("masterAddr"), Some("a1:1"));
+    assert_eq!(fixture.addresses(), ["0=a1:1", "2=a0:1"]);
+    fixture.server.handle_closed(fixture.now, deposed, "reset");
+    assert_eq!(fixture.addresses(), ["0=a1:1"]);
+}
+
+#[test]
+fn a_version_has_a_master_epoch_only_in_controller_mode_and_keeps_it_through_changes() {
+    let plain = br#"{"counter":3,"timestamp":9}"#;
+    let version: DataVersion = json::from_slice(plain).unwrap();
+    assert_eq!((version.state_version, json::to_vec(&version)), (0, plain.to_vec()));
+
+    let mut version: DataVersion = json::from_slice(br#"{"counter":3,"stateVersion":7,"timestamp":9}"#).unwrap();
+    version.advance(10);
+    assert_eq!(json::to_vec(&version), br#"{"counter":4,"stateVersion":7,"timestamp":10}"#);
 }
 
 #[test]

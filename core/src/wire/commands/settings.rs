@@ -21,6 +21,10 @@ pub struct OtherFields(pub(crate) serde_json::Map<String, serde_json::Value>);
 pub struct DataVersion {
     /// How often the table has changed.
     pub counter: i64,
+    /// In controller mode, the master epoch that the broker knows; otherwise 0. A name server does not let a broker take
+    /// the place of one with a greater number.
+    #[serde(rename = "stateVersion", skip_serializing_if = "is_zero")]
+    pub state_version: i64,
     /// When it last did, in Unix milliseconds.
     #[serde(rename = "timestamp")]
     pub changed_ms: i64,
@@ -29,8 +33,12 @@ pub struct DataVersion {
 impl DataVersion {
     /// Counts a change that is made at `unix_ms`.
     pub fn advance(&mut self, unix_ms: i64) {
-        *self = Self { counter: self.counter.wrapping_add(1), changed_ms: unix_ms };
+        *self = Self { counter: self.counter.wrapping_add(1), changed_ms: unix_ms, ..*self };
     }
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
 }
 
 /// All of a broker's topics: `topics.json`, the answer to request 21, and part of a registration.
