@@ -7,7 +7,7 @@ use core::ops::{Range, RangeInclusive};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Appended, BadRecord, Error, QueueName, Reply, RetentionPolicy};
+use super::{Appended, BadRecord, Error, QueueName, ReplicaFile, Reply, RetentionPolicy};
 use crate::message::Record;
 use crate::wire::EncodeError;
 
@@ -108,6 +108,20 @@ pub enum Request {
     },
     /// Has retention remove what has expired, whatever the hour. Gives [`Reply::Done`] before it has.
     RemoveExpired,
+    /// Removes every record that does not end at or before `offset` from the log, the queues and the key index. Gives
+    /// [`Reply::Cut`] once that would survive a power loss.
+    Cut {
+        /// Any number. At or past the log's end it removes nothing, and at or before the log's start everything.
+        offset: u64,
+    },
+    /// Replaces or removes a file, which comes back in [`Recovered`](super::Recovered) at the next start. A crash
+    /// leaves the old content or the new. Gives [`Reply::Done`] once the change would survive a power loss.
+    SaveReplicaFile {
+        /// Which file.
+        file: ReplicaFile,
+        /// Its whole content, or `None` to remove it.
+        content: Option<Bytes>,
+    },
 }
 
 /// A read from one queue. It stops at whichever limit it meets first.

@@ -109,6 +109,11 @@ fn answer(store: &mut impl Backend, request: &Request, bad_records: &mut Vec<Bad
         Request::LogTail { max_bytes } => Reply::Log(store.files()?.log_tail(*max_bytes)?),
         Request::Copy(records) => Reply::Copied(store.files()?.copy(records)?),
         Request::Entries { queue, offsets } => Reply::Entries(reader.entries(queue, offsets.clone())?),
+        Request::Cut { offset } => Reply::Cut(store.files()?.cut(*offset)?),
+        Request::SaveReplicaFile { file, content } => {
+            store.files()?.save_replica_file(*file, content.as_deref())?;
+            Reply::Done
+        }
         Request::RemoveExpired => {
             store.remove_expired()?;
             Reply::Done

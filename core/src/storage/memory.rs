@@ -73,9 +73,9 @@ impl MemoryStore {
         Recovered {
             queues: queues.collect(),
             documents: documents.collect(),
-            log_end: None,
             is_in_memory: true,
             last_store_ms: self.newest_time,
+            ..Recovered::default()
         }
     }
 

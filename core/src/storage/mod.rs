@@ -30,7 +30,7 @@ mod stored;
 pub use backend::Backend;
 pub use batch::{Batch, Completion, KeyQuery, Read, Request};
 pub use error::{Error, ErrorKind};
-pub use files::{Copied, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, end_marker};
+pub use files::{Copied, Cut, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, ReplicaFile, end_marker};
 pub use memory::MemoryStore;
 pub use queue::{Bounds, Entry, QueueName};
 pub use reply::{Appended, BadRecord, Page, Recovered, Reply, Status, TimePosition};

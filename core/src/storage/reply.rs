@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::{Bounds, Copied, Damage, Entry, Error, LogPiece, QueueName, StoredRecord, StoredRecords};
+use super::{Bounds, Copied, Cut, Damage, Entry, Error, LogPiece, QueueName, ReplicaFile, StoredRecord, StoredRecords};
 
 /// What a store holds when it opens, for [`Broker::new`](crate::broker::Broker::new).
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct Recovered {
     pub(crate) queues: Vec<(QueueName, Bounds)>,
     /// The saved documents, by name.
     pub(crate) documents: BTreeMap<String, Bytes>,
+    /// The replica files that exist.
+    pub(crate) replica_files: BTreeMap<ReplicaFile, Bytes>,
     /// Where the log ends, if it is kept in [files](super::LogFiles).
     pub(crate) log_end: Option<u64>,
     /// Whether nothing that it holds outlives the process.
@@ -50,6 +52,8 @@ pub enum Reply {
     Done,
     /// Consecutive entries of a queue.
     Entries(Vec<Entry>),
+    /// The log is cut.
+    Cut(Cut),
 }
 
 /// The records of one append, with their offsets filled in.
@@ -120,13 +124,25 @@ impl Recovered {
     /// What a store with these queues and saved documents holds. `last_store_ms` is the store time of its newest
     /// record in Unix milliseconds, or 0. The default is an empty store.
     pub fn new(queues: Vec<(QueueName, Bounds)>, documents: BTreeMap<String, Bytes>, last_store_ms: i64) -> Self {
-        Self { queues, documents, log_end: None, last_store_ms, is_in_memory: false }
+        Self { queues, documents, last_store_ms, ..Self::default() }
     }
 
     /// Says where the log ends. A store that has [files](super::Backend::files) must, to be a master or a slave.
     #[must_use]
     pub fn with_log_end(self, log_end: u64) -> Self {
         Self { log_end: Some(log_end), ..self }
+    }
+
+    /// Adds a replica file that the store holds.
+    #[must_use]
+    pub fn with_replica_file(mut self, file: ReplicaFile, content: Bytes) -> Self {
+        self.replica_files.insert(file, content);
+        self
+    }
+
+    /// The content of a replica file, if the store holds it.
+    pub fn replica_file(&self, file: ReplicaFile) -> Option<&Bytes> {
+        self.replica_files.get(&file)
     }
 
     /// Every queue that was ever written and not deleted.
