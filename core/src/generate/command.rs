@@ -1,7 +1,7 @@
 //! Requests and responses whose code, header and body belong together.
 
 use alloc::collections::BTreeMap;
-use alloc::string::ToString;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use arbitrary::Unstructured;
@@ -115,6 +115,15 @@ fn request_fields(code: Code, input: &mut Unstructured<'_>) -> Fields {
         Code::DELETE_TOPIC_IN_NAMESRV => header::<DeleteRouteRequest<'_>>(input),
         Code::PUT_KV_CONFIG | Code::GET_KV_CONFIG | Code::DELETE_KV_CONFIG => header::<KeyValueRequest<'_>>(input),
         Code::GET_KVLIST_BY_NAMESPACE => header::<NamespaceRequest<'_>>(input),
+
+        Code::CONTROLLER_ALTER_SYNC_STATE_SET => header::<AlterSyncStateSetRequest<'_>>(input),
+        Code::CONTROLLER_ELECT_MASTER => header::<ElectMasterRequest<'_>>(input),
+        Code::CONTROLLER_REGISTER_BROKER => header::<RegisterReplicaRequest<'_>>(input),
+        Code::CONTROLLER_GET_REPLICA_INFO | Code::CONTROLLER_GET_NEXT_BROKER_ID => {
+            header::<ReplicaSetRequest<'_>>(input)
+        }
+        Code::CONTROLLER_APPLY_BROKER_ID => header::<ClaimBrokerIdRequest<'_>>(input),
+        Code::NOTIFY_BROKER_ROLE_CHANGED => header::<ElectedMaster<'_>>(input),
         _ => Fields::default(),
     }
 }
@@ -136,6 +145,8 @@ fn request_body(code: Code, input: &mut Unstructured<'_>) -> Bytes {
         Code::REGISTER_BROKER => body::<Registration>(input),
         Code::QUERY_DATA_VERSION => body::<DataVersion>(input),
         Code::REGISTER_TOPIC_IN_NAMESRV => body::<TopicRoute>(input),
+        Code::CONTROLLER_ALTER_SYNC_STATE_SET | Code::NOTIFY_BROKER_ROLE_CHANGED => body::<SyncStateSet>(input),
+        Code::CONTROLLER_GET_SYNC_STATE_DATA => body::<Vec<String>>(input),
         _ => Bytes::new(),
     }
 }
@@ -157,6 +168,11 @@ fn response_fields(code: Code, input: &mut Unstructured<'_>) -> Fields {
         Code::GET_ALL_TOPIC_CONFIG | Code::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => header::<PageResponse>(input),
         Code::REGISTER_BROKER => header::<RegisterBrokerResponse<'_>>(input),
         Code::QUERY_DATA_VERSION => header::<DataVersionResponse>(input),
+        Code::CONTROLLER_GET_METADATA_INFO => header::<ControllerLeaderResponse<'_>>(input),
+        Code::CONTROLLER_GET_NEXT_BROKER_ID => header::<NextBrokerIdResponse>(input),
+        Code::CONTROLLER_ELECT_MASTER | Code::CONTROLLER_REGISTER_BROKER | Code::CONTROLLER_GET_REPLICA_INFO => {
+            header::<ElectedMaster<'_>>(input)
+        }
         Code::GET_KV_CONFIG => Fields::new(&[("value", any::<&str>(input))]),
         _ => Fields::default(),
     }
@@ -198,6 +214,13 @@ fn response_body(code: Code, input: &mut Unstructured<'_>) -> Bytes {
         | Code::GET_SYSTEM_TOPIC_LIST_FROM_NS
         | Code::GET_SYSTEM_TOPIC_LIST_FROM_BROKER
         | Code::QUERY_TOPICS_BY_CONSUMER => body::<TopicList>(input),
+
+        Code::CONTROLLER_ALTER_SYNC_STATE_SET
+        | Code::CONTROLLER_ELECT_MASTER
+        | Code::CONTROLLER_REGISTER_BROKER
+        | Code::CONTROLLER_GET_REPLICA_INFO => body::<SyncStateSet>(input),
+        Code::CONTROLLER_GET_SYNC_STATE_DATA => body::<ReplicaSetTable>(input),
+        Code::GET_BROKER_EPOCH_CACHE => body::<EpochList>(input),
         _ => Bytes::new(),
     }
 }

@@ -85,6 +85,15 @@ structs! {
     RegisterBrokerResponse<'a> { master_address, replication_address }
     DataVersionResponse { changed }
     BrokerHeartbeatRequest<'a> { name, address }
+    ControllerLeaderResponse<'a> { leader_address, leader_id, is_leader, group, peers }
+    ReplicaSetRequest<'a> { cluster, name }
+    NextBrokerIdResponse { id }
+    ClaimBrokerIdRequest<'a> { cluster, name, id, check_code }
+    RegisterReplicaRequest<'a> { cluster, name, id, address }
+    ElectMasterRequest<'a> { cluster, name, id, designated }
+    ElectedMaster<'a> { id, address, epoch, sync_state_set_epoch }
+    AlterSyncStateSetRequest<'a> { name, master_id, master_epoch }
+    ReplicaHeartbeatRequest<'a> { cluster, id, epoch, log_end, confirm_offset, timeout_ms, election_priority }
     RouteRequest<'a> { topic, standard_json }
     SendRequest<'a> {
         producer_group, topic, template_topic, template_queue_count, queue_id, sys_flag, born_ms, flag, properties,
@@ -146,6 +155,12 @@ structs! {
     GroupConfig {
         name, may_consume, may_broadcast, retry_queue_count, max_retries, notify_member_changes, is_orderly, other
     }
+    SyncStateSet { members, epoch }
+    ReplicaSetTable { sets }
+    ReplicaSetInfo { master_id, master_address, master_epoch, sync_state_set_epoch, in_sync, not_in_sync }
+    ReplicaInfo { name, id, address, is_alive }
+    EpochList { cluster, name, id, log_end, epochs }
+    EpochEntry { epoch, start, end }
     UpdateTopics { topics }
     UpdateGroups { groups }
     ConsumerOffsets { offsets }

@@ -57,7 +57,10 @@ proptest! {
             DataVersionResponse, BrokerHeartbeatRequest<'_>, RouteRequest<'_>, SendRequest<'_>, SendResponse<'_>,
             PushReplyRequest<'_>, ConsumerOffsetsRequest<'_>, EndTransactionRequest<'_>, CheckTransactionRequest<'_>,
             PopRequest<'_>, PopResponse<'_>, AckRequest<'_>, ChangeInvisibleTimeRequest, ChangeInvisibleTimeResponse,
-            NotificationRequest<'_>, NotificationResponse, RecallRequest<'_>, RecallResponse<'_>
+            NotificationRequest<'_>, NotificationResponse, RecallRequest<'_>, RecallResponse<'_>,
+            ControllerLeaderResponse<'_>, ReplicaSetRequest<'_>, NextBrokerIdResponse, ClaimBrokerIdRequest<'_>,
+            RegisterReplicaRequest<'_>, ElectMasterRequest<'_>, ElectedMaster<'_>, AlterSyncStateSetRequest<'_>,
+            ReplicaHeartbeatRequest<'_>
         );
     }
 
@@ -70,7 +73,7 @@ proptest! {
             CheckSubscription, LockRequest, LockResponse, Registration, TopicRoute, BrokerData, QueueData, DataVersion,
             TopicTable, TopicConfig, GroupTable, GroupConfig, ConsumerOffsets, RunningInfo, HeldQueue, DirectResult,
             BatchAcks, BatchAck, AssignmentRequest, Assignments, Assignment, AssignedQueue, RequestModeSetting,
-            RequestModeTable
+            RequestModeTable, SyncStateSet, ReplicaSetTable, EpochList
         );
     }
 

@@ -28,6 +28,7 @@
 mod admin;
 mod assignment;
 mod cluster;
+mod controller;
 mod heartbeat;
 mod membership;
 mod offset;
@@ -45,6 +46,7 @@ mod transaction;
 pub use admin::*;
 pub use assignment::*;
 pub use cluster::*;
+pub use controller::*;
 pub use heartbeat::*;
 pub use membership::*;
 pub use offset::*;
