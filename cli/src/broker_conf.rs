@@ -22,17 +22,35 @@ pub(crate) fn data_directory(broker: &BrokerConfig) -> Option<PathBuf> {
     broker.store().root_dir.as_ref().map(PathBuf::from).or_else(|| Some(env::home_dir()?.join("store")))
 }
 
-/// Fails if `storePathCommitLog` names the commit log of another data directory. A server locks only its own
-/// directory, so two servers could otherwise write to one log.
-pub(crate) fn check_owns_log(directory: &Path, broker: &BrokerConfig) -> Result<()> {
-    let Some(log) = &broker.store().log_dir else { return Ok(()) };
+/// Fails if one of the keys that `is_checked` picks moves a part of another data directory. A server locks only its own
+/// directory, so two servers could otherwise write to one file.
+pub(crate) fn check_owns_paths(
+    directory: &Path,
+    broker: &BrokerConfig,
+    is_checked: impl Fn(&str) -> bool,
+) -> Result<()> {
     let canonical = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let is_own = data_directory(broker).is_some_and(|own| canonical(&own) == canonical(directory));
-    ensure!(
-        is_own || Path::new(log).starts_with(directory) || canonical(log.as_ref()).starts_with(canonical(directory)),
-        "storePathCommitLog = {log:?} belongs to another data directory than {directory:?}; change or remove the key"
-    );
+    for (key, path) in moved_paths(broker).filter(|(key, _)| is_checked(key)) {
+        ensure!(
+            is_own
+                || Path::new(path).starts_with(directory)
+                || canonical(path.as_ref()).starts_with(canonical(directory)),
+            "{key} = {path:?} belongs to another data directory than {directory:?}; change or remove the key"
+        );
+    }
     Ok(())
+}
+
+/// The keys that are set to move a part of the data directory, with their paths.
+fn moved_paths(broker: &BrokerConfig) -> impl Iterator<Item = (&'static str, &str)> {
+    let store = broker.store();
+    let paths = [
+        ("storePathCommitLog", &store.log_dir),
+        ("storePathEpochFile", &store.epoch_file),
+        ("storePathBrokerIdentity", &store.identity_file),
+    ];
+    paths.into_iter().filter_map(|(key, path)| Some((key, path.as_deref()?)))
 }
 
 /// Reads the settings in one file, and warns about each key that has no effect.
@@ -51,7 +69,8 @@ pub(crate) fn parse_settings(given: &[Setting]) -> Result<Settings> {
             Some(setting) => anyhow!(error).context(setting.origin.to_string()),
             None => anyhow!(error),
         })?;
-    for Setting { key, value, origin } in ["storePathRootDir", "storePathCommitLog"].into_iter().filter_map(find) {
+    let path_keys = ["storePathRootDir"].into_iter().chain(moved_paths(&broker).map(|(key, _)| key));
+    for Setting { key, value, origin } in path_keys.filter_map(find) {
         parse_path(value).with_context(|| format!("{origin}: {key}"))?;
     }
     for warning in warnings {
@@ -176,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_path_that_was_not_saved_as_utf_8_is_refused() {
-        for key in ["storePathRootDir", "storePathCommitLog"] {
+        for key in ["storePathRootDir", "storePathCommitLog", "storePathEpochFile", "storePathBrokerIdentity"] {
             let (_, value) = parse(&[key.as_bytes(), b"=/\xCA\xFD\xBE\xDD"].concat()).unwrap().remove(0);
             let setting = Setting { key: key.into(), value, origin: Origin::File("broker.conf".into()) };
             let error = format!("{:#}", parse_settings(&[setting]).unwrap_err());

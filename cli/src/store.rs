@@ -127,7 +127,7 @@ impl Target {
     fn options(&self) -> Result<Options> {
         let config = self.config.as_deref().map(broker_conf::read).transpose()?;
         let broker = config.unwrap_or_default().broker;
-        broker_conf::check_owns_log(&self.dir, &broker)?;
+        broker_conf::check_owns_paths(&self.dir, &broker, |_| true)?;
         Ok(Options::new(&self.dir, &broker))
     }
 }

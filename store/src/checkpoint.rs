@@ -51,6 +51,9 @@ pub(crate) struct Checkpoint {
     pub(crate) settings: Option<Settings>,
     #[serde(default)]
     pub(crate) clock: Clock,
+    /// Rises before and after each cut of the log, by which a backup notices one.
+    #[serde(default)]
+    pub(crate) cut_count: u64,
 }
 
 /// Where the queues stood before a rebuild. A queue whose last records are lost must not give their positions out again.
@@ -75,6 +78,8 @@ pub(crate) struct ApacheCheckpoint {
     pub(crate) log_time: i64,
     pub(crate) queue_time: i64,
     pub(crate) index_time: i64,
+    /// In controller mode, Apache's broker builds its queues from here on, and fails to start if this lies in a record.
+    confirm_offset: u64,
 }
 
 impl Checkpoint {
@@ -146,8 +151,7 @@ impl Checkpoint {
         self.queued = 0;
         self.queues.values_mut().flat_map(|queues| queues.values_mut()).for_each(|(min, max)| *max = *min);
         // Apache's broker would otherwise trust half-built queues after a crash.
-        ApacheCheckpoint::default().save(directory)?;
-        directory.sync(&[directory.path("checkpoint")])
+        ApacheCheckpoint::default().save_and_sync(directory)
     }
 
     /// Marks the index as ending with `files`, its oldest, so that the next start rebuilds the rest from the log.
@@ -180,8 +184,7 @@ impl Checkpoint {
 
     /// Saves a checkpoint that does not follow from the previous one, and marks the directory as Ogive's.
     pub(crate) fn install(&self, directory: &Directory, lock: &Lock) -> Result<()> {
-        directory.remove(&directory.ogive_file(SYNCED))?;
-        directory.sync_parent_of(&directory.ogive_file(SYNCED))?;
+        forget_synced(directory)?;
         format::save(directory)?;
         self.save(directory)?;
         lock.mark()
@@ -231,6 +234,12 @@ pub(crate) fn note_synced(directory: &Directory, offset: u64) -> Result<()> {
     directory.create(directory.ogive_file(SYNCED), note.len() as u64)?.write(0, &note)
 }
 
+/// Removes the note, before the log is made shorter.
+pub(crate) fn forget_synced(directory: &Directory) -> Result<()> {
+    directory.remove(&directory.ogive_file(SYNCED))?;
+    directory.sync_parent_of(&directory.ogive_file(SYNCED))
+}
+
 /// How far the log was last noted to be synced, or 0.
 pub(crate) fn read_synced(directory: &Directory) -> Result<u64> {
     let Some(file) = if_exists(directory.open(directory.ogive_file(SYNCED)))? else { return Ok(0) };
@@ -240,16 +249,33 @@ pub(crate) fn read_synced(directory: &Directory) -> Result<u64> {
 }
 
 impl ApacheCheckpoint {
+    /// The one that says the same as `checkpoint`, whose index has these files.
+    pub(crate) fn of(checkpoint: &Checkpoint, index: &[IndexFile]) -> Self {
+        let time = checkpoint.newest_time;
+        let index_time = index.last().map_or(0, |file| file.last_time);
+        Self { log_time: time, queue_time: time, index_time, confirm_offset: checkpoint.queued }
+    }
+
     /// All zeros if the file is missing.
     pub(crate) fn load(directory: &Directory) -> Result<Self> {
         let Some(file) = if_exists(directory.open(directory.path("checkpoint")))? else { return Ok(Self::default()) };
-        let mut times = &file.read_array::<24>(0)?[..];
-        Ok(Self { log_time: times.get_i64(), queue_time: times.get_i64(), index_time: times.get_i64() })
+        let [log_time, queue_time, index_time, _, confirm_offset] = {
+            let mut fields = &file.read_array::<40>(0)?[..];
+            std::array::from_fn(|_| fields.get_i64())
+        };
+        Ok(Self { log_time, queue_time, index_time, confirm_offset: confirm_offset.cast_unsigned() })
     }
 
-    /// Does not sync: as times move forward, older ones only make Apache's recovery start earlier.
+    /// Does not sync: as the numbers move forward, older ones only make Apache's recovery start earlier.
     pub(crate) fn save(self, directory: &Directory) -> Result<()> {
-        let times = [self.log_time, self.queue_time, self.index_time].map(i64::to_be_bytes);
-        directory.create(directory.path("checkpoint"), 4096)?.write(0, times.as_flattened())
+        // The fourth is how far a slave's master has synced, which is not known.
+        let fields = [self.log_time, self.queue_time, self.index_time, 0, self.confirm_offset.cast_signed()];
+        directory.create(directory.path("checkpoint"), 4096)?.write(0, fields.map(i64::to_be_bytes).as_flattened())
+    }
+
+    /// Saves numbers that have moved back.
+    pub(crate) fn save_and_sync(self, directory: &Directory) -> Result<()> {
+        self.save(directory)?;
+        directory.sync(&[directory.path("checkpoint")])
     }
 }

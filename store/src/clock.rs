@@ -38,6 +38,14 @@ impl Clock {
         self.log_end = log_end;
     }
 
+    /// Goes on with a log that has been cut back to `log_end`.
+    pub(crate) fn cut(&mut self, log_end: u64) {
+        self.log_end = self.log_end.min(log_end);
+        if let Some(step) = &mut self.step_back {
+            step.log_offset = step.log_offset.min(log_end);
+        }
+    }
+
     /// Takes a reading, `elapsed` after the last, and gives the time to believe.
     pub(crate) fn read(&mut self, unix_ms: i64, elapsed: Duration, log: Range<u64>) -> i64 {
         let before = self.believed_ms.unwrap_or(unix_ms);

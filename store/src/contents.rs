@@ -16,7 +16,7 @@ use crate::disk::Usage;
 use crate::documents::Deletions;
 use crate::index::{Index, IndexFile};
 use crate::job::TablesWrite;
-use crate::log::Log;
+use crate::log::{self, Log};
 use crate::queues::Queues;
 
 /// A checkpoint starts once this many queue and index entries wait in memory.
@@ -30,6 +30,10 @@ pub(crate) struct Contents {
     pub(crate) log: Log,
     /// The log is on disk up to here.
     pub(crate) synced: u64,
+    /// The queue and index files cover the log up to here.
+    pub(crate) checkpointed: u64,
+    /// What the checkpoint's member of this name holds.
+    pub(crate) cut_count: u64,
     pub(crate) queues: Queues,
     pub(crate) index: Index,
     /// The store time of the log's last record.
@@ -56,8 +60,8 @@ pub(crate) struct Contents {
     pub(crate) damaged_places: u64,
     /// Set from a failed write or sync until the log's tail is rewritten.
     pub(crate) fault: Option<storage::Error>,
-    /// Set for good once another server has the lock.
-    pub(crate) lock_fault: Option<storage::Error>,
+    /// Why the store writes nothing more: another server has the lock, or a cut has failed part of the way.
+    pub(crate) halted_by: Option<crate::Error>,
 }
 
 impl Contents {
@@ -67,6 +71,8 @@ impl Contents {
             directory: directory.clone(),
             log: Log::new(directory, checkpoint.log_start..checkpoint.synced),
             synced: checkpoint.synced,
+            checkpointed: checkpoint.queued.min(checkpoint.indexed),
+            cut_count: checkpoint.cut_count,
             queues: Queues::new(directory, &checkpoint.queues, checkpoint.queued > 0),
             index,
             newest_time: checkpoint.newest_time,
@@ -83,7 +89,7 @@ impl Contents {
             must_remove_expired: false,
             damaged_places: 0,
             fault: None,
-            lock_fault: None,
+            halted_by: None,
         }
     }
 
@@ -108,6 +114,22 @@ impl Contents {
         self.index.mark_written(index_files);
     }
 
+    /// Syncs the log on this thread. No job may be out.
+    pub(crate) fn sync_log(&mut self) -> crate::error::Result<()> {
+        log::sync(&self.directory, self.synced..self.log.end())?;
+        self.synced = self.log.end();
+        Ok(())
+    }
+
+    /// Writes the entries that wait in memory on this thread. Their records must be synced, and no job may be out.
+    pub(crate) fn write_tables(&mut self) -> crate::error::Result<()> {
+        let tables = self.freeze();
+        let topics_to_remove = tables.topics_to_remove.clone();
+        let index_files = tables.run(&self.directory).inspect_err(|_| self.topics_to_remove = topics_to_remove)?;
+        self.mark_written(self.pending_entries, index_files);
+        Ok(())
+    }
+
     /// The checkpoint that holds once the log is synced and everything now pending is on disk.
     pub(crate) fn checkpoint(&self) -> Checkpoint {
         let options = self.directory.options();
@@ -122,6 +144,7 @@ impl Contents {
             newest_time: self.newest_time,
             queues: self.queues.positions(),
             clock: self.clock.clone(),
+            cut_count: self.cut_count,
             settings: Some(Settings::of(options)),
             ..Checkpoint::default()
         };
@@ -138,10 +161,26 @@ impl Contents {
         storage::Error::new(ErrorKind::Uncertain, cause)
     }
 
+    /// Refuses every write until a restart.
+    pub(crate) fn halt(&mut self, cause: crate::Error) {
+        tracing::error!("refusing messages: {cause}");
+        self.halted_by = Some(cause);
+    }
+
+    pub(crate) fn halt_refusal(&self) -> Option<storage::Error> {
+        self.halted_by.as_ref().map(|cause| storage::Error::new(ErrorKind::Unavailable, cause))
+    }
+
+    /// Why the log cannot be changed at present, however much room there is.
+    pub(crate) fn disk_refusal(&self) -> Option<storage::Error> {
+        self.halt_refusal().or_else(|| self.fault.clone())
+    }
+
+    /// Why records are refused at present.
     pub(crate) fn refusal(&self) -> Option<storage::Error> {
         let limit = self.policy.full_percent;
-        if let Some(fault) = self.lock_fault.as_ref().or(self.fault.as_ref()) {
-            Some(fault.clone())
+        if let Some(fault) = self.disk_refusal() {
+            Some(fault)
         } else if self.usage.is_above(limit) {
             let message = format!("the broker's disk is over {limit}% full; free some space");
             Some(storage::Error::new(ErrorKind::Unavailable, message))

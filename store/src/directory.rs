@@ -127,7 +127,7 @@ impl Directory {
     /// Gives small files of one folder this content. A power loss leaves each with the old content or the new, and
     /// afterwards only the new.
     pub(crate) fn replace(&self, paths: &[&Path], content: &[u8]) -> Result<()> {
-        let drafts = Vec::from_iter(paths.iter().map(|path| path.with_extension("tmp")));
+        let drafts = Vec::from_iter(paths.iter().map(|path| with_suffix(path, ".tmp")));
         drafts.iter().try_for_each(|draft| self.create(draft.clone(), content.len() as u64)?.write(0, content))?;
         self.sync(&drafts)?;
         for (draft, path) in drafts.iter().zip(paths) {
@@ -139,6 +139,12 @@ impl Directory {
     /// Removes a file or a whole folder, if it exists.
     pub(crate) fn remove(&self, path: &Path) -> Result<()> {
         if_exists(self.0.disk.remove(path).map_err(|cause| Error::io("remove", path, &cause))).map(drop)
+    }
+
+    /// Removes all that a folder holds, and syncs it. The folder stays: it is locked, and may be a link or a mount point.
+    pub(crate) fn empty_folder(&self, folder: &Path) -> Result<()> {
+        self.list(folder)?.iter().try_for_each(|name| self.remove(&folder.join(name)))?;
+        self.sync(&[folder.into()])
     }
 
     pub(crate) fn sync(&self, paths: &[PathBuf]) -> Result<()> {
@@ -225,6 +231,13 @@ pub(crate) fn if_exists<T>(result: Result<T>) -> Result<Option<T>> {
         Err(error) if error.is_not_found() => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// The path with `suffix` added to its last part.
+pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = OsString::from(path);
+    path.push(suffix);
+    path.into()
 }
 
 fn lock_error(folder: &Path, cause: &io::Error) -> Error {

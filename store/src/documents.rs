@@ -12,7 +12,7 @@ use ogive_core::broker::check_document;
 use ogive_core::wire::json;
 use serde::de::IgnoredAny;
 
-use crate::directory::{Directory, Unsynced};
+use crate::directory::{Directory, Unsynced, with_suffix};
 use crate::disk::Version;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -36,7 +36,7 @@ impl Document {
     /// Reads both files, and changes neither.
     pub(crate) fn read(directory: &Directory, path: PathBuf) -> Result<Self> {
         let original = directory.read(path.clone())?;
-        let copy = directory.read(with_suffix(&path, "bak"))?;
+        let copy = directory.read(with_suffix(&path, ".bak"))?;
         let damage = match &original {
             Some(content) => check(&path, content).err(),
             None => copy.is_some().then(|| "it is missing".into()),
@@ -74,7 +74,7 @@ impl Document {
             }
             // Apache's copy is the version before, and an earlier release of Ogive kept none.
             (None, _, Some(original)) if self.copy != self.original => {
-                directory.replace(&[&with_suffix(path, "bak")], original)
+                directory.replace(&[&with_suffix(path, ".bak")], original)
             }
             (None, ..) => Ok(()),
         };
@@ -86,7 +86,7 @@ impl Document {
     /// The original may hold a person's edits, with one mistake among them.
     fn set_original_aside(&self, directory: &Directory) -> Result<()> {
         let Some(original) = self.original.as_deref().filter(|content| !content.is_empty()) else { return Ok(()) };
-        directory.replace(&[&with_suffix(&self.path, "damaged")], original)
+        directory.replace(&[&with_suffix(&self.path, ".damaged")], original)
     }
 }
 
@@ -148,7 +148,7 @@ pub(crate) fn save(directory: &Directory, path: &Path, content: &[u8]) -> Result
     let mut unsynced = Unsynced::default();
     path.parent().map_or(Ok(()), |folder| directory.create_folder(folder, &mut unsynced))?;
     unsynced.sync(directory)?;
-    directory.replace(&[path, &with_suffix(path, "bak")], content)
+    directory.replace(&[path, &with_suffix(path, ".bak")], content)
 }
 
 /// Reads the list of deleted topics, and changes nothing.
@@ -173,6 +173,15 @@ pub(crate) fn save_deletions(directory: &Directory, deletions: &Deletions) -> Re
     save(directory, &directory.ogive_file(DELETIONS), &serde_json::to_vec(deletions).expect("the keys are strings"))
 }
 
+/// Moves the deletions that lie past the log's end to it, and saves them. There they would hide records yet to come.
+pub(crate) fn cut_deletions(directory: &Directory, deletions: &mut Deletions, log_end: u64) -> Result<()> {
+    if deletions.values().all(|&offset| offset <= log_end) {
+        return Ok(());
+    }
+    deletions.values_mut().for_each(|offset| *offset = log_end.min(*offset));
+    save_deletions(directory, deletions)
+}
+
 fn check(path: &Path, content: &[u8]) -> Result<(), String> {
     match name_of(path) {
         _ if content.is_empty() => Err("it is empty".into()),
@@ -184,8 +193,4 @@ fn check(path: &Path, content: &[u8]) -> Result<(), String> {
 
 fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
-}
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    path.with_extension(format!("json.{suffix}"))
 }

@@ -118,9 +118,7 @@ impl LogSync {
         } else if self.unsynced.is_empty() {
             return Ok(());
         } else {
-            let mut unsynced = Unsynced::default();
-            directory.log().note_written(self.unsynced.clone(), &mut unsynced);
-            unsynced.sync(directory)?;
+            log::sync(directory, self.unsynced.clone())?;
         }
         // The data is safe without the note, which only lets recovery tell damage from a torn tail.
         drop(checkpoint::note_synced(directory, self.unsynced.end));
@@ -141,9 +139,7 @@ impl CheckpointWrite {
         let index = self.tables.run(directory)?;
         self.checkpoint.note_index(&index);
         self.checkpoint.save(directory)?;
-        let time = self.checkpoint.newest_time;
-        let index_time = index.last().map_or(0, |file| file.last_time);
-        ApacheCheckpoint { log_time: time, queue_time: time, index_time }.save(directory)?;
+        ApacheCheckpoint::of(&self.checkpoint, &index).save(directory)?;
         Ok(index)
     }
 }

@@ -37,6 +37,7 @@
 mod checkpoint;
 mod clock;
 mod contents;
+mod cut;
 mod directory;
 pub mod disk;
 mod documents;
@@ -56,6 +57,7 @@ mod queue_rebuild;
 mod queues;
 mod recovery;
 mod replay;
+mod replica_files;
 mod replication;
 mod retention;
 mod scan;

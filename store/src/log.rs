@@ -128,6 +128,13 @@ impl Log {
     }
 }
 
+/// Makes `range` of the log survive a power loss.
+pub(crate) fn sync(directory: &Directory, range: Range<u64>) -> Result<()> {
+    let mut unsynced = Unsynced::default();
+    directory.log().note_written(range, &mut unsynced);
+    unsynced.sync(directory)
+}
+
 /// Makes `unsynced`, the log's tail, survive a power loss, and erases all that follows it.
 ///
 /// The tail is written again first. After a failed sync the kernel goes on serving the lost pages, but counts them as

@@ -61,7 +61,12 @@ pub(crate) struct QueueFiles {
 impl Queues {
     /// The queues at `positions`. `has_files` is false while they are rebuilt from the start of the log.
     pub(crate) fn new(directory: &Directory, positions: &Positions, has_files: bool) -> Self {
-        let queue = |(&id, &(min, max))| (id, Queue { min, written: max, has_files, ..Queue::default() });
+        let entries_per_file = directory.options().queue_file_size / QUEUE_ENTRY_SIZE;
+        let queue = |(&id, &(min, max)): (&u32, &(u64, u64))| {
+            // An empty queue that stands at the start of a file need not have the file before.
+            let has_files = has_files && (min < max || max % entries_per_file != 0);
+            (id, Queue { min, written: max, has_files, ..Queue::default() })
+        };
         let topics = positions.iter().map(|(topic, queues)| (topic.clone(), queues.iter().map(queue).collect()));
         Self { directory: directory.clone(), topics: topics.collect() }
     }
@@ -87,6 +92,11 @@ impl Queues {
         self.topics.remove(topic).is_some()
     }
 
+    /// Forgets every topic.
+    pub(crate) fn clear(&mut self) {
+        self.topics.clear();
+    }
+
     /// Every queue that was ever written.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (QueueName, &Queue)> {
         let all = self
@@ -94,6 +104,10 @@ impl Queues {
             .iter()
             .flat_map(|(topic, queues)| queues.iter().map(|(&id, queue)| (QueueName::new(topic.clone(), id), queue)));
         all.filter(|(_, queue)| queue.bounds().max > 0)
+    }
+
+    pub(crate) fn bounds(&self) -> Vec<(QueueName, Bounds)> {
+        self.iter().map(|(name, queue)| (name, queue.bounds())).collect()
     }
 
     pub(crate) fn positions(&self) -> Positions {
@@ -270,6 +284,33 @@ impl QueueFiles {
         let offsets = self.extent()?.start.clamp(on_disk.min, on_disk.max)..on_disk.max;
         // Files are missing if a recovery was stopped while it began the queue anew. The next one does that again.
         Ok(if_exists(self.first_at_or_after(offsets, log_start))?.unwrap_or(on_disk.min))
+    }
+
+    /// The queue's next position once the log ends at `log_end`, and its last entry then.
+    pub(crate) fn find_end(&mut self, on_disk: Bounds, log_end: u64) -> Result<(u64, Option<Entry>)> {
+        let Bounds { min, mut max } = on_disk;
+        // Most queues lose nothing, and need only this one read.
+        while min < max {
+            let last = self.read_written(max - 1..max)?[0];
+            if last.log_offset < log_end {
+                return Ok((max, Some(last)));
+            }
+            max = self.first_at_or_after(min..max - 1, log_end)?;
+        }
+        Ok((min, None))
+    }
+
+    /// Erases the queue's last entries. Unlike [`Self::cut`] it resizes no file, since a crash could leave that short, and
+    /// the next start would then rebuild every queue.
+    pub(crate) fn erase(&mut self, offsets: Range<u64>, unsynced: &mut Unsynced) -> Result<()> {
+        let start = offsets.start * QUEUE_ENTRY_SIZE;
+        let end = self.files.file_end(start).min(offsets.end * QUEUE_ENTRY_SIZE);
+        for path in self.files.paths_after(start)? {
+            self.directory.remove(&path)?;
+            unsynced.add_parent_of(&path);
+        }
+        unsynced.add(self.files.path(start));
+        self.files.write(start, &vec![0; (end - start) as usize])
     }
 
     /// The files that lie wholly before `min`, oldest first. The last stays, as Apache's only record of the position.

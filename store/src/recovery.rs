@@ -44,8 +44,7 @@ pub(crate) fn create_folders(directory: &Directory, lock: &mut Lock) -> Result<(
     unsynced.sync(directory)
 }
 
-/// Gives the contents, and the log offset up to which a checkpoint covers them.
-pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u64)> {
+pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<Contents> {
     let mut checkpoint = match Checkpoint::load(directory)? {
         Some(checkpoint) => checkpoint,
         None => takeover::adopt(directory, lock)?,
@@ -55,7 +54,7 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
     // A crash may have come after the checkpoint moved the log's start, and before the older files were removed.
     job::remove(directory, &directory.log().paths_before(checkpoint.log_start)?)?;
     let log_start = checkpoint.check_log_files(directory)?;
-    let deletions = documents::load_deletions(directory)?;
+    let mut deletions = documents::load_deletions(directory)?;
     let mut topics_to_remove = checkpoint.forget_deleted(&deletions, log_start);
     // Only a name that is a folder's is known to be safe in a path.
     let folders = directory.list(&directory.topics())?;
@@ -67,6 +66,8 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
     }
     log::rewrite_tail(directory, checkpoint.synced..end.offset)?;
     checkpoint.synced = end.offset;
+    // A crash may have come after a cut had made the log shorter.
+    documents::cut_deletions(directory, &mut deletions, end.offset)?;
 
     let index = open_index(directory, &checkpoint, log_start)?;
     rewind_for_lost_files(directory, &mut checkpoint, &index, log_start)?;
@@ -78,7 +79,7 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<(Contents, u
     }
     replay::run(&mut contents, &checkpoint)?;
     contents.clock.resume(contents.newest_time, contents.log.end());
-    Ok((contents, checkpoint.queued.min(checkpoint.indexed)))
+    Ok(contents)
 }
 
 /// Leaves the `abort` file by which Apache's broker knows that it must recover.

@@ -93,16 +93,10 @@ impl Replay<'_> {
     }
 
     fn write_tables(&mut self) -> Result<()> {
-        let tables = self.contents.freeze();
-        let topics_to_remove = tables.topics_to_remove.clone();
-        match tables.run(&self.contents.directory) {
-            Ok(index_files) => self.contents.mark_written(self.contents.pending_entries, index_files),
+        match self.contents.write_tables() {
             // The entries stay in memory, because retention can free space only once the store has started.
-            Err(cause) if cause.is_disk_full() => {
-                self.contents.topics_to_remove = topics_to_remove;
-                self.max_pending = usize::MAX;
-            }
-            Err(cause) => return Err(cause),
+            Err(cause) if cause.is_disk_full() => self.max_pending = usize::MAX,
+            written => written?,
         }
         Ok(())
     }

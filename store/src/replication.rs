@@ -1,17 +1,18 @@
-//! A master's reads of its raw log, and a slave's copies of what they bring.
+//! A master's reads of its raw log, a slave's copies of what they bring, and what controller mode adds to those.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ogive_core::storage::{
-    self, Backend, Bounds, Copied, Damage, Entry, ErrorKind, LogFiles, LogPiece, MAX_OFFSET, QueueName, StoredRecord,
+    self, Backend, Bounds, Copied, Cut, Damage, Entry, ErrorKind, LogFiles, LogPiece, MAX_OFFSET, QueueName,
+    ReplicaFile, StoredRecord,
 };
 
 use crate::checkpoint::Checkpoint;
 use crate::contents::Contents;
 use crate::error::Result;
 use crate::log::{self, Log};
-use crate::{filler, job, queue_rebuild};
+use crate::{cut, filler, job, queue_rebuild, replica_files};
 
 impl LogFiles for Contents {
     fn log(&mut self, range: Range<u64>, max_bytes: usize) -> Result<LogPiece, storage::Error> {
@@ -62,6 +63,19 @@ impl LogFiles for Contents {
         let queues = grown.into_iter().map(|(topic, id)| (QueueName::new(topic, id), self.bounds(topic, id)));
         Ok(Copied::new(self.log.end(), queues.collect()))
     }
+
+    fn cut(&mut self, offset: u64) -> Result<Cut, storage::Error> {
+        cut::run(self, offset)
+    }
+
+    fn save_replica_file(&mut self, file: ReplicaFile, content: Option<&[u8]>) -> Result<(), storage::Error> {
+        self.halt_refusal().map_or(Ok(()), Err)?;
+        let saved = match content {
+            Some(content) => replica_files::save(&self.directory, file, content),
+            None => replica_files::remove(&self.directory, file),
+        };
+        saved.map_err(|cause| storage::Error::new(ErrorKind::Uncertain, cause))
+    }
 }
 
 impl Contents {
@@ -86,6 +100,8 @@ impl Contents {
         Checkpoint { log_start: start, synced: start, queued: start, indexed: start, ..self.checkpoint() }
             .save(&self.directory)?;
         self.log = Log::new(&self.directory, start..start);
+        self.synced = start;
+        self.checkpointed = start;
         // Recovery would take the loss of this file for retention's work, if a later one were on disk.
         log::rewrite_tail(&self.directory, start..start)?;
         job::remove(&self.directory, &self.directory.log().paths_before(start)?)

@@ -77,6 +77,11 @@ impl Segments {
         Ok(self.list()?.into_iter().filter(|&start| self.file_end(start) <= offset).map(|it| self.path(it)).collect())
     }
 
+    /// The files that exist and start after `offset`, newest first.
+    pub(crate) fn paths_after(&self, offset: u64) -> Result<Vec<PathBuf>> {
+        Ok(self.list()?.into_iter().rev().take_while(|&start| start > offset).map(|it| self.path(it)).collect())
+    }
+
     /// The start of each file that exists, in order. Stray names are ignored.
     pub(crate) fn list(&self) -> Result<Vec<u64>> {
         let names = self.directory.list(&self.folder)?;
@@ -139,9 +144,7 @@ impl Segments {
     /// Erases everything from `offset` on. Afterwards the file that holds `offset` exists, and is the last.
     pub(crate) fn cut(&mut self, offset: u64, unsynced: &mut Unsynced) -> Result<()> {
         self.close();
-        for start in self.list()?.into_iter().rev().take_while(|&start| start > offset) {
-            self.directory.remove(&self.path(start))?;
-        }
+        self.paths_after(offset)?.iter().try_for_each(|path| self.directory.remove(path))?;
         self.directory.create(self.path(offset), offset % self.file_size)?.set_size(self.file_size)?;
         unsynced.add(self.path(offset));
         unsynced.add(self.folder.clone());

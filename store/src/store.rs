@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_core::storage::{self, Batch, Completion, Recovered};
+use ogive_core::storage::{self, Batch, Completion, Recovered, Request};
 
 use crate::contents::{CHECKPOINT_ENTRIES, Contents};
 use crate::directory::Directory;
@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::job::{CheckpointWrite, Finished, Job, LogSync, Outcome, Trim, Work};
 use crate::lock::Lock;
 use crate::retention::{self, Retention};
-use crate::{Options, documents, recovery};
+use crate::{Options, documents, recovery, replica_files};
 
 /// A checkpoint starts once the log has grown by this much, which bounds what a restart reads again.
 const CHECKPOINT_BYTES: u64 = 256 << 20;
@@ -34,14 +34,14 @@ const MAX_CHECKPOINT_SCALE: usize = 4;
 #[derive(Debug)]
 pub struct Store {
     contents: Contents,
+    /// A batch that cuts the log and waits for the jobs that are out, and the batches behind it.
+    waiting: VecDeque<Batch>,
     completions: VecDeque<Completion>,
     /// The newest batch that asked for a sync since the last one started.
     awaiting_sync: Option<u64>,
     /// Whether a sync should start although no batch has asked for one.
     sync_due: bool,
     syncing: bool,
-    /// The queue and index files cover the log up to here.
-    checkpointed: u64,
     checkpoint: CheckpointState,
     since_checkpoint: Duration,
     /// How many times the usual amount of log or entries starts the next checkpoint.
@@ -94,18 +94,12 @@ impl Store {
 
     /// Runs a batch on the caller's thread, through the page cache. Every sync is handed out as a [`Job`], so after any
     /// call, drain [`poll_job`](Self::poll_job) and [`poll_completion`](Self::poll_completion).
-    pub fn submit(&mut self, mut batch: Batch) {
-        let start = self.contents.log.start();
-        batch.execute(&mut self.contents);
-        if self.contents.log.start() != start {
-            // A slave's empty log has moved to its master's first file, with a checkpoint.
-            self.contents.synced = self.contents.log.start();
-            self.checkpointed = self.contents.log.start();
-        }
-        if batch.needs_sync() {
-            self.awaiting_sync = Some(batch.id());
-        }
-        self.completions.push_back(Completion::Executed(batch));
+    ///
+    /// A batch that cuts the log is the exception. It waits, with all after it, until no job is out, and then syncs on
+    /// the thread that calls this or `poll_job`. A replica file is synced there too.
+    pub fn submit(&mut self, batch: Batch) {
+        self.waiting.push_back(batch);
+        self.run_waiting();
     }
 
     /// How often to call [`tick`](Self::tick).
@@ -126,7 +120,7 @@ impl Store {
             || contents.deletions_unsaved
             || !contents.unsaved_documents.is_empty();
 
-        let changed = contents.log.end() > self.checkpointed || !contents.topics_to_remove.is_empty();
+        let changed = contents.log.end() > contents.checkpointed || !contents.topics_to_remove.is_empty();
         self.since_checkpoint += self.tick_interval();
         if changed && self.since_checkpoint >= CHECKPOINT_INTERVAL {
             self.checkpoint = CheckpointState::Due;
@@ -138,7 +132,10 @@ impl Store {
 
     /// The next work to run. Its outcome must come back through [`handle_finished`](Self::handle_finished).
     pub fn poll_job(&mut self) -> Option<Job> {
-        if self.contents.lock_fault.is_some() {
+        self.run_waiting();
+        // While a batch waits, work that has begun is finished and no other begins.
+        let holds_back = !self.waiting.is_empty() && !matches!(self.maintenance, Maintenance::Ready(_));
+        if holds_back || self.contents.halted_by.is_some() {
             return None;
         }
         let work = self.next_maintenance().or_else(|| self.next_sync())?;
@@ -155,7 +152,7 @@ impl Store {
             Outcome::Sync { sync, log, documents, writable } => self.finish_sync(sync, log, documents, writable),
             Outcome::Checkpoint { log_end, entries, index: Ok(index_files), .. } => {
                 self.contents.mark_written(entries, index_files);
-                self.checkpointed = log_end;
+                self.contents.checkpointed = log_end;
                 self.checkpoint_needs_space = false;
             }
             Outcome::Checkpoint { topics_to_remove, index: Err(cause), .. } => {
@@ -193,12 +190,12 @@ impl Store {
             !self.syncing && !matches!(self.maintenance, Maintenance::Busy),
             "a store was closed with a job still out"
         );
-        if let Some(fault) = &self.contents.lock_fault {
-            return Err(Error::new(ErrorKind::Locked, fault));
-        }
         self.run_jobs();
         self.checkpoint = CheckpointState::Due;
         self.run_jobs();
+        if let Some(cause) = self.contents.halted_by {
+            return Err(cause);
+        }
         if let CheckpointState::Failed(cause) = self.checkpoint {
             return Err(cause);
         }
@@ -212,18 +209,17 @@ impl Store {
     }
 
     pub(crate) fn open_locked(directory: &Directory, lock: Lock) -> Result<(Self, Recovered)> {
-        let (mut contents, checkpointed) = recovery::recover(directory, &lock)?;
+        let mut contents = recovery::recover(directory, &lock)?;
         contents.synced = contents.log.end();
-        let queues = contents.queues.iter().map(|(name, queue)| (name, queue.bounds())).collect();
-        let recovered = Recovered::new(queues, documents::load(directory)?, contents.newest_time);
-        let recovered = recovered.with_log_end(contents.log.end());
+        let recovered = Recovered::new(contents.queues.bounds(), documents::load(directory)?, contents.newest_time);
+        let recovered = replica_files::load(directory, recovered.with_log_end(contents.log.end()))?;
         contents.policy = directory.options().config.retention_policy_for(&recovered);
         let store = Self {
+            waiting: VecDeque::new(),
             completions: VecDeque::new(),
             awaiting_sync: None,
             sync_due: false,
             syncing: false,
-            checkpointed,
             checkpoint: CheckpointState::Waiting,
             since_checkpoint: Duration::ZERO,
             checkpoint_scale: 1,
@@ -240,17 +236,33 @@ impl Store {
         Ok((store, recovered))
     }
 
+    fn run_waiting(&mut self) {
+        while let Some(mut batch) = self.waiting.pop_front() {
+            if may_cut(&batch, self.contents.log.end()) && self.contents.halted_by.is_none() {
+                if self.syncing || !matches!(self.maintenance, Maintenance::Idle) {
+                    return self.waiting.push_front(batch);
+                }
+                // It may lie past the log's new end.
+                self.wanted_start = 0;
+            }
+            batch.execute(&mut self.contents);
+            if batch.needs_sync() {
+                self.awaiting_sync = Some(batch.id());
+            }
+            self.completions.push_back(Completion::Executed(batch));
+        }
+    }
+
     /// Another server that has got the lock may have written anything, so the store writes nothing more.
     fn renew_lock(&mut self) {
-        if self.contents.lock_fault.is_some() {
+        if self.contents.halted_by.is_some() {
             return;
         }
         match self.lock.renew() {
             Ok(()) => {}
             Err(cause) if cause.kind() == ErrorKind::Locked => {
                 let message = format!("the lock file was replaced, and {cause}, then restart this one");
-                tracing::error!("refusing messages: {message}");
-                self.contents.lock_fault = Some(storage::Error::new(storage::ErrorKind::Unavailable, message));
+                self.contents.halt(Error::new(ErrorKind::Locked, message));
             }
             Err(cause) => tracing::warn!(%cause, "cannot renew the lock; will try again"),
         }
@@ -261,7 +273,7 @@ impl Store {
             && match self.checkpoint {
                 CheckpointState::Waiting => {
                     let scale = self.checkpoint_scale;
-                    let log_bytes = self.contents.log.end() - self.checkpointed;
+                    let log_bytes = self.contents.log.end() - self.contents.checkpointed;
                     self.contents.pending() >= scale * CHECKPOINT_ENTRIES
                         || log_bytes >= scale as u64 * CHECKPOINT_BYTES
                 }
@@ -371,7 +383,7 @@ impl Store {
         self.index_must_go = !self.removing && retention::must_remove_index(contents);
         // Only a checkpoint keeps the position of a queue whose records all go, so one comes first if there is space.
         let covered =
-            contents.directory.log().file_start(self.checkpointed.saturating_sub(1)).max(contents.log.start());
+            contents.directory.log().file_start(contents.checkpointed.saturating_sub(1)).max(contents.log.start());
         self.wanted_start = if self.checkpoint_needs_space { wanted } else { wanted.min(covered) };
         if self.wanted_start < wanted
             && matches!((&self.checkpoint, &self.maintenance), (CheckpointState::Waiting, Maintenance::Idle))
@@ -402,4 +414,13 @@ impl Store {
         self.removing = true;
         self.completions.push_back(Completion::Trimmed(queues));
     }
+}
+
+/// Whether `batch` may remove something from a log that ends at `log_end` before it runs.
+fn may_cut(batch: &Batch, log_end: u64) -> bool {
+    let mut may_have_grown = batch.record_bytes() > 0;
+    batch.requests().any(|request| {
+        may_have_grown |= matches!(request, Request::Copy(_));
+        matches!(request, Request::Cut { offset } if *offset < log_end || may_have_grown)
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ogive_core::storage::{Bounds, Damage, Entry, QueueName};
+use ogive_core::storage::{Bounds, Damage, Entry, QueueName, ReplicaFile, StoredRecord};
 
 use crate::checkpoint::{self, ApacheCheckpoint, Checkpoint};
 use crate::directory::{Directory, Unsynced, if_exists};
@@ -12,6 +12,7 @@ use crate::leftovers::Leftovers;
 use crate::lock::{self, Lock};
 use crate::log::Log;
 use crate::queues::{self, Positions, QueueFiles};
+use crate::replica_files;
 use crate::scan::{self, Stop};
 use crate::segments::{self, FileSize};
 
@@ -29,6 +30,8 @@ pub(crate) struct Survey {
     pub(crate) has_lost_tail: bool,
     index_time: i64,
     closed_cleanly: bool,
+    /// Whether the queues, and so the index, have entries of records that were cut.
+    has_stale_entries: bool,
 }
 
 /// Where the log ends.
@@ -43,7 +46,8 @@ struct End {
 ///
 /// A crash part of the way leaves the directory fit to be adopted again.
 pub(crate) fn adopt(directory: &Directory, lock: &Lock) -> Result<Checkpoint> {
-    let Survey { mut checkpoint, end, has_lost_tail, index_time, closed_cleanly } = survey(directory)?;
+    let Survey { mut checkpoint, end, has_lost_tail, index_time, closed_cleanly, has_stale_entries } =
+        survey(directory)?;
     if has_lost_tail {
         return Err(scan::lost(directory, end));
     }
@@ -57,7 +61,7 @@ pub(crate) fn adopt(directory: &Directory, lock: &Lock) -> Result<Checkpoint> {
 
     // Apache syncs only full index files, and removes the others after a crash.
     let index = Index::open(directory, false, |file| {
-        file.last_offset < end.offset && (closed_cleanly || file.last_time <= index_time)
+        !has_stale_entries && file.last_offset < end.offset && (closed_cleanly || file.last_time <= index_time)
     })?;
     checkpoint.note_index(index.files());
     checkpoint.indexed = match index.last_offset() {
@@ -115,6 +119,13 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
         let start = newest_file_begun_by(directory, &log_files, trusted_until)?.unwrap_or(log_start);
         start..start
     };
+    let stale = find_stale(directory, &names, log_start, &newest_queued)?;
+    let newest_queued = if let Some(queue) = stale {
+        tracing::warn!(%queue, "a queue has entries of records that were cut, so the queues are taken from the log");
+        log_start..log_start
+    } else {
+        newest_queued
+    };
     // Either log files are missing or the entry is damaged, so it cannot say where the log ends.
     let files_end = log_files.last().map_or(0, |&last| directory.log().file_end(last));
     let points_past_log = newest_queued.end > files_end;
@@ -122,10 +133,10 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
     let queued = newest_queued.end;
 
     let mut queues = Positions::new();
-    for name in names {
+    for name in &names {
         let bounds = if_exists(QueueFiles::new(directory, &name.topic, name.id).find_bounds(log_start..queued))?;
         let Bounds { min, max } = bounds.unwrap_or_default();
-        queues.entry(name.topic).or_default().insert(name.id, (min, max));
+        queues.entry(name.topic.clone()).or_default().insert(name.id, (min, max));
     }
     let end = find_end(directory, newest_queued, times.log_time, files_end)?;
     let checkpoint = Checkpoint {
@@ -144,6 +155,7 @@ pub(crate) fn survey(directory: &Directory) -> Result<Survey> {
         has_lost_tail: end.ends_too_early || points_past_log,
         index_time: times.index_time,
         closed_cleanly,
+        has_stale_entries: stale.is_some(),
     })
 }
 
@@ -195,6 +207,35 @@ fn find_incomplete<'a>(directory: &Directory, names: &'a [QueueName]) -> Result<
         match bounds {
             Some(bounds) if bounds.max < extent.end && files.contain(bounds)? => {}
             _ => return Ok(Some(name)),
+        }
+    }
+    Ok(None)
+}
+
+/// The first queue whose last entry up to `newest_queued` is that of a record which Apache's broker has cut from its log.
+/// It does that in controller mode, and erases neither: both stay until others are written over them.
+fn find_stale<'a>(
+    directory: &Directory,
+    names: &'a [QueueName],
+    log_start: u64,
+    newest_queued: &Range<u64>,
+) -> Result<Option<&'a QueueName>> {
+    if newest_queued.end == log_start || replica_files::read(directory, ReplicaFile::Epochs)?.is_none() {
+        return Ok(None);
+    }
+    // Cut records that are still whole lie in the log's last file, behind one that is not.
+    let file_start = directory.log().file_start(newest_queued.start);
+    let mut log = Log::new(directory, log_start..scan::until_damage(directory, file_start, u64::MAX, |_| ())?.offset);
+    for name in names {
+        let mut files = QueueFiles::new(directory, &name.topic, name.id);
+        let Bounds { min, max } = files.find_bounds(log_start..newest_queued.end)?;
+        if min == max {
+            continue;
+        }
+        let bytes = log.read_entry(files.read(max - 1..max)?[0])?.unwrap_or_default();
+        let claim = StoredRecord::parse(&bytes).map(|it| (it.topic(), it.queue_id(), it.queue_offset()));
+        if claim != Ok((name.topic.as_bytes(), name.id, max - 1)) {
+            return Ok(Some(name));
         }
     }
     Ok(None)

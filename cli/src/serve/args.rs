@@ -152,9 +152,8 @@ impl Args {
             }
             (None, None) => broker.store().root_dir.as_deref().unwrap_or("ogive-data").into(),
         };
-        if given.iter().any(|setting| setting.is("storePathCommitLog") && setting.is_from_file()) {
-            broker_conf::check_owns_log(&directory, broker)?;
-        }
+        let is_from_file = |key: &str| given.iter().any(|setting| setting.is(key) && setting.is_from_file());
+        broker_conf::check_owns_paths(&directory, broker, is_from_file)?;
         Ok(Some(directory))
     }
 }

@@ -249,6 +249,14 @@ impl Batch {
         !self.needs_sync && self.steps.iter().all(|step| matches!(step, Step::Append(_)))
     }
 
+    /// The requests that wait to be run, in order and without the appends.
+    pub fn requests(&self) -> impl Iterator<Item = &Request> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Append(_) => None,
+            Step::Other(request) => Some(&**request),
+        })
+    }
+
     /// How many bytes of records wait to be appended.
     pub fn record_bytes(&self) -> usize {
         self.records.len()

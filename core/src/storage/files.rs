@@ -64,7 +64,7 @@ pub struct Copied {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cut {
-    /// The log's new end. It is 0 if nothing is left.
+    /// The log's new end. It is 0 after a cut before the log's start, which also leaves no queue.
     pub log_end: u64,
     /// How many bytes shorter the log is.
     pub removed_bytes: u64,

@@ -1,11 +1,15 @@
 //! Copying a data directory while its server runs.
 //!
-//! The log only grows at its end and loses files at its start, so it can be copied at any time. The queues and the
-//! index change in place, so they are not copied: they are built from the copy's log.
+//! The log only grows at its end and loses files at its start, so it can be copied at any time. A cut is the
+//! exception, and fails the backup. The queues and the index change in place,
+//! so they are not copied: they are built from the copy's log.
 
 use std::collections::VecDeque;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+
+use ogive_core::storage::ReplicaFile;
 
 use super::open::{self, log_extent};
 use super::sparse_copy::copy_sparse;
@@ -15,7 +19,7 @@ use crate::documents::{self, Document};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Lock;
 use crate::progress::Progress;
-use crate::{Options, Store, format, job, recovery};
+use crate::{Options, Store, format, job, recovery, replica_files};
 
 /// How many log files are opened ahead of the one being copied. Retention cannot take an open file away.
 const MAX_OPEN_FILES: usize = 128;
@@ -42,10 +46,12 @@ pub struct Backup {
 /// The copy is a cleanly closed data directory, with its log in `commitlog`. It holds every message that was
 /// acknowledged, and had not expired, when this began. Progress is logged. A copy that was not finished does not open.
 ///
+/// In controller mode it has the log's epochs and not the broker's id, under which an old log could be elected.
+///
 /// # Errors
 ///
-/// If Apache's broker was the last to use the directory, if `destination` is in use or lies inside it, or if a file
-/// cannot be read or written.
+/// If Apache's broker was the last to use the directory, if `destination` is in use or lies inside it, if the server
+/// cuts its log meanwhile, or if a file cannot be read or written.
 pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backup> {
     let source = open::existing(options)?;
     format::check(&source)?;
@@ -69,7 +75,8 @@ pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backu
     // message has its topic.
     documents::save_deletions(&copy, &documents::read_deletions(&source)?.0)?;
     copy_documents(&source, &copy, |document| !DEFINITIONS.contains(&document.name()))?;
-    copy_log(&source, &copy, checkpoint.synced)?;
+    let copied = copy_log(&source, &copy, checkpoint.synced).and_then(|()| copy_epochs(&source, &copy));
+    check_uncut(&source, &checkpoint).and(copied)?;
     copy_documents(&source, &copy, |document| DEFINITIONS.contains(&document.name()))?;
 
     checkpoint.rewind_queues(&copy)?;
@@ -99,7 +106,10 @@ fn empty_copy(source: &Directory, root: PathBuf) -> Result<Directory> {
     if source.list(&root)?.iter().any(|name| name != "lost+found") || lies_in(source, &root)? {
         return refuse("it is not empty");
     }
-    Directory::new(Options { log_directory: root.join("commitlog"), root, ..source.options().clone() })
+    let mut options = Options { log_directory: root.join("commitlog"), root, ..source.options().clone() };
+    options.config.epoch_file = None;
+    options.config.identity_file = None;
+    Directory::new(options)
 }
 
 fn lies_in(source: &Directory, path: &Path) -> Result<bool> {
@@ -121,6 +131,21 @@ fn copy_documents(source: &Directory, copy: &Directory, is_wanted: impl Fn(&Docu
         }
         let Ok(relative) = document.path.strip_prefix(&source.options().root) else { continue };
         document.content().map_or(Ok(()), |content| documents::save(copy, &copy.path(relative), content))?;
+    }
+    Ok(())
+}
+
+/// Comes after the log, so that every record has its epoch. A broker drops those that start past its log's end.
+fn copy_epochs(source: &Directory, copy: &Directory) -> Result<()> {
+    let epochs = replica_files::read(source, ReplicaFile::Epochs)?;
+    epochs.map_or(Ok(()), |epochs| replica_files::save(copy, ReplicaFile::Epochs, &epochs))
+}
+
+/// Fails if the log was cut since `earlier`, as the copy may then have records from both before and after.
+fn check_uncut(source: &Directory, earlier: &Checkpoint) -> Result<()> {
+    if Checkpoint::read(source)?.is_some_and(|it| it.cut_count != earlier.cut_count) {
+        let message = "the server has cut its log during the backup: remove the copy and make another";
+        return Err(Error::new(ErrorKind::Io(io::ErrorKind::Interrupted), message));
     }
     Ok(())
 }

@@ -76,8 +76,7 @@ pub fn drop_damaged(options: Options, announce: impl FnOnce(&Report)) -> Result<
 /// Makes the queues and the index anew, for a log that ends at `log_end` or sooner.
 fn rebuild(directory: &Directory, lock: Lock, mut checkpoint: Checkpoint, log_end: u64) -> Result<()> {
     let mut deletions = documents::load_deletions(directory)?;
-    deletions.values_mut().for_each(|offset| *offset = log_end.min(*offset));
-    documents::save_deletions(directory, &deletions)?;
+    documents::cut_deletions(directory, &mut deletions, log_end)?;
 
     recovery::mark_running(directory)?;
     checkpoint.rewind_queues(directory)?;
@@ -86,11 +85,8 @@ fn rebuild(directory: &Directory, lock: Lock, mut checkpoint: Checkpoint, log_en
     checkpoint.rewind_index(&[]);
     checkpoint.newest_time = 0;
     checkpoint.install(directory, &lock)?;
-    // The folders themselves stay: they are locked, and may be links or mount points.
-    for folder in [directory.topics(), directory.path("index")] {
-        directory.list(&folder)?.iter().try_for_each(|name| directory.remove(&folder.join(name)))?;
-        directory.sync(&[folder])?;
-    }
+    directory.empty_folder(&directory.topics())?;
+    directory.empty_folder(&directory.path("index"))?;
     Store::open_locked(directory, lock)?.0.close()
 }
 

@@ -5,6 +5,8 @@ mod check;
 mod checkpoints;
 mod clock;
 mod conformance;
+mod controller;
+mod cut;
 mod damage;
 mod derived;
 mod documents;

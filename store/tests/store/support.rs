@@ -9,7 +9,8 @@ use bytes::Bytes;
 use ogive_core::broker::{BrokerConfig, StoreConfig};
 use ogive_core::message::{Properties, Record};
 use ogive_core::storage::{
-    Appended, Batch, Completion, Error, KeyQuery, MemoryStore, Page, QueueName, Read, Recovered, Reply, Request, Status,
+    Appended, Batch, Completion, Cut, Error, KeyQuery, MemoryStore, Page, QueueName, Read, Recovered, Reply, Request,
+    Status,
 };
 use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{Options, Store};
@@ -190,6 +191,11 @@ pub(crate) trait Subject {
     fn record(&mut self, log_offset: u64) -> Option<Bytes> {
         let Reply::Record(record) = self.ask(Request::Record(log_offset)).unwrap() else { panic!("expected a record") };
         record
+    }
+
+    fn cut(&mut self, offset: u64) -> Result<Cut, Error> {
+        let Reply::Cut(cut) = self.ask(Request::Cut { offset })? else { panic!("expected a cut") };
+        Ok(cut)
     }
 
     fn status(&mut self) -> Status {

@@ -217,6 +217,12 @@ settings! {
     /// The commit log's directory, if it is not `commitlog` in the data directory.
     pub log_dir, with_log_dir(impl Into<String> as String): Option<String> = None,
         "storePathCommitLog" as Optional(LOG_PATH);
+    /// The file that holds the epochs of controller mode, if it is not `epochFileCheckpoint` in the data directory.
+    pub epoch_file, with_epoch_file(impl Into<String> as String): Option<String> = None,
+        "storePathEpochFile" as Optional(PATH);
+    /// The file that holds the broker's id in controller mode, if it is not `brokerIdentity` in the data directory.
+    pub identity_file, with_identity_file(impl Into<String> as String): Option<String> = None,
+        "storePathBrokerIdentity" as Optional(PATH);
     /// The size of a commit log file, in bytes. It must match the files that are already there.
     pub log_file_size, with_log_file_size(u32): u32 = 1024 * MIB, "mappedFileSizeCommitLog" as Size(4 * KIB, INT);
     /// The size of a queue file, in bytes: a multiple of 20. It must match the files that are already there.

@@ -4,6 +4,8 @@
 //! after each. So a slot never points at a lost entry, and a header never counts a key that cannot be found. After a
 //! crash before the header is written, the same keys come again from the log and make the same entries.
 
+mod cut;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -16,6 +18,8 @@ use ogive_core::storage::IndexedProperties;
 use crate::directory::{Directory, OpenFile, if_exists};
 use crate::error::{Error, Result};
 use crate::pending::Pending;
+
+pub(crate) use cut::IndexCut;
 
 const HEADER_SIZE: u64 = 40;
 const SLOT_SIZE: u64 = 4;
@@ -159,9 +163,7 @@ impl Index {
             let mut number = u32::from_be_bytes(file.read_array(slot_position(&self.directory, hash))?);
             while number != 0 && offsets.len() < limit && steps.next().is_some() {
                 let entry = IndexEntry::read(&self.directory, &file, number)?;
-                // Apache counts a file's first entry from the end of the file before.
-                let seconds = if number == 1 { 0 } else { entry.seconds };
-                let time = header.first_time.saturating_add(i64::from(seconds) * 1000);
+                let time = header.time_of(&entry, number);
                 if time < *times.start() {
                     break;
                 }
@@ -246,6 +248,13 @@ impl IndexFile {
         u64::from(self.next_entry) * ENTRY_SIZE
     }
 
+    /// When the record of entry `number` was stored, rounded down.
+    fn time_of(&self, entry: &IndexEntry, number: u32) -> i64 {
+        // Apache counts a file's first entry from the end of the file before.
+        let seconds = if number == 1 { 0 } else { entry.seconds };
+        self.first_time.saturating_add(i64::from(seconds) * 1000)
+    }
+
     /// Marks the file as lost if another program has removed or changed it.
     ///
     /// Apache's broker writes to the newest file even in a start that is then refused the lock.
@@ -275,12 +284,7 @@ impl IndexFile {
         let previous = self.link(directory, &file, &by_slot)?;
         self.write_entries(directory, &file, keys, &previous)?;
         sync()?;
-        for_each_page(directory, &file, &by_slot, |start, page, slots| {
-            for (slot, number) in slots {
-                (&mut page[(slot_position(directory, *slot) - start) as usize..]).put_u32(*number);
-            }
-            file.write(start, page)
-        })?;
+        write_slots(directory, &file, &by_slot)?;
         sync()?;
         directory.sync_parent_of(file.path())?;
 
@@ -380,21 +384,34 @@ impl Key {
 
 impl IndexEntry {
     fn read(directory: &Directory, file: &OpenFile, number: u32) -> Result<Self> {
-        let raw: [u8; ENTRY_SIZE as usize] = file.read_array(entry_position(directory, number))?;
+        Ok(Self::decode(&file.read_array(entry_position(directory, number))?, number))
+    }
+
+    fn decode(raw: &[u8; ENTRY_SIZE as usize], number: u32) -> Self {
         let mut fields = &raw[..];
-        Ok(Self {
+        Self {
             hash: fields.get_u32(),
             log_offset: fields.get_u64(),
             seconds: fields.get_i32(),
             // A chain only runs backwards, so a damaged one cannot loop.
             previous: Some(fields.get_u32()).filter(|&previous| previous < number).unwrap_or(0),
-        })
+        }
     }
 }
 
 /// How many of `keys` fit in `room` without splitting a record, whose offset is all that a header can remember.
 fn whole_records(keys: &[Key], room: usize) -> usize {
     keys.get(room).map_or(keys.len(), |beyond| keys.partition_point(|key| key.log_offset < beyond.log_offset))
+}
+
+/// Points each slot at its last entry in `by_slot`.
+fn write_slots(directory: &Directory, file: &OpenFile, by_slot: &[(u32, u32)]) -> Result<()> {
+    for_each_page(directory, file, by_slot, |start, page, slots| {
+        for (slot, number) in slots {
+            (&mut page[(slot_position(directory, *slot) - start) as usize..]).put_u32(*number);
+        }
+        file.write(start, page)
+    })
 }
 
 /// Shows `visit` each page that `by_slot` touches: its position, its bytes, and its part of `by_slot`.
