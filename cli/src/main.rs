@@ -82,7 +82,7 @@ enum Command {
     Group(admin::group::Args),
     /// List, show, redrive and purge a group's dead letters
     DeadLetters(admin::dead_letters::Args),
-    /// List the brokers and how they are doing
+    /// List the brokers and how they are doing, or hand a master's role over
     Cluster(admin::cluster::Args),
     /// Show and change the settings of running brokers
     Config(admin::config::Args),

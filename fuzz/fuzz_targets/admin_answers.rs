@@ -8,7 +8,7 @@ use std::time::Duration;
 use arbitrary::Unstructured;
 use libfuzzer_sys::fuzz_target;
 use ogive_core::Machine;
-use ogive_core::admin::{Admin, AdminConfig, NewGroup, NewTopic, Operation, ResetTo};
+use ogive_core::admin::{Admin, AdminConfig, Handover, NewGroup, NewTopic, Operation, ReplicaSetQuery, ResetTo};
 use ogive_fuzz::{CLIENT_GROUP, NAME_SERVER, START, Servers, TOPIC};
 
 fuzz_target!(|input: &[u8]| {
@@ -24,7 +24,7 @@ fuzz_target!(|input: &[u8]| {
 });
 
 fn operation(choice: u8) -> Operation<String> {
-    match choice % 15 {
+    match choice % 17 {
         0 => printed(Operation::list_brokers()),
         1 => printed(Operation::list_topics()),
         2 => printed(Operation::list_groups()),
@@ -39,7 +39,9 @@ fn operation(choice: u8) -> Operation<String> {
         11 => printed(Operation::reset_offsets(CLIENT_GROUP, TOPIC, ResetTo::Last)),
         12 => printed(Operation::find_by_key(TOPIC, "a")),
         13 => printed(Operation::find_by_id("7F00000100002A9F00000000000001F0", Some(TOPIC))),
-        _ => printed(Operation::diagnose(Some(TOPIC))),
+        14 => printed(Operation::diagnose(Some(TOPIC))),
+        15 => printed(Operation::replica_sets(ReplicaSetQuery::new().controllers(NAME_SERVER).broker("broker-a"))),
+        _ => printed(Operation::hand_over(Handover::new("broker-a").controllers(NAME_SERVER))),
     }
 }
 

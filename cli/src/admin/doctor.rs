@@ -5,6 +5,7 @@ use ogive_tokio::admin::{Check, Stage, Verdict};
 use serde_json::json;
 
 use super::AdminArgs;
+use super::cluster::ReplicaSetArgs;
 use crate::output::{self, Text};
 
 #[derive(Debug, clap::Args)]
@@ -13,11 +14,13 @@ pub(crate) struct Args {
     #[arg(short, long)]
     topic: Option<String>,
     #[command(flatten)]
+    replica_sets: ReplicaSetArgs,
+    #[command(flatten)]
     common: AdminArgs,
 }
 
-pub(crate) async fn run(Args { topic, common }: Args) -> Result<()> {
-    let checks = common.connect().await?.diagnose(topic.as_deref()).await?;
+pub(crate) async fn run(Args { topic, replica_sets, common }: Args) -> Result<()> {
+    let checks = common.connect().await?.diagnose_with(topic.as_deref(), replica_sets.into_query()).await?;
     for check in &checks {
         let Check { finding, advice, .. } = check;
         let step = step(check.stage);
@@ -49,6 +52,8 @@ fn step(stage: Stage) -> &'static str {
         Stage::Broker => "broker",
         Stage::Permissions => "permissions",
         Stage::Consumers => "consumers",
+        Stage::Controller => "controller",
+        Stage::Replicas => "replicas",
         _ => "other",
     }
 }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod lag;
+mod replicas;
 mod troubleshooting;
 mod warnings;
 

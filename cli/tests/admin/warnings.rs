@@ -52,6 +52,16 @@ fn the_doctor_says_how_to_spread_a_topic_that_a_send_created_on_one_broker() {
 }
 
 #[test]
+fn a_topic_is_spread_with_its_type() {
+    let shell = Shell::with_two_brokers();
+    shell.output("topic create payments --type fifo --broker broker-a");
+    let [found] = &warnings(&shell, "doctor")[..] else { panic!("{}", shell.output("doctor")) };
+    let command = found["advice"].as_str().unwrap().split('`').nth(1).unwrap();
+    shell.output(command.strip_prefix("ogive ").unwrap());
+    assert_eq!(shell.json("topic describe payments")[0]["brokers"][1]["type"], "fifo");
+}
+
+#[test]
 fn a_suggested_command_can_be_pasted_although_its_topic_has_a_bar() {
     let shell = Shell::with_two_brokers();
     let paste_suggestion_of = |line: &str| {

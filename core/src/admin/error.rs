@@ -7,7 +7,7 @@ use crate::message::name::InvalidName;
 /// Why an operation failed. The message names the server that was asked, and what it said.
 ///
 /// A change goes to all of its brokers at once, so it may have been made on others than the one named. Every change
-/// is safe to repeat.
+/// is safe to repeat, but for a [`Handover`](super::Handover) that names no broker to take over.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct AdminError {

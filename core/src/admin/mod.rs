@@ -1,7 +1,7 @@
 //! Administration: topics, groups, offsets, the cluster's state and single messages, on Apache's brokers and ours.
 //!
 //! An [`Operation`] describes what to do, and an [`Admin`] machine carries it out. Nothing is cached: each operation
-//! asks the name servers anew, and then only brokers that they name.
+//! asks the name servers anew, and then only brokers that they name, and those brokers' controllers.
 
 mod change;
 mod cluster;
@@ -19,6 +19,7 @@ mod new_topic;
 mod operation;
 mod plan;
 mod queue;
+mod replicas;
 mod report;
 mod reset;
 mod retries;
@@ -28,10 +29,12 @@ mod store_time;
 mod table;
 mod topic;
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BinaryHeap, VecDeque};
 use alloc::format;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
 use core::fmt;
+use core::time::Duration;
 
 use bytes::Bytes;
 pub use cluster::{BrokerFigures, BrokerStatus, Listed};
@@ -46,7 +49,8 @@ pub use messages::{DeadLetter, DeadLetterCounts, DeadLetterFilter, FoundMessage,
 pub use new_group::{GroupChange, GroupUpdate, NewGroup};
 pub use new_topic::{NewTopic, TopicChange, TopicUpdate};
 pub use operation::Operation;
-use plan::{Answer, Call, Continuation, Peer, Plan, Step, Target};
+use plan::{Answer, Call, Continuation, Peer, PeerKind, Plan, Step, Target};
+pub use replicas::{Handover, MasterChange, Replica, ReplicaSet, ReplicaSetQuery, ReplicaSetState};
 pub use report::{LagReport, QueueReport, Rates};
 pub use reset::{OffsetReset, QueueReset, ResetTo};
 pub use retries::Retries;
@@ -57,7 +61,7 @@ pub use topic::{QueueState, TopicDetails, TopicOnBroker};
 
 use crate::client::{Client, ClientSettings};
 use crate::machine::delegate_to_endpoint;
-use crate::remoting::{Credentials, Failure, Incoming};
+use crate::remoting::{Credentials, Failure, Incoming, Request};
 use crate::route::ConfigError;
 use crate::wire::Frame;
 use crate::{ConnectionId, Instant, Machine, Now};
@@ -70,6 +74,8 @@ pub struct Admin<T> {
     client: Client<Token>,
     /// By the number of the round of requests that each waits for.
     running: BTreeMap<u64, Running<T>>,
+    /// The number of a round, by when a pause in it ends.
+    pauses: BinaryHeap<Reverse<(Instant, u64)>>,
     /// Operations and rounds take their numbers from this.
     last_number: u64,
     finished: VecDeque<Finished<T>>,
@@ -121,6 +127,7 @@ impl<T> Admin<T> {
             client: Client::new(&settings, None, 0)?,
             settings,
             running: BTreeMap::new(),
+            pauses: BinaryHeap::new(),
             last_number: 0,
             finished: VecDeque::new(),
         })
@@ -155,13 +162,23 @@ impl<T> Admin<T> {
             Step::Done(result) => self.finished.push_back(Finished { id, result }),
             Step::Ask(calls, next) => {
                 self.last_number += 1;
-                let calls: Vec<_> = calls.into_iter().enumerate().map(|(at, call)| self.send(now, at, call)).collect();
+                let calls: Vec<_> = calls.into_iter().enumerate().map(|(at, call)| self.begin(now, at, call)).collect();
                 self.running.insert(self.last_number, Running { id, open_call_count: calls.len(), calls, next });
             }
         }
     }
 
-    fn send(&mut self, now: Now, call: usize, Call { target, request, time_limit }: Call) -> Progress {
+    fn begin(&mut self, now: Now, index: usize, call: Call) -> Progress {
+        match call {
+            Call::Request { target, request, time_limit } => self.send(now, index, target, &request, time_limit),
+            Call::Pause(duration) => {
+                self.pauses.push(Reverse((now.monotonic + duration, self.last_number)));
+                Progress { answers: Vec::new(), awaited_count: 0, one_is_enough: false }
+            }
+        }
+    }
+
+    fn send(&mut self, now: Now, call: usize, target: Target, request: &Request, time_limit: Duration) -> Progress {
         let one_is_enough = matches!(target, Target::AnyNameServer);
         let peers = match target {
             Target::AnyNameServer | Target::EachNameServer => self
@@ -169,9 +186,9 @@ impl<T> Admin<T> {
                 .router
                 .name_servers()
                 .iter()
-                .map(|address| Peer { broker: None, address: address.clone() })
+                .map(|address| Peer { kind: PeerKind::NameServer, address: address.clone() })
                 .collect(),
-            Target::Broker(peer) => {
+            Target::One(peer) => {
                 alloc::vec![Peer { address: self.settings.rewrites.apply(&peer.address).into(), ..peer }]
             }
         };
@@ -199,15 +216,21 @@ impl<T> Admin<T> {
     fn collect(&mut self, now: Now, Token { round, call, peer }: Token, outcome: Result<Frame, Failure>) {
         let Some(running) = self.running.get_mut(&round) else { return };
         let Some(progress) = running.calls.get_mut(call).filter(|progress| progress.awaited_count > 0) else { return };
-        let answer = Answer { peer, outcome, received_ms: now.unix_ms };
+        let answer = Answer { peer, outcome, received_ms: now.unix_ms, received_at: now.monotonic };
         progress.awaited_count -= 1;
         if progress.one_is_enough && answer.succeeded() {
             progress.awaited_count = 0;
         }
         progress.answers.push(answer);
         if progress.awaited_count == 0 {
-            running.open_call_count -= 1;
+            self.end_call(now, round);
         }
+    }
+
+    /// Goes on with the operation if that was the last call of its round.
+    fn end_call(&mut self, now: Now, round: u64) {
+        let Some(running) = self.running.get_mut(&round) else { return };
+        running.open_call_count -= 1;
         if running.open_call_count == 0
             && let Some(Running { id, calls, next, .. }) = self.running.remove(&round)
         {
@@ -223,6 +246,12 @@ impl<T> Machine for Admin<T> {
 
     fn handle_timeout(&mut self, now: Now) {
         self.client.endpoint.handle_timeout(now);
+        while let Some(&Reverse((end, round))) = self.pauses.peek()
+            && end <= now.monotonic
+        {
+            self.pauses.pop();
+            self.end_call(now, round);
+        }
         self.advance(now);
     }
 
@@ -236,7 +265,8 @@ impl<T> Machine for Admin<T> {
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        self.client.endpoint.poll_timeout()
+        let pause_end = self.pauses.peek().map(|&Reverse((end, _))| end);
+        self.client.endpoint.poll_timeout().into_iter().chain(pause_end).min()
     }
 }
 

@@ -18,6 +18,7 @@ use core::time::Duration;
 use serde::de::DeserializeOwned;
 
 use super::{AdminError, AdminErrorKind};
+use crate::Instant;
 use crate::remoting::{Failure, Request};
 use crate::route::excerpt;
 use crate::wire::{Frame, ResponseCode, json};
@@ -35,28 +36,39 @@ pub(super) enum Step<T> {
     Ask(Vec<Call>, Continuation<T>),
 }
 
-/// Takes the answers to each call, in the order of the calls. Each has at least one.
+/// Takes the answers to each call, in the order of the calls. Each request has at least one.
 pub(super) type Continuation<T> = Box<dyn FnOnce(Vec<Vec<Answer>>) -> Plan<T> + Send>;
 
-pub(super) struct Call {
-    pub target: Target,
-    pub request: Request,
-    /// Counts if it is shorter than the client's own limit for a request.
-    pub time_limit: Duration,
+pub(super) enum Call {
+    Request {
+        target: Target,
+        request: Request,
+        /// Counts if it is shorter than the client's own limit for a request.
+        time_limit: Duration,
+    },
+    /// Sends nothing, and keeps its round from ending for this long.
+    Pause(Duration),
 }
 
 pub(super) enum Target {
     /// All of them, until one succeeds.
     AnyNameServer,
     EachNameServer,
-    Broker(Peer),
+    One(Peer),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Peer {
-    /// `None` for a name server.
-    pub broker: Option<Arc<str>>,
+    pub kind: PeerKind,
     pub address: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum PeerKind {
+    NameServer,
+    Controller,
+    /// With its name.
+    Broker(Arc<str>),
 }
 
 pub(super) struct Answer {
@@ -64,6 +76,8 @@ pub(super) struct Answer {
     pub outcome: Result<Frame, Failure>,
     /// When it came, in Unix milliseconds.
     pub received_ms: i64,
+    /// The same moment on the monotonic clock.
+    pub received_at: Instant,
 }
 
 impl<T: Send + 'static> Plan<T> {
@@ -201,15 +215,21 @@ type Resume<T> = Box<dyn FnOnce(&mut vec::IntoIter<Vec<Answer>>) -> Plan<T> + Se
 
 /// The answers of whoever `target` stands for, sorted by address.
 pub(super) fn ask(target: Target, request: Request) -> Plan<Vec<Answer>> {
-    make_call(Call { target, request, time_limit: Duration::MAX })
+    ask_within(target, request, Duration::MAX)
 }
 
-fn make_call(call: Call) -> Plan<Vec<Answer>> {
+/// Like [`ask`], but waits no longer than `time_limit`.
+pub(super) fn ask_within(target: Target, request: Request, time_limit: Duration) -> Plan<Vec<Answer>> {
     let next = |mut answers: Vec<Vec<Answer>>| {
         answers[0].sort_by(|a, b| a.peer.cmp(&b.peer));
         Plan::done(answers.swap_remove(0))
     };
-    Plan(Step::Ask(vec![call], Box::new(next)))
+    Plan(Step::Ask(vec![Call::Request { target, request, time_limit }], Box::new(next)))
+}
+
+/// Lets time pass. Plans that run beside this one wait too.
+pub(super) fn pause(duration: Duration) -> Plan<()> {
+    Plan(Step::Ask(vec![Call::Pause(duration)], Box::new(|_| Plan::done(()))))
 }
 
 /// The best answer of any name server: a success, or else a refusal. It is an error if none answers.
@@ -226,25 +246,32 @@ pub(super) fn ask_name_server(request: Request) -> Plan<Answer> {
 
 impl Peer {
     pub(super) fn broker(name: &str, address: &str) -> Self {
-        Self { broker: Some(name.into()), address: address.into() }
+        Self { kind: PeerKind::Broker(name.into()), address: address.into() }
     }
 
+    pub(super) fn controller(address: &str) -> Self {
+        Self { kind: PeerKind::Controller, address: address.into() }
+    }
+
+    /// Only a broker has one.
     pub(super) fn name(&self) -> String {
-        self.broker.as_deref().unwrap_or_default().into()
+        match &self.kind {
+            PeerKind::Broker(name) => String::from(&**name),
+            PeerKind::NameServer | PeerKind::Controller => String::new(),
+        }
     }
 
-    /// Asks this broker.
+    /// Asks this server.
     pub(super) fn ask(&self, request: Request) -> Plan<Answer> {
         self.ask_within(request, Duration::MAX)
     }
 
-    /// Asks this broker, and waits no longer than `time_limit`.
+    /// Asks this server, and waits no longer than `time_limit`.
     pub(super) fn ask_within(&self, request: Request, time_limit: Duration) -> Plan<Answer> {
-        let call = Call { target: Target::Broker(self.clone()), request, time_limit };
-        make_call(call).map(|mut answers| answers.swap_remove(0))
+        ask_within(Target::One(self.clone()), request, time_limit).map(|mut answers| answers.swap_remove(0))
     }
 
-    /// Asks this broker for a JSON body.
+    /// Asks this server for a JSON body.
     pub(super) fn fetch<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Plan<T> {
         self.ask(request).try_map(|answer| answer.json())
     }
@@ -257,9 +284,10 @@ impl Peer {
 
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.broker {
-            Some(name) => write!(f, "broker {} at {}", name.escape_debug(), self.address.escape_debug()),
-            None => write!(f, "name server {}", self.address),
+        match &self.kind {
+            PeerKind::NameServer => write!(f, "name server {}", self.address),
+            PeerKind::Controller => write!(f, "controller {}", self.address.escape_debug()),
+            PeerKind::Broker(name) => write!(f, "broker {} at {}", name.escape_debug(), self.address.escape_debug()),
         }
     }
 }

@@ -140,7 +140,7 @@ impl Operation<Vec<SettingChange>> {
     }
 }
 
-fn values(broker: &Peer) -> Plan<BTreeMap<String, String>> {
+pub(super) fn values(broker: &Peer) -> Plan<BTreeMap<String, String>> {
     let answer = broker.ask(Request::new(RequestCode::GET_BROKER_CONFIG, &()));
     answer.try_map(|answer| Ok(settings_text::read(&answer.frame()?.body).into_iter().collect()))
 }

@@ -8,7 +8,7 @@ pub struct ShellWord<'a>(pub &'a str);
 
 impl fmt::Display for ShellWord<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"%-_.".contains(&byte);
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"%-_.:".contains(&byte);
         if !self.0.is_empty() && self.0.bytes().all(is_plain) {
             f.write_str(self.0)
         } else {

@@ -145,7 +145,7 @@ pub(super) fn groups(broker: &Peer, topic: &str) -> Plan<BTreeSet<String>> {
 }
 
 /// A topic's type on one broker.
-fn topic_type(broker: &Peer, topic: &str) -> Plan<TopicType> {
+pub(super) fn topic_type(broker: &Peer, topic: &str) -> Plan<TopicType> {
     let ask = |code| broker.ask(Request::new(code, &TopicRequest { topic }));
     let settings = ask(RequestCode::GET_TOPIC_CONFIG).try_map(|answer| match answer.code() {
         Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) => Ok(TopicType::Unspecified),

@@ -8,6 +8,7 @@ pub(crate) mod shares;
 
 pub use error::{ConfigError, RouteError, RouteErrorKind};
 pub use name_servers::NameServerUrl;
+pub(crate) use name_servers::{parse_list, split_address};
 pub(crate) use rewrite::Rewrites;
 pub(crate) use router::{LookupId, RouteUpdate, Router, RouterConfig, Template};
 

@@ -65,7 +65,7 @@ impl NameServerUrl {
 }
 
 /// Reads `host:port;host:port` into a sorted list that is not empty.
-pub(super) fn parse_list(list: &str) -> Result<Vec<Arc<str>>, ConfigError> {
+pub(crate) fn parse_list(list: &str) -> Result<Vec<Arc<str>>, ConfigError> {
     let mut addresses = Vec::new();
     for entry in list.split(';').map(str::trim).filter(|entry| !entry.is_empty()) {
         // Cloud consoles hand addresses out with this prefix, and Java drops it too.
@@ -79,7 +79,7 @@ pub(super) fn parse_list(list: &str) -> Result<Vec<Arc<str>>, ConfigError> {
 }
 
 /// The host and the port of `host:port`.
-pub(super) fn split_address(address: &str) -> Option<(&str, u16)> {
+pub(crate) fn split_address(address: &str) -> Option<(&str, u16)> {
     let (host, port) = address.rsplit_once(':')?;
     let is_host = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b',' | b'/'));
     Some((host, port.parse().ok()?)).filter(|_| is_host)

@@ -5,8 +5,11 @@ mod lag_report;
 mod messages;
 mod one_queue;
 mod queues;
+mod replicas;
 mod settings;
 mod topic_types;
+
+use std::collections::BTreeMap;
 
 use ogive_core::Machine;
 use ogive_core::admin::{
@@ -47,29 +50,47 @@ fn run_by_request<T>(
     operation: Operation<T>,
     mut serve: impl FnMut(&Frame) -> Option<Frame>,
 ) -> (Result<T, AdminError>, Vec<Frame>) {
+    let mut changes = Vec::new();
+    let result = run_by_address(operation, "ns:1", |_, request| {
+        serve(request).or_else(|| usual_response(request.request_code())).or_else(|| {
+            changes.push(request.clone());
+            Some(body(""))
+        })
+    });
+    (result, changes)
+}
+
+/// Runs an operation against servers that `serve` plays, given the address that was dialled. `None` is silence.
+fn run_by_address<T>(
+    operation: Operation<T>,
+    name_servers: &str,
+    mut serve: impl FnMut(&str, &Frame) -> Option<Frame>,
+) -> Result<T, AdminError> {
     let mut network = Network::new(1);
     let mut servers = ScriptedPeer::new(&mut network, [10, 0, 0, 1]);
     let node = network.add_node([10, 0, 0, 2]);
-    let mut admin = Admin::new(AdminConfig::new("ns:1")).unwrap();
+    let mut admin = Admin::new(AdminConfig::new(name_servers)).unwrap();
     admin.start(network.now(node), operation);
 
-    let mut changes = Vec::new();
+    let mut addresses = BTreeMap::new();
     loop {
         network.drive(node, &mut admin);
         match servers.poll(&mut network) {
-            Some(PeerEvent::Dialled(socket, _)) => servers.accept(&mut network, socket),
-            Some(PeerEvent::Frame(socket, request)) => {
-                let opaque = request.head.opaque;
-                let mut response =
-                    serve(&request).or_else(|| usual_response(request.request_code())).unwrap_or_else(|| {
-                        changes.push(request);
-                        body("")
-                    });
-                response.head.opaque = opaque;
-                servers.send(&mut network, socket, response.encode());
+            Some(PeerEvent::Dialled(socket, address)) => {
+                addresses.insert(socket, address);
+                servers.accept(&mut network, socket);
             }
-            Some(other) => panic!("{other:?}"),
-            None => return (admin.poll_event().expect("every request has been answered").result, changes),
+            Some(PeerEvent::Frame(socket, request)) => {
+                if let Some(mut response) = serve(&addresses[&socket], &request) {
+                    response.head.opaque = request.head.opaque;
+                    servers.send(&mut network, socket, response.encode());
+                }
+            }
+            Some(_) => {}
+            None => match admin.poll_event() {
+                Some(finished) => return finished.result,
+                None => network.advance_to(network.next_turn(node).expect("the operation waits for something")),
+            },
         }
     }
 }

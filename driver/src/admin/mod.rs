@@ -11,9 +11,10 @@ use std::{fmt, mem};
 pub use messages::{DeadLetter, DeadLetterCounts, DeadLetterFilter, FoundMessage, MessageQuery, Paged};
 pub use ogive_core::admin::{
     AdminConfig, AdminError, AdminErrorKind, BrokerFigures, BrokerSettings, BrokerStatus, Check, GroupChange,
-    GroupDeletion, GroupDetails, GroupOnBroker, GroupUpdate, LagReport, Listed, Member, NewGroup, NewTopic,
-    OffsetReset, QueueLag, QueueReport, QueueReset, QueueState, Rates, ResetTo, Retries, SettingChange, SettingsUpdate,
-    Stage, SubscriptionConflict, TopicChange, TopicDeletion, TopicDetails, TopicOnBroker, TopicUpdate, Verdict,
+    GroupDeletion, GroupDetails, GroupOnBroker, GroupUpdate, Handover, LagReport, Listed, MasterChange, Member,
+    NewGroup, NewTopic, OffsetReset, QueueLag, QueueReport, QueueReset, QueueState, Rates, Replica, ReplicaSet,
+    ReplicaSetQuery, ReplicaSetState, ResetTo, Retries, SettingChange, SettingsUpdate, Stage, SubscriptionConflict,
+    TopicChange, TopicDeletion, TopicDetails, TopicOnBroker, TopicUpdate, Verdict,
 };
 use ogive_core::admin::{Finished, Operation, OperationId};
 pub use ogive_core::route::ConfigError;
@@ -26,7 +27,7 @@ use crate::{Credentials, Runtime, SocketOptions, name_server_url};
 /// An administration client for Apache's brokers and Ogive's. Clones share their connections.
 ///
 /// Dropping a method's future loses only its result: once polled, an operation runs to its end, for as long as a
-/// clone of this handle is left. Every change is safe to repeat.
+/// clone of this handle is left. Every change is safe to repeat, but for a [`Handover`] that names no broker to take over.
 pub struct Admin<R> {
     engine: Arc<StopOnDrop<HostedAdmin>>,
     runtime: PhantomData<fn() -> R>,
@@ -64,6 +65,18 @@ impl<R: Runtime> Admin<R> {
     /// Lists every broker process, by cluster, name and id. One that does not answer is listed with its error.
     pub async fn list_brokers(&self) -> Result<Vec<BrokerStatus>, AdminError> {
         self.run(Operation::list_brokers()).await
+    }
+
+    /// Tells what the controllers know of each replica set, by name, and where each member's log ends. It is empty if no
+    /// broker is in controller mode. A set whose controllers give no answer is listed with the error.
+    pub async fn replica_sets(&self, query: ReplicaSetQuery) -> Result<Vec<ReplicaSet>, AdminError> {
+        self.run(Operation::replica_sets(query)).await
+    }
+
+    /// Has the controller make another member of a sync-state set the master, and waits up to 30 s for the name servers
+    /// to route to it.
+    pub async fn hand_over(&self, handover: Handover) -> Result<MasterChange, AdminError> {
+        self.run(Operation::hand_over(handover)).await
     }
 
     /// Gives the settings of every broker process, by name and id. `cluster` and `broker`, which is a name or an
@@ -185,9 +198,19 @@ impl<R: Runtime> Admin<R> {
     }
 
     /// Checks the name servers, the route of `topic`, each advertised address, the topic's permissions, and that the
-    /// members of each of its groups subscribe alike.
+    /// members of each of its groups subscribe alike. For brokers in controller mode it also checks the controllers and
+    /// each replica set.
     pub async fn diagnose(&self, topic: Option<&str>) -> Result<Vec<Check>, AdminError> {
         self.run(Operation::diagnose(topic)).await
+    }
+
+    /// Like [`diagnose`](Self::diagnose), with controllers or replica sets that no registered broker leads to.
+    pub async fn diagnose_with(
+        &self,
+        topic: Option<&str>,
+        replica_sets: ReplicaSetQuery,
+    ) -> Result<Vec<Check>, AdminError> {
+        self.run(Operation::diagnose_with(topic, replica_sets)).await
     }
 
     async fn run<T: Send + 'static>(&self, operation: Operation<T>) -> Result<T, AdminError> {

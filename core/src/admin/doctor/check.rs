@@ -23,7 +23,7 @@ pub struct Check {
     pub advice: Option<String>,
 }
 
-/// The steps from a client to a broker, in order.
+/// The steps from a client to a broker, in order, and then those that a failover needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Stage {
@@ -37,6 +37,10 @@ pub enum Stage {
     Permissions,
     /// The members of each group subscribe alike.
     Consumers,
+    /// In controller mode: the controllers answer, and have a leader.
+    Controller,
+    /// In controller mode: each replica set has a master that name servers know, and a slave that could replace it.
+    Replicas,
 }
 
 /// How a check went, from good to bad.

@@ -3,6 +3,8 @@
 
 mod check;
 mod consumers;
+mod controllers;
+mod replicas;
 mod spread;
 
 use alloc::collections::BTreeSet;
@@ -15,7 +17,7 @@ pub use check::{Check, Stage, Verdict};
 use super::cluster::{BrokerFigures, figures, readable};
 use super::plan::{Answer, Peer, Target, ask};
 use super::topic::{optional_route, read_route, route_request, topic_names};
-use super::{AdminError, AdminErrorKind, Plan, ShellWord, TopicOnBroker};
+use super::{AdminError, AdminErrorKind, Plan, ReplicaSetQuery, ShellWord, TopicOnBroker};
 use crate::client::Namespace;
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
@@ -26,20 +28,23 @@ use crate::wire::{RequestCode, ResponseCode};
 const FULL_DISK: f64 = 0.9;
 
 impl Plan<Vec<Check>> {
-    pub(super) fn diagnose(topic: Option<&str>, namespace: Namespace) -> Self {
+    pub(super) fn diagnose(topic: Option<&str>, namespace: Namespace, replica_sets: ReplicaSetQuery) -> Self {
         Self::checked(|| {
             topic.map(name::check_topic).transpose()?;
+            replica_sets.check()?;
             let routes = topic.map_or(Plan::done(Vec::new()), |it| ask(Target::EachNameServer, route_request(it)));
             let topic = topic.map(String::from);
             let clusters = ask(Target::EachNameServer, Request::new(RequestCode::GET_BROKER_CLUSTER_INFO, &()));
-            Ok(clusters.zip(routes).then(|(clusters, routes)| {
+            Ok(clusters.zip(routes).then(move |(clusters, routes)| {
                 let (checks, known) = check_name_servers(&clusters);
+                let in_question = sets_in_question(&known, topic.as_ref().map(|_| routes.as_slice()));
+                let failover = controllers::check(in_question, &replica_sets, &clusters);
                 let later = match topic {
                     _ if known.brokers.is_empty() => Self::done(Vec::new()),
                     Some(topic) => check_topic(topic, &routes, &known),
                     None => check_everything(known, namespace),
                 };
-                Ok(after(checks, later))
+                Ok(after(checks, Plan::all([later, failover]).map(|checks| checks.concat())))
             }))
         })
     }
@@ -47,6 +52,15 @@ impl Plan<Vec<Check>> {
 
 fn after(earlier: Vec<Check>, later: Plan<Vec<Check>>) -> Plan<Vec<Check>> {
     later.map(|later| [earlier, later].concat())
+}
+
+/// The brokers whose replica sets are checked: all, or those in a topic's `routes`. One without a master is always among
+/// them, since its topics may have no route for that reason.
+fn sets_in_question(known: &ClusterInfo, routes: Option<&[Answer]>) -> Vec<BrokerData> {
+    let Some(routes) = routes else { return known.brokers.values().cloned().collect() };
+    let routes = routes.iter().filter_map(|answer| read_route(answer).ok()?);
+    let routed: BTreeSet<_> = routes.flat_map(|route| route.brokers).map(|broker| broker.name).collect();
+    known.brokers.values().filter(|it| routed.contains(&it.name) || it.master().is_none()).cloned().collect()
 }
 
 /// Returns a check for each name server, and every broker that any of them knows.
@@ -115,11 +129,11 @@ fn check_topic(topic: String, answers: &[Answer], known: &ClusterInfo) -> Plan<V
         }
         Err(error) => Stage::Route.fail(error.to_string(), "If the name server has just started, try again."),
     };
-    let mut checks: Vec<_> = routes.iter().map(check).collect();
+    let checks: Vec<_> = routes.iter().map(check).collect();
     let Some(route) = &fullest else { return Plan::done(checks) };
-    checks.extend(spread::check(&topic, route, known));
+    let spread = spread::check(&topic, route, known);
     let consumers = consumers::check_topic(readable(&route.brokers).collect(), &topic);
-    after(checks, then_consumers(check_route(route), consumers))
+    after(checks, Plan::all([spread, then_consumers(check_route(route), consumers)]).map(|checks| checks.concat()))
 }
 
 fn check_missing_topic(topic: String) -> Plan<Vec<Check>> {
