@@ -281,6 +281,7 @@ impl Backend for Contents {
         let mut status = Status::default();
         status.log_start = self.log.start();
         status.log_end = self.log.end();
+        status.last_file_start = self.directory.log().file_start(self.log.end().saturating_sub(1));
         status.earliest_store_ms = self.log.store_time_at(self.log.start()).map_err(unreadable)?;
         status.used_bytes = self.usage.used_bytes;
         status.capacity_bytes = self.usage.capacity_bytes;

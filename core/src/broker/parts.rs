@@ -156,6 +156,9 @@ impl Parts {
         match completion {
             Completion::Executed(batch) => {
                 self.replication.handle_written(batch.id(), || batch.log_end());
+                if let Some(replicator) = self.replication.replicator() {
+                    replicator.send_appends(self.env.now.monotonic, batch.appended().map(|it| it.to_log_piece()));
+                }
                 batch.appended().for_each(|it| self.env.traffic.count_stored(self.env.now.monotonic, it));
                 self.log.handle_executed(self.env.now.monotonic, batch, &mut self.env.events);
             }

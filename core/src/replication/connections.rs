@@ -157,6 +157,12 @@ impl Connections {
 
     pub(super) fn stop(&mut self) {
         self.is_stopped = true;
+        self.close_all();
+    }
+
+    /// Reports no failure.
+    pub(super) fn close_all(&mut self) {
+        self.last_failure = None;
         self.actions.extend(mem::take(&mut self.open).into_keys().map(Action::Close));
     }
 

@@ -21,6 +21,30 @@ pub(super) enum Fault {
     Damaged(u64, Damage),
     #[error("the master sent log bytes that were not asked for")]
     Unasked,
+    #[error("the slave does not speak the stream of controller mode; set enableControllerMode on both or on neither")]
+    ClassicSlave,
+    #[error("the master does not speak the stream of controller mode; set enableControllerMode on both or on neither")]
+    ClassicMaster,
+    #[error("the slave sent a hello after its first ack")]
+    LateHello,
+    #[error("the slave with id {0} has connected again; if that goes on, two brokers have the same brokerIdentity")]
+    Replaced(u64),
+    #[error("the master sent a frame that is no part of its log")]
+    BadTransfer,
+    #[error("the master's epochs or offsets are out of order or out of range")]
+    BadEpochs,
+    #[error("the master has no epoch yet")]
+    NoEpochs,
+    #[error(
+        "the master is in epoch {master}, but the slave has reached {slave}; if it is still elected, {START_EMPTY}"
+    )]
+    Deposed { master: u32, slave: u32 },
+    #[error("the logs differ from offset {0} on and have no epoch in common, so nothing is cut; {START_EMPTY}")]
+    Unrelated(u64),
+    #[error("the slave's log ends at {slave_end}, and the master sends nothing before {first_start}; {START_EMPTY}")]
+    BeforeFirstEpoch { slave_end: u64, first_start: u64 },
+    #[error("the master's log differed from the slave's at offset {0}, so the slave has cut its own and starts again")]
+    TailCut(u64),
     #[error("the store's reply does not match its request")]
     WrongReply,
     #[error(transparent)]

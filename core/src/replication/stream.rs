@@ -22,6 +22,7 @@ pub(super) struct Stream {
     /// Whole records, then the start of the next.
     buffer: BytesMut,
     record_bytes: usize,
+    records_end: u64,
     /// What is left of a file from its end marker on.
     padding: u64,
 }
@@ -34,6 +35,7 @@ impl Stream {
             partial_header: Vec::new(),
             left_in_frame: 0,
             position: tail.offset,
+            records_end: tail.offset + tail.bytes.len() as u64,
             unmatched: tail.bytes,
             buffer: BytesMut::new(),
             record_bytes: 0,
@@ -45,6 +47,16 @@ impl Stream {
         self.unmatched.is_empty()
     }
 
+    /// The offset of the next byte to come. After [`Fault::Diverged`], that of the first byte that differs.
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Where the slave's log ends once the whole records so far are stored.
+    pub(super) fn records_end(&self) -> u64 {
+        self.records_end
+    }
+
     pub(super) fn record_bytes(&self) -> usize {
         self.record_bytes
     }
@@ -53,22 +65,34 @@ impl Stream {
         (self.record_bytes > 0).then(|| self.buffer.split_to(core::mem::take(&mut self.record_bytes)).freeze())
     }
 
-    pub(super) fn push(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
+    /// Takes bytes of the classic stream.
+    pub(super) fn push(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.push_frames(bytes, |stream, header: [u8; 12]| {
+            let mut fields = &header[..];
+            stream.start_frame(fields.get_u64(), fields.get_u32())
+        })
+    }
+
+    /// Takes bytes of frames with headers of `N` bytes. `read_header` calls [`start_frame`](Self::start_frame).
+    pub(super) fn push_frames<const N: usize>(
+        &mut self,
+        mut bytes: &[u8],
+        mut read_header: impl FnMut(&mut Self, [u8; N]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         while !bytes.is_empty() {
             if self.left_in_frame > 0 {
                 let (log, rest) = bytes.split_at(self.left_in_frame.min(bytes.len()));
                 bytes = rest;
                 self.left_in_frame -= log.len();
                 self.push_log(log)?;
-            } else if let Some(header) = gather::<12>(&mut self.partial_header, &mut bytes) {
-                let mut fields = &header[..];
-                self.start_frame(fields.get_u64(), fields.get_u32())?;
+            } else if let Some(header) = gather(&mut self.partial_header, &mut bytes) {
+                read_header(self, header)?;
             }
         }
         Ok(())
     }
 
-    fn start_frame(&mut self, offset: u64, length: u32) -> Result<(), Fault> {
+    pub(super) fn start_frame(&mut self, offset: u64, length: u32) -> Result<(), Fault> {
         // The master chooses the file with which an empty slave starts.
         if offset >= MAX_OFFSET || (offset != self.position && self.position != 0) {
             return Err(Fault::OutOfPlace { sent: offset, expected: self.position });
@@ -84,7 +108,8 @@ impl Stream {
     fn push_log(&mut self, log: &[u8]) -> Result<(), Fault> {
         let (again, new) = log.split_at(self.unmatched.len().min(log.len()));
         if !self.unmatched.starts_with(again) {
-            return Err(Fault::Diverged(self.position + self.unmatched.len() as u64));
+            self.position += again.iter().zip(&self.unmatched).take_while(|(theirs, own)| theirs == own).count() as u64;
+            return Err(Fault::Diverged(self.records_end));
         }
         self.unmatched.advance(again.len());
         self.position += log.len() as u64;
@@ -121,6 +146,7 @@ impl Stream {
             Ok(size) if size > rest.len() => Ok(false),
             Ok(size) => {
                 self.record_bytes += size;
+                self.records_end = offset + size as u64;
                 Ok(true)
             }
         }

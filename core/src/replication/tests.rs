@@ -5,8 +5,9 @@ use core::time::Duration;
 
 use proptest::prelude::*;
 
+use super::copier::MAX_WAITING_BYTES;
 use super::master::{MAX_FRAME_BYTES, MAX_SLAVES, header};
-use super::slave::{MAX_WAITING_BYTES, RETRY_DELAY};
+use super::slave::RETRY_DELAY;
 use super::stream::Stream;
 use super::*;
 use crate::message::Record;

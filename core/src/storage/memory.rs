@@ -227,6 +227,7 @@ impl Backend for MemoryStore {
         Ok(Status {
             log_start: self.oldest().map_or(self.log_end, |oldest| oldest.log_offset()),
             log_end: self.log_end,
+            last_file_start: 0,
             earliest_store_ms: self.oldest().map(|oldest| oldest.store_time()),
             used_bytes: self.used_bytes(),
             capacity_bytes: self.capacity_bytes,

@@ -108,6 +108,8 @@ pub struct Status {
     pub log_start: u64,
     /// The offset just past the newest record.
     pub log_end: u64,
+    /// Where the log's newest file starts, or 0 if it is not kept in [files](super::LogFiles).
+    pub last_file_start: u64,
     /// When the oldest record was stored, in Unix milliseconds.
     pub earliest_store_ms: Option<i64>,
     /// Bytes in use: on the whole partition, for a store on disk.
@@ -175,6 +177,11 @@ impl Appended {
     /// The size of all the records, in bytes.
     pub(crate) fn size(&self) -> usize {
         self.0.len()
+    }
+
+    /// The records as a part of the raw log.
+    pub(crate) fn to_log_piece(&self) -> LogPiece {
+        LogPiece { offset: self.first().log_offset(), bytes: self.0.clone() }
     }
 
     /// The queue's [`Bounds::max`] after the append.
