@@ -120,7 +120,6 @@ pub mod message;
 pub mod namesrv;
 pub mod producer;
 pub mod remoting;
-#[allow(dead_code)]
 mod replication;
 pub mod route;
 pub mod send;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::call::Sessions;
 use super::catalog::Document;
 use super::common::{Event, Refusal, ReplyTo};
+use super::parts::Parts;
 use super::work::{Answer, Asked, ClientRequest, Outgoing};
 use super::{Broker, Phase, cluster, dispatch};
 use crate::remoting::{Failure, FailureCause, Incoming};
@@ -107,6 +108,7 @@ impl Machine for Broker {
             Phase::Serving => earliest([
                 Some(self.next_sweep.min(parts.catalog.next_deadline())),
                 self.registrar.next_deadline(),
+                self.controller_deadline(),
                 parts.clients.held_pulls.next_deadline(),
                 parts.clients.pops.next_deadline(),
                 parts.clients.notices.next_deadline(),
@@ -135,8 +137,10 @@ impl Broker {
         match self.phase {
             Phase::Serving => {
                 self.parts.consume().send_notices();
+                self.run_controller();
                 self.registrar.register_where_due(
                     &self.parts.env,
+                    self.parts.log.role(),
                     self.parts.catalog.topics.saved(),
                     &mut self.endpoint,
                 );
@@ -257,10 +261,32 @@ impl Broker {
                 parts.consume().handle_route(&query, cluster::route_of(answer).ok().flatten().as_ref());
             }
             Asked::RouteForCall(to) => self.serve_calls().handle_route(to, cluster::route_of(answer)),
-            Asked::MasterDocument { master, document } => {
-                parts.replication.handle_document(&mut parts.env, &mut parts.catalog, master, document, answer);
+            Asked::MasterDocument { master, document, role } => {
+                parts.replication.handle_document(&mut parts.env, &mut parts.catalog, role, master, document, answer);
+            }
+            Asked::ControllerLeader(index) => {
+                if let Some(controller) = &mut parts.controller {
+                    controller.handle_leader(&mut parts.env, index, answer);
+                }
+            }
+            Asked::Controller => {
+                if let Some((controller, replicator)) = parts.controller.as_mut().zip(parts.replication.as_replicator())
+                {
+                    controller.handle_answer(&mut parts.env, replicator, answer);
+                }
             }
         }
+    }
+
+    fn run_controller(&mut self) {
+        let Parts { env, log, replication, controller, .. } = &mut self.parts;
+        if let Some((controller, replicator)) = controller.as_mut().zip(replication.as_replicator()) {
+            controller.run(env, &mut self.endpoint, log, replicator);
+        }
+    }
+
+    fn controller_deadline(&self) -> Option<Instant> {
+        self.parts.controller.as_ref()?.next_deadline(&self.parts.env, self.parts.replication.as_replicator()?)
     }
 
     /// Takes a connection, if it came to the replication port.
@@ -285,7 +311,7 @@ impl Broker {
         schedule.transactions.commit_cursors(services.env.now, services.catalog, services.log);
         services.catalog.handle_timeout(now);
         // After a failed sync, records stay hidden until another, which no send may come to ask for.
-        if services.log.queues().unsynced_count() > 0 {
+        if services.log.queues().hidden_count() > 0 {
             services.log.request_sync();
         }
     }
@@ -315,6 +341,8 @@ impl Broker {
         let parts = &mut self.parts;
         if parts.replication.stop(parts.env.now.monotonic) {
             self.phase = Phase::Saving { deadline };
+            parts.log.fail_unconfirmed();
+            parts.controller.iter().for_each(|controller| controller.disconnect(&mut self.endpoint));
             parts.schedule.transactions.commit_cursors(parts.env.now, &mut parts.catalog, &parts.log);
             Document::ALL.into_iter().for_each(|document| parts.catalog.save_now(document));
             parts.save_documents();

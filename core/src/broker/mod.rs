@@ -35,6 +35,7 @@ pub mod call;
 mod dispatch;
 
 mod parts;
+mod role_change;
 mod startup;
 
 mod admin;
@@ -69,12 +70,13 @@ use call::{Calls, Serve, Sessions};
 pub use catalog::check_document;
 use cluster::Registrar;
 pub use common::{
-    CallId, Event, GroupLag, Hook, IncomingMessage, Latencies, Progress, Refusal, ScanPosition, StartError, Stats,
-    Verdict,
+    CallId, Event, GroupLag, Hook, IncomingMessage, Latencies, Progress, Refusal, ReplicaStatus, ScanPosition,
+    SlaveLag, StartError, Stats, Verdict,
 };
 use common::{Environment, ReplyTo, clock};
 pub use config::{
-    BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, ReplicationConfig, Role, StoreConfig,
+    BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, ControllerConfig, FlushMode, ReplicationConfig, Role,
+    StoreConfig,
 };
 pub use consume::PullQuery;
 pub use dispatch::{Context, Outcome, Processor};
@@ -131,6 +133,9 @@ impl Broker {
         let mut env = Environment::new(config, now, seed);
         if recovered.is_in_memory && env.config.store.flush == FlushMode::Sync {
             env.events.push(Event::NothingIsSynced);
+        }
+        if env.config.is_controller_mode() && !env.config.controller.waits_for_all {
+            env.events.push(Event::FailoverMayLoseMessages);
         }
         if clock::is_in_future(recovered.last_store_ms, now.unix_ms) {
             env.note_clock_jump(now.unix_ms.saturating_sub(recovered.last_store_ms));
@@ -342,6 +347,11 @@ impl Broker {
     /// How many bytes of the log the nearest slave lacks. `None` unless this is a master with a slave connected.
     pub fn replication_lag(&self) -> Option<u64> {
         self.parts.replication.lag()
+    }
+
+    /// Its role, its epoch and its slaves. `None` outside controller mode.
+    pub fn replica_status(&self) -> Option<ReplicaStatus> {
+        self.parts.replica_status()
     }
 
     /// The topic, number and positions of every queue that was ever written.

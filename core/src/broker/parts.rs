@@ -7,9 +7,9 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 
 use super::admin::{Administer, LagSurvey, Settings};
-use super::catalog::{Catalog, Document, Documents};
+use super::catalog::{Catalog, Change, Document, Documents};
 use super::clients::Clients;
-use super::cluster::Replication;
+use super::cluster::{Controller, Replication};
 use super::common::{Environment, Event, Hook, Refusal, ReplyTo, StartError, Stats};
 use super::consume::Consume;
 use super::in_flight::InFlight;
@@ -19,7 +19,9 @@ use super::schedule::{Schedule, Services, check_repeated_decision};
 use super::startup;
 use super::work::{Answer, Log, Outbox, Pending, Step};
 use crate::message::PropertiesBuf;
+use crate::message::name::CATALOG_CHANGES_TOPIC;
 use crate::storage::{Completion, Recovered, Status, TimePosition};
+use crate::wire::{ResponseCode, json};
 
 /// Only the machine and `dispatch` see this. No part can reach it.
 pub(crate) struct Parts {
@@ -31,6 +33,7 @@ pub(crate) struct Parts {
     pub(super) outbox: Outbox,
     pub(super) schedule: Schedule,
     pub(super) replication: Replication,
+    pub(super) controller: Option<Controller>,
     pub(super) acks: Acks,
     pub(super) hooks: Vec<Box<dyn Hook>>,
     pub(super) lag_survey: LagSurvey,
@@ -40,11 +43,12 @@ pub(crate) struct Parts {
 
 /// Lending.
 impl Parts {
-    pub(super) fn new(mut env: Environment, recovered: Recovered) -> Result<Self, StartError> {
-        let Recovered { queues, documents, log_end, .. } = recovered;
+    pub(super) fn new(mut env: Environment, mut recovered: Recovered) -> Result<Self, StartError> {
+        let queues = core::mem::take(&mut recovered.queues);
+        let Recovered { ref documents, log_end, .. } = recovered;
         let missing: Vec<_> = Document::ALL.into_iter().filter(|it| !documents.contains_key(it.file_name())).collect();
-        let mut settings = Settings::load(&mut env, &documents)?;
-        let mut catalog = Catalog::new(env.now, &env.config, Documents::load(&documents)?);
+        let mut settings = Settings::load(&mut env, documents)?;
+        let mut catalog = Catalog::new(env.now, &env.config, Documents::load(documents)?);
         let mut log = Log::new(&env.config, env.budget.clone(), queues, log_end.unwrap_or(0));
         settings.start(&env, &mut log);
         startup::reconcile(&mut env, &mut catalog, log.queues(), &missing, log_end);
@@ -53,7 +57,12 @@ impl Parts {
             in_flight: InFlight::default(),
             outbox: Outbox::default(),
             schedule: Schedule::new(&env, &mut catalog, &log),
-            replication: Replication::new(&env, log_end),
+            replication: Replication::new(&env, &log, &recovered)?,
+            controller: env
+                .config
+                .is_controller_mode()
+                .then(|| Controller::new(&env.config, &recovered))
+                .transpose()?,
             acks: Acks::default(),
             hooks: Vec::new(),
             lag_survey: LagSurvey::default(),
@@ -67,7 +76,19 @@ impl Parts {
 
     pub(super) fn produce(&mut self) -> Produce<'_> {
         let Self {
-            env, catalog, clients, in_flight, log, outbox, schedule, replication, acks, hooks, properties, ..
+            env,
+            catalog,
+            clients,
+            in_flight,
+            log,
+            outbox,
+            schedule,
+            replication,
+            controller,
+            acks,
+            hooks,
+            properties,
+            ..
         } = self;
         let Schedule { transactions, cancellations, .. } = schedule;
         let members = &clients.members;
@@ -81,6 +102,7 @@ impl Parts {
             transactions,
             cancellations,
             replication,
+            controller: controller.as_ref(),
             hooks,
             acks,
             properties,
@@ -123,7 +145,21 @@ impl Parts {
     /// Gives the log the documents that are due.
     pub(super) fn save_documents(&mut self) {
         while let Some((save, content)) = self.catalog.poll_save() {
+            let mut changes = self.catalog.take_changes();
+            let is_other = !matches!(save.document(), Document::Topics | Document::Groups);
+            changes.extend(is_other.then_some(Change::OtherDocument));
+            self.append_changes(&changes);
             self.log.save(save.document().file_name(), content, Pending::Save(save));
+        }
+    }
+
+    /// Tells an elected master's slaves of changes to the catalog.
+    fn append_changes(&mut self, changes: &[Change]) {
+        if self.controller.is_some() && self.log.is_writable() && !self.replication.has_stopped() {
+            for body in changes.iter().map(json::to_vec) {
+                let record = self.env.new_record(CATALOG_CHANGES_TOPIC, 0, &body);
+                drop(self.log.append_until_written(|out| record.encode(out), Pending::Nothing));
+            }
         }
     }
 
@@ -187,7 +223,7 @@ impl Parts {
             let (schedule, mut services) = self.schedule();
             schedule.run(&mut services);
         } else {
-            return false;
+            return self.follow_controller();
         }
         true
     }
@@ -202,6 +238,8 @@ impl Parts {
             }
             Pending::PopPage(id) => self.consume().handle_pop_page(id, result.into_one()),
             Pending::JournalBegun => self.consume().handle_journal_begun(),
+            // The schedule that began this work has ended with the master's role.
+            Pending::Scheduled(_) if !self.log.is_writable() => {}
             Pending::Scheduled(task) => {
                 let (schedule, mut services) = self.schedule();
                 schedule.resume(&mut services, task, result);
@@ -215,6 +253,16 @@ impl Parts {
             Pending::ReplicationSync(connection, reply) => {
                 self.replication.tell_replicator(self.env.now.monotonic, connection, result.into_result().and(*reply));
             }
+            Pending::CopiedChanges(connection, reply) => {
+                let Self { env, catalog, log, replication, .. } = self;
+                replication.handle_changes(env, catalog, log, connection, *reply, result.into_one());
+            }
+            Pending::Identity => {
+                if let Some(controller) = &mut self.controller {
+                    controller.handle_identity_saved(self.env.now.monotonic, &mut self.log, result.into_result());
+                }
+            }
+            Pending::Promotion(epoch, step) => self.resume_promotion(epoch, step, result),
             Pending::StoreStatus => self.env.events.push(Event::StoreStatus(result.into_one())),
             Pending::LagSurvey => {
                 let (survey, mut parts) = self.lag_survey();
@@ -231,7 +279,10 @@ impl Parts {
             Step::RetryCopy { is_topic_saved } => {
                 self.produce().handle_retry_copy(to, is_topic_saved, result.into_result())?;
             }
-            Step::HalfMessage(end) => self.produce().handle_half_message(to, &end, result.into_one()?)?,
+            Step::HalfMessage(end) => {
+                self.log.role().check_master(ResponseCode::SLAVE_NOT_AVAILABLE)?;
+                self.produce().handle_half_message(to, &end, result.into_one()?)?;
+            }
             Step::EarlierDeliveries { half, decision } => {
                 check_repeated_decision(&half, decision, &result.into_one::<Bytes>()?)?;
                 self.outbox.answer(to, Answer::Done);
@@ -272,7 +323,13 @@ impl Parts {
             }
             Step::StatusForReplication => {
                 let peers = self.replication.peers();
-                self.administer().handle_status_for_replication(to, &peers, result.into_one::<Status>()?.log_end);
+                let members = self.replica_status().unwrap_or_default().sync_state_set;
+                self.administer().handle_status_for_replication(
+                    to,
+                    &peers,
+                    &members,
+                    result.into_one::<Status>()?.log_end,
+                );
             }
             Step::ResetPositions { reset, queue_ids } => {
                 let offsets = result.into_all::<TimePosition>()?.into_iter().map(|found| found.offset);

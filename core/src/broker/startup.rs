@@ -1,5 +1,7 @@
 //! Bringing the documents in line with the log, before a broker serves.
 
+use alloc::vec::Vec;
+
 use super::catalog::{Catalog, Document};
 use super::common::{Environment, Event};
 use super::log::Queues;
@@ -19,6 +21,15 @@ pub(super) fn reconcile(
         // A crash may have come between storing a topic's records and saving the topic. All else comes from the master.
         return restore_topics(now_ms, catalog, queues);
     }
+    if env.config.is_controller_mode() {
+        // It may have been a slave, or a master whose topics were shrunk on purpose.
+        let is_lost = |topic: &&str| catalog.topics.get(topic).is_none();
+        let lost: Vec<_> = queues.topics().filter(is_lost).collect();
+        for topic in lost {
+            let with_records = queues.of_topic(topic).filter(|(_, bounds)| bounds.min < bounds.max);
+            with_records.for_each(|(id, _)| catalog.topics.restore(now_ms, topic, id));
+        }
+    }
     for &document in missing {
         // From then on, its absence means that it was lost.
         catalog.save_later(document);
@@ -29,6 +40,11 @@ pub(super) fn reconcile(
             env.events.push(Event::DocumentMissing { name: document.file_name(), consequence });
         }
     }
+    clamp_to_log(now_ms, catalog, queues, log_end);
+}
+
+/// Takes back what the documents say of records that the log does not have, whose places new ones will get.
+pub(super) fn clamp_to_log(now_ms: i64, catalog: &mut Catalog, queues: &Queues, log_end: Option<u64>) {
     if catalog.offsets.clamp_to_end(now_ms, |topic, queue_id| queues.bounds(topic, queue_id).max) {
         catalog.save_now(Document::Offsets);
     }

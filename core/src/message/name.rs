@@ -28,6 +28,8 @@ pub(crate) const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 pub(crate) const TIMER_TOPIC: &str = "rmq_sys_timer_lanes";
 /// Tells which popped messages are in flight, on an Ogive broker.
 pub(crate) const POP_JOURNAL_TOPIC: &str = "rmq_sys_pop_journal";
+/// In controller mode, the changes to topics and groups on their way to the slaves.
+pub(crate) const CATALOG_CHANGES_TOPIC: &str = "rmq_sys_catalog_changes";
 /// Holds half messages.
 pub(crate) const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 /// Notes which half messages are decided.
@@ -54,6 +56,7 @@ pub(crate) fn is_forbidden_topic(topic: &str) -> bool {
             | HALF_OP_TOPIC
             | UNDECIDED_TOPIC
             | POP_JOURNAL_TOPIC
+            | CATALOG_CHANGES_TOPIC
             | "SELF_TEST_TOPIC"
             | "OFFSET_MOVED_EVENT"
     )

@@ -38,8 +38,8 @@ use connections::Connections;
 pub(crate) use connections::{Event, Timing};
 pub(crate) use epochs::Epochs;
 use fault::Fault;
-pub(crate) use master::Master;
 use master::Offsets;
+pub(crate) use master::{Master, Replica};
 pub(crate) use slave::SlaveSettings;
 use slave::{Mode, Slave};
 

@@ -14,6 +14,23 @@ pub(super) fn log(event: &Event) {
         Event::Denied { peer, code, reason, .. } => tracing::warn!(%peer, %code, %reason, "denied a request"),
         Event::Replicating { peer, .. } => tracing::info!(?peer, "replicating"),
         Event::ReplicationFailed { peer, reason, .. } => tracing::warn!(?peer, ?reason, "replication is interrupted"),
+        Event::RoleChanged { is_master: true, id, epoch, .. } => tracing::info!(id, epoch, "serving as the master"),
+        Event::RoleChanged { id, epoch, master, .. } => {
+            tracing::info!(id, epoch, master = master.as_deref(), "serving as a slave");
+        }
+        Event::SyncStateSetChanged { members, epoch, .. } => {
+            tracing::info!(?members, epoch, "the sync-state set has changed");
+        }
+        Event::LogCut { log_end, removed_bytes, removed_count, .. } => tracing::warn!(
+            log_end,
+            removed_bytes,
+            removed_count,
+            "cut off the end of the log, which the elected master does not have"
+        ),
+        Event::ControllerFailed { reason, .. } => tracing::warn!(?reason, "waiting for the controller"),
+        Event::FailoverMayLoseMessages => {
+            tracing::warn!("allAckInSyncStateSet is off, so a failover can lose acknowledged messages");
+        }
         Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
         Event::SubscriptionsDiffer { group, topic, members, .. } => {
             let [one, other] = members.each_ref().map(|(id, filter)| match filter {

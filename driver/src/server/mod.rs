@@ -25,8 +25,8 @@ use futures_lite::future::or;
 pub use name_server::NameServer;
 use ogive_core::Now;
 pub use ogive_core::broker::{
-    BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, FlushMode, GroupLag, Latencies, Progress,
-    ReplicationConfig, Role, ScanPosition, Stats, StoreConfig,
+    BrokerConfig, ConfigError, ConfigErrorKind, ConfigWarning, ControllerConfig, FlushMode, GroupLag, Latencies,
+    Progress, ReplicaStatus, ReplicationConfig, Role, ScanPosition, SlaveLag, Stats, StoreConfig,
 };
 pub use ogive_core::namesrv::{NameServerConfig, NameServerStats};
 pub use ogive_core::remoting::{LimitCloses, Limits};
@@ -52,7 +52,8 @@ pub struct Server<R> {
 
 impl<R: Runtime> Server<R> {
     /// Starts it, and waits until its topics have routes. With only other name servers, it waits until each has
-    /// answered or failed once. Dropping the future stops what it has started.
+    /// answered or failed once. In controller mode it waits for neither, since the broker has no routes until it has a
+    /// role; [`registered`](Self::registered) waits for that. Dropping the future stops what it has started.
     pub async fn start(mut config: ServerConfig) -> Result<Self, ServerError> {
         #[cfg(feature = "acl")]
         let rule_files = access::RuleFiles::load(&mut config).await?;
@@ -90,7 +91,9 @@ impl<R: Runtime> Server<R> {
         if let Some(name_server) = &name_server {
             R::spawn(stop_together(broker.engine.clone(), name_server.engine().clone()));
         }
-        broker.registered(&awaited).await;
+        if !broker.settings().is_controller_mode() {
+            broker.registered(&awaited).await;
+        }
         #[cfg(feature = "acl")]
         let must_reload_rules = rule_files.as_ref().map(|files| files.must_reload.clone());
         #[cfg(feature = "acl")]

@@ -61,7 +61,7 @@ impl Administer<'_> {
         self.catalog.topics.require(&setting.topic)?;
         self.catalog.groups.ensure(self.env.now.unix_ms, &setting.group)?;
         self.catalog.request_modes.put(setting)?;
-        self.log.after_sync(Pending::Operation(caller.reply_to, Step::Sync(Answer::Done.into())));
+        self.log.after_sync_and_confirmation(Pending::Operation(caller.reply_to, Step::Sync(Answer::Done.into())));
         Ok(())
     }
 

@@ -19,13 +19,14 @@ impl Administer<'_> {
         self.log.read_for(caller.connection(), Request::Status, then)
     }
 
-    /// A broker without a role shows as a master that has no slaves.
-    pub(crate) fn handle_status_for_replication(&mut self, to: ReplyTo, peers: &[Peer], log_end: u64) {
-        let status = if self.env.config.is_slave() {
+    /// A broker without a role shows as a master that has no slaves. `members` is the sync-state set, in controller mode.
+    pub(crate) fn handle_status_for_replication(&mut self, to: ReplyTo, peers: &[Peer], members: &[u64], log_end: u64) {
+        let status = if !self.log.is_writable() {
             let copying = peers.first().map(|master| self.describe_master(master)).unwrap_or_default();
             ReplicationStatus { copying: CopyStatus { log_end, ..copying }, ..ReplicationStatus::default() }
         } else {
-            let slaves: Vec<_> = peers.iter().filter_map(|slave| self.describe_slave(slave, log_end)).collect();
+            let slaves: Vec<_> =
+                peers.iter().filter_map(|slave| self.describe_slave(slave, members, log_end)).collect();
             let in_sync_count = slaves.iter().filter(|slave| slave.is_in_sync).count();
             ReplicationStatus { is_master: true, log_end, in_sync_count, slaves, copying: CopyStatus::default() }
         };
@@ -44,7 +45,7 @@ impl Administer<'_> {
     }
 
     /// `None` for a slave that has not said yet where it is.
-    fn describe_slave(&self, slave: &Peer, log_end: u64) -> Option<SlaveStatus> {
+    fn describe_slave(&self, slave: &Peer, members: &[u64], log_end: u64) -> Option<SlaveStatus> {
         let offsets = slave.offsets?;
         let lag = log_end.saturating_sub(offsets.reported);
         Some(SlaveStatus {
@@ -52,7 +53,9 @@ impl Administer<'_> {
             confirmed: offsets.reported,
             sent: offsets.sent,
             lag,
-            is_in_sync: lag < u64::from(self.env.config.replication.max_lag),
+            is_in_sync: slave
+                .id
+                .map_or(lag < u64::from(self.env.config.replication.max_lag), |id| members.contains(&id)),
             bytes_per_second: slave.sent.bytes_per_second(self.env.now.monotonic),
         })
     }

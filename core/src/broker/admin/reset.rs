@@ -73,7 +73,7 @@ impl Administer<'_> {
         }
         self.tell_members(reset, &moved, charge);
         self.catalog.save_now(Document::Offsets);
-        self.log.after_sync(Pending::Operation(to, Step::Sync(Box::new(Answer::Reset(moved)))));
+        self.log.after_sync_and_confirmation(Pending::Operation(to, Step::Sync(Box::new(Answer::Reset(moved)))));
         Ok(())
     }
 

@@ -37,7 +37,7 @@ impl Administer<'_> {
         caller.identity.check_admin("deleting a topic")?;
         self.check_changeable(topic)?;
         // `mqadmin deleteSubGroup` asks slaves too, and stops at a refusal. A slave drops a topic when its master has.
-        if self.env.config.is_slave() {
+        if !self.log.is_writable() {
             self.outbox.answer(caller.reply_to, Answer::Done);
             return Ok(());
         }

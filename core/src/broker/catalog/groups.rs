@@ -1,6 +1,7 @@
 //! The settings of the consumer groups that the broker knows.
 
 use alloc::collections::BTreeSet;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Display;
 use core::mem;
@@ -21,6 +22,7 @@ pub(crate) struct Groups {
     max_count: usize,
     auto_create: bool,
     has_changed: bool,
+    changed_names: BTreeSet<String>,
 }
 
 impl Groups {
@@ -30,6 +32,7 @@ impl Groups {
             max_count: config.max_groups as usize,
             auto_create: config.auto_create_groups,
             has_changed: false,
+            changed_names: BTreeSet::new(),
         }
     }
 
@@ -72,8 +75,8 @@ impl Groups {
         if self.get(&group.name).is_none() {
             self.check_room(&group.name, 0)?;
         }
+        self.note_change(now_ms, &group.name);
         self.table.groups.insert(group.name.clone(), group);
-        self.note_change(now_ms);
         Ok(())
     }
 
@@ -88,7 +91,7 @@ impl Groups {
     pub(crate) fn remove(&mut self, now_ms: i64, group: &str) {
         self.table.groups.remove(group);
         self.table.forbidden.remove(group);
-        self.note_change(now_ms);
+        self.note_change(now_ms, group);
     }
 
     pub(super) fn table(&self) -> &GroupTable {
@@ -105,6 +108,10 @@ impl Groups {
         mem::take(&mut self.has_changed)
     }
 
+    pub(super) fn take_changed_names(&mut self) -> BTreeSet<String> {
+        mem::take(&mut self.changed_names)
+    }
+
     /// Refuses a new `group` that would be one too many after `other_count` other new ones.
     fn check_room(&self, group: &str, other_count: usize) -> Result<(), Refusal> {
         let limit = self.max_count;
@@ -114,7 +121,8 @@ impl Groups {
         Ok(())
     }
 
-    fn note_change(&mut self, now_ms: i64) {
+    fn note_change(&mut self, now_ms: i64, group: &str) {
+        self.changed_names.insert(group.into());
         self.table.version.advance(now_ms);
         self.has_changed = true;
     }

@@ -1,6 +1,7 @@
 //! The tables that outlive the process: topics, groups, offsets and request modes. Each is saved as a JSON file of
 //! Apache's `config` folder, which is called a document.
 
+mod change;
 mod deletions;
 mod document;
 mod groups;
@@ -12,6 +13,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+pub(crate) use change::Change;
 pub use document::check_document;
 pub(crate) use document::{Document, Documents};
 pub(crate) use groups::{Groups, SYSTEM_GROUP_PREFIX};

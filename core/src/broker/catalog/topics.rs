@@ -29,6 +29,7 @@ pub(crate) struct Topics {
     /// Counts the changes in this run.
     revision: u64,
     has_changed: bool,
+    changed_names: BTreeSet<String>,
     saved: Snapshot,
     /// The topics that a crash would still forget, each with the revision that created it.
     unsaved: BTreeMap<String, u64>,
@@ -67,6 +68,7 @@ impl Topics {
             deletions,
             revision: 0,
             has_changed: false,
+            changed_names: BTreeSet::new(),
             unsaved: BTreeMap::new(),
             restored: BTreeSet::new(),
             settings,
@@ -185,6 +187,7 @@ impl Topics {
     pub(crate) fn make_readable(&mut self, now_ms: i64, topic: &str, id: u32) {
         let count = id.saturating_add(1).try_into().unwrap_or(i32::MAX);
         let config = match self.get(topic) {
+            _ if topic == name::CATALOG_CHANGES_TOPIC => return,
             Some(known) if count <= known.read_count.max(known.write_count) => return,
             Some(known) => TopicConfig { read_count: count, write_count: count, ..known.clone() },
             None => TopicConfig::new(topic, count.max(self.settings.default_queue_count), Permissions::READ_WRITE),
@@ -209,8 +212,12 @@ impl Topics {
 
     /// Removes a topic. Follow it with [`end_deletion`](Self::end_deletion) when the store has done the same.
     pub(crate) fn begin_deletion(&mut self, now_ms: i64, topic: &str) {
-        self.table.topics.remove(topic);
+        self.remove(now_ms, topic);
         self.deletions.begin(topic);
+    }
+
+    pub(super) fn remove(&mut self, now_ms: i64, topic: &str) {
+        self.table.topics.remove(topic);
         self.note_change(now_ms, topic);
     }
 
@@ -257,6 +264,10 @@ impl Topics {
         mem::take(&mut self.has_changed)
     }
 
+    pub(super) fn take_changed_names(&mut self) -> BTreeSet<String> {
+        mem::take(&mut self.changed_names)
+    }
+
     pub(super) fn snapshot(&self) -> Snapshot {
         Snapshot { revision: self.revision, table: self.table.clone() }
     }
@@ -268,6 +279,7 @@ impl Topics {
 
     fn note_change(&mut self, now_ms: i64, topic: &str) {
         self.restored.remove(topic);
+        self.changed_names.insert(topic.into());
         self.table.version.advance(now_ms);
         self.revision += 1;
         self.has_changed = true;

@@ -232,6 +232,12 @@ impl Pops {
         self.take_held(id)
     }
 
+    pub(crate) fn take_all(&mut self) -> Vec<Box<Pop>> {
+        let mut pops = self.resume();
+        pops.extend(core::iter::from_fn(|| self.take_expired(Instant::NEVER)));
+        pops
+    }
+
     pub(crate) fn take_of_connection(&mut self, connection: ConnectionId) -> Vec<Box<Pop>> {
         let ids = PopId::all_of(connection);
         let ids: Vec<_> = self.reading.range(ids.clone()).chain(self.held.range(ids)).map(|(&id, _)| id).collect();

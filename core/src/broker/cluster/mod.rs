@@ -1,9 +1,11 @@
-//! The broker's dealings with other servers: its name servers, and its master or its slaves.
+//! The broker's dealings with other servers: its name servers, its controller, and its master or its slaves.
 
+mod controller;
 mod registrar;
 mod replication;
 mod slave;
 
+pub(crate) use controller::{Assignment, Controller};
 pub(crate) use registrar::Registrar;
 pub(crate) use replication::Replication;
 

@@ -10,7 +10,7 @@ use core::time::Duration;
 use super::success;
 use crate::Instant;
 use crate::broker::catalog::Snapshot;
-use crate::broker::common::{Environment, Event, ReplyTo};
+use crate::broker::common::{Environment, Event, ReplyTo, RoleState};
 use crate::broker::config::BrokerConfig;
 use crate::broker::work::{Answer, Asked};
 use crate::remoting::{Endpoint, Failure, Request};
@@ -19,6 +19,8 @@ use crate::wire::{Frame, RequestCode, WriteFields, json};
 
 /// How soon a name server is tried again after a failure or a lost connection, on which it forgets the broker.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// How soon a slave asks again for the address of a master that has just been elected.
+const ELECTED_MASTER_DELAY: Duration = Duration::from_millis(200);
 /// The longest that an answer is held for its route. Clients allow 3 s for the whole request.
 const MAX_HOLD: Duration = Duration::from_millis(500);
 const MAX_HELD: usize = 10_000;
@@ -28,11 +30,14 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Registrar {
     name_servers: Vec<NameServer>,
     held: VecDeque<Held>,
+    role: RoleState,
 }
 
 struct NameServer {
     address: Arc<str>,
     status: Status,
+    /// The role in the last registration.
+    role: RoleState,
     /// When to register next; `None` while a registration is on its way.
     due: Option<Instant>,
 }
@@ -60,9 +65,14 @@ impl Registrar {
         let name_server = |address: &String| NameServer {
             address: address.as_str().into(),
             status: Status::Untried,
+            role: RoleState::Fenced,
             due: Some(Instant::START),
         };
-        Self { name_servers: config.name_servers.iter().map(name_server).collect(), held: VecDeque::new() }
+        Self {
+            name_servers: config.name_servers.iter().map(name_server).collect(),
+            held: VecDeque::new(),
+            role: RoleState::at_start(config),
+        }
     }
 
     /// Whether every name server has been tried, and one has taken the registration, unless there is none.
@@ -73,7 +83,8 @@ impl Registrar {
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         let held = self.held.front().map(|held| held.deadline);
-        self.name_servers.iter().filter_map(|name_server| name_server.due).chain(held).min()
+        let registrations = self.name_servers.iter().filter(|_| self.role != RoleState::Fenced);
+        registrations.filter_map(|name_server| name_server.due).chain(held).min()
     }
 
     /// Keeps an answer until the name servers route to the topics of `revision`, or have had their chance.
@@ -94,14 +105,24 @@ impl Registrar {
     /// Only the topics that are `saved` are registered, or a name server could route to one that a crash has lost.
     ///
     /// One registration at a time goes to each name server, so a burst of new topics costs two, not one each.
-    pub(crate) fn register_where_due(&mut self, env: &Environment, saved: &Snapshot, endpoint: &mut Endpoint<Asked>) {
+    pub(crate) fn register_where_due(
+        &mut self,
+        env: &Environment,
+        role: RoleState,
+        saved: &Snapshot,
+        endpoint: &mut Endpoint<Asked>,
+    ) {
+        self.role = role;
+        let Some((id, epoch)) = role.public_id_and_epoch() else { return };
         let Environment { now, config, .. } = env;
         let mut request = None;
         for (index, name_server) in self.name_servers.iter_mut().enumerate() {
             let is_behind = matches!(name_server.status, Status::Knows { revision } if revision < saved.revision);
-            if name_server.due.take_if(|due| is_behind || *due <= now.monotonic).is_some() {
+            if name_server.due.take_if(|due| is_behind || name_server.role != role || *due <= now.monotonic).is_some() {
+                name_server.role = role;
                 let connection = endpoint.connect(*now, &name_server.address);
-                let request = request.get_or_insert_with(|| registration(config, saved.table.clone())).clone();
+                let request =
+                    request.get_or_insert_with(|| registration(config, id, epoch, saved.table.clone())).clone();
                 let asked = Asked::Registration { name_server: index, revision: saved.revision };
                 endpoint.request(connection, request, now.monotonic + config.register_timeout, asked);
             }
@@ -119,7 +140,11 @@ impl Registrar {
     ) {
         let failure = success(answer).err();
         let status = if failure.is_none() { Status::Knows { revision } } else { Status::Failing };
-        let wait = if failure.is_some() || is_master_unknown { RETRY_DELAY } else { env.config.register_interval };
+        let wait = match failure {
+            None if !is_master_unknown => env.config.register_interval,
+            None if env.config.is_controller_mode() => ELECTED_MASTER_DELAY,
+            _ => RETRY_DELAY,
+        };
         let entry = &mut self.name_servers[index];
         entry.due = Some(env.now.monotonic + wait);
         let name_server = entry.address.clone();
@@ -146,11 +171,12 @@ impl Registrar {
     }
 
     pub(crate) fn unregister(&self, config: &BrokerConfig, deadline: Instant, endpoint: &mut Endpoint<Asked>) {
-        let request = identified(config, RequestCode::UNREGISTER_BROKER, &());
         for name_server in &self.name_servers {
+            let Some((id, _)) = name_server.role.public_id_and_epoch() else { continue };
+            let request = identified(config, id, RequestCode::UNREGISTER_BROKER, &());
             match endpoint.connection_to(&name_server.address) {
                 Some(open) if endpoint.addresses(open).is_some() => {
-                    endpoint.request(open, request.clone(), deadline, Asked::Nothing);
+                    endpoint.request(open, request, deadline, Asked::Nothing);
                 }
                 Some(opening) => endpoint.close(opening),
                 // Without a connection, the name server has forgotten the broker already.
@@ -169,7 +195,8 @@ impl Registrar {
     }
 }
 
-fn registration(config: &BrokerConfig, mut table: TopicTable) -> Request {
+fn registration(config: &BrokerConfig, id: i64, epoch: u32, mut table: TopicTable) -> Request {
+    table.version.state_version = epoch.into();
     for topic in table.topics.values_mut() {
         topic.permissions = config.routed_permissions(topic.permissions);
     }
@@ -182,14 +209,14 @@ fn registration(config: &BrokerConfig, mut table: TopicTable) -> Request {
         checksum: Some(Registration::checksum(&body)),
         ..RegisterBrokerRequest::default()
     };
-    identified(config, RequestCode::REGISTER_BROKER, &header).with_body(body)
+    identified(config, id, RequestCode::REGISTER_BROKER, &header).with_body(body)
 }
 
 /// A request that names the broker.
-fn identified(config: &BrokerConfig, code: RequestCode, fields: &dyn WriteFields) -> Request {
+fn identified(config: &BrokerConfig, id: i64, code: RequestCode, fields: &dyn WriteFields) -> Request {
     let BrokerConfig { cluster_name: cluster, name, .. } = config;
     let address = &config.advertised_address();
-    Request::new(code, &(BrokerIdentity { cluster, name, id: config.id(), address }, fields))
+    Request::new(code, &(BrokerIdentity { cluster, name, id, address }, fields))
 }
 
 #[cfg(test)]

@@ -7,12 +7,12 @@ use core::time::Duration;
 
 use super::slave::Slave;
 use crate::broker::catalog::{Catalog, Document};
-use crate::broker::common::{Environment, Event};
+use crate::broker::common::{Environment, Event, RoleState, StartError};
 use crate::broker::config::{FlushMode, Role};
 use crate::broker::work::{Asked, Log, Pending};
 use crate::remoting::{Endpoint, Failure};
-use crate::replication::{self, Peer, Replicator, Timing};
-use crate::storage::{Error, Reply};
+use crate::replication::{self, Epochs, Master, Peer, Replicator, SlaveSettings, Timing};
+use crate::storage::{Cut, Error, Page, Recovered, ReplicaFile, Reply, Request};
 use crate::wire::Frame;
 use crate::{ConnectionId, Instant};
 
@@ -29,30 +29,79 @@ pub(crate) struct Replication {
     slave: Option<Slave>,
     stop_at: Option<Instant>,
     has_stopped: bool,
+    cut_bytes: u64,
 }
 
 impl Replication {
-    pub(crate) fn new(env: &Environment, log_end: Option<u64>) -> Self {
+    pub(crate) fn new(env: &Environment, log: &Log, recovered: &Recovered) -> Result<Self, StartError> {
         let (config, settings) = (&env.config, &env.config.replication);
         let timing = Timing { heartbeat: settings.heartbeat_interval, silence: settings.silence_timeout };
-        let replicator = config.role().zip(log_end).map(|(role, log_end)| match role {
-            Role::AsyncMaster | Role::SyncMaster => Replicator::master(timing, log_end),
-            Role::Slave => {
+        let replicator = match (config.role(), recovered.log_end) {
+            (_, Some(log_end)) if config.is_controller_mode() => {
+                Some(Replicator::without_role(timing, load_epochs(recovered, log_end)?))
+            }
+            (Some(Role::AsyncMaster | Role::SyncMaster), Some(log_end)) => Some(Replicator::master(timing, log_end)),
+            (Some(Role::Slave), Some(_)) => {
                 let mut replicator = Replicator::slave(timing, config.store.log_file_size.into());
                 if let Some(address) = &settings.master_address {
                     replicator.follow(env.now.monotonic, address);
                 }
-                replicator
+                Some(replicator)
             }
-        });
-        Self {
+            _ => None,
+        };
+        Ok(Self {
             replicator,
             flush: config.store.flush,
             unsynced_ends: VecDeque::new(),
-            slave: config.is_slave().then(Slave::default),
+            slave: config.is_slave().then(|| Slave::new(log.role(), None, log.queues())),
             stop_at: None,
             has_stopped: false,
-        }
+            cut_bytes: 0,
+        })
+    }
+
+    /// Ends the role that the controller had given, and closes its connections.
+    pub(crate) fn resign(&mut self, now: Instant) {
+        self.replicator.iter_mut().for_each(|replicator| replicator.resign(now));
+        self.unsynced_ends.clear();
+        self.slave = None;
+    }
+
+    /// `master` is the elected master's main address. The name servers tell that of its replication port.
+    pub(crate) fn become_slave(&mut self, env: &Environment, log: &Log, id: u64, master: Option<Arc<str>>) {
+        let Some(replicator) = &mut self.replicator else { return };
+        replicator.become_slave(SlaveSettings {
+            id,
+            is_learner: env.config.controller.is_learner,
+            from_last_file: env.config.controller.starts_at_last_file,
+            file_size: env.config.store.log_file_size.into(),
+        });
+        self.slave = Some(Slave::new(log.role(), master, log.queues()));
+    }
+
+    pub(crate) fn become_master(&mut self, env: &Environment, epochs: Epochs, log_end: u64) {
+        let Some(replicator) = &mut self.replicator else { return };
+        replicator.become_master(epochs, log_end);
+        replicator.set_confirm_offset(env.now.monotonic, log_end, false);
+    }
+
+    pub(crate) fn epochs(&self) -> Epochs {
+        self.replicator.as_ref().map(|replicator| replicator.epochs().clone()).unwrap_or_default()
+    }
+
+    /// The id of each slave of an elected master, and how much of the log it has.
+    pub(crate) fn slave_positions(&self) -> impl Iterator<Item = (u64, u64)> {
+        let master = self.replicator.as_ref().and_then(Replicator::as_master);
+        master.into_iter().flat_map(Master::replicas).map(|replica| (replica.id, replica.stored))
+    }
+
+    pub(crate) fn cut_bytes(&self) -> u64 {
+        self.cut_bytes
+    }
+
+    pub(crate) fn as_replicator(&self) -> Option<&Replicator> {
+        self.replicator.as_ref()
     }
 
     pub(crate) fn replicator(&mut self) -> Option<&mut Replicator> {
@@ -135,21 +184,54 @@ impl Replication {
     /// Takes the store's reply to one of those requests.
     pub(crate) fn handle_reply(
         &mut self,
-        env: &Environment,
+        env: &mut Environment,
         catalog: &mut Catalog,
         log: &mut Log,
         connection: ConnectionId,
         reply: Result<Reply, Error>,
     ) {
+        if let Ok(Reply::Cut(Cut { log_end, removed_bytes: removed_bytes @ 1.., removed_count, .. })) = reply {
+            self.cut_bytes += removed_bytes;
+            env.events.push(Event::LogCut { log_end, removed_bytes, removed_count });
+        }
         if let Ok(Reply::Copied(copied)) = &reply {
             for (queue, _) in &copied.queues {
-                // Records come sooner than their topic's settings, and the master may die in between.
-                catalog.topics.make_readable(env.now.unix_ms, &queue.topic, queue.id);
-                self.slave.iter_mut().for_each(|slave| slave.note_queue(queue));
+                match &mut self.slave {
+                    Some(slave) => slave.note_queue(env, catalog, queue),
+                    None => catalog.topics.make_readable(env.now.unix_ms, &queue.topic, queue.id),
+                }
             }
         }
-        // What a slave reports must be as safe as its own flush mode promises.
-        if env.config.is_slave() && self.flush == FlushMode::Sync {
+        match (self.slave.as_mut().and_then(|slave| slave.read_new_changes(log.queues())), reply) {
+            (Some(read), Ok(reply)) => log.read(Request::Read(read), Pending::CopiedChanges(connection, reply.into())),
+            (_, reply) => self.pass_on(env, log, connection, reply, false),
+        }
+    }
+
+    /// Takes the changes to the catalog that came with the records of `reply`.
+    pub(crate) fn handle_changes(
+        &mut self,
+        env: &Environment,
+        catalog: &mut Catalog,
+        log: &mut Log,
+        connection: ConnectionId,
+        reply: Reply,
+        page: Result<Page, Error>,
+    ) {
+        let must_save = self.slave.as_mut().is_some_and(|it| it.apply_changes(env.now.unix_ms, catalog, page.ok()));
+        self.pass_on(env, log, connection, Ok(reply), must_save);
+    }
+
+    /// What a slave reports must be as safe as its own flush mode promises, and its documents saved if `must_save`.
+    fn pass_on(
+        &mut self,
+        env: &Environment,
+        log: &mut Log,
+        connection: ConnectionId,
+        reply: Result<Reply, Error>,
+        must_save: bool,
+    ) {
+        if must_save || !log.is_writable() && self.flush == FlushMode::Sync {
             log.after_sync(Pending::ReplicationSync(connection, reply.into()));
         } else {
             self.tell_replicator(env.now.monotonic, connection, reply);
@@ -175,11 +257,14 @@ impl Replication {
         &mut self,
         env: &mut Environment,
         catalog: &mut Catalog,
+        role: RoleState,
         master: Arc<str>,
         document: Document,
         answer: Result<Frame, Failure>,
     ) {
-        if let (Some(slave), Some(replicator)) = (&mut self.slave, &self.replicator) {
+        if let (Some(slave), Some(replicator)) = (&mut self.slave, &self.replicator)
+            && slave.role() == role
+        {
             slave.handle_document(env, catalog, replicator, master, document, answer);
         }
     }
@@ -206,4 +291,14 @@ impl Replication {
         self.has_stopped = true;
         true
     }
+}
+
+fn load_epochs(recovered: &Recovered, log_end: u64) -> Result<Epochs, StartError> {
+    let Some(content) = recovered.replica_file(ReplicaFile::Epochs) else { return Ok(Epochs::default()) };
+    let mut epochs = Epochs::parse(content).map_err(|error| {
+        StartError::replica_file(ReplicaFile::Epochs, format_args!("{error}; restore it from its .bak"))
+    })?;
+    // A power loss may have taken the end of the log.
+    epochs.forget_beyond(log_end);
+    Ok(epochs)
 }

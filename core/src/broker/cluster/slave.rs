@@ -1,22 +1,26 @@
-//! How a slave finds its master, and the documents that it fetches from there.
+//! How a slave finds its master, and how it keeps its catalog like the master's.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
 use super::success;
 use crate::Instant;
-use crate::broker::catalog::{Catalog, Document};
-use crate::broker::common::{Environment, Event};
+use crate::broker::catalog::{Catalog, Change, Document};
+use crate::broker::common::{Environment, Event, RoleState};
+use crate::broker::log::Queues;
 use crate::broker::work::Asked;
+use crate::message::Record;
+use crate::message::name::CATALOG_CHANGES_TOPIC;
 use crate::remoting::{Endpoint, Failure, Request};
 use crate::replication::Replicator;
-use crate::storage::QueueName;
+use crate::storage::{Page, QueueName, Read};
 use crate::wire::commands::RegisterBrokerResponse;
-use crate::wire::{Frame, RequestCode, ResponseCode};
+use crate::wire::{Frame, RequestCode, ResponseCode, json};
 
 const DOCUMENTS: [(RequestCode, Document); 5] = [
     (RequestCode::GET_ALL_TOPIC_CONFIG, Document::Topics),
@@ -27,35 +31,68 @@ const DOCUMENTS: [(RequestCode, Document); 5] = [
 ];
 /// How soon documents are fetched again that came before the logs were known to match.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The least time between two fetches that records have prompted.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_millis(200);
 
-#[derive(Default)]
 pub(super) struct Slave {
+    role: RoleState,
+    /// In controller mode, the main address of the only master that it may follow.
+    elected: Option<Arc<str>>,
     /// The master's main address.
     master: Option<Arc<str>>,
+    last_fetch: Instant,
     next_fetch: Instant,
     fetching_count: usize,
     /// The highest queue of each topic that got records since the topics were asked for. The answer may lack them.
     newer_queues: BTreeMap<Arc<str>, u32>,
+    /// Likewise the changes that the log has brought while documents were on their way.
+    newer_changes: Vec<Change>,
+    /// The queue offset of the first change in the log that it has not applied.
+    next_change: u64,
     last_failure: Option<String>,
 }
 
 impl Slave {
+    pub(super) fn new(role: RoleState, elected: Option<Arc<str>>, queues: &Queues) -> Self {
+        Self {
+            role,
+            elected,
+            master: None,
+            last_fetch: Instant::START,
+            next_fetch: Instant::START,
+            fetching_count: 0,
+            newer_queues: BTreeMap::new(),
+            newer_changes: Vec::new(),
+            next_change: queues.bounds(CATALOG_CHANGES_TOPIC, 0).max,
+            last_failure: None,
+        }
+    }
+
+    pub(super) fn role(&self) -> RoleState {
+        self.role
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         (self.master.is_some() && self.fetching_count == 0).then_some(self.next_fetch)
     }
 
-    /// Reads a name server's response to a registration. Returns whether the slave now has a master to follow.
+    /// Reads a name server's response to a registration. Returns whether the slave need not ask again soon.
     pub(super) fn find_master(&mut self, env: &mut Environment, replicator: &mut Replicator, response: &Frame) -> bool {
         let RegisterBrokerResponse { master_address, replication_address } =
             response.fields.parse().unwrap_or_default();
-        let Some(master) = master_address else { return self.master.is_some() };
+        let is_controlled = env.config.is_controller_mode();
+        if is_controlled && master_address != self.elected.as_deref() {
+            // The name server has yet to hear from the new master, or to forget the old.
+            return self.master.is_some() || self.elected.is_none();
+        }
+        let Some(master) = master_address else { return self.master.is_some() || is_controlled };
         if self.master.as_deref() != Some(master) {
             self.master = Some(master.into());
             self.next_fetch = env.now.monotonic;
         }
         match replication_address.filter(|&address| address != master) {
             // The settings name the master.
-            _ if env.config.replication.master_address.is_some() => {}
+            _ if env.config.replication.master_address.is_some() && !is_controlled => {}
             Some(address) => replicator.follow(env.now.monotonic, address),
             None => {
                 self.report_once(env, master.into(), "the master serves no slaves; give it a brokerRole".into());
@@ -65,22 +102,60 @@ impl Slave {
         true
     }
 
-    /// Notes that records have been copied to `queue`.
-    pub(super) fn note_queue(&mut self, queue: &QueueName) {
+    /// Notes that records have been copied to `queue`. They come sooner than their topic's settings, and the master may
+    /// die in between.
+    pub(super) fn note_queue(&mut self, env: &Environment, catalog: &mut Catalog, queue: &QueueName) {
+        let revision = catalog.topics.revision();
+        catalog.topics.make_readable(env.now.unix_ms, &queue.topic, queue.id);
+        if catalog.topics.revision() != revision && env.config.is_controller_mode() {
+            self.fetch_soon();
+        }
         let highest = self.newer_queues.entry(queue.topic.clone()).or_default();
         *highest = queue.id.max(*highest);
+    }
+
+    /// The read of the changes to the catalog that have been copied since the last call, if there are any.
+    pub(super) fn read_new_changes(&mut self, queues: &Queues) -> Option<Read> {
+        let bounds = queues.bounds(CATALOG_CHANGES_TOPIC, 0);
+        let first = mem::replace(&mut self.next_change, bounds.max).max(bounds.min);
+        (first < bounds.max).then(|| Read::new(QueueName::new(CATALOG_CHANGES_TOPIC, 0), first))
+    }
+
+    /// Applies the changes that were read, and returns whether any must be saved.
+    pub(super) fn apply_changes(&mut self, now_ms: i64, catalog: &mut Catalog, page: Option<Page>) -> bool {
+        let mut must_save = false;
+        let records = page.as_ref().map(|page| &page.records[..]).unwrap_or_default();
+        let changes = Record::parse_all(records).map(|record| json::from_slice(record.ok()?.body).ok());
+        // The documents make up for a change that cannot be read.
+        for change in changes.chain(page.is_none().then_some(None)) {
+            match change {
+                None | Some(Change::OtherDocument) => self.fetch_soon(),
+                Some(change) => {
+                    self.newer_changes.extend((self.fetching_count > 0).then(|| change.clone()));
+                    catalog.apply(now_ms, change);
+                    must_save = true;
+                }
+            }
+        }
+        must_save
+    }
+
+    fn fetch_soon(&mut self) {
+        self.next_fetch = self.next_fetch.min(self.last_fetch + MIN_FETCH_INTERVAL);
     }
 
     pub(super) fn fetch_documents_if_due(&mut self, env: &Environment, endpoint: &mut Endpoint<Asked>) {
         let now = env.now.monotonic;
         let is_due = self.next_deadline().is_some_and(|due| due <= now);
         let Some(master) = self.master.as_ref().filter(|_| is_due) else { return };
+        self.last_fetch = now;
         self.next_fetch = now + env.config.replication.metadata_interval;
         self.fetching_count = DOCUMENTS.len();
         self.newer_queues.clear();
+        self.newer_changes.clear();
         let connection = endpoint.connect(env.now, master);
         for (code, document) in DOCUMENTS {
-            let asked = Asked::MasterDocument { master: master.clone(), document };
+            let asked = Asked::MasterDocument { master: master.clone(), document, role: self.role };
             endpoint.request(connection, Request::new(code, &()), now + env.config.register_timeout, asked);
         }
     }
@@ -97,7 +172,7 @@ impl Slave {
         if env.is_closing {
             return;
         }
-        self.fetching_count -= 1;
+        self.fetching_count = self.fetching_count.saturating_sub(1);
         // Apache 4 and earlier releases have no request modes.
         let is_unknown = |response: &Frame| response.response_code() == ResponseCode::REQUEST_CODE_NOT_SUPPORTED;
         if document == Document::RequestModes && answer.as_ref().is_ok_and(is_unknown) {
@@ -105,7 +180,8 @@ impl Slave {
         }
         let adopted = success(answer).and_then(|response| {
             // A master that came back with another log would erase the topics of messages that only this slave has.
-            if !replicator.has_matched() {
+            // An elected master is right whatever its log.
+            if !replicator.has_matched() && !env.config.is_controller_mode() {
                 self.next_fetch = self.next_fetch.min(env.now.monotonic + RETRY_DELAY);
                 return Ok(());
             }
@@ -128,6 +204,7 @@ impl Slave {
                 catalog.topics.make_readable(now_ms, &topic, id);
             }
         }
+        self.newer_changes.iter().for_each(|change| catalog.apply(now_ms, change.clone()));
         Ok(())
     }
 

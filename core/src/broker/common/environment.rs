@@ -29,6 +29,7 @@ pub(crate) struct Environment {
     pub(crate) events: EventQueue,
     /// The running totals. [`Broker::stats`](crate::broker::Broker::stats) adds what the parts count themselves.
     pub(crate) stats: Stats,
+    pub(crate) role_changes: u64,
     pub(crate) meter: Meter,
     pub(crate) traffic: Traffic,
 }
@@ -44,6 +45,7 @@ impl Environment {
             budget: Budget::new(&config.limits()),
             events: EventQueue::default(),
             stats: Stats::default(),
+            role_changes: 0,
             meter: Meter::new(now),
             traffic: Traffic::new(now.monotonic),
             config,

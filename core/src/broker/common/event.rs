@@ -1,6 +1,6 @@
 //! What a broker tells its owner.
 
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
@@ -59,6 +59,45 @@ pub enum Event {
         /// What went wrong.
         reason: String,
     },
+    /// The broker has taken the role that the controller has given it.
+    #[non_exhaustive]
+    RoleChanged {
+        /// Whether it is the master. Otherwise it is a slave.
+        is_master: bool,
+        /// Its permanent id.
+        id: u64,
+        /// The number of the election.
+        epoch: u32,
+        /// The master's address, if the replica set has one.
+        master: Option<Arc<str>>,
+    },
+    /// The controller has taken this master's change to the sync-state set.
+    #[non_exhaustive]
+    SyncStateSetChanged {
+        /// The ids of the brokers that can be elected now.
+        members: Vec<u64>,
+        /// The number of the change.
+        epoch: u32,
+    },
+    /// This slave has cut off the end of its log, which the elected master does not have.
+    #[non_exhaustive]
+    LogCut {
+        /// Where the log ends now.
+        log_end: u64,
+        /// How many bytes it has lost.
+        removed_bytes: u64,
+        /// How many records those held.
+        removed_count: u64,
+    },
+    /// The controller cannot be reached, refuses a request, or cannot elect a master. The broker keeps its role and
+    /// keeps trying, and the same reason is not reported twice in a row.
+    #[non_exhaustive]
+    ControllerFailed {
+        /// What went wrong.
+        reason: String,
+    },
+    /// `allAckInSyncStateSet` is off in controller mode, so a failover can lose acknowledged messages.
+    FailoverMayLoseMessages,
     /// The store failed a request. The same error is not reported twice in a row.
     StorageFailed(storage::Error),
     /// The answer to [`Broker::request_store_status`](crate::broker::Broker::request_store_status).
@@ -196,4 +235,19 @@ pub enum StartError {
         /// What is wrong with it.
         error: JsonError,
     },
+    /// A file of controller mode cannot be read, or is another broker's.
+    #[error("{name} in the data directory: {reason}")]
+    #[non_exhaustive]
+    ReplicaFile {
+        /// Its file name.
+        name: &'static str,
+        /// What is wrong with it.
+        reason: String,
+    },
+}
+
+impl StartError {
+    pub(crate) fn replica_file(file: storage::ReplicaFile, reason: impl ToString) -> Self {
+        Self::ReplicaFile { name: file.file_name(), reason: reason.to_string() }
+    }
 }

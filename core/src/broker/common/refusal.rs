@@ -62,11 +62,6 @@ impl Refusal {
             "no message starts at offset {log_offset} of the log; it may have expired or be damaged"
         ))
     }
-
-    /// For a request that only a master serves.
-    pub(crate) fn slave(code: ResponseCode) -> Self {
-        Self::new(code, "this broker is a slave (brokerRole); ask its master")
-    }
 }
 
 macro_rules! refuse_with {

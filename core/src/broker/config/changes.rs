@@ -164,6 +164,7 @@ impl BrokerConfig {
             self.copy(key, other);
             self.store.copy(key, &other.store);
             self.replication.copy(key, &other.replication);
+            self.controller.copy(key, &other.controller);
         }
     }
 

@@ -1,6 +1,7 @@
 //! A broker's settings, from Rust or from the keys of Apache's `broker.conf`.
 
 mod changes;
+mod controller;
 mod replication;
 mod syntax;
 #[cfg(test)]
@@ -21,12 +22,14 @@ use crate::wire::commands::RequestMode;
 #[cfg(test)]
 pub(super) use changes::LIVE_KEYS;
 pub(crate) use changes::{ChangeError, Changes};
+pub use controller::ControllerConfig;
+use controller::is_decided_by_controller;
 pub use replication::{ReplicationConfig, Role};
 use syntax::{
     ADDRESS, Addresses, DelayLevels, Flag, Flush, HOST, HoursOfDay, Ip, LOG_PATH, Mode, NAME, Number, Optional, PATH,
     Percent, QueueFileSize, Size, Syntax, Time, settings,
 };
-use unsupported::{TLS, UNSUPPORTED, is_harmless};
+use unsupported::{COUNTING, TLS, UNSUPPORTED, is_harmless};
 
 const KIB: u32 = 1024;
 const MIB: u32 = 1024 * KIB;
@@ -45,7 +48,11 @@ settings! {
     /// assert!(ignored.is_empty());
     /// # Ok::<(), ogive_core::broker::ConfigError>(())
     /// ```
-    pub struct BrokerConfig { pub(crate) store: StoreConfig, pub(crate) replication: ReplicationConfig }
+    pub struct BrokerConfig {
+        pub(crate) store: StoreConfig,
+        pub(crate) replication: ReplicationConfig,
+        pub(crate) controller: ControllerConfig
+    }
 
     /// The cluster that the broker joins.
     pub(crate) cluster_name, with_cluster_name(impl Into<String>): String = "DefaultCluster".into(),
@@ -319,39 +326,53 @@ impl BrokerConfig {
     pub fn from_pairs_with_warnings<K: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (K, V)>,
     ) -> Result<(Self, Vec<ConfigWarning>), ConfigError> {
-        let mut config = Self::default();
+        let pairs: Vec<_> = pairs.into_iter().collect();
         let mut warnings = Vec::new();
+        let pairs: Vec<_> =
+            pairs.iter().map(|(key, value)| clean(key.as_ref(), value.as_ref(), &mut warnings)).collect();
+        // The mode decides what some other keys mean, wherever they stand.
+        let mut config = Self::default();
+        for (key, value) in pairs.iter().filter(|(key, _)| key.eq_ignore_ascii_case("enableControllerMode")) {
+            config.set_any(key, value)?;
+        }
         for (key, value) in pairs {
-            let (key, mut value) = (key.as_ref().trim_start_matches('\u{feff}').trim(), value.as_ref().trim());
-            if let Some((before, _)) = value.split_once('#')
-                && allows_comment(key)
-            {
-                value = before.trim_end();
-                warnings.push(ConfigWarning::DroppedComment(key.to_owned()));
-            }
-            if !(config.set_any(key, value)? || is_harmless(key, value)?) {
+            let is_known = match config.is_controller_mode() {
+                true => is_decided_by_controller(key) || config.set_any(key, value)? || is_harmless(key, value)?,
+                false => is_harmless(key, value)? || config.set_any(key, value)?,
+            };
+            if !is_known {
                 warnings.push(ConfigWarning::IgnoredKey(key.to_owned()));
             }
         }
         config.check_replication()?;
-        if config.id() != i64::from(config.replication.slave_id) {
+        config.check_controller()?;
+        if !config.is_slave() && config.replication.slave_id != 0 {
             warnings.push(ConfigWarning::IgnoredKey("brokerId".into()));
+        }
+        if config.is_controller_mode() && config.replication.master_address.is_some() {
+            warnings.push(ConfigWarning::IgnoredKey("haMasterAddress".into()));
         }
         Ok((config, warnings))
     }
 
-    /// Returns whether the key is a setting of the broker, of its store or of replication.
+    /// Returns whether the key is a setting of the broker, of its store, of replication or of controller mode.
     fn set_any(&mut self, key: &str, value: &str) -> Result<bool, ConfigError> {
-        Ok(self.set(key, value)? || self.store.set(key, value)? || self.replication.set(key, value)?)
+        Ok(self.set(key, value)?
+            || self.store.set(key, value)?
+            || self.replication.set(key, value)?
+            || self.controller.set(key, value)?)
     }
 
     /// Every setting under Apache's key, sorted. This is what `mqadmin getBrokerConfig` shows.
     pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
-        let fixed =
-            UNSUPPORTED.iter().filter(|&&(.., feature)| feature != TLS).map(|&(key, harmless, _)| (key, harmless[0]));
-        let mut pairs = [self.pairs(), self.store.pairs(), self.replication.pairs()].concat();
-        pairs.extend(fixed.map(|(key, value)| (key, value.to_owned())));
-        pairs.sort_unstable();
+        let is_fixed = |feature| feature != TLS && !(feature == COUNTING && self.is_controller_mode());
+        let fixed = UNSUPPORTED.iter().filter(|&&(.., feature)| is_fixed(feature));
+        let fixed = fixed.map(|&(key, harmless, _)| (key, harmless[0].to_owned())).collect();
+        let mut pairs =
+            [fixed, self.pairs(), self.store.pairs(), self.replication.pairs(), self.controller.pairs()].concat();
+        // Outside controller mode, the keys that count replicas keep their fixed values.
+        pairs.sort_by_key(|&(key, _)| key);
+        pairs.dedup_by_key(|&mut (key, _)| key);
         pairs
     }
 
@@ -487,9 +508,22 @@ impl ConfigError {
     }
 }
 
+/// A pair without the spaces around it, and without a comment.
+fn clean<'a>(key: &'a str, value: &'a str, warnings: &mut Vec<ConfigWarning>) -> (&'a str, &'a str) {
+    let (key, value) = (key.trim_start_matches('\u{feff}').trim(), value.trim());
+    match value.split_once('#').filter(|_| allows_comment(key)) {
+        Some((before, _)) => {
+            warnings.push(ConfigWarning::DroppedComment(key.to_owned()));
+            (key, before.trim_end())
+        }
+        None => (key, value),
+    }
+}
+
 fn allows_comment(key: &str) -> bool {
     BrokerConfig::allows_comment(key)
         .or_else(|| StoreConfig::allows_comment(key))
         .or_else(|| ReplicationConfig::allows_comment(key))
+        .or_else(|| ControllerConfig::allows_comment(key))
         .unwrap_or_else(|| UNSUPPORTED.iter().any(|(known, ..)| known.eq_ignore_ascii_case(key)))
 }

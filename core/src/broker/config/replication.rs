@@ -72,28 +72,32 @@ impl BrokerConfig {
 
     /// These settings for a store in memory, whose log no slave could copy. A role that promises nothing is dropped.
     pub fn for_memory_store(mut self) -> Result<Self, ConfigError> {
+        if self.is_controller_mode() {
+            return Err(ConfigError::invalid("enableControllerMode", "true", "a data directory with it"));
+        }
         match self.replication.role.take() {
             None | Some(Role::AsyncMaster) => Ok(self),
             Some(role) => Err(ConfigError::invalid("brokerRole", &RoleName.show(&role), "a data directory with it")),
         }
     }
 
-    /// The third address to listen on, for a master. Connections there are its slaves.
+    /// The third address to listen on, for a master and in controller mode. Connections there are its slaves.
     pub fn replication_address(&self) -> Option<SocketAddr> {
         self.as_seen_by_slaves().map(|config| config.listen_address())
     }
 
     pub(crate) fn is_slave(&self) -> bool {
-        self.role() == Some(Role::Slave)
+        self.role() == Some(Role::Slave) && !self.is_controller_mode()
     }
 
-    pub(crate) fn id(&self) -> i64 {
-        if self.is_slave() { self.replication.slave_id.into() } else { 0 }
+    /// Whether it can be a master that has slaves.
+    fn serves_slaves(&self) -> bool {
+        self.is_controller_mode() || self.role().is_some_and(|role| role != Role::Slave)
     }
 
     pub(crate) fn replication_port(&self) -> Option<u16> {
         let port = if self.replication.port == 0 { self.port.checked_add(1) } else { Some(self.replication.port) };
-        port.filter(|_| self.role().is_some_and(|role| role != Role::Slave))
+        port.filter(|_| self.serves_slaves())
     }
 
     /// A master's settings, with the host and port that are meant for slaves.
@@ -104,15 +108,14 @@ impl BrokerConfig {
 
     pub(super) fn check_replication(&self) -> Result<(), ConfigError> {
         let main_ports = [Some(self.port), self.port.checked_sub(2)];
-        match (self.role(), self.replication_port()) {
-            (Some(Role::Slave), _) if self.id() == 0 => {
-                Err(ConfigError::invalid("brokerId", "0", "1 or more on a slave"))
-            }
-            (Some(Role::AsyncMaster | Role::SyncMaster), port) if port.is_none() || main_ports.contains(&port) => {
-                Err(ConfigError::invalid("haListenPort", &self.replication.port.to_string(), "a port of its own"))
-            }
-            _ => Ok(()),
+        if self.is_slave() && self.replication.slave_id == 0 {
+            return Err(ConfigError::invalid("brokerId", "0", "1 or more on a slave"));
         }
+        let port = self.replication_port();
+        if self.serves_slaves() && (port.is_none() || main_ports.contains(&port)) {
+            return Err(ConfigError::invalid("haListenPort", &self.replication.port.to_string(), "a port of its own"));
+        }
+        Ok(())
     }
 }
 

@@ -130,7 +130,6 @@ fn a_promise_of_safety_that_is_not_kept_is_an_error() {
         ("tls.server.mode", "enforcing"),
         ("inSyncReplicas", "2"),
         ("enableDLegerCommitLog", "true"),
-        ("enableControllerMode", "true"),
         ("storeType", "defaultRocksDB"),
         ("timerRocksDBEnable", "true"),
         ("transRocksDBEnable", "true"),
@@ -178,4 +177,32 @@ fn the_broker_listens_on_loopback_unless_it_advertises_another_host() {
     }
     let (config, _) = read(&[("brokerIP1", "192.0.2.1"), ("bindAddress", "127.0.0.1")]).unwrap();
     assert!(config.listen_address().ip().is_loopback());
+}
+
+const CONTROLLER_MODE: [(&str, &str); 2] = [("enableControllerMode", "true"), ("controllerAddr", "127.0.0.1:9878")];
+
+#[test]
+fn controller_mode_passes_over_the_role_wherever_its_key_stands() {
+    let role = [("brokerId", "-1"), ("brokerRole", "SLAVE"), ("totalReplicas", "3")];
+    let (config, ignored) = BrokerConfig::from_pairs(role.into_iter().chain(CONTROLLER_MODE)).unwrap();
+    assert_eq!((&config, ignored), (&BrokerConfig::from_pairs(CONTROLLER_MODE).unwrap().0, Vec::new()));
+    assert_eq!(config.replication_address().map(|address| address.port()), Some(10_912));
+    assert_eq!(BrokerConfig::from_pairs(config.to_pairs()).unwrap().0, config);
+}
+
+#[test]
+fn only_controller_mode_waits_for_the_whole_set() {
+    assert_eq!(BrokerConfig::default().value_of("allAckInSyncStateSet"), "false");
+    assert_eq!(BrokerConfig::from_pairs(CONTROLLER_MODE).unwrap().0.value_of("allAckInSyncStateSet"), "true");
+    let error = BrokerConfig::from_pairs([("allAckInSyncStateSet", "true")]).unwrap_err();
+    assert_eq!(error.kind(), ConfigErrorKind::Unsupported);
+}
+
+#[test]
+fn controller_mode_needs_a_controller_a_disk_and_time_for_a_heartbeat() {
+    assert_eq!(BrokerConfig::from_pairs([CONTROLLER_MODE[0]]).unwrap_err().key(), "controllerAddr");
+    let (config, _) = BrokerConfig::from_pairs(CONTROLLER_MODE).unwrap();
+    assert_eq!(config.for_memory_store().unwrap_err().key(), "enableControllerMode");
+    let too_short = CONTROLLER_MODE.into_iter().chain([("controllerHeartBeatTimeoutMills", "1000")]);
+    assert_eq!(BrokerConfig::from_pairs(too_short).unwrap_err().key(), "controllerHeartBeatTimeoutMills");
 }

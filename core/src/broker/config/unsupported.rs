@@ -7,7 +7,8 @@ use super::{ConfigError, ConfigErrorKind};
 
 /// TLS lies below the machine, which cannot tell whether it is on.
 pub(super) const TLS: &str = "setting up TLS here, instead of in the socket options,";
-const COUNTING: &str = "counting replicas (unlike brokerRole=SYNC_MASTER, which waits for one slave)";
+pub(super) const COUNTING: &str =
+    "counting replicas outside controller mode (unlike brokerRole=SYNC_MASTER, which waits for one slave)";
 
 /// Settings that would be unsafe to ignore: the key, its harmless values (the default first) and what it asks for.
 pub(super) const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
@@ -17,13 +18,12 @@ pub(super) const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("tls.server.mode", &["disabled", "permissive"], TLS),
     ("tls.server.authClient", &["false"], TLS),
     ("tls.server.need.client.auth", &["none", "optional"], TLS),
-    ("totalReplicas", &["1"], COUNTING),
+    ("totalReplicas", &["1"], "a fixed number of replicas (unlike brokerRole=SYNC_MASTER, or controller mode)"),
     ("inSyncReplicas", &["1"], COUNTING),
     ("minInSyncReplicas", &["1"], COUNTING),
     ("allAckInSyncStateSet", &["false"], COUNTING),
     ("duplicationEnable", &["false"], "duplication by a plug-in"),
     ("enableDLegerCommitLog", &["false"], "DLedger"),
-    ("enableControllerMode", &["false"], "controller mode"),
     ("enabledAppendPropCRC", &["false"], "a checksum of properties"),
     ("forceVerifyPropCRC", &["false"], "a checksum of properties"),
     ("storeType", &["default"], "another kind of store"),

@@ -38,6 +38,17 @@ impl Consume<'_> {
         Ok(config)
     }
 
+    /// In controller mode a slave sends consumers to the master, unless it may serve them and knows what is confirmed.
+    pub(crate) fn check_serves_pulls(&self) -> Result<(), Refusal> {
+        let config = &self.env.config;
+        if !config.is_controller_mode()
+            || config.replication.slave_reads && self.log.queues().is_readable_part_confirmed()
+        {
+            return Ok(());
+        }
+        self.log.role().check_master(ResponseCode::SYSTEM_BUSY)
+    }
+
     pub(super) fn check_filter(&self, filter: &SharedFilter) -> Result<(), Refusal> {
         if filter.is_sql() && !self.env.config.sql_filters {
             return Err(Refusal::error("the broker does not filter by SQL92; set enablePropertyFilter"));

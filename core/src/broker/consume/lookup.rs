@@ -72,6 +72,9 @@ impl Consume<'_> {
     }
 
     pub(crate) fn handle_key_matches(&mut self, to: ReplyTo, records: Bytes) -> Result<(), Refusal> {
+        let confirm_offset = self.log.queues().confirm_offset();
+        let unconfirmed = StoredRecords::new(&records).take_while(|record| record.log_offset() >= confirm_offset);
+        let records = records.slice(unconfirmed.map(|record| record.size()).sum::<usize>()..);
         let newest = StoredRecords::new(&records).next();
         let newest = newest.ok_or_else(|| Refusal::new(ResponseCode::QUERY_NOT_FOUND, "no message has that key"))?;
         self.outbox.answer(to, Answer::Found { newest_log_offset: newest.log_offset(), records });
@@ -91,6 +94,7 @@ impl Consume<'_> {
         log_offset: u64,
         found: Option<Bytes>,
     ) -> Result<(), Refusal> {
+        let found = found.filter(|_| log_offset < self.log.queues().confirm_offset());
         self.outbox.answer(to, Answer::Body(readable_message(identity, log_offset, found)?));
         Ok(())
     }

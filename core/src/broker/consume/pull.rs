@@ -17,6 +17,7 @@ impl Consume<'_> {
     pub(crate) fn pull(&mut self, caller: &Caller, query: &PullQuery<'_>) -> Result<(), Refusal> {
         let &PullQuery { group, topic, queue_id, .. } = query;
         caller.identity.check_consumer(group, [topic])?;
+        self.check_serves_pulls()?;
         let config = self.check_readable(group, topic)?;
         if !config.read_queues().contains(&queue_id) {
             return Err(Refusal::no_such_queue(topic, queue_id.into(), config.read_count));

@@ -78,6 +78,7 @@ impl Consume<'_> {
     }
 
     pub(super) fn serve(&mut self, mut pull: Box<Pull>) -> Result<(), Refusal> {
+        self.check_serves_pulls()?;
         let bounds = self.bounds_for(&pull);
         match pull.offset {
             Some(offset) if bounds.contains(offset) => self.read(pull, offset, bounds.max),
@@ -112,11 +113,11 @@ impl Consume<'_> {
         let readable = self.log.queues().readable(topic, *id);
         let Some(offset) = pull.offset.filter(|&offset| !readable.contains(offset)) else { return readable };
         let config = &self.env.config;
-        // A search or a reset may have put a consumer among the unsynced records.
-        let is_unsynced = (readable.max..=self.log.queues().bounds(topic, *id).max).contains(&offset);
+        // A search or a reset may have put a consumer among the records that are not synced or confirmed.
+        let is_hidden = (readable.max..=self.log.queues().bounds(topic, *id).max).contains(&offset);
         // A slave may be behind its master, or have started later than it.
-        let may_be_on_master = config.is_slave() && !config.replication.correct_offsets;
-        if is_unsynced || may_be_on_master { Bounds { min: readable.min.min(offset), max: offset } } else { readable }
+        let may_be_on_master = !self.log.is_writable() && !config.replication.correct_offsets;
+        if is_hidden || may_be_on_master { Bounds { min: readable.min.min(offset), max: offset } } else { readable }
     }
 
     fn read(&mut self, mut pull: Box<Pull>, offset: u64, end: u64) -> Result<(), Refusal> {

@@ -30,7 +30,7 @@ use super::common::{Caller, Refusal, ReplyTo, Verdict};
 use super::config::BrokerConfig;
 use super::parts::Parts;
 use super::work::{Answer, Asked};
-use crate::remoting::{Endpoint, IncomingRequest};
+use crate::remoting::{Endpoint, IncomingRequest, Response};
 use crate::wire::{RequestCode, ResponseCode};
 
 pub(super) struct Dispatch {
@@ -73,7 +73,13 @@ impl Dispatch {
     /// Takes a request that has just arrived.
     pub(super) fn receive(&mut self, parts: &mut Parts, endpoint: &mut Endpoint<Asked>, request: &IncomingRequest) {
         parts.env.stats.requests += 1;
-        if !parts.schedule.redelivery.is_replaying() {
+        if let Some(controller) = &mut parts.controller
+            && request.frame.request_code() == RequestCode::NOTIFY_BROKER_ROLE_CHANGED
+        {
+            // The controller has no account, and the notice is believed no further than to ask the controller.
+            controller.handle_notice();
+            Responses::new(parts, endpoint).respond(request.responder(), Response::success());
+        } else if !parts.schedule.redelivery.is_replaying() {
             self.admit(parts, endpoint, request, true);
         } else if let Err(refusal) = self.waiting.push(&parts.env.budget, request) {
             Responses::new(parts, endpoint).refuse(request.responder(), &refusal);
@@ -179,8 +185,8 @@ impl Dispatch {
             (Some(processor), ..) | (None, None, Some(processor)) => {
                 processor.process(&mut Context::new(parts, endpoint, &mut self.calls, caller), request)
             }
-            (None, Some(&Row { on_slave: Some(code), .. }), _) if !parts.log.is_writable() => Err(Refusal::slave(code)),
             (None, Some(row), _) => {
+                row.on_slave.map_or(Ok(()), |code| parts.log.role().check_master(code))?;
                 if let Served::Now(answer) = (row.handler)(Input { parts, caller, frame: &request.frame })? {
                     parts.outbox.answer(caller.reply_to, answer);
                 }

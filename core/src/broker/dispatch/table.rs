@@ -80,6 +80,7 @@ pub(super) static ROWS: &[Row] = &[
     row(Code::GET_BROKER_CONSUME_STATS,            admin::show_all_progress,     rights::admin,           ANY_ROLE),
     row(Code::GET_ALL_PRODUCER_INFO,               admin::list_all_producers,    rights::admin,           ANY_ROLE),
     row(Code::GET_BROKER_HA_STATUS,                admin::show_replication,      rights::admin,           ANY_ROLE),
+    row(Code::GET_BROKER_EPOCH_CACHE,              admin::show_epochs,           rights::admin,           ANY_ROLE),
     row(Code::QUERY_CONSUME_QUEUE,                 admin::show_entries,          rights::entries,         ANY_ROLE),
     row(Code::DELETE_EXPIRED_COMMITLOG,            admin::remove_expired,        rights::admin,           ANY_ROLE),
     row(Code::CLEAN_EXPIRED_CONSUMEQUEUE,          admin::remove_old_entries,    rights::admin,           ANY_ROLE),

@@ -4,6 +4,7 @@
 //! [`StoreResult`]. The log never looks at that value, and calls nobody.
 
 mod batches;
+mod confirmation;
 mod queues;
 mod reads;
 mod result;
@@ -22,7 +23,7 @@ pub(crate) use reads::MAX_WAITING as MAX_WAITING_READS;
 use reads::{LineId, Reads, Reservation};
 pub(crate) use result::StoreResult;
 
-use crate::broker::common::{Budget, Charge, EventQueue, Priority, Refusal};
+use crate::broker::common::{Budget, Charge, EventQueue, Priority, Refusal, RoleState};
 use crate::broker::config::{BrokerConfig, FlushMode};
 use crate::message::{MAX_PROPERTIES_BYTES, Record};
 use crate::storage::{Batch, Bounds, Error, ErrorKind, QueueName, Reply, Request, RetentionPolicy};
@@ -37,12 +38,14 @@ const SMALL_READ_BYTES: usize = 256;
 
 pub(crate) struct Log<T> {
     flush: FlushMode,
-    is_slave: bool,
+    role: RoleState,
     budget: Budget,
     batches: Batches<Waiter<T>>,
     reads: Reads<T>,
     /// By the id of the batch whose sync they wait for.
-    awaiting_sync: BTreeMap<u64, Vec<AwaitingSync<T>>>,
+    awaiting_sync: BTreeMap<u64, Vec<Awaiting<T>>>,
+    /// Each waits for the confirm offset to reach its position.
+    awaiting_slaves: VecDeque<(u64, Awaiting<T>)>,
     queues: Queues,
     client_appends: Load,
     scheduled_appends: Load,
@@ -70,7 +73,7 @@ enum Waiter<T> {
         then: T,
         bytes: usize,
     },
-    /// Finishes when its record is as safe as the flush mode promises.
+    /// Finishes when its record is as safe as the flush mode promises, and confirmed.
     Append {
         then: T,
         bytes: usize,
@@ -91,11 +94,13 @@ enum Waiter<T> {
     Nobody,
 }
 
-struct AwaitingSync<T> {
+/// Work that the store has run, and that waits for a sync, for the slaves, or for one after the other.
+struct Awaiting<T> {
     then: T,
     reply: Reply,
     /// For an append, its origin and size.
     load: Option<(Origin, usize)>,
+    needs_confirmation: bool,
 }
 
 /// What the log knows.
@@ -108,11 +113,12 @@ impl<T> Log<T> {
     ) -> Self {
         Self {
             flush: config.store.flush,
-            is_slave: config.is_slave(),
+            role: RoleState::at_start(config),
             batches: Batches::new(),
             reads: Reads::new(budget.clone(), config.max_message_size as usize),
             awaiting_sync: BTreeMap::new(),
-            queues: Queues::new(recovered, log_end),
+            awaiting_slaves: VecDeque::new(),
+            queues: Queues::new(recovered, log_end, config.is_controller_mode()),
             client_appends: Load::default(),
             scheduled_appends: Load::default(),
             finished: VecDeque::new(),
@@ -124,13 +130,17 @@ impl<T> Log<T> {
         &self.queues
     }
 
+    pub(crate) fn role(&self) -> RoleState {
+        self.role
+    }
+
     /// A slave's log changes only by what it copies from its master.
     pub(crate) fn is_writable(&self) -> bool {
-        !self.is_slave
+        self.role.is_master()
     }
 
     pub(crate) fn check_writable(&self) -> Result<(), Refusal> {
-        if self.is_writable() { Ok(()) } else { Err(Refusal::slave(ResponseCode::SERVICE_NOT_AVAILABLE)) }
+        self.role.check_master(ResponseCode::SERVICE_NOT_AVAILABLE)
     }
 
     pub(crate) fn appends(&self, origin: Origin) -> Load {
@@ -185,7 +195,8 @@ impl<T> Log<T> {
         Ok(())
     }
 
-    /// Appends a record of the broker's making. It finishes once that is as safe as the flush mode promises.
+    /// Appends a record of the broker's making. It finishes once that is as safe as the flush mode promises, and
+    /// confirmed. So no document that a slave fetches tells of a record that a failover could take back.
     pub(crate) fn append_until_durable(&mut self, record: &Record<'_>, origin: Origin, then: T) {
         let size = record.properties.as_bytes().len();
         let error = if let Err(refusal) = self.check_writable() {
@@ -231,8 +242,17 @@ impl<T> Log<T> {
 
     /// Finishes once all that was asked so far would survive a power loss.
     pub(crate) fn after_sync(&mut self, then: T) {
-        let batch = self.request_sync();
-        self.awaiting_sync.entry(batch).or_default().push(AwaitingSync { then, reply: Reply::Done, load: None });
+        self.await_sync(then, false);
+    }
+
+    /// Finishes once all that was asked so far would survive a power loss, and on a master a failover too.
+    pub(crate) fn after_sync_and_confirmation(&mut self, then: T) {
+        self.await_sync(then, self.is_writable());
+    }
+
+    fn await_sync(&mut self, then: T, needs_confirmation: bool) {
+        let awaiting = Awaiting { then, reply: Reply::Done, load: None, needs_confirmation };
+        self.awaiting_sync.entry(self.batches.request_sync()).or_default().push(awaiting);
     }
 
     /// Finishes, for a client, once the store has run the batch that is being filled.
@@ -252,10 +272,10 @@ impl<T> Log<T> {
         self.reads.push_own(request, then);
     }
 
-    /// Runs a request of the replicator's: a master reads its log, and a slave adds what it is sent to its own.
+    /// Runs a request that serves replication: a master reads its log, and a slave adds what it is sent to its own.
     pub(crate) fn replicate(&mut self, request: Request, then: T) {
-        if self.is_writable() && matches!(request, Request::Copy(_)) {
-            let error = Error::new(ErrorKind::Illegal, "only a slave copies another broker's log");
+        if self.is_writable() && matches!(request, Request::Copy(_) | Request::Cut { .. }) {
+            let error = Error::new(ErrorKind::Illegal, "only a slave makes its log follow another broker's");
             return self.finished.push_back((then, StoreResult::One(Err(error))));
         }
         self.reads.push_own(request, then);
@@ -346,11 +366,11 @@ impl<T> Log<T> {
             Err(error) => events.storage_failed(error),
         }
         while let Some(waiting) = self.awaiting_sync.first_entry().filter(|waiting| *waiting.key() <= through) {
-            for AwaitingSync { then, reply, load } in waiting.remove() {
-                if let Some((origin, bytes)) = load {
-                    self.appends_mut(origin).remove(bytes);
+            for awaiting in waiting.remove() {
+                match result {
+                    Ok(()) => self.await_slaves(awaiting),
+                    Err(error) => self.end(awaiting, Err(error.clone())),
                 }
-                self.finished.push_back((then, StoreResult::One(result.clone().map(|()| reply))));
             }
         }
     }
@@ -382,7 +402,8 @@ impl<T> Log<T> {
             let reply = replies.next().unwrap_or_else(|| Err(result::mismatch()));
             match &reply {
                 Ok(Reply::Appended(appended)) => self.queues.handle_appended(appended, sync),
-                Ok(Reply::Copied(copied)) => self.queues.handle_copied(&copied.queues),
+                Ok(Reply::Copied(copied)) => self.queues.handle_copied(copied),
+                Ok(Reply::Cut(cut)) => self.queues.handle_cut(cut),
                 Err(error) if error.kind() != ErrorKind::Illegal => events.storage_failed(error),
                 _ => {}
             }
@@ -394,9 +415,12 @@ impl<T> Log<T> {
                 (then, StoreResult::One(next_reply()))
             }
             Waiter::Append { then, bytes, origin } => match next_reply() {
-                Ok(reply) if sync.is_some() => {
-                    let waiting = AwaitingSync { then, reply, load: Some((origin, bytes)) };
-                    return self.awaiting_sync.entry(batch).or_default().push(waiting);
+                Ok(reply) => {
+                    let awaiting = Awaiting { then, reply, load: Some((origin, bytes)), needs_confirmation: true };
+                    return match sync.filter(|_| self.is_writable()) {
+                        Some(batch) => self.awaiting_sync.entry(batch).or_default().push(awaiting),
+                        None => self.await_slaves(awaiting),
+                    };
                 }
                 reply => {
                     self.appends_mut(origin).remove(bytes);

@@ -1,19 +1,26 @@
 //! The positions that each queue holds, as the store has reported them, so that most questions need no trip there.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem;
 use core::ops::Bound::{Included, Unbounded};
 
 use crate::broker::common::ScanPosition;
-use crate::storage::{Appended, Bounds, QueueName};
+use crate::storage::{Appended, Bounds, Copied, Cut, QueueName};
 
 #[derive(Default)]
 pub(crate) struct Queues {
     by_topic: BTreeMap<Arc<str>, BTreeMap<u32, Queue>>,
-    /// Under `SYNC_FLUSH`, the appends that consumers may not see yet.
-    unsynced: VecDeque<Unsynced>,
+    /// The appends that consumers may not see yet, oldest first.
+    hidden: VecDeque<Hidden>,
+    /// The id of the newest batch that is on disk.
+    synced_through: u64,
+    /// Any broker that can be elected has the log up to here. Without a controller, it is past any log.
+    confirm_offset: u64,
+    /// Where the log ended at the start. It is not known which queues reach how far into that part.
+    recovered_end: u64,
+    log_end: u64,
     /// The queues whose readers have yet to be told of a change.
     changed: VecDeque<QueueName>,
     /// Where the newest record lies, or at the start where the log ended.
@@ -30,19 +37,36 @@ struct Queue {
     is_listed: bool,
 }
 
-struct Unsynced {
+/// An append that waits for its sync under `SYNC_FLUSH`, and for the slaves in controller mode.
+struct Hidden {
+    /// 0 if it needs no sync.
     batch: u64,
+    log_end: u64,
     queue: QueueName,
     end: u64,
 }
 
 impl Queues {
-    pub(super) fn new(recovered: Vec<(QueueName, Bounds)>, log_end: u64) -> Self {
+    pub(super) fn new(recovered: Vec<(QueueName, Bounds)>, log_end: u64, needs_confirmation: bool) -> Self {
         let mut queues = Self::default();
         for (name, bounds) in recovered {
             queues.insert(name, bounds);
         }
-        Self { newest_log_offset: log_end, ..queues }
+        let confirm_offset = if needs_confirmation { 0 } else { u64::MAX };
+        Self { newest_log_offset: log_end, recovered_end: log_end, log_end, confirm_offset, ..queues }
+    }
+
+    pub(crate) fn log_end(&self) -> u64 {
+        self.log_end
+    }
+
+    pub(crate) fn confirm_offset(&self) -> u64 {
+        self.confirm_offset
+    }
+
+    /// Whether all that is [`readable`](Self::readable) is known to be confirmed, which after a start it is not.
+    pub(crate) fn is_readable_part_confirmed(&self) -> bool {
+        self.confirm_offset >= self.recovered_end
     }
 
     /// `0..0` for a queue that was never written.
@@ -50,8 +74,9 @@ impl Queues {
         self.get(topic, id).map(|queue| queue.bounds).unwrap_or_default()
     }
 
-    /// The part of a queue that consumers may see: under `SYNC_FLUSH`, only what is synced. A power loss gives the
-    /// other positions to new messages, which a consumer that had read on would never get.
+    /// The part of a queue that consumers may see: under `SYNC_FLUSH`, only what is synced, and in controller mode
+    /// only what is confirmed. A power loss or a failover gives the other positions to new messages, which a consumer
+    /// that had read on would never get.
     pub(crate) fn readable(&self, topic: &str, id: u32) -> Bounds {
         let Some(&Queue { bounds: Bounds { min, .. }, readable_end, .. }) = self.get(topic, id) else {
             return Bounds::default();
@@ -65,9 +90,9 @@ impl Queues {
             .is_none_or(|queue| queue.bounds.min == 0 && queue.first_log_offset + bytes >= self.newest_log_offset)
     }
 
-    /// How many appends consumers may not see until a sync.
-    pub(crate) fn unsynced_count(&self) -> usize {
-        self.unsynced.len()
+    /// How many appends consumers may not see yet.
+    pub(crate) fn hidden_count(&self) -> usize {
+        self.hidden.len()
     }
 
     /// The id and positions of each queue of `topic` that was ever written.
@@ -101,7 +126,7 @@ impl Queues {
         queues.map(|(&id, queue)| (&*queue.name.topic, id, queue.bounds))
     }
 
-    /// The new records can be read at once, or when the batch `sync` is synced.
+    /// The new records can be read once they are confirmed, and the batch `sync` is synced.
     pub(super) fn handle_appended(&mut self, appended: &Appended, sync: Option<u64>) {
         let Some(last) = appended.records().last() else { return };
         let Ok(topic) = str::from_utf8(last.topic()) else { return };
@@ -113,28 +138,55 @@ impl Queues {
         let end = last.queue_offset() + 1;
         queue.bounds.max = end;
         self.newest_log_offset = last.log_offset();
-        match sync {
-            Some(batch) => self.unsynced.push_back(Unsynced { batch, queue: queue.name.clone(), end }),
-            None => queue.make_readable(end, &mut self.changed),
+        self.log_end = last.log_offset() + last.size() as u64;
+        if sync.is_none() && self.log_end <= self.confirm_offset {
+            queue.make_readable(end, &mut self.changed);
+        } else {
+            let (batch, queue) = (sync.unwrap_or(0), queue.name.clone());
+            self.hidden.push_back(Hidden { batch, log_end: self.log_end, queue, end });
         }
     }
 
-    /// Lets consumers see the records of the batches up to `through`.
+    /// Notes that the batches up to `through` are on disk.
     pub(super) fn handle_synced(&mut self, through: u64) {
-        let count = self.unsynced.partition_point(|append| append.batch <= through);
-        for Unsynced { queue: name, end, .. } in self.unsynced.drain(..count) {
-            if let Some(queue) = self.by_topic.get_mut(&name.topic).and_then(|queues| queues.get_mut(&name.id)) {
-                queue.make_readable(end, &mut self.changed);
-            }
-        }
+        self.synced_through = through;
+        self.reveal();
+    }
+
+    pub(super) fn confirm(&mut self, offset: u64) {
+        self.confirm_offset = offset;
+        self.reveal();
     }
 
     /// For a slave, whose queues are as its master has made them.
-    pub(super) fn handle_copied(&mut self, queues: &[(QueueName, Bounds)]) {
-        for (name, bounds) in queues {
-            self.insert(name.clone(), *bounds);
-            self.changed.push_back(name.clone());
+    pub(super) fn handle_copied(&mut self, copied: &Copied) {
+        for (name, bounds) in &copied.queues {
+            self.set_bounds(name, *bounds);
+            self.hidden.push_back(Hidden { batch: 0, log_end: copied.log_end, queue: name.clone(), end: bounds.max });
         }
+        (self.log_end, self.newest_log_offset) = (copied.log_end, copied.log_end);
+        self.reveal();
+    }
+
+    pub(super) fn handle_cut(&mut self, cut: &Cut) {
+        let left: BTreeSet<_> = cut.queues.iter().map(|(name, _)| name).collect();
+        self.by_topic.retain(|_, queues| {
+            queues.retain(|_, queue| left.contains(&queue.name));
+            !queues.is_empty()
+        });
+        for (name, bounds) in &cut.queues {
+            self.set_bounds(name, *bounds);
+        }
+        // What is left of those appends must not reveal the records that take the others' places.
+        for append in &mut self.hidden {
+            let queue = self.by_topic.get(&append.queue.topic).and_then(|queues| queues.get(&append.queue.id));
+            append.end = append.end.min(queue.map_or(0, |queue| queue.bounds.max));
+            append.log_end = append.log_end.min(cut.log_end);
+        }
+        self.confirm_offset = self.confirm_offset.min(cut.log_end);
+        self.recovered_end = self.recovered_end.min(cut.log_end);
+        (self.log_end, self.newest_log_offset) = (cut.log_end, cut.log_end);
+        self.reveal();
     }
 
     pub(super) fn trim(&mut self, starts: Vec<(QueueName, u64)>) {
@@ -146,7 +198,7 @@ impl Queues {
     }
 
     pub(super) fn remove_topic(&mut self, topic: &str) {
-        self.unsynced.retain(|append| *append.queue.topic != *topic);
+        self.hidden.retain(|append| *append.queue.topic != *topic);
         let queues = self.by_topic.remove(topic).unwrap_or_default();
         self.changed.extend(queues.into_values().map(|queue| queue.name));
     }
@@ -157,6 +209,27 @@ impl Queues {
             queue.is_listed = false;
         }
         Some(name)
+    }
+
+    /// Lets consumers see the appends that need wait no longer.
+    fn reveal(&mut self) {
+        let is_safe = |append: &Hidden| append.batch <= self.synced_through && append.log_end <= self.confirm_offset;
+        let count = self.hidden.iter().take_while(|append| is_safe(append)).count();
+        for Hidden { queue: name, end, .. } in self.hidden.drain(..count) {
+            if let Some(queue) = self.by_topic.get_mut(&name.topic).and_then(|queues| queues.get_mut(&name.id)) {
+                queue.make_readable(end.min(queue.bounds.max), &mut self.changed);
+            }
+        }
+    }
+
+    /// Takes a queue's bounds from the store, and lets consumers see no more of it than before.
+    fn set_bounds(&mut self, name: &QueueName, bounds: Bounds) {
+        if self.get_mut(name).is_none() {
+            self.insert(name.clone(), Bounds::default());
+        }
+        if let Some(queue) = self.get_mut(name) {
+            (queue.bounds, queue.readable_end) = (bounds, queue.readable_end.min(bounds.max));
+        }
     }
 
     fn insert(&mut self, name: QueueName, bounds: Bounds) {

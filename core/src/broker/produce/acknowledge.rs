@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::{Produce, recall};
 use crate::Instant;
-use crate::broker::common::{Count, Environment, Refusal};
+use crate::broker::common::{Count, Environment, Refusal, RoleState};
 use crate::broker::work::{Ack, AckKind, Answer, Stored};
 use crate::storage::{Appended, Error};
 use crate::wire::ResponseCode;
@@ -17,6 +17,7 @@ impl Produce<'_> {
             self.cancellations.end_write(written.as_ref().ok().map(|appended| appended.first().queue_offset()));
         }
         let appended = match written {
+            Ok(_) if !self.log.is_writable() => return self.refuse(ack, RoleState::lost()),
             Ok(appended) => appended,
             Err(error) => return self.refuse(ack, error.into()),
         };
@@ -54,7 +55,11 @@ impl Produce<'_> {
         if self.acks.unconfirmed.is_empty() {
             return;
         }
-        while let Some((ack, appended)) = self.acks.unconfirmed.pop_reached(self.replication.confirmed()) {
+        let confirmed = match self.controller {
+            Some(_) => self.log.queues().confirm_offset(),
+            None => self.replication.confirmed(),
+        };
+        while let Some((ack, appended)) = self.acks.unconfirmed.pop_reached(confirmed) {
             self.acknowledge(ack, appended, ResponseCode::SUCCESS);
         }
         let now = if self.replication.has_stopped() { Instant::START + Duration::MAX } else { self.env.now.monotonic };
@@ -63,11 +68,24 @@ impl Produce<'_> {
         }
     }
 
+    /// Fails every send that waits, because the broker is no longer the master.
+    pub(crate) fn fail_unconfirmed(&mut self) {
+        while let Some((ack, _)) =
+            self.acks.unconfirmed.pop_reached(u64::MAX).or_else(|| self.acks.unsynced.pop_reached(u64::MAX))
+        {
+            self.refuse(ack, RoleState::lost());
+        }
+    }
+
     /// Goes on with a send that is as safe on this broker as it needs to be.
     fn wait_for_slave(&mut self, ack: Ack, appended: Appended) {
         let settings = &self.env.config.replication;
         if !ack.waits_for_slave {
             self.acknowledge(ack, appended, ResponseCode::SUCCESS);
+        } else if self.controller.is_some() {
+            // The record that tells the slaves of a new topic comes after the topic's first message.
+            let position = if ack.waits_for_route { self.log.queues().log_end() } else { appended.log_end() };
+            self.acks.unconfirmed.push(position, self.env.now.monotonic + settings.slave_timeout, ack, appended);
         } else if self.replication.lag().is_some_and(|lag| lag < u64::from(settings.max_lag)) {
             let deadline = self.env.now.monotonic + settings.slave_timeout;
             self.acks.unconfirmed.push(appended.log_end(), deadline, ack, appended);

@@ -23,7 +23,7 @@ pub(crate) use send_back::FailedMessage;
 
 use super::catalog::Catalog;
 use super::clients::Members;
-use super::cluster::Replication;
+use super::cluster::{Controller, Replication};
 use super::common::{Environment, Hook};
 use super::in_flight::InFlight;
 use super::schedule::{Cancellations, Transactions};
@@ -41,6 +41,7 @@ pub(crate) struct Produce<'a> {
     pub(crate) transactions: &'a mut Transactions,
     pub(crate) cancellations: &'a mut Cancellations,
     pub(crate) replication: &'a Replication,
+    pub(crate) controller: Option<&'a Controller>,
     pub(crate) hooks: &'a mut [Box<dyn Hook>],
     pub(crate) acks: &'a mut Acks,
     /// A buffer that every send uses and leaves for the next.

@@ -122,11 +122,12 @@ impl Produce<'_> {
 
     /// Refuses an operation that would append while too much of what clients have sent is unanswered.
     pub(super) fn check_room(&self) -> Result<(), Refusal> {
+        self.controller.map_or(Ok(()), |controller| controller.check_member_count(&self.env.config))?;
         let (unwritten, unanswered) = (self.log.appends(Origin::Client), self.acks.load());
-        // Under `SYNC_FLUSH`, every append of a client that is not synced yet, acknowledged or not.
-        let unsynced = self.log.queues().unsynced_count().saturating_sub(self.log.appends(Origin::Schedule).count);
+        // Every append of a client that is not synced or confirmed yet, acknowledged or not.
+        let hidden = self.log.queues().hidden_count().saturating_sub(self.log.appends(Origin::Schedule).count);
         let capacity = self.env.config.send_queue_capacity;
-        if (unwritten.count + unanswered.count).max(unsynced) >= capacity as usize {
+        if (unwritten.count + unanswered.count).max(hidden) >= capacity as usize {
             let remark = format_args!("{capacity} sends (sendThreadPoolQueueCapacity) wait for the disk");
             return Err(Refusal::busy(remark));
         }
@@ -262,7 +263,11 @@ impl Produce<'_> {
             message_count: 1,
             arrived: self.env.now.monotonic,
             waits_for_sync: is_topic_new || config.store.flush == FlushMode::Sync && !options.skips_store_wait,
-            waits_for_slave: config.role() == Some(Role::SyncMaster) && !options.skips_store_wait,
+            waits_for_slave: match self.controller {
+                // A consumer's own copy for a retry has `WAIT=false` without anybody having asked for that.
+                Some(_) => !options.skips_store_wait || record.reconsume_times > 0,
+                None => config.role() == Some(Role::SyncMaster) && !options.skips_store_wait,
+            },
             waits_for_route: is_topic_new,
             kind: AckKind::Message,
         }

@@ -13,8 +13,8 @@ pub(crate) use outbox::{
     Asked, AssignmentQuery, CheckBack, ClientRequest, OffsetsReset, Outbox, Outgoing, PushedReply,
 };
 pub(crate) use pending::{
-    Ack, AckKind, Decision, MessageToRelay, Pending, ProducerDecision, QueueOffsets, ReaderId, Reset, SendBack,
-    SettingsChange, Step, Task, TopicOffsets,
+    Ack, AckKind, Decision, MessageToRelay, Pending, ProducerDecision, Promotion, QueueOffsets, ReaderId, Reset,
+    SendBack, SettingsChange, Step, Task, TopicOffsets,
 };
 
 use super::catalog::{Catalog, Document};
@@ -23,9 +23,9 @@ use super::common::ReplyTo;
 /// The log, as the broker uses it.
 pub(crate) type Log = crate::broker::log::Log<Pending>;
 
-/// Answers `to` once every change to topics and groups so far is on disk and known to the name servers.
+/// Answers `to` once every change to topics and groups so far is on disk, confirmed, and known to the name servers.
 pub(crate) fn answer_once_saved(catalog: &mut Catalog, log: &mut Log, to: ReplyTo) {
     // An earlier save may have failed.
     catalog.save_if_stale(&[Document::Topics, Document::Groups]);
-    log.after_sync(Pending::Operation(to, Step::SyncAndRoutes));
+    log.after_sync_and_confirmation(Pending::Operation(to, Step::SyncAndRoutes));
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::answer::Answer;
 use crate::ConnectionId;
 use crate::broker::catalog::Document;
-use crate::broker::common::{Charge, Refusal, ReplyTo};
+use crate::broker::common::{Charge, Refusal, ReplyTo, RoleState};
 use crate::remoting::Request;
 use crate::wire::Language;
 use crate::wire::commands::{AssignmentRequest, ResetOffsets};
@@ -114,7 +114,13 @@ pub(crate) enum Asked {
     MasterDocument {
         master: Arc<str>,
         document: Document,
+        /// The role under which it was asked for.
+        role: RoleState,
     },
+    /// By the controller's place in the settings.
+    ControllerLeader(usize),
+    /// The call that [`Controller`](crate::broker::cluster::Controller) has running.
+    Controller,
 }
 
 impl Outbox {

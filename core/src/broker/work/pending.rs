@@ -18,6 +18,7 @@ use crate::broker::config::Changes;
 use crate::broker::in_flight::GroupQueue;
 use crate::message::UniqueKey;
 use crate::remoting::Request;
+use crate::replication::Epochs;
 use crate::storage::{self, Bounds, QueueName};
 use crate::wire::Queue;
 use crate::{ConnectionId, Instant};
@@ -41,10 +42,24 @@ pub(crate) enum Pending {
     Replication(ConnectionId),
     /// The sync after which a slave tells its replicator this reply.
     ReplicationSync(ConnectionId, Box<Result<storage::Reply, storage::Error>>),
+    /// The changes to the catalog among a slave's new records are being read, before it tells its replicator of those.
+    CopiedChanges(ConnectionId, Box<storage::Reply>),
+    /// The broker's id, or its claim to one, is being saved.
+    Identity,
+    /// The broker has been elected with this epoch.
+    Promotion(u32, Promotion),
     /// The broker's owner has asked for the store's status.
     StoreStatus,
     /// The owner has asked for the groups' lags, which take the store times of their oldest waiting messages.
     LagSurvey,
+}
+
+/// The steps by which a fenced broker becomes the master, each named after what the store will return or finish.
+#[derive(Debug)]
+pub(crate) enum Promotion {
+    LogEnd,
+    EpochSaved { epochs: Epochs, log_end: u64 },
+    Synced { epochs: Epochs, log_end: u64 },
 }
 
 /// What it takes to acknowledge a send.

@@ -104,6 +104,14 @@ impl Consume<'_> {
         }
     }
 
+    /// Refuses every POP, held or reading, if the broker is no longer the master.
+    pub(crate) fn refuse_pops(&mut self) {
+        let Err(refusal) = self.log.check_writable() else { return };
+        for pop in self.clients.pops.take_all() {
+            self.outbox.refuse(pop.to, refusal.clone());
+        }
+    }
+
     /// Takes the page that was read for a POP's claim.
     pub(crate) fn handle_pop_page(&mut self, id: PopId, page: Result<Page, Error>) {
         let Some(mut pop) = self.clients.pops.take_reading(id) else { return };

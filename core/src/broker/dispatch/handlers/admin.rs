@@ -219,6 +219,11 @@ pub(crate) fn show_replication(input: Input<'_>) -> Handled {
     Ok(Served::ByOperation)
 }
 
+pub(crate) fn show_epochs(input: Input<'_>) -> Handled {
+    let epochs = input.parts.epoch_list().ok_or_else(|| Refusal::error("the broker is not in controller mode"))?;
+    Ok(Served::json(&epochs))
+}
+
 pub(crate) fn show_entries(input: Input<'_>) -> Handled {
     let QueueEntriesRequest { topic, queue_id, offset, count, group } = input.frame.fields.parse()?;
     input.parts.administer().show_entries(input.caller, QueueName::new(topic, queue_id), offset, count, group)?;

@@ -24,7 +24,7 @@ pub(crate) struct Redelivery {
 }
 
 impl Redelivery {
-    /// A slave has the journal too, and reads it once it is started as a master.
+    /// A slave has the journal too, and reads it once it is the master.
     pub(super) fn new(catalog: &Catalog, log: &Log) -> Self {
         Self {
             replay: catalog.offsets.journal().filter(|_| log.is_writable()).map(Replay::new),

@@ -106,6 +106,12 @@ impl Transactions {
         Ok(())
     }
 
+    /// The producers that have yet to hear what became of their decisions.
+    pub(crate) fn into_waiting_producers(self) -> impl Iterator<Item = ReplyTo> {
+        let held = self.loading.into_iter().flat_map(Loading::into_held).map(|(to, _)| to);
+        self.table.into_deciders().chain(held)
+    }
+
     /// Moves the saved cursors up to the oldest open transaction.
     pub(crate) fn commit_cursors(&self, now: Now, catalog: &mut Catalog, log: &Log) {
         if self.loading.is_none() && log.is_writable() {

@@ -129,6 +129,10 @@ impl Table {
         self.deciders.remove(&id)
     }
 
+    pub(super) fn into_deciders(self) -> impl Iterator<Item = ReplyTo> {
+        self.deciders.into_values()
+    }
+
     pub(super) fn remove(&mut self, id: u64) -> Option<Open> {
         self.open.remove(&id)
     }
