@@ -1,3 +1,11 @@
+//! The classic stream, and in the modules below that of controller mode.
+
+mod epoch_file;
+mod epoch_master;
+mod epoch_slave;
+mod histories;
+mod node;
+
 use alloc::string::ToString;
 use alloc::vec;
 use core::iter;
