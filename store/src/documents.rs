@@ -1,4 +1,4 @@
-//! The broker's JSON documents in `config`, and the list of deleted topics.
+//! The broker's JSON documents in `config`, the list of deleted topics, and the epochs.
 //!
 //! The log cannot give these back, so each is saved twice: as `NAME` and as `NAME.bak`. Apache's broker also falls back
 //! on that name.
@@ -26,6 +26,8 @@ const KEY_VALUES: &str = "kvConfig.json";
 #[derive(Debug)]
 pub(crate) struct Document {
     pub(crate) path: PathBuf,
+    /// The file's usual name, which says what it should hold.
+    name: String,
     original: Option<Vec<u8>>,
     copy: Option<Vec<u8>>,
     /// What is wrong with the original, if anything is.
@@ -35,18 +37,23 @@ pub(crate) struct Document {
 impl Document {
     /// Reads both files, and changes neither.
     pub(crate) fn read(directory: &Directory, path: PathBuf) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Self::read_as(directory, path, name)
+    }
+
+    /// Like `read`, for a file that a setting may have given another name.
+    pub(crate) fn read_as(directory: &Directory, path: PathBuf, name: String) -> Result<Self> {
         let original = directory.read(path.clone())?;
         let copy = directory.read(with_suffix(&path, ".bak"))?;
         let damage = match &original {
-            Some(content) => check(&path, content).err(),
+            Some(content) => check(&name, content).err(),
             None => copy.is_some().then(|| "it is missing".into()),
         };
-        Ok(Self { path, original, copy, damage })
+        Ok(Self { path, name, original, copy, damage })
     }
 
-    /// The file's name.
     pub(crate) fn name(&self) -> &str {
-        name_of(&self.path)
+        &self.name
     }
 
     /// What it holds: the original, or the copy if only that is sound. An empty original counts as none.
@@ -54,14 +61,23 @@ impl Document {
         self.fallback().or(self.original.as_deref()).filter(|content| !content.is_empty())
     }
 
+    /// Like `content`, but fails if neither file is sound.
+    pub(crate) fn sound_content(&self) -> Result<Option<&[u8]>> {
+        if let Some(damage) = self.damage.as_ref().filter(|_| self.fallback().is_none()) {
+            let message = format!("{:?} is damaged, and has no sound .bak: {damage}", self.path);
+            return Err(Error::new(ErrorKind::Damaged, message));
+        }
+        Ok(self.content())
+    }
+
     /// The copy, if it is sound and the original is not.
     pub(crate) fn fallback(&self) -> Option<&[u8]> {
-        self.damage.as_ref().and(self.copy.as_deref()).filter(|copy| check(&self.path, copy).is_ok())
+        self.damage.as_ref().and(self.copy.as_deref()).filter(|copy| check(&self.name, copy).is_ok())
     }
 
     /// Makes the two files sound and equal, if one of them is sound. The start goes on if that fails, as it does on a
     /// full disk.
-    fn restore(&self, directory: &Directory) {
+    pub(crate) fn restore(&self, directory: &Directory) {
         let path = &self.path;
         let restored = match (&self.damage, self.fallback(), &self.original) {
             (Some(damage), Some(copy), _) => {
@@ -182,15 +198,11 @@ pub(crate) fn cut_deletions(directory: &Directory, deletions: &mut Deletions, lo
     save_deletions(directory, deletions)
 }
 
-fn check(path: &Path, content: &[u8]) -> Result<(), String> {
-    match name_of(path) {
+fn check(name: &str, content: &[u8]) -> Result<(), String> {
+    match name {
         _ if content.is_empty() => Err("it is empty".into()),
         DELETIONS => serde_json::from_slice::<Deletions>(content).map(drop).map_err(|cause| cause.to_string()),
         KEY_VALUES => json::from_slice::<IgnoredAny>(content).map(drop).map_err(|cause| cause.to_string()),
         name => check_document(name, content).map_err(|cause| cause.to_string()),
     }
-}
-
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

@@ -1,34 +1,31 @@
 //! The files that hold the epochs and the id of a broker in controller mode.
 //!
-//! The epochs are saved twice, like a document, since Apache's broker also falls back on `NAME.bak`.
+//! The epochs are a [`Document`], and so are saved twice.
 
 use std::path::PathBuf;
 
+use bytes::Bytes;
 use ogive_core::storage::{Recovered, ReplicaFile};
 
 use crate::directory::{Directory, Unsynced, if_exists, with_suffix};
+use crate::documents::Document;
 use crate::error::Result;
 
-/// Adds the files that exist to `recovered`.
+/// Adds the files that exist to `recovered`, and restores damaged epochs from their copy.
 pub(crate) fn load(directory: &Directory, mut recovered: Recovered) -> Result<Recovered> {
     for &file in ReplicaFile::ALL {
-        if let Some(content) = read(directory, file)? {
+        if let Some(content) = load_one(directory, file)? {
             // A killed process can leave a name that is visible and not yet on disk.
             directory.sync_parent_of(&path(directory, file))?;
-            recovered = recovered.with_replica_file(file, content.into());
+            recovered = recovered.with_replica_file(file, content);
         }
     }
     Ok(recovered)
 }
 
-/// An empty file counts as missing. A power loss can leave one, because Apache's broker syncs none of them.
-pub(crate) fn read(directory: &Directory, file: ReplicaFile) -> Result<Option<Vec<u8>>> {
-    for path in paths(directory, file) {
-        if let Some(content) = directory.read(path)?.filter(|content| !content.is_empty()) {
-            return Ok(Some(content));
-        }
-    }
-    Ok(None)
+/// Changes nothing.
+pub(crate) fn read_epochs(directory: &Directory) -> Result<Document> {
+    Document::read_as(directory, path(directory, ReplicaFile::Epochs), ReplicaFile::Epochs.file_name().into())
 }
 
 pub(crate) fn save(directory: &Directory, file: ReplicaFile, content: &[u8]) -> Result<()> {
@@ -45,6 +42,16 @@ pub(crate) fn remove(directory: &Directory, file: ReplicaFile) -> Result<()> {
         if_exists(directory.sync_parent_of(path))?;
     }
     Ok(())
+}
+
+/// An empty file counts as missing. A power loss can leave one, because Apache's broker syncs none of them.
+fn load_one(directory: &Directory, file: ReplicaFile) -> Result<Option<Bytes>> {
+    if file != ReplicaFile::Epochs {
+        return Ok(directory.read(path(directory, file))?.filter(|content| !content.is_empty()).map(Bytes::from));
+    }
+    let epochs = read_epochs(directory)?;
+    epochs.restore(directory);
+    Ok(epochs.content().map(Bytes::copy_from_slice))
 }
 
 /// The file, and then its copy if it has one.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ogive_core::storage::{Bounds, Damage, Entry, QueueName, ReplicaFile, StoredRecord};
+use ogive_core::storage::{Bounds, Damage, Entry, QueueName, StoredRecord};
 
 use crate::checkpoint::{self, ApacheCheckpoint, Checkpoint};
 use crate::directory::{Directory, Unsynced, if_exists};
@@ -220,7 +220,7 @@ fn find_stale<'a>(
     log_start: u64,
     newest_queued: &Range<u64>,
 ) -> Result<Option<&'a QueueName>> {
-    if newest_queued.end == log_start || replica_files::read(directory, ReplicaFile::Epochs)?.is_none() {
+    if newest_queued.end == log_start || replica_files::read_epochs(directory)?.content().is_none() {
         return Ok(None);
     }
     // Cut records that are still whole lie in the log's last file, behind one that is not.

@@ -125,20 +125,16 @@ fn lies_in(source: &Directory, path: &Path) -> Result<bool> {
 
 fn copy_documents(source: &Directory, copy: &Directory, is_wanted: impl Fn(&Document) -> bool) -> Result<()> {
     for document in documents::read_all(source)?.iter().filter(|document| is_wanted(document)) {
-        if let Some(damage) = document.damage.as_ref().filter(|_| document.fallback().is_none()) {
-            let message = format!("{:?} is damaged, and has no sound .bak: {damage}", document.path);
-            return Err(Error::new(ErrorKind::Damaged, message));
-        }
         let Ok(relative) = document.path.strip_prefix(&source.options().root) else { continue };
-        document.content().map_or(Ok(()), |content| documents::save(copy, &copy.path(relative), content))?;
+        document.sound_content()?.map_or(Ok(()), |content| documents::save(copy, &copy.path(relative), content))?;
     }
     Ok(())
 }
 
 /// Comes after the log, so that every record has its epoch. A broker drops those that start past its log's end.
 fn copy_epochs(source: &Directory, copy: &Directory) -> Result<()> {
-    let epochs = replica_files::read(source, ReplicaFile::Epochs)?;
-    epochs.map_or(Ok(()), |epochs| replica_files::save(copy, ReplicaFile::Epochs, &epochs))
+    let epochs = replica_files::read_epochs(source)?;
+    epochs.sound_content()?.map_or(Ok(()), |epochs| replica_files::save(copy, ReplicaFile::Epochs, epochs))
 }
 
 /// Fails if the log was cut since `earlier`, as the copy may then have records from both before and after.

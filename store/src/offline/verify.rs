@@ -12,7 +12,7 @@ use crate::documents::{self, Document};
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::scan::{self, Scanned, Stop};
-use crate::{Leftovers, Options, filler, takeover};
+use crate::{Leftovers, Options, filler, replica_files, takeover};
 
 /// A [`Report`], and what a repair needs besides.
 #[derive(Debug)]
@@ -79,7 +79,8 @@ pub(super) fn inspect(directory: &Directory) -> Result<Inspection> {
     };
     // Damage that reaches the end of its file may have hit only the end marker.
     let records_in = |loss: &Loss| loss.entries.max((loss.range.end < log.file_end(loss.range.start)).into());
-    let documents = documents::read_all(directory)?;
+    let mut documents = documents::read_all(directory)?;
+    documents.extend([deletions_document, replica_files::read_epochs(directory)?]);
     let report = Report {
         records,
         log_start,
@@ -88,7 +89,7 @@ pub(super) fn inspect(directory: &Directory) -> Result<Inspection> {
         damaged_records: losses.iter().map(records_in).sum::<u64>() + u64::from(has_lost_tail),
         records_after_damage: sound_records - records,
         queue_damage,
-        document_damage: documents.iter().chain([&deletions_document]).filter_map(document_problem).collect(),
+        document_damage: documents.iter().filter_map(document_problem).collect(),
         torn_tail: (!has_lost_tail && end.damage != Damage::Magic).then(|| Problem::at(&log, end.offset, end.damage)),
         leftovers: Leftovers::count(directory, log_start..end.offset)?,
     };

@@ -55,30 +55,39 @@ fn the_files_have_apaches_names_unless_a_setting_moves_them() {
 
 #[test]
 fn a_power_loss_leaves_the_old_content_or_the_new() {
+    const OLD: &str = "1\n0\n1-0\n";
     for (number, &file) in ReplicaFile::ALL.iter().enumerate() {
-        for (new, seed) in [Some("new"), None].into_iter().flat_map(|new| (0..60).map(move |seed| (new, seed))) {
+        for (new, seed) in [Some(EPOCHS), None].into_iter().flat_map(|new| (0..60).map(move |seed| (new, seed))) {
             let disk = FakeDisk::new(seed);
             let mut store = open(&disk);
-            save(&mut store, file, Some("the old one"));
+            save(&mut store, file, Some(OLD));
             disk.stop_after(seed % 15);
             let is_saved = save(&mut store, file, new);
             assert!(is_saved || seed % 15 < 14);
             drop(store);
             disk.lose_power();
             let found = recovered(options(&disk)).remove(number);
-            assert!(found.as_deref() == new || (!is_saved && found.as_deref() == Some("the old one")), "{found:?}");
+            assert!(found.as_deref() == new || (!is_saved && found.as_deref() == Some(OLD)), "{found:?}");
         }
     }
 }
 
 #[test]
-fn the_copy_stands_in_for_an_epoch_file_that_is_missing_or_empty() {
-    let disk = FakeDisk::new(0);
-    save(&mut open(&disk), ReplicaFile::Epochs, Some(EPOCHS));
-    disk.shorten("/data/epochFileCheckpoint".as_ref(), 0).unwrap();
-    assert_eq!(recovered(options(&disk))[0].as_deref(), Some(EPOCHS));
-    remove(&disk, "epochFileCheckpoint");
-    assert_eq!(recovered(options(&disk))[0].as_deref(), Some(EPOCHS));
+fn the_copy_stands_in_for_an_epoch_file_that_is_missing_empty_or_changed() {
+    let faults: [fn(&FakeDisk, &Path); 3] = [
+        |disk, path| disk.lose(path),
+        |disk, path| disk.shorten(path, 0).unwrap(),
+        |disk, path| disk.flip(path, 20, 1).unwrap(),
+    ];
+    for fault in faults {
+        let (disk, _) = filled(1);
+        save(&mut open(&disk), ReplicaFile::Epochs, Some(EPOCHS));
+        fault(&disk, "/data/epochFileCheckpoint".as_ref());
+        let damage = verify(options(&disk)).unwrap().document_damage;
+        assert!(matches!(&damage[..], [it] if it.file.ends_with("epochFileCheckpoint")), "{damage:?}");
+        assert_eq!(recovered(options(&disk))[0].as_deref(), Some(EPOCHS));
+        assert!(verify(options(&disk)).unwrap().is_sound());
+    }
 }
 
 #[test]

@@ -9,6 +9,8 @@ use serde::de::DeserializeOwned;
 use super::offsets::{LevelOffsets, Offsets};
 use crate::broker::common::StartError;
 use crate::broker::config::Changes;
+use crate::replication::Epochs;
+use crate::storage::ReplicaFile;
 use crate::wire::commands::{GroupTable, RequestModeTable, TopicTable};
 use crate::wire::json;
 
@@ -30,11 +32,14 @@ pub(crate) struct Documents {
     pub(super) request_modes: RequestModeTable,
 }
 
-/// Checks that a broker could start with `content` in the file `name` of the data directory's `config` folder. A file
-/// that a broker does not read always passes.
+/// Checks that a broker could start with `content` in the file `name` of the data directory's `config` folder, or in
+/// that of the [epochs](ReplicaFile::Epochs). A file that a broker does not read always passes.
 ///
 /// A store uses this to choose between a file and its backup.
 pub fn check_document(name: &str, content: &[u8]) -> Result<(), StartError> {
+    if name == ReplicaFile::Epochs.file_name() {
+        return Epochs::parse(content).map(drop).map_err(|error| StartError::replica_file(ReplicaFile::Epochs, error));
+    }
     let files = [(name.into(), Bytes::copy_from_slice(content))].into();
     Changes::load(&files).map_err(|error| StartError::Document { name: Changes::FILE_NAME, error })?;
     Documents::load(&files).map(drop)
