@@ -17,6 +17,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use ogive_core::broker::Broker;
 use ogive_tokio::{NameServer, Server};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -95,18 +96,31 @@ enum Question {
 impl Subject<'_> {
     async fn answer(self, question: Question) -> Page {
         match (self, question) {
-            (Self::Broker(server), Question::Ready) if !server.with_broker(|broker, _| broker.is_registered()) => {
-                Page::unavailable("not registered with a name server")
+            (Self::Broker(server), Question::Ready) => {
+                server.with_broker(|broker, _| why_not_ready(broker)).map_or_else(Page::ok, Page::unavailable)
             }
             (Self::Broker(server), Question::Health) => match metrics::store_status(server).await {
                 Ok(status) => status.refusal.map_or_else(Page::ok, |refusal| Page::unavailable(&refusal.to_string())),
                 Err(error) => Page::unavailable(&error.to_string()),
             },
-            (_, Question::Ready | Question::Health) => Page::ok(),
+            (Self::NameServer(_), Question::Ready | Question::Health) => Page::ok(),
             (Self::Broker(server), Question::Metrics) => Page::metrics(metrics::of_server(server).await),
             (Self::NameServer(name_server), Question::Metrics) => Page::metrics(metrics::of_name_server(name_server)),
         }
     }
+}
+
+fn why_not_ready(broker: &Broker) -> Option<&'static str> {
+    if broker.is_registered() {
+        return None;
+    }
+    // In controller mode, a broker does not register until it has had its first role.
+    Some(match broker.replica_status().filter(|status| status.role_changes == 0) {
+        None => "not registered with a name server",
+        Some(status) if !status.is_controller_reachable => "fenced: no leader among the controllers answers",
+        Some(status) if status.id.is_none() => "fenced: the controller has not given it an id",
+        Some(_) => "fenced: the controller has not given it a role",
+    })
 }
 
 /// The HTTP end of the pages. It runs on the server's thread, so any answer shows that this thread is not stuck.

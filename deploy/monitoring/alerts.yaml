@@ -65,6 +65,38 @@ groups:
         annotations:
           summary: "The clock of {{ $labels.instance }} has jumped, so delayed messages may come early."
 
+  - name: ogive-replica-sets
+    rules:
+      - alert: OgiveNoMaster
+        expr: ogive_replica_has_master == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} knows no master of its replica set. `ogive doctor` says what to do."
+      - alert: OgiveControllerUnreachable
+        expr: ogive_replica_controller_reachable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches no leader among the controllers, so a failover may not work."
+      - alert: OgiveMasterAlone
+        expr: ogive_replica_set_size == 1 and ogive_replica_is_master == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The master {{ $labels.instance }} has no slave in sync, so nobody could replace it."
+      - alert: OgiveSlaveBehind
+        expr: ogive_replica_slave_lag_bytes > 64 * 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The slave {{ $labels.slave }} of {{ $labels.instance }} is {{ $value | humanize1024 }}B behind."
+      - alert: OgiveFrequentElections
+        expr: increase(ogive_replica_role_changes_total[30m]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps changing its role. Look for pauses, and for lost heartbeats."
+
   - name: ogive-groups
     rules:
       - alert: OgiveGroupBehind

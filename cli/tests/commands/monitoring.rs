@@ -74,6 +74,26 @@ fn a_broker_is_ready_only_while_a_name_server_knows_it() {
 }
 
 #[test]
+fn a_broker_that_reaches_no_controller_says_so_in_its_pages() {
+    let (controller, namesrv, pages) = (Port::reserve(), Port::reserve(), Port::reserve());
+    let mut setup = ServerSetup::new(ogive);
+    setup.config = setup.config.set("enableControllerMode", true).set("controllerAddr", controller.address());
+    let mut command = ogive();
+    command.args(["serve", "--port", "0", "--metrics", &pages.address(), "--namesrv", &namesrv.address()]);
+    let mut server = Process::spawn("broker", command.arg("--config").arg(setup.config.save()));
+    server.wait_for_output("serving /metrics");
+
+    // This page waits for the start.
+    let page = get(&pages.address(), "/metrics");
+    for sample in ["controller_reachable 0", "is_master 0", "has_master 0", "role_changes_total 0"] {
+        assert!(page.contains(&format!("\nogive_replica_{sample}\n")), "{sample} in {page}");
+    }
+    let ready = get(&pages.address(), "/ready");
+    assert!(ready.starts_with("HTTP/1.1 503"), "{ready}");
+    assert!(ready.ends_with("\r\nfenced: no leader among the controllers answers\n"), "{ready}");
+}
+
+#[test]
 fn a_server_that_is_starting_is_live_and_not_ready() {
     // The name server takes the connection and never answers, which holds up the start.
     let (silent, pages) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Port::reserve());
@@ -131,7 +151,7 @@ fn a_page_of_many_slices_and_chunks_has_every_offset_once() {
     let page = get(&pages.address(), "/metrics");
     let count = |start: &str, end: &str| page.lines().filter(|it| it.starts_with(start) && it.ends_with(end)).count();
     assert_eq!([count("ogive_consumer_lag{", "} 0"), count("ogive_consumer_lag{", "queue=\"3\"} 1")], [9000, 3000]);
-    assert!(page.ends_with("# EOF\n"));
+    assert!(page.ends_with("# EOF\n") && !page.contains("ogive_replica_"));
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! A broker can have a million offsets. They are copied a slice at a time and encoded on another thread, so that it goes
 //! on serving meanwhile.
 
+mod replica;
+
 use std::fmt;
 use std::time::Duration;
 
@@ -40,6 +42,9 @@ pub(crate) async fn of_server(server: &Server) -> String {
     registry.register_collector(Box::new(queues));
     if let Some(groups) = groups {
         registry.register_collector(Box::new(Groups(groups)));
+    }
+    if let Some(status) = server.with_broker(|broker, _| broker.replica_status()) {
+        registry.register_collector(Box::new(replica::Replica(status)));
     }
     if let Some(stats) = server.name_server_stats() {
         registry.register_collector(Box::new(NameServerSnapshot(stats)));
