@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::slave::Slave;
-use crate::broker::catalog::{Catalog, Document};
+use crate::broker::catalog::{Catalog, Change, Document};
 use crate::broker::common::{Environment, Event, RoleState, StartError};
 use crate::broker::config::{FlushMode, Role};
 use crate::broker::work::{Asked, Log, Pending};
@@ -218,8 +218,18 @@ impl Replication {
         reply: Reply,
         page: Result<Page, Error>,
     ) {
-        let must_save = self.slave.as_mut().is_some_and(|it| it.apply_changes(env.now.unix_ms, catalog, page.ok()));
-        self.pass_on(env, log, connection, Ok(reply), must_save);
+        let (Some(slave), Reply::Copied(copied)) = (&mut self.slave, &reply) else { return };
+        let changes = slave.take_changes(page.ok());
+        for change in &changes {
+            // Records that came with the deletion may be those of a new topic with that name.
+            if let Change::TopicDeleted(topic) = change
+                && copied.queues.iter().all(|(queue, _)| *queue.topic != **topic)
+            {
+                log.follow_deletion(topic.as_str().into());
+            }
+            catalog.apply(env.now.unix_ms, change.clone());
+        }
+        self.pass_on(env, log, connection, Ok(reply), !changes.is_empty());
     }
 
     /// What a slave reports must be as safe as its own flush mode promises, and its documents saved if `must_save`.
@@ -296,7 +306,10 @@ impl Replication {
 fn load_epochs(recovered: &Recovered, log_end: u64) -> Result<Epochs, StartError> {
     let Some(content) = recovered.replica_file(ReplicaFile::Epochs) else { return Ok(Epochs::default()) };
     let mut epochs = Epochs::parse(content).map_err(|error| {
-        StartError::replica_file(ReplicaFile::Epochs, format_args!("{error}; restore it from its .bak"))
+        StartError::replica_file(
+            ReplicaFile::Epochs,
+            format_args!("{error}; copy it from another broker of the replica set"),
+        )
     })?;
     // A power loss may have taken the end of the log.
     epochs.forget_beyond(log_end);

@@ -121,23 +121,20 @@ impl Slave {
         (first < bounds.max).then(|| Read::new(QueueName::new(CATALOG_CHANGES_TOPIC, 0), first))
     }
 
-    /// Applies the changes that were read, and returns whether any must be saved.
-    pub(super) fn apply_changes(&mut self, now_ms: i64, catalog: &mut Catalog, page: Option<Page>) -> bool {
-        let mut must_save = false;
+    /// The changes to topics and groups in `page`, which are to be applied now.
+    pub(super) fn take_changes(&mut self, page: Option<Page>) -> Vec<Change> {
         let records = page.as_ref().map(|page| &page.records[..]).unwrap_or_default();
-        let changes = Record::parse_all(records).map(|record| json::from_slice(record.ok()?.body).ok());
         // The documents make up for a change that cannot be read.
-        for change in changes.chain(page.is_none().then_some(None)) {
-            match change {
-                None | Some(Change::OtherDocument) => self.fetch_soon(),
-                Some(change) => {
-                    self.newer_changes.extend((self.fetching_count > 0).then(|| change.clone()));
-                    catalog.apply(now_ms, change);
-                    must_save = true;
-                }
-            }
+        let read = |record: Result<Record<'_>, _>| json::from_slice(record.ok()?.body).ok();
+        let changes = Record::parse_all(records).map(|record| read(record).unwrap_or(Change::OtherDocument));
+        let (others, changes): (Vec<_>, Vec<_>) = changes.partition(|change| *change == Change::OtherDocument);
+        if page.is_none() || !others.is_empty() {
+            self.fetch_soon();
         }
-        must_save
+        if self.fetching_count > 0 {
+            self.newer_changes.extend_from_slice(&changes);
+        }
+        changes
     }
 
     fn fetch_soon(&mut self) {

@@ -214,11 +214,14 @@ impl<T> Log<T> {
     /// Forgets the queues of some topics. It finishes with the store's status just after that.
     pub(crate) fn delete_topics(&mut self, topics: impl IntoIterator<Item = Arc<str>>, then: T) -> Result<(), Refusal> {
         self.check_writable()?;
-        for topic in topics {
-            self.batches.push([Request::DeleteTopic(topic.clone())], |_| Waiter::Deletion(topic));
-        }
+        topics.into_iter().for_each(|topic| self.follow_deletion(topic));
         self.batches.push([Request::Status], |count| Waiter::Several { then, count, _charge: None });
         Ok(())
+    }
+
+    /// Forgets the queues of a topic that the master has deleted.
+    pub(crate) fn follow_deletion(&mut self, topic: Arc<str>) {
+        self.batches.push([Request::DeleteTopic(topic.clone())], |_| Waiter::Deletion(topic));
     }
 
     /// Replaces a document. It finishes once that is synced.
