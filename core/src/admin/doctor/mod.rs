@@ -44,7 +44,7 @@ impl Plan<Vec<Check>> {
                     Some(topic) => check_topic(topic, &routes, &known),
                     None => check_everything(known, namespace),
                 };
-                Ok(after(checks, Plan::all([later, failover]).map(|checks| checks.concat())))
+                Ok(after(checks, Self::all([later, failover]).map(|checks| checks.concat())))
             }))
         })
     }
