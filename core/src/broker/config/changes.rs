@@ -50,6 +50,8 @@ pub(in crate::broker) const LIVE_KEYS: &[&str] = &[
     "rejectTransactionMessage",
     "sendThreadPoolQueueCapacity",
     "shortPollingTimeMills",
+    "slaveReadEnable",
+    "slaveReadLag",
     "slaveTimeout",
     "startAcceptSendRequestTimeStamp",
     "storeReplyMessageEnable",

@@ -44,6 +44,8 @@ settings! {
     /// Whether a master sends consumers that are far behind to a slave, and whether a slave in controller mode serves
     /// pulls. Any other slave always serves them.
     pub(crate) slave_reads, with_slave_reads(bool): bool = false, "slaveReadEnable" as Flag;
+    /// A consumer is far behind if the log goes on for more than this many bytes after what it has pulled.
+    pub(crate) slave_read_lag, with_slave_read_lag(u32): u32 = 1024 * MIB, "slaveReadLag" as Size(0, INT);
 }
 
 /// A broker's `brokerRole`.

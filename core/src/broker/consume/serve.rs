@@ -11,11 +11,14 @@ use crate::broker::clients::{Pull, Stage};
 use crate::broker::common::{Count, Priority, Refusal};
 use crate::broker::work::{Answer, Pending, PullStatus, Pulled, Step};
 use crate::filter::Filter;
-use crate::storage::{Bounds, Page, QueueName, Read, Request, StoredRecords};
+use crate::storage::{Bounds, Entry, Page, QueueName, Read, Request, StoredRecords};
+use crate::wire::commands::GroupConfig;
 use crate::{ConnectionId, Instant};
 
 /// The most positions that a pull with a tag filter looks at, unless it asks for more messages than that.
 const MAX_SCAN: usize = 800;
+/// Apache's default for a group's `whichBrokerWhenConsumeSlowly`.
+const DEFAULT_SLAVE_ID: i64 = 1;
 
 impl Consume<'_> {
     /// Serves the pulls that are held for a queue, which has changed.
@@ -63,8 +66,22 @@ impl Consume<'_> {
             self.env.traffic.note_pull_end(&pull.queue, group, next_offset);
         }
         let status = if count > 0 { PullStatus::Found } else { PullStatus::NoMatch };
-        self.outbox.answer(pull.to, Answer::Pulled(Pulled { status, records, next_offset, bounds }));
+        let suggested_slave =
+            entries.last().filter(|_| next_offset < bounds.max).and_then(|last| self.slave_for(group, last));
+        self.outbox.answer(pull.to, Answer::Pulled(Pulled { status, records, next_offset, bounds, suggested_slave }));
         Ok(())
+    }
+
+    /// The slave for a consumer that has read up to `last`, if that is so far behind that it reads from the disk. A
+    /// slave answers the same way, and so sends a consumer that has caught up back to the master.
+    fn slave_for(&self, group: Option<&str>, last: &Entry) -> Option<i64> {
+        let config = &self.env.config.replication;
+        let lag = self.log.queues().log_end().saturating_sub(last.log_offset + u64::from(last.size));
+        if !config.slave_reads || lag <= u64::from(config.slave_read_lag) {
+            return None;
+        }
+        let group = group.and_then(|group| self.catalog.groups.get(group));
+        Some(group.and_then(GroupConfig::slave_when_behind).unwrap_or(DEFAULT_SLAVE_ID))
     }
 
     /// Counts the answer to a pull or a POP.

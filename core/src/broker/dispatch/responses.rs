@@ -14,8 +14,8 @@ use crate::message::name::{HALF_TOPIC, TIMER_TOPIC};
 use crate::message::{OffsetId, property};
 use crate::remoting::{Endpoint, Responder, Response};
 use crate::wire::commands::{
-    ChangeInvisibleTimeResponse, NotificationResponse, OffsetResponse, PopHandle, PopResponse, PullResponse,
-    QueryMessageResponse, RecallResponse, SendResponse, StoreTimeResponse,
+    BrokerData, ChangeInvisibleTimeResponse, NotificationResponse, OffsetResponse, PopHandle, PopResponse,
+    PullResponse, QueryMessageResponse, RecallResponse, SendResponse, StoreTimeResponse,
 };
 use crate::wire::{ResponseCode, json};
 
@@ -124,7 +124,8 @@ impl<'a> Responses<'a> {
     }
 
     /// The remarks are the names of Apache's statuses.
-    fn pulled(&mut self, to: Responder, Pulled { status, records, next_offset, bounds }: Pulled) {
+    fn pulled(&mut self, to: Responder, pulled: Pulled) {
+        let Pulled { status, records, next_offset, bounds, suggested_slave } = pulled;
         let (code, remark) = match status {
             PullStatus::Found => (ResponseCode::SUCCESS, "FOUND"),
             PullStatus::NoMatch => (ResponseCode::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE"),
@@ -139,7 +140,7 @@ impl<'a> Responses<'a> {
             next_offset,
             min_offset: bounds.min.cast_signed(),
             max_offset: bounds.max,
-            suggested_broker_id: 0,
+            suggested_broker_id: suggested_slave.unwrap_or(BrokerData::MASTER_ID),
         };
         self.respond(to, Response::new(code, remark).with_fields(&fields).with_body(records));
     }

@@ -21,6 +21,7 @@ mod send;
 mod sent_on;
 mod settings;
 mod size_limits;
+mod slave_reads;
 mod text;
 mod tools;
 mod transaction;

@@ -73,6 +73,8 @@ pub struct Pulled {
     pub(crate) records: Bytes,
     pub(crate) next_offset: u64,
     pub(crate) bounds: Bounds,
+    /// The id of the slave to pull from next, in place of the master.
+    pub(crate) suggested_slave: Option<i64>,
 }
 
 /// Why a pull has ended as it has.
@@ -153,7 +155,7 @@ impl Stored {
 
 impl Pulled {
     pub(crate) fn nothing(status: PullStatus, next_offset: u64, bounds: Bounds) -> Self {
-        Self { status, records: Bytes::new(), next_offset, bounds }
+        Self { status, records: Bytes::new(), next_offset, bounds, suggested_slave: None }
     }
 
     /// The messages, in the queue's order. A tag filter compares hashes, so one with another tag can be among them.

@@ -256,6 +256,11 @@ impl GroupConfig {
             other: OtherFields::default(),
         }
     }
+
+    /// The id of the slave that its consumers are sent to when they are far behind, if it names one.
+    pub(crate) fn slave_when_behind(&self) -> Option<i64> {
+        self.other.0.get("whichBrokerWhenConsumeSlowly")?.as_i64()
+    }
 }
 
 impl Default for GroupConfig {
