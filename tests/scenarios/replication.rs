@@ -22,7 +22,7 @@ use ogive_tests::apache::{Port, eventually, scratch_dir};
 use ogive_tests::call;
 use ogive_tests::replicas::{Replica, bodies, pull, settings};
 use ogive_tests::runtimes::block_on_tokio;
-use ogive_tokio::producer::SendStatus;
+use ogive_tokio::producer::{RetryPolicy, SendStatus};
 use ogive_tokio::server::{BrokerConfig, NameServerConfig, ReplicationConfig, Role, ServerErrorKind};
 use ogive_tokio::{Consumer, ConsumerConfig, Decision, Message, NameServer, Position, Producer, ProducerConfig};
 use ogive_tokio::{Server, ServerConfig};
@@ -39,12 +39,16 @@ struct Cluster {
 
 impl Cluster {
     fn start() -> Self {
+        Self::retrying(RetryPolicy::default())
+    }
+
+    fn retrying(policy: RetryPolicy) -> Self {
         block_on_tokio(async {
             let (address, config) = (SocketAddr::from(([127, 0, 0, 1], 0)), NameServerConfig::default());
             let name_server = NameServer::start(address, config).await.unwrap();
             let namesrv = name_server.address().to_string();
             let config = ProducerConfig::new("test").name_servers(&namesrv).send_timeout(Duration::from_secs(60));
-            let producer = Producer::start(config.compression(None)).await.unwrap();
+            let producer = Producer::start(config.compression(None).retry(policy)).await.unwrap();
             Self { namesrv, producer: producer.to_queue(Queue::new(TOPIC, "broker-a", 0)), _name_server: name_server }
         })
     }
@@ -86,7 +90,8 @@ fn pretend_slave(master: SocketAddr) -> TcpStream {
 #[test]
 fn every_message_that_a_killed_sync_master_called_ok_is_consumed_from_its_slave() {
     for flush in ["ASYNC_FLUSH", "SYNC_FLUSH"] {
-        let cluster = Cluster::start();
+        // A retry would wait for a new master, and none comes.
+        let cluster = Cluster::retrying(RetryPolicy::default().retries(0));
         let mut master = Replica::start(&cluster.namesrv, settings("SYNC_MASTER").set("flushDiskType", flush));
         // It never hears of the topic but through the log.
         let slave = settings("SLAVE").set("flushDiskType", flush).set("slaveSyncInterval", 3_600_000);
@@ -120,6 +125,33 @@ fn every_message_that_a_killed_sync_master_called_ok_is_consumed_from_its_slave(
             }
         });
     }
+}
+
+#[test]
+fn with_slave_reads_a_consumer_catches_up_from_the_slave_and_goes_on_at_the_master() {
+    let cluster = Cluster::start();
+    let start = |role| {
+        Replica::start(&cluster.namesrv, settings(role).set("slaveReadEnable", true).set("slaveReadLag", 500_000))
+    };
+    let (master, slave) = (start("SYNC_MASTER"), start("SLAVE"));
+    master.wait_for_slave();
+    cluster.send(0..100, SendStatus::Ok);
+
+    let config = ConsumerConfig::new("readers").name_servers(&cluster.namesrv).subscribe(TOPIC);
+    let consumer = block_on_tokio(Consumer::start(config.start_at(Position::First))).unwrap();
+    let receive = |number| {
+        let message = block_on_tokio(consumer.receive()).unwrap().unwrap();
+        assert!(message.body()[..] == body(number), "message {number} differs");
+        message.acknowledge();
+    };
+    let served_by_slave = || slave.server().with_broker(|broker, _| broker.stats().messages_out);
+    (0..100).for_each(receive);
+    let while_behind = served_by_slave();
+    assert!(while_behind > 32, "the slave served {while_behind}");
+
+    cluster.send(100..101, SendStatus::Ok);
+    receive(100);
+    assert_eq!(served_by_slave(), while_behind);
 }
 
 #[test]

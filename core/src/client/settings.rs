@@ -32,6 +32,8 @@ pub(crate) struct ClientSettings {
     #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(crate) route_interval: Duration,
     #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
+    pub(crate) master_check_interval: Duration,
+    #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(crate) heartbeat_interval: Duration,
     #[cfg_attr(feature = "serde", serde(with = "crate::time::duration_text"))]
     pub(crate) request_timeout: Duration,
@@ -54,6 +56,7 @@ impl Default for ClientSettings {
             encoding: Encoding::Json,
             credentials: None,
             route_interval: Duration::from_secs(30),
+            master_check_interval: Duration::from_secs(1),
             heartbeat_interval: Duration::from_secs(30),
             request_timeout: Duration::from_secs(3),
             connect_timeout: Duration::from_secs(3),
@@ -76,6 +79,7 @@ impl ClientSettings {
         }
         for (setting, duration) in [
             ("route_interval", self.route_interval),
+            ("master_check_interval", self.master_check_interval),
             ("heartbeat_interval", self.heartbeat_interval),
             ("request_timeout", self.request_timeout),
             ("connect_timeout", self.connect_timeout),
@@ -105,6 +109,7 @@ impl ClientSettings {
             rewrites: self.rewrites.clone(),
             template,
             interval: self.route_interval,
+            master_check_interval: self.master_check_interval,
             timeout: self.request_timeout,
         }
     }
@@ -249,6 +254,13 @@ macro_rules! member_settings {
         /// Sets how often routes are asked for again. The default is 30 s.
         pub fn route_interval(mut self, interval: ::core::time::Duration) -> Self {
             self.client.route_interval = interval;
+            self
+        }
+
+        /// Sets how often a name server is asked whether a broker that has slaves has a new master. That takes one
+        /// lookup for each such broker at most, and none for other brokers. The default is 1 s.
+        pub fn master_check_interval(mut self, interval: ::core::time::Duration) -> Self {
+            self.client.master_check_interval = interval;
             self
         }
 

@@ -11,12 +11,12 @@ use super::config::{Position, Sharing};
 use super::context::{Command, Context};
 use super::lifecycle::Phase;
 use super::report::Event;
-use super::request::{Answer, Destination, FailureEnd, Purpose, SendBack, Token, TopicId};
+use super::request::{Answer, Destination, FailureEnd, Purpose, SendBack, Server, Token, TopicId};
 use super::topics::{Lookup, Topic};
 use super::{Consumer, operator};
 use crate::client::{Call, ClientRequest, Role};
 use crate::remoting::{CloseCause, Failure, FailureCause, Incoming, IncomingRequest, Request, Response};
-use crate::route::{RouteUpdate, shares};
+use crate::route::{MasterChange, RouteUpdate, shares};
 use crate::wire::commands::{ConsumeFrom, ConsumeType, ConsumerData, MemberList, MembersRequest, MessageModel};
 use crate::wire::{Frame, RequestCode, ResponseCode, json};
 use crate::{Instant, Now};
@@ -35,6 +35,8 @@ impl Consumer {
                 self.send_for_client(lookup);
             } else if let Some(update) = self.client.router.poll_update() {
                 self.handle_route(now, update);
+            } else if let Some(change) = self.client.router.poll_master_change() {
+                self.follow_master(now, &change);
             } else if let Some((id, result)) = self.pops.poll_committed() {
                 self.assignments.end_commit(&mut self.context, id, &result);
             } else {
@@ -110,12 +112,10 @@ impl Consumer {
     fn send(&mut self, now: Now, destination: Destination, request: Request, wait: Duration, purpose: Purpose) {
         let broker = match destination {
             Destination::Address(address) => address,
-            Destination::Broker { topic, name, server } => {
-                match self.topics.get(topic).and_then(|topic| topic.address_of(&name, server)) {
-                    Some(address) => address.into(),
-                    None => return self.fail_unroutable(now, name, purpose),
-                }
-            }
+            Destination::Broker { topic, name, server } => match self.address_of(topic, &name, server) {
+                Some(address) => address,
+                None => return self.fail_unroutable(now, name, purpose),
+            },
         };
         let reader = if let Purpose::Read(reader) = purpose { Some(reader) } else { None };
         let connection = self.client.endpoint.connect(now, &broker);
@@ -123,6 +123,16 @@ impl Consumer {
         let request = self.client.endpoint.request(connection, request, deadline, Token { purpose, broker });
         if let Some(reader) = reader {
             self.reads.insert(reader, request);
+        }
+    }
+
+    /// A master that routes have just stopped listing is used for as long as it answers, because a name server that has
+    /// restarted may hear from a slave first.
+    fn address_of(&self, topic: TopicId, broker: &str, server: Server) -> Option<Arc<str>> {
+        let topic = self.topics.get(topic)?;
+        match self.client.router.replica_sets().unlisted_master(broker) {
+            Some(master) if !self.unreachable.contains(master) => Some(master.clone()),
+            _ => topic.address_of(broker, server).map(Arc::from),
         }
     }
 
@@ -283,6 +293,21 @@ impl Consumer {
         self.divide(now, id);
         self.check_filter(id);
         self.update_heartbeat_addresses(now);
+    }
+
+    /// Moves all that concerns a broker to its new master, which has no locks and may have older offsets.
+    fn follow_master(&mut self, now: Now, MasterChange { broker, from, to }: &MasterChange) {
+        // A master that is frozen would keep its held pulls until they time out.
+        self.client.endpoint.close_to(from, CloseCause::MasterReplaced);
+        // Each failure sets a pause before the next try, so they must come before the pauses are ended.
+        while let Some(incoming) = self.client.endpoint.poll_incoming() {
+            self.handle_incoming(now, incoming);
+        }
+        self.heartbeats.send_now(now.monotonic, to);
+        self.topics.expect_retry_queue(now.monotonic, to);
+        self.schedule_periodic_work(now);
+        self.assignments.handle_new_master(now.monotonic, &mut self.context, broker);
+        self.pops.handle_new_master(now.monotonic, &mut self.context, broker);
     }
 
     /// Works out this member's share of a topic that has a route, or asks for what that takes.

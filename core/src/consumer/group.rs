@@ -22,7 +22,7 @@ pub(super) struct Heartbeats {
 struct Broker {
     /// `None` while a heartbeat is in flight.
     due: Option<Instant>,
-    /// Whether the subscriptions have changed since the heartbeat in flight was written.
+    /// Whether the subscriptions or its role have changed since the heartbeat in flight was written.
     is_outdated: bool,
     /// Why the last heartbeat failed.
     error: Option<ConsumerError>,
@@ -78,10 +78,14 @@ impl Heartbeats {
     /// Makes every heartbeat due, because the subscriptions have changed.
     pub(super) fn send_all(&mut self, now: Instant) {
         for broker in self.brokers.values_mut() {
-            match &mut broker.due {
-                Some(due) => *due = now,
-                None => broker.is_outdated = true,
-            }
+            broker.make_due(now);
+        }
+    }
+
+    /// Makes the next heartbeat due, because the server has become master. Only a master makes the group's retry topic.
+    pub(super) fn send_now(&mut self, now: Instant, address: &str) {
+        if let Some(broker) = self.brokers.get_mut(address) {
+            broker.make_due(now);
         }
     }
 
@@ -89,6 +93,15 @@ impl Heartbeats {
     pub(super) fn send_soon(&mut self, now: Instant, address: &str) {
         if let Some(Broker { due: Some(due), .. }) = self.brokers.get_mut(address) {
             *due = (*due).min(now + RETRY_DELAY);
+        }
+    }
+}
+
+impl Broker {
+    fn make_due(&mut self, now: Instant) {
+        match &mut self.due {
+            Some(due) => *due = now,
+            None => self.is_outdated = true,
         }
     }
 }

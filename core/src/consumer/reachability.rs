@@ -7,7 +7,7 @@ use core::fmt::Display;
 
 use super::context::Context;
 use super::report::Event;
-use crate::remoting::{Failure, FailureCause};
+use crate::remoting::{CloseCause, Failure, FailureCause};
 use crate::wire::commands::TopicRoute;
 
 /// A broker that comes back elsewhere leaves its old address here, so their number needs a limit.
@@ -19,12 +19,16 @@ const MAX_ADDRESSES: usize = 1_024;
 pub(super) struct UnreachableBrokers(BTreeSet<Arc<str>>);
 
 impl UnreachableBrokers {
+    pub(super) fn contains(&self, address: &str) -> bool {
+        self.0.contains(address)
+    }
+
     pub(super) fn handle_response(&mut self, context: &mut Context, address: &str) {
         self.remove(context, address);
     }
 
     pub(super) fn handle_failure(&mut self, context: &mut Context, address: &str, failure: &Failure) {
-        if !matches!(failure.cause, FailureCause::TooLarge(_)) {
+        if !matches!(failure.cause, FailureCause::TooLarge(_) | FailureCause::Closed(CloseCause::MasterReplaced)) {
             self.insert(context, address, failure);
         }
     }

@@ -161,7 +161,8 @@ pub(super) enum Destination {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Server {
     Master,
-    /// The one with this broker id, or else the master, or else any.
+    /// The one with this broker id, or else the master, or else any. As in Java, a slave that is missing is first
+    /// replaced by the one with the next id: in controller mode, the replica with the usual id 1 may be the master.
     Preferably(i64),
 }
 
@@ -171,7 +172,10 @@ impl Server {
     pub(super) fn address(self, broker: &BrokerData) -> Option<&str> {
         match self {
             Self::Master => broker.master(),
-            Self::Preferably(id) => broker.addresses.get(&id).or(broker.addresses.values().next()).map(String::as_str),
+            Self::Preferably(id) => {
+                let mut preferred = broker.addresses.range(id..=id.saturating_add(1));
+                preferred.next().or(broker.addresses.first_key_value()).map(|(_, address)| address.as_str())
+            }
         }
     }
 }

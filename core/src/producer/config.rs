@@ -150,7 +150,8 @@ impl ProducerConfig {
         self
     }
 
-    /// Sets whether a failed attempt asks for the topic's route again, at most once a second. On by default.
+    /// Sets whether a failed attempt asks for the topic's route again, at most once a second. For a broker with
+    /// slaves it also has the master checked every 100 ms, for up to 20 s. On by default.
     pub fn refresh_on_failure(self, refresh_on_failure: bool) -> Self {
         Self { refresh_on_failure, ..self }
     }

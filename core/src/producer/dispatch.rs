@@ -20,8 +20,8 @@ use super::transaction::{Decision, HalfMessage};
 use crate::client::{Call, ClientRequest, Registration, Role};
 use crate::message::{RecallHandle, UniqueKeys};
 use crate::remoting::{CloseCause, Failure, FailureCause, Incoming, IncomingRequest, Request, Response};
-use crate::route::{RouteError, RouteErrorKind, RouteUpdate, excerpt};
-use crate::send::WritableQueues;
+use crate::route::{MasterChange, RouteError, RouteErrorKind, RouteUpdate, excerpt};
+use crate::send::vip_address;
 use crate::wire::commands::{ProducerData, RecallRequest};
 use crate::wire::{Frame, RequestCode, ResponseCode};
 use crate::{ConnectionId, Instant, Now};
@@ -72,6 +72,8 @@ impl Producer {
                 if !self.phase.is_stopped() {
                     self.handle_route(now, update);
                 }
+            } else if let Some(change) = self.client.router.poll_master_change() {
+                self.leave_old_master(now, &change);
             } else if let Some(message) = self.tracing.as_mut().and_then(Tracing::poll_message) {
                 self.start_trace_message(now, message);
             } else if !self.advance_phase(now) {
@@ -195,10 +197,11 @@ impl Producer {
     fn handle_route(&mut self, now: Now, update: RouteUpdate) {
         let Some(topic) = self.topics.find(&update.topic) else { return };
         let has_changed = update.changed;
+        let had_unlisted_master = self.topics[topic].queues.has_unlisted();
         if has_changed && let Ok(route) = &update.result {
-            let queues = WritableQueues::from_route(route, self.config.vip_channel, self.random.u32(..));
-            self.output.report_route_change(self.topics[topic].name.clone(), queues.len());
-            self.topics.set_route(topic, route, queues);
+            let replica_sets = self.client.router.replica_sets();
+            self.topics.set_route(topic, route, replica_sets, self.config.vip_channel, self.random.u32(..));
+            self.output.report_route_change(self.topics[topic].name.clone(), self.topics[topic].queues.len());
             for master in self.topics[topic].masters.clone() {
                 self.register(now, &master);
             }
@@ -229,13 +232,35 @@ impl Producer {
                 }
             }
             Err(error) => {
-                for id in self.sends.wake_all(&Wait::Route(topic)) {
+                let mut waiting = self.sends.wake_all(&Wait::Route(topic));
+                // These have waited for a new master, and routes have now had none for too long.
+                if has_changed && had_unlisted_master {
+                    waiting.extend(self.sends.wake_all(&Wait::Backoff(topic)));
+                }
+                for id in waiting {
                     self.give_up(now, id, Cause::NoRoute(error.clone()));
                 }
                 self.output.report(Event::RouteFailed(error));
                 self.topics.forget_if_unknown(topic, &mut self.client.router);
             }
         }
+    }
+
+    /// Ends the attempts at a master that another replica has replaced, so that they are retried at that one. A master
+    /// that is frozen would let them run until their deadlines.
+    fn leave_old_master(&mut self, now: Now, MasterChange { broker, from, .. }: &MasterChange) {
+        if !self.client.router.replica_sets().has_replicas(broker) {
+            return;
+        }
+        self.client.endpoint.close_to(from, CloseCause::MasterReplaced);
+        if let Some(address) = vip_address(from).filter(|_| self.config.vip_channel) {
+            self.client.endpoint.close_to(&address, CloseCause::MasterReplaced);
+        }
+        // These failures count against the broker, so they must come before its health is forgotten.
+        while let Some(incoming) = self.client.endpoint.poll_incoming() {
+            self.handle_incoming(now, incoming);
+        }
+        self.health.forget(broker);
     }
 
     fn resume_waiting(&mut self, now: Now, wait: &Wait) {

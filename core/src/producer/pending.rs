@@ -17,6 +17,7 @@ use super::ticket::Ticket;
 use super::topics::TopicId;
 use crate::Instant;
 use crate::message::{Message, Queue};
+use crate::route::ReplicaSets;
 use crate::send::{
     BrokerHealth, Delivery, FailedAttempt, Input, Mode, QueueChoice, Retry, RetryPolicy, Step, WritableQueues,
 };
@@ -202,16 +203,25 @@ impl PendingSend {
         config: &ProducerConfig,
         queues: &mut WritableQueues,
         health: &BrokerHealth,
+        replica_sets: &ReplicaSets,
     ) -> Next {
         let choice = match self.choose(now, config, queues, health) {
             Ok(choice) => choice,
             Err(queue) => return Next::GiveUp(Cause::NoSuchQueue(queue)),
         };
-        if let Some(failed) = self.failed_attempts().iter().rfind(|failed| *failed.queue.broker == *choice.broker()) {
+        let broker = choice.broker();
+        let is_at_same_master =
+            |failed: &&Attempt| *failed.queue.broker == *broker && failed.address == choice.destination.send_address;
+        if let Some(failed) = self.failed_attempts().iter().rfind(is_at_same_master) {
             if failed.problem.is_permanent() {
                 return Next::GiveUp(Cause::Attempts);
             }
-            if let Some(until) = self.retry.backoff_until().filter(|&until| now < until) {
+            let until = if replica_sets.has_replicas(broker) {
+                self.retry.failover_wait_until(&config.retry, replica_sets.unlisted_master(broker).is_none())
+            } else {
+                self.retry.backoff_until()
+            };
+            if let Some(until) = until.filter(|&until| now < until) {
                 return Next::BackOff(until);
             }
         }
@@ -352,7 +362,7 @@ pub(super) mod tests {
         let mut send = send(0, None);
         let mut now = Instant::START;
         loop {
-            match send.begin_attempt(now, &config, &mut queues, &BrokerHealth::default()) {
+            match send.begin_attempt(now, &config, &mut queues, &BrokerHealth::default(), &ReplicaSets::default()) {
                 Next::Attempt => drop(send.fail_attempt(now, &config.retry, &"T".into(), problem.clone())),
                 Next::BackOff(until) => now = until,
                 Next::GiveUp(_) => return (send.failed_attempts().iter().map(Attempt::number).collect(), now),

@@ -154,7 +154,9 @@ impl Producer {
                 return self.sends.wait(id, Wait::ReplyBrokers, until);
             }
         }
-        match self.sends[id].begin_attempt(now.monotonic, &self.config, self.topics.queues_mut(topic), &self.health) {
+        let queues = self.topics.queues_mut(topic);
+        let replica_sets = self.client.router.replica_sets();
+        match self.sends[id].begin_attempt(now.monotonic, &self.config, queues, &self.health, replica_sets) {
             Next::Attempt => self.send_attempt(now, id),
             Next::BackOff(until) => self.sends.wait(id, Wait::Backoff(topic), until),
             Next::GiveUp(cause) => {

@@ -36,7 +36,7 @@ pub(super) enum Wait {
     /// The earlier sends with its key or queue.
     EarlierSends(OrderId),
     Route(TopicId),
-    /// The time at which it may try a broker again that has failed it.
+    /// The time at which it may try a broker again that has failed it, unless a new route ends the wait.
     Backoff(TopicId),
     /// The broker's answer to a heartbeat. The attempt has begun, but none of it has left.
     Heartbeat(ConnectionId),

@@ -1,6 +1,7 @@
 //! The topics in use, with their queues, their counters and the callers who wait for a list of queues.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -12,9 +13,9 @@ use super::stats::{StatsByTopic, TopicStats};
 use super::ticket::Ticket;
 use crate::client::Namespace;
 use crate::message::Queue;
-use crate::route::{RouteError, RouteErrorKind, RouteUpdate, Router};
+use crate::route::{ReplicaSets, RouteError, RouteErrorKind, RouteUpdate, Router};
 use crate::send::WritableQueues;
-use crate::wire::commands::TopicRoute;
+use crate::wire::commands::{BrokerData, TopicRoute};
 use crate::{HashMap, Instant};
 
 /// At this many topics, those with nothing in flight are forgotten.
@@ -123,9 +124,26 @@ impl Topics {
         self.slots.iter().flat_map(|(_, topic)| topic.masters.iter().cloned()).collect()
     }
 
-    pub(super) fn set_route(&mut self, id: TopicId, route: &TopicRoute, queues: WritableQueues) {
+    /// A broker keeps its last master while it may be electing another. Otherwise its queues would leave the list for
+    /// that moment, and every key of the topic would move to another queue and back.
+    pub(super) fn set_route(
+        &mut self,
+        id: TopicId,
+        route: &TopicRoute,
+        sets: &ReplicaSets,
+        vip_channel: bool,
+        turn: u32,
+    ) {
+        let mut route = route.clone();
+        let mut unlisted = Vec::new();
+        for broker in route.brokers.iter_mut().filter(|broker| broker.master().is_none()) {
+            if let Some(master) = sets.unlisted_master(&broker.name) {
+                broker.addresses.0.insert(BrokerData::MASTER_ID, master.to_string());
+                unlisted.push(Arc::from(&*broker.name));
+            }
+        }
         let topic = &mut self.slots[id.0];
-        topic.queues = queues;
+        topic.queues = WritableQueues::from_route(&route, vip_channel, turn).with_unlisted(unlisted);
         topic.masters = route.brokers.iter().filter_map(|broker| broker.master()).map(Arc::from).collect();
         let with_master = route.brokers.iter().filter(|broker| broker.master().is_some());
         topic.broker_names = with_master.map(|broker| Arc::from(&*broker.name)).collect();
@@ -237,6 +255,7 @@ mod tests {
             rewrites: Rewrites::default(),
             template: None,
             interval: Duration::MAX,
+            master_check_interval: Duration::MAX,
             timeout: Duration::MAX,
         };
         Router::new(config, 0).unwrap()

@@ -175,6 +175,9 @@ pub enum CloseCause {
     /// Our side had no more use for it.
     #[error("the connection was closed by this side")]
     Local,
+    /// It led to a master, and routes now name another.
+    #[error("the connection was closed because the broker has a new master")]
+    MasterReplaced,
 }
 
 /// Why a request got no answer, and whether the peer may have seen it.

@@ -1,7 +1,10 @@
-//! Finding the brokers of a topic: name servers and failover between them, shared lookups, and their refresh.
+//! Finding the brokers of a topic: name servers and failover between them, shared lookups, their refresh, and changes of
+//! master.
 
 mod error;
+mod master_checks;
 mod name_servers;
+mod replica_sets;
 mod rewrite;
 mod router;
 pub(crate) mod shares;
@@ -9,6 +12,7 @@ pub(crate) mod shares;
 pub use error::{ConfigError, RouteError, RouteErrorKind};
 pub use name_servers::NameServerUrl;
 pub(crate) use name_servers::{parse_list, split_address};
+pub(crate) use replica_sets::{MasterChange, ReplicaSets};
 pub(crate) use rewrite::Rewrites;
 pub(crate) use router::{LookupId, RouteUpdate, Router, RouterConfig, Template};
 

@@ -24,6 +24,7 @@ mod tolerance;
 
 pub use input::{Delivery, FailedAttempt, Input, Mode};
 pub use policy::{RetryContext, RetryDecision, RetryPolicy};
+pub(crate) use queues::vip_address;
 pub use queues::{QueueChoice, WritableQueues};
 pub use retry::{Retry, Step};
 pub use selector::{Candidate, QueueContext, QueueSelector};

@@ -74,6 +74,8 @@ pub struct WritableQueues {
     spans: Vec<Span>,
     /// Goes up with each choice. The rotation follows it.
     turn: u64,
+    /// The brokers whose master the route has stopped listing. They get only the sends that have nowhere else to go.
+    unlisted: Vec<Arc<str>>,
 }
 
 /// One broker's queues: ids from 0 below `count`, at the positions from `start`.
@@ -89,7 +91,7 @@ impl WritableQueues {
     /// The queues of these brokers, each given as its name and how many it has. Queues past 1,048,576 are left out.
     /// The rotation begins after position `turn`, which the producer draws from its seed.
     pub fn new<'a>(brokers: impl IntoIterator<Item = (&'a str, u32)>, turn: u32) -> Self {
-        let mut queues = Self { spans: Vec::new(), turn: turn.into() };
+        let mut queues = Self { turn: turn.into(), ..Self::default() };
         for (broker, count) in brokers {
             let destination =
                 Destination { broker: broker.into(), master: Arc::default(), send_address: Arc::default() };
@@ -115,6 +117,7 @@ impl WritableQueues {
         self.turn += 1;
         // Most sends take this way, which allocates nothing.
         if failures.is_empty()
+            && self.unlisted.is_empty()
             && selector.is_rotation()
             && let Some(choice) = self.at(self.turn.checked_rem(self.len().into())? as u32)
             && health.if_avoided(choice.broker(), now).is_none()
@@ -123,6 +126,10 @@ impl WritableQueues {
         }
 
         let mut candidates = self.without_failed(failures)?;
+        let is_listed = |destination: &Destination| !self.unlisted.contains(&destination.broker);
+        if candidates.iter().any(|(destination, _)| is_listed(destination)) {
+            candidates.retain(|(destination, _)| is_listed(destination));
+        }
         let brokers = candidates.len();
         let status = |destination: &Destination| health.if_avoided(&destination.broker, now);
         candidates.sort_by_key(|(destination, _)| status(destination));
@@ -148,7 +155,7 @@ impl WritableQueues {
             let send_address = vip_channel.then(|| vip_address(&master)).flatten().unwrap_or_else(|| master.clone());
             Some(Arc::new(Destination { broker: broker.into(), master, send_address }))
         };
-        let mut queues = Self { spans: Vec::new(), turn: turn.into() };
+        let mut queues = Self { turn: turn.into(), ..Self::default() };
         if let Some(order) = route.order.as_deref().filter(|order| !order.is_empty()) {
             for (broker, count) in order.split(';').filter_map(|entry| entry.split_once(':')) {
                 queues.push(destination(broker), count.parse().unwrap_or(0));
@@ -161,6 +168,15 @@ impl WritableQueues {
             }
         }
         queues
+    }
+
+    /// Notes the brokers whose master is the last that was known, and not one that a name server lists.
+    pub(crate) fn with_unlisted(self, unlisted: Vec<Arc<str>>) -> Self {
+        Self { unlisted, ..self }
+    }
+
+    pub(crate) fn has_unlisted(&self) -> bool {
+        !self.unlisted.is_empty()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -210,7 +226,8 @@ impl WritableQueues {
     }
 }
 
-fn vip_address(master: &str) -> Option<Arc<str>> {
+/// The address of the port that a master keeps for sends.
+pub(crate) fn vip_address(master: &str) -> Option<Arc<str>> {
     let (host, port) = master.rsplit_once(':')?;
     Some(format!("{host}:{}", port.parse::<u16>().ok()?.checked_sub(2)?).into())
 }

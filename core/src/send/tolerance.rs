@@ -157,6 +157,11 @@ impl BrokerHealth {
         self.if_avoided(broker, now).map(|status| status.avoided_until)
     }
 
+    /// Forgets the attempts at `broker`, because they say nothing of its new master.
+    pub(crate) fn forget(&mut self, broker: &str) {
+        self.brokers.remove(broker);
+    }
+
     pub(super) fn if_avoided(&self, broker: &str, now: Instant) -> Option<Status> {
         self.brokers.get(broker).copied().filter(|status| status.avoided_until > now)
     }

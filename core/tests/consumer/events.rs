@@ -115,11 +115,11 @@ fn a_silent_broker_or_name_server_is_told_once_and_so_is_its_return() {
 #[test]
 fn a_broker_whose_route_lists_no_master_is_told_once_by_name_and_so_is_its_return() {
     let mut world = World::new(1);
-    world.broker_id = 1;
+    world.addresses = [(1, "broker:1")].into();
     world.join(config().orderly(true));
     world.wait(100 * SECOND);
     assert_eq!(told(&mut world, 0), ["b down"]);
-    world.broker_id = 0;
+    world.addresses = [(0, "broker:1")].into();
     world.wait(60 * SECOND);
     assert_eq!(told(&mut world, 0), ["b up", "assigned 0"]);
 }

@@ -7,6 +7,7 @@ mod commit;
 mod damage;
 mod delivery;
 mod events;
+mod failover;
 mod flow;
 mod group;
 mod message;

@@ -1,4 +1,4 @@
-//! Consumers joined in memory to one scripted server, which is both name server and broker.
+//! Consumers joined in memory to one scripted server, which is the name server and every replica of a broker.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,6 +27,19 @@ pub(crate) fn record<'a>(body: &'a [u8], properties: &'a str) -> Record<'a> {
     Record { store_host, properties: Properties::new(properties), ..Record::new("T", body) }
 }
 
+/// What is wrong with one replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// It has closed its connections, and refuses new ones.
+    Dead,
+    /// It keeps its connections, and answers nothing.
+    Frozen,
+    /// It answers pulls and POPs with code 2, as a slave may.
+    RefusesReads,
+    /// It has copied no message yet.
+    Lagging,
+}
+
 pub(crate) struct World {
     pub(crate) now: Now,
     pub(crate) members: Vec<Consumer>,
@@ -41,6 +54,12 @@ pub(crate) struct World {
     pub(crate) fault_remark: &'static str,
     /// Every frame from a consumer.
     pub(crate) seen: Vec<Frame>,
+    /// The address that each of those went to, and its code.
+    pub(crate) reached: Vec<(String, RequestCode)>,
+    /// The address that each connection was dialled at.
+    dialled: BTreeMap<SocketId, String>,
+    /// By address.
+    struck: BTreeMap<String, Fault>,
     network: Network,
     server: ScriptedPeer,
     /// Each member's node, until it crashes.
@@ -53,8 +72,10 @@ pub(crate) struct World {
     pub(crate) reset: Option<u64>,
     /// Whether routes show every topic as a static one.
     pub(crate) is_static: bool,
-    /// The id under which routes list the broker. A master has 0.
-    pub(crate) broker_id: i64,
+    /// The broker's replicas as routes list them, by id. A master has 0.
+    pub(crate) addresses: BTreeMap<i64, &'static str>,
+    /// The id that the answer to a pull suggests, unless it reaches the queue's end.
+    pub(crate) suggested_id: i64,
     /// The limit on retries that the broker has for the group.
     pub(crate) group_limit: i32,
     /// Whether answers to pulls look like those of Apache 4.x.
@@ -83,11 +104,15 @@ impl World {
             faults: BTreeMap::new(),
             fault_remark: "as scripted",
             seen: Vec::new(),
+            reached: Vec::new(),
+            dialled: BTreeMap::new(),
+            struck: BTreeMap::new(),
             joined: BTreeMap::new(),
             held_pulls: Vec::new(),
             reset: None,
             is_static: false,
-            broker_id: 0,
+            addresses: [(0, "broker:1")].into(),
+            suggested_id: 0,
             group_limit: 16,
             is_apache_4: false,
             relayed_subscriptions: json!([]),
@@ -118,6 +143,21 @@ impl World {
     pub(crate) fn disconnect(&mut self, member: usize) {
         if let Some(socket) = self.socket_of(member) {
             self.network.reset(socket);
+        }
+        self.exchange();
+    }
+
+    /// Gives the replica at `address` a fault, or takes it away.
+    pub(crate) fn strike(&mut self, address: &str, fault: Option<Fault>) {
+        match fault {
+            Some(fault) => self.struck.insert(address.into(), fault),
+            None => self.struck.remove(address),
+        };
+        if fault == Some(Fault::Dead) {
+            for (socket, _) in self.dialled.clone().into_iter().filter(|(_, dialled)| dialled == address) {
+                self.server.close(&mut self.network, socket);
+                self.leave(socket);
+            }
         }
         self.exchange();
     }
@@ -198,6 +238,7 @@ impl World {
         loop {
             for (socket, until, pull) in mem::take(&mut self.held_pulls) {
                 match pull.request_code() {
+                    _ if self.fault_of(socket).is_some() => self.serve(socket, pull),
                     RequestCode::NOTIFICATION => self.await_message(socket, until, pull),
                     _ => self.pull(socket, until, pull),
                 }
@@ -208,9 +249,17 @@ impl World {
                 events.extend(iter::from_fn(|| consumer.poll_event()));
             }
             match self.server.poll(&mut self.network) {
-                Some(PeerEvent::Dialled(socket, _)) => self.server.accept(&mut self.network, socket),
+                Some(PeerEvent::Dialled(socket, address)) if self.struck.get(&*address) == Some(&Fault::Dead) => {
+                    self.server.close(&mut self.network, socket);
+                }
+                Some(PeerEvent::Dialled(socket, address)) => {
+                    self.dialled.insert(socket, address.to_string());
+                    self.server.accept(&mut self.network, socket);
+                }
                 Some(PeerEvent::Frame(socket, frame)) => {
                     self.seen.push(frame.clone());
+                    self.reached
+                        .extend(self.dialled.get(&socket).map(|address| (address.clone(), frame.request_code())));
                     self.serve(socket, frame);
                 }
                 Some(PeerEvent::Closed(socket)) => self.leave(socket),
@@ -229,14 +278,29 @@ impl World {
         self.joined.iter().find(|(_, joined)| *joined == client_id).map(|(&socket, _)| socket)
     }
 
+    fn fault_of(&self, socket: SocketId) -> Option<Fault> {
+        self.struck.get(self.dialled.get(&socket)?).copied()
+    }
+
     fn serve(&mut self, socket: SocketId, request: Frame) {
         let reply = |code, fields: &dyn WriteFields| Frame::new(request.head.response(code), fields);
         let done = reply(ResponseCode::SUCCESS, &());
         let offset = |offset| reply(ResponseCode::SUCCESS, &OffsetResponse::default().offset(offset as i64));
         let queue = || named_queue(&request);
         let number = |key| request.fields.get(key).unwrap().parse::<i64>().unwrap();
+        let fault = self.fault_of(socket);
         let response = match request.request_code() {
-            _ if request.head.is_response() => return,
+            _ if request.head.is_response() || fault == Some(Fault::Frozen) => return,
+            RequestCode::PULL_MESSAGE | RequestCode::POP_MESSAGE | RequestCode::NOTIFICATION
+                if fault == Some(Fault::RefusesReads) =>
+            {
+                reply(ResponseCode::SYSTEM_BUSY, &())
+            }
+            RequestCode::PULL_MESSAGE if fault == Some(Fault::Lagging) => {
+                let PullRequest { flags, queue_offset, .. } = request.fields.parse().unwrap();
+                assert_eq!(flags, PullFlags::EXPRESSION, "the slave would hold this pull");
+                reply(ResponseCode::PULL_NOT_FOUND, &PullResponse::default().next_offset(queue_offset as u64))
+            }
             code if self.faults.contains_key(&code) => match self.faults[&code] {
                 Some(code) => reply(code, &()).with_remark(self.fault_remark),
                 None => return,
@@ -256,7 +320,9 @@ impl World {
                 done
             }
             RequestCode::GET_CONSUMER_LIST_BY_GROUP => {
-                let client_ids = Vec::from_iter(self.joined.values().rev());
+                let here =
+                    self.joined.iter().filter(|(joined, _)| self.dialled.get(joined) == self.dialled.get(&socket));
+                let client_ids = Vec::from_iter(here.map(|(_, client_id)| client_id).rev());
                 done.with_body(json!({ "consumerIdList": client_ids }).to_string())
             }
             RequestCode::QUERY_CONSUMER_OFFSET => match self.offsets.get(&queue()) {
@@ -329,6 +395,7 @@ impl World {
         let max_offset = records.len() as u64;
         let next_offset = max_offset.min(queue_offset as u64 + found.len() as u64);
         let header = PullResponse::default().next_offset(next_offset).max_offset(max_offset);
+        let header = header.suggested_broker_id(if next_offset < max_offset { self.suggested_id } else { 0 });
         // A pull from the middle of a packed batch brings all of it.
         let is_inside = found.first().is_some_and(Vec::is_empty);
         let batch = records.iter().take(queue_offset as usize).rfind(|bytes| is_inside && !bytes.is_empty());
@@ -363,13 +430,14 @@ impl World {
     fn route(&self, topic: &str) -> Option<String> {
         let count = self.queues.keys().filter(|queue| *queue.topic == *topic).count();
         let route = json!({
-            "brokerDatas": [{ "brokerName": "b", "brokerAddrs": { self.broker_id.to_string(): "broker:1" } }],
+            "brokerDatas": [{ "brokerName": "b", "brokerAddrs": self.addresses }],
             "queueDatas": [{ "brokerName": "b", "perm": 6, "readQueueNums": count, "writeQueueNums": count }],
         });
         (count > 0).then(|| route.to_string())
     }
 
     fn leave(&mut self, socket: SocketId) {
+        self.dialled.remove(&socket);
         self.held_pulls.retain(|(held, ..)| *held != socket);
         if self.joined.remove(&socket).is_some() {
             self.notify();

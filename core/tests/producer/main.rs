@@ -3,6 +3,7 @@
 mod batches;
 mod closing;
 mod exchanges;
+mod failover;
 mod input;
 mod net;
 mod order;

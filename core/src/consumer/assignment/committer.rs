@@ -17,6 +17,8 @@ pub(super) struct Committer {
     stored: Option<u64>,
     /// From then on, an offset is sent even if it equals `stored`.
     repeat_at: Instant,
+    /// What the application last committed, while a new master has yet to be told of it.
+    for_new_master: Option<u64>,
     is_wanted: bool,
     /// The calls of `commit` that wait for the next commit.
     waiters: Vec<CommitId>,
@@ -29,6 +31,7 @@ impl Committer {
         Self {
             stored: None,
             repeat_at: now + REPEAT_AFTER,
+            for_new_master: None,
             is_wanted: false,
             waiters: Vec::new(),
             is_in_flight: false,
@@ -50,6 +53,24 @@ impl Committer {
         self.waiters.extend(waiter);
     }
 
+    /// A slave copies offsets only every few seconds, so a new master may have an older one. It is sent the position if
+    /// `commits_itself`, and else only what the application has committed.
+    pub(super) fn handle_new_master(&mut self, now: Instant, commits_itself: bool) {
+        self.repeat_at = now;
+        if commits_itself {
+            self.request(None);
+        } else {
+            self.for_new_master = self.stored;
+        }
+    }
+
+    /// The offset to send to a new master now. If there is one, [`handle_answer`](Self::handle_answer) must follow.
+    pub(super) fn start_for_new_master(&mut self) -> Option<u64> {
+        let offset = self.for_new_master.take().filter(|_| !self.is_in_flight)?;
+        self.is_in_flight = true;
+        Some(offset)
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         !self.is_wanted && !self.is_in_flight
     }
@@ -69,6 +90,7 @@ impl Committer {
             return false;
         }
         self.is_in_flight = true;
+        self.for_new_master = None;
         self.repeat_at = now + REPEAT_AFTER;
         true
     }

@@ -52,6 +52,11 @@ impl Lock {
         self.ask_at
     }
 
+    /// Makes the next request due, because a new master knows no locks.
+    pub(super) fn ask_again(&mut self, now: Instant) {
+        self.ask_at = now;
+    }
+
     /// Returns true once for each time that the lock runs out.
     pub(super) fn take_expiry(&mut self, now: Instant) -> bool {
         self.held_until.take_if(|until| *until <= now).is_some()

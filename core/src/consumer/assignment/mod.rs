@@ -12,6 +12,7 @@ mod reader;
 mod records;
 mod results;
 mod shared;
+mod suggestion;
 mod turns;
 mod window;
 
@@ -149,6 +150,14 @@ impl Assignments {
         let of_topic = self.by_id.iter().filter(|(_, queue)| queue.info().topic.id == topic.id);
         for id in of_topic.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.update(now, context, id, |queue, context, _| queue.set_filter(context, topic));
+        }
+    }
+
+    /// Has the queues of `broker` pull, lock and commit at once.
+    pub(super) fn handle_new_master(&mut self, now: Instant, context: &mut Context, broker: &str) {
+        let of_broker = self.ids.iter().filter(|(queue, _)| *queue.broker == *broker);
+        for id in of_broker.map(|(_, &id)| id).collect::<Vec<_>>() {
+            self.update(now, context, id, |queue, context, _| queue.handle_new_master(now, context));
         }
     }
 

@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::committer::Committer;
 use super::records;
+use super::suggestion::Suggestion;
 use super::window::Window;
 use crate::Instant;
 use crate::consumer::config::Position;
@@ -20,8 +21,7 @@ use crate::consumer::topics::Subscribed;
 use crate::message::{Record, SysFlag};
 use crate::remoting::Request;
 use crate::wire::commands::{
-    BrokerData, OffsetResponse, PullFlags, PullRequest, PullResponse, QueryOffsetRequest, QueueRequest,
-    SearchOffsetRequest,
+    OffsetResponse, PullFlags, PullRequest, PullResponse, QueryOffsetRequest, QueueRequest, SearchOffsetRequest,
 };
 use crate::wire::{RequestCode, ResponseCode};
 
@@ -29,6 +29,8 @@ use crate::wire::{RequestCode, ResponseCode};
 const WAIT: Duration = Duration::from_secs(15);
 /// Apache looks at held pulls only every few seconds, and a full answer takes time to arrive.
 const WAIT_WITH_SLACK: Duration = Duration::from_secs(27);
+/// A slave that was suggested holds no pull, but it reads old messages from its disk.
+const SLAVE_SLACK: Duration = Duration::from_secs(2);
 /// The least time between two pulls of one offset, for brokers that do not hold them or that throttle.
 const REPEAT_PAUSE: Duration = Duration::from_millis(100);
 /// The codes of a pull that brings no message, and has not failed.
@@ -59,8 +61,7 @@ pub(super) struct Reader {
     is_in_flight: bool,
     not_before: Instant,
     is_stalled: bool,
-    /// The server that the last pull suggested.
-    broker_id: i64,
+    suggestion: Suggestion,
     /// Pulls before this offset take one message each, so that a damaged record cannot hide its neighbours.
     pulls_singly_before: u64,
     /// Apache 4.x finds the message nearest to a time, which may be an earlier one.
@@ -88,7 +89,7 @@ impl Reader {
             is_in_flight: false,
             not_before: Instant::START,
             is_stalled: false,
-            broker_id: BrokerData::MASTER_ID,
+            suggestion: Suggestion::default(),
             pulls_singly_before: 0,
             skips_before_ms: None,
             queue_end: None,
@@ -151,6 +152,11 @@ impl Reader {
         self.info.topic = topic.clone();
     }
 
+    /// Ends the pause after a failure at the old master.
+    pub(super) fn handle_new_master(&mut self) {
+        self.not_before = Instant::START;
+    }
+
     /// Gives up the request in flight.
     pub(super) fn cancel(&self, context: &mut Context) {
         if self.is_in_flight {
@@ -167,6 +173,7 @@ impl Reader {
             Step::Resume => (self.resume_request(context), Duration::ZERO),
             Step::Seek(position) => (self.seek_request(position), Duration::ZERO),
             Step::Pull => match self.pull_request(context, window, queue_count) {
+                Some(request) if self.suggestion.is_slave() => (request, SLAVE_SLACK),
                 Some(request) => (request, WAIT_WITH_SLACK),
                 None => return,
             },
@@ -174,7 +181,7 @@ impl Reader {
         self.is_in_flight = true;
         self.not_before = now + REPEAT_PAUSE;
         context.send_with_wait(
-            self.info.broker(Server::Preferably(self.broker_id)),
+            self.info.broker(Server::Preferably(self.suggestion.broker_id())),
             request,
             wait,
             Purpose::Read(self.id),
@@ -196,13 +203,19 @@ impl Reader {
         }
         self.is_in_flight = false;
         let was_pulling = self.is_pulling();
+        let was_at_slave = self.suggestion.is_slave();
         let before = self.progress(window);
         let result = if was_pulling {
             window.pulled_at = now;
-            self.handle_pull(context, window, committer, answer)
+            self.handle_pull(now, context, window, committer, answer)
         } else {
             self.handle_offset(context, window, committer, answer)
         };
+        if was_at_slave && self.progress(window) == before {
+            self.suggestion.reject(now);
+            self.not_before = now;
+            return None;
+        }
         let was_stalled = mem::replace(&mut self.is_stalled, result.is_err());
         match result {
             Ok(()) if self.progress(window) != before => {
@@ -216,7 +229,6 @@ impl Reader {
             Ok(()) | Err(ConsumerError::Refused { code: ResponseCode::FLOW_CONTROL, .. }) => {}
             Err(error) => {
                 self.not_before = now + RETRY_DELAY;
-                self.broker_id = BrokerData::MASTER_ID;
                 // A broker that restarts may come back with an older offset.
                 if context.config.auto_commit {
                     committer.set_stored(None);
@@ -316,6 +328,8 @@ impl Reader {
         let count = if self.pulls_singly(window) { 1 } else { room.min(config.pull_messages) };
         let queue = &self.info.source.on_wire;
         let subscription = &self.info.topic.subscription;
+        // A slave that lacks the messages must say so at once, since its master has them.
+        let wait = if self.suggestion.is_slave() { PullFlags::default() } else { PullFlags::WAIT };
         let header = PullRequest {
             group,
             topic: &queue.topic,
@@ -324,7 +338,7 @@ impl Reader {
             max_count: count.min(i16::MAX as usize) as i32,
             max_bytes: Some(room_bytes.try_into().unwrap_or(i32::MAX)),
             // With its own filter, a pull does not depend on whose heartbeat the broker saw last.
-            flags: PullFlags::WAIT | PullFlags::EXPRESSION,
+            flags: wait | PullFlags::EXPRESSION,
             commit_offset: 0,
             wait_ms: WAIT.as_millis() as i64,
             expression: Some(&subscription.expression),
@@ -337,6 +351,7 @@ impl Reader {
 
     fn handle_pull(
         &mut self,
+        now: Instant,
         context: &mut Context,
         window: &mut Window,
         committer: &mut Committer,
@@ -362,7 +377,7 @@ impl Reader {
             return Ok(());
         }
         self.is_apache_4 = answer.result.as_ref().is_ok_and(|frame| frame.head.is_from_apache_4());
-        self.broker_id = header.suggested_broker_id;
+        self.suggestion.follow(now, header.suggested_broker_id);
         self.queue_end = Some(header.max_offset);
         if code == ResponseCode::SUCCESS {
             let before = window.len();

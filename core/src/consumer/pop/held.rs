@@ -160,6 +160,14 @@ impl HeldMessages {
         }
     }
 
+    /// Repeats at once the requests that have failed at the old master of `broker`.
+    pub(super) fn handle_new_master(&mut self, now: Instant, context: &mut Context, broker: &str) {
+        for sequence in self.sequences(|held| now < held.not_before && *held.origin.at.broker == *broker) {
+            self.by_sequence.entry(sequence).and_modify(|held| held.not_before = now);
+            self.advance(now, context, sequence);
+        }
+    }
+
     pub(super) fn handle_acks(
         &mut self,
         now: Instant,

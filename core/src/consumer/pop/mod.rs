@@ -306,6 +306,14 @@ impl Pops {
         }
     }
 
+    /// Repeats at once what has failed at the old master of `broker`.
+    pub(super) fn handle_new_master(&mut self, now: Instant, context: &mut Context, broker: &str) {
+        for (_, poller) in self.pollers.iter_mut().filter(|(at, _)| *at.broker == *broker) {
+            poller.handle_new_master(now);
+        }
+        self.held.handle_new_master(now, context, broker);
+    }
+
     pub(super) fn handle_timeout(&mut self, now: Instant, context: &mut Context) {
         if self.drain_deadline.take_if(|deadline| *deadline <= now).is_some() {
             self.give_back(now, context, |held| matches!(held.state, State::Delivered { .. }));

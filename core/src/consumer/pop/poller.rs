@@ -97,6 +97,13 @@ impl Poller {
         self.requested += count;
     }
 
+    /// Ends the pause after a failure at the old master.
+    pub(super) fn handle_new_master(&mut self, now: Instant) {
+        if let Step::Pause { until } = &mut self.step {
+            *until = now;
+        }
+    }
+
     /// Asks to be told of the next message, if it is time to.
     pub(super) fn wait_if_due(&mut self, now: Instant, context: &mut Context) {
         if self.poll_timeout().is_none_or(|due| now < due) {

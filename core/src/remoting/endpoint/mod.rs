@@ -126,6 +126,13 @@ impl<T> Endpoint<T> {
         self.close_for(connection, CloseCause::Local);
     }
 
+    /// Closes the connection to `address`, if there is one, and fails its requests with `cause`.
+    pub(crate) fn close_to(&mut self, address: &str, cause: CloseCause) {
+        if let Some(connection) = self.connection_to(address) {
+            self.close_for(connection, cause);
+        }
+    }
+
     /// Closes every connection at once.
     pub(crate) fn close_all(&mut self) {
         while let Some((&connection, _)) = self.connections.first_key_value() {

@@ -9,12 +9,15 @@ use crate::wire::ResponseCode;
 
 /// Keeps a send that retries until its deadline from spinning.
 const MIN_BACKOFF_UNTIL_DEADLINE: Duration = Duration::from_millis(10);
+/// The longest that a last attempt is held back for a broker whose master is still listed, and may only be busy.
+const MAX_LAST_ATTEMPT_DELAY: Duration = Duration::from_secs(2);
 
 /// The retry state of one send. The producer makes every retry decision through it.
 ///
 /// Feed it [`Input::Ready`] whenever a queue has been chosen, and then how that attempt ended, until it says
 /// [`Step::Succeed`] or [`Step::Fail`]. It gives the same answer to every input after that. If the chosen broker has
-/// already failed this send, wait until [`backoff_until`](Self::backoff_until) before `Ready`.
+/// already failed this send, wait until [`backoff_until`](Self::backoff_until) before `Ready`, or until
+/// [`failover_wait_until`](Self::failover_wait_until) if it has replicas. A broker's new master has not failed the send.
 ///
 /// An input out of order, such as an answer with no attempt under way, fails the send as [`Delivery::Unknown`].
 ///
@@ -47,6 +50,8 @@ pub struct Retry {
     delivery: Delivery,
     /// Whether an attempt stored the message, though not durably.
     stored: bool,
+    /// Whether the latest attempt failed as it does at a master that is gone, and the policy has left the wait open.
+    may_await_master: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +82,16 @@ impl Retry {
     /// The state of a send that has made no attempt and must end by `deadline`.
     pub fn new(mode: Mode, deadline: Instant) -> Self {
         let phase = Phase::Choosing { backoff_until: Instant::START };
-        Self { mode, deadline, seed: 0, phase, attempts: 0, delivery: Delivery::NotSent, stored: false }
+        Self {
+            mode,
+            deadline,
+            seed: 0,
+            phase,
+            attempts: 0,
+            delivery: Delivery::NotSent,
+            stored: false,
+            may_await_master: false,
+        }
     }
 
     /// Sets the seed of the jitter, which keeps sends that failed together from retrying together. The default is 0.
@@ -121,7 +135,9 @@ impl Retry {
             default: if is_retried { RetryDecision::Retry } else { RetryDecision::Stop },
         };
         let longest = self.longest_wait(policy, now);
-        let wait = match policy.decision(&context) {
+        let decision = policy.decision(&context);
+        self.may_await_master = decision == RetryDecision::Retry && may_mean_lost_master(input);
+        let wait = match decision {
             RetryDecision::Stop => return self.end(),
             RetryDecision::Retry => self.jittered(policy.backoff_after(self.attempts).min(longest)),
             RetryDecision::RetryAfter(wait) => wait.min(longest),
@@ -138,6 +154,24 @@ impl Retry {
             Phase::Choosing { backoff_until } if self.attempts > 0 => Some(backoff_until),
             _ => None,
         }
+    }
+
+    /// Like [`backoff_until`](Self::backoff_until), for the master of a broker that has other replicas. One of them may
+    /// be about to take over, so this saves attempts for it. Stop waiting as soon as a route names another master.
+    ///
+    /// If routes have stopped listing the master, the wait takes three quarters of the time that the backoff leaves. If
+    /// it `is_listed`, only the last attempt waits so, and for at most 2 s more than its backoff. The wait is just the
+    /// backoff after a [`RetryDecision::RetryAfter`], and after any answer but the codes 1, 2 and 14.
+    pub fn failover_wait_until(&self, policy: &RetryPolicy, is_listed: bool) -> Option<Instant> {
+        let backoff_until = self.backoff_until()?;
+        let is_last = policy.max_attempts(self.mode).saturating_sub(self.attempts) == 1;
+        let longest = self.deadline.duration_since(backoff_until) / 4 * 3;
+        let delay = match (self.may_await_master, is_listed) {
+            (true, false) => longest,
+            (true, true) if is_last => longest.min(MAX_LAST_ATTEMPT_DELAY),
+            _ => Duration::ZERO,
+        };
+        Some(backoff_until + delay)
     }
 
     /// How many attempts have begun.
@@ -163,6 +197,7 @@ impl Retry {
     /// Ends an attempt that was refused for a cause that the producer removes. It does not count.
     pub(crate) fn take_back_refused_attempt(&mut self) {
         self.attempts -= 1;
+        self.may_await_master = false;
         self.delivery = self.delivery.max(Delivery::Refused);
         self.phase = Phase::Choosing { backoff_until: Instant::START };
     }
@@ -235,6 +270,16 @@ impl Retry {
         self.phase = Phase::Failed;
         self.delivery = delivery;
         Step::Fail(delivery)
+    }
+}
+
+/// A master that steps down fails the sends in hand with code 1, and refuses later ones with 14, or on Apache with 2.
+fn may_mean_lost_master(input: Input) -> bool {
+    match input {
+        Input::Answered(code) => {
+            matches!(code, ResponseCode::SYSTEM_ERROR | ResponseCode::SYSTEM_BUSY | ResponseCode::SERVICE_NOT_AVAILABLE)
+        }
+        _ => true,
     }
 }
 

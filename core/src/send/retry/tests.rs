@@ -53,6 +53,29 @@ fn an_error_says_in_words_what_became_of_the_message() {
     assert_eq!(words, ["not sent", "refused", "may be stored"]);
 }
 
+#[test]
+fn a_wait_for_a_new_master_saves_attempts_and_ends_before_the_deadline() {
+    let wait_until = |policy: RetryPolicy, input, timeout_ms, is_listed| {
+        let policy = policy.backoff(Duration::ZERO, Duration::ZERO);
+        let mut retry = Retry::new(Mode::Awaited, at(timeout_ms));
+        assert_eq!(retry.failover_wait_until(&policy, is_listed), None);
+        retry.step(&policy, Input::Ready { brokers: 1 }, at(0));
+        assert_eq!(retry.step(&policy, input, at(0)), Step::Retry);
+        retry.failover_wait_until(&policy, is_listed).unwrap()
+    };
+    let retries = |count| RetryPolicy::default().retries(count);
+    let answered = |code| Input::Answered(ResponseCode(code));
+    for input in [Input::NotSent, Input::Unanswered, answered(1), answered(2), answered(14)] {
+        assert_eq!(wait_until(retries(2), input, 40_000, false), at(30_000));
+        assert_eq!(wait_until(retries(2), input, 2_000, true), at(0));
+        assert_eq!(wait_until(retries(1), input, 2_000, true), at(1_500));
+        assert_eq!(wait_until(retries(1), input, 40_000, true), at(2_000));
+    }
+    assert_eq!(wait_until(retries(1), answered(16), 2_000, false), at(0));
+    let impatient = retries(1).decide(|_| RetryDecision::RetryAfter(Duration::from_millis(50)));
+    assert_eq!(wait_until(impatient, Input::NotSent, 2_000, false), at(50));
+}
+
 /// The waits of a send whose every attempt fails at once, at the same broker.
 fn waits(policy: &RetryPolicy, timeout_ms: u64, seed: u64) -> Vec<Duration> {
     let mut retry = Retry::new(Mode::Awaited, at(timeout_ms)).with_seed(seed);

@@ -4,6 +4,7 @@ mod delivery;
 
 use alloc::sync::Arc;
 use alloc::vec;
+use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
@@ -138,6 +139,14 @@ impl Assignment {
     pub(super) fn set_filter(&mut self, context: &mut Context, topic: &Arc<Subscribed>) {
         self.info.topic = topic.clone();
         self.reader.set_filter(context, topic);
+    }
+
+    pub(super) fn handle_new_master(&mut self, now: Instant, context: &Context) {
+        self.reader.handle_new_master();
+        self.committer.handle_new_master(now, context.config.auto_commit);
+        if let Some(lock) = &mut self.lock {
+            lock.ask_again(now);
+        }
     }
 
     /// Moves to the offset that an operator has chosen, and stores it.
@@ -311,14 +320,23 @@ impl Assignment {
         if awaits_seek {
             return;
         }
-        let Some(waiters) = self.committer.take_request() else { return };
+        let may_commit = self.may_read(now) && self.phase != Phase::Unlocking;
+        let Some(waiters) = self.committer.take_request() else {
+            if may_commit && let Some(offset) = self.committer.start_for_new_master() {
+                self.send_offset(context, offset, Vec::new());
+            }
+            return;
+        };
         if context.config.sharing == Sharing::Broadcasting {
             return self.end_commit(context, shared, &waiters, Ok(()));
         }
-        let may_commit = self.may_read(now) && self.phase != Phase::Unlocking;
         let Some(offset) = self.position().filter(|&offset| may_commit && self.committer.start(now, offset)) else {
             return self.end_commit(context, shared, &waiters, self.check_committable(now));
         };
+        self.send_offset(context, offset, waiters);
+    }
+
+    fn send_offset(&self, context: &mut Context, offset: u64, waiters: Vec<CommitId>) {
         let queue = &self.info.source.on_wire;
         let header = CommitOffsetRequest {
             group: &context.group,
