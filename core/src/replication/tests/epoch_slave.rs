@@ -192,7 +192,7 @@ fn retries_start_soon_and_back_off_but_a_new_address_is_tried_at_once() {
     for delay in [100, 200, 400, 800, 1000, 1000] {
         let Some(Action::Connect { connection, .. }) = slave.poll_action() else { panic!() };
         slave.handle_closed(now, connection, "refused");
-        now = now + Duration::from_millis(delay);
+        now += Duration::from_millis(delay);
         assert_eq!(slave.poll_timeout(), Some(now));
         slave.handle_timeout(now);
     }
