@@ -236,6 +236,10 @@ impl Store {
         Ok((store, recovered))
     }
 
+    pub(crate) fn is_log_empty(&self) -> bool {
+        self.contents.log.start() == self.contents.log.end()
+    }
+
     fn run_waiting(&mut self) {
         while let Some(mut batch) = self.waiting.pop_front() {
             if may_cut(&batch, self.contents.log.end()) && self.contents.halted_by.is_none() {

@@ -57,18 +57,22 @@ impl StoreThread {
         drop(self.inbox.send(Message::Batch(batch)));
     }
 
-    /// Runs a batch on the calling thread if it only appends a little and the store is free, and otherwise gives it
-    /// back. That saves two wake-ups, but blocks for as long as the write to the page cache takes.
+    /// Runs a batch on the calling thread if it only appends or copies a little and the store is free, and otherwise
+    /// gives it back. That saves two wake-ups, but blocks for as long as the write to the page cache takes.
     ///
     /// Every batch submitted earlier must have come back.
     // Hidden because only the driver's one server thread can keep to that condition.
     #[doc(hidden)]
     pub fn try_run(&self, batch: Batch) -> std::result::Result<Completion, Batch> {
-        if !batch.only_appends() || batch.record_bytes() > MAX_BYTES_ON_CALLER {
+        if batch.only_writes().is_none_or(|bytes| bytes > MAX_BYTES_ON_CALLER) {
             return Err(batch);
         }
         let mut free = self.store.try_lock();
         let Ok(Some(store)) = free.as_deref_mut() else { return Err(batch) };
+        // The first copy sets where the log starts, and syncs that.
+        if store.is_log_empty() && !batch.only_appends() {
+            return Err(batch);
+        }
         store.submit(batch);
         Ok(store.poll_completion().expect("a batch has run"))
     }

@@ -257,6 +257,19 @@ impl Batch {
         })
     }
 
+    /// How many bytes of records it appends or [copies](Request::Copy), if it does nothing else and asks for no sync.
+    #[doc(hidden)]
+    pub fn only_writes(&self) -> Option<usize> {
+        let sizes = self.steps.iter().map(|step| match step {
+            Step::Append(size) => Some(*size),
+            Step::Other(request) => match &**request {
+                Request::Copy(records) => Some(records.len()),
+                _ => None,
+            },
+        });
+        if self.needs_sync { None } else { sizes.sum() }
+    }
+
     /// How many bytes of records wait to be appended.
     pub fn record_bytes(&self) -> usize {
         self.records.len()

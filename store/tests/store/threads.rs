@@ -49,7 +49,7 @@ fn closing_completes_every_batch_in_order() {
 }
 
 #[test]
-fn only_a_small_append_runs_on_the_callers_thread() {
+fn only_a_small_append_or_copy_runs_on_the_callers_thread() {
     let directory = tempfile::tempdir().unwrap();
     let store = StoreThread::spawn(Store::open(real_options(&directory)).unwrap().0, drop).unwrap();
     let append = |body: &str| {
@@ -57,20 +57,33 @@ fn only_a_small_append_runs_on_the_callers_thread() {
         batch.append_records(&[message("t", 0, body)]).unwrap();
         batch
     };
+    let copy = |log_offset, queue_offset, body: &str| {
+        let (mut record, mut bytes) = (message("t", 0, body), Vec::new());
+        (record.log_offset, record.queue_offset) = (log_offset, queue_offset);
+        record.try_encode(&mut bytes).unwrap();
+        let mut batch = new_batch();
+        batch.push(Request::Copy(bytes.into()));
+        batch
+    };
     let (mut synced, mut reading) = (append("synced"), append("reading"));
     synced.request_sync();
     reading.push(Request::Status);
-    for batch in [synced, reading, append(&"x".repeat(16 << 10))] {
+    for batch in [synced, reading, append(&"x".repeat(16 << 10)), copy(0, 0, "first")] {
         assert!(store.try_run(batch).is_err());
     }
     // The store's own thread has it for a moment at each tick.
-    let ran = (0..6000).find_map(|_| {
-        thread::sleep(Duration::from_millis(10));
-        store.try_run(append("small")).ok()
-    });
-    assert!(matches!(ran, Some(Completion::Executed(batch)) if batch.log_end().is_some()));
+    let run = |batch: &dyn Fn() -> _| {
+        (0..6000).find_map(|_| {
+            thread::sleep(Duration::from_millis(10));
+            store.try_run(batch()).ok()
+        })
+    };
+    let Some(Completion::Executed(appended)) = run(&|| append("small")) else { panic!() };
+    let log_end = appended.log_end().unwrap();
+    assert!(store.try_run(copy(log_end, 1, &"x".repeat(16 << 10))).is_err());
+    assert!(run(&|| copy(log_end, 1, "copied")).is_some());
     store.close().unwrap();
-    assert_eq!(Store::open(real_options(&directory)).unwrap().0.bodies("t", 0), ["small"]);
+    assert_eq!(Store::open(real_options(&directory)).unwrap().0.bodies("t", 0), ["small", "copied"]);
 }
 
 #[test]
