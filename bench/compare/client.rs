@@ -3,13 +3,13 @@
 use std::fmt;
 use std::process::Command;
 
-use ogive_tests::system::sibling;
+use ogive_tests::system::{ogive, sibling};
 
 use crate::grpc::SEND_TOPIC;
 use crate::load::Load;
 use crate::runs::Sample;
 use crate::server::{Vendor, java};
-use crate::{BODY_BYTES, IN_FLIGHT, TOPIC, system};
+use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
 /// How long a JVM runs under load before it is measured.
 pub(crate) const JVM_WARM_SECONDS: u32 = 15;
@@ -57,7 +57,7 @@ impl Client {
     fn command(self, address: &str, seconds: u32) -> (Command, String) {
         match self {
             Self::Of(Vendor::Ogive, in_flight) => (
-                system::ogive(),
+                ogive(),
                 format!(
                     "bench -n {address} -t {TOPIC} --in-flight {in_flight} --size {BODY_BYTES} --seconds {seconds}"
                 ),

@@ -8,6 +8,7 @@ mod idle;
 mod load;
 mod peers;
 mod pop;
+mod replica_set;
 mod runs;
 mod runtimes;
 mod server;
@@ -33,7 +34,7 @@ enum Measure {
 }
 
 /// Each measure, with the words that ask for it.
-const MEASURES: [(&[&str], Measure); 20] = [
+const MEASURES: [(&[&str], Measure); 21] = [
     (&["producer"], Measure::Plain(peers::producer)),
     (&["runtimes"], Measure::Plain(runtimes::runtimes)),
     (&["tasks"], Measure::Plain(runtimes::tasks)),
@@ -43,6 +44,7 @@ const MEASURES: [(&[&str], Measure); 20] = [
     (&["end-to-end"], Measure::OnBrokers(Flush::Async, peers::end_to_end)),
     (&["one-at-a-time"], Measure::OnBrokers(Flush::Async, peers::one_at_a_time)),
     (&["broker-sync"], Measure::OnBrokers(Flush::Sync, peers::broker_sync)),
+    (&["replica-set"], Measure::Plain(replica_set::measure)),
     (&["pop"], Measure::Plain(pop::measure)),
     (&["grpc"], Measure::Plain(grpc::measure)),
     (&["bare-append"], Measure::Plain(peers::bare_append)),

@@ -7,8 +7,7 @@ use std::{fmt, fs, thread};
 
 use ogive_core::wire::{RequestCode, ResponseCode};
 use ogive_tests::apache::{Port, Process, Version, scratch_dir};
-use ogive_tests::system::{memory_mb, sibling};
-use rustix::process::{Pid, Signal, kill_process};
+use ogive_tests::system::{memory_mb, ogive, sibling};
 
 use crate::client::{Blast, Client};
 use crate::runs::Sample;
@@ -162,10 +161,7 @@ impl Server {
 
     /// Freezes its processes, or lets them go on. An idle JVM still collects garbage, flushes and polls.
     pub(crate) fn set_frozen(&self, frozen: bool) {
-        for process in &self.processes {
-            let id = Pid::from_raw(process.id().cast_signed()).expect("a process has an id");
-            kill_process(id, if frozen { Signal::STOP } else { Signal::CONT }).expect("signal a server");
-        }
+        self.processes.iter().for_each(if frozen { Process::freeze } else { Process::thaw });
     }
 
     pub(crate) fn grpc_address(&self) -> String {
@@ -208,7 +204,7 @@ impl Server {
     fn commands(&self) -> Vec<(&'static str, Command)> {
         let conf = |program: &str| self.data.join(program).with_extension("conf");
         let Vendor::Apache(version) = self.vendor else {
-            let mut serve = system::ogive();
+            let mut serve = ogive();
             serve.args(["serve", "--namesrv-port", &self.name_server.number().to_string(), "--config"]);
             serve.arg(conf("broker"));
             if let Some(port) = &self.grpc {

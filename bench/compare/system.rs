@@ -3,18 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 use std::{env, hint, io};
 
 use ogive_tests::apache::Process;
-use ogive_tests::system::sibling;
 use rustix::process::{Resource, getrlimit, setrlimit};
-
-/// The program that `OGIVE_BINARY` names, or else the one that was built with this.
-pub(crate) fn ogive() -> Command {
-    env::var_os("OGIVE_BINARY").map_or_else(|| sibling("ogive"), Command::new)
-}
 
 /// Children inherit it.
 pub(crate) fn raise_descriptor_limit() {

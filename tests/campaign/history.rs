@@ -59,6 +59,7 @@ impl History {
     pub(crate) fn end(&mut self, number: u64, result: Result<Expectation, SendError>) {
         let counts = &mut self.counts;
         let (count, expectation) = match result.as_ref().map_err(SendError::delivery) {
+            Ok(Expectation::Unknown) => (&mut counts.unknown, Expectation::Unknown),
             Ok(&expectation) => (&mut counts.acknowledged, expectation),
             // Its local transaction never ran, so a check-back rolls it back.
             Err(Delivery::Unknown) if Kind::of(number).is_transaction() => {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ogive_tokio::admin::NewTopic;
+use ogive_tokio::producer::SendStatus;
 use ogive_tokio::{
     Admin, AdminConfig, Consumer, ConsumerConfig, Decision, Message, Position, Producer, ProducerConfig,
 };
@@ -155,8 +156,13 @@ impl Clients {
         };
         tokio::spawn(async move {
             let is_direct = !matches!(kind, Kind::Delayed | Kind::Timer);
-            let place = async { accepted?.await }.await.map(|receipt| (receipt.queue().id, receipt.queue_offset()));
-            clients.history().end(number, place.map(|place| Expectation::Required(is_direct.then_some(place))));
+            let expectation = async { accepted?.await }.await.map(|receipt| match receipt.status() {
+                SendStatus::Ok => {
+                    Expectation::Required(is_direct.then_some((receipt.queue().id, receipt.queue_offset())))
+                }
+                _ => Expectation::Unknown,
+            });
+            clients.history().end(number, expectation);
         })
     }
 

@@ -2,11 +2,14 @@
 //! which builds the server that it starts. A broken promise is a panic.
 
 mod apache;
+mod failover;
 mod full_disk;
 mod history;
 mod kills;
 mod load;
 mod message;
+mod network;
+mod partition;
 mod read_back;
 mod soak;
 mod tmpfs;
@@ -17,7 +20,7 @@ use std::{panic, process, thread};
 use clap::{Parser, ValueEnum};
 use ogive_tests::ServerSetup;
 use ogive_tests::apache::Process;
-use ogive_tests::system::sibling;
+use ogive_tests::system::ogive;
 
 const FLUSH_MODES: [&str; 2] = ["ASYNC_FLUSH", "SYNC_FLUSH"];
 /// How long nothing may happen while something is awaited.
@@ -37,6 +40,8 @@ enum Part {
     FullDisk,
     Soak,
     Apache,
+    Failover,
+    Partition,
 }
 
 fn main() {
@@ -53,13 +58,15 @@ fn main() {
         Part::FullDisk => full_disk::run,
         Part::Soak => soak::run,
         Part::Apache => apache::run,
+        Part::Failover => failover::run,
+        Part::Partition => partition::run,
     };
     println!("{}", run(quick));
 }
 
 /// A setup for the server, with files so small that every kind fills up within seconds.
 fn setup() -> ServerSetup {
-    let mut setup = ServerSetup::new(|| sibling("ogive"));
+    let mut setup = ServerSetup::new(ogive);
     setup.config = setup
         .config
         .set("mappedFileSizeCommitLog", 1 << 20)

@@ -4,6 +4,7 @@ pub mod admin;
 pub mod apache;
 mod call;
 pub mod certificates;
+pub mod failover;
 pub mod messages;
 pub mod replicas;
 pub mod runtimes;

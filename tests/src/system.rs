@@ -8,6 +8,11 @@ pub fn sibling(path: &str) -> Command {
     Command::new(env::current_exe().expect("find this program").with_file_name(path))
 }
 
+/// The program that `OGIVE_BINARY` names, or else the one that was built with this.
+pub fn ogive() -> Command {
+    env::var_os("OGIVE_BINARY").map_or_else(|| sibling("ogive"), Command::new)
+}
+
 /// A process's own resident memory, which leaves out the page cache behind mapped files.
 pub fn memory_mb(process_id: u32) -> f64 {
     let status = fs::read_to_string(format!("/proc/{process_id}/status")).expect("read a process's status");

@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Once};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 /// A child process that dies when it is dropped, and when this process does, even by SIGKILL.
 #[derive(Debug)]
@@ -86,6 +86,19 @@ impl Process {
     /// Sends SIGKILL and waits for the process to end.
     pub fn kill(&mut self) {
         self.child.kill().and_then(|()| self.child.wait()).expect("kill a child");
+    }
+
+    /// Sends SIGSTOP and waits until every thread has stopped.
+    pub fn freeze(&self) {
+        let id = Pid::from_child(&self.child);
+        kill_process(id, Signal::STOP).expect("signal a child");
+        let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(id), changes).expect("wait for a child");
+    }
+
+    /// Sends SIGCONT.
+    pub fn thaw(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).expect("signal a child");
     }
 
     pub(super) fn status(&mut self) -> Option<ExitStatus> {

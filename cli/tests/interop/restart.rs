@@ -1,10 +1,9 @@
 //! Apache's Java client against the real command.
 
-mod support;
-
 use ogive_tests::ServerSetup;
 use ogive_tests::apache::{Encoding, Java, Message, Mode, Version};
-use support::ogive;
+
+use crate::support::ogive;
 
 #[test]
 fn what_java_sent_in_every_mode_is_there_after_a_restart() {
