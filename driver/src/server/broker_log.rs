@@ -31,6 +31,11 @@ pub(super) fn log(event: &Event) {
         Event::FailoverMayLoseMessages => {
             tracing::warn!("allAckInSyncStateSet is off, so a failover can lose acknowledged messages");
         }
+        Event::MixedReplicaSet { peer, .. } => tracing::warn!(
+            ?peer,
+            "the replica set has a broker of Apache's; a failover between the two kinds leaves pending timers and \
+             popped messages behind, and may lose the newest topics"
+        ),
         Event::StorageFailed(error) => tracing::error!(%error, "the store failed"),
         Event::SubscriptionsDiffer { group, topic, members, .. } => {
             let [one, other] = members.each_ref().map(|(id, filter)| match filter {

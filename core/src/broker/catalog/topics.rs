@@ -268,7 +268,7 @@ impl Topics {
         mem::take(&mut self.changed_names)
     }
 
-    pub(super) fn snapshot(&self) -> Snapshot {
+    pub(crate) fn snapshot(&self) -> Snapshot {
         Snapshot { revision: self.revision, table: self.table.clone() }
     }
 

@@ -1,6 +1,7 @@
 //! The broker's dealings with other servers: its name servers, its controller, and its master or its slaves.
 
 mod controller;
+pub(crate) mod mixed_set;
 mod registrar;
 mod replication;
 mod slave;

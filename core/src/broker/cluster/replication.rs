@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use super::mixed_set::MixedSet;
 use super::slave::Slave;
 use crate::broker::catalog::{Catalog, Change, Document};
 use crate::broker::common::{Environment, Event, RoleState, StartError};
@@ -27,6 +28,7 @@ pub(crate) struct Replication {
     unsynced_ends: VecDeque<(u64, u64)>,
     /// Set on a slave, until it stops.
     slave: Option<Slave>,
+    pub(crate) mixed_set: MixedSet,
     stop_at: Option<Instant>,
     has_stopped: bool,
     cut_bytes: u64,
@@ -55,6 +57,7 @@ impl Replication {
             flush: config.store.flush,
             unsynced_ends: VecDeque::new(),
             slave: config.is_slave().then(|| Slave::new(log.role(), None, log.queues())),
+            mixed_set: MixedSet::default(),
             stop_at: None,
             has_stopped: false,
             cut_bytes: 0,
@@ -272,6 +275,9 @@ impl Replication {
         document: Document,
         answer: Result<Frame, Failure>,
     ) {
+        if let Ok(response) = &answer {
+            self.mixed_set.note_frame(env, &master, response.head);
+        }
         if let (Some(slave), Some(replicator)) = (&mut self.slave, &self.replicator)
             && slave.role() == role
         {

@@ -98,6 +98,13 @@ pub enum Event {
     },
     /// `allAckInSyncStateSet` is off in controller mode, so a failover can lose acknowledged messages.
     FailoverMayLoseMessages,
+    /// In controller mode, the master or a slave is Apache's broker. Pending timers and the state of POP do not carry
+    /// over between the two kinds. It is reported once.
+    #[non_exhaustive]
+    MixedReplicaSet {
+        /// The address of that broker's end of a connection.
+        peer: Arc<str>,
+    },
     /// The store failed a request. The same error is not reported twice in a row.
     StorageFailed(storage::Error),
     /// The answer to [`Broker::request_store_status`](crate::broker::Broker::request_store_status).

@@ -187,7 +187,7 @@ impl Dispatch {
             }
             (None, Some(row), _) => {
                 row.on_slave.map_or(Ok(()), |code| parts.log.role().check_master(code))?;
-                if let Served::Now(answer) = (row.handler)(Input { parts, caller, frame: &request.frame })? {
+                if let Served::Now(answer) = (row.handler)(Input { parts, caller, frame: &request.frame, endpoint })? {
                     parts.outbox.answer(caller.reply_to, answer);
                 }
                 Ok(())

@@ -13,6 +13,7 @@ mod lag;
 mod lifecycle;
 mod lost_documents;
 mod memory;
+mod mixed_set;
 mod pop;
 mod processors;
 mod recall;

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Handled, Input, Served};
 use crate::broker::catalog::Document;
+use crate::broker::cluster::mixed_set;
 use crate::broker::common::Refusal;
 use crate::broker::work::{Answer, Reset};
 use crate::message::OffsetId;
@@ -246,6 +247,11 @@ pub(crate) fn delete_unused_queues(input: Input<'_>) -> Handled {
 }
 
 pub(crate) fn all_topics(input: Input<'_>) -> Handled {
+    // Apache's slaves ask at the VIP port, and its tools do not unless they are told to.
+    if mixed_set::misreads_attributes(input.frame.head) && input.came_to_vip_port() {
+        let table = input.parts.catalog.topics.snapshot().table;
+        return Ok(Served::Now(Answer::Body(mixed_set::render_attributes_as_changes(table).into())));
+    }
     show_document(input, Document::Topics)
 }
 
@@ -258,6 +264,8 @@ pub(crate) fn all_offsets(input: Input<'_>) -> Handled {
 }
 
 pub(crate) fn all_level_offsets(input: Input<'_>) -> Handled {
+    // Of Apache's programs, only a slave asks for these.
+    input.parts.replication.mixed_set.note_frame(&mut input.parts.env, input.caller.peer, input.frame.head);
     show_document(input, Document::LevelOffsets)
 }
 

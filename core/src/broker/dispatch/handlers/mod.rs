@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 
 use crate::broker::common::{Caller, Priority, Refusal};
 use crate::broker::parts::Parts;
-use crate::broker::work::Answer;
+use crate::broker::work::{Answer, Asked};
+use crate::remoting::Endpoint;
 use crate::wire::{Frame, json};
 
 /// What a JSON body can take for each of its bytes once it is parsed, as a list of one-letter strings does.
@@ -24,6 +25,7 @@ pub(crate) struct Input<'a> {
     pub(super) parts: &'a mut Parts,
     pub(super) caller: &'a Caller,
     pub(super) frame: &'a Frame,
+    pub(super) endpoint: &'a Endpoint<Asked>,
 }
 
 pub(crate) enum Served {
@@ -33,6 +35,11 @@ pub(crate) enum Served {
 }
 
 impl Input<'_> {
+    fn came_to_vip_port(&self) -> bool {
+        let ends = self.endpoint.addresses(self.caller.reply_to.responder.connection());
+        ends.zip(self.parts.env.config.vip_address()).is_some_and(|(ends, vip)| ends.local.port() == vip.port())
+    }
+
     /// Reads the request's JSON body.
     fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
         self.parts.env.budget.check_room(Priority::High, PARSED_BYTES_PER_BYTE * self.frame.body.len())?;
