@@ -89,6 +89,11 @@ impl Connections {
         self.open.iter().map(|(&connection, state)| (connection, &state.peer, state.received, state.sent))
     }
 
+    /// When any open connection last brought bytes, or was opened.
+    pub(super) fn last_heard(&self) -> Option<Instant> {
+        self.open.values().map(|state| state.last_heard).max()
+    }
+
     pub(super) fn is_stopped(&self) -> bool {
         self.is_stopped
     }

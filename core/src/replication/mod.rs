@@ -156,6 +156,11 @@ impl Replicator {
         matches!(&self.side, Side::Slave(slave) if slave.has_matched())
     }
 
+    /// When a slave that is connected last heard from its master.
+    pub(crate) fn master_last_heard(&self) -> Option<Instant> {
+        self.connections.last_heard().filter(|_| matches!(self.side, Side::Slave(_)))
+    }
+
     /// Makes a master drop the slaves that it no longer `admits`.
     pub(crate) fn keep_slaves(&mut self, now: Instant, admits: impl Fn(IpAddr) -> bool) {
         if self.as_master().is_some() {

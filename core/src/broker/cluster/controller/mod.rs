@@ -38,6 +38,8 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between two polls, since anybody can send the notice that prompts one.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// How often a slave asks for an election while its master's heartbeat is overdue.
+const ELECTION_REQUEST_INTERVAL: Duration = Duration::from_millis(250);
 /// A leader that takes longer over a call may have been replaced.
 const SLOW_CALL: Duration = Duration::from_secs(1);
 
@@ -53,6 +55,7 @@ pub(crate) struct Controller {
     paused_until: Instant,
     last_poll: Instant,
     is_poll_wanted: bool,
+    last_election_request: Instant,
     assignment: Option<Assignment>,
     is_assignment_new: bool,
     /// The members that could not take over after a restart.
@@ -97,6 +100,7 @@ impl Controller {
             paused_until: Instant::START,
             last_poll: Instant::START,
             is_poll_wanted: true,
+            last_election_request: Instant::START,
             assignment: None,
             is_assignment_new: false,
             tried_successors: BTreeSet::new(),
@@ -219,7 +223,17 @@ impl Controller {
         let needs_change = |state: &SyncState| state.needs_change(env.now.monotonic, &env.config.controller);
         let is_ready =
             !self.is_registered || self.follow_up.is_some() || self.sync_state.as_ref().is_some_and(needs_change);
-        Some(if is_ready { self.paused_until } else { self.paused_until.max(self.next_poll(env, replicator)) })
+        let next = self.next_poll(env, replicator).min(self.next_election_request(env, replicator));
+        Some(if is_ready { self.paused_until } else { self.paused_until.max(next) })
+    }
+
+    /// By itself the controller looks for silent masters only every 5 s. When it is asked, it replaces one whose
+    /// heartbeats have timed out at once, and keeps any other.
+    fn next_election_request(&self, env: &Environment, replicator: &Replicator) -> Instant {
+        replicator.master_last_heard().map_or(Instant::NEVER, |heard| {
+            let heartbeat_due = heard + env.config.replication.heartbeat_interval;
+            heartbeat_due.max(self.last_election_request) + ELECTION_REQUEST_INTERVAL
+        })
     }
 
     fn next_poll(&self, env: &Environment, replicator: &Replicator) -> Instant {
@@ -247,6 +261,9 @@ impl Controller {
         } else if self.next_poll(env, replicator) <= now {
             (self.last_poll, self.is_poll_wanted) = (now, false);
             Some(Call::Poll)
+        } else if self.next_election_request(env, replicator) <= now {
+            self.last_election_request = now;
+            Some(Call::Elect { id })
         } else {
             let members = self.sync_state.as_mut()?.propose(now, &env.config.controller)?;
             Some(Call::AlterSet { id, members })
