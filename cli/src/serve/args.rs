@@ -37,9 +37,9 @@ pub(crate) struct Args {
     /// Do not serve gRPC
     #[arg(long, conflicts_with = "grpc_port")]
     no_grpc: bool,
-    /// The name server's port, or 0 for a free one
-    #[arg(long, value_name = "PORT", default_value_t = namesrv::DEFAULT_PORT)]
-    namesrv_port: u16,
+    /// The name server's port, or 0 for a free one [default: 9876, but none in controller mode if namesrvAddr is set]
+    #[arg(long, value_name = "PORT")]
+    namesrv_port: Option<u16>,
     /// Run no name server, and register with these instead: host:port;host:port
     #[arg(short, long, value_name = "ADDRS", conflicts_with = "namesrv_port")]
     namesrv: Option<String>,
@@ -89,11 +89,15 @@ impl Args {
         if let Some(directory) = &settings.directory {
             config = config.data_directory(directory).blocking_appends(!self.no_blocking_appends);
         }
-        if self.namesrv.is_some() {
+        // A name server that ends with its broker could not route clients to the next master.
+        let has_name_servers_of_set =
+            settings.broker.is_controller_mode() && !settings.broker.name_servers().is_empty();
+        if self.namesrv.is_some() || (has_name_servers_of_set && self.namesrv_port.is_none()) {
             return config.without_name_server();
         }
         let name_server = NameServerConfig::default().ordered_routes(self.ordered_routes);
-        config.name_server_port(self.namesrv_port).name_server(name_server.limits(settings.broker.limits()))
+        let port = self.namesrv_port.unwrap_or(namesrv::DEFAULT_PORT);
+        config.name_server_port(port).name_server(name_server.limits(settings.broker.limits()))
     }
 
     /// The file's settings, overridden by the flags.
