@@ -103,7 +103,8 @@ impl ControllerGroup {
             Ok(leader) if leader == *address || !self.is_reachable() => {
                 self.leader = Some(leader);
             }
-            Err(reason) if self.members.iter().all(|member| member.lookup.has_failed()) => {
+            // Only the first one's reason is given, or the reports would take turns and never count as repeats.
+            Err(reason) if index == 0 && self.members.iter().all(|member| member.lookup.has_failed()) => {
                 return Err(format!("no controller names a leader; {address}: {reason}"));
             }
             _ => {}
