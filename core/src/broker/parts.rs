@@ -222,8 +222,10 @@ impl Parts {
         } else if self.schedule.needs_run() {
             let (schedule, mut services) = self.schedule();
             schedule.run(&mut services);
+        } else if let Some(assignment) = self.controller.as_mut().and_then(Controller::poll_assignment) {
+            self.change_role(assignment);
         } else {
-            return self.follow_controller();
+            return self.advance_confirm_offset();
         }
         true
     }
@@ -289,8 +291,8 @@ impl Parts {
             }
 
             Step::Page(pull) => self.consume().handle_page(pull, result.into_one()?)?,
-            Step::TimePosition { wants_last } => {
-                self.consume().handle_time_position(to, wants_last, result.into_one()?);
+            Step::TimePosition { wants_last, safe_end } => {
+                self.consume().handle_time_position(to, wants_last, safe_end, result.into_one()?);
             }
             Step::EarliestStoreTime => self.outbox.answer(to, Answer::StoreTime(result.into_one()?)),
             Step::KeyMatches => self.consume().handle_key_matches(to, result.into_one()?)?,
@@ -300,6 +302,10 @@ impl Parts {
             Step::LogEnd(queue) => self.consume().handle_log_end(to, queue, result.into_one::<Status>()?.log_end)?,
             Step::FirstEntry { log_end } => self.consume().handle_first_entry(to, log_end, &result.into_one()?)?,
 
+            Step::ConfirmationBeforeDeletion(topic) => {
+                result.into_result().map_err(Refusal::error)?;
+                self.administer().begin_topic_deletion(to, &topic)?;
+            }
             Step::TopicDeletion(topic) => self.administer().handle_topic_deletion(to, &topic, result.into_one())?,
             Step::NewestStoreTimes(queues) => {
                 self.administer().handle_newest_store_times(to, queues, result.into_all()?);

@@ -21,13 +21,9 @@ use crate::storage::{Error, ReplicaFile, Request, Status};
 use crate::wire::commands::{EpochEntry, EpochList};
 
 impl Parts {
-    /// Carries out a new assignment, or moves the confirm offset. Returns whether anything has changed.
-    pub(super) fn follow_controller(&mut self) -> bool {
+    /// Moves the confirm offset as far as replication has come, and returns whether it has moved.
+    pub(super) fn advance_confirm_offset(&mut self) -> bool {
         let Self { env, log, replication, controller: Some(controller), .. } = self else { return false };
-        if let Some(assignment) = controller.poll_assignment() {
-            self.change_role(assignment);
-            return true;
-        }
         let Some(replicator) = replication.replicator() else { return false };
         let offset = match replicator.as_master() {
             Some(master) => controller.confirm_offset(env, master),
@@ -39,7 +35,7 @@ impl Parts {
         true
     }
 
-    fn change_role(&mut self, assignment: Assignment) {
+    pub(super) fn change_role(&mut self, assignment: Assignment) {
         self.fence();
         match assignment {
             Assignment::Master { epoch } => {
@@ -70,10 +66,10 @@ impl Parts {
         let assignment = self.controller.as_ref().and_then(|controller| controller.assignment());
         if assignment == Some(&Assignment::Master { epoch })
             && !self.env.is_closing
-            && self.promote(epoch, step, result).is_err()
+            && let Err(error) = self.promote(epoch, step, result)
             && let Some(controller) = &mut self.controller
         {
-            controller.assign_again(self.env.now.monotonic);
+            controller.assign_again(&mut self.env, &error);
         }
     }
 

@@ -60,7 +60,7 @@ impl Administer<'_> {
         }
         self.catalog.topics.require(&setting.topic)?;
         self.catalog.groups.ensure(self.env.now.unix_ms, &setting.group)?;
-        self.catalog.request_modes.put(setting)?;
+        self.catalog.set_request_mode(setting)?;
         self.log.after_sync_and_confirmation(Pending::Operation(caller.reply_to, Step::Sync(Answer::Done.into())));
         Ok(())
     }

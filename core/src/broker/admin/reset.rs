@@ -8,7 +8,6 @@ use alloc::boxed::Box;
 
 use super::Administer;
 use super::queues::{MAX_QUEUES, check_queue_count};
-use crate::broker::catalog::Document;
 use crate::broker::clients::Subscriptions;
 use crate::broker::common::{Caller, Charge, Refusal, ReplyTo};
 use crate::broker::in_flight::GroupTopic;
@@ -65,14 +64,13 @@ impl Administer<'_> {
         let mut moved = ResetOffsets::default();
         for (id, target) in targets {
             let limit = self.catalog.offsets.get(group, topic, id).filter(|_| !may_skip);
-            let offset = target.min(limit.unwrap_or(u64::MAX));
-            self.catalog.commit(self.env.now.unix_ms, group, topic, id, offset)?;
+            let offset = target.min(limit.unwrap_or(u64::MAX)).min(self.log.queues().safe_end(topic, id));
+            self.catalog.place(self.env.now.unix_ms, group, topic, id, offset)?;
             self.in_flight.forget(self.env.now, GroupTopic::new(group, topic).queue(id));
             self.env.traffic.forget_pull_end(topic, group, id);
             moved.offsets.insert(Queue::new(&**topic, &*self.env.config.name, id), offset);
         }
         self.tell_members(reset, &moved, charge);
-        self.catalog.save_now(Document::Offsets);
         self.log.after_sync_and_confirmation(Pending::Operation(to, Step::Sync(Box::new(Answer::Reset(moved)))));
         Ok(())
     }

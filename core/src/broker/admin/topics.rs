@@ -41,8 +41,18 @@ impl Administer<'_> {
             self.outbox.answer(caller.reply_to, Answer::Done);
             return Ok(());
         }
-        self.log
-            .delete_topics([topic.into()], Pending::Operation(caller.reply_to, Step::TopicDeletion(topic.into())))?;
+        if self.env.config.is_controller_mode() {
+            // No cut brings the queues back, so a master that is cut off must not delete them. The save appends a record.
+            self.catalog.save_now(Document::Offsets);
+            let then = Pending::Operation(caller.reply_to, Step::ConfirmationBeforeDeletion(topic.into()));
+            self.log.after_sync_and_confirmation(then);
+            return Ok(());
+        }
+        self.begin_topic_deletion(caller.reply_to, topic)
+    }
+
+    pub(crate) fn begin_topic_deletion(&mut self, to: ReplyTo, topic: &str) -> Result<(), Refusal> {
+        self.log.delete_topics([topic.into()], Pending::Operation(to, Step::TopicDeletion(topic.into())))?;
         let now_ms = self.env.now.unix_ms;
         self.catalog.topics.begin_deletion(now_ms, topic);
         self.catalog.offsets.remove(now_ms, |_, of| of == topic);

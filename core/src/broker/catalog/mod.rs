@@ -36,6 +36,8 @@ pub(crate) struct Catalog {
     pub(crate) request_modes: RequestModes,
     /// In the order of [`Document::ALL`].
     states: [State; Document::ALL.len()],
+    /// The changes for slaves that topics and groups do not note themselves. Each save takes them.
+    other_changes: Vec<Change>,
     offset_timer: Timer,
     level_timer: Timer,
 }
@@ -73,6 +75,7 @@ impl Catalog {
             level_offsets: documents.level_offsets,
             request_modes: RequestModes::new(documents.request_modes),
             states: [State::Current; Document::ALL.len()],
+            other_changes: Vec::new(),
             offset_timer: timer(config.consumer_offset_save_interval),
             level_timer: timer(config.delay_offset_save_interval),
         }

@@ -121,7 +121,7 @@ impl Slave {
         (first < bounds.max).then(|| Read::new(QueueName::new(CATALOG_CHANGES_TOPIC, 0), first))
     }
 
-    /// The changes to topics and groups in `page`, which are to be applied now.
+    /// The changes in `page` that are to be applied now.
     pub(super) fn take_changes(&mut self, page: Option<Page>) -> Vec<Change> {
         let records = page.as_ref().map(|page| &page.records[..]).unwrap_or_default();
         // The documents make up for a change that cannot be read.

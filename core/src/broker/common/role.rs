@@ -64,6 +64,8 @@ pub struct SlaveLag {
 }
 
 impl RoleState {
+    pub(crate) const UNCONFIRMED: &str =
+        "the sync-state set has not confirmed this in time, so a failover may or may not undo it";
     pub(crate) const LOST: &str = "the broker ceased to be the master before its slaves had confirmed this";
 
     pub(crate) fn at_start(config: &BrokerConfig) -> Self {

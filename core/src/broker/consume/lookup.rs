@@ -28,6 +28,7 @@ impl Consume<'_> {
     /// The offsets that a consumer can read in a queue.
     pub(crate) fn bounds(&self, caller: &Caller, topic: &str, queue_id: u32) -> Result<Bounds, Refusal> {
         caller.identity.check_topic(Use::Inspect, topic)?;
+        self.check_knows_confirmed_part()?;
         Ok(self.log.queues().readable(topic, queue_id))
     }
 
@@ -41,15 +42,17 @@ impl Consume<'_> {
         wants_last: bool,
     ) -> Result<(), Refusal> {
         check_topic(caller, Use::Inspect, &queue.topic)?;
+        self.check_knows_confirmed_part()?;
+        let safe_end = self.log.queues().safe_end(&queue.topic, queue.id);
         // The last message at or before a time is the one before the first that is after it.
         let time = time_ms.saturating_add(wants_last.into());
         let search = Request::Search { queue, time, now: self.env.now.unix_ms };
-        self.look_up(caller, search, Step::TimePosition { wants_last })
+        self.look_up(caller, search, Step::TimePosition { wants_last, safe_end })
     }
 
-    pub(crate) fn handle_time_position(&mut self, to: ReplyTo, wants_last: bool, found: TimePosition) {
+    pub(crate) fn handle_time_position(&mut self, to: ReplyTo, wants_last: bool, safe_end: u64, found: TimePosition) {
         let offset = found.offset - u64::from(wants_last && found.before.is_some());
-        self.outbox.answer(to, Answer::Offset(offset));
+        self.outbox.answer(to, Answer::Offset(offset.min(safe_end)));
     }
 
     /// Answers with the store time of a queue's oldest message.
@@ -97,6 +100,14 @@ impl Consume<'_> {
         let found = found.filter(|_| log_offset < self.log.queues().confirm_offset());
         self.outbox.answer(to, Answer::Body(readable_message(identity, log_offset, found)?));
         Ok(())
+    }
+
+    /// After a restart, a broker's queues may end in records that it has yet to cut.
+    fn check_knows_confirmed_part(&self) -> Result<(), Refusal> {
+        match self.log.queues().is_readable_part_confirmed() {
+            true => Ok(()),
+            false => self.log.role().check_master(ResponseCode::SYSTEM_BUSY),
+        }
     }
 
     fn look_up(&mut self, caller: &Caller, request: Request, step: Step) -> Result<(), Refusal> {

@@ -1,11 +1,59 @@
 //! The role, and the work that waits for the slaves. Without a controller everything counts as confirmed.
 
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
-use core::mem;
+use core::time::Duration;
 
-use super::{Awaiting, Log, StoreResult};
+use super::{Awaiting, Log, Origin, StoreResult};
+use crate::Instant;
 use crate::broker::common::RoleState;
+use crate::broker::config::BrokerConfig;
 use crate::storage::{Error, ErrorKind, Reply};
+
+pub(super) struct AwaitingSlaves<T> {
+    /// The broker's own work waits as long as it takes, since trying again would only add to the log.
+    scheduled: VecDeque<Unconfirmed<T>>,
+    of_clients: VecDeque<Unconfirmed<T>>,
+    /// How long a client's work waits, counted from [`last_write`](Self::last_write).
+    pub(super) timeout: Duration,
+    pub(super) last_write: Instant,
+}
+
+struct Unconfirmed<T> {
+    /// The confirm offset that it waits for.
+    position: u64,
+    deadline: Instant,
+    work: Awaiting<T>,
+}
+
+impl<T> AwaitingSlaves<T> {
+    pub(super) fn new(config: &BrokerConfig) -> Self {
+        let timeout = config.replication.slave_timeout;
+        Self { scheduled: VecDeque::new(), of_clients: VecDeque::new(), timeout, last_write: Instant::START }
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.of_clients.front().map(|first| first.deadline)
+    }
+
+    fn push(&mut self, position: u64, work: Awaiting<T>) {
+        let is_scheduled = matches!(work.load, Some((Origin::Schedule, _)));
+        let queue = if is_scheduled { &mut self.scheduled } else { &mut self.of_clients };
+        queue.push_back(Unconfirmed { position, deadline: self.last_write + self.timeout, work });
+    }
+
+    /// The earliest work that waits for no more than `offset`.
+    fn pop_reached(&mut self, offset: u64) -> Option<Awaiting<T>> {
+        let position = |queue: &VecDeque<Unconfirmed<T>>| queue.front().map_or(u64::MAX, |first| first.position);
+        let queue = [&mut self.scheduled, &mut self.of_clients].into_iter().min_by_key(|queue| position(queue))?;
+        if position(queue) <= offset { queue.pop_front().map(|first| first.work) } else { None }
+    }
+
+    fn pop_expired(&mut self, now: Instant) -> Option<Awaiting<T>> {
+        self.next_deadline().filter(|&deadline| deadline <= now)?;
+        self.of_clients.pop_front().map(|first| first.work)
+    }
+}
 
 impl<T> Log<T> {
     /// Takes a new role. What waits to be confirmed under the old one fails.
@@ -17,21 +65,25 @@ impl<T> Log<T> {
     /// Notes that any broker that can be elected has the log up to `offset`.
     pub(crate) fn confirm(&mut self, offset: u64) {
         self.queues.confirm(offset);
-        while self.awaiting_slaves.front().is_some_and(|&(position, _)| position <= offset)
-            && let Some((_, awaiting)) = self.awaiting_slaves.pop_front()
-        {
+        while let Some(awaiting) = self.awaiting_slaves.pop_reached(offset) {
             self.end(awaiting, Ok(()));
+        }
+    }
+
+    pub(super) fn expire_unconfirmed(&mut self, now: Instant) {
+        while let Some(awaiting) = self.awaiting_slaves.pop_expired(now) {
+            self.end(awaiting, Err(Error::new(ErrorKind::Uncertain, RoleState::UNCONFIRMED)));
         }
     }
 
     /// Fails the work that the slaves have yet to confirm.
     pub(crate) fn fail_unconfirmed(&mut self) {
-        let mut failed: Vec<_> = mem::take(&mut self.awaiting_slaves).into_iter().map(|(_, it)| it).collect();
+        let mut failed: Vec<_> = core::iter::from_fn(|| self.awaiting_slaves.pop_reached(u64::MAX)).collect();
         for list in self.awaiting_sync.values_mut() {
             failed.extend(list.extract_if(.., |awaiting| awaiting.needs_confirmation));
         }
         for awaiting in failed {
-            self.end(awaiting, Err(unconfirmed()));
+            self.end(awaiting, Err(role_lost()));
         }
     }
 
@@ -42,9 +94,9 @@ impl<T> Log<T> {
             _ => self.queues.log_end(),
         };
         if awaiting.needs_confirmation && !self.is_writable() {
-            self.end(awaiting, Err(unconfirmed()));
+            self.end(awaiting, Err(role_lost()));
         } else if awaiting.needs_confirmation && position > self.queues.confirm_offset() {
-            self.awaiting_slaves.push_back((position, awaiting));
+            self.awaiting_slaves.push(position, awaiting);
         } else {
             self.end(awaiting, Ok(()));
         }
@@ -58,6 +110,6 @@ impl<T> Log<T> {
     }
 }
 
-fn unconfirmed() -> Error {
+fn role_lost() -> Error {
     Error::new(ErrorKind::Uncertain, RoleState::LOST)
 }

@@ -18,6 +18,7 @@ use alloc::vec::Vec;
 
 use batches::Batches;
 use bytes::BytesMut;
+use confirmation::AwaitingSlaves;
 pub(crate) use queues::Queues;
 pub(crate) use reads::MAX_WAITING as MAX_WAITING_READS;
 use reads::{LineId, Reads, Reservation};
@@ -44,8 +45,7 @@ pub(crate) struct Log<T> {
     reads: Reads<T>,
     /// By the id of the batch whose sync they wait for.
     awaiting_sync: BTreeMap<u64, Vec<Awaiting<T>>>,
-    /// Each waits for the confirm offset to reach its position.
-    awaiting_slaves: VecDeque<(u64, Awaiting<T>)>,
+    awaiting_slaves: AwaitingSlaves<T>,
     queues: Queues,
     client_appends: Load,
     scheduled_appends: Load,
@@ -117,7 +117,7 @@ impl<T> Log<T> {
             batches: Batches::new(),
             reads: Reads::new(budget.clone(), config.max_message_size as usize),
             awaiting_sync: BTreeMap::new(),
-            awaiting_slaves: VecDeque::new(),
+            awaiting_slaves: AwaitingSlaves::new(config),
             queues: Queues::new(recovered, log_end, config.is_controller_mode()),
             client_appends: Load::default(),
             scheduled_appends: Load::default(),
@@ -170,7 +170,7 @@ impl<T> Log<T> {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.reads.next_deadline()
+        self.reads.next_deadline().into_iter().chain(self.awaiting_slaves.next_deadline()).min()
     }
 
     /// Frees what is kept for clients that have no read in hand.
@@ -180,6 +180,7 @@ impl<T> Log<T> {
 
     /// Returns whether reads have waited for memory for a while, so that some should be freed.
     pub(crate) fn handle_timeout(&mut self, now: Instant) -> bool {
+        self.expire_unconfirmed(now);
         self.reads.handle_timeout(now)
     }
 }
@@ -236,6 +237,7 @@ impl<T> Log<T> {
 
     /// Follows a change of the settings from `old` to `new`.
     pub(crate) fn reconfigure(&mut self, old: &BrokerConfig, new: &BrokerConfig) {
+        self.awaiting_slaves.timeout = new.replication.slave_timeout;
         self.reads.allow_body_bytes(new.max_message_size as usize);
         let policy = new.store.retention_policy();
         if policy != old.store.retention_policy() {
@@ -248,7 +250,8 @@ impl<T> Log<T> {
         self.await_sync(then, false);
     }
 
-    /// Finishes once all that was asked so far would survive a power loss, and on a master a failover too.
+    /// Finishes once all that was asked so far would survive a power loss, and a failover too. A slave has nothing to
+    /// confirm, so there it is [`after_sync`](Self::after_sync).
     pub(crate) fn after_sync_and_confirmation(&mut self, then: T) {
         self.await_sync(then, self.is_writable());
     }
@@ -350,6 +353,7 @@ impl<T> Log<T> {
     /// Takes a batch that the store has run.
     pub(crate) fn handle_executed(&mut self, now: Instant, mut batch: Batch, events: &mut EventQueue) {
         let id = batch.id();
+        self.awaiting_slaves.last_write = now;
         let Some(mut waiters) = self.batches.take_waiters(id) else { return };
         for record in batch.take_bad_records() {
             events.bad_record(now, record);

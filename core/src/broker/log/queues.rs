@@ -84,6 +84,11 @@ impl Queues {
         Bounds { min, max: readable_end.max(min) }
     }
 
+    /// The furthest offset at which a consumer may be put. Past it, a failover could give the offsets to new messages.
+    pub(crate) fn safe_end(&self, topic: &str, id: u32) -> u64 {
+        if self.confirm_offset == u64::MAX { u64::MAX } else { self.readable(topic, id).max }
+    }
+
     /// Whether a queue still has its first record, and that is known to lie in the log's newest `bytes`.
     pub(crate) fn begins_within(&self, topic: &str, id: u32, bytes: u64) -> bool {
         self.get(topic, id)

@@ -95,6 +95,10 @@ impl Produce<'_> {
     }
 
     fn acknowledge(&mut self, ack: Ack, appended: Appended, code: ResponseCode) {
+        // Clients take the codes for a timeout as success, also for a consumer's retry, and a failover may undo it.
+        if code != ResponseCode::SUCCESS && self.controller.is_some() && self.env.config.controller.waits_for_all {
+            return self.refuse(ack, Refusal::error(RoleState::UNCONFIRMED));
+        }
         let stored = Stored { appended, queue_id: ack.queue_id, code };
         let answer = if ack.kind == AckKind::Recall {
             recall::answer(&stored)

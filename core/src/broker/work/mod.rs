@@ -29,3 +29,9 @@ pub(crate) fn answer_once_saved(catalog: &mut Catalog, log: &mut Log, to: ReplyT
     catalog.save_if_stale(&[Document::Topics, Document::Groups]);
     log.after_sync_and_confirmation(Pending::Operation(to, Step::SyncAndRoutes));
 }
+
+/// Like [`answer_once_saved`], for a change that slaves do not get.
+pub(crate) fn answer_once_saved_here(catalog: &mut Catalog, log: &mut Log, to: ReplyTo) {
+    catalog.save_if_stale(&[Document::Topics, Document::Groups]);
+    log.after_sync(Pending::Operation(to, Step::SyncAndRoutes));
+}

@@ -108,6 +108,7 @@ pub(crate) enum Step {
     Page(Box<Pull>),
     TimePosition {
         wants_last: bool,
+        safe_end: u64,
     },
     EarliestStoreTime,
     KeyMatches,
@@ -122,6 +123,7 @@ pub(crate) enum Step {
     },
 
     // In `admin`.
+    ConfirmationBeforeDeletion(Arc<str>),
     TopicDeletion(Arc<str>),
     NewestStoreTimes(Vec<(Queue, Bounds)>),
     ConsumedStoreTimes {

@@ -7,9 +7,9 @@
 mod call;
 mod group;
 mod identity;
+mod succession;
 mod sync_state;
 
-use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
@@ -18,6 +18,7 @@ use core::time::Duration;
 use call::{Call, Election, read_set};
 use group::{ControllerGroup, answer_deadline};
 use identity::Identity;
+use succession::Succession;
 use sync_state::SyncState;
 
 use crate::Instant;
@@ -58,8 +59,7 @@ pub(crate) struct Controller {
     last_election_request: Instant,
     assignment: Option<Assignment>,
     is_assignment_new: bool,
-    /// The members that could not take over after a restart.
-    tried_successors: BTreeSet<u64>,
+    succession: Option<Succession>,
     /// Set while the broker serves as the master.
     sync_state: Option<SyncState>,
     last_failure: Option<String>,
@@ -103,7 +103,7 @@ impl Controller {
             last_election_request: Instant::START,
             assignment: None,
             is_assignment_new: false,
-            tried_successors: BTreeSet::new(),
+            succession: None,
             sync_state: None,
             last_failure: None,
         })
@@ -119,10 +119,11 @@ impl Controller {
     }
 
     /// Has the assignment given again in a while, because it could not be carried out.
-    pub(crate) fn assign_again(&mut self, now: Instant) {
+    pub(crate) fn assign_again(&mut self, env: &mut Environment, error: &Error) {
         self.assignment = None;
         self.is_poll_wanted = true;
-        self.paused_until = now + RETRY_DELAY;
+        self.paused_until = env.now.monotonic + RETRY_DELAY;
+        self.report(env, format!("this broker is elected, but cannot record its epoch: {error}"));
     }
 
     /// Notes that the broker serves as the master from `log_end` on.
@@ -344,9 +345,11 @@ impl Controller {
 
             (Call::Elect { .. }, Code::SUCCESS | Code::CONTROLLER_MASTER_STILL_EXIST) => self.is_poll_wanted = true,
             (Call::Elect { id }, Code::CONTROLLER_ELECT_MASTER_FAILED) => self.wait_for_master(env, id),
-            (Call::HandOver { to }, Code::SUCCESS | Code::CONTROLLER_ELECT_MASTER_FAILED) => {
-                self.tried_successors.insert(to);
-                self.is_poll_wanted = true;
+            (Call::HandOver { .. }, Code::SUCCESS) => self.is_poll_wanted = true,
+            (Call::HandOver { .. }, Code::CONTROLLER_ELECT_MASTER_FAILED) => {
+                return Err("it cannot elect another member of the sync-state set yet. This master has restarted and \
+                            may lack acknowledged messages, so it goes on alone only after controllerHeartBeatTimeoutMills"
+                    .into());
             }
 
             (Call::AlterSet { .. }, Code::SUCCESS) => {
@@ -378,12 +381,12 @@ impl Controller {
         if epoch > self.election.epoch {
             // Nothing more is confirmed under the old epoch.
             self.sync_state = None;
-            self.tried_successors.clear();
+            self.succession = None;
         }
         (self.election.epoch, self.election.master) = (epoch, master.clone());
         self.handle_set(env, set);
         match master {
-            Some((master_id, _)) if master_id == id => self.accept_master_role(id),
+            Some((master_id, _)) if master_id == id => self.accept_master_role(env, id),
             Some((_, address)) => self.assign(Assignment::Slave { id, epoch, master: Some(address) }),
             None if env.config.controller.is_learner => self.wait_for_master(env, id),
             None => self.follow_up = Some(Call::Elect { id }),
@@ -391,18 +394,15 @@ impl Controller {
         Ok(())
     }
 
-    /// An election leaves the winner alone in the set, so with other members this broker was master before a restart. It
-    /// may have lost the end of its log then, which they still have. So one of them is to take over, if any can.
-    fn accept_master_role(&mut self, id: u64) {
-        let Election { epoch, ref set, .. } = self.election;
-        let mut others = set.members.iter().copied().filter(|&member| member != id).peekable();
-        if others.peek().is_none() || self.assignment == Some(Assignment::Master { epoch }) {
-            return self.assign(Assignment::Master { epoch });
+    /// An election leaves the winner alone in the set, so with other members this broker was master before a restart.
+    fn accept_master_role(&mut self, env: &Environment, id: u64) {
+        let (now, Election { epoch, set, .. }) = (env.now.monotonic, &self.election);
+        let assignment = Assignment::Master { epoch: *epoch };
+        if set.members.iter().all(|&member| member == id) || self.assignment.as_ref() == Some(&assignment) {
+            return self.assign(assignment);
         }
-        self.follow_up = Some(match others.find(|other| !self.tried_successors.contains(other)) {
-            Some(to) => Call::HandOver { to },
-            None => Call::AlterSet { id, members: [id].into() },
-        });
+        let succession = self.succession.get_or_insert(Succession::new(now + env.config.controller.heartbeat_timeout));
+        self.follow_up = Some(succession.next_call(now, id, &set.members));
     }
 
     /// The broker serves as a slave meanwhile, so that the name servers know it and tools can find it.
@@ -433,7 +433,9 @@ impl Controller {
 
     fn assign(&mut self, assignment: Assignment) {
         if self.assignment.as_ref() != Some(&assignment) {
-            (self.assignment, self.is_assignment_new, self.last_failure) = (Some(assignment), true, None);
+            // A failure to take this very role is not reported again.
+            self.last_failure.take_if(|_| self.assignment.is_some());
+            (self.assignment, self.is_assignment_new) = (Some(assignment), true);
         }
     }
 

@@ -21,8 +21,8 @@ pub(super) struct SyncState {
     members: BTreeSet<u64>,
     /// A set that was sent to the controller, which may have taken it.
     proposal: Option<BTreeSet<u64>>,
-    /// Whether the controller has refused the last proposal, because it takes one of those brokers for dead.
-    was_refused: bool,
+    /// How many proposals in a row the controller has refused, because it takes one of their brokers for dead.
+    refusal_count: usize,
     /// The connected slaves.
     slaves: BTreeMap<u64, Progress>,
     /// Every broker that may be elected has the log up to here.
@@ -46,7 +46,7 @@ impl SyncState {
             own_id,
             members: [own_id].into(),
             proposal: None,
-            was_refused: false,
+            refusal_count: 0,
             slaves: BTreeMap::new(),
             replicated: log_end,
             confirm_offset: log_end,
@@ -83,12 +83,8 @@ impl SyncState {
     /// The set to send to the controller, if it needs one. One whose fate is unknown is sent again.
     pub(super) fn propose(&mut self, now: Instant, config: &ControllerConfig) -> Option<BTreeSet<u64>> {
         if self.proposal.is_none() && self.needs_change(now, config) {
-            let mut wanted: BTreeSet<_> = self.in_sync(now, config).chain([self.own_id]).collect();
-            // Sends wait for the slave that is to leave, and it is not known which of the others is taken for dead.
-            if self.was_refused && !wanted.is_superset(&self.members) {
-                wanted = [self.own_id].into();
-            }
-            self.proposal = Some(wanted);
+            let wanted = self.in_sync(now, config).chain([self.own_id]).collect();
+            self.proposal = Some(if self.refusal_count == 0 { wanted } else { self.narrowed(&wanted) });
         }
         self.proposal.clone()
     }
@@ -103,13 +99,23 @@ impl SyncState {
     pub(super) fn handle_new_set(&mut self, members: BTreeSet<u64>) {
         self.members = members;
         self.proposal = None;
-        self.was_refused = false;
+        self.refusal_count = 0;
     }
 
     /// Notes that the controller has not taken the proposal, and would not.
     pub(super) fn handle_refusal(&mut self) {
         self.proposal = None;
-        self.was_refused = true;
+        self.refusal_count += 1;
+    }
+
+    /// A step towards `wanted` that the controller may take. It does not say which broker it takes for dead.
+    fn narrowed(&self, wanted: &BTreeSet<u64>) -> BTreeSet<u64> {
+        if !wanted.is_superset(&self.members) {
+            // Sends wait for the slave that is to leave, and the others can join again.
+            return [self.own_id].into();
+        }
+        let turn = self.refusal_count % (wanted.len() - self.members.len()).max(1);
+        self.members.iter().chain(wanted.difference(&self.members).nth(turn)).copied().collect()
     }
 
     /// The slaves that belong in the set, in rising order.
@@ -214,6 +220,16 @@ mod tests {
         let mut rig = Rig::new(ControllerConfig::default(), &[1, 2]);
         rig.update(0, 200, &[(2, 200)]);
         assert_eq!((rig.update(1, 200, &[(2, 150)]), rig.propose()), (200, Some([1].into())));
+    }
+
+    #[test]
+    fn a_slave_that_the_controller_takes_for_dead_keeps_no_other_out() {
+        let mut rig = Rig::new(ControllerConfig::default(), &[1]);
+        rig.update(0, 100, &[(2, 100), (3, 100)]);
+        for proposal in [&[1, 2, 3][..], &[1, 3], &[1, 2]] {
+            assert_eq!(rig.propose(), Some(proposal.iter().copied().collect()));
+            rig.state.handle_refusal();
+        }
     }
 
     #[test]

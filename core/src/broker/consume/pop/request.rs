@@ -146,9 +146,8 @@ impl Consume<'_> {
         let starts: Vec<_> = ids.filter_map(start).collect();
         drop(committed);
         for (id, offset) in starts {
-            self.catalog.commit(self.env.now.unix_ms, group, topic, id, offset)?;
-            // After a crash, the group would start at a later end and skip what came in between.
-            self.catalog.save_now(Document::Offsets);
+            // After a crash or a failover, the group would start at a later end and skip what came in between.
+            self.catalog.place(self.env.now.unix_ms, group, topic, id, offset)?;
         }
         Ok(())
     }
