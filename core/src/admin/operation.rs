@@ -9,8 +9,8 @@ use core::{fmt, mem};
 use super::change::Mode;
 use super::plan::Plan;
 use super::{
-    BrokerStatus, Check, GroupChange, GroupDeletion, GroupDetails, GroupUpdate, Listed, NewGroup, NewTopic,
-    OffsetReset, QueueLag, QueueReset, ReplicaSetQuery, ResetTo, TopicChange, TopicDeletion, TopicDetails, TopicUpdate,
+    BrokerStatus, GroupChange, GroupDeletion, GroupDetails, GroupUpdate, Listed, NewGroup, NewTopic, OffsetReset,
+    QueueLag, QueueReset, ResetTo, TopicChange, TopicDeletion, TopicDetails, TopicUpdate,
 };
 use crate::client::Namespace;
 use crate::message::name::{DEAD_LETTER_PREFIX, TOOLS_GROUP};
@@ -221,26 +221,6 @@ impl Operation<Vec<QueueReset>> {
             }
             reset.topic = namespace.add_to(&reset.topic).into();
             Plan::apply_reset(reset).map(move |resets| strip_topics(&namespace, resets, |reset| &mut reset.queue))
-        })
-    }
-}
-
-impl Operation<Vec<Check>> {
-    /// Checks the name servers, the route of `topic`, each advertised address, the topic's permissions, and that the
-    /// members of each of its groups subscribe alike. Without a topic it checks every broker, and up to 2,000 topics
-    /// and groups. It changes nothing, and ends at a step that leaves nothing more to check.
-    ///
-    /// For brokers in controller mode it also checks the controllers and each replica set.
-    pub fn diagnose(topic: Option<&str>) -> Self {
-        Self::diagnose_with(topic, ReplicaSetQuery::new())
-    }
-
-    /// Like [`diagnose`](Self::diagnose), with controllers or replica sets that no registered broker leads to.
-    pub fn diagnose_with(topic: Option<&str>, replica_sets: ReplicaSetQuery) -> Self {
-        let topic = topic.map(String::from);
-        Self::new(move |namespace| {
-            let topic = topic.as_deref().map(|topic| namespace.add_to(topic));
-            Plan::diagnose(topic.as_deref(), namespace, replica_sets)
         })
     }
 }

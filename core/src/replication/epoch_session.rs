@@ -10,7 +10,6 @@ use core::mem;
 
 use bytes::Buf;
 
-use super::SlaveSettings;
 use super::agreement::Agreement;
 use super::connections::Connections;
 use super::copier::{COMPARED_BYTES, Copier};
@@ -24,6 +23,18 @@ use crate::{ConnectionId, Instant};
 /// Apache's master answers a request for what retention has removed with nothing but heartbeats. Otherwise, while it
 /// has more to send, it sends at most a heartbeat and one empty frame at an epoch's end in a row.
 const MAX_EMPTY_FRAMES: u32 = 2;
+
+/// What a slave in controller mode needs to know of itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SlaveSettings {
+    /// The one that the controller has given it.
+    pub(crate) id: u64,
+    /// Whether it stays out of the sync-state set.
+    pub(crate) is_learner: bool,
+    /// Whether, with an empty log, it starts with its master's newest file.
+    pub(crate) from_last_file: bool,
+    pub(crate) file_size: u64,
+}
 
 pub(super) struct EpochSession {
     connection: ConnectionId,

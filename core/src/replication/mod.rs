@@ -36,11 +36,11 @@ use activity::Activity;
 use bytes::Bytes;
 use connections::Connections;
 pub(crate) use connections::{Event, Timing};
+pub(crate) use epoch_session::SlaveSettings;
 pub(crate) use epochs::Epochs;
 use fault::Fault;
 use master::Offsets;
 pub(crate) use master::{Master, Replica};
-pub(crate) use slave::SlaveSettings;
 use slave::{Mode, Slave};
 
 use crate::storage::{Error, LogPiece, Reply, Request};

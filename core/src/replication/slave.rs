@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::connections::Connections;
 use super::copier::{COMPARED_BYTES, Copier};
-use super::epoch_session::EpochSession;
+use super::epoch_session::{EpochSession, SlaveSettings};
 use super::epochs::Epochs;
 use super::fault::Fault;
 use crate::storage::{Reply, Request};
@@ -17,18 +17,6 @@ use crate::{ConnectionId, Instant};
 pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// In controller mode the delay starts here and doubles, since a slave may learn of a new master before that does.
 pub(super) const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
-
-/// What a slave in controller mode needs to know of itself.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SlaveSettings {
-    /// The one that the controller has given it.
-    pub(crate) id: u64,
-    /// Whether it stays out of the sync-state set.
-    pub(crate) is_learner: bool,
-    /// Whether, with an empty log, it starts with its master's newest file.
-    pub(crate) from_last_file: bool,
-    pub(crate) file_size: u64,
-}
 
 #[derive(Clone, Copy)]
 pub(super) enum Mode {

@@ -17,7 +17,7 @@ pub use check::{Check, Stage, Verdict};
 use super::cluster::{BrokerFigures, figures, readable};
 use super::plan::{Answer, Peer, Target, ask};
 use super::topic::{optional_route, read_route, route_request, topic_names};
-use super::{AdminError, AdminErrorKind, Plan, ReplicaSetQuery, ShellWord, TopicOnBroker};
+use super::{AdminError, AdminErrorKind, Operation, Plan, ReplicaSetQuery, ShellWord, TopicOnBroker};
 use crate::client::Namespace;
 use crate::message::name::{self, TEMPLATE_TOPIC};
 use crate::remoting::Request;
@@ -27,8 +27,28 @@ use crate::wire::{RequestCode, ResponseCode};
 /// Above this share of the disk, brokers refuse sends by default.
 const FULL_DISK: f64 = 0.9;
 
+impl Operation<Vec<Check>> {
+    /// Checks the name servers, the route of `topic`, each advertised address, the topic's permissions, and that the
+    /// members of each of its groups subscribe alike. Without a topic it checks every broker, and up to 2,000 topics
+    /// and groups. It changes nothing, and ends at a step that leaves nothing more to check.
+    ///
+    /// For brokers in controller mode it also checks the controllers and each replica set.
+    pub fn diagnose(topic: Option<&str>) -> Self {
+        Self::diagnose_with(topic, ReplicaSetQuery::new())
+    }
+
+    /// Like [`diagnose`](Self::diagnose), with controllers or replica sets that no registered broker leads to.
+    pub fn diagnose_with(topic: Option<&str>, replica_sets: ReplicaSetQuery) -> Self {
+        let topic = topic.map(String::from);
+        Self::new(move |namespace| {
+            let topic = topic.as_deref().map(|topic| namespace.add_to(topic));
+            Plan::diagnose(topic.as_deref(), namespace, replica_sets)
+        })
+    }
+}
+
 impl Plan<Vec<Check>> {
-    pub(super) fn diagnose(topic: Option<&str>, namespace: Namespace, replica_sets: ReplicaSetQuery) -> Self {
+    fn diagnose(topic: Option<&str>, namespace: Namespace, replica_sets: ReplicaSetQuery) -> Self {
         Self::checked(|| {
             topic.map(name::check_topic).transpose()?;
             replica_sets.check()?;
