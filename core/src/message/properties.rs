@@ -118,6 +118,11 @@ impl fmt::Debug for Properties<'_> {
 pub struct PropertiesBuf(String);
 
 impl PropertiesBuf {
+    /// No properties, with room for `bytes` of them as they are encoded.
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(String::with_capacity(bytes))
+    }
+
     /// Whether `text` can be a name or a value: it holds no separator, and no NUL, which is how a lost write reads.
     pub fn encodable(text: &str) -> bool {
         text.bytes().min().is_none_or(|lowest| lowest > PAIR_END)

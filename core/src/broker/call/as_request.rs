@@ -46,7 +46,7 @@ pub(super) fn frame(head: Head, client_id: &str, broker: &str, call: &Call) -> F
         Call::Send { topic, messages } => {
             let header = SendRequest { producer_group: topic, topic, queue_id: -1, ..SendRequest::default() };
             match &messages[..] {
-                [NewRecord { properties, body, born_ms }] => {
+                [NewRecord { properties, body, born_ms, .. }] => {
                     let (properties, born_ms) = (Some(properties.as_str()), born_ms.unwrap_or(0));
                     Frame::new(head, &SendRequest { properties, born_ms, ..header }).with_body(body.clone())
                 }

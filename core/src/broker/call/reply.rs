@@ -199,4 +199,9 @@ impl Received {
         let topic = origin.filter(|topic| !topic.starts_with(RETRY_PREFIX)).unwrap_or(record.topic);
         Some((Record { topic, ..record }, Handle { pop, log_offset: record.log_offset }.to_string()))
     }
+
+    /// The bytes that the message at `index` borrows from, so that its body can be passed on without a copy.
+    pub fn record_bytes(&self, index: usize) -> Option<&Bytes> {
+        Some(&self.popped.messages.get(index)?.record)
+    }
 }

@@ -94,6 +94,7 @@ pub struct NewRecord {
     pub(super) properties: PropertiesBuf,
     pub(super) body: Bytes,
     pub(super) born_ms: Option<i64>,
+    kind: MessageKind,
 }
 
 /// The kinds of message that RocketMQ 5 tells apart.
@@ -145,27 +146,30 @@ impl Filter {
 impl NewRecord {
     /// A message that was born at `born_ms`, in Unix time, or else on the broker.
     pub fn new(properties: PropertiesBuf, body: Bytes, born_ms: Option<i64>) -> Self {
-        Self { properties, body, born_ms }
+        Self { kind: MessageKind::of(properties.view()), properties, body, born_ms }
+    }
+
+    /// The kind that its properties make it.
+    pub fn kind(&self) -> MessageKind {
+        self.kind
     }
 }
 
 impl MessageKind {
     /// The kind of a message that has `properties`.
     pub fn of(properties: Properties<'_>) -> Self {
-        let mut has_group = false;
-        let options =
-            DeliveryOptions::read(properties.iter().inspect(|&(name, _)| has_group |= name == property::SHARDING_KEY));
+        let (mut has_group, mut has_run_timer) = (false, false);
+        let options = DeliveryOptions::read(properties.iter().inspect(|&(name, _)| {
+            has_group |= name == property::SHARDING_KEY;
+            has_run_timer |= name == property::TIMER_OUT_MS;
+        }));
         match options {
             _ if options.transactional => Self::Transaction,
-            _ if options.has_timer() || options.has_delay_level() || has_run_timer(properties) => Self::Delay,
+            _ if options.has_timer() || options.has_delay_level() || has_run_timer => Self::Delay,
             _ if has_group => Self::Fifo,
             _ => Self::Normal,
         }
     }
-}
-
-fn has_run_timer(properties: Properties<'_>) -> bool {
-    properties.get(property::TIMER_OUT_MS).is_some()
 }
 
 impl<'a> Client<'a> {

@@ -33,9 +33,8 @@ impl Serve<'_> {
         }
         let only_kind = self.only_kind(topic);
         for message in &mut messages {
-            let kind = MessageKind::of(message.properties.view());
-            self.check_message(topic, message, kind, only_kind)?;
-            if kind == MessageKind::Transaction {
+            self.check_message(topic, message, only_kind)?;
+            if message.kind() == MessageKind::Transaction {
                 message.properties.set(property::PRODUCER_GROUP, topic);
                 self.join_if_listening(caller, client_id, topic)?;
             }
@@ -108,14 +107,9 @@ impl Serve<'_> {
     }
 
     /// The operation checks the size and the timer too, but with an error that does not tell the two apart.
-    fn check_message(
-        &self,
-        topic: &str,
-        message: &NewRecord,
-        kind: MessageKind,
-        only_kind: Option<MessageKind>,
-    ) -> Result<(), CallError> {
+    fn check_message(&self, topic: &str, message: &NewRecord, only_kind: Option<MessageKind>) -> Result<(), CallError> {
         self.check_size("body", message.body.len())?;
+        let kind = message.kind();
         let (now_ms, limit) = (self.parts.env.now.unix_ms, self.parts.env.config.max_timer_delay);
         let due_ms = || message.properties.view().get(property::TIMER_DELIVER_MS)?.parse::<i64>().ok();
         if kind == MessageKind::Delay && due_ms().is_some_and(|due_ms| due_ms.saturating_sub(now_ms) > millis(limit)) {
@@ -142,7 +136,8 @@ impl Serve<'_> {
 
     fn choose_queue(&mut self, topic: &str, message: &NewRecord) -> Result<u32, Refusal> {
         let queue_count = self.parts.catalog.topics.require(topic)?.write_queues().end;
-        match message.properties.view().get(property::SHARDING_KEY) {
+        let may_have_group = message.kind() != MessageKind::Normal;
+        match may_have_group.then(|| message.properties.view().get(property::SHARDING_KEY)).flatten() {
             _ if queue_count == 0 => Err(Refusal::forbidden(format_args!("the topic {topic:?} has no queue to write"))),
             Some(group) => Ok(queue_of_group(group, queue_count)),
             None => Ok(self.calls.turns.next(topic, queue_count)),
