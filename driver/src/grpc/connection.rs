@@ -5,9 +5,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use ogive_core::ConnectionId;
 use ogive_core::broker::BrokerConfig;
 use ogive_core::broker::call::{Call, CallError, Client, Received, Reply, Ticket};
+use ogive_core::{ConnectionId, Now};
 
 use crate::engine::Engine;
 use crate::server::broker::HostedBroker;
@@ -37,12 +37,21 @@ impl Connection {
 
     /// Begins a call at once, so calls are served in the order in which they are made.
     pub fn call(&self, client: Client<'_>, call: Call) -> PendingCall {
-        let ticket = self.engine.update_if_running(|hosted, now| {
-            let ticket = hosted.broker.call(now, self.id, client, call);
-            hosted.replies.open(ticket);
-            ticket
-        });
-        PendingCall { engine: self.engine.clone(), ticket }
+        let ticket = self.engine.update_if_running(|hosted, now| self.begin(hosted, now, client, call));
+        self.pending(ticket)
+    }
+
+    /// Like [`call`](Self::call) for each of `calls`, but in one turn of the broker's mutex.
+    pub fn call_all(&self, calls: Vec<(Client<'_>, Call)>) -> Vec<PendingCall> {
+        let mut tickets = vec![None; calls.len()];
+        if !calls.is_empty() {
+            self.engine.update_if_running(|hosted, now| {
+                for (ticket, (client, call)) in tickets.iter_mut().zip(calls) {
+                    *ticket = Some(self.begin(hosted, now, client, call));
+                }
+            });
+        }
+        tickets.into_iter().map(|ticket| self.pending(ticket)).collect()
     }
 
     /// See [`Broker::give_back`](ogive_core::broker::Broker::give_back).
@@ -52,10 +61,13 @@ impl Connection {
 
     /// See [`Broker::set_buffered_bytes`](ogive_core::broker::Broker::set_buffered_bytes). `measure` gives the input and
     /// the output. It runs under the broker's mutex, so an older reading cannot overtake a newer one.
+    ///
+    /// The messages that a call has received count as output from the start. Report once that call has given them out,
+    /// because only a report ends their counting.
     pub fn report_buffers(&self, measure: impl FnOnce() -> (usize, usize)) {
-        self.engine.input(|broker, now| {
+        self.engine.update_if_running(|hosted, now| {
             let (input_bytes, output_bytes) = measure();
-            broker.set_buffered_bytes(now, self.id, input_bytes, output_bytes);
+            hosted.replies.report_buffers(&mut hosted.broker, now, self.id, input_bytes, output_bytes);
         });
     }
 
@@ -69,6 +81,16 @@ impl Connection {
     pub async fn closed(&self) -> Duration {
         self.engine.closed_by_machine(self.id).await;
         if self.engine.lingers() { LINGER_TIME } else { Duration::ZERO }
+    }
+
+    fn begin(&self, hosted: &mut HostedBroker, now: Now, client: Client<'_>, call: Call) -> Ticket {
+        let ticket = hosted.broker.call(now, self.id, client, call);
+        hosted.replies.open(ticket, self.id);
+        ticket
+    }
+
+    fn pending(&self, ticket: Option<Ticket>) -> PendingCall {
+        PendingCall { engine: self.engine.clone(), ticket }
     }
 }
 
@@ -92,11 +114,7 @@ impl Future for PendingCall {
 impl Drop for PendingCall {
     fn drop(&mut self) {
         let Some(ticket) = self.ticket else { return };
-        self.engine.update_if_running(|hosted, now| match hosted.replies.remove(ticket) {
-            Some(Ok(Reply::Received(received))) => hosted.broker.give_back(now, received),
-            Some(_) => {}
-            None => hosted.broker.cancel_call(now, ticket),
-        });
+        self.engine.update_if_running(|hosted, now| hosted.replies.cancel(&mut hosted.broker, now, ticket));
     }
 }
 

@@ -224,10 +224,13 @@ impl Hosted for HostedBroker {
             && let Some(batch) = self.broker.poll_storage()
         {
             store.submit(batch).for_each(|completion| self.broker.handle_storage(now, completion));
+            // What this batch has read must count before the next one begins.
+            #[cfg(feature = "grpc")]
+            self.replies.take_from(&mut self.broker, now, deferred);
         }
         deferred.wake(self.store_waker.take());
         #[cfg(feature = "grpc")]
-        self.replies.take_from(&mut self.broker, deferred);
+        self.replies.take_from(&mut self.broker, now, deferred);
         while let Some(event) = self.broker.poll_event() {
             match &event {
                 Event::Registered { name_server, .. } | Event::RegistrationFailed { name_server, .. } => {

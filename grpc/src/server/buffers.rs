@@ -46,6 +46,17 @@ impl Buffers {
         held.set(bytes);
         held
     }
+
+    /// Holds the `bytes` of messages that a call has received. The broker counts those until the next report.
+    pub(super) fn take_over(self: &Arc<Self>, bytes: usize) -> Held {
+        self.output.bytes.fetch_add(bytes, Relaxed);
+        self.report();
+        Held { buffers: self.clone(), side: Side::Output, bytes }
+    }
+
+    fn report(&self) {
+        self.broker.report_buffers(|| (self.input.note_report(), self.output.note_report()));
+    }
 }
 
 impl Count {
@@ -61,17 +72,16 @@ impl Held {
         if bytes == self.bytes {
             return;
         }
-        let Buffers { broker, input, output } = &*self.buffers;
         let count = match self.side {
-            Side::Input => input,
-            Side::Output => output,
+            Side::Input => &self.buffers.input,
+            Side::Output => &self.buffers.output,
         };
         // A decrease is an addition that wraps around.
         let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
         let total = count.bytes.fetch_add(change, Relaxed).wrapping_add(change);
         let reported = count.reported_bytes.load(Relaxed);
         if total.abs_diff(reported) >= REPORT_STEP_BYTES || total == 0 && reported > 0 {
-            broker.report_buffers(|| (input.note_report(), output.note_report()));
+            self.buffers.report();
         }
     }
 }

@@ -1,20 +1,35 @@
 //! What the calls of one connection share, and the step that they all take: from a request to its responses.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use hyper::HeaderMap;
+use http::HeaderMap;
 use ogive_core::remoting::Limits;
-use ogive_driver::grpc::Connection;
+use ogive_driver::grpc::{Connection, PendingCall};
+use smallvec::SmallVec;
 
 use super::buffers::Buffers;
-use crate::translate::{Metadata, Method, Responses, translate};
+use crate::translate::{Metadata, Method, Responder, Responses, translate};
 
 pub(super) struct Context {
     pub(super) broker: Connection,
     pub(super) buffers: Arc<Buffers>,
     pub(super) limits: Limits,
+}
+
+/// A request that has wholly arrived.
+pub(super) struct Request {
+    pub(super) method: Method,
+    pub(super) headers: HeaderMap,
+    pub(super) message: Bytes,
+}
+
+/// A request that the broker has begun. Dropping this cancels its calls.
+pub(super) struct Begun {
+    calls: SmallVec<[PendingCall; 1]>,
+    responder: Responder,
 }
 
 impl Context {
@@ -26,27 +41,40 @@ impl Context {
         }
     }
 
-    /// Has the broker begin a request at once. Dropping the future cancels its calls.
-    pub(super) fn carry_out(
-        &self,
-        method: Method,
-        headers: &HeaderMap,
-        request: Bytes,
-    ) -> impl Future<Output = Responses> + use<> {
-        let metadata = metadata(headers);
-        let (calls, responder) = translate(method, &metadata, request);
-        let pending: Vec<_> = calls.into_iter().map(|call| self.broker.call(metadata.client(), call)).collect();
-        async move {
-            let mut results = Vec::with_capacity(pending.len());
-            for call in pending {
-                results.push(call.await);
-            }
-            responder.respond(results, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    /// Has the broker begin a request. That may take long to end, and nothing counts its headers from here on, so they
+    /// are dropped.
+    pub(super) fn begin(&self, request: Request) -> Begun {
+        self.begin_all(slice::from_ref(&request)).next().expect("there is one for each request")
+    }
+
+    /// Has the broker begin `requests` in their order, in one turn of its mutex. They are all decompressed before that,
+    /// so together they must be small.
+    pub(super) fn begin_all(&self, requests: &[Request]) -> impl Iterator<Item = Begun> + use<> {
+        let senders: Vec<_> = requests.iter().map(|request| metadata(&request.headers)).collect();
+        let mut calls = Vec::with_capacity(requests.len());
+        let mut responders = Vec::with_capacity(requests.len());
+        for (request, sender) in requests.iter().zip(&senders) {
+            let (own_calls, responder) = translate(request.method, sender, request.message.clone());
+            responders.push((own_calls.len(), responder));
+            calls.extend(own_calls.into_iter().map(|call| (sender.client(), call)));
         }
+        let mut pending = self.broker.call_all(calls).into_iter();
+        responders
+            .into_iter()
+            .map(move |(call_count, responder)| Begun { calls: pending.by_ref().take(call_count).collect(), responder })
+    }
+}
+
+impl Begun {
+    pub(super) async fn responses(self) -> Responses {
+        let mut results = Vec::with_capacity(self.calls.len());
+        for call in self.calls {
+            results.push(call.await);
+        }
+        self.responder.respond(results, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
     }
 }
 
 pub(super) fn metadata(headers: &HeaderMap) -> Metadata<'_> {
-    // Comparing a dozen names takes less time than hashing one.
-    Metadata::read(|key| str::from_utf8(headers.iter().find(|(name, _)| name.as_str() == key)?.1.as_bytes()).ok())
+    Metadata::find(headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())))
 }

@@ -1,30 +1,20 @@
 //! gRPC over HTTP/2, on any runtime. This moves bytes for [`translate`](crate::translate), and decides nothing.
 
 mod buffers;
+mod connection;
 mod context;
 mod requests;
 mod response;
 mod rpc;
+mod socket;
 mod telemetry;
 
 use std::marker::PhantomData;
-use std::pin::pin;
-use std::sync::Arc;
 use std::{fmt, io};
 
-use context::Context;
-use futures_lite::future::or;
-use hyper::server::conn::http2;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use ogive_driver::Runtime;
 use ogive_driver::grpc::{Connection, Service, Serving, Stream};
 use ogive_driver::tls::{ClientCertificates, Identity, TlsServer};
-use tokio_util::compat::FuturesAsyncReadCompatExt;
-
-/// The most calls that one connection has open. A client holds further ones back.
-const MAX_STREAMS: u32 = 1024;
-const CONNECTION_WINDOW_BYTES: u32 = 1 << 20;
 
 /// Makes a server or a test cluster serve RocketMQ 5's gRPC clients.
 ///
@@ -72,42 +62,6 @@ impl<R: Runtime> Service for Grpc<R> {
     }
 
     fn serve(&self, stream: Box<dyn Stream>, broker: Connection) -> Serving {
-        Box::pin(serve::<R>(stream, broker))
-    }
-}
-
-async fn serve<R: Runtime>(stream: Box<dyn Stream>, broker: Connection) -> io::Result<()> {
-    let context = Arc::new(Context::new(broker.clone()));
-    // The future is large, and would otherwise be copied several times on its way to its task.
-    let service = service_fn(move |request| Box::pin(rpc::serve::<R>(context.clone(), request)));
-    let serving = http2::Builder::new(Spawner::<R>(PhantomData))
-        .max_concurrent_streams(MAX_STREAMS)
-        .initial_stream_window_size(requests::WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .auto_date_header(false)
-        .serve_connection(TokioIo::new(stream.compat()), service);
-    let mut serving = pin!(serving);
-
-    let closed_by_broker = async { Ok(Some(broker.closed().await)) };
-    let ended = or(closed_by_broker, async { serving.as_mut().await.map(|()| None) }).await;
-    if let Some(time_left) = ended.map_err(io::Error::other)?.filter(|time| !time.is_zero()) {
-        serving.as_mut().graceful_shutdown();
-        or(async { drop(serving.await) }, R::sleep(time_left)).await;
-    }
-    Ok(())
-}
-
-/// Runs each call as a task of its own.
-struct Spawner<R>(PhantomData<fn() -> R>);
-
-impl<R> Clone for Spawner<R> {
-    fn clone(&self) -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<R: Runtime, F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Spawner<R> {
-    fn execute(&self, call: F) {
-        R::spawn(call);
+        Box::pin(async { connection::serve::<R>(stream, broker).await.map_err(io::Error::other) })
     }
 }

@@ -5,11 +5,11 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::http::request::Parts;
+use h2::RecvStream;
+use http::request::Parts;
 use tonic::Status;
 
 use super::buffers::{Buffers, Held, Side};
@@ -24,44 +24,49 @@ const CALL_BYTES: usize = 4 << 10;
 const HEADER_BYTES: usize = 128;
 
 pub(super) struct Requests {
-    body: Incoming,
+    body: RecvStream,
     max_bytes: usize,
     /// What the call takes with its headers.
     call_bytes: usize,
     /// What has arrived and is not yet taken. A message that comes in one piece is never copied.
     pending: Bytes,
+    /// The request of a call that has only one, while the end of that call is awaited.
+    only: Option<Bytes>,
     held: Held,
 }
 
 impl Requests {
-    pub(super) fn new(head: &Parts, body: Incoming, max_bytes: usize, buffers: &Arc<Buffers>) -> Self {
+    pub(super) fn new(body: RecvStream, max_bytes: usize, buffers: &Arc<Buffers>) -> Self {
+        Self { body, max_bytes, call_bytes: 0, pending: Bytes::new(), only: None, held: buffers.hold(Side::Input, 0) }
+    }
+
+    /// For a call that has to wait for its request, and keeps its headers meanwhile.
+    pub(super) fn count_headers(&mut self, head: &Parts) {
         let headers = head.headers.iter().map(|(name, value)| HEADER_BYTES + name.as_str().len() + value.len());
         let query_bytes = head.uri.query().map_or(0, str::len);
-        let call_bytes = CALL_BYTES + query_bytes + headers.sum::<usize>();
-        Self { body, max_bytes, call_bytes, pending: Bytes::new(), held: buffers.hold(Side::Input, 0) }
+        self.call_bytes = CALL_BYTES + query_bytes + headers.sum::<usize>();
     }
 
     /// The request of a call that has exactly one.
-    pub(super) async fn only(mut self) -> Result<Bytes, Status> {
-        let request = self.next().await?.ok_or_else(|| Status::invalid_argument("the call has no request"))?;
-        // The request is held while the end of the call is awaited.
-        self.held.set(self.call_bytes + request.len());
-        if !self.pending.is_empty() || self.read().await?.is_some() {
-            return Err(Status::invalid_argument("this call takes one request"));
+    pub(super) fn poll_only(&mut self, task: &mut Context<'_>) -> Poll<Result<Bytes, Status>> {
+        if self.only.is_none() {
+            self.only = ready!(self.poll_next(task))?;
         }
-        Ok(request)
+        if self.only.is_some() && (!self.pending.is_empty() || ready!(self.poll_read(task))?.is_some()) {
+            return Poll::Ready(Err(Status::invalid_argument("this call takes one request")));
+        }
+        Poll::Ready(self.only.take().ok_or_else(|| Status::invalid_argument("the call has no request")))
     }
 
-    /// The next message, or `None` at the end. Dropping the future loses nothing.
-    pub(super) async fn next(&mut self) -> Result<Option<Bytes>, Status> {
+    /// The next message, or `None` at the end.
+    pub(super) fn poll_next(&mut self, task: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Status>> {
         loop {
             if let Some(message) = self.split_message()? {
-                return Ok(Some(message));
+                return Poll::Ready(Ok(Some(message)));
             }
-            self.held.set(self.call_bytes + self.pending.len());
-            match self.read().await? {
-                None if self.pending.is_empty() => return Ok(None),
-                None => return Err(Status::invalid_argument("the call has ended within a message")),
+            match ready!(self.poll_read(task))? {
+                None if self.pending.is_empty() => return Poll::Ready(Ok(None)),
+                None => return Poll::Ready(Err(Status::invalid_argument("the call has ended within a message"))),
                 Some(bytes) if self.pending.is_empty() => self.pending = bytes,
                 Some(bytes) => {
                     let mut joined = BytesMut::from(mem::take(&mut self.pending));
@@ -72,15 +77,18 @@ impl Requests {
         }
     }
 
-    /// The next bytes, or `None` at the end.
-    async fn read(&mut self) -> Result<Option<Bytes>, Status> {
-        while let Some(frame) = self.body.frame().await {
-            let bytes = frame.map_err(|error| Status::cancelled(error.to_string()))?.into_data().unwrap_or_default();
+    /// The next bytes, or `None` at the end. What the call holds is counted while it waits for them.
+    fn poll_read(&mut self, task: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Status>> {
+        let cancelled = |error: h2::Error| Status::cancelled(error.to_string());
+        while let Poll::Ready(next) = self.body.poll_data(task) {
+            let Some(bytes) = next.transpose().map_err(cancelled)? else { return Poll::Ready(Ok(None)) };
             if !bytes.is_empty() {
-                return Ok(Some(bytes));
+                self.body.flow_control().release_capacity(bytes.len()).map_err(cancelled)?;
+                return Poll::Ready(Ok(Some(bytes)));
             }
         }
-        Ok(None)
+        self.held.set(self.call_bytes + self.pending.len() + self.only.as_ref().map_or(0, Bytes::len));
+        Poll::Pending
     }
 
     fn split_message(&mut self) -> Result<Option<Bytes>, Status> {

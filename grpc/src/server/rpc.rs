@@ -1,46 +1,87 @@
 //! Serves one call.
 
-use std::convert::Infallible;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{self, Poll, Waker};
 
 use futures_lite::future::or;
-use hyper::Request;
-use hyper::body::Incoming;
+use h2::RecvStream;
+use http::HeaderMap;
 use ogive_driver::Runtime;
 use tonic::Status;
 
-use super::context::Context;
+use super::connection::OpenCall;
+use super::context::{Begun, Context, Request};
 use super::requests::Requests;
-use super::response::{self, Response};
+use super::response::{self, Answerer};
 use super::telemetry;
 use crate::translate::Method;
 
-pub(super) async fn serve<R: Runtime>(
-    context: Arc<Context>,
-    request: Request<Incoming>,
-) -> Result<Response, Infallible> {
-    Ok(respond::<R>(context, request).await.unwrap_or_else(Status::into_http))
+/// What has become of a new call.
+pub(super) enum Accepted {
+    /// Its request has come with its headers, as most do.
+    Whole(Request, Answerer),
+    /// It has more to read.
+    Open(OpenCall),
+    /// It has been ended with a status.
+    Refused,
 }
 
-/// An error is the status that ends the call, for one that gets no response at all.
-async fn respond<R: Runtime>(context: Arc<Context>, request: Request<Incoming>) -> Result<Response, Status> {
+pub(super) fn accept<R: Runtime>(
+    context: &Arc<Context>,
+    request: http::Request<RecvStream>,
+    answerer: Answerer,
+) -> Accepted {
+    let path = request.uri().path();
+    let Some(method) = Method::from_path(path) else {
+        response::refuse(answerer, Status::unimplemented(format!("{path:.200} is not served")));
+        return Accepted::Refused;
+    };
     let (head, body) = request.into_parts();
-    let path = head.uri.path();
-    let method = Method::from_path(path).ok_or_else(|| Status::unimplemented(format!("{path:.200} is not served")))?;
     let max_bytes = method.max_request_bytes().min(context.limits.max_frame_bytes);
-    let requests = Requests::new(&head, body, max_bytes, &context.buffers);
+    let mut requests = Requests::new(body, max_bytes, &context.buffers);
     if method == Method::Telemetry {
-        return telemetry::serve(context, head.headers, requests);
+        requests.count_headers(&head);
+        return Accepted::Open(Box::pin(telemetry::serve(context.clone(), head.headers, requests, answerer)));
     }
+    match requests.poll_only(&mut task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(Ok(message)) => Accepted::Whole(Request { method, headers: head.headers, message }, answerer),
+        Poll::Ready(Err(status)) => {
+            response::refuse(answerer, status);
+            Accepted::Refused
+        }
+        Poll::Pending => {
+            requests.count_headers(&head);
+            Accepted::Open(Box::pin(read_and_answer::<R>(context.clone(), method, head.headers, requests, answerer)))
+        }
+    }
+}
 
+/// Sends the responses to a request once the broker has replied, unless the client cancels the call.
+pub(super) async fn answer(context: Arc<Context>, begun: Begun, mut answerer: Answerer) {
+    let cancelled = poll_fn(|task| answerer.poll_reset(task).map(|_| None));
+    if let Some(responses) = or(async { Some(begun.responses().await) }, cancelled).await {
+        response::send(context, responses, answerer).await;
+    }
+}
+
+async fn read_and_answer<R: Runtime>(
+    context: Arc<Context>,
+    method: Method,
+    headers: HeaderMap,
+    mut requests: Requests,
+    answerer: Answerer,
+) {
     let too_slow = async {
         let limit = context.limits.frame_timeout;
         R::sleep(limit).await;
         Err(Status::deadline_exceeded(format!("the request took over the limit of {limit:?} to arrive")))
     };
-    let request = or(requests.only(), too_slow).await?;
-    let responses = context.carry_out(method, &head.headers, request);
-    // The call may wait for long, and nothing counts its headers from here on.
-    drop(head);
-    Ok(response::of(context, responses.await))
+    match or(poll_fn(move |task| requests.poll_only(task)), too_slow).await {
+        Ok(message) => {
+            let begun = context.begin(Request { method, headers, message });
+            answer(context, begun, answerer).await;
+        }
+        Err(status) => response::refuse(answerer, status),
+    }
 }

@@ -1,22 +1,21 @@
 //! Serves a client's `Telemetry` stream: it answers the client's settings, and passes on the broker's check-backs.
 
-use std::iter;
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_lite::future::or;
-use futures_lite::stream;
-use hyper::HeaderMap;
+use http::HeaderMap;
 use ogive_core::broker::call::{Call, CallError, Reply};
 use ogive_driver::grpc::PendingCall;
 use tonic::{Code, Status};
 
-use super::buffers::{Held, Side};
-use super::context::{Context, metadata};
+use super::buffers::Side;
+use super::context::{Context, Request, metadata};
 use super::requests::{Requests, WINDOW_BYTES};
-use super::response::{self, Chunk, Response};
+use super::response::{self, Answerer, Chunk, Response};
 use crate::translate::status::{self, code};
-use crate::translate::{Method, recover_transaction};
+use crate::translate::{Encoded, Method, recover_transaction};
 
 struct Telemetry {
     context: Arc<Context>,
@@ -24,8 +23,6 @@ struct Telemetry {
     commands: Requests,
     /// It is made again only when the client has room for another, so one that does not read is asked no more.
     check_back: Option<PendingCall>,
-    /// While a response waits for the client, nothing is read, and HTTP/2 may hold a window of its commands.
-    unread: Held,
 }
 
 enum Event {
@@ -33,27 +30,41 @@ enum Event {
     CheckBack(Result<Reply, CallError>),
 }
 
-pub(super) fn serve(context: Arc<Context>, headers: HeaderMap, commands: Requests) -> Result<Response, Status> {
-    metadata(&headers).check().map_err(|failed| end_with(failed.code, &failed.message))?;
-    let unread = context.buffers.hold(Side::Output, 0);
-    let telemetry = Telemetry { context, headers, commands, check_back: None, unread };
-    let responses = stream::try_unfold(telemetry, |mut telemetry| async move {
-        telemetry.unread.set(0);
-        let response = telemetry.next_response().await?;
-        telemetry.unread.set(WINDOW_BYTES as usize);
-        Ok(response.map(|response| (Chunk::gather(&telemetry.context, &mut iter::once(response)), telemetry)))
-    });
-    Ok(response::of_chunks(responses))
+pub(super) async fn serve(context: Arc<Context>, headers: HeaderMap, commands: Requests, answerer: Answerer) {
+    if let Err(failed) = metadata(&headers).check() {
+        return response::refuse(answerer, end_with(failed.code, &failed.message));
+    }
+    Telemetry { context, headers, commands, check_back: None }.respond(answerer).await;
 }
 
 impl Telemetry {
+    /// `None` if the client cancels the call.
+    async fn respond(&mut self, answerer: Answerer) -> Option<()> {
+        let mut response = Response::begin(answerer)?;
+        loop {
+            let cancelled = async {
+                response.cancelled().await;
+                None
+            };
+            let mut message = match or(cancelled, async { Some(self.next_response().await) }).await? {
+                Ok(Some(message)) => Some(Encoded::whole(message.into())),
+                Ok(None) => return response.finish(),
+                Err(status) => return response.fail(&status),
+            };
+            // While a response waits for the client, nothing is read, and HTTP/2 may hold a window of its commands.
+            let _unread = self.context.buffers.hold(Side::Output, WINDOW_BYTES as usize);
+            response.push(Chunk::gather(&self.context, || message.take()))?;
+            response.wait_for_room().await?;
+        }
+    }
+
     /// `None` when the client has ended the stream, or has left.
     async fn next_response(&mut self) -> Result<Option<Bytes>, Status> {
-        let Self { context, headers, commands, check_back, .. } = self;
+        let Self { context, headers, commands, check_back } = self;
         loop {
             let awaited =
                 check_back.get_or_insert_with(|| context.broker.call(metadata(headers).client(), Call::AwaitCheckBack));
-            let command = async { Event::Command(commands.next().await) };
+            let command = poll_fn(|task| commands.poll_next(task).map(Event::Command));
             match or(async { Event::CheckBack(awaited.await) }, command).await {
                 Event::CheckBack(result) => {
                     *check_back = None;
@@ -64,8 +75,9 @@ impl Telemetry {
                     };
                 }
                 Event::Command(command) => {
-                    let Some(command) = command? else { return Ok(None) };
-                    let mut responses = context.carry_out(Method::Telemetry, headers, command).await;
+                    let Some(message) = command? else { return Ok(None) };
+                    let begun = context.begin(Request { method: Method::Telemetry, headers: headers.clone(), message });
+                    let mut responses = begun.responses().await;
                     if let Some((code, message)) = responses.error() {
                         return Err(end_with(code, message));
                     }

@@ -43,7 +43,7 @@ impl Client {
 
     pub(super) async fn open(&self, method: &str) -> OpenCall {
         let uri = format!("http://localhost/apache.rocketmq.v2.MessagingService/{method}");
-        let head = self.headers.iter().fold(hyper::Request::post(uri), |head, (key, value)| head.header(*key, value));
+        let head = self.headers.iter().fold(http::Request::post(uri), |head, (key, value)| head.header(*key, value));
         let mut requests = self.requests.clone().ready().await.unwrap();
         let (head, request) = requests.send_request(head.body(()).unwrap(), false).unwrap();
         OpenCall { request, head: Some(head), body: None, unread: BytesMut::new() }

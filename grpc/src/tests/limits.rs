@@ -1,6 +1,7 @@
 //! Clients that ask for too much, or never finish.
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
@@ -58,9 +59,28 @@ async fn a_client_that_stops_reading_gets_no_more_messages_and_others_do() {
         first_attempts += usize::from(system(&message).delivery_attempt == Some(1));
         client.ack(&message).await;
     }
-    assert!((8..=10).contains(&first_attempts), "{first_attempts}");
+    // Each unread message counts once, so the limit of 4 MiB is reached with four of them.
+    assert_eq!(first_attempts, 8);
     sleep(60 * SECOND).await;
     assert!(stalled.is_closed() && !client.is_closed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn messages_count_as_soon_as_they_are_read_from_the_store() {
+    let (cluster, client) = start_with([BrokerConfig::default().with_max_total_buffer_size(8 << 20)]).await;
+    for number in 0..12 {
+        client.send(Message { body: vec![7; 1 << 20].into(), ..message(&number.to_string()) }).await;
+    }
+    // These arrive together, so the broker serves them before the connection's task has seen any reply.
+    let eager = Client::connect(&cluster.grpc_address()).await;
+    let mut calls = Vec::new();
+    for _ in 0..12 {
+        calls.push(eager.begin("ReceiveMessage", &ReceiveMessageRequest { batch_size: 1, ..receive() }).await);
+    }
+    sleep(SECOND / 10).await;
+    assert!(!eager.is_closed());
+    let counts = join_all(calls.into_iter().map(async |call| call.messages().await.len())).await;
+    assert_eq!(counts, [1; 12]);
 }
 
 #[tokio::test(start_paused = true)]

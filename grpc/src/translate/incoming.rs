@@ -1,28 +1,35 @@
 //! A gRPC client's message as the broker stores it. The limits are those of Apache's proxy.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use ogive_core::message::{PropertiesBuf, property};
 use zlib_rs::{InflateConfig, ReturnCode};
 
 use super::status::{Failed, code, failure};
-use crate::messages::{Message, SystemProperties, encoding, message_type};
+use crate::messages::{SystemProperties, encoding, message_type};
 
 const MAX_USER_PROPERTIES: usize = 128;
 /// For the user's properties, the tag and the keys together.
 const MAX_PROPERTY_BYTES: usize = 16 << 10;
+/// Enough for an id, a host, a tag and a key.
+const USUAL_PROPERTY_BYTES: usize = 192;
 const MAX_GROUP_BYTES: usize = 63;
 const MAX_RECOVERY_SECONDS: i64 = 3600;
 /// zlib's way to ask for its largest window, with either a gzip or a zlib header. SDKs label both as `GZIP`.
 const GZIP_OR_ZLIB: i32 = 15 + 32;
 
 /// The properties that a message is stored with. No text in them can pass for a separator.
-pub(super) fn properties(message: &Message, system: &SystemProperties) -> Result<PropertiesBuf, Failed> {
+pub(super) fn properties(
+    user_properties: &BTreeMap<String, String>,
+    system: &SystemProperties,
+) -> Result<PropertiesBuf, Failed> {
     if system.lite_topic.is_some() || system.priority.is_some() {
         return Err(failure(code::NOT_IMPLEMENTED, "this broker has neither lite topics nor priorities"));
     }
-    let mut properties = PropertiesBuf::default();
+    let mut properties = PropertiesBuf::with_capacity(USUAL_PROPERTY_BYTES);
     let mut user_bytes = 0;
-    for (name, value) in &message.user_properties {
+    for (name, value) in user_properties {
         if name.is_empty() || has_control(name) || has_control(value) || !property::is_application_property(name) {
             let rule = "has a name that RocketMQ itself uses, no name, or a control character";
             return Err(failure(code::ILLEGAL_MESSAGE_PROPERTY_KEY, format_args!("the property {name:.64?} {rule}")));
@@ -54,7 +61,7 @@ pub(super) fn properties(message: &Message, system: &SystemProperties) -> Result
         properties.push(property::SHARDING_KEY, group);
     }
     require(
-        message.user_properties.len() <= MAX_USER_PROPERTIES && user_bytes <= MAX_PROPERTY_BYTES,
+        user_properties.len() <= MAX_USER_PROPERTIES && user_bytes <= MAX_PROPERTY_BYTES,
         code::MESSAGE_PROPERTIES_TOO_LARGE,
         format_args!(
             "a message has up to {MAX_USER_PROPERTIES} properties, and {MAX_PROPERTY_BYTES} bytes of them with its tag and keys"

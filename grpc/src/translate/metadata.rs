@@ -8,6 +8,7 @@ use ogive_core::wire::Language;
 
 use super::status::{Failed, code, failure};
 
+const KEYS: [&str; 5] = ["x-mq-client-id", "x-mq-language", "x-mq-date-time", "authorization", "grpc-timeout"];
 const SIGNATURE_SCHEME: &str = "MQv2-HMAC-SHA1 ";
 const SHA1_BYTES: usize = 20;
 
@@ -30,12 +31,24 @@ struct Signature<'a> {
 impl<'a> Metadata<'a> {
     /// Reads them through `header`, which gives the value of a key in lower case.
     pub fn read(header: impl Fn(&'static str) -> Option<&'a str>) -> Self {
+        Self::find(KEYS.into_iter().filter_map(|key| Some((key, header(key)?.as_bytes()))))
+    }
+
+    /// Finds them among all of a request's `headers`, in one pass. The first value of a key counts.
+    pub(crate) fn find(headers: impl Iterator<Item = (&'a str, &'a [u8])>) -> Self {
+        let mut values = [None; KEYS.len()];
+        for (key, value) in headers {
+            if let Some(index) = KEYS.iter().position(|&wanted| wanted == key) {
+                values[index].get_or_insert(value);
+            }
+        }
+        let [client_id, language, date_time, signature, timeout] = values.map(|value| str::from_utf8(value?).ok());
         Self {
-            client_id: header("x-mq-client-id").unwrap_or_default(),
-            language: header("x-mq-language").and_then(Language::from_name).unwrap_or(Language::OTHER),
-            date_time: header("x-mq-date-time").unwrap_or_default(),
-            signature: header("authorization").and_then(Signature::parse),
-            timeout: header("grpc-timeout"),
+            client_id: client_id.unwrap_or_default(),
+            language: language.and_then(Language::from_name).unwrap_or(Language::OTHER),
+            date_time: date_time.unwrap_or_default(),
+            signature: signature.and_then(Signature::parse),
+            timeout,
         }
     }
 

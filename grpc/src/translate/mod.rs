@@ -35,6 +35,8 @@ use bytes::Bytes;
 pub use metadata::Metadata;
 pub use method::Method;
 use ogive_core::broker::call::{Call, CallError, Reply};
+#[cfg(feature = "server")]
+pub(crate) use responses::Encoded;
 pub use responses::Responses;
 use status::{Failed, code, failure};
 pub use telemetry::recover_transaction;
@@ -85,8 +87,7 @@ fn read(method: Method, metadata: &Metadata<'_>, request: Bytes) -> Result<(Vec<
             None => (Vec::new(), Expected::Nothing),
         },
         Method::SendMessage => {
-            produce::check_shape(&request)?;
-            let (calls, sent) = produce::read_send(decode(request)?)?;
+            let (calls, sent) = produce::read_send(produce::decode_send(request)?)?;
             (calls, Expected::Sent(sent))
         }
         Method::EndTransaction => (produce::read_end(decode(request)?)?.into_iter().collect(), Expected::Plain),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use md5::{Digest as _, Md5};
 use ogive_core::broker::call::MessageKind;
-use ogive_core::message::{Properties, Record, decompress, property};
+use ogive_core::message::{Properties, Record, SysFlag, decompress, property};
 use ogive_core::wire::MAX_FRAME_BYTES;
 
 use crate::messages::{DeadLetterOrigin, Digest, Message, Resource, SystemProperties, Time, encoding, message_type};
@@ -13,16 +13,17 @@ use crate::messages::{DeadLetterOrigin, Digest, Message, Resource, SystemPropert
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
 /// A message that a consumer has received.
-pub(super) fn delivered(record: &Record<'_>, handle: String, invisible_time: Duration) -> Message {
-    let mut message = message(record);
+pub(super) fn delivered(record: &Record<'_>, stored_body: Bytes, handle: String, invisible_time: Duration) -> Message {
+    let mut message = message(record, stored_body);
     let system = message.system.get_or_insert_default();
     system.handle = Some(handle);
     system.invisible_time = Some(invisible_time.into());
     message
 }
 
-pub(super) fn message(record: &Record<'_>) -> Message {
-    let (body, encoding) = plain_body(record);
+/// `stored_body` is the body of `record`.
+pub(super) fn message(record: &Record<'_>, stored_body: Bytes) -> Message {
+    let (body, encoding) = plain_body(stored_body, record.sys_flag);
     let mut message = Message::default();
     // Some SDKs throw without a digest, an encoding or a born time. They write CRC32 in three ways, and MD5 in one.
     let mut system = SystemProperties {
@@ -81,9 +82,8 @@ pub(super) fn type_of(kind: MessageKind) -> i32 {
 
 /// No compression is read by every SDK, so the body is decompressed here. One that cannot be goes out marked as
 /// compressed, so that its consumer fails on it, and it ends as a dead letter.
-fn plain_body(record: &Record<'_>) -> (Bytes, i32) {
-    let stored = Bytes::copy_from_slice(record.body);
-    match decompress(stored.clone(), record.sys_flag, MAX_FRAME_BYTES) {
+fn plain_body(stored: Bytes, sys_flag: SysFlag) -> (Bytes, i32) {
+    match decompress(stored.clone(), sys_flag, MAX_FRAME_BYTES) {
         Ok(plain) => (plain, encoding::IDENTITY),
         Err(_) => (stored, encoding::GZIP),
     }

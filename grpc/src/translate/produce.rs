@@ -1,25 +1,28 @@
 //! The calls of a producer.
 
+use std::mem;
+
 use bytes::Bytes;
 use ogive_core::broker::call::{Call, CallError, MessageKind, NewRecord, Reply};
-use ogive_core::message::property;
 use ogive_core::wire::MAX_FRAME_BYTES;
 use prost::Message as _;
 
 use super::incoming;
 use super::status::{self, Failed, code, failure};
 use crate::messages::{
-    EndTransactionRequest, RecallMessageRequest, SendMessageRequest, SendMessageResponse, SendResult, name_of,
+    EndTransactionRequest, Message, RecallMessageRequest, SendMessageRequest, SendMessageResponse, SendResult, name_of,
     resolution,
 };
 
 const MAX_MESSAGES: usize = 4096;
+/// A key and a length.
+const EMPTY_MESSAGE_BYTES: usize = 2;
 /// The most that a send takes beside its bodies.
 const MAX_OTHER_BYTES: usize = 2 << 20;
 
-/// The ids of the messages in each call of a send.
+/// The id of each message of a send, with the index of the call that stores it.
 #[derive(Debug)]
-pub(super) struct Sent(Vec<Vec<String>>);
+pub(super) struct Sent(Vec<(usize, String)>);
 
 /// A send with nothing of its messages, which therefore takes no memory.
 #[derive(prost::Message)]
@@ -41,8 +44,18 @@ struct Body {
     bytes: Bytes,
 }
 
+pub(super) fn decode_send(request: Bytes) -> Result<SendMessageRequest, Failed> {
+    if request.len() > MAX_MESSAGES * EMPTY_MESSAGE_BYTES {
+        check_shape(&request)?;
+    }
+    // Most sends have one message. A list would begin with room for four, and they are large.
+    let mut send = SendMessageRequest { messages: Vec::with_capacity(1) };
+    send.merge(request).map_err(status::malformed)?;
+    Ok(send)
+}
+
 /// Refuses a send that would take far more memory when decoded than it does now, as a list of empty messages would.
-pub(super) fn check_shape(request: &Bytes) -> Result<(), Failed> {
+fn check_shape(request: &Bytes) -> Result<(), Failed> {
     if Counted::decode(&request[..]).map_err(status::malformed)?.messages.len() > MAX_MESSAGES {
         return Err(failure(code::BAD_REQUEST, format_args!("one request sends at most {MAX_MESSAGES} messages")));
     }
@@ -58,34 +71,29 @@ pub(super) fn check_shape(request: &Bytes) -> Result<(), Failed> {
 }
 
 /// Neighbours that go straight to the same queue share a call, and so are stored together or not at all.
-pub(super) fn read_send(request: SendMessageRequest) -> Result<(Vec<Call>, Sent), Failed> {
+pub(super) fn read_send(mut request: SendMessageRequest) -> Result<(Vec<Call>, Sent), Failed> {
     let mut topics = request.messages.iter().map(|message| message.topic.as_ref().map_or("", |topic| &topic.name));
-    let topic = topics.next().ok_or_else(|| failure(code::MESSAGE_CORRUPTED, "the request has no message"))?.to_owned();
+    let topic = topics.next().ok_or_else(|| failure(code::MESSAGE_CORRUPTED, "the request has no message"))?;
     if topics.any(|other| other != topic) {
         return Err(failure(code::MESSAGE_CORRUPTED, "the messages of one request are for one topic"));
     }
 
     let mut room = MAX_FRAME_BYTES;
-    let (mut calls, mut ids) = (Vec::new(), Vec::<Vec<String>>::new());
+    let (mut calls, mut ids) = (Vec::with_capacity(1), Vec::with_capacity(request.messages.len()));
     // The message group of the last call, if that can take more messages.
     let mut open_batch = None;
-    for mut message in request.messages {
-        let system = message.system.take().unwrap_or_default();
-        let properties = incoming::properties(&message, &system)?;
-        let body = incoming::plain_body(message.body, &system, &mut room)?;
-        let is_direct = matches!(MessageKind::of(properties.view()), MessageKind::Normal | MessageKind::Fifo);
-        let batch = is_direct.then(|| properties.view().get(property::SHARDING_KEY).map(String::from));
+    for Message { topic, user_properties, system, body } in &mut request.messages {
+        let system = system.get_or_insert_default();
+        let properties = incoming::properties(user_properties, system)?;
+        let body = incoming::plain_body(mem::take(body), system, &mut room)?;
         let record = NewRecord::new(properties, body, system.born_time.map(|time| time.millis()));
-        match calls.last_mut().zip(ids.last_mut()).filter(|_| is_direct && batch == open_batch) {
-            Some((Call::Send { messages, .. }, ids)) => {
-                messages.push(record);
-                ids.push(system.message_id);
-            }
-            _ => {
-                calls.push(Call::Send { topic: topic.clone(), messages: vec![record] });
-                ids.push(vec![system.message_id]);
-            }
+        let is_direct = matches!(record.kind(), MessageKind::Normal | MessageKind::Fifo);
+        let batch = is_direct.then(|| system.message_group.take().unwrap_or_default());
+        match calls.last_mut().filter(|_| is_direct && batch == open_batch) {
+            Some(Call::Send { messages, .. }) => messages.push(record),
+            _ => calls.push(Call::Send { topic: name_of(topic.take()), messages: vec![record] }),
         }
+        ids.push((calls.len() - 1, mem::take(&mut system.message_id)));
         open_batch = batch;
     }
     Ok((calls, Sent(ids)))
@@ -94,16 +102,18 @@ pub(super) fn read_send(request: SendMessageRequest) -> Result<(Vec<Call>, Sent)
 impl Sent {
     /// An entry for each message.
     pub(super) fn response(self, results: Vec<Result<Reply, CallError>>) -> SendMessageResponse {
-        let mut entries = Vec::new();
-        for (ids, result) in self.0.into_iter().zip(results) {
-            let (status, receipts) = match result {
-                Ok(Reply::Stored(receipts)) => (status::ok(), receipts),
-                Ok(_) => (failure(code::INTERNAL_SERVER_ERROR, "the broker has given no receipt"), Vec::new()),
-                Err(error) => (status::of(&error), Vec::new()),
+        let mut entries = Vec::with_capacity(self.0.len());
+        let mut ids = self.0.into_iter().peekable();
+        for (call_index, result) in results.into_iter().enumerate() {
+            let (failed, receipts) = match result {
+                Ok(Reply::Stored(receipts)) => (None, receipts),
+                Ok(_) => (Some(failure(code::INTERNAL_SERVER_ERROR, "the broker has given no receipt")), Vec::new()),
+                Err(error) => (Some(status::of(&error)), Vec::new()),
             };
             let mut receipts = receipts.into_iter();
-            for message_id in ids {
-                let mut entry = SendResult { status: status.clone(), message_id, ..SendResult::default() };
+            while let Some((_, message_id)) = ids.next_if(|&(index, _)| index == call_index) {
+                let status = failed.clone().unwrap_or_else(status::ok);
+                let mut entry = SendResult { status, message_id, ..SendResult::default() };
                 if let Some(receipt) = receipts.next() {
                     entry.offset = receipt.queue_offset.cast_signed();
                     entry.transaction_id = receipt.transaction_id.unwrap_or_default();

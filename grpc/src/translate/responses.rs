@@ -1,21 +1,28 @@
 //! The encoded responses to one request.
 
+use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ogive_core::broker::call::Received;
-use prost::Message;
+use ogive_core::message::SysFlag;
+use prost::{Message, length_delimiter_len};
 
 use super::outgoing;
 use super::status::{self, Failed, code};
-use crate::messages::{ReceiveMessageResponse, StatusResponse, Time};
+use crate::messages::{self, ReceiveMessageResponse, StatusResponse, Time};
+
+/// The key of [`ReceiveMessageResponse::message`]: its number, and that it has a length.
+const MESSAGE_KEY: u8 = 2 << 3 | 2;
+/// The key of [`messages::Message::body`].
+const BODY_KEY: u8 = 4 << 3 | 2;
 
 /// The responses to one request, each as an encoded message. Only `ReceiveMessage` has more than one.
 ///
 /// A received message is decompressed when its turn comes, so a client that does not read holds few of them.
 #[derive(Debug, Default)]
 pub struct Responses {
-    first: Option<Bytes>,
+    first: Option<Vec<u8>>,
     failure: Option<Failed>,
     delivering: Option<Delivering>,
 }
@@ -30,13 +37,20 @@ struct Delivering {
     time: Option<Time>,
 }
 
+/// One encoded response: `head`, and then `stored_body`.
+pub(crate) struct Encoded {
+    pub(crate) head: Vec<u8>,
+    /// The body of a received message, if it goes out as it is stored. It is part of [`Responses::held_bytes`].
+    pub(crate) stored_body: Bytes,
+}
+
 impl Responses {
     pub(super) fn none() -> Self {
         Self::default()
     }
 
     pub(super) fn one(response: &impl Message) -> Self {
-        Self { first: Some(response.encode_to_vec().into()), ..Self::default() }
+        Self { first: Some(response.encode_to_vec()), ..Self::default() }
     }
 
     pub(super) fn failure(status: Failed) -> Self {
@@ -73,28 +87,61 @@ impl Responses {
         self.first = None;
         self.delivering.take().map(|delivering| delivering.received)
     }
+
+    /// Like `next`, but without copying a stored body.
+    pub(crate) fn next_encoded(&mut self) -> Option<Encoded> {
+        if let Some(first) = self.first.take() {
+            return Some(Encoded::whole(first));
+        }
+        let Delivering { received, next_index, longest_bytes, time } = self.delivering.as_mut()?;
+        let Some(((record, handle), bytes)) = received.get(*next_index).zip(received.record_bytes(*next_index)) else {
+            let response = ReceiveMessageResponse { delivery_time: Some(time.take()?), ..Default::default() };
+            return Some(Encoded::whole(response.encode_to_vec()));
+        };
+        let message = outgoing::delivered(&record, bytes.slice_ref(record.body), handle, received.invisible_time());
+        let encoded = if record.sys_flag.contains(SysFlag::COMPRESSED) {
+            Encoded::whole(ReceiveMessageResponse { message: Some(message), ..Default::default() }.encode_to_vec())
+        } else {
+            Encoded::around_body(message)
+        };
+        let length = encoded.head.len() + encoded.stored_body.len();
+        if length > *longest_bytes {
+            *longest_bytes = length;
+            received.count_attempt(*next_index);
+        }
+        *next_index += 1;
+        Some(encoded)
+    }
 }
 
 impl Iterator for Responses {
     type Item = Bytes;
 
     fn next(&mut self) -> Option<Bytes> {
-        if self.first.is_some() {
-            return self.first.take();
-        }
-        let Delivering { received, next_index, longest_bytes, time } = self.delivering.as_mut()?;
-        let mut response = ReceiveMessageResponse::default();
-        let Some((record, handle)) = received.get(*next_index) else {
-            response.delivery_time = Some(time.take()?);
-            return Some(response.encode_to_vec().into());
-        };
-        response.message = Some(outgoing::delivered(&record, handle, received.invisible_time()));
-        let encoded = response.encode_to_vec();
-        if encoded.len() > *longest_bytes {
-            *longest_bytes = encoded.len();
-            received.count_attempt(*next_index);
-        }
-        *next_index += 1;
-        Some(encoded.into())
+        let Encoded { mut head, stored_body } = self.next_encoded()?;
+        head.extend_from_slice(&stored_body);
+        Some(head.into())
+    }
+}
+
+impl Encoded {
+    pub(crate) fn whole(response: Vec<u8>) -> Self {
+        Self { head: response, stored_body: Bytes::new() }
+    }
+
+    /// The [`ReceiveMessageResponse`] that has `message`. prost would copy the body, so that field is written here.
+    fn around_body(mut message: messages::Message) -> Self {
+        const GROWS: &str = "a Vec has room for anything";
+
+        let stored_body = mem::take(&mut message.body);
+        let before_body = message.encoded_len() + 1 + length_delimiter_len(stored_body.len());
+        let length = before_body + stored_body.len();
+        let mut head = Vec::with_capacity(1 + length_delimiter_len(length) + before_body);
+        head.push(MESSAGE_KEY);
+        prost::encode_length_delimiter(length, &mut head).expect(GROWS);
+        message.encode(&mut head).expect(GROWS);
+        head.push(BODY_KEY);
+        prost::encode_length_delimiter(stored_body.len(), &mut head).expect(GROWS);
+        Self { head, stored_body }
     }
 }

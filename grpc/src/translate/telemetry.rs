@@ -67,7 +67,8 @@ pub(super) fn answer(mut settings: Settings, own: call::Settings) -> TelemetryCo
 
 /// The encoded command of a `Telemetry` stream that asks a producer how a transaction has ended.
 pub fn recover_transaction(check_back: &CheckBack) -> Bytes {
-    let message = outgoing::message(&check_back.record());
+    let record = check_back.record();
+    let message = outgoing::message(&record, Bytes::copy_from_slice(record.body));
     let recover = Some(RecoverTransaction { message, transaction_id: check_back.transaction_id() });
     TelemetryCommand { status: Some(status::ok()), settings: None, recover }.encode_to_vec().into()
 }
