@@ -8,6 +8,8 @@
 //! | [`translate`] | Turns a request into the broker's typed calls, and their replies into responses. It does no I/O |
 //! | `Grpc` | HTTP/2 on any runtime. It is behind the default feature `server` |
 
+#[cfg(feature = "server")]
+mod http2;
 mod messages;
 #[cfg(feature = "server")]
 mod server;

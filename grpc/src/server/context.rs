@@ -1,17 +1,17 @@
 //! What the calls of one connection share, and the step that they all take: from a request to its responses.
 
-use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use http::HeaderMap;
 use ogive_core::remoting::Limits;
 use ogive_driver::grpc::{Connection, PendingCall};
 use smallvec::SmallVec;
 
 use super::buffers::Buffers;
-use crate::translate::{Metadata, Method, Responder, Responses, translate};
+use super::waits::Outcome;
+use crate::http2::{Headers, StreamId};
+use crate::translate::{Metadata, Method, Responder, translate};
 
 pub(super) struct Context {
     pub(super) broker: Connection,
@@ -21,8 +21,9 @@ pub(super) struct Context {
 
 /// A request that has wholly arrived.
 pub(super) struct Request {
+    pub(super) id: StreamId,
     pub(super) method: Method,
-    pub(super) headers: HeaderMap,
+    pub(super) headers: Headers,
     pub(super) message: Bytes,
 }
 
@@ -41,10 +42,11 @@ impl Context {
         }
     }
 
-    /// Has the broker begin a request. That may take long to end, and nothing counts its headers from here on, so they
-    /// are dropped.
-    pub(super) fn begin(&self, request: Request) -> Begun {
-        self.begin_all(slice::from_ref(&request)).next().expect("there is one for each request")
+    /// Has the broker begin a request at once.
+    pub(super) fn begin(&self, method: Method, headers: &Headers, message: Bytes) -> Begun {
+        let sender = metadata(headers);
+        let (calls, responder) = translate(method, &sender, message);
+        Begun { calls: calls.into_iter().map(|call| self.broker.call(sender.client(), call)).collect(), responder }
     }
 
     /// Has the broker begin `requests` in their order, in one turn of its mutex. They are all decompressed before that,
@@ -66,15 +68,15 @@ impl Context {
 }
 
 impl Begun {
-    pub(super) async fn responses(self) -> Responses {
+    pub(super) async fn outcome(self) -> Outcome {
         let mut results = Vec::with_capacity(self.calls.len());
         for call in self.calls {
             results.push(call.await);
         }
-        self.responder.respond(results, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+        Outcome::Responses(self.responder.respond(results, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))
     }
 }
 
-pub(super) fn metadata(headers: &HeaderMap) -> Metadata<'_> {
-    Metadata::find(headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())))
+pub(super) fn metadata(headers: &Headers) -> Metadata<'_> {
+    Metadata::find(headers.iter())
 }

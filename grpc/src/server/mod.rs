@@ -1,16 +1,17 @@
 //! gRPC over HTTP/2, on any runtime. This moves bytes for [`translate`](crate::translate), and decides nothing.
 
 mod buffers;
+mod calls;
 mod connection;
 mod context;
 mod requests;
 mod response;
-mod rpc;
-mod socket;
+mod status;
 mod telemetry;
+mod waits;
 
+use std::fmt;
 use std::marker::PhantomData;
-use std::{fmt, io};
 
 use ogive_driver::Runtime;
 use ogive_driver::grpc::{Connection, Service, Serving, Stream};
@@ -62,6 +63,6 @@ impl<R: Runtime> Service for Grpc<R> {
     }
 
     fn serve(&self, stream: Box<dyn Stream>, broker: Connection) -> Serving {
-        Box::pin(async { connection::serve::<R>(stream, broker).await.map_err(io::Error::other) })
+        Box::pin(connection::serve::<R>(stream, broker))
     }
 }

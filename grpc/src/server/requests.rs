@@ -5,112 +5,106 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use h2::RecvStream;
-use http::request::Parts;
 use tonic::Status;
 
 use super::buffers::{Buffers, Held, Side};
+use crate::http2::Headers;
 
-/// How much a client may send on one call before that is read.
-pub(super) const WINDOW_BYTES: u32 = 256 << 10;
 /// A flag for compression, and the length.
 pub(super) const PREFIX_BYTES: usize = 5;
-/// About what a call takes while it waits for its request, beside its headers.
+/// What a call counts as while it waits for its request, beside its headers.
 const CALL_BYTES: usize = 4 << 10;
-/// What a header takes beside its name and its value.
+/// What a header counts as beside its name and its value.
 const HEADER_BYTES: usize = 128;
 
 pub(super) struct Requests {
-    body: RecvStream,
     max_bytes: usize,
+    /// What has arrived and is not yet taken.
+    pending: BytesMut,
+    /// `None` for a call that has come within the read that is being served, as most wholly do.
+    counted: Option<Counted>,
+}
+
+struct Counted {
     /// What the call takes with its headers.
     call_bytes: usize,
-    /// What has arrived and is not yet taken. A message that comes in one piece is never copied.
-    pending: Bytes,
-    /// The request of a call that has only one, while the end of that call is awaited.
-    only: Option<Bytes>,
     held: Held,
 }
 
 impl Requests {
-    pub(super) fn new(body: RecvStream, max_bytes: usize, buffers: &Arc<Buffers>) -> Self {
-        Self { body, max_bytes, call_bytes: 0, pending: Bytes::new(), only: None, held: buffers.hold(Side::Input, 0) }
+    pub(super) fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, pending: BytesMut::new(), counted: None }
     }
 
-    /// For a call that has to wait for its request, and keeps its headers meanwhile.
-    pub(super) fn count_headers(&mut self, head: &Parts) {
-        let headers = head.headers.iter().map(|(name, value)| HEADER_BYTES + name.as_str().len() + value.len());
-        let query_bytes = head.uri.query().map_or(0, str::len);
-        self.call_bytes = CALL_BYTES + query_bytes + headers.sum::<usize>();
+    /// From now on, the call counts as its connection's input.
+    pub(super) fn count(&mut self, headers: &Headers, buffers: &Arc<Buffers>) {
+        let headers = headers.iter().map(|(name, value)| HEADER_BYTES + name.len() + value.len());
+        let call_bytes = CALL_BYTES + headers.sum::<usize>();
+        self.counted = Some(Counted { call_bytes, held: buffers.hold(Side::Input, call_bytes + self.pending.len()) });
     }
 
-    /// The request of a call that has exactly one.
-    pub(super) fn poll_only(&mut self, task: &mut Context<'_>) -> Poll<Result<Bytes, Status>> {
-        if self.only.is_none() {
-            self.only = ready!(self.poll_next(task))?;
-        }
-        if self.only.is_some() && (!self.pending.is_empty() || ready!(self.poll_read(task))?.is_some()) {
-            return Poll::Ready(Err(Status::invalid_argument("this call takes one request")));
-        }
-        Poll::Ready(self.only.take().ok_or_else(|| Status::invalid_argument("the call has no request")))
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        self.pending.extend_from_slice(bytes);
+        self.recount();
     }
 
-    /// The next message, or `None` at the end.
-    pub(super) fn poll_next(&mut self, task: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Status>> {
-        loop {
-            if let Some(message) = self.split_message()? {
-                return Poll::Ready(Ok(Some(message)));
+    pub(super) fn pending_bytes(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// The request of a call that has exactly one. It is given out only once the client `has_ended` the call.
+    pub(super) fn only(&mut self, has_ended: bool) -> Result<Option<Bytes>, Status> {
+        match self.first_end(has_ended)? {
+            Some(end) if self.pending.len() > end => Err(Status::invalid_argument("this call takes one request")),
+            _ if !has_ended => Ok(None),
+            Some(_) => {
+                let mut request = mem::take(&mut self.pending).freeze();
+                request.advance(PREFIX_BYTES);
+                Ok(Some(request))
             }
-            match ready!(self.poll_read(task))? {
-                None if self.pending.is_empty() => return Poll::Ready(Ok(None)),
-                None => return Poll::Ready(Err(Status::invalid_argument("the call has ended within a message"))),
-                Some(bytes) if self.pending.is_empty() => self.pending = bytes,
-                Some(bytes) => {
-                    let mut joined = BytesMut::from(mem::take(&mut self.pending));
-                    joined.extend_from_slice(&bytes);
-                    self.pending = joined.freeze();
-                }
-            }
+            None => Err(Status::invalid_argument("the call has no request")),
         }
     }
 
-    /// The next bytes, or `None` at the end. What the call holds is counted while it waits for them.
-    fn poll_read(&mut self, task: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Status>> {
-        let cancelled = |error: h2::Error| Status::cancelled(error.to_string());
-        while let Poll::Ready(next) = self.body.poll_data(task) {
-            let Some(bytes) = next.transpose().map_err(cancelled)? else { return Poll::Ready(Ok(None)) };
-            if !bytes.is_empty() {
-                self.body.flow_control().release_capacity(bytes.len()).map_err(cancelled)?;
-                return Poll::Ready(Ok(Some(bytes)));
-            }
+    /// The next message, if it has wholly arrived.
+    pub(super) fn next(&mut self, has_ended: bool) -> Result<Option<Bytes>, Status> {
+        let Some(end) = self.first_end(has_ended)? else { return Ok(None) };
+        let message = self.pending.split_to(end).split_off(PREFIX_BYTES).freeze();
+        // A few bytes of the next message must not keep the whole buffer, which is no longer counted.
+        if self.pending.len() < end {
+            self.pending = BytesMut::from(&self.pending[..]);
         }
-        self.held.set(self.call_bytes + self.pending.len() + self.only.as_ref().map_or(0, Bytes::len));
-        Poll::Pending
-    }
-
-    fn split_message(&mut self) -> Result<Option<Bytes>, Status> {
-        let Some(&[is_compressed, ref length @ ..]) = self.pending.first_chunk::<PREFIX_BYTES>() else {
-            return Ok(None);
-        };
-        let (length, limit) = (u32::from_be_bytes(*length) as usize, self.max_bytes);
-        if is_compressed != 0 {
-            return Err(Status::unimplemented("requests cannot be compressed by gRPC; compress a message's body"));
-        }
-        if length > limit {
-            return Err(Status::resource_exhausted(format!("the request has {length} bytes; the limit is {limit}")));
-        }
-        if self.pending.len() < PREFIX_BYTES + length {
-            return Ok(None);
-        }
-        self.pending.advance(PREFIX_BYTES);
-        let message = self.pending.split_to(length);
-        // A few bytes of the next message must not keep the whole buffer of this one, which is no longer counted.
-        if self.pending.len() < length {
-            self.pending = Bytes::copy_from_slice(&self.pending);
-        }
+        self.recount();
         Ok(Some(message))
+    }
+
+    /// Where the first message ends, if it has wholly arrived.
+    fn first_end(&self, has_ended: bool) -> Result<Option<usize>, Status> {
+        if let Some(&[is_compressed, ref length @ ..]) = self.pending.first_chunk::<PREFIX_BYTES>() {
+            let (length, limit) = (u32::from_be_bytes(*length) as usize, self.max_bytes);
+            if is_compressed != 0 {
+                return Err(Status::unimplemented("requests cannot be compressed by gRPC; compress a message's body"));
+            }
+            if length > limit {
+                return Err(Status::resource_exhausted(format!(
+                    "the request has {length} bytes; the limit is {limit}"
+                )));
+            }
+            if self.pending.len() >= PREFIX_BYTES + length {
+                return Ok(Some(PREFIX_BYTES + length));
+            }
+        }
+        if has_ended && !self.pending.is_empty() {
+            return Err(Status::invalid_argument("the call has ended within a message"));
+        }
+        Ok(None)
+    }
+
+    fn recount(&mut self) {
+        if let Some(Counted { call_bytes, held }) = &mut self.counted {
+            held.set(*call_bytes + self.pending.len());
+        }
     }
 }

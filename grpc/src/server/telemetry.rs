@@ -1,91 +1,131 @@
 //! Serves a client's `Telemetry` stream: it answers the client's settings, and passes on the broker's check-backs.
 
-use std::future::poll_fn;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_lite::future::or;
-use http::HeaderMap;
 use ogive_core::broker::call::{Call, CallError, Reply};
-use ogive_driver::grpc::PendingCall;
 use tonic::{Code, Status};
 
-use super::buffers::Side;
-use super::context::{Context, Request, metadata};
-use super::requests::{Requests, WINDOW_BYTES};
-use super::response::{self, Answerer, Chunk, Response};
+use super::context::{Context, metadata};
+use super::requests::Requests;
+use super::response::Response;
+use super::waits::{Outcome, Wait, Waits};
+use crate::http2::{Headers, Session, StreamId};
 use crate::translate::status::{self, code};
-use crate::translate::{Encoded, Method, recover_transaction};
+use crate::translate::{Method, Responses, recover_transaction};
 
-struct Telemetry {
+/// The most that a client may send ahead of its answers. Two of the largest commands fit.
+const MAX_PENDING_BYTES: usize = 1 << 20;
+
+pub(super) struct Telemetry {
+    id: StreamId,
     context: Arc<Context>,
-    headers: HeaderMap,
+    headers: Headers,
     commands: Requests,
+    has_client_ended: bool,
+    /// The command that the broker is carrying out.
+    command: Option<Wait>,
     /// It is made again only when the client has room for another, so one that does not read is asked no more.
-    check_back: Option<PendingCall>,
+    check_back: Option<Wait>,
+    /// At most an answer and a check-back.
+    unwritten: VecDeque<Response>,
+    /// How the stream ends, once those are written.
+    end: Option<Status>,
 }
 
-enum Event {
-    Command(Result<Option<Bytes>, Status>),
-    CheckBack(Result<Reply, CallError>),
-}
-
-pub(super) async fn serve(context: Arc<Context>, headers: HeaderMap, commands: Requests, answerer: Answerer) {
-    if let Err(failed) = metadata(&headers).check() {
-        return response::refuse(answerer, end_with(failed.code, &failed.message));
-    }
-    Telemetry { context, headers, commands, check_back: None }.respond(answerer).await;
+/// What a stream waits for.
+pub(super) enum Progress {
+    /// A command, or the broker.
+    Idle,
+    /// Room for its responses.
+    Blocked,
+    /// Nothing more.
+    Ended,
 }
 
 impl Telemetry {
-    /// `None` if the client cancels the call.
-    async fn respond(&mut self, answerer: Answerer) -> Option<()> {
-        let mut response = Response::begin(answerer)?;
-        loop {
-            let cancelled = async {
-                response.cancelled().await;
-                None
-            };
-            let mut message = match or(cancelled, async { Some(self.next_response().await) }).await? {
-                Ok(Some(message)) => Some(Encoded::whole(message.into())),
-                Ok(None) => return response.finish(),
-                Err(status) => return response.fail(&status),
-            };
-            // While a response waits for the client, nothing is read, and HTTP/2 may hold a window of its commands.
-            let _unread = self.context.buffers.hold(Side::Output, WINDOW_BYTES as usize);
-            response.push(Chunk::gather(&self.context, || message.take()))?;
-            response.wait_for_room().await?;
+    pub(super) fn new(
+        id: StreamId,
+        context: Arc<Context>,
+        headers: Headers,
+        mut commands: Requests,
+    ) -> Result<Self, Status> {
+        metadata(&headers).check().map_err(|failed| end_with(failed.code, &failed.message))?;
+        commands.count(&headers, &context.buffers);
+        Ok(Self {
+            id,
+            context,
+            headers,
+            commands,
+            has_client_ended: false,
+            command: None,
+            check_back: None,
+            unwritten: VecDeque::new(),
+            end: None,
+        })
+    }
+
+    pub(super) fn handle_data(&mut self, bytes: &[u8], is_last: bool) {
+        self.has_client_ended = is_last;
+        if self.commands.pending_bytes() + bytes.len() > MAX_PENDING_BYTES {
+            let limit = || format!("a stream has at most {MAX_PENDING_BYTES} bytes of commands that wait");
+            self.end.get_or_insert_with(|| Status::resource_exhausted(limit()));
+        } else {
+            self.commands.push(bytes);
         }
     }
 
-    /// `None` when the client has ended the stream, or has left.
-    async fn next_response(&mut self) -> Result<Option<Bytes>, Status> {
-        let Self { context, headers, commands, check_back } = self;
-        loop {
-            let awaited =
-                check_back.get_or_insert_with(|| context.broker.call(metadata(headers).client(), Call::AwaitCheckBack));
-            let command = poll_fn(|task| commands.poll_next(task).map(Event::Command));
-            match or(async { Event::CheckBack(awaited.await) }, command).await {
-                Event::CheckBack(result) => {
-                    *check_back = None;
-                    return match result.map_err(|error| status::of(&error)) {
-                        Ok(Reply::CheckBack(question)) => Ok(Some(recover_transaction(&question))),
-                        Ok(_) => Ok(None),
-                        Err(failed) => Err(end_with(failed.code, &failed.message)),
-                    };
-                }
-                Event::Command(command) => {
-                    let Some(message) = command? else { return Ok(None) };
-                    let begun = context.begin(Request { method: Method::Telemetry, headers: headers.clone(), message });
-                    let mut responses = begun.responses().await;
-                    if let Some((code, message)) = responses.error() {
-                        return Err(end_with(code, message));
-                    }
-                    if let Some(response) = responses.next() {
-                        return Ok(Some(response));
-                    }
-                }
+    pub(super) fn handle_responses(&mut self, responses: Responses) {
+        self.command = None;
+        match responses.error() {
+            Some((code, message)) => _ = self.end.get_or_insert(end_with(code, message)),
+            None => self.unwritten.push_back(Response::new(self.context.clone(), responses)),
+        }
+    }
+
+    pub(super) fn handle_check_back(&mut self, result: Result<Reply, CallError>) {
+        self.check_back = None;
+        match result.map_err(|error| status::of(&error)) {
+            Ok(Reply::CheckBack(question)) => {
+                let responses = Responses::encoded(recover_transaction(&question).into());
+                self.unwritten.push_back(Response::new(self.context.clone(), responses));
             }
+            // The client has left, or the broker stops.
+            Ok(_) => _ = self.end.get_or_insert(Status::ok("")),
+            Err(failed) => _ = self.end.get_or_insert(end_with(failed.code, &failed.message)),
+        }
+    }
+
+    /// Does what follows from the methods above, or from more room.
+    pub(super) fn advance(&mut self, http2: &mut Session, waits: &mut Waits) -> Progress {
+        while let Some(response) = self.unwritten.front_mut() {
+            if !response.write(http2, self.id) {
+                return Progress::Blocked;
+            }
+            self.unwritten.pop_front();
+        }
+        if self.end.is_none() && self.command.is_none() {
+            self.end = self.begin_next(waits).err();
+        }
+        let Some(end) = &self.end else { return Progress::Idle };
+        super::status::fail(http2, self.id, end);
+        Progress::Ended
+    }
+
+    /// An error is the status that ends the stream, which may be OK.
+    fn begin_next(&mut self, waits: &mut Waits) -> Result<(), Status> {
+        self.check_back.get_or_insert_with(|| {
+            let call = self.context.broker.call(metadata(&self.headers).client(), Call::AwaitCheckBack);
+            waits.add(self.id, async { Outcome::CheckBack(call.await) })
+        });
+        match self.commands.next(self.has_client_ended)? {
+            Some(command) => {
+                let begun = self.context.begin(Method::Telemetry, &self.headers, command);
+                self.command = Some(waits.add(self.id, begun.outcome()));
+                Ok(())
+            }
+            None if self.has_client_ended => Err(Status::ok("")),
+            None => Ok(()),
         }
     }
 }

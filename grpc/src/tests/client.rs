@@ -43,7 +43,10 @@ impl Client {
 
     pub(super) async fn open(&self, method: &str) -> OpenCall {
         let uri = format!("http://localhost/apache.rocketmq.v2.MessagingService/{method}");
-        let head = self.headers.iter().fold(http::Request::post(uri), |head, (key, value)| head.header(*key, value));
+        let head = self
+            .headers
+            .iter()
+            .fold(http::Request::post(uri), |head, (key, value)| head.header(*key, value.as_bytes()));
         let mut requests = self.requests.clone().ready().await.unwrap();
         let (head, request) = requests.send_request(head.body(()).unwrap(), false).unwrap();
         OpenCall { request, head: Some(head), body: None, unread: BytesMut::new() }
@@ -100,6 +103,10 @@ impl Drop for Client {
 }
 
 impl OpenCall {
+    pub(super) async fn head(mut self) -> http::Response<RecvStream> {
+        self.head.take().unwrap().await.unwrap()
+    }
+
     /// The next response, or the gRPC status that has ended the call. A broken connection gives `Unavailable`.
     pub(super) async fn next<R: Protobuf + Default>(&mut self) -> Result<R, Code> {
         let status = |headers| tonic::Status::from_header_map(headers).map(|status| status.code());

@@ -123,3 +123,39 @@ async fn a_client_has_few_streams_and_they_end_when_it_is_silent() {
     assert!(streams[0].next::<TelemetryCommand>().await.is_err());
     assert_eq!(since.elapsed().as_secs(), 120);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_header_may_have_any_text_up_to_the_limit() {
+    let (_cluster, mut client) = start().await;
+    // This client writes every text in Huffman's code. The first comes back in the status.
+    let name: String =
+        ('!'..='~').filter(|&it| it.is_alphanumeric() || "!$&'()*+,-./:;=@[]^_|~".contains(it)).collect();
+    let refusal = client.open(&name).await.head().await;
+    let status = tonic::Status::from_header_map(refusal.headers()).unwrap();
+    assert!(status.message().ends_with(&format!("/{name} is not served")), "{status}");
+
+    client.headers.push(("x", ('\t'..='\t').chain(' '..='~').chain('\u{80}'..='\u{800}').collect()));
+    client.send(message("within")).await;
+    client.headers.push(("y", "y".repeat(12 << 10)));
+    assert_eq!(client.open("SendMessage").await.head().await.status(), 431);
+    client.headers.truncate(1);
+    client.send(message("afterwards")).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_ends_if_its_commands_pile_up_behind_unread_answers() {
+    let (_cluster, client) = start().await;
+    let publishing = Some(Publishing { topics: named(TOPIC).into_iter().collect(), ..Default::default() });
+    let command =
+        TelemetryCommand { settings: Some(Settings { publishing, ..Default::default() }), ..Default::default() };
+    let command = framed(&prost::Message::encode_to_vec(&command));
+    let mut stream = client.open("Telemetry").await;
+    stream.request.send_data(command.repeat((2 << 20) / command.len()).into(), false).unwrap();
+    sleep(SECOND).await;
+    let mut answer = stream.next::<TelemetryCommand>().await;
+    while answer.is_ok() {
+        answer = stream.next().await;
+    }
+    assert_eq!(answer, Err(Code::ResourceExhausted));
+    client.send(message("unharmed")).await;
+}

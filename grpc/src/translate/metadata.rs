@@ -31,14 +31,14 @@ struct Signature<'a> {
 impl<'a> Metadata<'a> {
     /// Reads them through `header`, which gives the value of a key in lower case.
     pub fn read(header: impl Fn(&'static str) -> Option<&'a str>) -> Self {
-        Self::find(KEYS.into_iter().filter_map(|key| Some((key, header(key)?.as_bytes()))))
+        Self::find(KEYS.into_iter().filter_map(|key| Some((key.as_bytes(), header(key)?.as_bytes()))))
     }
 
     /// Finds them among all of a request's `headers`, in one pass. The first value of a key counts.
-    pub(crate) fn find(headers: impl Iterator<Item = (&'a str, &'a [u8])>) -> Self {
+    pub(crate) fn find(headers: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Self {
         let mut values = [None; KEYS.len()];
         for (key, value) in headers {
-            if let Some(index) = KEYS.iter().position(|&wanted| wanted == key) {
+            if let Some(index) = KEYS.iter().position(|wanted| wanted.as_bytes() == key) {
                 values[index].get_or_insert(value);
             }
         }

@@ -50,7 +50,11 @@ impl Responses {
     }
 
     pub(super) fn one(response: &impl Message) -> Self {
-        Self { first: Some(response.encode_to_vec()), ..Self::default() }
+        Self::encoded(response.encode_to_vec())
+    }
+
+    pub(crate) fn encoded(response: Vec<u8>) -> Self {
+        Self { first: Some(response), ..Self::default() }
     }
 
     pub(super) fn failure(status: Failed) -> Self {
