@@ -47,7 +47,7 @@ fn ogives_broker_and_apaches_take_over_from_each_other() {
     set.create_topic(NewTopic::new("with-attribute").topic_type(TopicType::Fifo));
     run(&set, &["group", "create", "billing", "--cluster", "mixed"]);
     let load = Load::start(&set, "payments", SENDS_PER_SECOND, |config| config);
-    set.add(Program::APACHE, Host::LOOPBACK);
+    add_apache(&mut set);
     let has_topics = |table: TopicTable| {
         let topic_type = table.topics.get("with-attribute").map(|topic| topic.topic_type());
         (table.topics.contains_key("payments") && topic_type == Some(TopicType::Fifo)).then_some(())
@@ -140,7 +140,9 @@ fn the_files_of_apaches_quick_start_make_a_set() {
 #[test]
 #[ignore = "it tests only Apache's programs"]
 fn apaches_brokers_lose_nothing_to_a_freeze_or_a_kill() {
-    let mut set = start_set(&CONTROLLER, CONTROLLER.namesrv(), "apache", &[Program::APACHE; 2]);
+    let mut set = start_set(&CONTROLLER, CONTROLLER.namesrv(), "apache", &[]);
+    add_apache(&mut set);
+    add_apache(&mut set);
     let load = Load::start(&set, "refunds", SENDS_PER_SECOND, |config| config);
     let has_topic = || topics_of(set.members[1].address()).topics.contains_key("refunds");
     eventually("the slave to fetch the topic", || has_topic().then_some(()));
@@ -171,6 +173,12 @@ fn start_set<'a>(controller: &'a Controller, namesrv: &str, name: &str, programs
     set
 }
 
+fn add_apache(set: &mut ReplicaSet<'_>) {
+    // Otherwise 5.3.3 can spin on a record that is not confirmed, and then takes 90 s to cut it from its log.
+    set.config = set.config.clone().set("readUnCommitted", true);
+    set.add(Program::APACHE, Host::LOOPBACK);
+}
+
 /// Ends the load, and looks for its messages on every member. Returns why sends have failed.
 fn assert_nothing_is_lost(set: &ReplicaSet<'_>, load: Load) -> Vec<String> {
     load.wait_for_acknowledgement(load.mark());
@@ -187,7 +195,7 @@ fn topics_of(broker: &str) -> TopicTable {
 
 /// The objects that a command of `ogive` prints.
 fn run(set: &ReplicaSet<'_>, arguments: &[&str]) -> Vec<Value> {
-    let output = ogive().args(arguments).args(["-n", set.namesrv(), "--json"]).output().unwrap();
+    let output = ogive().args(arguments).args(["-n", set.namesrv(), "--json", "--timeout", "60"]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
