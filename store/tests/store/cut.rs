@@ -193,9 +193,9 @@ fn a_crash_at_any_point_leaves_a_sound_log_between_the_new_end_and_the_old() {
             let is_cut = store.cut(offsets[kept as usize]).is_ok();
             drop(store);
             if loses_power {
-                disk.lose_power()
+                disk.lose_power();
             } else {
-                disk.clear_faults()
+                disk.clear_faults();
             }
 
             let report = verify(options(&disk)).unwrap();
