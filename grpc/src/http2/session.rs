@@ -30,8 +30,8 @@ pub(crate) struct Session {
     streams: HashMap<StreamId, Stream, FxBuildHasher>,
     /// The highest id that the client has used.
     last_stream: StreamId,
-    /// Whether the client has been told to open no more streams.
-    is_closing: bool,
+    /// The last stream that is served, once the client has been told to open no more.
+    closing_after: Option<StreamId>,
     /// How much more the client takes on all streams together.
     send_window: i64,
     /// How much it takes on a new stream.
@@ -80,7 +80,7 @@ impl Session {
             unfinished: None,
             streams: HashMap::default(),
             last_stream: 0,
-            is_closing: false,
+            closing_after: None,
             send_window: DEFAULT_WINDOW_BYTES.into(),
             initial_send_window: DEFAULT_WINDOW_BYTES.into(),
             received: Received::default(),
@@ -123,10 +123,12 @@ impl Session {
         match frame.kind {
             kind::HEADERS if is_client_stream => return self.begin_headers(frame),
             kind::DATA if was_opened => return self.handle_data(frame),
-            kind::RST_STREAM if was_opened => {
+            // The RFC forbids resetting a stream before its headers, but gRPC's library for C++ and Python has done so when
+            // a call is cancelled early. That must not end the client's other calls.
+            kind::RST_STREAM if is_client_stream => {
                 frame.fixed::<4>()?;
                 self.streams.remove(&frame.stream);
-                return Ok(Some(Event::Reset));
+                return Ok(was_opened.then_some(Event::Reset));
             }
             kind::WINDOW_UPDATE if was_opened || frame.stream == 0 => self.handle_window_update(frame)?,
             kind::SETTINGS if frame.stream == 0 => self.handle_settings(frame)?,
@@ -183,7 +185,7 @@ impl Session {
             return self.handle_stream_data(id, &[], 0, true);
         }
         self.last_stream = id;
-        if self.is_closing || self.streams.len() == MAX_STREAMS {
+        if self.closing_after.is_some() || self.streams.len() == MAX_STREAMS {
             self.output.put(kind::RST_STREAM, 0, id, &code::REFUSED_STREAM.to_be_bytes());
             return Ok(None);
         }
@@ -293,18 +295,20 @@ impl Session {
 
     /// Tells the client to open no more streams. Those that are open go on.
     pub(crate) fn close(&mut self) {
-        if !mem::replace(&mut self.is_closing, true) {
+        if self.closing_after.is_none() {
             self.go_away(code::NO_ERROR, "");
         }
     }
 
     /// Whether it is closing, and has nothing left to write.
     pub(crate) fn is_finished(&self) -> bool {
-        self.is_closing && self.streams.is_empty() && self.output.unwritten().is_empty()
+        self.closing_after.is_some() && self.streams.is_empty() && self.output.unwritten().is_empty()
     }
 
     fn go_away(&mut self, code: u32, cause: &str) {
-        let payload = [&self.last_stream.to_be_bytes(), &code.to_be_bytes(), cause.as_bytes()].concat();
+        // The client may already have made its later calls again elsewhere, so a second `GOAWAY` names the same stream.
+        let last_served = *self.closing_after.get_or_insert(self.last_stream);
+        let payload = [&last_served.to_be_bytes(), &code.to_be_bytes(), cause.as_bytes()].concat();
         self.output.put(kind::GOAWAY, 0, 0, &payload);
     }
 }

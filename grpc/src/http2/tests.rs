@@ -2,8 +2,9 @@
 
 use bytes::BufMut;
 
-use super::frame::{Frame, code, flag, head, kind, setting};
-use super::hpack::{self, Decoder};
+use super::frame::{Frame, HEAD_BYTES, MAX_PAYLOAD_BYTES, code, flag, head, kind, setting};
+use super::headers::{MAX_BLOCK_BYTES, MAX_HEADER_BYTES};
+use super::hpack::{self, Decoder, HEADER_BYTES};
 use super::session::{MAX_STREAMS, PREFACE};
 use super::*;
 
@@ -270,4 +271,168 @@ fn a_size_for_the_clients_table_is_confirmed_once_and_long_headers_take_several_
         frame(kind::CONTINUATION, flag::END_HEADERS, 1, &long[16 << 10..]),
     ];
     assert_eq!(written(&mut session), expected);
+}
+
+#[test]
+fn a_call_that_is_cancelled_before_its_headers_leaves_the_others_alone() {
+    let mut session = connected();
+    let input = [open(1), frame(kind::RST_STREAM, 0, 5, &[0, 0, 0, 8]), open(3), open(7)].concat();
+    assert_eq!(feed(&mut session, &input).unwrap(), ["1 opens /a", "3 opens /a", "7 opens /a"]);
+    assert!(session.is_open(1) && written(&mut session).is_empty());
+}
+
+#[test]
+fn a_second_goaway_names_no_later_stream_than_the_first() {
+    let mut session = connected();
+    feed(&mut session, &open(1)).unwrap();
+    session.close();
+    feed(&mut session, &[open(3), widen(0, 0)].concat()).unwrap_err();
+    let last = written(&mut session).pop().unwrap();
+    assert_eq!(last[HEAD_BYTES..][..8], [0, 0, 0, 1, 0, 0, 0, 1]);
+}
+
+/// SplitMix64.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, limit: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ (mixed >> 31)) as usize % limit
+    }
+
+    fn one_in(&mut self, count: usize) -> bool {
+        self.below(count) == 0
+    }
+
+    /// At most `2^max_bits`, and mostly far less.
+    fn size(&mut self, max_bits: usize) -> usize {
+        let bits = self.below(max_bits + 1);
+        self.below((1 << bits) + 1)
+    }
+
+    fn bytes(&mut self, max_bits: usize) -> Vec<u8> {
+        (0..self.size(max_bits)).map(|_| self.below(256) as u8).collect()
+    }
+}
+
+/// A block of headers that is well-formed, though it may be far over the limits.
+fn random_block(random: &mut Random) -> Vec<u8> {
+    let mut headers = if random.one_in(8) { b"\x20\x3f\xe1\x1f".to_vec() } else { Vec::new() };
+    for _ in 0..random.size(3) {
+        headers.extend(match random.below(40) {
+            0 => block("large", &vec![b'v'; random.size(16)]),
+            1..8 => {
+                let added = block("added", &vec![b'v'; random.size(11)]);
+                [&[0x40], &added[1..], &vec![0xbe; random.size(5)]].concat()
+            }
+            8..16 => b"\x41\x8c\xf1\xe3\xc2\xe5\xf2\x3a\x6b\xa0\xab\x90\xf4\xff".to_vec(),
+            _ => vec![0x81 + random.below(61) as u8],
+        });
+    }
+    headers
+}
+
+/// `block` as `HEADERS` and any number of `CONTINUATION`.
+fn random_headers(random: &mut Random, stream: StreamId, mut flags: u8, mut block: &[u8]) -> Vec<u8> {
+    let (mut frames, mut kind) = (Vec::new(), kind::HEADERS);
+    while let Some(part) = block.split_off(..random.size(14)) {
+        frames.extend(frame(kind, flags, stream, part));
+        (kind, flags) = (kind::CONTINUATION, 0);
+    }
+    [frames, frame(kind, flags | flag::END_HEADERS, stream, block)].concat()
+}
+
+/// What a client sends on one connection. Some clients make many mistakes, and some next to none.
+fn random_conversation(random: &mut Random) -> Vec<u8> {
+    let steps_per_mistake = 4 << random.below(10);
+    let (mut input, mut last) = ([PREFACE, &open(1)].concat(), 1);
+    for _ in 0..random.size(8) {
+        let stream = last - 2 * random.size(2).min(last as usize / 2) as StreamId;
+        let end = if random.one_in(8) { flag::END_STREAM } else { 0 };
+        let mut frames = match random.below(1000) {
+            0 => (0..=MAX_STREAMS).flat_map(|_| open(next_stream(&mut last))).collect(),
+            1..4 => frame(kind::GOAWAY, 0, 0, &[0; 8]),
+            4..350 => {
+                let block = if random.one_in(steps_per_mistake) { random.bytes(6) } else { random_block(random) };
+                random_headers(random, next_stream(&mut last), end, &block)
+            }
+            350..360 => random_headers(random, stream, flag::END_STREAM, &block("trailer", b"x")),
+            360..550 => frame(kind::DATA, end, stream, &vec![7; random.size(14)]),
+            550..600 => frame(kind::DATA, flag::PADDED, stream, b"\x02data\0\0"),
+            600..700 => frame(kind::RST_STREAM, 0, stream, &[0, 0, 0, 8]),
+            700..850 => widen(if random.one_in(2) { 0 } else { stream }, 1 + random.size(27) as u32),
+            850..930 => set(random.below(8) as u16, random.size(30) as u32),
+            _ => frame(kind::PING, end, 0, &[0; 8]),
+        };
+        if random.one_in(steps_per_mistake) {
+            let (position, byte) = (random.below(frames.len()), random.below(256) as u8);
+            match random.below(3) {
+                0 => frames[position] = byte,
+                1 => frames.truncate(position),
+                _ => frames = frame(random.below(11) as u8, byte, stream * random.below(3) as u32, &random.bytes(4)),
+            }
+        }
+        input.extend(frames);
+    }
+    input
+}
+
+fn next_stream(last: &mut StreamId) -> StreamId {
+    *last += 2;
+    *last
+}
+
+/// Serves `input` with answers that depend only on `seed`, and checks the limits on the way. Returns the output, and the
+/// error that has ended the connection.
+fn serve_randomly(seed: u64, mut input: &[u8], mut read_bytes: impl FnMut() -> usize) -> (Vec<Vec<u8>>, Option<Error>) {
+    let (mut session, mut random) = (Session::new(), Random(seed));
+    let (mut buffer, mut opened, mut output) = (Vec::new(), Vec::new(), Vec::new());
+    let mut failure = None;
+    while failure.is_none() && !input.is_empty() {
+        buffer.extend_from_slice(input.split_off(..read_bytes().min(input.len())).unwrap());
+        let mut rest = &buffer[..];
+        while let Ok(Some((id, event))) = session.next_event(&mut rest).map_err(|error| failure = Some(error)) {
+            if let Event::Opened { headers, .. } = event {
+                let size: usize = headers.iter().map(|(name, value)| HEADER_BYTES + name.len() + value.len()).sum();
+                assert!(size <= MAX_HEADER_BYTES, "seed {seed}");
+                opened.push(id);
+            }
+            match random.below(64) {
+                0..8 => session.send_headers(id, &[(b":status", b"200")]),
+                8 => session.end(id, &[(b"grpc-status", b"0")]),
+                9 => output.extend(written(&mut session)),
+                10..14 => {
+                    while session.send_data(id, |mut payload| payload.put_bytes(7, payload.remaining_mut())) {
+                        assert!(session.output.unwritten().len() < (80 << 10) + HEAD_BYTES, "seed {seed}");
+                    }
+                }
+                _ => {}
+            }
+        }
+        buffer = rest.to_vec();
+        assert!(failure.is_some() || buffer.len() < HEAD_BYTES + MAX_PAYLOAD_BYTES, "seed {seed}");
+        // This is the capacity of a vector, which doubles.
+        assert!(session.unfinished_bytes() < 2 * MAX_BLOCK_BYTES, "seed {seed}");
+    }
+    assert!(opened.iter().filter(|&&id| session.is_open(id)).count() <= MAX_STREAMS, "seed {seed}");
+    output.extend(written(&mut session));
+    (output, failure)
+}
+
+/// `OGIVE_SEEDS=100000` tries more connections.
+#[test]
+fn random_frames_are_served_within_the_limits_however_they_are_cut() {
+    let seeds = std::env::var("OGIVE_SEEDS").map_or(2000, |count| count.parse().expect("a number of seeds"));
+    for seed in 0..seeds {
+        let mut random = Random(seed);
+        let input = random_conversation(&mut random);
+        let (output, failure) = serve_randomly(seed, &input, || 1 + random.size(16));
+        if let Some(error) = failure {
+            let last = output.last().unwrap();
+            assert!(last[3] == kind::GOAWAY && last.ends_with(error.cause.as_bytes()), "seed {seed}");
+        }
+        assert!((output, failure) == serve_randomly(seed, &input, || usize::MAX), "seed {seed}");
+    }
 }
