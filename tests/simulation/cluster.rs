@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use ogive_core::broker::FlushMode;
 use ogive_sim::network::NodeId;
 
 use crate::faults::FaultInjector;
 use crate::host::{Host, Node, Program};
 use crate::programs::{
-    BrokerProgram, ConsumerProgram, NameServerProgram, PopConsumerProgram, PopGroup, ProducerProgram, Topology, ip,
+    BrokerProgram, ConsumerProgram, ControllerGroup, ControllerProgram, NameServerProgram, OperatorProgram,
+    PopConsumerProgram, PopGroup, ProducerProgram, ReplicaSet, Topology, ip,
 };
 use crate::random::Random;
 use crate::report::Report;
@@ -52,20 +54,41 @@ impl Cluster {
             let node = add_node(&mut cluster.world);
             cluster.add(node, "slave", faults_stop_at / 10, |world| BrokerProgram::new(world, node, &topology));
         }
-        for _ in 0..cluster.world.random.pick([1, 1, 2, 3]) {
-            let node = add_node(&mut cluster.world);
-            cluster.add(node, "producer", faults_stop_at / 10, |world| ProducerProgram::new(world, &topology));
+        cluster.add_applications(&topology, pop_group);
+        cluster
+    }
+
+    /// A cluster whose broker is a replica set of two or three, under one or three controllers.
+    pub(crate) fn with_failover(seed: u64, report: Report) -> Self {
+        let mut world = World::new(Random::new(seed), report);
+        world.faults_stop_at = world.random.pick_millis([6_000, 15_000, 40_000]);
+        world.healed_at = world.faults_stop_at;
+        let pop_group = world.random.percent(POP_PERCENT).then(|| PopGroup::new(&mut world.random));
+        let name_servers = (0..world.random.usize(1..=2)).map(|_| add_node(&mut world)).collect();
+        let set = ReplicaSet {
+            members: (0..world.random.usize(2..=3)).map(|_| add_node(&mut world)).collect(),
+            controllers: (0..world.random.pick([1, 1, 1, 3])).map(|_| add_node(&mut world)).collect(),
+            flush: world.random.pick([FlushMode::Async, FlushMode::Sync]),
+        };
+        let faults = FaultInjector::for_replica_set(&mut world, &set);
+        let topology = Topology::with_replica_set(&mut world.random, name_servers, set.clone());
+        world.report.trace(format_args!("seed {seed}: {topology:?}, {pop_group:?}"));
+
+        let latest_start = world.faults_stop_at / 20;
+        let mut cluster = Self { world, nodes: Vec::new(), faults };
+        for &node in &topology.name_servers {
+            cluster.add(node, "namesrv", Duration::ZERO, NameServerProgram::new);
         }
-        for _ in 0..cluster.world.random.pick([1, 2, 2, 3]) {
-            let node = add_node(&mut cluster.world);
-            cluster.add(node, "consumer", faults_stop_at / 2, |world| ConsumerProgram::new(world, &topology));
+        for &node in &set.members {
+            cluster.add(node, "member", latest_start, |world| BrokerProgram::new(world, node, &topology));
         }
-        if let Some(group) = pop_group {
-            for _ in 0..cluster.world.random.pick([1, 2, 2, 3]) {
-                let node = add_node(&mut cluster.world);
-                cluster.add(node, "pop", faults_stop_at / 4, |world| PopConsumerProgram::new(world, &topology, group));
-            }
+        let group = ControllerGroup::new(set.controllers.clone());
+        for &node in &set.controllers {
+            cluster.add(node, "controller", Duration::ZERO, |world| ControllerProgram::new(world, group.clone()));
         }
+        let node = add_node(&mut cluster.world);
+        cluster.add(node, "operator", latest_start, |world| OperatorProgram::new(world, &topology));
+        cluster.add_applications(&topology, pop_group);
         cluster
     }
 
@@ -78,7 +101,26 @@ impl Cluster {
             self.wait_for(|it| it.nodes[node].is_running().then(|| format!("{} to stop", it.nodes[node].name())));
         }
         self.world.checker.check_order();
+        self.world.checker.check_last_master();
         self.world.report.count("seeds");
+    }
+
+    fn add_applications(&mut self, topology: &Topology, pop_group: Option<PopGroup>) {
+        let faults_stop_at = self.world.faults_stop_at;
+        for _ in 0..self.world.random.pick([1, 1, 2, 3]) {
+            let node = add_node(&mut self.world);
+            self.add(node, "producer", faults_stop_at / 10, |world| ProducerProgram::new(world, topology));
+        }
+        for _ in 0..self.world.random.pick([1, 2, 2, 3]) {
+            let node = add_node(&mut self.world);
+            self.add(node, "consumer", faults_stop_at / 2, |world| ConsumerProgram::new(world, topology));
+        }
+        if let Some(group) = pop_group {
+            for _ in 0..self.world.random.pick([1, 2, 2, 3]) {
+                let node = add_node(&mut self.world);
+                self.add(node, "pop", faults_stop_at / 4, |world| PopConsumerProgram::new(world, topology, group));
+            }
+        }
     }
 
     /// The program first starts at a random time up to `latest`.

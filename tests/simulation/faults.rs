@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
+use ogive_core::broker::FlushMode;
+use ogive_sim::network::NodeId;
+
 use crate::host::Node;
+use crate::programs::ReplicaSet;
 use crate::random::Random;
 use crate::world::World;
 
 /// The most by which a node's Unix clock is off.
 const MAX_CLOCK_ERROR_MS: i64 = 20_000;
 const DAY_MS: i64 = 86_400_000;
+/// How long after a fault a replica set has made its connections to the controller again.
+const SETTLING_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
@@ -33,6 +39,8 @@ pub(crate) enum Fault {
     FlippedByte,
     LostDerivedFile,
     EmptiedDocument,
+    /// An operator has the controller elect another member of the replica set.
+    Handover,
 }
 
 impl Fault {
@@ -56,6 +64,14 @@ impl Fault {
         (Self::EmptiedDocument, "faults: emptied document"),
     ];
 
+    /// Whether it may strike in a run with a replica set, whose members share one clock and have no damaged files.
+    fn suits_replica_set(self) -> bool {
+        !matches!(
+            self,
+            Self::ClockJump | Self::WrongDate | Self::FlippedByte | Self::LostDerivedFile | Self::EmptiedDocument
+        )
+    }
+
     fn harms_disk(self) -> bool {
         matches!(
             self,
@@ -76,6 +92,11 @@ pub(crate) struct FaultInjector {
     /// The chance of a fault is per turn and not per second, so that faults strike where things are happening.
     one_turn_in: u32,
     faults_left: u32,
+    /// In milliseconds, of which each fault picks one as its longest.
+    durations: [u64; 3],
+    replica_set: Option<ReplicaSet>,
+    /// Set if each fault waits until the replica set has recovered from the last. It is when that one ends.
+    last_ends_at: Option<Duration>,
 }
 
 impl FaultInjector {
@@ -89,6 +110,34 @@ impl FaultInjector {
             kinds: Fault::ALL.into_iter().filter(is_chosen).collect(),
             one_turn_in: random.pick([15, 50, 150]),
             faults_left: random.pick([3, 10, 40]),
+            durations: [50, 1_500, 6_000],
+            replica_set: None,
+            last_ends_at: None,
+        }
+    }
+
+    /// Under `ASYNC_FLUSH` a set outlives a power loss only if nothing else is wrong with it. So such a run either has
+    /// none, or has one fault at a time.
+    pub(crate) fn for_replica_set(world: &mut World, set: &ReplicaSet) -> Self {
+        world.rations_power_losses = set.flush == FlushMode::Async;
+        let is_one_at_a_time = world.rations_power_losses && world.random.percent(40);
+        world.has_sound_disks = is_one_at_a_time || world.random.percent(50);
+        let share = world.random.pick([25, 50, 100]);
+        let is_chosen = |&(fault, _): &(Fault, _)| match fault {
+            Fault::PowerLoss if world.rations_power_losses => is_one_at_a_time,
+            Fault::PowerLoss => world.random.percent(80),
+            // Nothing tells when this one has been noticed.
+            Fault::LostBytes if is_one_at_a_time => false,
+            _ if !fault.suits_replica_set() || world.has_sound_disks && fault.harms_disk() => false,
+            _ => world.random.percent(if is_one_at_a_time { 20 } else { share }),
+        };
+        Self {
+            kinds: Fault::ALL.into_iter().chain([(Fault::Handover, "faults: handover")]).filter(is_chosen).collect(),
+            one_turn_in: world.random.pick([50, 150, 500]),
+            faults_left: world.random.pick([3, 10, 40]),
+            durations: [50, 3_000, 15_000],
+            replica_set: Some(set.clone()),
+            last_ends_at: is_one_at_a_time.then_some(Duration::ZERO),
         }
     }
 
@@ -100,16 +149,40 @@ impl FaultInjector {
         }
         let Some(&(fault, name)) = random.choice(&self.kinds) else { return };
         let victim = if random.percent(70) { active } else { random.usize(..nodes.len()) };
-        let longest = if random.percent(2) { Duration::from_secs(150) } else { random.pick_millis([50, 1500, 6000]) };
+        let longest = if random.percent(2) { Duration::from_secs(150) } else { random.pick_millis(self.durations) };
         let lasts = random.up_to(longest);
+        let victim = match &self.replica_set {
+            Some(set) => self.victim_near(set, world, fault, nodes[victim].id()).map(NodeId::index),
+            None => Some(victim),
+        };
+        let Some(victim) = victim else { return };
 
         world.report.set_context(world.now(), nodes[victim].name());
         if strike(world, nodes, victim, fault, world.now() + lasts) {
             world.report.trace(format_args!("!! {fault:?} ({lasts:?}, if it lasts)"));
             world.report.count(name);
             world.healed_at = world.healed_at.max(world.now() + lasts);
+            self.last_ends_at = self.last_ends_at.map(|_| world.now() + lasts);
             self.faults_left -= 1;
         }
+    }
+
+    /// Turns most faults from `drawn` to the servers that decide a failover. `None` if this one must wait.
+    fn victim_near(&self, set: &ReplicaSet, world: &mut World, fault: Fault, drawn: NodeId) -> Option<NodeId> {
+        let is_ready = match self.last_ends_at {
+            Some(ends_at) => ends_at + SETTLING_TIME <= world.now() && world.checker.is_set_whole(),
+            // A fault before the first election is not worth as much.
+            None => world.checker.master().is_some() || world.random.percent(30),
+        };
+        let random = &mut world.random;
+        let victim = match random.u8(..100) {
+            _ if fault == Fault::Handover => random.choice(&set.controllers).copied(),
+            0..40 => world.checker.master(),
+            share if share < 65 || self.last_ends_at.is_some() => random.choice(&set.members).copied(),
+            65..75 => random.choice(&set.controllers).copied(),
+            _ => Some(drawn),
+        };
+        victim.filter(|_| is_ready)
     }
 }
 

@@ -170,7 +170,13 @@ impl<P: Program> Node for Host<P> {
                 world.network.stall(self.id, until);
                 return true;
             }
-            _ => return self.program.inject(world, fault, until),
+            _ => {
+                let applies = self.program.inject(world, fault, until);
+                if fault == Fault::Handover {
+                    self.next_work = self.program.next_work();
+                }
+                return applies;
+            }
         };
         if self.process.is_none() || self.planned_end.is_some() {
             return false;

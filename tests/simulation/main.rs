@@ -26,6 +26,7 @@ use std::process::{self, ExitCode};
 use std::time::Instant;
 
 use clap::Parser;
+use seeds::Roles;
 
 /// Runs a whole cluster in one thread, under faults that a seed picks.
 #[derive(Parser)]
@@ -40,11 +41,17 @@ enum Command {
         /// Starts no further seed after so many seconds.
         #[arg(long)]
         seconds: Option<u64>,
+        /// The kind of cluster.
+        #[arg(long, value_enum, default_value_t = Roles::Fixed)]
+        roles: Roles,
     },
     /// Runs one seed, and prints all that happens.
     Replay {
         /// The seed.
         seed: u64,
+        /// The kind of cluster.
+        #[arg(long, value_enum, default_value_t = Roles::Fixed)]
+        roles: Roles,
     },
 }
 
@@ -52,14 +59,14 @@ fn main() -> ExitCode {
     let started = Instant::now();
     let mut seed_count = 0_u64;
     let result = match Command::parse() {
-        Command::Run { count, from, seconds } => {
+        Command::Run { count, from, seconds, roles } => {
             let has_time = |_: &u64| seconds.is_none_or(|limit| started.elapsed().as_secs() < limit);
-            seeds::run((from..from.saturating_add(count)).take_while(has_time).inspect(|_| seed_count += 1))
+            seeds::run(roles, (from..from.saturating_add(count)).take_while(has_time).inspect(|_| seed_count += 1))
         }
         // The reader of a pipe, such as `head`, may have seen enough.
-        Command::Replay { seed } => {
+        Command::Replay { seed, roles } => {
             seed_count = 1;
-            seeds::replay(seed, |line| writeln!(io::stdout(), "{line}").unwrap_or_else(|_| process::exit(0)))
+            seeds::replay(roles, seed, |line| writeln!(io::stdout(), "{line}").unwrap_or_else(|_| process::exit(0)))
         }
     };
     match result {

@@ -18,6 +18,8 @@ pub(crate) struct World {
     pub(crate) healed_at: Duration,
     /// Whether no fault of this run fails, stops or damages a disk.
     pub(crate) has_sound_disks: bool,
+    /// Whether a member of a replica set may lose power only while the set is whole, as under `ASYNC_FLUSH`.
+    pub(crate) rations_power_losses: bool,
     pub(crate) random: Random,
     pub(crate) network: Network,
     pub(crate) node_count: usize,
@@ -39,6 +41,7 @@ impl World {
             faults_stop_at,
             healed_at: faults_stop_at,
             has_sound_disks: false,
+            rations_power_losses: false,
             random,
             network,
             node_count: 0,

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::format::{Frame, QueueName, Record, Send};
 use super::log::{Log, Promise};
-use super::sends::STORED;
 use super::stored::LEVELS_TOPIC;
 use super::{Checker, TOPICS};
 use ogive_sim::network::NodeId;
@@ -89,7 +88,7 @@ impl Checker {
 
     /// The same for a copy that the consumer sent itself. It does not say of which record, so any that it fits will do.
     pub(super) fn check_copied(&mut self, broker: NodeId, request: &Frame, answer: &Frame) {
-        if !STORED.contains(&answer.code) {
+        if !self.logs[&broker].is_promise(answer.code) {
             return;
         }
         let (log, number, retries) = (self.log_mut(broker), request.number("h"), request.number::<i32>("j"));

@@ -33,7 +33,8 @@ impl Checker {
             Some(position) => (stored.topic(), stored.queue.1, stored.queue_offset) == position,
             None => stored.log_offset == log_offset,
         };
-        let sound = self.logs[&broker].records.iter().find(|stored| is_meant(stored) && !stored.is_damaged());
+        let sound =
+            self.logs[&self.broker_of(broker)].records.iter().find(|stored| is_meant(stored) && !stored.is_damaged());
         assert!(sound.is_none(), "damage: the sound record at {position:?}, {log_offset} is reported as bad");
         self.report.count("damage: reports");
     }

@@ -51,6 +51,10 @@ impl Deliveries {
         self.may_be_acknowledged
     }
 
+    pub(super) fn has_any(&self) -> bool {
+        !self.given.is_empty()
+    }
+
     /// Returns the kind of this delivery, or the promise that it breaks.
     pub(super) fn deliver(&mut self, new: Delivery) -> Result<&'static str, String> {
         self.given.push(new.handle);

@@ -24,8 +24,11 @@ pub(crate) struct BrokerSettings {
     pub(crate) waits_for_slave: bool,
     /// For a slave, the broker that it copies.
     pub(crate) master: Option<NodeId>,
+    /// Whether it stands for all members of a replica set. Then only code 0 is a promise, and no fault excuses it.
+    pub(crate) is_replica_set: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct LogFiles {
     pub(crate) disk: FakeDisk,
     pub(crate) folder: PathBuf,
@@ -38,6 +41,8 @@ pub(super) struct Log {
     pub(super) clock: Clock,
     /// The first final decision that has reached each transaction.
     pub(super) decisions: BTreeMap<u64, Decision>,
+    /// Every final decision that has reached any member of a replica set. Which of them counts depends on the faults.
+    pub(super) decisions_at_members: BTreeSet<(u64, Decision)>,
     /// Positions whose record was served, and then lost in a power loss. A consumer may be past them.
     pub(super) served_and_lost: BTreeSet<(QueueName, u64)>,
     /// The messages that the broker has answered with code 0.
@@ -48,6 +53,8 @@ pub(super) struct Log {
     /// Whether a fault may have taken its note of which messages are in flight.
     pub(super) may_lose_journal: bool,
     has_lost_power: bool,
+    /// Whether it is a replica set whose first master has been replaced or restarted.
+    pub(super) has_changed_master: bool,
 }
 
 /// A broker's Unix clock. A jump forward makes delays due, and a jump back does not make them wait.
@@ -89,18 +96,20 @@ impl Checker {
             records,
             clock: Clock::default(),
             decisions,
+            decisions_at_members: BTreeSet::new(),
             served_and_lost,
             acknowledged,
             has_lost_records: false,
             may_repeat_delays: false,
             has_lost_power: false,
+            has_changed_master: false,
         };
         self.logs.insert(broker, log);
     }
 
     /// A node's turn begins at the true time `now`, with a Unix clock that is off by `error_ms`.
     pub(crate) fn note_clock(&mut self, node: NodeId, now: Duration, error_ms: i64) {
-        if let Some(Log { clock, .. }) = self.logs.get_mut(&node) {
+        if let Some(Log { clock, .. }) = self.logs.get_mut(&self.broker_of(node)) {
             clock.skipped_ms += (error_ms - clock.error_ms).max(0);
             clock.error_ms = error_ms;
             clock.passed_ms = now.as_millis() as i64 + clock.skipped_ms;
@@ -133,7 +142,11 @@ impl Checker {
     }
 
     /// Catches up with the end of the log. A failed write may have left records there that are erased again.
-    pub(crate) fn read_log(&mut self, broker: NodeId) {
+    pub(crate) fn read_log(&mut self, node: NodeId) {
+        if !self.writes_log(node) {
+            return;
+        }
+        let broker = self.broker_of(node);
         let Log { records, settings, .. } = &self.logs[&broker];
         self.cut(broker, records.iter().rposition(|stored| settings.files.holds(stored)).map_or(0, |last| last + 1));
         while let Log { records, settings, .. } = &self.logs[&broker]
@@ -158,7 +171,7 @@ impl Checker {
     }
 
     pub(super) fn log_mut(&mut self, broker: NodeId) -> &mut Log {
-        self.logs.get_mut(&broker).expect("it is a broker")
+        self.logs.get_mut(&self.broker_of(broker)).expect("it is a broker")
     }
 
     fn cut(&mut self, broker: NodeId, count: usize) {
@@ -239,12 +252,12 @@ impl LogFiles {
         (self.folder.join(format!("{:020}", offset - within)), within)
     }
 
-    fn holds(&self, stored: &Stored) -> bool {
+    pub(super) fn holds(&self, stored: &Stored) -> bool {
         let expected = stored.damaged.as_ref().unwrap_or(&stored.bytes);
         self.read(stored.log_offset, expected.len() as u64).is_some_and(|bytes| bytes == expected)
     }
 
-    fn next_record(&self, offset: u64) -> Option<Record> {
+    pub(super) fn next_record(&self, offset: u64) -> Option<Record> {
         let mut prefix = self.read(offset, 8)?;
         match (u64::from(prefix.get_u32()), prefix.get_u32()) {
             (size, END_OF_FILE_MAGIC) if size == self.room(offset) => self.next_record(offset + size),

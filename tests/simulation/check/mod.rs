@@ -8,6 +8,7 @@ mod deliveries;
 mod format;
 mod log;
 mod pops;
+mod replica_set;
 mod replicas;
 mod sends;
 mod stored;
@@ -21,6 +22,7 @@ use format::Send;
 pub(super) use log::{BrokerSettings, LogFiles};
 use ogive_sim::network::{NodeId, Path};
 use pops::{ACK, BATCH_ACK, CHANGE, POP};
+pub(super) use replica_set::{Created, MemberState};
 pub(super) use sends::{Intent, Kind};
 
 use super::report::Report;
@@ -44,16 +46,25 @@ pub(super) struct Checker {
     /// What brokers have been asked and have not answered, by connection and opaque.
     requests: BTreeMap<(usize, i32), Frame>,
     has_pop_group: bool,
+    replica_set: Option<replica_set::ReplicaSet>,
 }
 
 impl Checker {
     pub(super) fn new(report: Report) -> Self {
-        Self { report, sends: Vec::new(), logs: BTreeMap::new(), requests: BTreeMap::new(), has_pop_group: false }
+        Self {
+            report,
+            sends: Vec::new(),
+            logs: BTreeMap::new(),
+            requests: BTreeMap::new(),
+            has_pop_group: false,
+            replica_set: None,
+        }
     }
 
     /// A machine has handed a frame to its event loop, and can no longer take it back.
     pub(super) fn left(&mut self, path: Path, frame: &Frame) {
         self.report.trace(format_args!("c{} -> {}: {frame}", path.connection, path.to.index()));
+        let path = self.between_brokers(path);
         if let Some(copy) = frame.as_send().filter(Send::is_copy) {
             self.copy_left(path.to, &copy);
         } else if let Some(send) = frame.as_send() {
@@ -79,13 +90,15 @@ impl Checker {
 
     /// A machine is about to read the last byte of a frame.
     pub(super) fn arrived(&mut self, path: Path, mut frame: Frame) {
+        let sender = path.from;
+        let path = self.between_brokers(path);
         if frame.is_response() || !self.logs.contains_key(&path.to) {
             return;
         }
         self.report.trace(format_args!(
             "c{} <- {}: request {} [{}]",
             path.connection,
-            path.from.index(),
+            sender.index(),
             frame.code,
             frame.opaque
         ));
@@ -104,7 +117,7 @@ impl Checker {
 
     /// Something that must still happen.
     pub(super) fn outstanding_work(&self) -> Option<String> {
-        self.logs.iter().find_map(|(broker, log)| {
+        let of_a_broker = self.logs.iter().find_map(|(broker, log)| {
             let outstanding_work = match log.settings.master {
                 Some(master) => self.still_uncopied(log, master),
                 None => log
@@ -114,6 +127,14 @@ impl Checker {
                     .or_else(|| if self.has_pop_group { log.still_unpopped() } else { None }),
             }?;
             Some(format!("{outstanding_work} on broker-{}", broker.index()))
-        })
+        });
+        self.still_to_join().or(of_a_broker)
+    }
+
+    /// `path` with a replica set in place of any of its members.
+    fn between_brokers(&self, mut path: Path) -> Path {
+        path.from = self.broker_of(path.from);
+        path.to = self.broker_of(path.to);
+        path
     }
 }

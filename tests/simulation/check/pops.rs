@@ -71,12 +71,17 @@ impl Checker {
                 earliest_ms: request.arrived_ms.max(sent_ms),
                 left_ms: log.clock.passed_ms,
             };
+            // A deposed master still serves, and a new one lacks the end of the journal.
+            let may_repeat = log.has_changed_master;
             // Not the bytes, since a redelivery has its count in them.
             let stored = log.at_mut(record.log_offset).filter(|it| {
                 (&it.entry, &it.queue, it.queue_offset) == (&record.entry, &record.queue, record.queue_offset)
             });
             let stored = stored.unwrap_or_else(|| panic!("{record} is popped, but is not in the log"));
             stored.promise(Promise::Crash);
+            if may_repeat {
+                stored.deliveries.lose_state();
+            }
             let kind = stored.deliveries.deliver(delivery).unwrap_or_else(|breach| panic!("POP: {record} {breach}"));
             self.report.count(kind);
         }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::Checker;
 use super::format::{Entry, Frame, QueueName, Send};
-use super::log::Promise;
+use super::log::{Log, Promise};
 use ogive_sim::network::{NodeId, Path};
 
 const SYSTEM_ERROR: i32 = 1;
 /// Success, and the three codes for "stored, but not as safely as asked".
-pub(super) const STORED: [i32; 4] = [0, 10, 11, 12];
+const STORED: [i32; 4] = [0, 10, 11, 12];
 
 /// What an application wants sent.
 pub(crate) struct Intent {
@@ -64,6 +64,13 @@ pub(super) struct Attempt {
 impl Attempt {
     pub(super) fn may_be_stored(&self) -> bool {
         self.arrived_ms.is_some() && !self.is_refused
+    }
+}
+
+impl Log {
+    /// Whether the broker promises to keep a message for which it answers `code`.
+    pub(super) fn is_promise(&self, code: i32) -> bool {
+        if self.settings.is_replica_set { code == 0 } else { STORED.contains(&code) }
     }
 }
 
@@ -160,9 +167,11 @@ impl Checker {
     pub(super) fn attempt_answered(&mut self, path: Path, send: &Send, answer: &Frame) {
         let broker = path.from;
         for (index, &Entry { number, .. }) in send.entries.iter().enumerate() {
-            if STORED.contains(&answer.code) {
+            // A replica set promises nothing for a message that it was not asked to wait for.
+            let is_unawaited = self.logs[&broker].settings.is_replica_set && self.history(number).intent.skips_disk;
+            if self.logs[&broker].is_promise(answer.code) && !is_unawaited {
                 self.take_promise(broker, number, index, answer);
-            } else if answer.code != SYSTEM_ERROR {
+            } else if !STORED.contains(&answer.code) && answer.code != SYSTEM_ERROR {
                 self.history_mut(number).attempt_mut(path, answer.opaque).is_refused = true;
             }
             self.check_accounted_for(broker, number, None);
@@ -177,7 +186,9 @@ impl Checker {
         let log = self.log_mut(broker);
         let promise = if wants_disk && log.settings.syncs_sends { Promise::PowerLoss } else { Promise::Crash };
         let stored = log.at_mut(log_offset).filter(|it| (it.entry.number, it.queue_offset) == (number, queue_offset));
-        stored.unwrap_or_else(|| panic!("#{number} is acknowledged at {log_offset}, where it is not")).promise(promise);
+        stored
+            .unwrap_or_else(|| panic!("lost: #{number} is acknowledged at {log_offset}, where it is not"))
+            .promise(promise);
         if answer.code == 0 {
             log.acknowledged.insert(number);
         }

@@ -10,6 +10,7 @@ use ogive_sim::network::NodeId;
 
 pub(super) const LEVELS_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 const TIMERS_TOPIC: &str = "rmq_sys_timer_lanes";
+const CATALOG_CHANGES_TOPIC: &str = "rmq_sys_catalog_changes";
 /// In the quiet phase a delayed message is late by at most this and its own delay, which is what a small jump of the
 /// clock may cost. A jump of days costs no more.
 const LATENESS_MS: i64 = 4000;
@@ -27,7 +28,7 @@ impl Checker {
             return log.check_op(record, &self.report);
         }
 
-        if record.is_progress() || record.topic() == JOURNAL_TOPIC {
+        if record.is_progress() || [JOURNAL_TOPIC, CATALOG_CHANGES_TOPIC].contains(&record.topic()) {
             return;
         }
         if record.pop_dead_letter_of().is_some() {
@@ -69,7 +70,9 @@ impl Checker {
             repeats < attempts || log.may_repeat_delays,
             "once: {delivery} comes again, with no fault to excuse it"
         );
-        if history.intent.is_in_quiet_phase && history.attempts.len() == 1 && repeats == 0 {
+        // A replica set may still be waiting to notice a fault that is over.
+        let is_calm = history.intent.is_in_quiet_phase && !log.settings.is_replica_set;
+        if is_calm && history.attempts.len() == 1 && repeats == 0 {
             assert!(late_ms <= delay_ms + LATENESS_MS, "on time: {delivery} comes {late_ms} ms late");
             self.report.count("delays: deliveries on time");
         }

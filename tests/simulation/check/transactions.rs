@@ -13,7 +13,7 @@ pub(super) const OP_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 const GIVEN_UP_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Decision {
     Commit,
     Rollback,
@@ -36,6 +36,9 @@ impl Checker {
         else {
             return;
         };
+        if log.settings.is_replica_set {
+            log.decisions_at_members.insert((id, decision));
+        }
         if *log.decisions.entry(id).or_insert(decision) != decision {
             self.report.count("transactions: contradictions");
         }
@@ -52,14 +55,14 @@ impl Log {
         }
         assert!(!self.is_closed(id), "first decision: {delivery} is delivered after its transaction was closed");
         let decision = self.decisions.get(&id);
-        assert!(decision == Some(&Decision::Commit), "first decision: {delivery} is delivered after {decision:?}");
+        assert!(self.may_hold(id, Decision::Commit), "first decision: {delivery} is delivered after {decision:?}");
         report.count("transactions: commits");
     }
 
     pub(super) fn check_op(&self, op: &Record, report: &Report) {
         let half = self.half(closed_by(op)).unwrap_or_else(|| panic!("{op} closes no transaction"));
         let id = identity(half);
-        if self.decisions.get(&id) == Some(&Decision::Rollback) {
+        if self.may_hold(id, Decision::Rollback) {
             return report.count("transactions: rollbacks");
         }
         let is_given_up = self.copies(half.entry.number).any(|copy| copy.topic() == GIVEN_UP_TOPIC);
@@ -80,6 +83,10 @@ impl Log {
         let mut firsts = self.halves().filter(|half| identity(half) == half.queue_offset);
         let open = firsts.find(|half| !self.is_closed(half.queue_offset) && !self.has_damaged(half.entry.number));
         open.map(|half| format!("the end of the transaction {half}"))
+    }
+
+    fn may_hold(&self, id: u64, decision: Decision) -> bool {
+        self.decisions.get(&id) == Some(&decision) || self.decisions_at_members.contains(&(id, decision))
     }
 
     fn halves(&self) -> impl Iterator<Item = &Record> {

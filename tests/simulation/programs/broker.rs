@@ -6,7 +6,9 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
 
-use ogive_core::broker::{Broker, BrokerConfig, Event, FlushMode, ReplicationConfig, Role, StoreConfig};
+use ogive_core::broker::{
+    Broker, BrokerConfig, ControllerConfig, Event, FlushMode, ReplicationConfig, Role, StoreConfig,
+};
 use ogive_core::storage::{Batch, Completion};
 use ogive_core::wire::commands::{TopicConfig, TopicTable};
 use ogive_core::wire::{Permissions, json};
@@ -14,8 +16,11 @@ use ogive_core::{Machine, Now};
 use ogive_store::disk::{Disk, FakeDisk};
 use ogive_store::{ErrorKind, Finished, Job, Options, Store};
 
-use super::{BROKER_PORT, DELAY_LEVELS, REPLICATION_PORT, Topology, address, broker_name, damage, ip};
-use crate::check::{BrokerSettings, LogFiles};
+use super::{
+    BROKER_PORT, CONTROLLER_PORT, DELAY_LEVELS, REPLICATION_PORT, ReplicaSet, Topology, address, broker_name, damage,
+    ip,
+};
+use crate::check::{BrokerSettings, Checker, LogFiles, MemberState};
 use crate::faults::Fault;
 use crate::host::{Ending, Program, Turn};
 use crate::random::Random;
@@ -28,6 +33,8 @@ const DISK_BYTES: u64 = 1 << 40;
 pub(crate) struct BrokerProgram {
     node: NodeId,
     config: BrokerConfig,
+    /// Whether it belongs to a replica set, whose checker goes by roles and not by starts and stops.
+    is_member: bool,
     disk: FakeDisk,
     sync_time: Duration,
     slow_until: Duration,
@@ -60,7 +67,10 @@ enum Step {
 impl BrokerProgram {
     pub(crate) fn new(world: &mut World, node: NodeId, topology: &Topology) -> Self {
         let random = &mut world.random;
-        let config = config(random, node, topology);
+        let mut config = config(random, node, topology);
+        if let Some(set) = &topology.replica_set {
+            config = member_config(random, config, topology, set);
+        }
         let disk = FakeDisk::new(random.u64(..));
         if topology.has_topics_at_start {
             create_topics(&disk, topology).expect("a new disk works");
@@ -72,11 +82,27 @@ impl BrokerProgram {
         let waits_for_slave = config.role() == Some(Role::SyncMaster);
         let master = (config.role() == Some(Role::Slave)).then(|| topology.brokers[0]);
         let has_every_topic = topology.has_topics_at_start;
-        world.checker.add_broker(node, BrokerSettings { files, syncs_sends, has_every_topic, waits_for_slave, master });
+        let is_member = topology.replica_set.is_some();
+        if is_member {
+            world.report.trace(format_args!("{config:?}"));
+            world.checker.add_member(topology.brokers[0], node, files.clone());
+        }
+        if !is_member || node == topology.brokers[0] {
+            let settings = BrokerSettings {
+                files,
+                syncs_sends,
+                has_every_topic,
+                waits_for_slave,
+                master,
+                is_replica_set: is_member,
+            };
+            world.checker.add_broker(node, settings);
+        }
         let sync_time = random.pick_millis([1, 20, 100]);
         Self {
             node,
             config,
+            is_member,
             disk,
             sync_time,
             slow_until: Duration::ZERO,
@@ -109,6 +135,18 @@ impl BrokerProgram {
         self.repaired_at = self.repaired_at.max(Some(until));
     }
 
+    fn end_member(&mut self, turn: &mut Turn<'_>, ending: Ending) {
+        turn.world.checker.note_member(turn.node, None);
+        match (ending, self.store.take()) {
+            (Ending::Exit, Some(RunningStore { store, .. })) => match store.close() {
+                Ok(()) => self.disk.lose_power(),
+                Err(error) => self.expect_failure(turn, "close", &error),
+            },
+            (Ending::PowerLoss, _) => self.disk.lose_power(),
+            _ => self.disk.clear_faults(),
+        }
+    }
+
     fn expect_failure(&self, turn: &Turn<'_>, what: &str, error: &ogive_store::Error) {
         turn.world.report.trace(format_args!("cannot {what}: {error}"));
         let is_excused = self.repaired_at.is_some() && matches!(error.kind(), ErrorKind::Io(_));
@@ -133,12 +171,14 @@ impl Program for BrokerProgram {
                 self.expect_failure(turn, "open", &error);
                 turn.world.report.count("store: recoveries cut short");
                 let ending = turn.world.random.pick([Ending::Crash, Ending::PowerLoss]);
-                self.end(turn, ending);
+                self.end(turn, if turn.world.rations_power_losses { Ending::Crash } else { ending });
                 return None;
             }
         };
-        turn.world.checker.recovered(turn.node);
-        turn.world.checker.started(turn.node);
+        if !self.is_member {
+            turn.world.checker.recovered(turn.node);
+            turn.world.checker.started(turn.node);
+        }
         for listener in [self.config.listen_address()].into_iter().chain(self.config.replication_address()) {
             turn.world.network.listen(turn.node, address(turn.node, listener.port()));
         }
@@ -152,6 +192,7 @@ impl Program for BrokerProgram {
         let now = turn.world.now();
         self.repair_disk_if_due(now);
         let running = self.store.as_mut().expect("a broker has its store");
+        note_member(&mut turn.world.checker, turn.node, broker);
         if running.next_tick <= now {
             running.next_tick = now + running.store.tick_interval();
             if !running.is_closing {
@@ -191,6 +232,10 @@ impl Program for BrokerProgram {
                 }
                 Event::ClockJumped { .. } => turn.world.report.count("clocks: jumps reported"),
                 Event::Connected(_) => {}
+                Event::LogCut { .. } => {
+                    turn.world.report.trace(format_args!("{event:?}"));
+                    turn.world.report.count("failover: logs cut");
+                }
                 other => turn.world.report.trace(format_args!("{other:?}")),
             }
         }
@@ -208,6 +253,9 @@ impl Program for BrokerProgram {
     }
 
     fn end(&mut self, turn: &mut Turn<'_>, ending: Ending) {
+        if self.is_member {
+            return self.end_member(turn, ending);
+        }
         match (ending, self.store.take()) {
             (Ending::Exit, Some(RunningStore { store, .. })) => match store.close() {
                 Ok(()) => {
@@ -287,7 +335,10 @@ impl RunningStore {
                 world.checker.read_log(turn.node);
             }
             Step::Finish(finished) => self.store.handle_finished(finished),
-            Step::Complete(completion) => broker.handle_storage(turn.now, completion),
+            Step::Complete(completion) => {
+                broker.handle_storage(turn.now, completion);
+                note_member(&mut world.checker, turn.node, broker);
+            }
         }
     }
 
@@ -299,6 +350,17 @@ impl RunningStore {
     fn plan(&mut self, at: Duration, step: Step) {
         self.step_count += 1;
         self.steps.insert((at, self.step_count), step);
+    }
+}
+
+fn note_member(checker: &mut Checker, node: NodeId, broker: &Broker) {
+    if let Some(status) = broker.replica_status() {
+        let state = MemberState {
+            is_master: status.is_master,
+            master_epoch: status.master_epoch,
+            confirm_offset: status.confirm_offset,
+        };
+        checker.note_member(node, Some(state));
     }
 }
 
@@ -341,6 +403,28 @@ fn config(random: &mut Random, node: NodeId, topology: &Topology) -> BrokerConfi
         .with_transaction_check_interval(random.pick_millis([700, 3_000]))
         .with_max_transaction_checks(random.pick([2, 15]))
         .with_max_pull_count(random.pick([2, 32]))
+        .with_store(store)
+}
+
+/// Makes `config` that of a member of `set`.
+fn member_config(random: &mut Random, config: BrokerConfig, topology: &Topology, set: &ReplicaSet) -> BrokerConfig {
+    let controller = ControllerConfig::default()
+        .with_enabled(true)
+        .with_addresses(set.controllers.iter().map(|&node| address(node, CONTROLLER_PORT)).collect())
+        .with_heartbeat_timeout(random.pick_millis([2_500, 10_000]))
+        .with_max_time_behind(random.pick_millis([2_000, 15_000]))
+        .with_election_priority(random.u32(..3))
+        .with_min_member_count(random.pick([1, 1, 1, 2]));
+    let replication = ReplicationConfig::default()
+        .with_slave_timeout(random.pick_millis([300, 3_000]))
+        .with_metadata_interval(random.pick_millis([1_000, 10_000]))
+        .with_slave_reads(random.bool());
+    let store = config.store().clone().with_flush(set.flush);
+    config
+        .with_name(broker_name(set.members[0]))
+        .with_name_servers(topology.name_server_addresses())
+        .with_controller(controller)
+        .with_replication(replication)
         .with_store(store)
 }
 

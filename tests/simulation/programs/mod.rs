@@ -2,8 +2,10 @@
 
 mod broker;
 mod consumer;
+mod controller;
 mod damage;
 mod name_server;
+mod operator;
 mod pop_consumer;
 mod producer;
 mod raw_client;
@@ -13,9 +15,11 @@ use std::time::Duration;
 
 pub(super) use broker::BrokerProgram;
 pub(super) use consumer::ConsumerProgram;
+pub(super) use controller::{ControllerGroup, ControllerProgram};
 pub(super) use name_server::NameServerProgram;
-use ogive_core::broker::Role;
+use ogive_core::broker::{FlushMode, Role};
 use ogive_sim::network::NodeId;
+pub(super) use operator::OperatorProgram;
 pub(super) use pop_consumer::{PopConsumerProgram, PopGroup};
 pub(super) use producer::ProducerProgram;
 
@@ -23,6 +27,7 @@ use super::check::TOPICS;
 use super::random::Random;
 
 const NAME_SERVER_PORT: u16 = 9876;
+const CONTROLLER_PORT: u16 = 9878;
 const BROKER_PORT: u16 = 10_911;
 /// The connections to it carry no frames.
 pub(super) const REPLICATION_PORT: u16 = 10_912;
@@ -32,6 +37,7 @@ const DELAY_LEVELS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs
 #[derive(Clone, Debug)]
 pub(super) struct Topology {
     pub(super) name_servers: Vec<NodeId>,
+    /// A replica set is here as its first member.
     pub(super) brokers: Vec<NodeId>,
     topics: &'static [&'static str],
     queue_count: u16,
@@ -41,6 +47,15 @@ pub(super) struct Topology {
     /// The role of the first broker, if it has a slave. That one registers nowhere, so clients leave it alone.
     pub(super) master_role: Option<Role>,
     log_file_size: u32,
+    replica_set: Option<ReplicaSet>,
+}
+
+/// Brokers of one name, whose roles a controller decides.
+#[derive(Clone, Debug)]
+pub(super) struct ReplicaSet {
+    pub(super) members: Vec<NodeId>,
+    pub(super) controllers: Vec<NodeId>,
+    pub(super) flush: FlushMode,
 }
 
 impl Topology {
@@ -61,7 +76,24 @@ impl Topology {
                 Some(Role::SyncMaster),
             ]),
             log_file_size: random.pick([4 << 10, 16 << 10, 64 << 10]),
+            replica_set: None,
         }
+    }
+
+    /// A cluster whose only broker is `set`.
+    pub(super) fn with_replica_set(random: &mut Random, name_servers: Vec<NodeId>, set: ReplicaSet) -> Self {
+        let topology = Self::new(random, name_servers, vec![set.members[0]]);
+        Self { master_role: None, replica_set: Some(set), ..topology }
+    }
+
+    /// The members of the replica set, if there is one.
+    fn members(&self) -> &[NodeId] {
+        self.replica_set.as_ref().map_or(&[], |set| &set.members)
+    }
+
+    /// The nodes that may serve as `broker`.
+    fn nodes_of(&self, broker: NodeId) -> Vec<NodeId> {
+        if self.replica_set.is_some() { self.members().to_vec() } else { vec![broker] }
     }
 
     fn broker(&self, name: &str) -> NodeId {

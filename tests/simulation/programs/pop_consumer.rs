@@ -51,6 +51,8 @@ pub(crate) struct PopConsumerProgram {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Source {
     broker: NodeId,
+    /// The broker's own, or that of any member if it is a replica set.
+    node: NodeId,
     topic: &'static str,
 }
 
@@ -96,7 +98,7 @@ impl PopConsumerProgram {
 
     fn pop(&self, client: &mut Client, turn: &mut Turn<'_>, source: Source) {
         // The broker may have lost the group's settings with the last connection.
-        if client.connection_to(&address(source.broker, BROKER_PORT)).is_none() {
+        if client.connection_to(&address(source.node, BROKER_PORT)).is_none() {
             let mut config = GroupConfig::new(POP_GROUP);
             config.max_retries = self.group.max_retries;
             let update = frame(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, &()).with_body(json::to_vec(&config));
@@ -200,7 +202,9 @@ impl Program for PopConsumerProgram {
     fn start(&mut self, turn: &mut Turn<'_>) -> Option<Client> {
         for &broker in &self.topology.brokers {
             for &topic in self.topology.topics {
-                self.next_pops.insert(Source { broker, topic }, turn.world.now());
+                for node in self.topology.nodes_of(broker) {
+                    self.next_pops.insert(Source { broker, node, topic }, turn.world.now());
+                }
             }
         }
         Some(Client::new())
@@ -234,7 +238,7 @@ impl Program for PopConsumerProgram {
 
 impl Source {
     fn ask(self, client: &mut Client, now: Now, request: Frame, purpose: Purpose) {
-        client.request(now, &address(self.broker, BROKER_PORT), request, purpose);
+        client.request(now, &address(self.node, BROKER_PORT), request, purpose);
     }
 }
 

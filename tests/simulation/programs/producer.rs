@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ogive_core::message::{Compression, Message, Queue};
 use ogive_core::producer::{
-    Decision, Event, HalfMessage, Outcome, Outgoing, Producer, ProducerConfig, SendError, SendOptions, Sent, Ticket,
+    Decision, Event, HalfMessage, Outcome, Outgoing, Producer, ProducerConfig, SendError, SendOptions, SendStatus,
+    Sent, Ticket,
 };
 use ogive_core::remoting::CloseOnTimeout;
 use ogive_core::send::{Delivery, FaultTolerance, Mode, RetryPolicy};
@@ -20,6 +21,9 @@ use ogive_sim::network::NodeId;
 use ogive_sim::promises::{Limits, Submission};
 
 const PROBE_PAUSE: Duration = Duration::from_secs(1);
+/// How long after the last fault a replica set may refuse sends. Bytes that were lost in silence take 20 s to notice on
+/// the replication port, and a producer may keep a route for 30 s.
+const RESUME_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct ProducerProgram {
     topology: Topology,
@@ -84,7 +88,7 @@ impl ProducerProgram {
             config = config.auto_batch(1_000, random.pick_millis([1, 200]));
         }
         world.report.trace(format_args!("{config:?}"));
-        let sends_left = random.pick([10, 20, 40]);
+        let sends_left = random.pick([10, 20, 40]) * if topology.replica_set.is_some() { 2 } else { 1 };
         Self {
             topology: topology.clone(),
             config,
@@ -188,7 +192,8 @@ impl ProducerProgram {
                 world.report.count("sends: stored");
                 let id = receipt.offset_id().expect("a receipt has an offset id");
                 let broker = self.topology.broker(&receipt.queue().broker);
-                assert_eq!(id.host.ip(), ip(broker.index()), "the receipt of #{number} names another broker");
+                let is_its_host = self.topology.nodes_of(broker).iter().any(|node| id.host.ip() == ip(node.index()));
+                assert!(is_its_host, "the receipt of #{number} names another broker");
                 world.checker.got_receipt(number, broker, id.log_offset);
             }
             Ok(_) => {
@@ -206,12 +211,26 @@ impl ProducerProgram {
         }
 
         if self.probe.take_if(|probe| *probe == number).is_some() {
-            self.unprobed.pop_if(|_| result.is_ok());
-            self.next_burst = Some(if result.is_ok() { world.now() } else { world.now() + PROBE_PAUSE });
+            self.handle_probe_result(world, &result);
         }
         if let Ok(Sent { outcome: Outcome::Prepared(_, half), .. }) = result {
             self.decide(world, *half, number);
         }
+    }
+
+    fn handle_probe_result(&mut self, world: &World, result: &Result<Sent, SendError>) {
+        let mut has_passed = result.is_ok();
+        if self.topology.replica_set.is_some() {
+            let outcome = result.as_ref().map(|sent| &sent.outcome);
+            has_passed = matches!(outcome, Ok(Outcome::Stored(receipt)) if receipt.status() == SendStatus::Ok);
+            let calm = world.now() - world.healed_at;
+            assert!(has_passed || calm < RESUME_LIMIT, "sends resume: after {calm:?} without faults, {outcome:?}");
+            if has_passed {
+                world.report.count("failover: sends in the calm");
+            }
+        }
+        self.unprobed.pop_if(|_| has_passed);
+        self.next_burst = Some(if has_passed { world.now() } else { world.now() + PROBE_PAUSE });
     }
 
     /// Now and then the application forgets a transaction, or contradicts itself.
