@@ -14,6 +14,10 @@ impl Administer<'_> {
     /// Creates or changes all of `groups`, or none.
     pub(crate) fn update_groups(&mut self, caller: &Caller, mut groups: Vec<GroupConfig>) -> Result<(), Refusal> {
         caller.identity.check_admin("changing a group")?;
+        // The master's groups would soon replace the change, and whoever asks may not know of an election.
+        if self.env.config.is_controller_mode() {
+            self.log.check_writable()?;
+        }
         for group in &mut groups {
             // As on 5.x, a request without attributes leaves them as they are.
             let old = self.catalog.groups.get(&group.name);
