@@ -344,7 +344,7 @@ impl Controller {
             (Call::Poll, Code::SUCCESS) => self.handle_election(env, log_epoch, Election::read(response)?)?,
 
             (Call::Elect { .. }, Code::SUCCESS | Code::CONTROLLER_MASTER_STILL_EXIST) => self.is_poll_wanted = true,
-            (Call::Elect { id }, Code::CONTROLLER_ELECT_MASTER_FAILED) => self.wait_for_master(env, id),
+            (Call::Elect { .. }, Code::CONTROLLER_ELECT_MASTER_FAILED) => self.report_no_master(env),
             (Call::HandOver { .. }, Code::SUCCESS) => self.is_poll_wanted = true,
             (Call::HandOver { .. }, Code::CONTROLLER_ELECT_MASTER_FAILED) => {
                 return Err("it cannot elect another member of the sync-state set yet. This master has restarted and \
@@ -388,8 +388,17 @@ impl Controller {
         match master {
             Some((master_id, _)) if master_id == id => self.accept_master_role(env, id),
             Some((_, address)) => self.assign(Assignment::Slave { id, epoch, master: Some(address) }),
-            None if env.config.controller.is_learner => self.wait_for_master(env, id),
-            None => self.follow_up = Some(Call::Elect { id }),
+            None => {
+                // An old master must stop at once. As a slave, the name servers know the broker and tools can find it.
+                if epoch > 0 {
+                    self.assign(Assignment::Slave { id, epoch, master: None });
+                }
+                if env.config.controller.is_learner {
+                    self.report_no_master(env);
+                } else {
+                    self.follow_up = Some(Call::Elect { id });
+                }
+            }
         }
         Ok(())
     }
@@ -405,8 +414,7 @@ impl Controller {
         self.follow_up = Some(succession.next_call(now, id, &set.members));
     }
 
-    /// The broker serves as a slave meanwhile, so that the name servers know it and tools can find it.
-    fn wait_for_master(&mut self, env: &mut Environment, id: u64) {
+    fn report_no_master(&mut self, env: &mut Environment) {
         let Election { epoch, master: None, set } = &self.election else { return };
         if *epoch > 0 {
             let reason = format!(
@@ -414,7 +422,6 @@ impl Controller {
                  accept a loss with the controller's enableElectUncleanMaster",
                 set.members
             );
-            self.assign(Assignment::Slave { id, epoch: *epoch, master: None });
             self.report(env, reason);
         }
     }
