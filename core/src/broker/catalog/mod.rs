@@ -27,6 +27,9 @@ use crate::message::name;
 use crate::wire::json::{self, JsonError};
 use crate::{Instant, Now};
 
+/// The documents that say which topics and groups there are.
+const DEFINITIONS: [Document; 2] = [Document::Topics, Document::Groups];
+
 /// The tables, and when each must be saved. A table notes its own changes, so no caller can forget to have it saved.
 pub(crate) struct Catalog {
     pub(crate) topics: Topics,
@@ -38,6 +41,8 @@ pub(crate) struct Catalog {
     states: [State; Document::ALL.len()],
     /// The changes for slaves that topics and groups do not note themselves. Each save takes them.
     other_changes: Vec<Change>,
+    /// How many saves of the topics or the groups the store has in hand.
+    definition_save_count: usize,
     offset_timer: Timer,
     level_timer: Timer,
 }
@@ -76,6 +81,7 @@ impl Catalog {
             request_modes: RequestModes::new(documents.request_modes),
             states: [State::Current; Document::ALL.len()],
             other_changes: Vec::new(),
+            definition_save_count: 0,
             offset_timer: timer(config.consumer_offset_save_interval),
             level_timer: timer(config.delay_offset_save_interval),
         }
@@ -151,6 +157,12 @@ impl Catalog {
         }
     }
 
+    /// Has the topics and groups saved, and returns whether a crash would still lose a change to them.
+    pub(crate) fn save_definitions(&mut self) -> bool {
+        self.save_if_stale(&DEFINITIONS);
+        self.definition_save_count > 0 || DEFINITIONS.iter().any(|&it| self.states[it as usize] == State::Due)
+    }
+
     pub(crate) fn next_deadline(&self) -> Instant {
         self.offset_timer.due.min(self.level_timer.due)
     }
@@ -170,6 +182,7 @@ impl Catalog {
         self.collect_changes();
         let document = Document::ALL.into_iter().find(|&document| self.states[document as usize] == State::Due)?;
         self.states[document as usize] = State::Current;
+        self.definition_save_count += usize::from(DEFINITIONS.contains(&document));
         let save = match document {
             Document::Topics => Save::Topics(self.topics.snapshot().into()),
             other => Save::Other(other),
@@ -179,6 +192,7 @@ impl Catalog {
 
     /// Takes the end of a save.
     pub(crate) fn handle_saved(&mut self, save: Save, has_succeeded: bool) {
+        self.definition_save_count -= usize::from(DEFINITIONS.contains(&save.document()));
         match save {
             _ if !has_succeeded => self.save_later(save.document()),
             Save::Topics(snapshot) => self.topics.handle_saved(*snapshot),
@@ -255,6 +269,19 @@ mod tests {
             catalog.handle_timeout(catalog.next_deadline());
             assert_eq!(saves(&mut catalog), expected);
         }
+    }
+
+    #[test]
+    fn a_failed_save_of_the_groups_is_repeated_for_a_slave_that_must_vouch_for_them() {
+        let mut catalog = catalog();
+        catalog.groups.ensure(0, "g").unwrap();
+        for has_succeeded in [false, true] {
+            assert!(catalog.save_definitions());
+            let (save, _) = catalog.poll_save().unwrap();
+            assert!(catalog.save_definitions());
+            catalog.handle_saved(save, has_succeeded);
+        }
+        assert!(!catalog.save_definitions());
     }
 
     #[test]

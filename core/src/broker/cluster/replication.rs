@@ -207,7 +207,7 @@ impl Replication {
         }
         match (self.slave.as_mut().and_then(|slave| slave.read_new_changes(log.queues())), reply) {
             (Some(read), Ok(reply)) => log.read(Request::Read(read), Pending::CopiedChanges(connection, reply.into())),
-            (_, reply) => self.pass_on(env, log, connection, reply, false),
+            (_, reply) => self.pass_on(env, catalog, log, connection, reply, false),
         }
     }
 
@@ -232,18 +232,22 @@ impl Replication {
             }
             catalog.apply(env.now.unix_ms, change.clone());
         }
-        self.pass_on(env, log, connection, Ok(reply), !changes.is_empty());
+        self.pass_on(env, catalog, log, connection, Ok(reply), !changes.is_empty());
     }
 
-    /// What a slave reports must be as safe as its own flush mode promises, and its documents saved if `must_save`.
+    /// What a slave reports must be as safe as its own flush mode promises. One that may be elected also vouches for
+    /// the changes to the catalog in that part of the log, including any whose save has failed before.
     fn pass_on(
         &mut self,
         env: &Environment,
+        catalog: &mut Catalog,
         log: &mut Log,
         connection: ConnectionId,
         reply: Result<Reply, Error>,
-        must_save: bool,
+        has_changes: bool,
     ) {
+        let may_be_elected = env.config.is_controller_mode() && self.slave.is_some();
+        let must_save = may_be_elected && catalog.save_definitions() || has_changes;
         if must_save || !log.is_writable() && self.flush == FlushMode::Sync {
             log.after_sync(Pending::ReplicationSync(connection, reply.into()));
         } else {
@@ -278,7 +282,7 @@ impl Replication {
         if let Ok(response) = &answer {
             self.mixed_set.note_frame(env, &master, response.head);
         }
-        if let (Some(slave), Some(replicator)) = (&mut self.slave, &self.replicator)
+        if let (Some(slave), Some(replicator)) = (&mut self.slave, &mut self.replicator)
             && slave.role() == role
         {
             slave.handle_document(env, catalog, replicator, master, document, answer);

@@ -40,6 +40,11 @@ pub(super) struct Slave {
     elected: Option<Arc<str>>,
     /// The master's main address.
     master: Option<Arc<str>>,
+    /// The address of its replication port.
+    source: Option<Arc<str>>,
+    /// In controller mode, the documents that must come before it copies the log. A crash may have come between storing
+    /// a change and saving it, and copying makes the broker one that can be elected.
+    awaited: Vec<Document>,
     last_fetch: Instant,
     next_fetch: Instant,
     fetching_count: usize,
@@ -56,8 +61,10 @@ impl Slave {
     pub(super) fn new(role: RoleState, elected: Option<Arc<str>>, queues: &Queues) -> Self {
         Self {
             role,
+            awaited: if elected.is_some() { [Document::Topics, Document::Groups].into() } else { Vec::new() },
             elected,
             master: None,
+            source: None,
             last_fetch: Instant::START,
             next_fetch: Instant::START,
             fetching_count: 0,
@@ -93,7 +100,10 @@ impl Slave {
         match replication_address.filter(|&address| address != master) {
             // The settings name the master.
             _ if env.config.replication.master_address.is_some() && !is_controlled => {}
-            Some(address) => replicator.follow(env.now.monotonic, address),
+            Some(address) => {
+                self.source = Some(address.into());
+                self.follow_if_ready(env, replicator);
+            }
             None => {
                 self.report_once(env, master.into(), "the master serves no slaves; give it a brokerRole".into());
                 return false;
@@ -137,6 +147,12 @@ impl Slave {
         changes
     }
 
+    fn follow_if_ready(&self, env: &Environment, replicator: &mut Replicator) {
+        if let Some(address) = self.source.as_ref().filter(|_| self.awaited.is_empty()) {
+            replicator.follow(env.now.monotonic, address);
+        }
+    }
+
     fn fetch_soon(&mut self) {
         self.next_fetch = self.next_fetch.min(self.last_fetch + MIN_FETCH_INTERVAL);
     }
@@ -161,7 +177,7 @@ impl Slave {
         &mut self,
         env: &mut Environment,
         catalog: &mut Catalog,
-        replicator: &Replicator,
+        replicator: &mut Replicator,
         master: Arc<str>,
         document: Document,
         answer: Result<Frame, Failure>,
@@ -174,6 +190,13 @@ impl Slave {
         let is_unknown = |response: &Frame| response.response_code() == ResponseCode::REQUEST_CODE_NOT_SUPPORTED;
         if document == Document::RequestModes && answer.as_ref().is_ok_and(is_unknown) {
             return;
+        }
+        // A refusal counts too: Apache's master with access control lets a slave copy its log all the same.
+        if answer.is_ok() {
+            self.awaited.retain(|&awaited| awaited != document);
+            self.follow_if_ready(env, replicator);
+        } else if self.awaited.contains(&document) {
+            self.fetch_soon();
         }
         let adopted = success(answer).and_then(|response| {
             // A master that came back with another log would erase the topics of messages that only this slave has.
