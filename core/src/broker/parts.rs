@@ -158,7 +158,7 @@ impl Parts {
         if self.controller.is_some() && self.log.is_writable() && !self.replication.has_stopped() {
             for body in changes.iter().map(json::to_vec) {
                 let record = self.env.new_record(CATALOG_CHANGES_TOPIC, 0, &body);
-                drop(self.log.append_until_written(|out| record.encode(out), Pending::Nothing));
+                drop(self.log.append_until_written(|out| record.encode(out), Pending::Change));
             }
         }
     }
@@ -247,6 +247,13 @@ impl Parts {
                 schedule.resume(&mut services, task, result);
             }
             Pending::Save(save) => self.catalog.handle_saved(save, result.into_result().is_ok()),
+            Pending::Change => {
+                if let Err(error) = result.into_result() {
+                    self.log.fail_unconfirmed_changes(&error);
+                    // The record of that save has the slaves fetch what they have missed.
+                    self.catalog.save_later(Document::Offsets);
+                }
+            }
             Pending::Nothing => {}
             Pending::Replication(connection) => {
                 let Self { env, catalog, log, replication, .. } = self;

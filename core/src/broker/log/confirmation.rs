@@ -87,6 +87,16 @@ impl<T> Log<T> {
         }
     }
 
+    /// Fails what waits in [`after_sync_and_confirmation`](Self::after_sync_and_confirmation), because a record that
+    /// tells the slaves of a change was not written. A confirmation of the log would say nothing of that change.
+    pub(crate) fn fail_unconfirmed_changes(&mut self, error: &Error) {
+        let is_change = |awaiting: &mut Awaiting<T>| awaiting.needs_confirmation && awaiting.load.is_none();
+        let failed: Vec<_> = self.awaiting_sync.values_mut().flat_map(|list| list.extract_if(.., is_change)).collect();
+        for awaiting in failed {
+            self.end(awaiting, Err(error.clone()));
+        }
+    }
+
     /// Goes on with work that is as safe on this broker as it needs to be.
     pub(super) fn await_slaves(&mut self, awaiting: Awaiting<T>) {
         let position = match &awaiting.reply {

@@ -54,6 +54,17 @@ impl Rig {
 }
 
 #[test]
+fn a_change_whose_record_was_not_written_fails_although_its_sync_may_succeed() {
+    let mut rig = Rig::new(BrokerConfig::default());
+    rig.log.after_sync("save");
+    rig.log.after_sync_and_confirmation("change");
+    rig.log.fail_unconfirmed_changes(&Error::new(ErrorKind::Unavailable, "the disk takes no writes"));
+    let (name, result) = rig.log.poll_finished().unwrap();
+    assert_eq!((name, result.into_result().is_err()), ("change", true));
+    assert!(rig.log.poll_finished().is_none());
+}
+
+#[test]
 fn nothing_can_change_a_slaves_log() {
     let slave = ReplicationConfig::default().with_role(Role::Slave);
     let mut rig = Rig::new(BrokerConfig::default().with_replication(slave));

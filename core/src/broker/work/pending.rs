@@ -36,6 +36,8 @@ pub(crate) enum Pending {
     /// Work that no request has started.
     Scheduled(Task),
     Save(Save),
+    /// A change to the catalog is being written for the slaves.
+    Change,
     /// A save that nothing follows from. The store repeats one that fails.
     Nothing,
     /// A request of the replicator's, for one of its connections.
