@@ -88,6 +88,8 @@ impl Default for Limits {
 }
 
 /// When a request that timed out takes its connection with it.
+///
+/// One that never left does so if the socket is full, and no byte has passed either way for the connect timeout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CloseOnTimeout {

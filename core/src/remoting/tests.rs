@@ -156,6 +156,25 @@ fn a_timeout_closes_the_connection_only_if_it_was_silent() {
 }
 
 #[test]
+fn a_full_socket_that_stays_silent_is_closed_although_no_request_can_leave() {
+    let mut rig = Rig::new();
+    let connection = rig.dial("a:1");
+    rig.ask(connection, 0, 0);
+    rig.ask(connection, 1, 1 << 20);
+    let answer = rig.frames(connection)[0].head.response(ResponseCode::SUCCESS);
+    rig.receive(connection, answer);
+    rig.ask(connection, 2, 0);
+    rig.actions();
+    rig.wait(1);
+    assert_eq!((rig.failures(), rig.actions()), (vec![(1, true), (2, false)], vec![]));
+
+    rig.ask(connection, 3, 0);
+    rig.wait(EndpointConfig::default().connect_timeout.as_secs());
+    assert_eq!(rig.failures(), [(3, false)]);
+    assert_eq!(rig.actions(), [Action::Close(connection)]);
+}
+
+#[test]
 fn a_lost_connection_fails_its_requests_in_order_and_is_dialled_anew() {
     let mut rig = Rig::new();
     let connection = rig.dial("a:1");

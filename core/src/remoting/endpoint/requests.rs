@@ -120,7 +120,10 @@ impl<T> Endpoint<T> {
             CloseOnTimeout::WhenSilent => sent_at_read == connection.read_count,
             CloseOnTimeout::Always => true,
         };
-        let silent = (connection.dialled && pending.sent_at_read.is_some_and(gives_up)).then_some(connection.id);
+        // No request can leave through a full socket, so none would ever time out as sent.
+        let is_stuck = connection.write_buffer.unwritten_bytes() > 0
+            && now.monotonic.duration_since(connection.last_traffic) >= self.config.connect_timeout;
+        let silent = (connection.dialled && pending.sent_at_read.map_or(is_stuck, gives_up)).then_some(connection.id);
         let cause = if connection.addresses.is_some() { FailureCause::TimedOut } else { FailureCause::StillConnecting };
         self.fail(request, cause);
         if let Some(connection) = silent {
