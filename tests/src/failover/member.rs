@@ -2,6 +2,7 @@ use std::fs;
 use std::process::Command;
 
 use super::Host;
+use crate::ServerSetup;
 use crate::apache::{BrokerConfig, Port, Process, Version};
 
 /// The kind of a broker, with the command that runs it.
@@ -46,7 +47,9 @@ impl Member {
         command.args(arguments).arg(config.save());
         let (command, address) = (host.enter(command), host.address(&port));
         let name = format!("{vendor}'s broker at {address}");
-        Self { process: Process::spawn(&name, &command), name, command, address, config, _port: port }
+        let mut process = Process::spawn(&name, &command);
+        process.wait_for_output(if let Program::Ogive(_) = program { ServerSetup::READY } else { "boot success" });
+        Self { process, name, command, address, config, _port: port }
     }
 
     /// Its `host:port`.
