@@ -262,9 +262,9 @@ impl Parts {
             Pending::ReplicationSync(connection, reply) => {
                 self.replication.tell_replicator(self.env.now.monotonic, connection, result.into_result().and(*reply));
             }
-            Pending::CopiedChanges(connection, reply) => {
+            Pending::CopiedChanges(connection, copied) => {
                 let Self { env, catalog, log, replication, .. } = self;
-                replication.handle_changes(env, catalog, log, connection, *reply, result.into_one());
+                replication.handle_changes(env, catalog, log, connection, *copied, result.into_one());
             }
             Pending::Identity => {
                 if let Some(controller) = &mut self.controller {

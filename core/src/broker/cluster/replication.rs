@@ -13,7 +13,7 @@ use crate::broker::config::{FlushMode, Role};
 use crate::broker::work::{Asked, Log, Pending};
 use crate::remoting::{Endpoint, Failure};
 use crate::replication::{self, Epochs, Master, Peer, Replicator, SlaveSettings, Timing};
-use crate::storage::{Cut, Error, Page, Recovered, ReplicaFile, Reply, Request};
+use crate::storage::{Copied, Cut, Error, Page, Recovered, ReplicaFile, Reply, Request};
 use crate::wire::Frame;
 use crate::{ConnectionId, Instant};
 
@@ -205,23 +205,26 @@ impl Replication {
                 }
             }
         }
+        // New changes that were not copied are the broker's own last ones as a master, which it has made already.
         match (self.slave.as_mut().and_then(|slave| slave.read_new_changes(log.queues())), reply) {
-            (Some(read), Ok(reply)) => log.read(Request::Read(read), Pending::CopiedChanges(connection, reply.into())),
+            (Some(read), Ok(Reply::Copied(copied))) => {
+                log.read(Request::Read(read), Pending::CopiedChanges(connection, copied.into()));
+            }
             (_, reply) => self.pass_on(env, catalog, log, connection, reply, false),
         }
     }
 
-    /// Takes the changes to the catalog that came with the records of `reply`.
+    /// Takes the changes to the catalog that came with the `copied` records.
     pub(crate) fn handle_changes(
         &mut self,
         env: &Environment,
         catalog: &mut Catalog,
         log: &mut Log,
         connection: ConnectionId,
-        reply: Reply,
+        copied: Copied,
         page: Result<Page, Error>,
     ) {
-        let (Some(slave), Reply::Copied(copied)) = (&mut self.slave, &reply) else { return };
+        let Some(slave) = &mut self.slave else { return };
         let changes = slave.take_changes(page.ok());
         for change in &changes {
             // Records that came with the deletion may be those of a new topic with that name.
@@ -232,7 +235,7 @@ impl Replication {
             }
             catalog.apply(env.now.unix_ms, change.clone());
         }
-        self.pass_on(env, catalog, log, connection, Ok(reply), !changes.is_empty());
+        self.pass_on(env, catalog, log, connection, Ok(Reply::Copied(copied)), !changes.is_empty());
     }
 
     /// What a slave reports must be as safe as its own flush mode promises. One that may be elected also vouches for
@@ -324,4 +327,45 @@ fn load_epochs(recovered: &Recovered, log_end: u64) -> Result<Epochs, StartError
     // A power loss may have taken the end of the log.
     epochs.forget_beyond(log_end);
     Ok(epochs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Now;
+    use crate::broker::catalog::Documents;
+    use crate::broker::config::{BrokerConfig, ControllerConfig};
+    use crate::message::name::CATALOG_CHANGES_TOPIC;
+    use crate::storage::{Completion, LogPiece};
+
+    #[test]
+    fn a_change_that_a_deposed_master_has_just_written_is_not_taken_for_a_copied_one() {
+        let config = BrokerConfig::default().with_controller(ControllerConfig::default().with_enabled(true));
+        let mut store = config.memory_store(1 << 20);
+        let mut env = Environment::new(config, Now::new(Duration::ZERO, Duration::from_secs(1)), 0);
+        let mut catalog = Catalog::new(env.now, &env.config, Documents::load(&Default::default()).unwrap());
+        let mut log = Log::new(&env.config, env.budget.clone(), Vec::new(), 0);
+        let mut replication = Replication::new(&env, &log, &Recovered::default().with_log_end(0)).unwrap();
+
+        log.set_role(RoleState::Master { epoch: 1 });
+        let change = env.new_record(CATALOG_CHANGES_TOPIC, 0, br#""otherDocument""#);
+        log.append_until_written(|out| change.encode(out), Pending::Nothing).unwrap();
+        log.set_role(RoleState::Slave { id: 1, epoch: 2 });
+        replication.become_slave(&env, &log, 1, Some("127.0.0.1:10921".into()));
+        for completion in store.submit(log.take_batch(env.now.monotonic, usize::MAX, |_| None).unwrap()) {
+            if let Completion::Executed(batch) = completion {
+                log.handle_executed(env.now.monotonic, batch, &mut env.events);
+            }
+        }
+        assert_eq!(log.queues().bounds(CATALOG_CHANGES_TOPIC, 0).max, 1);
+
+        replication.handle_reply(
+            &mut env,
+            &mut catalog,
+            &mut log,
+            ConnectionId(1),
+            Ok(Reply::Log(LogPiece::default())),
+        );
+        assert_eq!(log.read_count(), 0);
+    }
 }

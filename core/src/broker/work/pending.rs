@@ -45,7 +45,7 @@ pub(crate) enum Pending {
     /// The sync after which a slave tells its replicator this reply.
     ReplicationSync(ConnectionId, Box<Result<storage::Reply, storage::Error>>),
     /// The changes to the catalog among a slave's new records are being read, before it tells its replicator of those.
-    CopiedChanges(ConnectionId, Box<storage::Reply>),
+    CopiedChanges(ConnectionId, Box<storage::Copied>),
     /// The broker's id, or its claim to one, is being saved.
     Identity,
     /// The broker has been elected with this epoch.
