@@ -220,7 +220,12 @@ fn two_hundred_connections_that_announce_16_mb_and_stall_cost_under_50_mb() {
     let cost = server.peak_megabytes() - before;
     println!("{cost} MB");
     assert!(cost < 50, "{cost} MB");
-    assert!(!server.process.output().contains("WARN"), "the stalled connections must still be open");
+    let output = server.process.output();
+    for stream in &stalled {
+        let named = format!("address=\"{}\"", stream.local_addr().unwrap());
+        let closing = output.lines().find(|line| line.contains("disconnected") && line.contains(&named));
+        assert_eq!(closing, None, "the stalled connections must still be open");
+    }
 }
 
 #[test]
