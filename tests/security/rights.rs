@@ -105,6 +105,7 @@ fn samples(message_id: &str, half_offset: &str) -> Vec<(Code, Request, &'static 
         Code::GET_BROKER_CONSUME_STATS,
         Code::GET_ALL_PRODUCER_INFO,
         Code::GET_BROKER_HA_STATUS,
+        Code::GET_BROKER_EPOCH_CACHE,
         Code::DELETE_EXPIRED_COMMITLOG,
         Code::CLEAN_EXPIRED_CONSUMEQUEUE,
         Code::CLEAN_UNUSED_TOPIC,
