@@ -20,7 +20,7 @@ fn main() {
     let plans = FaultPlan::strategy([Server::Broker(0), Server::Broker(1)]);
     let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
     proptest!(config, |(plan in plans)| {
-        let mut cluster = Cluster::new(ClusterConfig::default().brokers(2).topic("payments", 1));
+        let mut cluster = Cluster::new(ClusterConfig::default().broker_count(2).topic("payments", 1));
         let producer = cluster.add_producer(ProducerConfig::new("shop").retry(at_most_once()))?;
         cluster.inject(&plan);
         for number in 0..5 {

@@ -12,7 +12,7 @@
 //!
 //! // Whatever happens to one of two brokers, the default retry policy gets a message through.
 //! proptest!(ProptestConfig::with_cases(32), |(plan in FaultPlan::strategy([Server::Broker(0)]))| {
-//!     let mut cluster = Cluster::new(ClusterConfig::default().brokers(2).topic("orders", 1));
+//!     let mut cluster = Cluster::new(ClusterConfig::default().broker_count(2).topic("orders", 1));
 //!     let producer = cluster.add_producer(ProducerConfig::new("shop"))?;
 //!     cluster.inject(&plan);
 //!     for _ in 0..10 {

@@ -53,7 +53,7 @@ fn a_policy_that_makes_duplicates_shrinks_to_one_fault() {
     let stores_once = |plan: &FaultPlan| {
         // It should stop once an attempt may have been stored.
         let wrong_policy = RetryPolicy::default().decide(|_| RetryDecision::Retry);
-        let (mut cluster, producer) = start(one_topic().brokers(2).latency(NOW), wrong_policy);
+        let (mut cluster, producer) = start(one_topic().broker_count(2).latency(NOW), wrong_policy);
         cluster.inject(plan);
         for _ in 0..5 {
             let _ = cluster.send(producer, message());
@@ -138,7 +138,7 @@ fn a_partition_also_holds_for_a_client_that_is_added_during_it() {
 #[test]
 fn a_seed_always_gives_the_same_run() {
     let run = |seed| {
-        let (mut cluster, producer) = start(one_topic().brokers(2).seed(seed), RetryPolicy::default());
+        let (mut cluster, producer) = start(one_topic().broker_count(2).seed(seed), RetryPolicy::default());
         cluster.inject(&FaultPlan::new().with(NOW, BROKER, Fault::Stall, ms(2_000)));
         Vec::from_iter((0..4).map(|_| (cluster.send(producer, message()).unwrap(), cluster.elapsed())))
     };
@@ -253,7 +253,7 @@ proptest! {
         seed: u64,
         plan in FaultPlan::strategy([Server::NameServer(0), Server::NameServer(1), BROKER, Server::Broker(1)]).max_count(8),
     ) {
-        let mut cluster = Cluster::new(ClusterConfig::default().name_servers(2).brokers(2).topic("orders", 2).seed(seed));
+        let mut cluster = Cluster::new(ClusterConfig::default().name_server_count(2).broker_count(2).topic("orders", 2).seed(seed));
         let limits = Limits::default().attempts(3).max_in_flight(8);
         let producer = cluster.add_producer_with_limits(ProducerConfig::new("shop").max_in_flight(8), limits)?;
         cluster.inject(&plan);

@@ -213,7 +213,7 @@ fn a_groups_owner_sees_its_lag_and_its_settings() {
         ogive_tests::admin::eventually::<Tokio, _>("the lag", lag_of_one).await;
         let report = owner.lag_report(GROUP, None).await.unwrap();
         let as_root = root.lag_report(GROUP, None).await.unwrap();
-        assert_eq!(report.queues[0].oldest_waiting_ms, as_root.queues[0].oldest_waiting_ms);
+        assert_eq!(report.queues[0].oldest_stored_ms, as_root.queues[0].oldest_stored_ms);
         assert_eq!((report.total_lag(), failure(report.retries.waiting)), (Ok(1), Some(AdminErrorKind::Refused)));
         assert_eq!(owner.describe_group(GROUP).await.unwrap().max_retries, 16);
     });

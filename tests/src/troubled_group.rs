@@ -108,7 +108,7 @@ impl<R: Runtime> Case<'_, R> {
         let Self { admin, name, .. } = self;
         let waiting = async || {
             let queues = admin.lag_report(name, Some(name)).await.unwrap().queues.into_iter();
-            Vec::from_iter(queues.map(|it| (it.progress.lag, it.oldest_waiting_ms.unwrap(), it.owners.unwrap().len())))
+            Vec::from_iter(queues.map(|it| (it.progress.lag, it.oldest_stored_ms.unwrap(), it.owners.unwrap().len())))
         };
         let to = |offset| OffsetReset::new(name, name, ResetTo::Offset(offset));
         for (reset, kind) in [
@@ -137,7 +137,7 @@ impl<R: Runtime> Case<'_, R> {
     async fn find_the_age_without_the_right_to_read(&self, store_ms: i64) {
         let Self { admin, name, .. } = self;
         admin.update_topic(TopicUpdate::new(name).readable(false)).await.unwrap();
-        let oldest = admin.lag_report(name, Some(name)).await.unwrap().queues.remove(0).oldest_waiting_ms;
+        let oldest = admin.lag_report(name, Some(name)).await.unwrap().queues.remove(0).oldest_stored_ms;
         let expected = if self.is_apache_4 { Err(AdminErrorKind::Refused) } else { Ok(Some(store_ms)) };
         assert_eq!(oldest.map_err(|error| error.kind()), expected);
         admin.update_topic(TopicUpdate::new(name).readable(true)).await.unwrap();
@@ -156,7 +156,7 @@ impl<R: Runtime> Case<'_, R> {
             .await;
         assert_eq!((report.retries.due, report.queues.len()), (Ok(0), 2));
         for queue in report.queues {
-            assert_eq!((queue.owners, queue.oldest_waiting_ms), (Ok(vec![consumer.client_id()]), Ok(None)));
+            assert_eq!((queue.owners, queue.oldest_stored_ms), (Ok(vec![consumer.client_id()]), Ok(None)));
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ogive_tokio::Message;
-use ogive_tokio::message::is_application_property;
+use ogive_tokio::message::property::is_application_property;
 use serde::Deserialize;
 
 /// The other keys describe the stored copy, and do not apply to a new one.

@@ -38,7 +38,7 @@ fn lag_shows_the_owner_the_age_the_retries_and_the_dead_letters() {
     eventually("the totals", || (shell.json("group lag billing --summary")[0] == totals).then_some(()));
     let row = shell.json("group lag billing -t orders").remove(0);
     assert_eq!(row["owner"], consumer.client_id());
-    assert_eq!(row["oldest_waiting_ms"], shell.json("topic describe orders")[0]["queues"][0]["last_stored_ms"]);
+    assert_eq!(row["oldest_stored_ms"], shell.json("topic describe orders")[0]["queues"][0]["last_stored_ms"]);
     assert_eq!(json!([row["group_waiting_retries"], row["group_dead_letters"]]), json!([2, 1]));
 
     let text = shell.output("group lag billing -t orders");

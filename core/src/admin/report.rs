@@ -44,7 +44,7 @@ pub struct QueueReport {
     /// while a queue changes hands. It is an error if none says so and a member did not answer within 3 s.
     pub owners: Result<Vec<String>, AdminError>,
     /// When the oldest message that waits was stored, in Unix milliseconds. It is `None` if none waits.
-    pub oldest_waiting_ms: Result<Option<i64>, AdminError>,
+    pub oldest_stored_ms: Result<Option<i64>, AdminError>,
 }
 
 /// How fast a queue has filled and emptied between two reports.
@@ -70,7 +70,7 @@ impl QueueReport {
     /// and this client's shows in it.
     pub fn oldest_waiting_age(&self) -> Result<Option<Duration>, AdminError> {
         let age = |stored_ms| Duration::from_millis(self.measured_ms.saturating_sub(stored_ms).try_into().unwrap_or(0));
-        self.oldest_waiting_ms.clone().map(|stored_ms| stored_ms.map(age))
+        self.oldest_stored_ms.clone().map(|stored_ms| stored_ms.map(age))
     }
 
     /// The rates since an `earlier` report of the same queue. There are none if no time has passed or an offset has gone
@@ -154,11 +154,11 @@ fn with_age(broker: &Peer, progress: QueueLag, measured_ms: i64) -> Plan<QueueRe
         Some(offset) => store_time::of_message(broker.clone(), progress.queue.clone(), offset, progress.end).map(Some),
         None => Plan::done(None),
     };
-    oldest.into_result().map(move |oldest_waiting_ms| QueueReport {
+    oldest.into_result().map(move |oldest_stored_ms| QueueReport {
         progress,
         measured_ms,
         owners: Ok(Vec::new()),
-        oldest_waiting_ms,
+        oldest_stored_ms,
     })
 }
 

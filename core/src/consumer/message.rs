@@ -272,17 +272,20 @@ impl ReceivedMessage {
     }
 
     /// Sets what [`retries`](Self::retries) gives.
+    #[must_use]
     pub fn with_retries(self, retries: u32) -> Self {
         Self { record: encode(&Record { reconsume_times: 0, ..self.record() }), failures: retries, ..self }
     }
 
     /// Sets its queue, and its position there.
+    #[must_use]
     pub fn with_queue(self, queue: Queue, queue_offset: u64) -> Self {
         let record = encode(&Record { queue_id: queue.id, queue_offset, ..self.record() });
         Self { source: Source::for_test(queue), record, ..self }
     }
 
     /// Sets when it was sent and when it was stored, in Unix milliseconds.
+    #[must_use]
     pub fn with_times(self, born_ms: i64, store_ms: i64) -> Self {
         Self { record: encode(&Record { born_ms, store_ms, ..self.record() }), ..self }
     }

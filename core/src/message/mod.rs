@@ -29,7 +29,6 @@ pub(crate) use id::{UniqueKeys, UnreadOffsetId};
 pub use name::InvalidName;
 pub use outgoing::{InvalidMessage, Message};
 pub use properties::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf};
-pub use property::is_application_property;
 pub(crate) use recall_handle::{InvalidRecallHandle, RecallHandle};
 pub use record::{Record, RecordError};
 

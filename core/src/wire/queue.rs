@@ -53,6 +53,7 @@ impl Permissions {
     }
 
     /// These permissions, less those of `other`.
+    #[must_use]
     pub fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
     }

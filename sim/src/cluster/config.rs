@@ -36,13 +36,13 @@ impl Default for ClusterConfig {
 
 impl ClusterConfig {
     /// Sets how many name servers there are, at least one.
-    pub fn name_servers(self, count: usize) -> Self {
-        Self { name_server_count: count, ..self }
+    pub fn name_server_count(self, name_server_count: usize) -> Self {
+        Self { name_server_count, ..self }
     }
 
     /// Sets how many brokers there are, at least one. All are masters without slaves.
-    pub fn brokers(self, count: usize) -> Self {
-        Self { broker_count: count, ..self }
+    pub fn broker_count(self, broker_count: usize) -> Self {
+        Self { broker_count, ..self }
     }
 
     /// Sets every broker's settings. The cluster replaces their name, advertised host and name servers.

@@ -95,6 +95,7 @@ impl Retry {
     }
 
     /// Sets the seed of the jitter, which keeps sends that failed together from retrying together. The default is 0.
+    #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }

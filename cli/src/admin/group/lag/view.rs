@@ -94,7 +94,7 @@ fn queue_objects(report: &LagReport, rates: Option<&[Option<Rates>]>, figures: &
     for (index, (object, queue)) in objects.iter_mut().zip(&report.queues).enumerate() {
         object["owner"] = json!(queue.owners.as_ref().ok().and_then(|owners| owners.first()));
         object["owners"] = figures.show("owner", &queue.owners);
-        object["oldest_waiting_ms"] = figures.show("age", &queue.oldest_waiting_ms);
+        object["oldest_stored_ms"] = figures.show("age", &queue.oldest_stored_ms);
         object["oldest_waiting_seconds"] = json!(age_in_seconds(queue));
         object["group_waiting_retries"] = json!(report.retries.waiting.as_ref().ok());
         object["group_due_retries"] = json!(report.retries.due.as_ref().ok());
