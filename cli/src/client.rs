@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::builder::{StringValueParser, TypedValueParser};
 use ogive_tokio::tls::{TlsClient, Trust};
-use ogive_tokio::{Consumer, ConsumerConfig, Credentials, Producer, ProducerConfig, SocketOptions};
+use ogive_tokio::{Admin, AdminConfig, Consumer, ConsumerConfig, Credentials, Producer, ProducerConfig, SocketOptions};
 
 use crate::pem;
 
@@ -70,6 +70,13 @@ impl ClientArgs {
         }
         config = config.name_servers(&self.name_servers).namespace(self.namespace());
         Ok(Consumer::start_with(config, self.sockets()?).await?)
+    }
+
+    pub(crate) async fn admin(&self, mut config: AdminConfig) -> Result<Admin> {
+        if let Some(credentials) = self.credentials()? {
+            config = config.credentials(credentials);
+        }
+        Ok(Admin::start_with(config.namespace(self.namespace()), self.sockets()?).await?)
     }
 
     /// Empty if there is none.

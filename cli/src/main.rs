@@ -71,7 +71,7 @@ enum Command {
     Consume(consume::Args),
     /// Print stored messages by queue, offset or time, with no consumer group
     Read(admin::read::Args),
-    /// Measure how fast messages can be sent
+    /// Measure how fast messages are sent, consumed or delivered
     Bench(bench::Args),
     /// Back up a data directory, or check or repair one while no server uses it
     #[command(subcommand)]

@@ -39,16 +39,11 @@ struct AdminArgs {
 
 impl AdminArgs {
     async fn connect(&self) -> Result<Admin> {
-        let mut config = AdminConfig::new(&self.client.name_servers)
-            .namespace(self.client.namespace())
-            .request_timeout(Duration::from_secs(self.timeout));
+        let mut config = AdminConfig::new(&self.client.name_servers).request_timeout(Duration::from_secs(self.timeout));
         for (from, to) in &self.rewrite {
             config = config.rewrite_address(from, to);
         }
-        if let Some(credentials) = self.client.credentials()? {
-            config = config.credentials(credentials);
-        }
-        Ok(Admin::start_with(config, self.client.sockets()?).await?)
+        self.client.admin(config).await
     }
 
     /// Prints the names of topics or groups. `what` is "topic" or "group", here and below.

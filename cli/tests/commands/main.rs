@@ -1,5 +1,6 @@
 //! The command, as a user runs it.
 
+mod bench;
 mod consume;
 mod decode;
 mod grpc;

@@ -110,33 +110,6 @@ fn a_send_that_cannot_work_says_why() {
 }
 
 #[test]
-fn bench_counts_what_the_broker_stored() {
-    let cluster = cluster();
-    let bench = run(
-        &["bench", "-n", cluster.address(), "-t", "T", "--in-flight", "4", "--size", "9", "--seconds", "1", "--json"],
-        b"",
-    );
-    let report = &bench.json_lines()[0];
-    let stored = bodies(&cluster);
-    // One more message found the route.
-    assert_eq!((&report["sent"], &report["failed"], stored[0].len()), (&(stored.len() - 1).into(), &0.into(), 9));
-    assert!(report["per_second"].as_u64() > Some(0) && report["p50_us"].as_u64() <= report["p99_us"].as_u64());
-}
-
-#[test]
-fn bench_sends_in_batches_or_on_one_key() {
-    for flag in ["--batch", "--ordered"] {
-        let cluster = cluster();
-        let bench = run(&["bench", "-n", cluster.address(), "-t", "T", "--seconds", "1", "--json", flag], b"");
-        let (report, stored) = (&bench.json_lines()[0], cluster.messages("T"));
-        assert_eq!((&report["sent"], &report["failed"]), (&(stored.len() - 1).into(), &0.into()));
-        // Single sends take the queues in turn. The first message found the route.
-        assert_eq!(stored[1].queue, stored[2].queue);
-        assert!(flag == "--batch" || stored.iter().all(|message| message.queue == stored[0].queue));
-    }
-}
-
-#[test]
 fn a_slow_reader_of_the_output_fails_no_send() {
     let cluster = cluster();
     let file = tempfile::NamedTempFile::new().unwrap();
