@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ogive_core::storage::{
-    self, Backend, Bounds, Entry, ErrorKind, LogFiles, Placement, RetentionPolicy, Status, StoredRecord,
+    self, Backend, Bounds, Entry, ErrorKind, LogFiles, Placement, Read, RetentionPolicy, Status, StoredRecord,
 };
 
 use crate::checkpoint::{Checkpoint, Settings};
@@ -18,11 +18,14 @@ use crate::index::{Index, IndexFile};
 use crate::job::TablesWrite;
 use crate::log::{self, Log};
 use crate::queues::Queues;
+use crate::view::Removals;
 
 /// A checkpoint starts once this many queue and index entries wait in memory.
 pub(crate) const CHECKPOINT_ENTRIES: usize = 1 << 19;
 /// Appends are refused while this many wait, which is about 150 MB.
 const MAX_PENDING_ENTRIES: usize = 1 << 23;
+/// This much of the log's end is taken to be in the page cache, if it was written since the last checkpoint.
+const CACHED_TAIL_BYTES: u64 = 16 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Contents {
@@ -36,6 +39,8 @@ pub(crate) struct Contents {
     pub(crate) cut_count: u64,
     pub(crate) queues: Queues,
     pub(crate) index: Index,
+    /// Must be told before a record, or a queue's position, is taken away.
+    pub(crate) removals: Removals,
     /// The store time of the log's last record.
     pub(crate) newest_time: i64,
     /// The store time of the last record that is staged and not yet written.
@@ -75,6 +80,7 @@ impl Contents {
             cut_count: checkpoint.cut_count,
             queues: Queues::new(directory, &checkpoint.queues, checkpoint.queued > 0),
             index,
+            removals: Removals::default(),
             newest_time: checkpoint.newest_time,
             staged_time: None,
             pending_entries: 0,
@@ -96,6 +102,18 @@ impl Contents {
     /// How many queue and index entries wait in memory.
     pub(crate) fn pending(&self) -> usize {
         self.pending_entries + self.index.pending()
+    }
+
+    /// Whether `read` looks only at records that were just written, and at no more than `max_bytes` of them.
+    pub(crate) fn is_tail_read(&self, read: &Read, max_bytes: usize) -> bool {
+        let queue = self.queues.get(&read.queue.topic, read.queue.id);
+        let Some(entries) = queue.and_then(|queue| queue.in_memory_from(read.offset)) else { return false };
+        let tail_start = self.log.end().saturating_sub(CACHED_TAIL_BYTES);
+        let mut bytes = 0;
+        entries.take(read.scan_count()).all(|entry| {
+            bytes += entry.size as usize;
+            entry.log_offset >= tail_start && bytes <= max_bytes
+        })
     }
 
     /// Hands the entries that wait in memory to a checkpoint. Reads still see them until [`Self::mark_written`].
@@ -242,13 +260,16 @@ impl Backend for Contents {
 
     fn entries(&mut self, topic: &str, queue_id: u32, offsets: Range<u64>) -> Result<Vec<Entry>, storage::Error> {
         let mut entries = self.queues.entries(topic, queue_id, offsets).map_err(unreadable)?;
-        // A damaged size must fail the read of its record, not an allocation.
-        entries.iter_mut().filter(|it| u64::from(it.size) > self.log.max_append()).for_each(|it| it.size = 0);
+        self.log.limit_sizes(&mut entries);
         Ok(entries)
     }
 
     fn read_log(&mut self, offset: u64, buffer: &mut [u8]) -> Result<bool, storage::Error> {
         self.log.read(offset, buffer).map_err(unreadable)
+    }
+
+    fn is_log_contiguous(&self) -> bool {
+        true
     }
 
     fn key_candidates(
@@ -263,6 +284,7 @@ impl Backend for Contents {
     fn delete_topic(&mut self, topic: &Arc<str>) {
         // Only the name of a topic that has queues is known to be safe in a path.
         if self.queues.remove(topic) {
+            self.removals.note();
             self.deletions.insert(topic.clone(), self.log.end());
             self.deletions_unsaved = true;
             self.topics_to_remove.insert(topic.clone());
@@ -300,6 +322,6 @@ impl Backend for Contents {
     }
 }
 
-fn unreadable(cause: crate::Error) -> storage::Error {
+pub(crate) fn unreadable(cause: crate::Error) -> storage::Error {
     storage::Error::new(ErrorKind::Unreadable, cause)
 }

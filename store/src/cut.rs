@@ -122,6 +122,7 @@ impl Plan {
 
     /// Makes the cut in memory.
     fn apply(&self, contents: &mut Contents) {
+        contents.removals.note();
         for (name, removed) in &self.queues {
             contents.queues.get_or_create(&name.topic, name.id).continue_at(removed.start);
         }

@@ -66,6 +66,7 @@ mod store;
 mod takeover;
 mod thread;
 mod unsupported;
+mod view;
 
 pub use error::{Error, ErrorKind};
 pub use job::{Finished, Job};

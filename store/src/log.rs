@@ -40,6 +40,11 @@ impl Log {
         self.close_files();
     }
 
+    /// For a log that is only read: takes in what has been appended to its files since.
+    pub(crate) fn extend_to(&mut self, end: u64) {
+        self.end = end;
+    }
+
     pub(crate) fn close_files(&mut self) {
         self.files.close();
     }
@@ -47,6 +52,12 @@ impl Log {
     /// The most bytes that one append can hold.
     pub(crate) fn max_append(&self) -> u64 {
         self.files.file_end(0) - END_MARKER_SIZE
+    }
+
+    /// Sets each impossible size to 0. A damaged size must fail the read of its record, not an allocation.
+    pub(crate) fn limit_sizes(&self, entries: &mut [Entry]) {
+        let limit = self.max_append();
+        entries.iter_mut().filter(|entry| u64::from(entry.size) > limit).for_each(|entry| entry.size = 0);
     }
 
     /// Reserves `size` bytes within one file, and gives their offset.

@@ -119,15 +119,19 @@ impl Queues {
     }
 
     pub(crate) fn entries(&self, topic: &str, id: u32, offsets: Range<u64>) -> Result<Vec<Entry>> {
-        let Some(queue) = self.get(topic, id) else { return Ok(Vec::new()) };
-        let split = queue.written.clamp(offsets.start, offsets.end);
-        let mut entries = Vec::new();
-        if offsets.start < split {
-            entries = QueueFiles::new(&self.directory, topic, id).read_written(offsets.start..split)?;
+        let (in_files, in_memory) = self.locate(topic, id, offsets);
+        if in_files.is_empty() {
+            return Ok(in_memory);
         }
-        let pending = queue.pending.iter().skip(split.saturating_sub(queue.written) as usize);
-        entries.extend(pending.take((offsets.end - split) as usize).map(decode));
-        Ok(entries)
+        Ok([QueueFiles::new(&self.directory, topic, id).read_written(in_files)?, in_memory].concat())
+    }
+
+    /// The first part of `offsets`, which is in the files, and the entries of the rest.
+    pub(crate) fn locate(&self, topic: &str, id: u32, offsets: Range<u64>) -> (Range<u64>, Vec<Entry>) {
+        let Some(queue) = self.get(topic, id) else { return (0..0, Vec::new()) };
+        let split = queue.written.clamp(offsets.start, offsets.end);
+        let in_memory = queue.in_memory_from(split).into_iter().flatten().take((offsets.end - split) as usize);
+        (offsets.start..split, in_memory.collect())
     }
 
     /// Takes back the entries for records at `log_end` or later, whose write failed.
@@ -184,6 +188,12 @@ impl Queue {
 
     pub(crate) fn on_disk(&self) -> Bounds {
         Bounds { min: self.min.min(self.written), max: self.written }
+    }
+
+    /// The entries from `offset` on, if none of them is in the files.
+    pub(crate) fn in_memory_from(&self, offset: u64) -> Option<impl Iterator<Item = Entry>> {
+        let skipped = usize::try_from(offset.checked_sub(self.written)?).ok()?;
+        Some(self.pending.iter().skip(skipped).map(decode))
     }
 
     pub(crate) fn push(&mut self, entry: Entry) {
@@ -244,12 +254,21 @@ impl QueueFiles {
     /// Reads entries that are known to have been written. If they are gone, that is an error and not a bad record to
     /// pass over, since their messages are sound. The next start then rebuilds the queues.
     fn read_written(&mut self, offsets: Range<u64>) -> Result<Vec<Entry>> {
-        if let Some(entries) = if_exists(self.read(offsets))?.filter(|entries| !entries.iter().any(is_unused)) {
-            return Ok(entries);
+        self.read_unless_lost(offsets)?.ok_or_else(|| self.report_loss())
+    }
+
+    /// The entries at `offsets`, or `None` if any of them is gone.
+    pub(crate) fn read_unless_lost(&mut self, offsets: Range<u64>) -> Result<Option<Vec<Entry>>> {
+        Ok(if_exists(self.read(offsets))?.filter(|entries| !entries.iter().any(is_unused)))
+    }
+
+    /// Has the next start rebuild the queues, and gives the error for the read that has found entries gone.
+    pub(crate) fn report_loss(&self) -> Error {
+        if let Err(cause) = self.directory.create(self.directory.ogive_file(REBUILD_WANTED), 0) {
+            return cause;
         }
-        self.directory.create(self.directory.ogive_file(REBUILD_WANTED), 0)?;
         let message = format!("{:?} has lost entries; a restart rebuilds them", self.files.folder());
-        Err(Error::new(ErrorKind::Damaged, message))
+        Error::new(ErrorKind::Damaged, message)
     }
 
     /// Whether the files hold `offsets`: each is there, has its size, and has the first and last entry of its part.

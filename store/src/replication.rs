@@ -85,6 +85,7 @@ impl Contents {
         let queue = self.queues.get_or_create(topic, id);
         let Bounds { min, max } = queue.bounds();
         if position != max && (position == 0 || min == max) {
+            self.removals.note();
             queue.reset_to(position);
         } else if position > max
             && let Err(cause) = queue_rebuild::skip_to(self, &QueueName::new(topic, id), position, self.newest_filler)
@@ -99,6 +100,7 @@ impl Contents {
     fn start_log_at(&mut self, start: u64) -> Result<()> {
         Checkpoint { log_start: start, synced: start, queued: start, indexed: start, ..self.checkpoint() }
             .save(&self.directory)?;
+        self.removals.note();
         self.log = Log::new(&self.directory, start..start);
         self.synced = start;
         self.checkpointed = start;

@@ -24,6 +24,8 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const QUEUES_PER_CHECKPOINT: usize = 2_500;
 const MAX_CHECKPOINT_SCALE: usize = 4;
 
+pub(crate) const NOT_A_READ: &str = "a batch that was submitted as a read may only read queues, records and keys";
+
 /// A data directory, opened and locked.
 ///
 /// Hand it to a [`StoreThread`](crate::StoreThread), which runs it. Or step it yourself: [`submit`](Self::submit)
@@ -100,6 +102,18 @@ impl Store {
     pub fn submit(&mut self, batch: Batch) {
         self.waiting.push_back(batch);
         self.run_waiting();
+    }
+
+    /// Runs a batch from [`Broker::poll_read`](ogive_core::broker::Broker::poll_read) on the caller's thread, and gives
+    /// its [`Completion::Read`].
+    ///
+    /// # Panics
+    ///
+    /// If the batch does more than such a batch can.
+    pub fn run_read(&mut self, mut batch: Batch) -> Completion {
+        assert!(batch.only_reads_queues(), "{NOT_A_READ}");
+        batch.execute(&mut self.contents);
+        Completion::Read(batch)
     }
 
     /// How often to call [`tick`](Self::tick).
@@ -234,6 +248,17 @@ impl Store {
             lock,
         };
         Ok((store, recovered))
+    }
+
+    pub(crate) fn contents_mut(&mut self) -> &mut Contents {
+        &mut self.contents
+    }
+
+    /// Whether `batch` is one read of at most `max_bytes`, which will not wait for the disk.
+    pub(crate) fn is_tail_read(&self, batch: &Batch, max_bytes: usize) -> bool {
+        let is_tail =
+            |request: &Request| matches!(request, Request::Read(it) if self.contents.is_tail_read(it, max_bytes));
+        batch.len() == 1 && batch.requests().all(is_tail)
     }
 
     pub(crate) fn is_log_empty(&self) -> bool {
@@ -400,6 +425,7 @@ impl Store {
     fn finish_trim(&mut self, trim: Trim) {
         let Trim { log_start, mut queues, mut expired_files } = trim;
         let contents = &mut self.contents;
+        contents.removals.note();
         // A topic deleted meanwhile may have new queues of the same name.
         queues.retain(|(name, _)| !contents.topics_to_remove.contains(&name.topic));
         // So may a slave, whose master has deleted one.

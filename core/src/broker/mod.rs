@@ -199,6 +199,24 @@ impl Broker {
         parts.log.take_batch(parts.env.now.monotonic, free_bytes, backlog)
     }
 
+    /// Takes clients' pulls, POPs, lookups and searches out of the batches of [`poll_storage`](Self::poll_storage), so
+    /// that no send waits behind them. The event loop must then drain [`poll_read`](Self::poll_read) too.
+    pub fn separate_reads(&mut self) {
+        self.parts.log.separate_reads();
+    }
+
+    /// With [`separate_reads`](Self::separate_reads), the next batch that only reads. Drain it after every call of
+    /// [`poll_storage`](Self::poll_storage), also one that gives nothing.
+    ///
+    /// Such a batch may run at any time and beside any other, and comes back in [`Completion::Read`]. Its id is
+    /// unrelated to those of the other batches.
+    pub fn poll_read(&mut self) -> Option<Batch> {
+        if self.phase == Phase::Closed {
+            return None;
+        }
+        self.parts.log.take_read()
+    }
+
     /// The store has news. Completions must come in the order in which the store gave them.
     pub fn handle_storage(&mut self, now: Now, completion: Completion) {
         self.parts.env.set_now(now);

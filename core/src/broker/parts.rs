@@ -205,6 +205,7 @@ impl Parts {
                 self.log.handle_synced(through, &result, &mut self.env.events);
                 self.produce().handle_synced(through, &result);
             }
+            Completion::Read(batch) => self.log.handle_read(self.env.now.monotonic, batch, &mut self.env.events),
             Completion::Trimmed(starts) => self.log.handle_trimmed(starts),
         }
     }

@@ -36,6 +36,12 @@ pub trait Backend {
     /// for, up to `u64::MAX`.
     fn read_log(&mut self, offset: u64, buffer: &mut [u8]) -> Result<bool, Error>;
 
+    /// Whether [`read_log`](Self::read_log) may be asked for several records and all that lies between them. Records that
+    /// are near each other then take one call. If that gives `false` or fails, each is asked for on its own.
+    fn is_log_contiguous(&self) -> bool {
+        false
+    }
+
     /// The log offsets of at most `limit` records, newest first, that may have a key with this
     /// [hash](super::IndexedProperties::key_hashes) and a store time within `times`.
     fn key_candidates(&mut self, hash: u32, times: &RangeInclusive<i64>, limit: usize) -> Result<Vec<u64>, Error>;

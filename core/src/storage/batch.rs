@@ -41,6 +41,9 @@ pub enum Completion {
     },
     /// Retention has removed old records: the queues that lost some, each with its new first offset.
     Trimmed(Vec<(QueueName, u64)>),
+    /// A batch from [`Broker::poll_read`](crate::broker::Broker::poll_read) has run and holds its replies. They have no
+    /// record whose removal an earlier completion has reported.
+    Read(Batch),
 }
 
 /// Anything that a store does other than [appending](Batch::append_records).
@@ -249,6 +252,14 @@ impl Batch {
         !self.needs_sync && self.steps.iter().all(|step| matches!(step, Step::Append(_)))
     }
 
+    /// Whether it only reads queues, their records and the key index, as every batch from
+    /// [`Broker::poll_read`](crate::broker::Broker::poll_read) does.
+    #[doc(hidden)]
+    pub fn only_reads_queues(&self) -> bool {
+        let is_read = |step: &Step| matches!(step, Step::Other(request) if request.is_queue_read());
+        !self.needs_sync && self.steps.iter().all(is_read)
+    }
+
     /// The requests that wait to be run, in order and without the appends.
     pub fn requests(&self) -> impl Iterator<Item = &Request> {
         self.steps.iter().filter_map(|step| match step {
@@ -302,6 +313,21 @@ impl Batch {
     }
 }
 
+impl Request {
+    /// Whether it needs only a backend's `bounds`, `entries`, `read_log` and `key_candidates`.
+    pub(crate) fn is_queue_read(&self) -> bool {
+        matches!(
+            self,
+            Self::Read(_)
+                | Self::Record(_)
+                | Self::StoreTime { .. }
+                | Self::Search { .. }
+                | Self::FindKey(_)
+                | Self::Entries { .. }
+        )
+    }
+}
+
 impl KeyQuery {
     /// A search at all store times, with no limit on what it returns.
     pub fn new(topic: impl Into<Arc<str>>, key: impl Into<Arc<str>>) -> Self {
@@ -318,5 +344,11 @@ impl Read {
     /// A read of the one record at `offset`.
     pub fn one(queue: QueueName, offset: u64) -> Self {
         Self { queue, offset, max_count: 1, max_bytes: 0, max_scan: 1, tag_codes: None }
+    }
+
+    /// The most positions that it looks at.
+    #[doc(hidden)]
+    pub fn scan_count(&self) -> usize {
+        if self.tag_codes.is_some() { self.max_scan } else { self.max_scan.min(self.max_count) }
     }
 }

@@ -13,6 +13,9 @@
 //! - A read passes over a bad record, and notes it in its batch. Only a failure of the disk fails a read.
 //! - A saved document never reaches the disk before the records appended ahead of it, so a saved cursor never gets
 //!   ahead of the work that it stands for.
+//!
+//! In that order, a send waits behind every read before it. An event loop whose store can read on other threads may ask
+//! for [separate reads](crate::broker::Broker::separate_reads), which come back in any order.
 
 mod backend;
 mod batch;
@@ -25,6 +28,7 @@ mod queue;
 mod reader;
 mod reply;
 mod retention;
+mod span;
 mod stored;
 
 pub use backend::Backend;

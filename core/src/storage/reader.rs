@@ -9,6 +9,7 @@ use core::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 
+use super::span::Span;
 use super::{
     Backend, BadRecord, Bounds, Damage, Entry, Error, KeyQuery, Page, QueueName, Read, StoredRecord, TimePosition,
 };
@@ -35,7 +36,7 @@ impl<S: Backend> Reader<'_, S> {
     pub(super) fn read(&mut self, request: &Read) -> Result<Page, Error> {
         let Read { queue, offset, .. } = request;
         let bounds = self.store.bounds(&queue.topic, queue.id);
-        let scan = if request.tag_codes.is_some() { request.max_scan } else { request.max_scan.min(request.max_count) };
+        let scan = request.scan_count();
         let mut page = Page { records: Bytes::new(), entries: Vec::new(), next_offset: *offset, bounds };
         if !bounds.contains(*offset) || scan == 0 {
             return Ok(page);
@@ -61,10 +62,14 @@ impl<S: Backend> Reader<'_, S> {
         }
 
         let mut records = Vec::with_capacity(size);
-        for (offset, entry) in chosen {
+        let mut span = Span::new(self.store);
+        page.entries.reserve_exact(chosen.len());
+        for (index, &(offset, entry)) in chosen.iter().enumerate() {
             let start = records.len();
-            records.resize(start + entry.size as usize, 0);
-            match self.read_entry(queue, offset, entry, &mut records[start..]) {
+            let later = chosen[index + 1..].iter().map(|&(_, entry)| entry);
+            let found = span.copy_record(self.store, entry, later, &mut records);
+            match found.and_then(|found| self.check_record(queue, offset, entry, found.then(|| &mut records[start..])))
+            {
                 Ok(true) => page.entries.push(entry),
                 Ok(false) => records.truncate(start),
                 Err(error) if page.entries.is_empty() => return Err(error),
@@ -177,16 +182,20 @@ impl<S: Backend> Reader<'_, S> {
         Ok(records)
     }
 
-    /// Fills `buffer` with the record at `offset` of `queue`. Returns whether it is sound, and the one that is meant.
-    fn read_entry(&mut self, queue: &QueueName, offset: u64, entry: Entry, buffer: &mut [u8]) -> Result<bool, Error> {
+    /// Whether what the log has for `offset` of `queue`, if anything, is a sound record and the one that is meant.
+    fn check_record(
+        &mut self,
+        queue: &QueueName,
+        offset: u64,
+        entry: Entry,
+        found: Option<&mut [u8]>,
+    ) -> Result<bool, Error> {
+        let Some(buffer) = found else { return Ok(self.is_sound(queue, offset, entry, Err(Damage::Entry))) };
         let is_of_queue = |record: &StoredRecord<'_>| {
             (record.size(), record.topic(), record.queue_id())
                 == (entry.size as usize, queue.topic.as_bytes(), queue.id)
         };
-        let record = match self.store.read_log(entry.log_offset, buffer)? {
-            true => StoredRecord::verify(buffer, entry.log_offset),
-            false => Err(Damage::Entry),
-        };
+        let record = StoredRecord::verify(buffer, entry.log_offset);
         let checked = match record.and_then(|record| Some(record).filter(is_of_queue).ok_or(Damage::Entry)) {
             Ok(record) if record.queue_offset() == offset => Ok(()),
             Ok(record) if self.position_of(record)?.is_some() => Err(Damage::Entry),

@@ -41,9 +41,9 @@ impl ServerConfig {
         Self { storage: StorageConfig::Directory(directory.into()), ..self }
     }
 
-    /// Lets the server's own task write up to 16 KiB of messages while the store is idle, in place of the store's
-    /// thread. A lone send is then acknowledged sooner, but a stalled disk holds up a thread of the runtime. Turn it on
-    /// if the server has its runtime to itself.
+    /// Lets the server's own task write up to 16 KiB of messages while the store is idle, or read as much that was just
+    /// written, in place of the store's thread. A lone send is then acknowledged and delivered sooner, but a stalled disk
+    /// holds up a thread of the runtime. Turn it on if the server has its runtime to itself.
     #[cfg(feature = "store")]
     pub fn blocking_appends(self, blocking_appends: bool) -> Self {
         Self { blocking_appends, ..self }

@@ -1,10 +1,11 @@
 //! The task between a broker and its store on disk.
 
 use std::future::poll_fn;
+use std::iter;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use async_channel::Receiver;
 use blocking::unblock;
@@ -21,14 +22,15 @@ use crate::panic::Panic;
 pub(crate) struct Disk {
     pub(super) recovered: Recovered,
     store: StoreThread,
-    /// The store's thread reports through this channel, so that it never waits for the broker's mutex. The channel
+    /// The store's threads report through this channel, so that they never wait for the broker's mutex. The channel
     /// needs no limit of its own, because the broker limits its batches in flight.
     completions: Pin<Box<Receiver<Completion>>>,
     /// How many batches the store's thread has not yet completed.
     batches_in_flight: usize,
+    reads_in_flight: usize,
     /// The newest batch that needs a sync which has not yet ended.
     awaits_sync: Option<u64>,
-    /// Keeps a paused clock still while the broker waits for either.
+    /// Keeps a paused clock still while the broker waits for any of these.
     clock_hold: Option<ClockHold>,
     /// See [`ServerConfig::blocking_appends`](super::ServerConfig::blocking_appends).
     may_block: bool,
@@ -46,6 +48,7 @@ impl Disk {
             store,
             completions: Box::pin(completions),
             batches_in_flight: 0,
+            reads_in_flight: 0,
             awaits_sync: None,
             clock_hold: None,
             may_block,
@@ -54,6 +57,7 @@ impl Disk {
 
     /// Serves the broker until it or the store's thread ends, then closes the store and tells how that went.
     pub(super) async fn serve(mut self, engine: Engine<HostedBroker>) -> Result<(), ServerError> {
+        engine.inspect(|hosted| hosted.broker.separate_reads());
         engine.supervise_async(poll_fn(|context| self.poll(&engine, context))).await;
         // If it was the store that ended, the broker can keep no more messages and must stop too.
         engine.stop();
@@ -64,27 +68,32 @@ impl Disk {
         }
     }
 
-    /// Submits the broker's next batch, and gives it the store's completions. This is ready once either has ended.
+    /// Gives the broker the store's completions, and submits its next batch and its reads. This is ready once either has ended.
     ///
     /// Batches are taken here and not after each input, so that one batch gathers the sends of all sockets that were
     /// ready.
     fn poll(&mut self, engine: &Engine<HostedBroker>, context: &mut Context<'_>) -> Poll<()> {
-        let (batch, closed) = engine.inspect(|hosted| {
+        while let Poll::Ready(completion) = self.completions.poll_next(context) {
+            let Some(completion) = completion else { return Poll::Ready(()) };
+            self.complete(completion, engine);
+        }
+        let work = engine.inspect(|hosted| {
             register(&mut hosted.store_waker, context);
             // A broker that has panicked may have left its next batch half written.
-            let batch = if hosted.closed { None } else { hosted.broker.poll_storage() };
-            (batch, hosted.closed)
+            if hosted.closed {
+                return None;
+            }
+            let batch = hosted.broker.poll_storage();
+            Some((batch, Vec::from_iter(iter::from_fn(|| hosted.broker.poll_read()))))
         });
-        if closed {
-            return Poll::Ready(());
-        }
+        let Some((batch, reads)) = work else { return Poll::Ready(()) };
         if let Some(batch) = batch {
             self.submit(batch, engine);
         }
-        while let Some(completion) = ready!(self.completions.poll_next(context)) {
-            self.complete(completion, engine);
+        for read in reads {
+            self.submit_read(read, engine);
         }
-        Poll::Ready(())
+        Poll::Pending
     }
 
     fn submit(&mut self, batch: Batch, engine: &Engine<HostedBroker>) {
@@ -94,9 +103,7 @@ impl Disk {
         if batch.needs_sync() {
             self.awaits_sync = Some(batch.id());
         }
-        if self.clock_hold.is_none() {
-            self.clock_hold = engine.hold_clock();
-        }
+        self.hold_clock(engine);
         let ran = if self.may_block && is_next { self.store.try_run(batch) } else { Err(batch) };
         match ran {
             Ok(completion) => self.complete(completion, engine),
@@ -104,14 +111,31 @@ impl Disk {
         }
     }
 
+    fn submit_read(&mut self, read: Batch, engine: &Engine<HostedBroker>) {
+        self.reads_in_flight += 1;
+        self.hold_clock(engine);
+        if !self.may_block {
+            self.store.submit_read(read);
+        } else if let Some(completion) = self.store.read_or_submit(read) {
+            self.complete(completion, engine);
+        }
+    }
+
+    fn hold_clock(&mut self, engine: &Engine<HostedBroker>) {
+        if self.clock_hold.is_none() {
+            self.clock_hold = engine.hold_clock();
+        }
+    }
+
     fn complete(&mut self, completion: Completion, engine: &Engine<HostedBroker>) {
         match completion {
             Completion::Executed(_) => self.batches_in_flight -= 1,
+            Completion::Read(_) => self.reads_in_flight -= 1,
             Completion::Synced { through, .. } => self.awaits_sync = self.awaits_sync.filter(|&id| id > through),
             _ => {}
         }
         engine.input(|broker, now| broker.handle_storage(now, completion));
-        if self.batches_in_flight == 0 && self.awaits_sync.is_none() {
+        if self.batches_in_flight == 0 && self.reads_in_flight == 0 && self.awaits_sync.is_none() {
             self.clock_hold = None;
         }
     }

@@ -82,11 +82,18 @@ mod files {
                 self.next_tick = elapsed + store.tick_interval();
                 store.tick(now.unix_ms);
             }
-            if let Some(batch) = broker.poll_storage() {
+            broker.separate_reads();
+            let batch = broker.poll_storage();
+            // A server's reads may overtake each other and the batch before them, so here they all do.
+            let reads = Vec::from_iter(std::iter::from_fn(|| broker.poll_read()));
+            let mut has_completed = !reads.is_empty();
+            for read in reads.into_iter().rev() {
+                broker.handle_storage(now, store.run_read(read));
+            }
+            if let Some(batch) = batch {
                 store.submit(batch);
             }
             store.run_jobs();
-            let mut has_completed = false;
             while let Some(completion) = store.poll_completion() {
                 broker.handle_storage(now, completion);
                 has_completed = true;

@@ -27,7 +27,7 @@ const ENTRY_SIZE: u64 = 20;
 const PAGE_SIZE: u64 = 4096;
 /// An entry's time is rounded down to seconds twice: for memory, and from the start of its file.
 const TIME_SLACK_MS: i64 = 2000;
-/// The most entries that one search reads, since it holds up appends meanwhile.
+/// The most entries that one search reads, since it keeps a reader thread meanwhile.
 const MAX_STEPS: usize = 65_536;
 /// Apache orders the files by name, and names its next after the local time. No time zone lags UTC by more than this.
 const NAME_LAG: Duration = Duration::from_secs(12 * 3600);
@@ -150,6 +150,11 @@ impl Index {
     /// Takes back the keys of records at `log_end` or later, whose write failed.
     pub(crate) fn roll_back(&mut self, log_end: u64) {
         self.pending.roll_back(|key| key.log_offset >= log_end);
+    }
+
+    /// A copy for another thread to search. Keys that a later checkpoint adds to the files lie beyond its headers.
+    pub(crate) fn snapshot(&mut self) -> Self {
+        Self { directory: self.directory.clone(), files: self.files.clone(), pending: self.pending.snapshot() }
     }
 
     pub(crate) fn candidates(&self, hash: u32, times: &RangeInclusive<i64>, limit: usize) -> Result<Vec<u64>> {

@@ -17,6 +17,7 @@ mod leftovers;
 mod locks;
 mod logs;
 mod power_loss;
+mod reads;
 mod recovery;
 mod replay;
 mod replication;

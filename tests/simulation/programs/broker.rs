@@ -51,7 +51,7 @@ struct RunningStore {
     /// By time, then by age.
     steps: BTreeMap<(Duration, u64), Step>,
     step_count: u64,
-    /// Batches and completions keep their order.
+    /// Batches and completions keep their order, but a separate read runs at any time.
     last_handover: Duration,
     next_tick: Duration,
     is_closing: bool,
@@ -59,6 +59,7 @@ struct RunningStore {
 
 enum Step {
     Submit(Batch),
+    Read(Batch),
     Run(Job),
     Finish(Finished),
     Complete(Completion),
@@ -185,7 +186,14 @@ impl Program for BrokerProgram {
         let (steps, next_tick) = (BTreeMap::new(), now + store.tick_interval());
         self.store =
             Some(RunningStore { store, steps, step_count: 0, last_handover: now, next_tick, is_closing: false });
-        Some(Broker::new(self.config.clone(), recovered, turn.now, turn.world.random.u64(..)).expect("a broker starts"))
+        let random = &mut turn.world.random;
+        let mut broker =
+            Broker::new(self.config.clone(), recovered, turn.now, random.u64(..)).expect("a broker starts");
+        // The driver asks for this, and a user's own event loop may not.
+        if random.percent(80) {
+            broker.separate_reads();
+        }
+        Some(broker)
     }
 
     fn work(&mut self, broker: &mut Broker, turn: &mut Turn<'_>) -> ControlFlow<()> {
@@ -213,6 +221,10 @@ impl Program for BrokerProgram {
         }
         if let Some(batch) = broker.poll_storage() {
             running.hand_over(now + random.up_to(self.sync_time / 10), Step::Submit(batch));
+        }
+        while let Some(read) = broker.poll_read() {
+            let longest = if random.percent(10) { self.sync_time } else { self.sync_time / 10 };
+            running.plan(now + random.up_to(longest), Step::Read(read));
         }
         while let Some(event) = broker.poll_event() {
             match event {
@@ -328,6 +340,10 @@ impl RunningStore {
                 if writes {
                     world.checker.read_log(turn.node);
                 }
+            }
+            Step::Read(batch) => {
+                let completion = self.store.run_read(batch);
+                self.hand_over(world.now() + world.random.millis(0..=1), Step::Complete(completion));
             }
             Step::Run(job) => {
                 world.report.trace(format_args!("runs {}", if job.is_sync() { "a sync" } else { "upkeep" }));

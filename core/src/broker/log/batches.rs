@@ -46,6 +46,10 @@ impl<W> Batches<W> {
         self.last_executed
     }
 
+    pub(super) fn last_submitted(&self) -> u64 {
+        self.filling.id() - 1
+    }
+
     /// How many requests the batch that is being filled has.
     pub(super) fn request_count(&self) -> usize {
         self.filling.len()

@@ -8,6 +8,7 @@ mod confirmation;
 mod queues;
 mod reads;
 mod result;
+mod separate_reads;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,7 @@ pub(crate) use queues::Queues;
 pub(crate) use reads::MAX_WAITING as MAX_WAITING_READS;
 use reads::{LineId, Reads, Reservation};
 pub(crate) use result::StoreResult;
+use separate_reads::SeparateReads;
 
 use crate::broker::common::{Budget, Charge, EventQueue, Priority, Refusal, RoleState};
 use crate::broker::config::{BrokerConfig, FlushMode};
@@ -43,6 +45,7 @@ pub(crate) struct Log<T> {
     budget: Budget,
     batches: Batches<Waiter<T>>,
     reads: Reads<T>,
+    separate_reads: SeparateReads<Waiter<T>>,
     /// By the id of the batch whose sync they wait for.
     awaiting_sync: BTreeMap<u64, Vec<Awaiting<T>>>,
     awaiting_slaves: AwaitingSlaves<T>,
@@ -116,6 +119,7 @@ impl<T> Log<T> {
             role: RoleState::at_start(config),
             batches: Batches::new(),
             reads: Reads::new(budget.clone(), config.max_message_size as usize),
+            separate_reads: SeparateReads::new(),
             awaiting_sync: BTreeMap::new(),
             awaiting_slaves: AwaitingSlaves::new(config),
             queues: Queues::new(recovered, log_end, config.is_controller_mode()),
@@ -166,7 +170,7 @@ impl<T> Log<T> {
     /// Whether the store has nothing in hand and nothing to be given. Reads for clients that do not read their
     /// responses do not count.
     pub(crate) fn is_idle(&self) -> bool {
-        self.batches.is_idle() && self.reads.is_idle() && self.awaiting_sync.is_empty()
+        self.batches.is_idle() && self.reads.is_idle() && self.separate_reads.is_idle() && self.awaiting_sync.is_empty()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
@@ -287,7 +291,7 @@ impl<T> Log<T> {
         self.reads.push_own(request, then);
     }
 
-    /// Reads for a client, once there is room for what may come back. A client's reads finish in their order.
+    /// Reads for a client, once there is room for what may come back. Such reads may finish in any order.
     pub(crate) fn read_for(&mut self, client: ConnectionId, request: Request, then: T) -> Result<(), Refusal> {
         self.reads.push(LineId::Client(client), request, then)
     }
@@ -303,9 +307,14 @@ impl<T> Log<T> {
             self.finished.push_back((then, StoreResult::Several(Ok(Vec::new()))));
             return Ok(());
         }
-        self.reads.check_room(self.batches.request_count())?;
+        self.reads.check_room(self.batches.request_count() + self.separate_reads.request_count())?;
         let charge = self.budget.charge(Priority::High, requests.len() * SMALL_READ_BYTES)?;
-        self.batches.push(requests, |count| Waiter::Several { then, count, _charge: Some(charge) });
+        let waiter = Waiter::Several { then, count: requests.len(), _charge: Some(charge) };
+        if requests.iter().all(|request| self.separate_reads.accepts(request)) {
+            self.separate_reads.push(requests, waiter);
+        } else {
+            self.batches.push(requests, |_| waiter);
+        }
         Ok(())
     }
 
@@ -335,9 +344,24 @@ impl<T> Log<T> {
         }
         // Reads go last, so that they see every append of the batch.
         while let Some((request, then, reservation)) = self.reads.start_next(now, free_bytes, &backlog) {
-            self.batches.push([request], |_| Waiter::Read { then, reservation });
+            let is_unordered = reservation.as_ref().is_some_and(Reservation::is_unordered);
+            let waiter = Waiter::Read { then, reservation };
+            if is_unordered && self.separate_reads.accepts(&request) {
+                self.separate_reads.push([request], waiter);
+            } else {
+                self.batches.push([request], |_| waiter);
+            }
         }
         self.batches.submit()
+    }
+
+    /// From now on, clients' reads leave through [`take_read`](Self::take_read).
+    pub(crate) fn separate_reads(&mut self) {
+        self.separate_reads.enable();
+    }
+
+    pub(crate) fn take_read(&mut self) -> Option<Batch> {
+        self.separate_reads.submit(self.batches.last_submitted())
     }
 
     fn appends_mut(&mut self, origin: Origin) -> &mut Load {
@@ -364,6 +388,13 @@ impl<T> Log<T> {
         }
         drop(replies);
         self.batches.recycle(batch, waiters);
+        self.finish_separate_reads(now, events);
+    }
+
+    /// Takes a batch from [`take_read`](Self::take_read) that the store has run.
+    pub(crate) fn handle_read(&mut self, now: Instant, batch: Batch, events: &mut EventQueue) {
+        self.separate_reads.handle_returned(batch);
+        self.finish_separate_reads(now, events);
     }
 
     /// Takes the result of a sync that covers the batches up to `through`.
@@ -395,6 +426,15 @@ impl<T> Log<T> {
     /// The next queue that has more for its readers, or has been deleted.
     pub(crate) fn poll_changed_queue(&mut self) -> Option<QueueName> {
         self.queues.poll_changed()
+    }
+
+    fn finish_separate_reads(&mut self, now: Instant, events: &mut EventQueue) {
+        while let Some((mut batch, waiter)) = self.separate_reads.poll_finished(self.last_executed()) {
+            for record in batch.take_bad_records() {
+                events.bad_record(now, record);
+            }
+            self.finish(self.last_executed(), waiter, &mut batch.replies(), events);
+        }
     }
 
     fn finish(

@@ -42,7 +42,7 @@ pub(super) struct Reads<T> {
     shortage: Option<Shortage>,
 }
 
-/// Reads in one line finish in the order in which they were asked for.
+/// Reads in one line start in the order in which they were asked for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum LineId {
     /// What they bring goes to this client.
@@ -250,6 +250,13 @@ impl<T> Reads<T> {
             shortage.is_newest_next = !shortage.is_newest_next;
         }
         fits
+    }
+}
+
+impl Reservation {
+    /// Whether no other read needs this one to finish first.
+    pub(super) fn is_unordered(&self) -> bool {
+        matches!(self.line, LineId::Client(_))
     }
 }
 

@@ -20,6 +20,7 @@ mod recall;
 mod scale;
 mod send;
 mod sent_on;
+mod separate_reads;
 mod settings;
 mod size_limits;
 mod slave_reads;

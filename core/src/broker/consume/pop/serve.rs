@@ -210,7 +210,7 @@ impl Consume<'_> {
             queue.attempt = attempt;
             queue.claim(&claim)
         });
-        // The claim then reaches the log in the batch of its read, so before any consumer has the messages.
+        // The claim then reaches the log before its read finishes, so before any consumer has the messages.
         self.in_flight.save_with_next_batch();
         Ok(claimed.unwrap_or_default())
     }
