@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use ogive_tokio::admin::QueueState;
 use ogive_tokio::consumer::QueueStatus;
 use ogive_tokio::{AdminConfig, Position};
@@ -21,8 +21,8 @@ pub(super) async fn measure(args: &Args) -> Result<Report> {
     let backlog = unread_count(&topic.queues, &receiver.consumer.status());
     if backlog == 0 {
         receiver.consumer.close().await?;
+        bail!("the topic {:?} has no messages to consume; send some first, without --consume", args.topic);
     }
-    ensure!(backlog > 0, "the topic {:?} has no messages to consume; send some first, without --consume", args.topic);
 
     let progress = Arc::new(Progress { backlog, count: 0.into(), first: OnceLock::new(), last: OnceLock::new() });
     let started = Instant::now();

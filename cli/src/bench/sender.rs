@@ -95,7 +95,7 @@ impl Sender {
         Ok(sends)
     }
 
-    /// Blocks its thread. After a stall it sends all that is overdue, so that the stall shows in each of their latencies.
+    /// Blocks its thread. After a stall it sends all that is overdue, so that the stall shows in their latencies.
     fn enqueue_on_time(
         &self,
         schedule: impl Iterator<Item = Instant>,
