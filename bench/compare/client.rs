@@ -8,17 +8,15 @@ use ogive_tests::system::{ogive, sibling};
 use crate::grpc::SEND_TOPIC;
 use crate::load::Load;
 use crate::runs::Sample;
-use crate::server::{Vendor, java};
+use crate::workload::Workload;
 use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
-/// How long a JVM runs under load before it is measured.
-pub(crate) const JVM_WARM_SECONDS: u32 = 15;
 const CRATE_WARM_SECONDS: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Client {
-    /// `ogive bench` or Apache's Java producer, with this many sends in flight.
-    Of(Vendor, usize),
+    /// `ogive bench`.
+    Bench(Workload),
     /// The crate `rocketmq-client-rust`, in one of the modes of `bench/peer`.
     Crate(&'static str),
     Load(Load),
@@ -48,27 +46,17 @@ impl Client {
         let sample = Sample::parse(&String::from_utf8_lossy(&output.stdout));
         let errors = String::from_utf8_lossy(&output.stderr);
         assert!(sample.get("per_second").is_some(), "{command:?} failed: {errors}");
-        if sample["failed"] > 0.0 {
+        if sample.get("failed") > Some(0.0) {
             eprint!("{errors}");
+        } else {
+            assert!(output.status.success(), "{command:?} failed: {errors}");
         }
         sample
     }
 
     fn command(self, address: &str, seconds: u32) -> (Command, String) {
         match self {
-            Self::Of(Vendor::Ogive, in_flight) => (
-                ogive(),
-                format!(
-                    "bench -n {address} -t {TOPIC} --in-flight {in_flight} --size {BODY_BYTES} --seconds {seconds}"
-                ),
-            ),
-            Self::Of(Vendor::Apache(version), in_flight) => {
-                let mode = if in_flight == 1 { "sync" } else { "async" };
-                (
-                    java(version, "load"),
-                    format!("{address} {TOPIC} {mode} {in_flight} {BODY_BYTES} {JVM_WARM_SECONDS} {seconds}"),
-                )
-            }
+            Self::Bench(workload) => (ogive(), workload.ogive_arguments(address, seconds)),
             Self::Crate(mode) => (
                 sibling("../peer/release/peer"),
                 format!("{address} {TOPIC} {mode} {IN_FLIGHT} {BODY_BYTES} {CRATE_WARM_SECONDS} {seconds}"),
@@ -93,7 +81,7 @@ impl Client {
 impl fmt::Display for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Of(vendor, _) => vendor.fmt(f),
+            Self::Bench(_) => f.write_str("Ogive"),
             Self::Crate(mode) => write!(f, "rocketmq-client-rust with {mode}"),
             Self::Load(load) => load.fmt(f),
             Self::Blast(_) | Self::Pop { .. } | Self::GrpcSend | Self::GrpcReceive { .. } => {

@@ -1,13 +1,11 @@
 //! Ogive at a larger size beside Ogive at the usual one.
 
 use std::fmt;
-use std::time::Instant;
 
-use ogive_core::wire::commands::UpdateTopicRequest;
-use ogive_core::wire::{Permissions, RequestCode, ResponseCode};
 use ogive_tests::apache::Process;
 
 use crate::client::{Blast, Client};
+use crate::connection::Connection;
 use crate::load::Load;
 use crate::runs::{Plan, Runs, Sample};
 use crate::server::{Server, Sink, Vendor};
@@ -15,7 +13,8 @@ use crate::table::{Bar, Row, grouped};
 use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
 const SECONDS: u32 = 1;
-const BAR: Bar = Bar::Within(1.5);
+/// The cost of one at ten times the size.
+pub(crate) const LINEAR: Bar = Bar::Within(1.5);
 
 /// The largest leaves room for headers in 4 MiB.
 const BODIES: [usize; 5] = [128, BODY_BYTES, 16 << 10, 256 << 10, (4 << 20) - 1024];
@@ -48,18 +47,16 @@ pub(crate) fn bodies(plan: Plan) -> Vec<Row> {
 }
 
 pub(crate) fn queues(plan: Plan) -> Vec<Row> {
-    let runs = at_sizes(plan, &[10_000, 1_000], "queues", |queues| {
+    let runs = at_sizes(Plan { rounds: 3, ..plan }, &[10_000, 1_000], "queues", |queues| {
         let (server, topics) = (Server::ogive(), queues / QUEUES_PER_TOPIC);
-        let started = Instant::now();
-        (0..topics).for_each(|index| make_topic(&server, &format!("{TOPIC}-{index}")));
-        let make_ms = started.elapsed().as_secs_f64() * 1e3;
+        let mut connection = Connection::open(&server);
+        (0..topics).for_each(|index| connection.make_topic(&format!("{TOPIC}-{index}"), QUEUES_PER_TOPIC));
         let blast = Blast { topics: Some((topics, QUEUES_PER_TOPIC)), ..Blast::USUAL };
         // Queues cost most at a checkpoint. The first one makes their files, and the run spans several more.
         server.fill(blast, 2 * CHECKPOINT_BYTES / RECORD_BYTES);
-        server.take(Client::Blast(blast), 8 * SECONDS).with("make_ms", make_ms)
+        server.take(Client::Blast(blast), 8 * SECONDS)
     });
-    let making = format!("Making {} in topics of {QUEUES_PER_TOPIC}, ms", runs[0].name);
-    cost_rows("Broker", &runs).into_iter().chain([Row::new(&making, "make_ms", Bar::None, &runs)]).collect()
+    cost_rows("Broker", &runs).into()
 }
 
 /// Each connection has the same load. Fewer sends on each would only measure system calls that carry less. The ratio
@@ -123,7 +120,12 @@ impl fmt::Display for Size {
 }
 
 /// Interleaves runs at each size. Those with a rate get its inverse as `wall_us`.
-fn at_sizes(plan: Plan, sizes: &[usize], unit: &'static str, mut run: impl FnMut(usize) -> Sample) -> Vec<Runs> {
+pub(crate) fn at_sizes(
+    plan: Plan,
+    sizes: &[usize],
+    unit: &'static str,
+    mut run: impl FnMut(usize) -> Sample,
+) -> Vec<Runs> {
     plan.interleave(&Vec::from_iter(sizes.iter().map(|&size| Size(size, unit))), |size| {
         let sample = run(size.0);
         match sample.get("per_second") {
@@ -134,13 +136,15 @@ fn at_sizes(plan: Plan, sizes: &[usize], unit: &'static str, mut run: impl FnMut
 }
 
 fn cost_rows(subject: &str, runs: &[Runs]) -> [Row; 2] {
-    [("wall_us", "µs"), ("cpu_us", "µs of CPU")]
-        .map(|(figure, unit)| Row::new(&format!("{subject}, {}, {unit} per message", runs[0].name), figure, BAR, runs))
+    [("wall_us", "µs"), ("cpu_us", "µs of CPU")].map(|(figure, unit)| {
+        Row::new(&format!("{subject}, {}, {unit} per message", runs[0].name), figure, LINEAR, runs)
+    })
 }
 
 fn restart_rows(runs: &[Runs]) -> [Row; 2] {
-    [("stopped_ms", "SIGTERM"), ("killed_ms", "SIGKILL")]
-        .map(|(figure, signal)| Row::new(&format!("Restart after {signal}, {}, ms", runs[0].name), figure, BAR, runs))
+    [("stopped_ms", "SIGTERM"), ("killed_ms", "SIGKILL")].map(|(figure, signal)| {
+        Row::new(&format!("Restart after {signal}, {}, ms", runs[0].name), figure, LINEAR, runs)
+    })
 }
 
 /// Cost may grow as a body does, so no byte of a larger body may cost more than one of a smaller.
@@ -170,16 +174,4 @@ fn with_restarts(sample: Sample, server: &mut Server) -> Sample {
     };
     let stop: fn(&mut Process) = |process| assert!(process.stop().success(), "the server did not stop cleanly");
     sample.with("stopped_ms", restart(stop)).with("killed_ms", restart(Process::kill))
-}
-
-fn make_topic(server: &Server, topic: &str) {
-    let (read_count, write_count) = (QUEUES_PER_TOPIC as i32, QUEUES_PER_TOPIC as i32);
-    let permissions = Permissions::READ | Permissions::WRITE;
-    let request = UpdateTopicRequest::default()
-        .topic(topic)
-        .read_count(read_count)
-        .write_count(write_count)
-        .permissions(permissions);
-    let response = ogive_tests::call(&server.broker.address(), RequestCode::UPDATE_AND_CREATE_TOPIC, &request);
-    assert_eq!(response.response_code(), ResponseCode::SUCCESS, "{}", response.remark());
 }

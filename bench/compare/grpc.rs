@@ -27,14 +27,15 @@ struct Lengths {
     proxy_warm_seconds: u32,
 }
 
-const FULL: Lengths = Lengths { rounds: 5, run_seconds: 5, proxy_warm_seconds: 90 };
-const QUICK: Lengths = Lengths { rounds: 3, run_seconds: 5, proxy_warm_seconds: 45 };
+const FULL: Lengths = Lengths { rounds: 5, run_seconds: 3, proxy_warm_seconds: 90 };
+const QUICK: Lengths = Lengths { rounds: 3, run_seconds: 3, proxy_warm_seconds: 45 };
 
 pub(crate) fn measure(plan: Plan) -> Vec<Row> {
     let lengths = if plan.quick { QUICK } else { FULL };
     let plan = Plan { quick: false, rounds: lengths.rounds, ..plan };
     let vendors = if plan.alone { &[Vendor::Ogive][..] } else { &[Vendor::Ogive, Vendor::Apache(Version::Newest)] };
-    let starts = plan
+    // The proxy takes 10 s to start, and its starts differ little.
+    let starts = Plan { rounds: 3, ..plan }
         .interleave(vendors, |&vendor| Sample::default().with("start_ms", Server::start_with_grpc(vendor).start_ms));
 
     // The proxy is first, so that no server stays frozen for so long that its name server forgets it.
@@ -55,8 +56,8 @@ pub(crate) fn measure(plan: Plan) -> Vec<Row> {
     vec![
         Row::new("gRPC sends, per second", "per_second", Bar::Faster(4.0), &sends),
         Row::new("gRPC receives with an ack for each message, per second", "per_second", Bar::Faster(4.0), &receives),
-        Row::new("Server's peak RssAnon under those sends, MB", "peak_mb", Bar::Ceiling(96.0), &sends),
-        Row::new("Server's peak RssAnon under those receives, MB", "peak_mb", Bar::Ceiling(96.0), &receives),
+        Row::new("Server's peak RssAnon under those sends, MB", "peak_mb", Bar::Ceiling(32.0), &sends),
+        Row::new("Server's peak RssAnon under those receives, MB", "peak_mb", Bar::Ceiling(32.0), &receives),
         Row::new("Start to first gRPC answer, ms", "start_ms", Bar::Sooner(20.0), &starts),
     ]
 }

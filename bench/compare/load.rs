@@ -11,9 +11,9 @@ use ogive_driver::Message;
 use ogive_driver::producer::{Producer, ProducerConfig, SendStatus};
 use ogive_tests::runtimes::{AsyncStd, Runtime, Smol, Tokio, block_on, block_on_tokio};
 use ogive_tests::system::sibling;
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use crate::system::cpu_time;
 use crate::{BODY_BYTES, IN_FLIGHT, TOPIC};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -123,8 +123,4 @@ async fn send_until<R: Runtime>(producer: Producer<R>, body: Bytes, in_flight: u
             }
         }
     }
-}
-
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().expect("CPU time is not negative")
 }

@@ -1,14 +1,12 @@
 //! POP with acknowledgement, on Ogive's broker and on Apache 5's, from the same client.
 
-use std::thread;
-use std::time::Duration;
-
 use ogive_tests::apache::Version;
 
-use crate::client::{Blast, Client, JVM_WARM_SECONDS};
+use crate::client::{Blast, Client};
 use crate::runs::Plan;
 use crate::server::{Server, Vendor};
 use crate::table::{Bar, Row};
+use crate::workload::JVM_WARM_SECONDS;
 
 const BACKLOG: usize = 1_000_000;
 const SECONDS: u32 = 3;
@@ -18,13 +16,8 @@ pub(crate) fn measure(plan: Plan) -> Vec<Row> {
     let vendors = if plan.alone { &[Vendor::Ogive][..] } else { &[Vendor::Ogive, Vendor::Apache(Version::V5)] };
     let (count, mut group) = (plan.scaled(BACKLOG), 0);
     let mut consume = |server: &Server, is_batched, seconds| {
-        server.set_frozen(false);
-        // It first works off what fell due while it was frozen.
-        thread::sleep(Duration::from_secs(1));
         group += 1;
-        let sample = server.take(Client::Pop { group, count, is_batched }, seconds);
-        server.set_frozen(true);
-        sample
+        server.thawed(|| server.take(Client::Pop { group, count, is_batched }, seconds))
     };
     let start = |&vendor| {
         // The handles name the broker, and Apache's default name is the host's.

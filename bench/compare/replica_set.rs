@@ -8,10 +8,11 @@ use ogive_tests::failover::{Controller, Host, Program, ReplicaSet};
 use ogive_tests::system::ogive;
 use ogive_tokio::admin::NewTopic;
 
-use crate::client::{Blast, Client, JVM_WARM_SECONDS};
+use crate::client::{Blast, Client};
 use crate::runs::{Plan, Sample};
 use crate::server::{Vendor, java};
 use crate::table::{Bar, Row};
+use crate::workload::JVM_WARM_SECONDS;
 use crate::{TOPIC, system};
 
 const SECONDS: u32 = 3;
@@ -48,7 +49,7 @@ pub(crate) fn measure(plan: Plan) -> Vec<Row> {
     let vendors = if plan.alone { &[Vendor::Ogive][..] } else { &[Vendor::Ogive, Vendor::Apache(Version::V5)] };
     let rows = [
         ("A set of two that waits for both, per second", Blast::USUAL, Bar::Faster(4.0)),
-        ("The same, one send at a time", Blast { in_flight: 1, ..Blast::USUAL }, Bar::None),
+        ("That set, one send at a time, per second", Blast { in_flight: 1, ..Blast::USUAL }, Bar::None),
     ];
     let row = |(name, load, bar)| Row::new(name, "per_second", bar, &plan.interleave(vendors, |&it| run(it, load)));
     rows.map(row).into()

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
 use ogive_core::wire::{RequestCode, ResponseCode};
-use ogive_tests::apache::{Port, Process, Version, scratch_dir};
+use ogive_tests::apache::{Port, Process, Version, eventually, scratch_dir};
 use ogive_tests::system::{memory_mb, ogive, sibling};
 
 use crate::client::{Blast, Client};
@@ -15,6 +15,7 @@ use crate::system::{self, CpuWatch};
 
 /// Enough to make the topic and the buffers. Ogive has no other warming up to do.
 const WARM_SENDS: usize = 50_000;
+const STORE_FOLDER: &str = "store";
 const MAX_FILL_SECONDS: u32 = 600;
 const MEMORY_SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -60,9 +61,13 @@ impl Sink {
         Self { port, _process: process }
     }
 
+    pub(crate) fn address(&self) -> String {
+        self.port.address()
+    }
+
     pub(crate) fn take(&self, client: Client, seconds: u32) -> Sample {
         system::sync_disk();
-        client.run(&self.port.address(), seconds)
+        client.run(&self.address(), seconds)
     }
 }
 
@@ -108,7 +113,7 @@ impl Server {
                 name_server.address(),
                 broker.number(),
                 broker.number() + 1,
-                data.join("store").display(),
+                data.join(STORE_FOLDER).display(),
             ),
         );
         let mut server = Self { vendor, start_ms: 0.0, processes: Vec::new(), name_server, broker, grpc, data };
@@ -138,8 +143,8 @@ impl Server {
         system::sync_disk();
         let watches: Vec<_> = self.processes.iter().map(CpuWatch::start).collect();
         let sample = match client {
-            // These have latencies, which sampling would disturb, and a JVM's count leaves out its warm-up.
-            Client::Of(..) | Client::Crate(_) => return client.run(&self.name_server.address(), seconds),
+            // These have latencies, which sampling would disturb, or a count that leaves out their warm-up.
+            Client::Bench(_) | Client::Crate(_) => return client.run(&self.name_server.address(), seconds),
             Client::Load(_) => client.run(&self.name_server.address(), seconds),
             Client::Pop { .. } => client.run(&self.broker.address(), seconds),
             Client::Blast(_) => self.with_peak_memory(|| client.run(&self.broker.address(), seconds)),
@@ -162,6 +167,21 @@ impl Server {
     /// Freezes its processes, or lets them go on. An idle JVM still collects garbage, flushes and polls.
     pub(crate) fn set_frozen(&self, frozen: bool) {
         self.processes.iter().for_each(if frozen { Process::freeze } else { Process::thaw });
+    }
+
+    /// Runs `load` while the server is not frozen.
+    pub(crate) fn thawed(&self, load: impl FnOnce() -> Sample) -> Sample {
+        self.set_frozen(false);
+        // It first works off what fell due meanwhile, and its name server may have forgotten the broker.
+        thread::sleep(Duration::from_secs(1));
+        eventually("the broker to register again", || has_route(&self.name_server.address()).then_some(()));
+        let sample = load();
+        self.set_frozen(true);
+        sample
+    }
+
+    pub(crate) fn store_path(&self) -> PathBuf {
+        self.data.join(STORE_FOLDER)
     }
 
     pub(crate) fn grpc_address(&self) -> String {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, hint, io};
 
 use ogive_tests::apache::Process;
 use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
 
 /// Children inherit it.
 pub(crate) fn raise_descriptor_limit() {
@@ -22,10 +23,25 @@ pub(crate) fn sync_disk() {
     rustix::fs::syncfs(fs::File::open(env::temp_dir()).expect("open the temporary directory")).expect("sync the disk");
 }
 
+/// Takes the files of a folder out of the page cache. Pages that are dirty stay, so sync first.
+pub(crate) fn drop_cached_pages(folder: &Path) {
+    for entry in fs::read_dir(folder).expect("list a folder") {
+        let file = fs::File::open(entry.expect("list a folder").path()).expect("open a file");
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).expect("drop a file's pages");
+        drop(file);
+    }
+}
+
 /// Uses and frees memory, for the page cache to take next. A virtual machine may give its free memory back to the host
 /// within seconds, and a page then takes many times longer to get than to fill.
 pub(crate) fn touch_memory() {
     hint::black_box(vec![1_u8; 6 << 30]);
+}
+
+/// This process's own.
+pub(crate) fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().expect("CPU time is not negative")
 }
 
 /// A stopwatch for a process's CPU time. It is exact to the nanosecond, but misses threads that end meanwhile.

@@ -5,6 +5,9 @@ use std::fmt;
 use crate::runs::Runs;
 
 pub(crate) const HEADINGS: &str = "| Measure | Ogive | Beside | Ratio | Bar | Holds |\n|---|---|---|---|---|---|";
+/// The words before and after the number of a bar, by which the chart knows its kind.
+pub(crate) const AT_LEAST: &str = "ratio at least";
+pub(crate) const SOONER: &str = "times sooner";
 
 /// What Ogive's median must do. A ratio is always taken to the best of the others.
 #[derive(Clone, Copy)]
@@ -63,8 +66,8 @@ impl fmt::Display for Row {
         let others: Vec<_> = self.others.iter().map(|cell| format!("{}: {cell}", cell.name)).collect();
         let ratio = self.ratio().map(rounded).unwrap_or_default();
         let bar = match self.bar {
-            Bar::Faster(times) => format!("ratio at least {times}"),
-            Bar::Sooner(times) => format!("at least {times} times sooner"),
+            Bar::Faster(times) => format!("{AT_LEAST} {times}"),
+            Bar::Sooner(times) => format!("{times} {SOONER}"),
             Bar::Within(times) => format!("ratio at most {times}"),
             Bar::Ceiling(most) => format!("at most {most}"),
             Bar::None => String::new(),
@@ -131,7 +134,7 @@ mod tests {
         let verdict = |bar| row(bar, &all).replace("| m | 1,200 (1.00 to 9,000) | a: 200; b: 600 ", "");
         assert_eq!(verdict(Bar::Faster(2.0)), "| 2.00 | ratio at least 2 | yes |");
         assert_eq!(verdict(Bar::Faster(6.0)), "| 2.00 | ratio at least 6 | **no** |");
-        assert_eq!(verdict(Bar::Sooner(3.0)), "| 0.167 | at least 3 times sooner | **no** |");
+        assert_eq!(verdict(Bar::Sooner(3.0)), "| 0.167 | 3 times sooner | **no** |");
         assert_eq!(verdict(Bar::Within(5.0)), "| 6.00 | ratio at most 5 | **no** |");
         assert_eq!(verdict(Bar::Ceiling(1200.0)), "| 6.00 | at most 1200 | yes |");
     }
