@@ -27,7 +27,7 @@ const ENTRY_SIZE: u64 = 20;
 const PAGE_SIZE: u64 = 4096;
 /// An entry's time is rounded down to seconds twice: for memory, and from the start of its file.
 const TIME_SLACK_MS: i64 = 2000;
-/// The most entries that one search reads, since it keeps a reader thread meanwhile.
+/// The most entries that one search reads, since other searches wait meanwhile.
 const MAX_STEPS: usize = 65_536;
 /// Apache orders the files by name, and names its next after the local time. No time zone lags UTC by more than this.
 const NAME_LAG: Duration = Duration::from_secs(12 * 3600);

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Instant, SystemTime};
 use std::{fmt, io, panic};
 
-use ogive_core::storage::{Batch, Completion};
+use ogive_core::storage::{Batch, Completion, Request};
 
 use self::readers::ReadQueue;
 use crate::error::Result;
@@ -19,11 +19,12 @@ use crate::{Finished, Job, Store};
 
 /// Up to this size, writing a batch or reading from the page cache takes less time than waking a thread for it.
 const MAX_BYTES_ON_CALLER: usize = 16 << 10;
-/// How many reads can wait for the disk at a time.
+/// How many reads other than searches by key can wait for the disk at a time.
 const READER_COUNT: usize = 4;
 
 /// Runs a [`Store`] on threads of its own: one for batches, one for syncs of the log, one for checkpoints and
-/// retention, and four for [reads](Self::submit_read). Batches that arrive during a sync share the next one.
+/// retention, one for searches by key, and four for other [reads](Self::submit_read). Batches that arrive during a sync
+/// share the next one.
 ///
 /// If any of the threads panics, the store stops as in a crash and drops its `complete` function, which is how its owner
 /// finds out. [`close`](Self::close) then passes the panic on.
@@ -43,6 +44,9 @@ struct Shared {
     store: Mutex<Option<Store>>,
     owner: Mutex<Owner>,
     reads: ReadQueue,
+    /// A search by key can keep a core busy for milliseconds. With only one thread, searches leave the other cores to
+    /// sends, and the other threads to pulls.
+    searches: ReadQueue,
 }
 
 /// Holds the function that takes the completions, until the store stops.
@@ -70,12 +74,14 @@ impl StoreThread {
             store: Mutex::new(Some(store)),
             owner: Mutex::new(Owner(Some(Box::new(complete)))),
             reads: ReadQueue::default(),
+            searches: ReadQueue::default(),
         });
         let running = StopOnDrop(shared.clone());
         let mut workers = vec![sync_worker, maintenance_worker];
         for _ in 0..READER_COUNT {
-            workers.push(spawn_reader(&shared, &inbox)?);
+            workers.push(spawn_reader("ogive-read", |shared| &shared.reads, &shared, &inbox)?);
         }
+        workers.push(spawn_reader("ogive-search", |shared| &shared.searches, &shared, &inbox)?);
         let thread = thread::Builder::new().name("ogive-store".into());
         let thread = thread.spawn(move || run(running, &messages, &syncs, &maintenance))?;
         Ok(Self { inbox, shared, thread: Some(thread), workers })
@@ -109,7 +115,7 @@ impl StoreThread {
             Ok(Some(_)) => {
                 // The reader that this wakes needs the lock at once.
                 drop(free);
-                self.shared.reads.push(batch);
+                self.shared.queue_read(batch);
             }
             _ => self.submit_read(batch),
         }
@@ -166,6 +172,17 @@ impl Drop for StoreThread {
 }
 
 impl Shared {
+    fn queue_read(&self, batch: Batch) {
+        let is_search = batch.requests().any(|request| matches!(request, Request::FindKey(_)));
+        (if is_search { &self.searches } else { &self.reads }).push(batch);
+    }
+
+    /// Has the reader threads end once no read is left.
+    fn end_readers(&self) {
+        self.reads.close();
+        self.searches.close();
+    }
+
     fn owner(&self) -> MutexGuard<'_, Owner> {
         self.owner.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -189,16 +206,21 @@ impl fmt::Debug for Owner {
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        self.0.reads.close();
+        self.0.end_readers();
         self.0.owner().0 = None;
     }
 }
 
-fn spawn_reader(shared: &Arc<Shared>, inbox: &Sender<Message>) -> io::Result<JoinHandle<()>> {
+fn spawn_reader(
+    name: &str,
+    queue: fn(&Shared) -> &ReadQueue,
+    shared: &Arc<Shared>,
+    inbox: &Sender<Message>,
+) -> io::Result<JoinHandle<()>> {
     let shared = shared.clone();
     let inbox = inbox.clone();
-    thread::Builder::new().name("ogive-read".into()).spawn(move || {
-        let served = panic::catch_unwind(AssertUnwindSafe(|| readers::serve(&shared)));
+    thread::Builder::new().name(name.into()).spawn(move || {
+        let served = panic::catch_unwind(AssertUnwindSafe(|| readers::serve(&shared, queue(&shared))));
         drop(inbox.send(served.map_or_else(Message::Panicked, |()| Message::ReaderEnded)));
     })
 }
@@ -227,7 +249,8 @@ fn run(
     let tick_interval = lock().as_ref().expect(OPEN).tick_interval();
     let mut next_tick = Instant::now() + tick_interval;
     let mut jobs_out = 0;
-    let mut reader_count = READER_COUNT;
+    // The thread for searches counts too.
+    let mut reader_count = READER_COUNT + 1;
     let mut closing = false;
     while !closing || jobs_out > 0 || reader_count > 0 {
         let message = messages.recv_timeout(next_tick.saturating_duration_since(Instant::now()));
@@ -239,7 +262,7 @@ fn run(
                 let completion = store.run_read(batch);
                 shared.owner().complete(completion);
             }
-            Ok(Message::Read(batch)) => shared.reads.push(batch),
+            Ok(Message::Read(batch)) => shared.queue_read(batch),
             Ok(Message::ReaderEnded) => reader_count -= 1,
             Ok(Message::Finished(finished)) => {
                 jobs_out -= 1;
@@ -249,7 +272,7 @@ fn run(
             Ok(Message::Panicked(payload)) => panic::resume_unwind(payload),
             Ok(Message::Close) | Err(RecvTimeoutError::Disconnected) => {
                 closing = true;
-                shared.reads.close();
+                shared.end_readers();
             }
             Err(RecvTimeoutError::Timeout) => {}
         }

@@ -30,7 +30,6 @@ impl ReadQueue {
         self.changed.notify_one();
     }
 
-    /// Has the reader threads end once no read is left.
     pub(super) fn close(&self) {
         self.state().is_closed = true;
         self.changed.notify_all();
@@ -46,9 +45,9 @@ impl ReadQueue {
     }
 }
 
-/// Runs reads until their queue is closed and empty.
-pub(super) fn serve(shared: &Shared) {
-    while let Some(read) = shared.reads.next() {
+/// Runs reads until `queue` is closed and empty.
+pub(super) fn serve(shared: &Shared, queue: &ReadQueue) {
+    while let Some(read) = queue.next() {
         run(shared, read);
     }
 }

@@ -88,7 +88,8 @@ impl Rig {
 
     /// Begins a read, and holds it up at its first file in `folder`.
     fn hold_read(&self, folder: &'static str, request: Request) -> Hold {
-        let hold = self.holds.add(READER, folder);
+        let thread = if matches!(request, Request::FindKey(_)) { "ogive-search" } else { READER };
+        let hold = self.holds.add(thread, folder);
         self.store.submit_read(batch_of(request));
         hold.wait();
         hold
@@ -158,6 +159,7 @@ fn reads_that_keep_every_reader_waiting_hold_up_neither_an_append_nor_its_delive
     let held = [
         (rig.hold_read("consumequeue", orders_from(8)), 8..10),
         (rig.hold_read("commitlog", orders_from(0)), 0..10),
+        (rig.hold_read("commitlog", orders_from(9)), 9..10),
         (rig.hold_read("index", Request::FindKey(key_query("orders", "key3"))), 3..4),
         (rig.hold_read("commitlog", Request::Record(offsets[5])), 5..6),
     ];
@@ -169,6 +171,18 @@ fn reads_that_keep_every_reader_waiting_hold_up_neither_an_append_nor_its_delive
         drop(hold);
         assert_eq!(found(rig.next()), all_numbered(numbers));
     }
+}
+
+#[test]
+fn searches_run_one_at_a_time_and_hold_up_no_other_read() {
+    let (rig, _) = Rig::filled(10);
+    let search = |number| Request::FindKey(key_query("orders", &format!("key{number}")));
+    let hold = rig.hold_read("index", search(0));
+    (1..8).for_each(|number| rig.store.submit_read(batch_of(search(number))));
+    rig.store.submit_read(batch_of(orders_from(9)));
+    assert_eq!(found(rig.next()), [numbered(9)]);
+    drop(hold);
+    assert_eq!(Vec::from_iter((0..8).flat_map(|_| found(rig.next()))), all_numbered(0..8));
 }
 
 #[test]
