@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ogive_core::storage::{
-    self, Backend, Bounds, Entry, ErrorKind, LogFiles, Placement, Read, RetentionPolicy, Status, StoredRecord,
+    self, Backend, Bounds, Content, Entry, ErrorKind, LogFiles, Placement, Read, RetentionPolicy, Status, StoredRecord,
 };
 
+use crate::background::BackgroundSaves;
 use crate::checkpoint::{Checkpoint, Settings};
 use crate::clock::Clock;
 use crate::directory::Directory;
@@ -54,7 +55,8 @@ pub(crate) struct Contents {
     pub(crate) topics_to_remove: BTreeSet<Arc<str>>,
     /// Whether `deletions` has changed since it was last saved.
     pub(crate) deletions_unsaved: bool,
-    pub(crate) unsaved_documents: BTreeMap<&'static str, Bytes>,
+    pub(crate) unsaved_documents: BTreeMap<&'static str, Content>,
+    pub(crate) background_saves: BackgroundSaves,
     /// The one in force. That in the directory's options is only what was configured at the start.
     pub(crate) policy: RetentionPolicy,
     pub(crate) usage: Usage,
@@ -89,6 +91,7 @@ impl Contents {
             topics_to_remove: BTreeSet::new(),
             deletions_unsaved: false,
             unsaved_documents: BTreeMap::new(),
+            background_saves: BackgroundSaves::default(),
             policy: directory.options().config.retention_policy(),
             usage: Usage::default(),
             clock: checkpoint.clock.clone(),
@@ -292,7 +295,16 @@ impl Backend for Contents {
     }
 
     fn save(&mut self, name: &'static str, content: Bytes) {
-        self.unsaved_documents.insert(name, content);
+        self.save_deferred(name, &Content::Rendered(content));
+    }
+
+    fn save_deferred(&mut self, name: &'static str, content: &Content) {
+        self.background_saves.cancel(name);
+        self.unsaved_documents.insert(name, content.clone());
+    }
+
+    fn save_in_background(&mut self, name: &'static str, content: &Content) {
+        self.background_saves.insert(name, self.log.end(), content.clone());
     }
 
     fn set_retention(&mut self, policy: &RetentionPolicy) {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ogive_core::broker::check_document;
+use ogive_core::storage::Content;
 use ogive_core::wire::json;
 use serde::de::IgnoredAny;
 
@@ -131,11 +132,11 @@ pub(crate) fn load(directory: &Directory) -> Result<BTreeMap<String, Bytes>> {
 /// The documents that this run has saved. Apache's broker writes its own stale ones over them when it ends, even after
 /// a start that was refused the lock.
 #[derive(Debug, Default)]
-pub(crate) struct Saved(BTreeMap<&'static str, (Option<Version>, Bytes)>);
+pub(crate) struct Saved(BTreeMap<&'static str, (Option<Version>, Content)>);
 
 impl Saved {
     /// Notes what the file `name` in `config` holds now.
-    pub(crate) fn note(&mut self, directory: &Directory, name: &'static str, content: Bytes) {
+    pub(crate) fn note(&mut self, directory: &Directory, name: &'static str, content: Content) {
         self.0.insert(name, (directory.version(&directory.path("config").join(name)), content));
     }
 
@@ -145,7 +146,7 @@ impl Saved {
     }
 
     /// Takes out the documents whose files were changed or removed.
-    pub(crate) fn take_changed(&mut self, directory: &Directory) -> Vec<(&'static str, Bytes)> {
+    pub(crate) fn take_changed(&mut self, directory: &Directory) -> Vec<(&'static str, Content)> {
         let mut changed = Vec::new();
         self.0.retain(|&name, (version, content)| {
             let path = directory.path("config").join(name);
@@ -158,6 +159,13 @@ impl Saved {
         });
         changed
     }
+}
+
+/// Saves the document `name` in `config`. It leaves `content` rendered, so a snapshot is freed on this thread too.
+pub(crate) fn render_and_save(directory: &Directory, name: &str, content: &mut Content) -> Result<()> {
+    let bytes = content.to_bytes();
+    *content = Content::Rendered(bytes.clone());
+    save(directory, &directory.path("config").join(name), &bytes)
 }
 
 pub(crate) fn save(directory: &Directory, path: &Path, content: &[u8]) -> Result<()> {

@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use ogive_core::storage::{Bounds, QueueName};
+use ogive_core::storage::{Bounds, Content, QueueName};
 
 use crate::checkpoint::{self, ApacheCheckpoint, Checkpoint};
 use crate::directory::{Directory, Unsynced};
@@ -37,6 +36,8 @@ pub(crate) enum Work {
     /// Finds where these queues start once the log starts at this offset.
     Trim(u64, Vec<(QueueName, Bounds)>),
     Remove(Vec<PathBuf>),
+    /// Saves a document that no sync waits for.
+    Save(&'static str, Content),
 }
 
 #[derive(Debug)]
@@ -45,6 +46,7 @@ pub(crate) enum Outcome {
     Checkpoint { log_end: u64, entries: usize, topics_to_remove: BTreeSet<Arc<str>>, index: Result<Vec<IndexFile>> },
     Trim(Result<Trim>),
     Remove(Result<()>),
+    Save(&'static str, Content, Result<()>),
 }
 
 /// Syncs the log, and only then saves the documents that may refer to it.
@@ -53,7 +55,7 @@ pub(crate) struct LogSync {
     pub(crate) unsynced: Range<u64>,
     /// Whether a write or sync has failed. The store appends nothing meanwhile.
     pub(crate) follows_failure: bool,
-    pub(crate) documents: BTreeMap<&'static str, Bytes>,
+    pub(crate) documents: BTreeMap<&'static str, Content>,
     pub(crate) deletions: Option<Deletions>,
     /// The newest batch that waits for this sync.
     pub(crate) through: Option<u64>,
@@ -93,7 +95,7 @@ impl Job {
     pub fn run(self) -> Finished {
         let directory = &self.directory;
         Finished(match self.work {
-            Work::Sync(sync) => {
+            Work::Sync(mut sync) => {
                 let writable = sync.follows_failure && log::probe(directory, sync.unsynced.end).is_ok();
                 let log = sync.sync_log(directory);
                 let documents = if log.is_ok() { sync.save_documents(directory) } else { Ok(()) };
@@ -107,6 +109,10 @@ impl Job {
             },
             Work::Trim(log_start, queues) => Outcome::Trim(trim(directory, log_start, queues)),
             Work::Remove(paths) => Outcome::Remove(remove(directory, &paths)),
+            Work::Save(name, mut content) => {
+                let saved = documents::render_and_save(directory, name, &mut content);
+                Outcome::Save(name, content, saved)
+            }
         })
     }
 }
@@ -125,12 +131,11 @@ impl LogSync {
         Ok(())
     }
 
-    fn save_documents(&self, directory: &Directory) -> Result<()> {
+    fn save_documents(&mut self, directory: &Directory) -> Result<()> {
         if let Some(deletions) = &self.deletions {
             documents::save_deletions(directory, deletions)?;
         }
-        let folder = directory.path("config");
-        self.documents.iter().try_for_each(|(name, content)| documents::save(directory, &folder.join(name), content))
+        self.documents.iter_mut().try_for_each(|(name, content)| documents::render_and_save(directory, name, content))
     }
 }
 

@@ -34,6 +34,7 @@
 //! A [`Store`] can also be stepped without threads, as a simulation does. With the feature `fake-disk`, it can run on a
 //! [`disk`] in memory that tears writes, loses power and fills up.
 
+mod background;
 mod checkpoint;
 mod clock;
 mod contents;

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_core::storage::{self, Batch, Completion, Recovered, Request};
+use ogive_core::storage::{self, Batch, Completion, Content, Recovered, Request};
 
 use crate::contents::{CHECKPOINT_ENTRIES, Contents};
 use crate::directory::Directory;
@@ -152,7 +152,7 @@ impl Store {
         if holds_back || self.contents.halted_by.is_some() {
             return None;
         }
-        let work = self.next_maintenance().or_else(|| self.next_sync())?;
+        let work = self.next_maintenance().or_else(|| self.next_background_save()).or_else(|| self.next_sync())?;
         Some(Job { directory: self.contents.directory.clone(), work })
     }
 
@@ -173,6 +173,7 @@ impl Store {
                 tracing::error!(%cause, "cannot write a checkpoint; will try again");
                 self.fail_checkpoint(topics_to_remove, cause);
             }
+            Outcome::Save(name, content, result) => self.finish_background_save(name, content, result),
             Outcome::Trim(Ok(trim)) => self.finish_trim(trim),
             Outcome::Trim(Err(cause)) | Outcome::Remove(Err(cause)) => {
                 tracing::warn!(%cause, "cannot remove old files");
@@ -309,7 +310,8 @@ impl Store {
                 CheckpointState::Due => true,
                 CheckpointState::Failed(_) => false,
             };
-        if self.syncing || !(self.sync_due || self.awaiting_sync.is_some() || checkpoint_due) {
+        let must_wait = self.syncing || self.contents.background_saves.is_writing_any(&self.contents.unsaved_documents);
+        if must_wait || !(self.sync_due || self.awaiting_sync.is_some() || checkpoint_due) {
             return None;
         }
         self.syncing = true;
@@ -325,6 +327,28 @@ impl Store {
             through: self.awaiting_sync.take(),
             checkpoint,
         }))
+    }
+
+    /// It begins between two syncs, since one that is under way may be writing the same file.
+    fn next_background_save(&mut self) -> Option<Work> {
+        if self.syncing || !matches!(self.maintenance, Maintenance::Idle) {
+            return None;
+        }
+        let contents = &mut self.contents;
+        let (name, content) = contents.background_saves.start(contents.synced, &contents.unsaved_documents)?;
+        self.saved_documents.forget(name);
+        self.maintenance = Maintenance::Busy;
+        Some(Work::Save(name, content))
+    }
+
+    fn finish_background_save(&mut self, name: &'static str, content: Content, result: Result<()>) {
+        let contents = &mut self.contents;
+        contents.background_saves.finish();
+        match result {
+            Ok(()) => self.saved_documents.note(&contents.directory, name, content),
+            // The next sync tries again, and reports a failure.
+            Err(_) => _ = contents.unsaved_documents.entry(name).or_insert(content),
+        }
     }
 
     fn start_checkpoint(&mut self) -> Box<CheckpointWrite> {

@@ -6,7 +6,7 @@ use core::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 
-use super::{Bounds, Entry, Error, ErrorKind, LogFiles, RetentionPolicy, Status};
+use super::{Bounds, Content, Entry, Error, ErrorKind, LogFiles, RetentionPolicy, Status};
 
 /// A log of records, with queues and a key index over it. Implement it to give the broker a store of your own.
 ///
@@ -51,6 +51,18 @@ pub trait Backend {
 
     /// Replaces a document, which the next start must find in [`Recovered`](super::Recovered).
     fn save(&mut self, name: &'static str, content: Bytes);
+
+    /// Like [`save`](Self::save). A store that writes documents on another thread renders them there.
+    #[doc(hidden)]
+    fn save_deferred(&mut self, name: &'static str, content: &Content) {
+        self.save(name, content.to_bytes());
+    }
+
+    /// Like `save_deferred`, for a document that the next sync need not wait for.
+    #[doc(hidden)]
+    fn save_in_background(&mut self, name: &'static str, content: &Content) {
+        self.save_deferred(name, content);
+    }
 
     /// How full the store is. Start from `Status::default()`.
     fn status(&mut self) -> Result<Status, Error>;

@@ -7,7 +7,7 @@ use core::ops::{Range, RangeInclusive};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Appended, BadRecord, Error, QueueName, ReplicaFile, Reply, RetentionPolicy};
+use super::{Appended, BadRecord, Content, Error, QueueName, ReplicaFile, Reply, RetentionPolicy};
 use crate::message::Record;
 use crate::wire::EncodeError;
 
@@ -125,6 +125,12 @@ pub enum Request {
         /// Its whole content, or `None` to remove it.
         content: Option<Bytes>,
     },
+    /// Like [`Save`](Self::Save), for a document that has yet to be rendered.
+    #[doc(hidden)]
+    SaveDeferred { name: &'static str, content: Content },
+    /// Like `SaveDeferred`, but no sync covers the document. It is saved some time after the records ahead of it.
+    #[doc(hidden)]
+    SaveInBackground { name: &'static str, content: Content },
 }
 
 /// A read from one queue. It stops at whichever limit it meets first.
@@ -218,7 +224,8 @@ impl Batch {
 
     /// Adds any other request.
     pub fn push(&mut self, request: Request) {
-        self.needs_sync |= matches!(request, Request::DeleteTopic(_) | Request::Save { .. });
+        self.needs_sync |=
+            matches!(request, Request::DeleteTopic(_) | Request::Save { .. } | Request::SaveDeferred { .. });
         self.steps.push(Step::Other(request.into()));
     }
 

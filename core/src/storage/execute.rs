@@ -100,6 +100,14 @@ fn answer(store: &mut impl Backend, request: &Request, bad_records: &mut Vec<Bad
             store.save(name, content.clone());
             Reply::Done
         }
+        Request::SaveDeferred { name, content } => {
+            store.save_deferred(name, content);
+            Reply::Done
+        }
+        Request::SaveInBackground { name, content } => {
+            store.save_in_background(name, content);
+            Reply::Done
+        }
         Request::SetRetention(policy) => {
             store.set_retention(policy);
             Reply::Done

@@ -20,6 +20,7 @@
 mod backend;
 mod batch;
 pub mod conformance;
+mod content;
 mod error;
 mod execute;
 mod files;
@@ -33,6 +34,8 @@ mod stored;
 
 pub use backend::Backend;
 pub use batch::{Batch, Completion, KeyQuery, Read, Request};
+#[doc(hidden)]
+pub use content::Content;
 pub use error::{Error, ErrorKind};
 pub use files::{Copied, Cut, END_MARKER_SIZE, LogFiles, LogPiece, MAX_OFFSET, ReplicaFile, end_marker};
 pub use memory::MemoryStore;

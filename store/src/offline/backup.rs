@@ -24,7 +24,9 @@ use crate::{Options, Store, format, job, recovery, replica_files};
 /// How many log files are opened ahead of the one being copied. Retention cannot take an open file away.
 const MAX_OPEN_FILES: usize = 128;
 /// These documents define topics and groups. The others hold progress, such as consumer offsets.
-const DEFINITIONS: [&str; 2] = ["topics.json", "subscriptionGroup.json"];
+///
+/// A running broker moves changes from each of the first two into the later ones, so they are read in this order.
+const DEFINITIONS: [&str; 4] = ["ogiveCatalog1.json", "ogiveCatalog2.json", "topics.json", "subscriptionGroup.json"];
 
 /// What [`backup`] has copied.
 #[derive(Clone, Debug)]
@@ -74,10 +76,14 @@ pub fn backup(options: Options, destination: impl Into<PathBuf>) -> Result<Backu
     // Progress is read before the log, so that it cannot be ahead of it. Definitions are read after, so that every
     // message has its topic.
     documents::save_deletions(&copy, &documents::read_deletions(&source)?.0)?;
-    copy_documents(&source, &copy, |document| !DEFINITIONS.contains(&document.name()))?;
+    for document in documents::read_all(&source)?.iter().filter(|it| !DEFINITIONS.contains(&it.name())) {
+        copy_document(&source, &copy, document)?;
+    }
     let copied = copy_log(&source, &copy, checkpoint.synced).and_then(|()| copy_epochs(&source, &copy));
     check_uncut(&source, &checkpoint).and(copied)?;
-    copy_documents(&source, &copy, |document| DEFINITIONS.contains(&document.name()))?;
+    for name in DEFINITIONS {
+        copy_document(&source, &copy, &Document::read(&source, source.path("config").join(name))?)?;
+    }
 
     checkpoint.rewind_queues(&copy)?;
     checkpoint.rewind_index(&[]);
@@ -123,12 +129,9 @@ fn lies_in(source: &Directory, path: &Path) -> Result<bool> {
     Ok(false)
 }
 
-fn copy_documents(source: &Directory, copy: &Directory, is_wanted: impl Fn(&Document) -> bool) -> Result<()> {
-    for document in documents::read_all(source)?.iter().filter(|document| is_wanted(document)) {
-        let Ok(relative) = document.path.strip_prefix(&source.options().root) else { continue };
-        document.sound_content()?.map_or(Ok(()), |content| documents::save(copy, &copy.path(relative), content))?;
-    }
-    Ok(())
+fn copy_document(source: &Directory, copy: &Directory, document: &Document) -> Result<()> {
+    let Ok(relative) = document.path.strip_prefix(&source.options().root) else { return Ok(()) };
+    document.sound_content()?.map_or(Ok(()), |content| documents::save(copy, &copy.path(relative), content))
 }
 
 /// Comes after the log, so that every record has its epoch. A broker drops those that start past its log's end.

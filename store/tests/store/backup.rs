@@ -27,6 +27,7 @@ fn a_copy_of_a_directory_in_use_is_whole_and_on_disk_without_the_servers_setting
     store.append(message("gone", 0, "x"));
     store.ask(Request::DeleteTopic("gone".into())).unwrap();
     store.ask(Request::Save { name: "topics.json", content: TOPICS.into() }).unwrap();
+    store.ask(Request::Save { name: "ogiveCatalog1.json", content: "{}".into() }).unwrap();
     store.fill(20..30);
     disk.create_folder("/data/namesrv".as_ref()).unwrap();
     overwrite(&disk, "namesrv/kvConfig.json", 0, b"{}");
@@ -42,6 +43,7 @@ fn a_copy_of_a_directory_in_use_is_whole_and_on_disk_without_the_servers_setting
     let (mut copy, recovered) = Store::open(copy_options(&disk)).unwrap();
     assert_eq!(queue_list(&recovered), [("orders", 0, 0, 30)]);
     assert_eq!(recovered.documents()["topics.json"], TOPICS);
+    assert_eq!(recovered.documents()["ogiveCatalog1.json"], "{}");
     assert_eq!(read_file(&disk, "/copy/namesrv/kvConfig.json"), b"{}");
     copy.assert_filled(0..30);
 }

@@ -1,6 +1,8 @@
 //! The documents in `config`, and the copy that is kept of each.
 
-use ogive_core::storage::Request;
+use std::sync::Arc;
+
+use ogive_core::storage::{Content, Request};
 use ogive_store::Store;
 use ogive_store::disk::FakeDisk;
 
@@ -98,4 +100,64 @@ fn a_document_that_another_program_changes_or_removes_is_saved_again() {
         drop(store);
         assert_eq!(loaded(&disk), NEW);
     }
+}
+
+fn submit(store: &mut Store, request: Request) {
+    let mut batch = new_batch();
+    batch.push(request);
+    batch.request_sync();
+    store.submit(batch);
+}
+
+fn in_background(content: &'static str) -> Request {
+    Request::SaveInBackground { name: NAME, content: Content::Deferred(Arc::new(move || content.into())) }
+}
+
+#[test]
+fn a_save_in_the_background_follows_the_sync_of_the_log_and_holds_up_no_other() {
+    let disk = with_saved_offsets();
+    let mut store = open(&disk);
+    store.fill(2..3);
+    submit(&mut store, in_background(OLD));
+    let sync = store.poll_job().unwrap();
+    assert!(sync.is_sync() && store.poll_job().is_none());
+    store.handle_finished(sync.run());
+
+    let save = store.poll_job().unwrap();
+    submit(&mut store, Request::Status);
+    let sync = store.poll_job().unwrap();
+    assert!(sync.is_sync() && !save.is_sync());
+    store.handle_finished(sync.run());
+    store.handle_finished(save.run());
+    drop(store);
+    disk.lose_power();
+    assert_eq!(loaded(&disk), OLD);
+}
+
+#[test]
+fn a_save_in_the_background_never_replaces_a_newer_one() {
+    for has_begun in [false, true] {
+        let disk = with_saved_offsets();
+        let mut store = open(&disk);
+        submit(&mut store, in_background(OLD));
+        let begun = has_begun.then(|| store.poll_job().unwrap());
+        submit(&mut store, Request::Save { name: NAME, content: NEW.into() });
+        store.run_jobs();
+        if let Some(save) = begun {
+            assert!(!save.is_sync());
+            store.handle_finished(save.run());
+        }
+        store.close().unwrap();
+        assert_eq!(loaded(&disk), NEW);
+    }
+}
+
+#[test]
+fn a_save_in_the_background_that_has_failed_is_repeated() {
+    let disk = with_saved_offsets();
+    let mut store = open(&disk);
+    submit(&mut store, in_background(OLD));
+    disk.fail_next_write();
+    store.run_jobs();
+    assert_eq!(read_file(&disk, FILE), OLD.as_bytes());
 }
