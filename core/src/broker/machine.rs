@@ -251,11 +251,11 @@ impl Broker {
             }
             Asked::PushedReply { to, queue_id } => dispatch::answer_reply_sender(parts, endpoint, to, queue_id, answer),
             Asked::Relayed { to } => dispatch::answer_tool(parts, endpoint, to, answer),
-            Asked::Registration { name_server, revision } => {
+            Asked::Registration(name_server) => {
                 let is_master_unknown = answer
                     .as_ref()
                     .is_ok_and(|response| parts.replication.handle_registration(&mut parts.env, response));
-                registrar.handle_answer(&mut parts.env, name_server, revision, answer, is_master_unknown);
+                registrar.handle_answer(&mut parts.env, name_server, answer, is_master_unknown);
             }
             Asked::Route(query) => {
                 parts.consume().handle_route(&query, cluster::route_of(answer).ok().flatten().as_ref());

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 
 use super::admin::{Administer, LagSurvey, Settings};
-use super::catalog::{Catalog, Change, Document, Documents};
+use super::catalog::{Catalog, Document, Documents};
 use super::clients::Clients;
 use super::cluster::{Controller, Replication};
 use super::common::{Environment, Event, Hook, Refusal, ReplyTo, StartError, Stats};
@@ -145,17 +145,19 @@ impl Parts {
     /// Gives the log the documents that are due.
     pub(super) fn save_documents(&mut self) {
         while let Some((save, content)) = self.catalog.poll_save() {
-            let mut changes = self.catalog.take_changes();
-            let is_other = !matches!(save.document(), Document::Topics | Document::Groups);
-            changes.extend(is_other.then_some(Change::OtherDocument));
-            self.append_changes(&changes);
-            self.log.save(save.document().file_name(), content, Pending::Save(save));
+            self.append_changes();
+            if save.is_in_background {
+                self.log.save_in_background(save.file_name(), content, Pending::Save(save.into()));
+            } else {
+                self.log.save(save.file_name(), content, Pending::Save(save.into()));
+            }
         }
     }
 
     /// Tells an elected master's slaves of changes to the catalog.
-    fn append_changes(&mut self, changes: &[Change]) {
-        if self.controller.is_some() && self.log.is_writable() && !self.replication.has_stopped() {
+    fn append_changes(&mut self) {
+        let changes = self.catalog.take_changes();
+        if self.log.is_writable() && !self.replication.has_stopped() {
             for body in changes.iter().map(json::to_vec) {
                 let record = self.env.new_record(CATALOG_CHANGES_TOPIC, 0, &body);
                 drop(self.log.append_until_written(|out| record.encode(out), Pending::Change));
@@ -247,7 +249,7 @@ impl Parts {
                 let (schedule, mut services) = self.schedule();
                 schedule.resume(&mut services, task, result);
             }
-            Pending::Save(save) => self.catalog.handle_saved(save, result.into_result().is_ok()),
+            Pending::Save(save) => self.catalog.handle_saved(*save, result.into_result().is_ok()),
             Pending::Change => {
                 if let Err(error) = result.into_result() {
                     self.log.fail_unconfirmed_changes(&error);

@@ -19,22 +19,19 @@ pub(super) fn reconcile(
     let now_ms = env.now.unix_ms;
     if env.config.is_slave() {
         // A crash may have come between storing a topic's records and saving the topic. All else comes from the master.
-        return restore_topics(now_ms, catalog, queues);
+        return restore_topics(now_ms, catalog, queues, queues.topics());
     }
     if env.config.is_controller_mode() {
         // It may have been a slave, or a master whose topics were shrunk on purpose.
         let is_lost = |topic: &&str| catalog.topics.get(topic).is_none();
         let lost: Vec<_> = queues.topics().filter(is_lost).collect();
-        for topic in lost {
-            let with_records = queues.of_topic(topic).filter(|(_, bounds)| bounds.min < bounds.max);
-            with_records.for_each(|(id, _)| catalog.topics.restore(now_ms, topic, id));
-        }
+        restore_topics(now_ms, catalog, queues, lost);
     }
     for &document in missing {
         // From then on, its absence means that it was lost.
         catalog.save_later(document);
         if document == Document::Topics {
-            restore_topics(now_ms, catalog, queues);
+            restore_topics(now_ms, catalog, queues, queues.topics());
         }
         if let Some(consequence) = consequence_of_loss(document, queues) {
             env.events.push(Event::DocumentMissing { name: document.file_name(), consequence });
@@ -53,10 +50,12 @@ pub(super) fn clamp_to_log(now_ms: i64, catalog: &mut Catalog, queues: &Queues, 
     }
 }
 
-/// Makes every queue that holds records readable.
-fn restore_topics(now_ms: i64, catalog: &mut Catalog, queues: &Queues) {
-    for (topic, id, _) in queues.iter().filter(|(.., bounds)| bounds.min < bounds.max) {
-        catalog.topics.restore(now_ms, topic, id);
+/// Makes every queue of `topics` readable that holds records.
+fn restore_topics<'a>(now_ms: i64, catalog: &mut Catalog, queues: &Queues, topics: impl IntoIterator<Item = &'a str>) {
+    for topic in topics {
+        for (id, _) in queues.of_topic(topic).filter(|(_, bounds)| bounds.min < bounds.max) {
+            catalog.topics.restore(now_ms, topic, id);
+        }
     }
 }
 

@@ -449,6 +449,9 @@ fn create_topics(disk: &FakeDisk, topology: &Topology) -> std::io::Result<()> {
         |&name: &&str| (name.into(), TopicConfig::new(name, topology.queue_count.into(), Permissions::READ_WRITE));
     let mut table = TopicTable::default();
     table.topics = topology.topics.iter().map(topic).collect();
+    // A broker with many topics saves its changes and registers in other ways than one with few.
+    let unused_count = [0, 60, 260][usize::from(topology.queue_count) % 3];
+    table.topics.extend((0..unused_count).map(|serial| topic(&&*format!("a{serial}"))));
     let file = Path::new(ROOT).join("config/topics.json");
     let path: Vec<_> = file.ancestors().map(Path::to_owned).collect();
     path[1..3].iter().rev().try_for_each(|folder| disk.create_folder(folder))?;

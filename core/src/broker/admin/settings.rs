@@ -14,7 +14,7 @@ use bytes::Bytes;
 use super::Administer;
 use crate::broker::common::{Caller, Environment, Event, Refusal, ReplyTo, StartError};
 use crate::broker::config::{BrokerConfig, ChangeError, Changes};
-use crate::broker::work::{Log, Pending, SettingsChange, Step, answer_once_saved_here};
+use crate::broker::work::{Log, Pending, SettingsChange, Step, save_then_answer};
 use crate::storage::Error;
 use crate::wire::json;
 
@@ -73,7 +73,7 @@ impl Settings {
             changes.set(&self.configured, key, value).map_err(refusal)?;
         }
         if changes == self.changes {
-            answer_once_saved_here(parts.catalog, parts.log, caller.reply_to);
+            parts.log.after_sync(save_then_answer(parts.catalog, caller.reply_to));
             return Ok(());
         }
         self.is_saving = true;
@@ -100,7 +100,8 @@ impl Settings {
         }
         self.changes = change.changes;
         self.apply(parts, Some(change.peer));
-        answer_once_saved_here(parts.catalog, parts.log, to);
+        // Slaves do not get the settings, so there is nothing for them to confirm.
+        parts.log.after_sync(save_then_answer(parts.catalog, to));
         Ok(())
     }
 

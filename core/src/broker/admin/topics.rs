@@ -55,7 +55,7 @@ impl Administer<'_> {
         self.log.delete_topics([topic.into()], Pending::Operation(to, Step::TopicDeletion(topic.into())))?;
         let now_ms = self.env.now.unix_ms;
         self.catalog.topics.begin_deletion(now_ms, topic);
-        self.catalog.offsets.remove(now_ms, |_, of| of == topic);
+        self.catalog.offsets.remove_topic(now_ms, topic);
         self.catalog.request_modes.remove(|_, of| of == topic);
         self.in_flight.forget_where(self.env.now, |_, of| of == topic);
         self.clients.locks.remove(|_, of| of == topic);
@@ -121,7 +121,7 @@ impl Administer<'_> {
 
     /// The groups that subscribe to a topic or have offsets in it.
     pub(crate) fn groups_of_topic(&self, topic: &str) -> GroupList {
-        let with_offsets = self.catalog.offsets.iter().filter(|&(_, of, ..)| of == topic).map(|(group, ..)| group);
+        let with_offsets = self.catalog.offsets.groups_of(topic);
         GroupList { groups: self.clients.members.subscribers(topic).chain(with_offsets).map(String::from).collect() }
     }
 

@@ -5,7 +5,9 @@
 //! change that was answered has then reached every broker that can be elected.
 
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::mem;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +15,7 @@ use super::{Catalog, Document};
 use crate::broker::common::Refusal;
 use crate::wire::commands::{GroupConfig, RequestModeSetting, TopicConfig};
 
-/// The body of one record.
+/// The body of one record, or one of the [recent changes](super::recent).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Change {
@@ -33,6 +35,17 @@ pub(crate) enum Change {
     OtherDocument,
 }
 
+impl Change {
+    /// The document of the topics or of the groups, if it changes one of those.
+    pub(super) fn definitions(&self) -> Option<Document> {
+        match self {
+            Self::Topic(_) | Self::TopicDeleted(_) => Some(Document::Topics),
+            Self::Group(_) | Self::GroupDeleted(_) => Some(Document::Groups),
+            Self::RequestMode(_) | Self::Offset { .. } | Self::OtherDocument => None,
+        }
+    }
+}
+
 impl Catalog {
     /// Puts a group at an offset that must not be lost, and has that saved with the next batch.
     pub(crate) fn place(
@@ -44,24 +57,28 @@ impl Catalog {
         offset: u64,
     ) -> Result<(), Refusal> {
         self.commit(now_ms, group, topic, queue_id, offset)?;
-        self.other_changes.push(Change::Offset { group: group.into(), topic: topic.into(), queue_id, offset });
+        self.tell_slaves(Change::Offset { group: group.into(), topic: topic.into(), queue_id, offset });
         self.save_now(Document::Offsets);
         Ok(())
     }
 
     pub(crate) fn set_request_mode(&mut self, setting: RequestModeSetting) -> Result<(), Refusal> {
         self.request_modes.put(setting.clone())?;
-        self.other_changes.push(Change::RequestMode(setting));
+        self.tell_slaves(Change::RequestMode(setting));
         Ok(())
     }
 
-    /// What has changed since the last call. Of a topic or a group it gives the present state.
-    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
-        let (topics, groups) = (self.topics.take_changed_names(), self.groups.take_changed_names());
-        let others = core::mem::take(&mut self.other_changes);
-        let topic = |name: String| self.topics.get(&name).cloned().map_or(Change::TopicDeleted(name), Change::Topic);
-        let group = |name: String| self.groups.get(&name).cloned().map_or(Change::GroupDeleted(name), Change::Group);
-        topics.into_iter().map(topic).chain(groups.into_iter().map(group)).chain(others).collect()
+    /// What slaves are to be told since the last call, which is nothing outside controller mode.
+    pub(crate) fn take_changes(&mut self) -> Vec<Arc<Change>> {
+        self.for_slaves.as_mut().map(mem::take).unwrap_or_default()
+    }
+
+    pub(super) fn tell_slaves(&mut self, change: Change) {
+        // A slave refuses an offset in a topic that it has not heard of.
+        self.collect_changes();
+        if let Some(for_slaves) = &mut self.for_slaves {
+            for_slaves.push(change.into());
+        }
     }
 
     /// Makes a master's change here. One that is past this broker's own limits is left out.
@@ -71,15 +88,14 @@ impl Catalog {
             Change::TopicDeleted(topic) => {
                 self.topics.remove(now_ms, &topic);
                 // A new topic of that name starts at 0, and these offsets would skip its messages.
-                self.offsets.remove(now_ms, |_, of| of == topic);
+                self.offsets.remove_topic(now_ms, &topic);
                 self.save_now(Document::Offsets);
             }
             Change::Group(group) => drop(self.groups.put(now_ms, group)),
             Change::GroupDeleted(group) => self.groups.remove(now_ms, &group),
             Change::RequestMode(setting) => drop(self.request_modes.put(setting)),
             Change::Offset { group, topic, queue_id, offset } => {
-                drop(self.commit(now_ms, &group, &topic, queue_id, offset));
-                self.save_now(Document::Offsets);
+                drop(self.place(now_ms, &group, &topic, queue_id, offset));
             }
             Change::OtherDocument => {}
         }

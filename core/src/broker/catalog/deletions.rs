@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// Beyond this many, the oldest deletion is forgotten.
 const MAX_DELETIONS: usize = 30_000;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(super) struct Deletions {
     log_ends: BTreeMap<String, u64>,

@@ -2,11 +2,13 @@
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
+use alloc::vec::Vec;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::offsets::{LevelOffsets, Offsets};
+use super::recent::RecentChanges;
 use crate::broker::common::StartError;
 use crate::broker::config::Changes;
 use crate::replication::Epochs;
@@ -30,6 +32,9 @@ pub(crate) struct Documents {
     pub(super) offsets: Offsets,
     pub(super) level_offsets: LevelOffsets,
     pub(super) request_modes: RequestModeTable,
+    pub(super) recent: RecentChanges,
+    /// The tables that lacked some of the recent changes.
+    pub(super) outdated: Vec<Document>,
 }
 
 /// Checks that a broker could start with `content` in the file `name` of the data directory's `config` folder, or in
@@ -58,23 +63,30 @@ impl Document {
             Self::RequestModes => "messageRequestMode.json",
         }
     }
-
-    fn load<T: DeserializeOwned + Default>(self, files: &BTreeMap<String, Bytes>) -> Result<T, StartError> {
-        let name = self.file_name();
-        let Some(content) = files.get(name) else { return Ok(T::default()) };
-        let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
-        json::from_slice(content).map_err(|error| StartError::Document { name, error })
-    }
 }
 
 impl Documents {
     pub(crate) fn load(files: &BTreeMap<String, Bytes>) -> Result<Self, StartError> {
+        let mut topics = load(Document::Topics.file_name(), files)?;
+        let mut groups = load(Document::Groups.file_name(), files)?;
+        let (recent, outdated) = RecentChanges::replay(files, &mut topics, &mut groups)?;
         Ok(Self {
-            topics: Document::Topics.load(files)?,
-            groups: Document::Groups.load(files)?,
-            offsets: Document::Offsets.load::<Offsets>(files)?.counted(),
-            level_offsets: Document::LevelOffsets.load(files)?,
-            request_modes: Document::RequestModes.load(files)?,
+            topics,
+            groups,
+            offsets: load::<Offsets>(Document::Offsets.file_name(), files)?.counted(),
+            level_offsets: load(Document::LevelOffsets.file_name(), files)?,
+            request_modes: load(Document::RequestModes.file_name(), files)?,
+            recent,
+            outdated,
         })
     }
+}
+
+pub(super) fn load<T: DeserializeOwned + Default>(
+    name: &'static str,
+    files: &BTreeMap<String, Bytes>,
+) -> Result<T, StartError> {
+    let Some(content) = files.get(name) else { return Ok(T::default()) };
+    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+    json::from_slice(content).map_err(|error| StartError::Document { name, error })
 }

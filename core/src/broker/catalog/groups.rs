@@ -1,15 +1,20 @@
 //! The settings of the consumer groups that the broker knows.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::Display;
 use core::mem;
 
+use serde::Serialize;
+
+use super::recent::take_last_change;
+use super::{Change, SharedMap};
 use crate::broker::common::Refusal;
 use crate::broker::config::BrokerConfig;
 use crate::message::name;
-use crate::wire::commands::{GroupConfig, GroupTable};
+use crate::wire::commands::{DataVersion, GroupConfig, GroupTable, OtherFields};
 use crate::wire::{Permissions, ResponseCode};
 
 /// The groups that Apache's tools consume in.
@@ -18,11 +23,25 @@ const BUILT_IN: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
 pub(crate) const SYSTEM_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
 
 pub(crate) struct Groups {
-    table: GroupTable,
+    table: Table,
     max_count: usize,
     auto_create: bool,
+    /// Whether the table has changed in a way that `changed_names` does not tell.
     has_changed: bool,
     changed_names: BTreeSet<String>,
+}
+
+/// A [`GroupTable`] whose clone is a cheap snapshot.
+#[derive(Clone, PartialEq, Serialize)]
+pub(super) struct Table {
+    #[serde(rename = "dataVersion")]
+    version: DataVersion,
+    #[serde(rename = "subscriptionGroupTable")]
+    groups: SharedMap<GroupConfig>,
+    #[serde(rename = "forbiddenTable", skip_serializing_if = "BTreeMap::is_empty")]
+    forbidden: Arc<BTreeMap<String, BTreeMap<String, Permissions>>>,
+    #[serde(flatten)]
+    other: OtherFields,
 }
 
 impl Groups {
@@ -90,11 +109,15 @@ impl Groups {
 
     pub(crate) fn remove(&mut self, now_ms: i64, group: &str) {
         self.table.groups.remove(group);
-        self.table.forbidden.remove(group);
+        Arc::make_mut(&mut self.table.forbidden).remove(group);
         self.note_change(now_ms, group);
     }
 
-    pub(super) fn table(&self) -> &GroupTable {
+    pub(super) fn len(&self) -> usize {
+        self.table.groups.len()
+    }
+
+    pub(super) fn table(&self) -> &Table {
         &self.table
     }
 
@@ -108,8 +131,10 @@ impl Groups {
         mem::take(&mut self.has_changed)
     }
 
-    pub(super) fn take_changed_names(&mut self) -> BTreeSet<String> {
-        mem::take(&mut self.changed_names)
+    /// The present state of a group that has changed since it was last returned.
+    pub(super) fn pop_changed(&mut self) -> Option<Change> {
+        let name = self.changed_names.pop_first()?;
+        Some(self.get(&name).cloned().map_or(Change::GroupDeleted(name), Change::Group))
     }
 
     /// Refuses a new `group` that would be one too many after `other_count` other new ones.
@@ -124,15 +149,16 @@ impl Groups {
     fn note_change(&mut self, now_ms: i64, group: &str) {
         self.changed_names.insert(group.into());
         self.table.version.advance(now_ms);
-        self.has_changed = true;
     }
 }
 
-fn with_built_in(mut table: GroupTable) -> GroupTable {
+fn with_built_in(mut table: GroupTable) -> Table {
     for group in BUILT_IN {
         table.groups.entry(group.into()).or_insert_with(|| GroupConfig::new(group));
     }
-    table
+    take_last_change(&mut table.other);
+    let GroupTable { version, groups, forbidden, other } = table;
+    Table { version, groups: groups.into(), forbidden: forbidden.into(), other }
 }
 
 fn missing(group: &str, advice: impl Display) -> Refusal {
@@ -148,7 +174,7 @@ mod tests {
     fn without_auto_creation_only_system_groups_appear() {
         let mut groups = Groups::new(&BrokerConfig::default().with_auto_create_groups(false), GroupTable::default());
         assert_eq!(groups.ensure(0, "g").unwrap_err().code(), ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST);
-        assert!(!groups.take_change());
-        assert!(groups.ensure(0, "CID_RMQ_SYS_X").is_ok() && groups.take_change());
+        assert_eq!(groups.pop_changed(), None);
+        assert!(groups.ensure(0, "CID_RMQ_SYS_X").is_ok() && groups.pop_changed().is_some());
     }
 }

@@ -6,11 +6,17 @@ mod deletions;
 mod document;
 mod groups;
 mod offsets;
+mod recent;
 mod request_modes;
+mod shared_map;
+#[cfg(test)]
+mod tests;
 mod topics;
 
-use alloc::boxed::Box;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::mem;
+use core::panic::RefUnwindSafe;
 use core::time::Duration;
 
 pub(crate) use change::Change;
@@ -18,17 +24,25 @@ pub use document::check_document;
 pub(crate) use document::{Document, Documents};
 pub(crate) use groups::{Groups, SYSTEM_GROUP_PREFIX};
 pub(crate) use offsets::{CancellationsPosition, JournalPosition, LevelOffsets, Offsets};
+use recent::{Level, RecentChanges, WithLastChange};
 use request_modes::RequestModes;
+use serde::Serialize;
+pub(crate) use shared_map::SharedMap;
 pub(crate) use topics::{Snapshot, TIMER_QUEUE_COUNT, Topics};
 
 use crate::broker::common::Refusal;
 use crate::broker::config::BrokerConfig;
 use crate::message::name;
+use crate::storage::Content;
 use crate::wire::json::{self, JsonError};
 use crate::{Instant, Now};
 
 /// The documents that say which topics and groups there are.
 const DEFINITIONS: [Document; 2] = [Document::Topics, Document::Groups];
+/// Up to this many entries, a table is rendered at once, and is saved whole for each change.
+const MAX_SMALL_TABLE: usize = 64;
+/// From this many on, saving the offsets takes longer than a sender should wait for a sync.
+const MANY_OFFSETS: usize = 10_000;
 
 /// The tables, and when each must be saved. A table notes its own changes, so no caller can forget to have it saved.
 pub(crate) struct Catalog {
@@ -39,8 +53,11 @@ pub(crate) struct Catalog {
     pub(crate) request_modes: RequestModes,
     /// In the order of [`Document::ALL`].
     states: [State; Document::ALL.len()],
-    /// The changes for slaves that topics and groups do not note themselves. Each save takes them.
-    other_changes: Vec<Change>,
+    recent: RecentChanges,
+    /// Whether the recent changes are saved with the next batch.
+    is_recent_due: bool,
+    /// In controller mode, the changes that are to be appended to the log. Each save takes them.
+    for_slaves: Option<Vec<Arc<Change>>>,
     /// How many saves of the topics or the groups the store has in hand.
     definition_save_count: usize,
     offset_timer: Timer,
@@ -53,6 +70,8 @@ enum State {
     Current,
     /// It is saved when its timer is next due, because it changes too often for more, or because a save has failed.
     Stale,
+    /// It goes to the store with the next batch, but nothing waits for it.
+    DueInBackground,
     /// It is saved with the next batch: once, however many changes it has seen.
     Due,
 }
@@ -64,23 +83,35 @@ struct Timer {
 
 /// A document on its way to the store.
 #[derive(Debug)]
-pub(crate) enum Save {
-    /// With the topics that it holds.
-    Topics(Box<Snapshot>),
-    Other(Document),
+pub(crate) struct Save {
+    pub(crate) is_in_background: bool,
+    target: Target,
+    /// The last change to a topic or a group before it.
+    serial: u64,
+    /// The topics that a crash can no longer lose after it.
+    topics: Option<Snapshot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Target {
+    Table(Document),
+    Recent(Level),
 }
 
 impl Catalog {
     pub(crate) fn new(now: Now, config: &BrokerConfig, documents: Documents) -> Self {
         let timer = |interval| Timer { due: now.monotonic + interval, interval };
+        let state = |document| if documents.outdated.contains(&document) { State::Due } else { State::Current };
         Self {
+            states: Document::ALL.map(state),
             topics: Topics::new(now.unix_ms, config, documents.topics),
             groups: Groups::new(config, documents.groups),
             offsets: documents.offsets,
             level_offsets: documents.level_offsets,
             request_modes: RequestModes::new(documents.request_modes),
-            states: [State::Current; Document::ALL.len()],
-            other_changes: Vec::new(),
+            recent: documents.recent,
+            is_recent_due: false,
+            for_slaves: config.is_controller_mode().then(Vec::new),
             definition_save_count: 0,
             offset_timer: timer(config.consumer_offset_save_interval),
             level_timer: timer(config.delay_offset_save_interval),
@@ -114,10 +145,10 @@ impl Catalog {
         Ok(())
     }
 
-    /// A document as it would be saved now.
+    /// A document as a slave or a tool gets it.
     pub(crate) fn render(&self, document: Document) -> Vec<u8> {
         match document {
-            Document::Topics => self.topics.render(),
+            Document::Topics => json::to_vec(self.topics.table()),
             Document::Groups => json::to_vec(self.groups.table()),
             Document::Offsets => json::to_vec(&self.offsets),
             Document::LevelOffsets => json::to_vec(&self.level_offsets),
@@ -160,7 +191,9 @@ impl Catalog {
     /// Has the topics and groups saved, and returns whether a crash would still lose a change to them.
     pub(crate) fn save_definitions(&mut self) -> bool {
         self.save_if_stale(&DEFINITIONS);
-        self.definition_save_count > 0 || DEFINITIONS.iter().any(|&it| self.states[it as usize] == State::Due)
+        self.definition_save_count > 0
+            || self.is_recent_due
+            || DEFINITIONS.iter().any(|&it| self.states[it as usize] == State::Due)
     }
 
     pub(crate) fn next_deadline(&self) -> Instant {
@@ -169,7 +202,16 @@ impl Catalog {
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         if self.offset_timer.restart_if_due(now) {
+            self.collect_changes();
+            let offsets_state = &mut self.states[Document::Offsets as usize];
+            if *offsets_state == State::Stale && self.offsets.len() >= MANY_OFFSETS {
+                *offsets_state = State::DueInBackground;
+            }
             self.save_if_stale(&[Document::Topics, Document::Groups, Document::Offsets, Document::RequestModes]);
+            // Apache's broker and earlier releases read only the tables, so those never stay behind for long.
+            if !self.recent.is_empty() {
+                self.save_outdated_tables();
+            }
         }
         if self.level_timer.restart_if_due(now) {
             self.save_if_stale(&[Document::LevelOffsets]);
@@ -178,29 +220,82 @@ impl Catalog {
 
     /// The next document to go to the store, and its content.
     #[inline]
-    pub(crate) fn poll_save(&mut self) -> Option<(Save, Vec<u8>)> {
+    pub(crate) fn poll_save(&mut self) -> Option<(Save, Content)> {
         self.collect_changes();
-        let document = Document::ALL.into_iter().find(|&document| self.states[document as usize] == State::Due)?;
-        self.states[document as usize] = State::Current;
-        self.definition_save_count += usize::from(DEFINITIONS.contains(&document));
-        let save = match document {
-            Document::Topics => Save::Topics(self.topics.snapshot().into()),
-            other => Save::Other(other),
+        let due = Document::ALL.into_iter().find(|&document| self.states[document as usize] > State::Stale);
+        let is_in_background = due.is_some_and(|document| self.states[document as usize] == State::DueInBackground);
+        let (target, content) = if let Some(document) = due {
+            self.states[document as usize] = State::Current;
+            (Target::Table(document), self.content(document))
+        } else if mem::take(&mut self.is_recent_due) {
+            let (level, content) = self.recent.render();
+            (Target::Recent(level), content.into())
+        } else {
+            return None;
         };
-        Some((save, self.render(document)))
+        if target.definitions().is_empty() {
+            self.tell_slaves(Change::OtherDocument);
+        } else {
+            self.definition_save_count += 1;
+        }
+        let topics = target.definitions().contains(&Document::Topics).then(|| self.topics.snapshot());
+        Some((Save { is_in_background, target, serial: self.recent.last_serial(), topics }, content))
     }
 
     /// Takes the end of a save.
-    pub(crate) fn handle_saved(&mut self, save: Save, has_succeeded: bool) {
-        self.definition_save_count -= usize::from(DEFINITIONS.contains(&save.document()));
-        match save {
-            _ if !has_succeeded => self.save_later(save.document()),
-            Save::Topics(snapshot) => self.topics.handle_saved(*snapshot),
-            Save::Other(_) => {}
+    pub(crate) fn handle_saved(&mut self, Save { target, serial, topics, .. }: Save, has_succeeded: bool) {
+        self.definition_save_count -= usize::from(!target.definitions().is_empty());
+        match (target, has_succeeded) {
+            (Target::Table(document), true) => self.recent.handle_table_saved(document, serial),
+            (Target::Recent(level), true) => self.recent.handle_saved(level, serial),
+            (Target::Table(document), false) => self.save_later(document),
+            (Target::Recent(_), false) => DEFINITIONS.into_iter().for_each(|document| self.save_later(document)),
+        }
+        if let Some(snapshot) = topics.filter(|_| has_succeeded) {
+            self.topics.handle_saved(snapshot);
+        }
+    }
+
+    /// What is saved of a table now.
+    fn content(&self, document: Document) -> Content {
+        let serial = self.recent.last_serial();
+        match document {
+            Document::Topics => {
+                content_of(WithLastChange { table: self.topics.table().clone(), serial }, self.topics.len())
+            }
+            Document::Groups => {
+                content_of(WithLastChange { table: self.groups.table().clone(), serial }, self.groups.len())
+            }
+            Document::Offsets => content_of(self.offsets.clone(), self.offsets.len()),
+            Document::LevelOffsets | Document::RequestModes => self.render(document).into(),
+        }
+    }
+
+    /// Has a change to a topic or a group saved with the next batch, in the cheapest way.
+    fn save_change(&mut self, change: Arc<Change>) {
+        self.recent.push(change.clone());
+        let is_small = self.topics.len() + self.groups.len() <= MAX_SMALL_TABLE;
+        self.is_recent_due = !is_small && self.recent.is_complete();
+        if !self.is_recent_due {
+            self.save_outdated_tables();
+        }
+        if let Some(for_slaves) = &mut self.for_slaves {
+            for_slaves.push(change);
+        }
+    }
+
+    fn save_outdated_tables(&mut self) {
+        for document in DEFINITIONS {
+            if self.recent.is_outdated(document) {
+                self.save_now(document);
+            }
         }
     }
 
     fn collect_changes(&mut self) {
+        while let Some(change) = self.topics.pop_changed().or_else(|| self.groups.pop_changed()) {
+            self.save_change(change.into());
+        }
         if self.topics.take_change() {
             self.save_now(Document::Topics);
         }
@@ -220,10 +315,22 @@ impl Catalog {
 }
 
 impl Save {
-    pub(crate) fn document(&self) -> Document {
+    pub(crate) fn file_name(&self) -> &'static str {
+        match self.target {
+            Target::Table(document) => document.file_name(),
+            Target::Recent(level) => level.file_name(),
+        }
+    }
+}
+
+impl Target {
+    /// Those of the [`DEFINITIONS`] whose changes it saves.
+    fn definitions(self) -> &'static [Document] {
         match self {
-            Self::Topics(_) => Document::Topics,
-            Self::Other(document) => *document,
+            Self::Table(Document::Topics) => &[Document::Topics],
+            Self::Table(Document::Groups) => &[Document::Groups],
+            Self::Table(_) => &[],
+            Self::Recent(_) => &DEFINITIONS,
         }
     }
 }
@@ -242,58 +349,11 @@ impl Timer {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use alloc::collections::BTreeMap;
-    use core::iter;
-
-    use super::*;
-
-    fn catalog() -> Catalog {
-        let documents = Documents::load(&BTreeMap::new()).unwrap();
-        Catalog::new(Now::new(Duration::ZERO, Duration::ZERO), &BrokerConfig::default(), documents)
-    }
-
-    fn saves(catalog: &mut Catalog) -> Vec<Document> {
-        iter::from_fn(|| catalog.poll_save()).map(|(save, _)| save.document()).collect()
-    }
-
-    #[test]
-    fn topics_are_saved_at_once_and_offsets_on_their_timer() {
-        let mut catalog = catalog();
-        catalog.topics.ensure(0, "a", 1).unwrap();
-        catalog.topics.ensure(0, "b", 1).unwrap();
-        catalog.offsets.set(0, "g", "a", 0, 7);
-        assert_eq!(saves(&mut catalog), [Document::Topics]);
-        for expected in [&[Document::Offsets][..], &[]] {
-            catalog.handle_timeout(catalog.next_deadline());
-            assert_eq!(saves(&mut catalog), expected);
-        }
-    }
-
-    #[test]
-    fn a_failed_save_of_the_groups_is_repeated_for_a_slave_that_must_vouch_for_them() {
-        let mut catalog = catalog();
-        catalog.groups.ensure(0, "g").unwrap();
-        for has_succeeded in [false, true] {
-            assert!(catalog.save_definitions());
-            let (save, _) = catalog.poll_save().unwrap();
-            assert!(catalog.save_definitions());
-            catalog.handle_saved(save, has_succeeded);
-        }
-        assert!(!catalog.save_definitions());
-    }
-
-    #[test]
-    fn a_topic_counts_as_saved_only_after_a_save_that_has_worked() {
-        let mut catalog = catalog();
-        catalog.topics.ensure(0, "a", 1).unwrap();
-        for has_succeeded in [false, true] {
-            let (save, _) = catalog.poll_save().unwrap();
-            catalog.handle_saved(save, has_succeeded);
-            assert_eq!(catalog.topics.is_saved("a"), has_succeeded);
-            assert!(catalog.poll_save().is_none());
-            catalog.handle_timeout(catalog.next_deadline());
-        }
+/// Leaves the rendering of a large `snapshot` to the store, so that no send waits for it.
+fn content_of(snapshot: impl Serialize + Send + Sync + RefUnwindSafe + 'static, entry_count: usize) -> Content {
+    if entry_count <= MAX_SMALL_TABLE {
+        json::to_vec(&snapshot).into()
+    } else {
+        Content::Deferred(Arc::new(move || json::to_vec(&snapshot)))
     }
 }

@@ -1,13 +1,12 @@
 //! How far each group has consumed each queue, and how far each delay level has been delivered.
 
-use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::mem;
-use core::ops::Bound::{Included, Unbounded};
 
 use serde::{Deserialize, Serialize};
 
+use super::SharedMap;
 use crate::broker::common::{Refusal, ScanPosition};
 use crate::wire::commands::DataVersion;
 use crate::wire::json::BareKeyMap;
@@ -15,8 +14,8 @@ use crate::wire::json::BareKeyMap;
 /// The most offsets that clients may store.
 const MAX_OFFSETS: usize = 1_000_000;
 
-/// `consumerOffset.json`.
-#[derive(Default, Serialize, Deserialize)]
+/// `consumerOffset.json`. A clone is a cheap snapshot, in which the two positions belong with the offsets.
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Offsets {
     /// An Apache 5 slave fails on a master's document without it.
@@ -24,7 +23,7 @@ pub(crate) struct Offsets {
     version: DataVersion,
     /// By `topic@group`, then by queue. Apache stores whatever it is sent, so a negative one may have been loaded.
     #[serde(rename = "offsetTable")]
-    table: BTreeMap<String, BareKeyMap<i64, i64>>,
+    table: SharedMap<BareKeyMap<i64, i64>>,
     /// Set from the first POP on. Apache's broker and earlier releases drop this when they save, which rightly voids the journal.
     #[serde(rename = "ogivePopJournal", skip_serializing_if = "Option::is_none")]
     journal: Option<JournalPosition>,
@@ -78,6 +77,10 @@ pub(crate) struct LevelOffsets {
 }
 
 impl Offsets {
+    pub(super) fn len(&self) -> usize {
+        self.count
+    }
+
     pub(crate) fn get(&self, group: &str, topic: &str, queue_id: u32) -> Option<u64> {
         self.of(group, topic)(queue_id)
     }
@@ -106,7 +109,13 @@ impl Offsets {
 
     /// Every group and topic for which there are offsets.
     pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.table.keys().filter_map(|key| key.split_once('@')).map(|(topic, group)| (group, topic))
+        self.table.iter().filter_map(|(key, _)| key.split_once('@')).map(|(topic, group)| (group, topic))
+    }
+
+    /// Every group that has offsets in `topic`.
+    pub(crate) fn groups_of(&self, topic: &str) -> impl Iterator<Item = &str> {
+        let prefix = [topic, "@"].concat();
+        self.table.iter_from(&prefix).map_while(move |(key, _)| key.strip_prefix(&prefix))
     }
 
     /// Every group, topic, queue id and offset.
@@ -125,7 +134,7 @@ impl Offsets {
         from: &ScanPosition,
         mut visit: impl FnMut(&str, &str, u32, u64),
     ) -> Option<ScanPosition> {
-        let entries = self.table.range::<str, _>((Included(from.name()), Unbounded)).flat_map(|(key, queues)| {
+        let entries = self.table.iter_from(from.name()).flat_map(|(key, queues)| {
             let queues = queues.range(i64::from(from.first_queue_id(key))..);
             queues.filter_map(move |(&id, &offset)| Some((key.as_str(), id.try_into().ok()?, offset)))
         });
@@ -148,11 +157,12 @@ impl Offsets {
         let offset = offset.cast_signed();
         self.key.clear();
         self.key.extend([topic, "@", group]);
-        let queues = match self.table.get_mut(&self.key) {
-            Some(queues) => queues,
-            None => self.table.entry(self.key.clone()).or_default(),
+        let before = if let Some(queues) = self.table.get_mut(&self.key) {
+            queues.insert(queue_id.into(), offset)
+        } else {
+            self.table.insert(self.key.clone(), BareKeyMap([(queue_id.into(), offset)].into()));
+            None
         };
-        let before = queues.insert(queue_id.into(), offset);
         self.count += usize::from(before.is_none());
         if before != Some(offset) {
             self.note_change(now_ms);
@@ -161,13 +171,21 @@ impl Offsets {
 
     /// Forgets the offsets of each group and topic that `is_gone` picks.
     pub(crate) fn remove(&mut self, now_ms: i64, is_gone: impl Fn(&str, &str) -> bool) {
-        self.table.retain(|key, queues| {
-            let is_gone = key.split_once('@').is_some_and(|(topic, group)| is_gone(group, topic));
-            if is_gone {
-                self.count -= queues.len();
-            }
-            !is_gone
-        });
+        let gone = self.pairs().filter(|&(group, topic)| is_gone(group, topic));
+        let keys = gone.map(|(group, topic)| [topic, "@", group].concat()).collect();
+        self.remove_keys(now_ms, keys);
+    }
+
+    pub(crate) fn remove_topic(&mut self, now_ms: i64, topic: &str) {
+        let keys = self.groups_of(topic).map(|group| [topic, "@", group].concat()).collect();
+        self.remove_keys(now_ms, keys);
+    }
+
+    fn remove_keys(&mut self, now_ms: i64, keys: Vec<String>) {
+        for key in keys {
+            self.count -= self.table.get(&key).map_or(0, |queues| queues.len());
+            self.table.remove(&key);
+        }
         self.note_change(now_ms);
     }
 
@@ -184,7 +202,7 @@ impl Offsets {
 
     /// Completes a table that was just read.
     pub(super) fn counted(self) -> Self {
-        Self { count: self.table.values().map(|queues| queues.len()).sum(), ..self }
+        Self { count: self.table.iter().map(|(_, queues)| queues.len()).sum(), ..self }
     }
 
     pub(super) fn adopt(&mut self, other: Self) {
@@ -234,5 +252,8 @@ mod tests {
         assert_eq!(offsets.count, 3);
         offsets.remove(0, |group, _| group == "g");
         assert_eq!((Vec::from_iter(offsets.iter()), offsets.count), ([("h", "T", 0, 1)].into(), 1));
+        offsets.set(0, "h", "T2", 0, 1);
+        offsets.remove_topic(0, "T");
+        assert_eq!((Vec::from_iter(offsets.pairs()), offsets.count), ([("h", "T2")].into(), 1));
     }
 }

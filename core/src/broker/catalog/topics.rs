@@ -3,6 +3,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem;
 use core::ops::Range;
@@ -10,13 +11,15 @@ use core::ops::Range;
 use serde::Serialize;
 
 use super::deletions::Deletions;
+use super::recent::take_last_change;
+use super::{Change, SharedMap};
 use crate::broker::common::Refusal;
 use crate::broker::config::BrokerConfig;
 use crate::message::name::{
     self, HALF_OP_TOPIC, HALF_TOPIC, POP_JOURNAL_TOPIC, REPLY_SUFFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC, TIMER_TOPIC,
 };
-use crate::wire::commands::{TopicConfig, TopicTable};
-use crate::wire::{Permissions, ResponseCode, json};
+use crate::wire::commands::{DataVersion, OtherFields, TopicConfig, TopicTable};
+use crate::wire::{Permissions, ResponseCode};
 
 /// How many queues of [`TIMER_TOPIC`] hold timers.
 pub(crate) const TIMER_QUEUE_COUNT: u32 = 54;
@@ -24,10 +27,10 @@ pub(crate) const TIMER_QUEUE_COUNT: u32 = 54;
 const DELETIONS_KEY: &str = "ogiveDeletedTopics";
 
 pub(crate) struct Topics {
-    table: TopicTable,
-    deletions: Deletions,
+    table: Table,
     /// Counts the changes in this run.
     revision: u64,
+    /// Whether the table has changed in a way that `changed_names` does not tell.
     has_changed: bool,
     changed_names: BTreeSet<String>,
     saved: Snapshot,
@@ -38,11 +41,24 @@ pub(crate) struct Topics {
     settings: Settings,
 }
 
+/// A [`TopicTable`] whose clone is a cheap snapshot.
+#[derive(Clone, Serialize)]
+pub(super) struct Table {
+    #[serde(rename = "dataVersion")]
+    version: DataVersion,
+    #[serde(rename = "topicConfigTable")]
+    topics: SharedMap<TopicConfig>,
+    #[serde(flatten)]
+    other: OtherFields,
+    #[serde(rename = "ogiveDeletedTopics", skip_serializing_if = "Deletions::is_empty")]
+    deletions: Arc<Deletions>,
+}
+
 /// The topics at one revision.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
     pub(crate) revision: u64,
-    pub(crate) table: TopicTable,
+    pub(crate) topics: SharedMap<TopicConfig>,
 }
 
 /// What the settings say of topics.
@@ -56,16 +72,15 @@ struct Settings {
 impl Topics {
     pub(super) fn new(now_ms: i64, config: &BrokerConfig, table: TopicTable) -> Self {
         let settings = Settings::new(config);
-        let (mut table, deletions) = settings.complete(now_ms, table);
+        let mut table = settings.complete(now_ms, table);
         // No request can change the template, so a saved one has the count of an earlier setting.
         if let Some(template) = table.topics.get_mut(TEMPLATE_TOPIC) {
             template.read_count = settings.default_queue_count;
             template.write_count = settings.default_queue_count;
         }
         Self {
-            saved: Snapshot { revision: 0, table: table.clone() },
+            saved: Snapshot { revision: 0, topics: table.topics.clone() },
             table,
-            deletions,
             revision: 0,
             has_changed: false,
             changed_names: BTreeSet::new(),
@@ -82,16 +97,22 @@ impl Topics {
         if is_template_changed {
             self.table.topics.remove(TEMPLATE_TOPIC);
             let template = self.settings.built_in.iter().find(|it| it.name == TEMPLATE_TOPIC && new.auto_create_topics);
-            self.table.topics.extend(template.map(|it| (it.name.clone(), it.clone())));
+            if let Some(template) = template {
+                self.table.topics.insert(template.name.clone(), template.clone());
+            }
         }
-        // The broker's permission is a part of every route, and a name server takes only a new version of the topics.
+        // The broker's permission is a part of every route, and only a new revision is registered at once.
         if is_template_changed || old.permission != new.permission {
             self.note_change(now_ms, TEMPLATE_TOPIC);
         }
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
-        self.table.topics.keys()
+        self.table.topics.iter().map(|(name, _)| name)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.table.topics.len()
     }
 
     pub(crate) fn get(&self, topic: &str) -> Option<&TopicConfig> {
@@ -213,7 +234,7 @@ impl Topics {
     /// Removes a topic. Follow it with [`end_deletion`](Self::end_deletion) when the store has done the same.
     pub(crate) fn begin_deletion(&mut self, now_ms: i64, topic: &str) {
         self.remove(now_ms, topic);
-        self.deletions.begin(topic);
+        Arc::make_mut(&mut self.table.deletions).begin(topic);
     }
 
     pub(super) fn remove(&mut self, now_ms: i64, topic: &str) {
@@ -224,36 +245,33 @@ impl Topics {
     /// `log` is the extent of the log just after the deletion, if any of its records may wait for the topic.
     pub(crate) fn end_deletion(&mut self, topic: &str, log: Option<Range<u64>>) {
         self.has_changed |= log.is_some();
-        self.deletions.end(topic, log);
+        Arc::make_mut(&mut self.table.deletions).end(topic, log);
     }
 
     /// Whether `topic` was deleted after the record at `log_offset` was stored. It may have been created again.
     pub(crate) fn was_deleted_after(&self, topic: &str, log_offset: u64) -> bool {
-        self.deletions.is_after(topic, log_offset)
+        self.table.deletions.is_after(topic, log_offset)
     }
 
     /// Keeps deletions from covering records that are stored after a start on a log that was cut.
     pub(crate) fn clamp_deletions(&mut self, log_end: u64) {
-        self.has_changed |= self.deletions.clamp_to_end(log_end);
+        self.has_changed |= Arc::make_mut(&mut self.table.deletions).clamp_to_end(log_end);
     }
 
-    pub(super) fn render(&self) -> Vec<u8> {
-        #[derive(Serialize)]
-        struct Document<'a> {
-            #[serde(flatten)]
-            table: &'a TopicTable,
-            #[serde(flatten)]
-            extra: BTreeMap<&'static str, &'a Deletions>,
-        }
-        let extra = (!self.deletions.is_empty()).then_some((DELETIONS_KEY, &self.deletions));
-        json::to_vec(&Document { table: &self.table, extra: extra.into_iter().collect() })
+    pub(super) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// A copy of every topic, without the deletions.
+    pub(crate) fn to_plain_table(&self) -> TopicTable {
+        let topics = self.table.topics.iter().map(|(name, topic)| (name.clone(), topic.clone())).collect();
+        TopicTable { version: self.table.version, topics, other: self.table.other.clone() }
     }
 
     pub(super) fn adopt(&mut self, now_ms: i64, table: TopicTable) {
-        let (table, deletions) = self.settings.complete(now_ms, table);
-        if table.topics != self.table.topics || !deletions.is_same_as(&self.deletions) {
+        let table = self.settings.complete(now_ms, table);
+        if table.topics != self.table.topics || !table.deletions.is_same_as(&self.table.deletions) {
             self.table = table;
-            self.deletions = deletions;
             self.restored.clear();
             self.revision += 1;
             self.has_changed = true;
@@ -264,12 +282,14 @@ impl Topics {
         mem::take(&mut self.has_changed)
     }
 
-    pub(super) fn take_changed_names(&mut self) -> BTreeSet<String> {
-        mem::take(&mut self.changed_names)
+    /// The present state of a topic that has changed since it was last returned.
+    pub(super) fn pop_changed(&mut self) -> Option<Change> {
+        let name = self.changed_names.pop_first()?;
+        Some(self.get(&name).cloned().map_or(Change::TopicDeleted(name), Change::Topic))
     }
 
-    pub(crate) fn snapshot(&self) -> Snapshot {
-        Snapshot { revision: self.revision, table: self.table.clone() }
+    pub(super) fn snapshot(&self) -> Snapshot {
+        Snapshot { revision: self.revision, topics: self.table.topics.clone() }
     }
 
     pub(super) fn handle_saved(&mut self, snapshot: Snapshot) {
@@ -282,7 +302,6 @@ impl Topics {
         self.changed_names.insert(topic.into());
         self.table.version.advance(now_ms);
         self.revision += 1;
-        self.has_changed = true;
     }
 }
 
@@ -315,18 +334,20 @@ impl Settings {
         }
     }
 
-    /// Fits a table that was read from a document to these settings, and takes the deletions out of it.
-    fn complete(&self, now_ms: i64, mut table: TopicTable) -> (TopicTable, Deletions) {
+    /// Fits a table that was read from a document to these settings.
+    fn complete(&self, now_ms: i64, mut table: TopicTable) -> Table {
         for topic in &self.built_in {
             table.topics.entry(topic.name.clone()).or_insert_with(|| topic.clone());
         }
         if !self.auto_create {
             table.topics.remove(TEMPLATE_TOPIC);
         }
-        // The settings may have changed what is registered, and a name server looks only at the version.
+        // The settings may have changed the topics, and Apache's slaves look only at the version.
         table.version.advance(now_ms);
         let deletions = table.other.0.remove(DELETIONS_KEY).and_then(|value| serde_json::from_value(value).ok());
-        (table, deletions.unwrap_or_default())
+        take_last_change(&mut table.other);
+        let TopicTable { version, topics, other } = table;
+        Table { version, topics: topics.into(), other, deletions: Arc::new(deletions.unwrap_or_default()) }
     }
 }
 
@@ -337,6 +358,7 @@ fn missing(topic: &str, advice: &str) -> Refusal {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::json;
 
     fn topics() -> Topics {
         Topics::new(0, &BrokerConfig::default(), TopicTable::default())
@@ -347,12 +369,12 @@ mod tests {
         let mut master = topics();
         master.begin_deletion(0, "a");
         master.end_deletion("a", Some(0..100));
-        let document = || json::from_slice(&master.render()).unwrap();
+        let document = || json::from_slice(&json::to_vec(master.table())).unwrap();
         let mut slave = topics();
         slave.adopt(0, document());
         for topics in [slave, Topics::new(0, &BrokerConfig::default(), document())] {
             assert!(topics.was_deleted_after("a", 99) && !topics.was_deleted_after("a", 100));
-            assert!(topics.snapshot().table.other.0.is_empty());
+            assert!(topics.to_plain_table().other.0.is_empty());
         }
     }
 

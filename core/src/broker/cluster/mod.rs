@@ -3,6 +3,7 @@
 mod controller;
 pub(crate) mod mixed_set;
 mod registrar;
+mod registrations;
 mod replication;
 mod slave;
 

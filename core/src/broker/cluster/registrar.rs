@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
+use super::registrations::{Registrations, Terms};
 use super::success;
 use crate::Instant;
 use crate::broker::catalog::Snapshot;
@@ -38,8 +39,11 @@ struct NameServer {
     status: Status,
     /// The role in the last registration.
     role: RoleState,
-    /// When to register next; `None` while a registration is on its way.
-    due: Option<Instant>,
+    registrations: Registrations,
+    /// Whether a registration is on its way.
+    is_busy: bool,
+    /// When to register all topics next.
+    due: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,7 +70,9 @@ impl Registrar {
             address: address.as_str().into(),
             status: Status::Untried,
             role: RoleState::Fenced,
-            due: Some(Instant::START),
+            registrations: Registrations::new(config),
+            is_busy: false,
+            due: Instant::START,
         };
         Self {
             name_servers: config.name_servers.iter().map(name_server).collect(),
@@ -84,7 +90,7 @@ impl Registrar {
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         let held = self.held.front().map(|held| held.deadline);
         let registrations = self.name_servers.iter().filter(|_| self.role != RoleState::Fenced);
-        registrations.filter_map(|name_server| name_server.due).chain(held).min()
+        registrations.filter(|it| !it.is_busy).map(|it| it.due).chain(held).min()
     }
 
     /// Keeps an answer until the name servers route to the topics of `revision`, or have had their chance.
@@ -115,17 +121,19 @@ impl Registrar {
         self.role = role;
         let Some((id, epoch)) = role.public_id_and_epoch() else { return };
         let Environment { now, config, .. } = env;
-        let mut request = None;
-        for (index, name_server) in self.name_servers.iter_mut().enumerate() {
+        for (index, name_server) in self.name_servers.iter_mut().enumerate().filter(|(_, it)| !it.is_busy) {
             let is_behind = matches!(name_server.status, Status::Knows { revision } if revision < saved.revision);
-            if name_server.due.take_if(|due| is_behind || name_server.role != role || *due <= now.monotonic).is_some() {
-                name_server.role = role;
-                let connection = endpoint.connect(*now, &name_server.address);
-                let request =
-                    request.get_or_insert_with(|| registration(config, id, epoch, saved.table.clone())).clone();
-                let asked = Asked::Registration { name_server: index, revision: saved.revision };
-                endpoint.request(connection, request, now.monotonic + config.register_timeout, asked);
+            let wants_all = name_server.role != role || name_server.due <= now.monotonic;
+            if !(is_behind || wants_all || name_server.registrations.is_in_round()) {
+                continue;
             }
+            name_server.role = role;
+            name_server.is_busy = true;
+            let connection = endpoint.connect(*now, &name_server.address);
+            let terms = Terms { connection, role, permission: config.permission };
+            let table = name_server.registrations.next(now.unix_ms, terms, saved, wants_all);
+            let deadline = now.monotonic + config.register_timeout;
+            endpoint.request(connection, registration(config, id, epoch, table), deadline, Asked::Registration(index));
         }
     }
 
@@ -134,19 +142,28 @@ impl Registrar {
         &mut self,
         env: &mut Environment,
         index: usize,
-        revision: u64,
         answer: Result<Frame, Failure>,
         is_master_unknown: bool,
     ) {
         let failure = success(answer).err();
-        let status = if failure.is_none() { Status::Knows { revision } } else { Status::Failing };
-        let wait = match failure {
-            None if !is_master_unknown => env.config.register_interval,
-            None if env.config.is_controller_mode() => ELECTED_MASTER_DELAY,
-            _ => RETRY_DELAY,
-        };
         let entry = &mut self.name_servers[index];
-        entry.due = Some(env.now.monotonic + wait);
+        entry.is_busy = false;
+        let status = if failure.is_some() {
+            entry.registrations.handle_failure();
+            entry.due = env.now.monotonic + RETRY_DELAY;
+            Status::Failing
+        } else {
+            let Some(round) = entry.registrations.handle_success() else { return };
+            if round.has_all_topics {
+                let wait = match is_master_unknown {
+                    false => env.config.register_interval,
+                    true if env.config.is_controller_mode() => ELECTED_MASTER_DELAY,
+                    true => RETRY_DELAY,
+                };
+                entry.due = env.now.monotonic + wait;
+            }
+            Status::Knows { revision: round.revision }
+        };
         let name_server = entry.address.clone();
         match (mem::replace(&mut entry.status, status), failure) {
             (Status::Knows { .. }, None) | (Status::Failing, Some(_)) => {}
@@ -166,7 +183,7 @@ impl Registrar {
 
     pub(crate) fn handle_closed(&mut self, now: Instant, address: &str) {
         for name_server in self.name_servers.iter_mut().filter(|name_server| *name_server.address == *address) {
-            name_server.due = name_server.due.map(|due| due.min(now + RETRY_DELAY));
+            name_server.due = name_server.due.min(now + RETRY_DELAY);
         }
     }
 
@@ -222,8 +239,8 @@ fn identified(config: &BrokerConfig, id: i64, code: RequestCode, fields: &dyn Wr
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Now;
     use crate::wire::{Encoding, Head, ResponseCode};
+    use crate::{ConnectionId, Now};
 
     #[test]
     fn an_answer_waits_for_every_name_server_that_works_but_not_for_long() {
@@ -235,9 +252,12 @@ mod tests {
         registrar.hold(env.now.monotonic, 1, ReplyTo::on(1), Answer::Done);
         registrar.hold(env.now.monotonic, 2, ReplyTo::on(2), Answer::Done);
 
-        registrar.handle_answer(&mut env, 0, 1, Ok(answer(ResponseCode::SUCCESS)), false);
+        let saved = Snapshot { revision: 1, topics: Default::default() };
+        let terms = Terms { connection: ConnectionId(1), role: registrar.role, permission: env.config.permission };
+        registrar.name_servers[0].registrations.next(0, terms, &saved, true);
+        registrar.handle_answer(&mut env, 0, Ok(answer(ResponseCode::SUCCESS)), false);
         assert!(registrar.pop_released(&env).is_none() && !registrar.is_registered());
-        registrar.handle_answer(&mut env, 1, 1, Ok(answer(ResponseCode::SYSTEM_ERROR)), false);
+        registrar.handle_answer(&mut env, 1, Ok(answer(ResponseCode::SYSTEM_ERROR)), false);
         assert!(registrar.pop_released(&env).is_some() && registrar.is_registered());
         assert!(registrar.pop_released(&env).is_none());
         env.now += MAX_HOLD;

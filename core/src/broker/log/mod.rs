@@ -29,7 +29,7 @@ use separate_reads::SeparateReads;
 use crate::broker::common::{Budget, Charge, EventQueue, Priority, Refusal, RoleState};
 use crate::broker::config::{BrokerConfig, FlushMode};
 use crate::message::{MAX_PROPERTIES_BYTES, Record};
-use crate::storage::{Batch, Bounds, Error, ErrorKind, QueueName, Reply, Request, RetentionPolicy};
+use crate::storage::{Batch, Bounds, Content, Error, ErrorKind, QueueName, Reply, Request, RetentionPolicy};
 use crate::wire::ResponseCode;
 use crate::{ConnectionId, Instant};
 
@@ -230,8 +230,18 @@ impl<T> Log<T> {
     }
 
     /// Replaces a document. It finishes once that is synced.
-    pub(crate) fn save(&mut self, name: &'static str, content: Vec<u8>, then: T) {
-        self.batches.push([Request::Save { name, content: content.into() }], |_| Waiter::Nobody);
+    pub(crate) fn save(&mut self, name: &'static str, content: impl Into<Content>, then: T) {
+        let request = match content.into() {
+            Content::Rendered(content) => Request::Save { name, content },
+            content => Request::SaveDeferred { name, content },
+        };
+        self.batches.push([request], |_| Waiter::Nobody);
+        self.after_sync(then);
+    }
+
+    /// Replaces a document soon, without holding up any sync. It finishes once the records ahead of it are synced.
+    pub(crate) fn save_in_background(&mut self, name: &'static str, content: Content, then: T) {
+        self.batches.push([Request::SaveInBackground { name, content }], |_| Waiter::Nobody);
         self.after_sync(then);
     }
 

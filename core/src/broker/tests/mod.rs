@@ -12,6 +12,7 @@ mod hidden_queues;
 mod lag;
 mod lifecycle;
 mod lost_documents;
+mod many_topics;
 mod memory;
 mod mixed_set;
 mod pop;

@@ -25,13 +25,12 @@ pub(crate) type Log = crate::broker::log::Log<Pending>;
 
 /// Answers `to` once every change to topics and groups so far is on disk, confirmed, and known to the name servers.
 pub(crate) fn answer_once_saved(catalog: &mut Catalog, log: &mut Log, to: ReplyTo) {
-    // An earlier save may have failed.
-    catalog.save_if_stale(&[Document::Topics, Document::Groups]);
-    log.after_sync_and_confirmation(Pending::Operation(to, Step::SyncAndRoutes));
+    log.after_sync_and_confirmation(save_then_answer(catalog, to));
 }
 
-/// Like [`answer_once_saved`], for a change that slaves do not get.
-pub(crate) fn answer_once_saved_here(catalog: &mut Catalog, log: &mut Log, to: ReplyTo) {
+/// Has the topics and groups saved, and returns what answers `to` after that, once the name servers know them.
+pub(crate) fn save_then_answer(catalog: &mut Catalog, to: ReplyTo) -> Pending {
+    // An earlier save may have failed.
     catalog.save_if_stale(&[Document::Topics, Document::Groups]);
-    log.after_sync(Pending::Operation(to, Step::SyncAndRoutes));
+    Pending::Operation(to, Step::SyncAndRoutes)
 }

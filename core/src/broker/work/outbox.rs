@@ -104,11 +104,8 @@ pub(crate) enum Asked {
     Relayed {
         to: ReplyTo,
     },
-    /// `name_server` is its place in the settings, and `revision` that of the topics.
-    Registration {
-        name_server: usize,
-        revision: u64,
-    },
+    /// By the index of the name server.
+    Registration(usize),
     Route(Box<AssignmentQuery>),
     RouteForCall(ReplyTo),
     MasterDocument {

@@ -35,7 +35,7 @@ pub(crate) enum Pending {
     JournalBegun,
     /// Work that no request has started.
     Scheduled(Task),
-    Save(Save),
+    Save(Box<Save>),
     /// A change to the catalog is being written for the slaves.
     Change,
     /// A save that nothing follows from. The store repeats one that fails.

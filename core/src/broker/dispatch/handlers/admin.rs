@@ -249,7 +249,7 @@ pub(crate) fn delete_unused_queues(input: Input<'_>) -> Handled {
 pub(crate) fn all_topics(input: Input<'_>) -> Handled {
     // Apache's slaves ask at the VIP port, and its tools do not unless they are told to.
     if mixed_set::misreads_attributes(input.frame.head) && input.came_to_vip_port() {
-        let table = input.parts.catalog.topics.snapshot().table;
+        let table = input.parts.catalog.topics.to_plain_table();
         return Ok(Served::Now(Answer::Body(mixed_set::render_attributes_as_changes(table).into())));
     }
     show_document(input, Document::Topics)
