@@ -229,7 +229,7 @@ impl Broker {
                 self.parts.consume().leave_all(closed.connection);
                 self.serve_calls().handle_closed(closed.connection);
                 self.registrar.handle_closed(self.parts.env.now.monotonic, &closed.address);
-                self.parts.env.events.push(Event::Disconnected(closed));
+                self.parts.env.events.disconnected(closed);
             }
         }
     }

@@ -18,7 +18,8 @@ use crate::{ConnectionId, storage};
 pub enum Event {
     /// A connection is open.
     Connected(ConnectionId),
-    /// A connection is gone, or could not be opened.
+    /// A connection is gone, or could not be opened. Of several in a row that cannot be opened to one server, only the
+    /// first is reported.
     Disconnected(Closed),
     /// A name server routes to this broker, for the first time or again after a failure.
     #[non_exhaustive]

@@ -2,11 +2,13 @@
 
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::string::{String, ToString};
+use alloc::sync::Arc;
 use core::fmt::Display;
 use core::time::Duration;
 
 use super::event::Event;
 use crate::Instant;
+use crate::remoting::{CloseCause, Closed};
 use crate::storage::{self, BadRecord, QueueName};
 
 /// An owner that takes no events loses the oldest beyond this many.
@@ -25,6 +27,8 @@ pub(crate) struct EventQueue {
     /// By log offset and position, since a repair leaves many queue entries that point at one record.
     known_bad_records: BTreeSet<(u64, Option<(QueueName, u64)>)>,
     bad_record_count: u64,
+    /// The servers to which the last connection could not be opened.
+    unreachable: BTreeSet<Arc<str>>,
     period: Period,
 }
 
@@ -59,6 +63,16 @@ impl EventQueue {
 
     pub(crate) fn pop(&mut self) -> Option<Event> {
         self.events.pop_front()
+    }
+
+    /// Reports the end of a connection. Of several in a row that cannot be opened to a server, only the first counts.
+    pub(crate) fn disconnected(&mut self, closed: Closed) {
+        if !matches!(closed.cause, CloseCause::Unreachable(_) | CloseCause::ConnectTimeout(_)) {
+            self.unreachable.remove(&closed.address);
+        } else if !self.unreachable.insert(closed.address.clone()) {
+            return;
+        }
+        self.push(Event::Disconnected(closed));
     }
 
     /// Counts a failure of the store, and reports it unless it is the same as the last.

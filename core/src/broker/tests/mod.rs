@@ -7,6 +7,7 @@ mod consume;
 mod damage;
 mod delay;
 mod deletion;
+mod elected;
 mod extend;
 mod hidden_queues;
 mod lag;
