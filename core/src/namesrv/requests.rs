@@ -14,8 +14,8 @@ use crate::Now;
 use crate::remoting::{IncomingRequest, Responder, Response};
 use crate::wire::commands::{
     BrokerData, BrokerHeartbeatRequest, BrokerIdentity, BrokerRequest, ClusterRequest, DataVersion,
-    DataVersionResponse, DeleteRouteRequest, KeyValueRequest, NamespaceRequest, RegisterBrokerRequest,
-    RegisterBrokerResponse, Registration, RouteRequest, TopicRequest, TopicRoute,
+    DataVersionResponse, DeleteRouteRequest, KeyValueRequest, NamespaceRequest, PartialRegistrations,
+    RegisterBrokerRequest, RegisterBrokerResponse, Registration, RouteRequest, TopicRequest, TopicRoute,
 };
 use crate::wire::{Frame, RequestCode, ResponseCode, WriteFields, json};
 
@@ -132,6 +132,7 @@ impl NameServer {
     fn register(&mut self, now: Now, to: Responder, frame: &Frame) -> Answered {
         let identity: BrokerIdentity<'_> = frame.fields.parse()?;
         let request: RegisterBrokerRequest<'_> = frame.fields.parse()?;
+        let partial: PartialRegistrations = frame.fields.parse()?;
         let Registration { filter_servers, table } = registration(&request, frame)?;
         let info = ProcessInfo {
             grpc_entry: filter_servers.iter().map(String::as_str).find(|it| it.starts_with(Registration::GRPC_SCHEME)),
@@ -149,7 +150,7 @@ impl NameServer {
             replication_address: master.and_then(|master| master.replication_address.as_deref()),
         };
         let ordered = self.key_values.list(ORDERED_TOPICS).map(|topics| json::to_vec(&topics)).unwrap_or_default();
-        self.endpoint.respond(to, Response::success().with_fields(&fields).with_body(ordered));
+        self.endpoint.respond(to, Response::success().with_fields(&(fields, partial)).with_body(ordered));
         Ok(())
     }
 

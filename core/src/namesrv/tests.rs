@@ -315,6 +315,16 @@ fn a_newcomer_that_registers_one_topic_is_asked_for_the_rest() {
 }
 
 #[test]
+fn a_broker_that_asks_is_allowed_partial_registrations() {
+    let mut fixture = Fixture::new();
+    for are_allowed in [None, Some(true)] {
+        let asked = PartialRegistrations { are_allowed };
+        let request = request(RequestCode::REGISTER_BROKER, &(A, asked)).with_body(registration(1, &[]));
+        assert_eq!(fixture.exchange(&request).fields.parse::<PartialRegistrations>().unwrap(), asked);
+    }
+}
+
+#[test]
 fn topics_are_listed_deleted_and_added_by_cluster() {
     let mut fixture = Fixture::new();
     fixture.register(A, 1, &[("T", 4), ("U", 4)]);

@@ -15,7 +15,9 @@ use crate::broker::common::{Environment, Event, ReplyTo, RoleState};
 use crate::broker::config::BrokerConfig;
 use crate::broker::work::{Answer, Asked};
 use crate::remoting::{Endpoint, Failure, Request};
-use crate::wire::commands::{BrokerIdentity, RegisterBrokerRequest, Registration, RouteRequest, TopicTable};
+use crate::wire::commands::{
+    BrokerIdentity, PartialRegistrations, RegisterBrokerRequest, Registration, RouteRequest, TopicTable,
+};
 use crate::wire::{Frame, RequestCode, WriteFields, json};
 
 /// How soon a name server is tried again after a failure or a lost connection, on which it forgets the broker.
@@ -70,7 +72,7 @@ impl Registrar {
             address: address.as_str().into(),
             status: Status::Untried,
             role: RoleState::Fenced,
-            registrations: Registrations::new(config),
+            registrations: Registrations::default(),
             is_busy: false,
             due: Instant::START,
         };
@@ -145,6 +147,7 @@ impl Registrar {
         answer: Result<Frame, Failure>,
         is_master_unknown: bool,
     ) {
+        let allows_partial = answer.as_ref().is_ok_and(allows_partial_registrations);
         let failure = success(answer).err();
         let entry = &mut self.name_servers[index];
         entry.is_busy = false;
@@ -153,7 +156,7 @@ impl Registrar {
             entry.due = env.now.monotonic + RETRY_DELAY;
             Status::Failing
         } else {
-            let Some(round) = entry.registrations.handle_success() else { return };
+            let Some(round) = entry.registrations.handle_success(allows_partial) else { return };
             if round.has_all_topics {
                 let wait = match is_master_unknown {
                     false => env.config.register_interval,
@@ -226,7 +229,12 @@ fn registration(config: &BrokerConfig, id: i64, epoch: u32, mut table: TopicTabl
         checksum: Some(Registration::checksum(&body)),
         ..RegisterBrokerRequest::default()
     };
-    identified(config, id, RequestCode::REGISTER_BROKER, &header).with_body(body)
+    let partial = PartialRegistrations { are_allowed: Some(true) };
+    identified(config, id, RequestCode::REGISTER_BROKER, &(header, partial)).with_body(body)
+}
+
+fn allows_partial_registrations(response: &Frame) -> bool {
+    response.fields.parse::<PartialRegistrations>().is_ok_and(|partial| partial.are_allowed == Some(true))
 }
 
 /// A request that names the broker.

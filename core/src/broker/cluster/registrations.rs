@@ -1,28 +1,32 @@
 //! Which topics go into each registration with one name server.
 //!
-//! A name server adds the topics of a registration to those that it has. So a large table is sent in a *round* of
-//! several registrations, one after the other, and after a change only the topics that have changed are sent. Neither
-//! side then works on more than [`MAX_TOPICS`] at a time.
+//! Ogive's name server adds the topics of a registration to those that it has, and says so in its response. A large
+//! table is then sent in a *round* of several registrations, one after the other, and after a change only the topics
+//! that have changed are sent. Neither side works on more than [`MAX_TOPICS`] at a time.
+//!
+//! Any other name server gets the whole table every time. Apache's may be set to remove the routes that a registration
+//! lacks (`deleteTopicWithBrokerRegistration`), which a broker cannot see. And once that of 4.9 has dropped a broker, it
+//! takes the topics of only one registration until the version changes.
 
 use alloc::string::String;
 
 use crate::ConnectionId;
 use crate::broker::catalog::{SharedMap, Snapshot};
 use crate::broker::common::RoleState;
-use crate::broker::config::BrokerConfig;
 use crate::wire::commands::{DataVersion, TopicConfig, TopicTable};
 
 /// Either side takes under a millisecond for this many.
 const MAX_TOPICS: usize = 256;
 
+#[derive(Default)]
 pub(super) struct Registrations {
-    /// The most topics in one registration. A table that fits is always sent whole.
-    max_topics: usize,
+    /// The connection on which the name server has allowed partial registrations. The next may lead to another program.
+    partial_on: Option<ConnectionId>,
     terms: Option<Terms>,
     /// The topics of the last round that has ended under those terms.
     known: Option<Snapshot>,
     round: Option<Round>,
-    /// Apache's name server takes topics only with a version that differs from the last. One that is repeated leaves
+    /// A name server takes changes to topics only with a version that differs from the last. One that is repeated leaves
     /// what an administrator has changed there, such as a write permission.
     version: DataVersion,
 }
@@ -49,11 +53,6 @@ pub(super) struct EndedRound {
 }
 
 impl Registrations {
-    pub(super) fn new(config: &BrokerConfig) -> Self {
-        let max_topics = if config.whole_registrations { usize::MAX } else { MAX_TOPICS };
-        Self { max_topics, terms: None, known: None, round: None, version: DataVersion::default() }
-    }
-
     pub(super) fn is_in_round(&self) -> bool {
         self.round.is_some()
     }
@@ -64,8 +63,9 @@ impl Registrations {
             self.known = None;
             self.round = None;
         }
+        let max_topics = if self.partial_on == Some(terms.connection) { MAX_TOPICS } else { usize::MAX };
         let Round { snapshot, since, next } = self.round.get_or_insert_with(|| {
-            let since = self.known.as_ref().filter(|_| !wants_all && saved.topics.len() > self.max_topics);
+            let since = self.known.as_ref().filter(|_| !wants_all && saved.topics.len() > max_topics);
             Round { snapshot: saved.clone(), since: since.map(|known| known.topics.clone()), next: None }
         });
         if self.known.as_ref().is_none_or(|known| known.revision != snapshot.revision) {
@@ -74,14 +74,15 @@ impl Registrations {
         let first = next.take().unwrap_or_default();
         let mut table = TopicTable { version: self.version, ..TopicTable::default() };
         *next = match since {
-            Some(since) => fill(&mut table, self.max_topics, snapshot.topics.changed_since(since, &first)),
-            None => fill(&mut table, self.max_topics, snapshot.topics.iter_from(&first)),
+            Some(since) => fill(&mut table, max_topics, snapshot.topics.changed_since(since, &first)),
+            None => fill(&mut table, max_topics, snapshot.topics.iter_from(&first)),
         };
         table
     }
 
     /// Notes that the name server has taken the last registration, and returns the round if that has ended it.
-    pub(super) fn handle_success(&mut self) -> Option<EndedRound> {
+    pub(super) fn handle_success(&mut self, allows_partial: bool) -> Option<EndedRound> {
+        self.partial_on = self.terms.filter(|_| allows_partial).map(|terms| terms.connection);
         let Round { snapshot, since, .. } = self.round.take_if(|round| round.next.is_none())?;
         let revision = self.known.insert(snapshot).revision;
         Some(EndedRound { revision, has_all_topics: since.is_none() })

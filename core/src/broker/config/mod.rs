@@ -85,9 +85,6 @@ settings! {
     /// How long a name server has to answer a registration.
     pub(crate) register_timeout, with_register_timeout(Duration): Duration = Duration::from_secs(6),
         "registerBrokerTimeoutMills" as Time::millis(1);
-    /// Whether every registration has all topics, however many there are. Apache's name server needs that if it has
-    /// `deleteTopicWithBrokerRegistration` on, for which Apache's broker has this key.
-    pub(crate) whole_registrations, with_whole_registrations(bool): bool = false, "enableSingleTopicRegister" as Flag;
     /// How long a connection may stay silent before it is closed.
     pub(crate) idle_timeout, with_idle_timeout(Duration): Duration = Duration::from_secs(120),
         "serverChannelMaxIdleTimeSeconds" as Time::seconds(1);

@@ -36,6 +36,12 @@ header! {
         replication_address: Option<&'a str> = "haServerAddr",
     }
 
+    /// Ogive's broker adds this to a registration, and a name server repeats it in its response to agree. Apache's does not.
+    pub(crate) struct PartialRegistrations {
+        /// Whether later registrations on this connection may leave out topics, which then keep their routes.
+        are_allowed: Option<bool> = "ogivePartialRegistrations",
+    }
+
     /// Answers request 322. The body is the [`DataVersion`](super::DataVersion) that the name server has, if any.
     pub struct DataVersionResponse {
         changed: bool = "changed",
