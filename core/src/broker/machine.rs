@@ -350,6 +350,11 @@ impl Broker {
     }
 
     fn finish_closing(&mut self, deadline: Instant) {
+        // Now that the tables are on disk, the lists of their changes can be emptied.
+        self.parts.save_documents();
+        if !self.is_store_idle() {
+            return;
+        }
         let now = self.parts.env.now;
         self.endpoint.stop_taking_requests(now);
         let is_done = self.endpoint.request_count() == 0 && self.endpoint.is_flushed();

@@ -9,7 +9,7 @@ use core::mem;
 
 use serde::Serialize;
 
-use super::recent::take_last_change;
+use super::recent::remove_last_change;
 use super::{Change, SharedMap};
 use crate::broker::common::Refusal;
 use crate::broker::config::BrokerConfig;
@@ -35,7 +35,7 @@ pub(crate) struct Groups {
 #[derive(Clone, PartialEq, Serialize)]
 pub(super) struct Table {
     #[serde(rename = "dataVersion")]
-    version: DataVersion,
+    pub(super) version: DataVersion,
     #[serde(rename = "subscriptionGroupTable")]
     groups: SharedMap<GroupConfig>,
     #[serde(rename = "forbiddenTable", skip_serializing_if = "BTreeMap::is_empty")]
@@ -156,7 +156,7 @@ fn with_built_in(mut table: GroupTable) -> Table {
     for group in BUILT_IN {
         table.groups.entry(group.into()).or_insert_with(|| GroupConfig::new(group));
     }
-    take_last_change(&mut table.other);
+    remove_last_change(&mut table.other);
     let GroupTable { version, groups, forbidden, other } = table;
     Table { version, groups: groups.into(), forbidden: forbidden.into(), other }
 }

@@ -2,7 +2,6 @@
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
-use alloc::vec::Vec;
 
 use bytes::Bytes;
 
@@ -23,8 +22,6 @@ pub(crate) struct Documents {
     pub(super) level_offsets: LevelOffsets,
     pub(super) request_modes: RequestModeTable,
     pub(super) recent: RecentChanges,
-    /// The tables that lacked some of the recent changes.
-    pub(super) outdated: Vec<Document>,
 }
 
 /// Checks that a broker could start with `content` in the file `name` of the data directory's `config` folder, or in
@@ -44,7 +41,7 @@ impl Documents {
     pub(crate) fn load(files: &BTreeMap<String, Bytes>) -> Result<Self, StartError> {
         let mut topics = load(Document::Topics.file_name(), files)?;
         let mut groups = load(Document::Groups.file_name(), files)?;
-        let (recent, outdated) = RecentChanges::replay(files, &mut topics, &mut groups)?;
+        let recent = RecentChanges::replay(files, &mut topics, &mut groups)?;
         Ok(Self {
             topics,
             groups,
@@ -52,7 +49,6 @@ impl Documents {
             level_offsets: load(Document::LevelOffsets.file_name(), files)?,
             request_modes: load(Document::RequestModes.file_name(), files)?,
             recent,
-            outdated,
         })
     }
 }

@@ -26,7 +26,7 @@ pub(crate) use groups::{Groups, SYSTEM_GROUP_PREFIX};
 pub(crate) use loading::Documents;
 pub use loading::check_document;
 pub(crate) use offsets::{CancellationsPosition, JournalPosition, LevelOffsets, Offsets};
-use recent::{Level, RecentChanges, WithLastChange};
+use recent::{List, RecentChanges, WithLastChange};
 use request_modes::RequestModes;
 use serde::Serialize;
 pub(crate) use shared_map::SharedMap;
@@ -97,15 +97,14 @@ pub(crate) struct Save {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Target {
     Table(Document),
-    Recent(Level),
+    Recent(List),
 }
 
 impl Catalog {
     pub(crate) fn new(now: Now, config: &BrokerConfig, documents: Documents) -> Self {
         let timer = |interval| Timer { due: now.monotonic + interval, interval };
-        let state = |document| if documents.outdated.contains(&document) { State::Due } else { State::Current };
-        Self {
-            states: Document::ALL.map(state),
+        let mut catalog = Self {
+            states: [State::Current; Document::ALL.len()],
             topics: Topics::new(now.unix_ms, config, documents.topics),
             groups: Groups::new(config, documents.groups),
             offsets: documents.offsets,
@@ -117,7 +116,11 @@ impl Catalog {
             definition_save_count: 0,
             offset_timer: timer(config.consumer_offset_save_interval),
             level_timer: timer(config.delay_offset_save_interval),
+        };
+        if catalog.recent.has_filled_lists() {
+            catalog.save_outdated_tables();
         }
+        catalog
     }
 
     /// Follows a change of the settings from `old` to `new`.
@@ -229,11 +232,10 @@ impl Catalog {
         let (target, content) = if let Some(document) = due {
             self.states[document as usize] = State::Current;
             (Target::Table(document), self.content(document))
-        } else if mem::take(&mut self.is_recent_due) {
-            let (level, content) = self.recent.render();
-            (Target::Recent(level), content.into())
         } else {
-            return None;
+            let (list, content) =
+                if mem::take(&mut self.is_recent_due) { self.recent.fill_list() } else { self.recent.empty_list()? };
+            (Target::Recent(list), content.into())
         };
         if target.definitions().is_empty() {
             self.tell_slaves(Change::OtherDocument);
@@ -249,7 +251,7 @@ impl Catalog {
         self.definition_save_count -= usize::from(!target.definitions().is_empty());
         match (target, has_succeeded) {
             (Target::Table(document), true) => self.recent.handle_table_saved(document, serial),
-            (Target::Recent(level), true) => self.recent.handle_saved(level, serial),
+            (Target::Recent(list), true) => self.recent.handle_saved(list, serial),
             (Target::Table(document), false) => self.save_later(document),
             (Target::Recent(_), false) => DEFINITIONS.into_iter().for_each(|document| self.save_later(document)),
         }
@@ -260,13 +262,16 @@ impl Catalog {
 
     /// What is saved of a table now.
     fn content(&self, document: Document) -> Content {
-        let serial = self.recent.last_serial();
         match document {
             Document::Topics => {
-                content_of(WithLastChange { table: self.topics.table().clone(), serial }, self.topics.len())
+                let table = self.topics.table().clone();
+                let last_change = self.recent.last_change(table.version);
+                content_of(WithLastChange { table, last_change }, self.topics.len())
             }
             Document::Groups => {
-                content_of(WithLastChange { table: self.groups.table().clone(), serial }, self.groups.len())
+                let table = self.groups.table().clone();
+                let last_change = self.recent.last_change(table.version);
+                content_of(WithLastChange { table, last_change }, self.groups.len())
             }
             Document::Offsets => content_of(self.offsets.clone(), self.offsets.len()),
             Document::LevelOffsets | Document::RequestModes => self.render(document).into(),
@@ -320,7 +325,7 @@ impl Save {
     pub(crate) fn file_name(&self) -> &'static str {
         match self.target {
             Target::Table(document) => document.file_name(),
-            Target::Recent(level) => level.file_name(),
+            Target::Recent(list) => list.file_name(),
         }
     }
 }

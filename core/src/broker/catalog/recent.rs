@@ -1,25 +1,26 @@
 //! The recent changes to topics and groups, which are saved in place of the whole tables.
 //!
 //! Each change has a serial number, and the document of a table names the last one that it includes. Later changes are
-//! in two small documents. The first has the newest, and is saved for each change. When it is full they are saved in the
-//! second, and when that is full the tables are saved. A start applies what a table's document lacks.
+//! in two small documents, the *lists*. The first has the newest, and is saved for each change. When it is full they
+//! are saved in the second, and when that is full the tables are saved. A start applies what a table's document lacks.
 //!
-//! A change is left out of a document only once a larger one that has it is on disk, so no order of writes can lose it.
+//! A change is left out of a list only once a larger document has it on disk, so no order of writes can lose it.
+//! Once the tables have every change the lists are emptied, so that none applies to a table that a user puts back.
 //!
 //! The log cannot serve for this: it refuses records on a slave and on a disk that is nearly full, and it expires.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::change::Change;
 use super::document::{Document, load};
 use crate::broker::common::StartError;
-use crate::wire::commands::{GroupTable, OtherFields, TopicTable};
+use crate::wire::commands::{DataVersion, GroupTable, OtherFields, TopicTable};
 use crate::wire::json;
 
 const MAX_IN_FIRST: usize = 32;
@@ -37,59 +38,83 @@ pub(super) struct RecentChanges {
     last_in_second: u64,
     last_in_topics: u64,
     last_in_groups: u64,
+    /// The lists that have changes in them, on disk or on the way there.
+    filled_lists: BTreeSet<List>,
 }
 
 /// One of the two documents of changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Level {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum List {
     First,
     Second,
 }
 
-/// A table as it is saved. Apache's broker drops the number when it saves, which rightly voids the changes.
+/// A table as it is saved.
 #[derive(Serialize)]
 pub(super) struct WithLastChange<T> {
     #[serde(flatten)]
     pub(super) table: T,
     #[serde(rename = "ogiveLastChange")]
-    pub(super) serial: u64,
+    pub(super) last_change: LastChange,
+}
+
+/// Says which changes a table includes. The lists are older than a table that another broker has changed, so they do
+/// not apply to it. Apache's broker drops this when it saves. Release 0.1.0 keeps it, but advances the table's version.
+#[derive(Serialize, Deserialize)]
+pub(super) struct LastChange {
+    serial: u64,
+    /// That of the table when this was written.
+    version: DataVersion,
 }
 
 impl RecentChanges {
-    /// Applies the changes in `files` to the tables that were read from there. Also returns the tables that lacked any.
+    /// Applies the changes in `files` to the tables that were read from there.
     pub(super) fn replay(
         files: &BTreeMap<String, Bytes>,
         topics: &mut TopicTable,
         groups: &mut GroupTable,
-    ) -> Result<(Self, Vec<Document>), StartError> {
-        let mut changes: BTreeMap<u64, Change> = load(Level::Second.file_name(), files)?;
-        changes.append(&mut load(Level::First.file_name(), files)?);
-        let (in_topics, in_groups) = (take_last_change(&mut topics.other), take_last_change(&mut groups.other));
+    ) -> Result<Self, StartError> {
+        let (mut changes, mut filled_lists) = (BTreeMap::new(), BTreeSet::new());
+        for list in [List::Second, List::First] {
+            let in_list: BTreeMap<u64, Change> = load(list.file_name(), files)?;
+            if !in_list.is_empty() {
+                filled_lists.insert(list);
+            }
+            changes.extend(in_list);
+        }
+        let in_topics = last_included(&topics.other, topics.version);
+        let in_groups = last_included(&groups.other, groups.version);
         let last_saved = changes.keys().copied().chain(in_topics).chain(in_groups).max().unwrap_or(0);
-        let mut outdated = Vec::new();
         for (serial, change) in changes {
-            let Some(document) = change.definitions() else { continue };
-            let included = if document == Document::Topics { in_topics } else { in_groups };
+            let included = if change.definitions() == Some(Document::Topics) { in_topics } else { in_groups };
             if included.is_some_and(|included| included < serial) {
                 apply(change, topics, groups);
-                outdated.push(document);
             }
         }
         // Nothing of an earlier run is relied on, so the first change has both tables saved.
         let last_serial = last_saved.saturating_add(1);
-        let recent = Self {
+        Ok(Self {
             changes: BTreeMap::new(),
             last_serial,
             last_forgotten: last_serial,
             last_in_second: 0,
             last_in_topics: 0,
             last_in_groups: 0,
-        };
-        Ok((recent, outdated))
+            filled_lists,
+        })
     }
 
     pub(super) fn last_serial(&self) -> u64 {
         self.last_serial
+    }
+
+    /// What to save with a table that has every change so far, and this `version`.
+    pub(super) fn last_change(&self, version: DataVersion) -> LastChange {
+        LastChange { serial: self.last_serial, version }
+    }
+
+    pub(super) fn has_filled_lists(&self) -> bool {
+        !self.filled_lists.is_empty()
     }
 
     pub(super) fn push(&mut self, change: Arc<Change>) {
@@ -116,20 +141,30 @@ impl RecentChanges {
         last_included < self.last_forgotten || self.changes.values().any(|it| it.definitions() == Some(document))
     }
 
-    /// The smallest document that saves the changes, and its content.
-    pub(super) fn render(&self) -> (Level, Vec<u8>) {
+    /// The smallest list that saves the changes, and its content.
+    pub(super) fn fill_list(&mut self) -> (List, Vec<u8>) {
         let newest = self.changes.iter().rev().take_while(|&(&serial, _)| serial > self.last_in_second);
         let newest = BTreeMap::from_iter(newest.take(MAX_IN_FIRST + 1));
-        if newest.len() <= MAX_IN_FIRST {
-            (Level::First, json::to_vec(&newest))
+        let (list, content) = if newest.len() <= MAX_IN_FIRST {
+            (List::First, json::to_vec(&newest))
         } else {
-            (Level::Second, json::to_vec(&self.changes))
-        }
+            (List::Second, json::to_vec(&self.changes))
+        };
+        self.filled_lists.insert(list);
+        (list, content)
     }
 
-    /// Notes that the changes up to `serial` are on disk in `level`.
-    pub(super) fn handle_saved(&mut self, level: Level, serial: u64) {
-        if level == Level::Second {
+    /// A list that the tables on disk have made needless, and the content that empties it.
+    pub(super) fn empty_list(&mut self) -> Option<(List, Vec<u8>)> {
+        if !(self.is_empty() && self.is_complete()) {
+            return None;
+        }
+        self.filled_lists.pop_first().map(|list| (list, json::to_vec(&self.changes)))
+    }
+
+    /// Notes that the changes up to `serial` are on disk in `list`.
+    pub(super) fn handle_saved(&mut self, list: List, serial: u64) {
+        if list == List::Second {
             self.last_in_second = serial;
         }
     }
@@ -145,7 +180,7 @@ impl RecentChanges {
     }
 }
 
-impl Level {
+impl List {
     pub(super) fn file_name(self) -> &'static str {
         match self {
             Self::First => "ogiveCatalog1.json",
@@ -154,13 +189,23 @@ impl Level {
     }
 }
 
-/// Takes the number of the last change out of a table that was just read.
-pub(super) fn take_last_change(other: &mut OtherFields) -> Option<u64> {
-    other.0.remove(LAST_CHANGE_KEY)?.as_u64()
+/// Takes the [`LastChange`] out of a table that was just read.
+pub(super) fn remove_last_change(other: &mut OtherFields) {
+    other.0.remove(LAST_CHANGE_KEY);
+}
+
+/// The last change in a table of this `version`, if the lists apply to it.
+fn last_included(other: &OtherFields, version: DataVersion) -> Option<u64> {
+    let last_change = LastChange::deserialize(other.0.get(LAST_CHANGE_KEY)?).ok()?;
+    (last_change.version == version).then_some(last_change.serial)
 }
 
 /// No limit applies, since the change was answered.
 fn apply(change: Change, topics: &mut TopicTable, groups: &mut GroupTable) {
+    // Apache's slaves look only at the version. Every start advances that of the topics.
+    if change.definitions() == Some(Document::Groups) {
+        groups.version.advance(groups.version.changed_ms);
+    }
     match change {
         Change::Topic(topic) => drop(topics.topics.insert(topic.name.clone(), topic)),
         Change::TopicDeleted(topic) => drop(topics.topics.remove(&topic)),

@@ -77,7 +77,7 @@ fn a_topic_counts_as_saved_only_after_a_save_that_has_worked() {
         for has_succeeded in [false, true] {
             saves(&mut catalog).into_iter().for_each(|(save, _)| catalog.handle_saved(save, has_succeeded));
             assert_eq!(catalog.topics.is_saved("a"), has_succeeded);
-            assert!(catalog.poll_save().is_none());
+            assert!(has_succeeded || catalog.poll_save().is_none(), "a failed save waits for the timer");
             catalog.handle_timeout(catalog.next_deadline());
         }
     }
@@ -156,6 +156,7 @@ fn a_start_applies_the_recent_changes_in_order_and_saves_the_tables() {
     assert_eq!(topics.topics, catalog.topics.to_plain_table().topics);
     let groups: GroupTable = json::from_slice(&files["subscriptionGroup.json"]).unwrap();
     assert!(groups.groups.contains_key("g") && !groups.groups.contains_key("gone"));
+    assert_eq!(save(&mut restarted, &mut files).0, ["ogiveCatalog1.json", "ogiveCatalog2.json"]);
     assert!(start(&files).poll_save().is_none());
 }
 
@@ -164,7 +165,7 @@ fn the_timer_brings_the_tables_up_to_date() {
     let (mut catalog, mut files) = large();
     catalog.topics.ensure(0, "a", 1).unwrap();
     assert_eq!(save(&mut catalog, &mut files).0, ["ogiveCatalog1.json"]);
-    for expected in [&["topics.json"][..], &[]] {
+    for expected in [&["topics.json"][..], &["ogiveCatalog1.json"], &[]] {
         catalog.handle_timeout(catalog.next_deadline());
         assert_eq!(save(&mut catalog, &mut files).0, expected);
     }
@@ -182,6 +183,45 @@ fn changes_from_before_apaches_broker_saved_a_table_never_apply_to_it() {
         catalog.topics.ensure(0, "b", 1).unwrap();
         save(&mut catalog, &mut files);
     }
+}
+
+#[test]
+fn changes_from_before_the_first_release_changed_a_table_never_apply_to_it() {
+    let (mut catalog, mut files) = large();
+    catalog.topics.remove(0, "old0");
+    catalog.groups.ensure(0, "g").unwrap();
+    save(&mut catalog, &mut files);
+    // It keeps the members that it does not know, as these types do.
+    let mut topics: TopicTable = json::from_slice(&files["topics.json"]).unwrap();
+    let mut groups: GroupTable = json::from_slice(&files["subscriptionGroup.json"]).unwrap();
+    topics.version.advance(1);
+    groups.version.advance(1);
+    files.insert("topics.json".into(), json::to_vec(&topics).into());
+    files.insert("subscriptionGroup.json".into(), json::to_vec(&groups).into());
+    let catalog = start(&files);
+    assert!(catalog.topics.get("old0").is_some() && catalog.groups.get("g").is_none());
+}
+
+#[test]
+fn an_older_table_that_a_user_puts_back_keeps_a_topic_that_was_deleted_since() {
+    let (mut catalog, mut files) = large();
+    let older = files["topics.json"].clone();
+    catalog.topics.remove(0, "old0");
+    for _ in 0..3 {
+        save(&mut catalog, &mut files);
+        catalog.handle_timeout(catalog.next_deadline());
+    }
+    files.insert("topics.json".into(), older);
+    assert!(start(&files).topics.get("old0").is_some());
+}
+
+#[test]
+fn a_group_from_a_list_gives_the_table_a_new_version_for_apaches_slaves() {
+    let (mut catalog, mut files) = large();
+    let before = catalog.groups.table().version;
+    catalog.groups.ensure(0, "g").unwrap();
+    save(&mut catalog, &mut files);
+    assert_ne!(start(&files).groups.table().version, before);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use core::ops::Range;
 use serde::Serialize;
 
 use super::deletions::Deletions;
-use super::recent::take_last_change;
+use super::recent::remove_last_change;
 use super::{Change, SharedMap};
 use crate::broker::common::Refusal;
 use crate::broker::config::BrokerConfig;
@@ -45,7 +45,7 @@ pub(crate) struct Topics {
 #[derive(Clone, Serialize)]
 pub(super) struct Table {
     #[serde(rename = "dataVersion")]
-    version: DataVersion,
+    pub(super) version: DataVersion,
     #[serde(rename = "topicConfigTable")]
     topics: SharedMap<TopicConfig>,
     #[serde(flatten)]
@@ -345,7 +345,7 @@ impl Settings {
         // The settings may have changed the topics, and Apache's slaves look only at the version.
         table.version.advance(now_ms);
         let deletions = table.other.0.remove(DELETIONS_KEY).and_then(|value| serde_json::from_value(value).ok());
-        take_last_change(&mut table.other);
+        remove_last_change(&mut table.other);
         let TopicTable { version, topics, other } = table;
         Table { version, topics: topics.into(), other, deletions: Arc::new(deletions.unwrap_or_default()) }
     }

@@ -5,8 +5,8 @@
 //! that have changed are sent. Neither side works on more than [`MAX_TOPICS`] at a time.
 //!
 //! Any other name server gets the whole table every time. Apache's may be set to remove the routes that a registration
-//! lacks (`deleteTopicWithBrokerRegistration`), which a broker cannot see. And once that of 4.9 has dropped a broker, it
-//! takes the topics of only one registration until the version changes.
+//! lacks (`deleteTopicWithBrokerRegistration`), which a broker cannot see. And once that of 4.9 has dropped a broker,
+//! it takes the topics of only one registration until the version changes.
 
 use alloc::string::String;
 
@@ -26,8 +26,8 @@ pub(super) struct Registrations {
     /// The topics of the last round that has ended under those terms.
     known: Option<Snapshot>,
     round: Option<Round>,
-    /// A name server takes changes to topics only with a version that differs from the last. One that is repeated leaves
-    /// what an administrator has changed there, such as a write permission.
+    /// A name server takes changes to topics only with a version that differs from the last. One that is repeated
+    /// leaves what an administrator has changed there, such as a write permission.
     version: DataVersion,
 }
 

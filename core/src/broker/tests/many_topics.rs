@@ -128,6 +128,7 @@ fn a_new_topic_outlives_a_crash_and_is_in_apaches_file_after_a_stop() {
             rig.broker.close(rig.now);
             rig.wait(SECOND * 2);
             assert!(is_in_table(&rig, topic));
+            assert_eq!(rig.store.recovered().documents["ogiveCatalog1.json"], "{}");
         }
         rig.crash();
         assert_eq!(bodies(&rig.pull(PullRequest { topic, ..PULL }).body), ["x"]);

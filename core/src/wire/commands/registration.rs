@@ -36,7 +36,7 @@ header! {
         replication_address: Option<&'a str> = "haServerAddr",
     }
 
-    /// Ogive's broker adds this to a registration, and a name server repeats it in its response to agree. Apache's does not.
+    /// Ogive's broker adds this to a registration, and a name server agrees by repeating it. Apache's does not.
     pub(crate) struct PartialRegistrations {
         /// Whether later registrations on this connection may leave out topics, which then keep their routes.
         are_allowed: Option<bool> = "ogivePartialRegistrations",
