@@ -4,10 +4,10 @@ use core::iter;
 use core::time::Duration;
 
 use super::*;
-use crate::Now;
 use crate::broker::common::Environment;
 use crate::broker::config::{ReplicationConfig, Role, StoreConfig};
-use crate::storage::{Completion, MemoryStore, Read};
+use crate::storage::{Completion, Error, ErrorKind, MemoryStore, Read, Request};
+use crate::{ConnectionId, Now};
 
 const MIB: usize = 1 << 20;
 const FIRST: ConnectionId = ConnectionId(1);
