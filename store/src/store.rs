@@ -104,12 +104,12 @@ impl Store {
         self.run_waiting();
     }
 
-    /// Runs a batch from [`Broker::poll_read`](ogive_core::broker::Broker::poll_read) on the caller's thread, and gives
+    /// Runs a [separate read](ogive_core::broker::Broker::poll_separate_read) on the caller's thread, and gives
     /// its [`Completion::Read`].
     ///
     /// # Panics
     ///
-    /// If the batch does more than such a batch can.
+    /// If the batch has a request that no separate read has, such as an append.
     pub fn run_read(&mut self, mut batch: Batch) -> Completion {
         assert!(batch.only_reads_queues(), "{NOT_A_READ}");
         batch.execute(&mut self.contents);

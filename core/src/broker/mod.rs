@@ -200,21 +200,22 @@ impl Broker {
     }
 
     /// Takes clients' pulls, POPs, lookups and searches out of the batches of [`poll_storage`](Self::poll_storage), so
-    /// that no send waits behind them. The event loop must then drain [`poll_read`](Self::poll_read) too.
-    pub fn separate_reads(&mut self) {
-        self.parts.log.separate_reads();
+    /// that no send waits behind them. The event loop must then drain
+    /// [`poll_separate_read`](Self::poll_separate_read) too.
+    pub fn enable_separate_reads(&mut self) {
+        self.parts.log.enable_separate_reads();
     }
 
-    /// With [`separate_reads`](Self::separate_reads), the next batch that only reads. Drain it after every call of
-    /// [`poll_storage`](Self::poll_storage), also one that gives nothing.
+    /// After [`enable_separate_reads`](Self::enable_separate_reads), the next batch that only reads. Drain it after
+    /// every call of [`poll_storage`](Self::poll_storage), also one that gives nothing.
     ///
-    /// Such a batch may run at any time and beside any other, and comes back in [`Completion::Read`]. Its id is
-    /// unrelated to those of the other batches.
-    pub fn poll_read(&mut self) -> Option<Batch> {
+    /// Such a batch may run at any time and beside any other, provided that it sees every batch that has come back so
+    /// far. Give it back in [`Completion::Read`]. Its id is unrelated to those of the other batches.
+    pub fn poll_separate_read(&mut self) -> Option<Batch> {
         if self.phase == Phase::Closed {
             return None;
         }
-        self.parts.log.take_read()
+        self.parts.log.take_separate_read()
     }
 
     /// The store has news. Completions must come in the order in which the store gave them.

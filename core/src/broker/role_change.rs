@@ -1,8 +1,8 @@
 //! Changing the role without a restart, in controller mode.
 //!
 //! Every new assignment first fences the broker, which ends all work of the old role. A slave then begins at once. A
-//! master first takes the steps of [`Promotion`]. The store runs requests in order, so by the last step it has finished
-//! all that was asked under the old role, and the broker has dropped the results.
+//! master first takes the steps of [`Promotion`]. The store runs batches in order, so by the last step it has finished
+//! the old role's own work, and the broker has dropped the results. Only a client's read can end later.
 
 use alloc::vec::Vec;
 

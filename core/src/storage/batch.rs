@@ -41,8 +41,8 @@ pub enum Completion {
     },
     /// Retention has removed old records: the queues that lost some, each with its new first offset.
     Trimmed(Vec<(QueueName, u64)>),
-    /// A batch from [`Broker::poll_read`](crate::broker::Broker::poll_read) has run and holds its replies. They have no
-    /// record whose removal an earlier completion has reported.
+    /// A [separate read](crate::broker::Broker::poll_separate_read) has run and holds its replies. They have no record
+    /// whose removal an earlier completion has reported.
     Read(Batch),
 }
 
@@ -259,8 +259,8 @@ impl Batch {
         !self.needs_sync && self.steps.iter().all(|step| matches!(step, Step::Append(_)))
     }
 
-    /// Whether it only reads queues, their records and the key index, as every batch from
-    /// [`Broker::poll_read`](crate::broker::Broker::poll_read) does.
+    /// Whether it only reads queues, their records and the key index, as every
+    /// [separate read](crate::broker::Broker::poll_separate_read) does.
     #[doc(hidden)]
     pub fn only_reads_queues(&self) -> bool {
         let is_read = |step: &Step| matches!(step, Step::Other(request) if request.is_queue_read());

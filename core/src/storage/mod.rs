@@ -15,7 +15,7 @@
 //!   ahead of the work that it stands for.
 //!
 //! In that order, a send waits behind every read before it. An event loop whose store can read on other threads may ask
-//! for [separate reads](crate::broker::Broker::separate_reads), which come back in any order.
+//! for [separate reads](crate::broker::Broker::enable_separate_reads), which come back in any order.
 
 mod backend;
 mod batch;

@@ -57,7 +57,7 @@ impl Disk {
 
     /// Serves the broker until it or the store's thread ends, then closes the store and tells how that went.
     pub(super) async fn serve(mut self, engine: Engine<HostedBroker>) -> Result<(), ServerError> {
-        engine.inspect(|hosted| hosted.broker.separate_reads());
+        engine.inspect(|hosted| hosted.broker.enable_separate_reads());
         engine.supervise_async(poll_fn(|context| self.poll(&engine, context))).await;
         // If it was the store that ended, the broker can keep no more messages and must stop too.
         engine.stop();
@@ -68,7 +68,8 @@ impl Disk {
         }
     }
 
-    /// Gives the broker the store's completions, and submits its next batch and its reads. This is ready once either has ended.
+    /// Gives the broker the store's completions, and submits its next batch and its reads. This is ready once the broker
+    /// or the store has ended.
     ///
     /// Batches are taken here and not after each input, so that one batch gathers the sends of all sockets that were
     /// ready.
@@ -84,7 +85,7 @@ impl Disk {
                 return None;
             }
             let batch = hosted.broker.poll_storage();
-            Some((batch, Vec::from_iter(iter::from_fn(|| hosted.broker.poll_read()))))
+            Some((batch, Vec::from_iter(iter::from_fn(|| hosted.broker.poll_separate_read()))))
         });
         let Some((batch, reads)) = work else { return Poll::Ready(()) };
         if let Some(batch) = batch {

@@ -82,10 +82,10 @@ mod files {
                 self.next_tick = elapsed + store.tick_interval();
                 store.tick(now.unix_ms);
             }
-            broker.separate_reads();
+            broker.enable_separate_reads();
             let batch = broker.poll_storage();
             // A server's reads may overtake each other and the batch before them, so here they all do.
-            let reads = Vec::from_iter(std::iter::from_fn(|| broker.poll_read()));
+            let reads = Vec::from_iter(std::iter::from_fn(|| broker.poll_separate_read()));
             let mut has_completed = !reads.is_empty();
             for read in reads.into_iter().rev() {
                 broker.handle_storage(now, store.run_read(read));

@@ -93,12 +93,12 @@ impl StoreThread {
         drop(self.inbox.send(Message::Batch(batch)));
     }
 
-    /// Queues a batch from [`Broker::poll_read`](ogive_core::broker::Broker::poll_read), and never blocks. It sees
+    /// Queues a [separate read](ogive_core::broker::Broker::poll_separate_read), and never blocks. It sees
     /// every batch that has come back so far, holds up none, and comes back in [`Completion::Read`].
     ///
     /// # Panics
     ///
-    /// If the batch does more than such a batch can.
+    /// If the batch has a request that no separate read has, such as an append.
     pub fn submit_read(&self, batch: Batch) {
         assert!(batch.only_reads_queues(), "{NOT_A_READ}");
         drop(self.inbox.send(Message::Read(batch)));

@@ -191,7 +191,7 @@ impl Program for BrokerProgram {
             Broker::new(self.config.clone(), recovered, turn.now, random.u64(..)).expect("a broker starts");
         // The driver asks for this, and a user's own event loop may not.
         if random.percent(80) {
-            broker.separate_reads();
+            broker.enable_separate_reads();
         }
         Some(broker)
     }
@@ -222,7 +222,7 @@ impl Program for BrokerProgram {
         if let Some(batch) = broker.poll_storage() {
             running.hand_over(now + random.up_to(self.sync_time / 10), Step::Submit(batch));
         }
-        while let Some(read) = broker.poll_read() {
+        while let Some(read) = broker.poll_separate_read() {
             let longest = if random.percent(10) { self.sync_time } else { self.sync_time / 10 };
             running.plan(now + random.up_to(longest), Step::Read(read));
         }

@@ -26,7 +26,7 @@ impl<T> Log<T> {
         self.finish_separate_reads(now, events);
     }
 
-    /// Takes a batch from [`take_read`](Self::take_read) that the store has run.
+    /// Takes a batch from [`take_separate_read`](Self::take_separate_read) that the store has run.
     pub(crate) fn handle_read(&mut self, now: Instant, batch: Batch, events: &mut EventQueue) {
         self.separate_reads.handle_returned(batch);
         self.finish_separate_reads(now, events);

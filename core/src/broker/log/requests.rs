@@ -192,12 +192,12 @@ impl<T> Log<T> {
         self.batches.submit()
     }
 
-    /// From now on, clients' reads leave through [`take_read`](Self::take_read).
-    pub(crate) fn separate_reads(&mut self) {
+    /// From now on, clients' reads leave through [`take_separate_read`](Self::take_separate_read).
+    pub(crate) fn enable_separate_reads(&mut self) {
         self.separate_reads.enable();
     }
 
-    pub(crate) fn take_read(&mut self) -> Option<Batch> {
+    pub(crate) fn take_separate_read(&mut self) -> Option<Batch> {
         self.separate_reads.submit(self.batches.last_submitted())
     }
 }

@@ -160,7 +160,7 @@ fn while_memory_is_short_a_client_that_has_kept_up_goes_before_those_that_are_ne
 #[test]
 fn reads_whose_order_matters_stay_in_the_numbered_batches() {
     let mut rig = Rig::new(BrokerConfig::default());
-    rig.log.separate_reads();
+    rig.log.enable_separate_reads();
     rig.log.read(Request::Record(0), "own");
     rig.log.read_in_order(Request::Record(0), "decision").unwrap();
     rig.log.read_for(FIRST, Request::Status, "status").unwrap();
@@ -168,7 +168,7 @@ fn reads_whose_order_matters_stay_in_the_numbered_batches() {
     rig.read(FIRST, "pull");
     rig.log.read_all([Request::Record(0), Request::Record(1)].into(), "survey").unwrap();
     assert_eq!(rig.run(), ["removal", "own", "decision", "status"]);
-    assert_eq!(Vec::from_iter(iter::from_fn(|| rig.log.take_read()).map(|read| read.len())), [2, 1]);
+    assert_eq!(Vec::from_iter(iter::from_fn(|| rig.log.take_separate_read()).map(|read| read.len())), [2, 1]);
 }
 
 #[test]

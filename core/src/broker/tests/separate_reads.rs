@@ -8,13 +8,13 @@ impl Rig {
         let mut rig = Self::new();
         rig.send(SEND, "first");
         rig.send(SEND, "second");
-        rig.broker.separate_reads();
+        rig.broker.enable_separate_reads();
         rig
     }
 
     fn take_reads(&mut self) -> Vec<Batch> {
         self.run();
-        iter::from_fn(|| self.broker.poll_read()).collect()
+        iter::from_fn(|| self.broker.poll_separate_read()).collect()
     }
 
     fn finish_read(&mut self, mut read: Batch) {
