@@ -4,7 +4,6 @@
 //! waits for the batches that left before it, because one of those has a POP's claim on what was read.
 
 use alloc::collections::{BTreeMap, VecDeque};
-use alloc::vec::Vec;
 
 use crate::storage::{Batch, Request};
 
@@ -14,8 +13,8 @@ pub(super) struct SeparateReads<W> {
     last_id: u64,
     unsent: VecDeque<(Batch, W)>,
     running: BTreeMap<u64, Running<W>>,
-    /// Those that have come back and are not yet taken, each with the batch that it follows.
-    returned: Vec<(u64, Batch, W)>,
+    /// Those that have come back and are not yet taken. By id, so the first follows the oldest batch.
+    returned: BTreeMap<u64, (Batch, Running<W>)>,
     request_count: usize,
 }
 
@@ -33,7 +32,7 @@ impl<W> SeparateReads<W> {
             last_id: 0,
             unsent: VecDeque::new(),
             running: BTreeMap::new(),
-            returned: Vec::new(),
+            returned: BTreeMap::new(),
             request_count: 0,
         }
     }
@@ -73,16 +72,16 @@ impl<W> SeparateReads<W> {
     }
 
     pub(super) fn handle_returned(&mut self, batch: Batch) {
-        if let Some(Running { waiter, follows, request_count }) = self.running.remove(&batch.id()) {
-            self.request_count -= request_count;
-            self.returned.push((follows, batch, waiter));
+        if let Some(running) = self.running.remove(&batch.id()) {
+            self.request_count -= running.request_count;
+            self.returned.insert(batch.id(), (batch, running));
         }
     }
 
     /// A read that has come back, and follows no numbered batch after `last_executed`.
     pub(super) fn poll_finished(&mut self, last_executed: u64) -> Option<(Batch, W)> {
-        let index = self.returned.iter().position(|&(follows, ..)| follows <= last_executed)?;
-        let (_, batch, waiter) = self.returned.remove(index);
-        Some((batch, waiter))
+        let oldest = self.returned.first_entry()?;
+        let (_, running) = oldest.get();
+        (running.follows <= last_executed).then(|| oldest.remove()).map(|(batch, running)| (batch, running.waiter))
     }
 }
