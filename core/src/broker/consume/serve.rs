@@ -53,6 +53,10 @@ impl Consume<'_> {
             self.answer_outside(&pull, bounds);
             return Ok(());
         }
+        // A deletion or a cut has met the read, so these offsets may now hold records that no consumer may see yet.
+        if next_offset > self.log.queues().readable(&pull.queue.topic, pull.queue.id).max {
+            return self.serve(pull);
+        }
         let (records, count) =
             if pull.filter.is_sql() { matching(&records, &pull.filter) } else { (records, entries.len()) };
         if count == 0 && pull.stage != Stage::New && self.may_wait(&pull) {

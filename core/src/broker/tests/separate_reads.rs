@@ -55,6 +55,24 @@ fn a_pop_is_answered_only_once_its_claim_is_written() {
 }
 
 #[test]
+fn a_pull_that_is_read_after_its_topic_was_made_again_gets_no_unsynced_message() {
+    let mut rig = Rig::with(BrokerConfig::default().with_store(StoreConfig::default().with_flush(FlushMode::Sync)));
+    rig.send(SEND, "old");
+    rig.broker.enable_separate_reads();
+    rig.post(RequestCode::PULL_MESSAGE, &PULL, "");
+    let read = only(rig.take_reads());
+    assert_eq!(rig.ask(RequestCode::DELETE_TOPIC_IN_BROKER, &TopicRequest { topic: TOPIC }, "").head.code, 0);
+    assert_eq!(rig.send(SendRequest { queue_id: 1, ..SEND }, "makes the topic").head.code, 0);
+    rig.disk = Disk::Unsynced;
+    rig.post(RequestCode::SEND_MESSAGE, &SEND, "unsynced");
+    rig.run();
+    assert_eq!(rig.broker.parts.log.queues().bounds(TOPIC, 0).max, 1);
+
+    rig.finish_read(read);
+    assert_eq!(only(rig.responses()).body, "");
+}
+
+#[test]
 fn closing_waits_for_a_read_and_answers_it() {
     let mut rig = Rig::with_separate_reads();
     rig.post(RequestCode::PULL_MESSAGE, &PULL, "");
