@@ -55,9 +55,9 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Whether nothing has been removed since the view was made.
+    /// Whether nothing has been removed since the view was made, and no panic has stopped the store.
     pub(crate) fn is_valid(&self) -> bool {
-        self.removals.count() == self.removals_at_start
+        self.removals.count() == self.removals_at_start && !self.store.is_poisoned()
     }
 
     /// Runs `copy` under the store's lock.
@@ -73,6 +73,7 @@ impl<'a> View<'a> {
 
 impl Backend for View<'_> {
     fn bounds(&self, topic: &str, queue_id: u32) -> Bounds {
+        // After a panic the view is not valid, so nobody takes the queue for empty.
         with_contents(self.store, |contents| contents.bounds(topic, queue_id)).unwrap_or_default()
     }
 

@@ -342,6 +342,37 @@ fn a_panic_in_a_reader_ends_the_store_and_reaches_its_owner() {
 }
 
 #[test]
+fn a_read_that_a_panic_meets_does_not_report_an_empty_queue() {
+    let (disk, _) = filled(10);
+    let holds = Holds::default();
+    let hold = holds.add(READER, "commitlog");
+    let watched = Watched(disk.clone(), move |path: &Path| {
+        assert!(thread::current().name() != Some("writer"), "planted");
+        holds.pass(path);
+    });
+    let (sender, completions) = mpsc::channel();
+    let store = Store::open(lasting_options(&disk).disk(watched)).unwrap().0;
+    let store = StoreThread::spawn(store, move |completion| drop(sender.send(completion))).unwrap();
+    let mut reads = batch_of(orders_from(9));
+    reads.push(orders_from(0));
+    store.submit_read(reads);
+    hold.wait();
+
+    // The store's own thread learns of a panic on this one only at its next tick.
+    let write = || {
+        wait_until(|| {
+            let mut append = new_batch();
+            append.append_records(&[message("orders", 0, "x")]).unwrap();
+            store.try_run(append).is_ok()
+        });
+    };
+    let writer = thread::Builder::new().name("writer".into());
+    thread::scope(|scope| writer.spawn_scoped(scope, write).unwrap().join().unwrap_err());
+    drop(hold);
+    assert!(matches!(completions.recv_timeout(PATIENCE), Err(RecvTimeoutError::Disconnected)));
+}
+
+#[test]
 fn near_records_are_read_with_what_lies_between_them_and_far_ones_alone() {
     for (gap_bytes, is_read_whole) in [(3_000, true), (10_000, false)] {
         let disk = FakeDisk::new(0);
