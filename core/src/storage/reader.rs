@@ -157,7 +157,21 @@ impl<S: Backend> Reader<'_, S> {
 
     pub(super) fn find_key(&mut self, query: &KeyQuery) -> Result<Vec<u8>, Error> {
         let hash = super::stored::key_hash(&query.topic, &query.key);
-        let mut candidates = self.store.key_candidates(hash, &query.times, MAX_KEY_CANDIDATES)?;
+        // Each candidate may cost a read of the disk, and nearly all match, so a few are tried first.
+        let mut limit = query.max_count.saturating_mul(2).min(MAX_KEY_CANDIDATES);
+        loop {
+            let candidates = self.store.key_candidates(hash, &query.times, limit)?;
+            let has_all = candidates.len() < limit || limit == MAX_KEY_CANDIDATES;
+            let (records, is_full) = self.matching_records(query, candidates)?;
+            if has_all || is_full {
+                return Ok(records);
+            }
+            limit = MAX_KEY_CANDIDATES;
+        }
+    }
+
+    /// The records at `candidates` that `query` asks for, and whether they have reached one of its limits.
+    fn matching_records(&mut self, query: &KeyQuery, mut candidates: Vec<u64>) -> Result<(Vec<u8>, bool), Error> {
         candidates.dedup();
         let mut records = Vec::new();
         let mut count = 0;
@@ -173,13 +187,13 @@ impl<S: Backend> Reader<'_, S> {
             });
             if matches {
                 if count > 0 && records.len() + bytes.len() > query.max_bytes {
-                    break;
+                    return Ok((records, true));
                 }
                 records.extend_from_slice(&bytes);
                 count += 1;
             }
         }
-        Ok(records)
+        Ok((records, count == query.max_count))
     }
 
     /// Whether what the log has for `offset` of `queue`, if anything, is a sound record and the one that is meant.

@@ -164,6 +164,9 @@ impl Index {
         let mut steps = 0..MAX_STEPS;
         let overlaps = |file: &&IndexFile| file.last_time >= *times.start() && file.first_time <= *times.end();
         for header in self.files.iter().rev().filter(overlaps) {
+            if offsets.len() == limit {
+                break;
+            }
             let Some(file) = if_exists(self.directory.open(path(&self.directory, header.name)))? else { continue };
             let mut number = u32::from_be_bytes(file.read_array(slot_position(&self.directory, hash))?);
             while number != 0 && offsets.len() < limit && steps.next().is_some() {

@@ -387,3 +387,25 @@ fn near_records_are_read_with_what_lies_between_them_and_far_ones_alone() {
         assert_eq!(disk.bytes_read() - before > records.len() as u64, is_read_whole);
     }
 }
+
+#[test]
+fn a_search_by_key_reads_little_more_of_the_index_than_it_needs() {
+    const COUNT: u64 = 1000;
+    const INDEX_ENTRY_BYTES: u64 = 20;
+    let disk = FakeDisk::new(0);
+    let config = || small_files().with_log_file_size(1 << 20).with_queue_file_size(20_000).with_index_entries(10_000);
+    let open = || Store::open(options_with(&disk, config())).unwrap().0;
+    let mut store = open();
+    // "Aa" and "BB" have the same hash.
+    store.append(with_properties(message("orders", 0, "rare"), "KEYS\x01Aa"));
+    store.try_append(&vec![with_properties(message("orders", 0, "common"), "KEYS\x01BB"); COUNT as usize]).unwrap();
+    store.close().unwrap();
+
+    let mut store = open();
+    let mut newest = key_query("orders", "BB");
+    newest.max_count = 2;
+    let before = disk.bytes_read();
+    assert_eq!(store.find(newest), ["common"; 2]);
+    assert!(disk.bytes_read() - before < COUNT * INDEX_ENTRY_BYTES / 10);
+    assert_eq!(store.find(key_query("orders", "Aa")), ["rare"]);
+}
