@@ -11,7 +11,7 @@ use super::common::{Event, Refusal, ReplyTo};
 use super::parts::Parts;
 use super::work::{Answer, Asked, ClientRequest, Outgoing};
 use super::{Broker, Phase, cluster, dispatch};
-use crate::remoting::{Failure, FailureCause, Incoming};
+use crate::remoting::{Failure, FailureCause, FrameReader, Incoming};
 use crate::replication::Replicator;
 use crate::wire::Frame;
 use crate::{Action, Addresses, ConnectionId, Instant, Machine, Now};
@@ -124,6 +124,21 @@ impl Machine for Broker {
         };
         let work = earliest([parts.log.next_deadline(), parts.acks.next_deadline(), parts.replication.next_deadline()]);
         earliest([self.endpoint.poll_timeout(), work, by_phase])
+    }
+}
+
+/// Decoding outside the driver's mutex.
+#[doc(hidden)]
+impl Broker {
+    /// A reader for a connection that has had no bytes yet, unless that one carries no frames.
+    pub fn frame_reader(&self, connection: ConnectionId) -> Option<FrameReader> {
+        (!Replicator::owns(connection)).then(|| self.endpoint.frame_reader())
+    }
+
+    /// Takes the place of [`handle_bytes`](Machine::handle_bytes) for a connection that has a reader.
+    pub fn handle_frames(&mut self, now: Now, connection: ConnectionId, reader: &mut FrameReader) {
+        self.endpoint.handle_frames(now, connection, reader);
+        self.advance(now);
     }
 }
 

@@ -74,6 +74,7 @@ impl<'a> DeliveryOptions<'a> {
     /// What keeps the message out of a batch for `topic`, in words that follow "a batch cannot hold".
     ///
     /// A batch goes straight to its queue, so it takes no message that the broker would have to put elsewhere first.
+    #[inline]
     pub(crate) fn why_not_batchable(&self, topic: &str) -> Option<&'static str> {
         let reasons = [
             (self.has_delay_level(), "a message with a delay or a timer (DELAY)"),
@@ -89,6 +90,7 @@ impl<'a> DeliveryOptions<'a> {
 }
 
 /// Java's clients write 0 or less for no wait. A value that is no number still shows that its sender wanted one.
+#[inline]
 fn asks_to_wait(value: Option<&str>) -> bool {
     value.is_some_and(|value| !matches!(value.parse(), Ok(..=0_i64)))
 }

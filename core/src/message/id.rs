@@ -193,10 +193,20 @@ impl Hex {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn then(mut self, bytes: &[u8]) -> Self {
-        for (pair, byte) in iter::zip(self.digits[self.length.into()..].chunks_exact_mut(2), bytes) {
-            pair.copy_from_slice(&[byte >> 4, byte & 15].map(|nibble| b"0123456789ABCDEF"[usize::from(nibble)]));
+        const PAIRS: [[u8; 2]; 256] = {
+            let digits = b"0123456789ABCDEF";
+            let (mut pairs, mut byte) = ([[0; 2]; 256], 0);
+            while byte < pairs.len() {
+                pairs[byte] = [digits[byte >> 4], digits[byte & 15]];
+                byte += 1;
+            }
+            pairs
+        };
+        let (places, _) = self.digits[self.length.into()..][..2 * bytes.len()].as_chunks_mut();
+        for (place, &byte) in iter::zip(places, bytes) {
+            *place = PAIRS[usize::from(byte)];
         }
         self.length += 2 * bytes.len() as u8;
         self

@@ -28,6 +28,7 @@ pub use id::{OffsetId, ParseIdError, UniqueKey};
 pub(crate) use id::{UniqueKeys, UnreadOffsetId};
 pub use name::InvalidName;
 pub use outgoing::{InvalidMessage, Message};
+pub(crate) use properties::text_properties;
 pub use properties::{MAX_PROPERTIES_BYTES, Properties, PropertiesBuf};
 pub(crate) use recall_handle::{InvalidRecallHandle, RecallHandle};
 pub use record::{Record, RecordError};

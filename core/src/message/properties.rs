@@ -7,7 +7,7 @@ use alloc::string::String;
 use core::ops::Range;
 use core::{fmt, iter, mem, str};
 
-use crate::wire::{EncodeError, text};
+use crate::wire::{EncodeError, length_while, text};
 
 /// The most bytes that a message's properties may take, separators included.
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
@@ -41,6 +41,7 @@ impl<'a> Properties<'a> {
     }
 
     /// Each name with its value, in the order written. A name may come more than once.
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         // One check of the whole costs about as much as that of one pair.
         let whole = str::from_utf8(self.0).ok();
@@ -68,6 +69,7 @@ impl<'a> Properties<'a> {
     }
 
     /// Like [`iter`](Self::iter), with the bytes of every pair, UTF-8 or not.
+    #[inline]
     pub(crate) fn iter_bytes(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         self.pairs().filter_map(move |pair| {
             let pair = &self.0[pair];
@@ -80,16 +82,27 @@ impl<'a> Properties<'a> {
         EncodeError::check_length("the string of properties", self.0.len(), MAX_PROPERTIES_BYTES)
     }
 
+    #[inline]
     fn pairs(self) -> impl Iterator<Item = Range<usize>> {
-        // Pairs are so short that choosing a SIMD search at run time would cost more than it saves.
-        let search = memchr::arch::all::memchr::One::new(PAIR_END);
         let mut start = 0;
         iter::from_fn(move || {
             let rest = self.0.get(start..)?;
-            let end = start + search.find(rest).unwrap_or(rest.len());
+            let end = start + pair_length(rest);
             Some(mem::replace(&mut start, end + 1)..end)
         })
     }
+}
+
+/// Like [`Properties::iter`], for text that needs no check.
+#[inline]
+pub(crate) fn text_properties(encoded: &str) -> impl Iterator<Item = (&str, &str)> {
+    Properties::new(encoded).pairs().filter_map(|pair| split_pair(&encoded[pair]))
+}
+
+/// How many bytes come before the first [`PAIR_END`]. Pairs are so short that `memchr` spends most of its time setting up.
+#[inline]
+fn pair_length(encoded: &[u8]) -> usize {
+    length_while(encoded, |byte| byte != PAIR_END)
 }
 
 #[inline]
@@ -155,7 +168,7 @@ impl PropertiesBuf {
     }
 
     /// Appends a pair without looking for an older one, which it then hides.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, name: &str, value: &str) {
         self.0.reserve(name.len() + value.len() + 2);
         if !self.0.is_empty() {
@@ -190,9 +203,9 @@ impl PropertiesBuf {
         self.0.clone_from(&source.0);
     }
 
-    /// Like [`Properties::iter`], for text that needs no check.
+    #[inline]
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.view().pairs().filter_map(|pair| split_pair(&self.0[pair]))
+        text_properties(&self.0)
     }
 
     /// The properties, for reading.

@@ -5,10 +5,6 @@ use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::{iter, str};
 
 use bytes::{BufMut, Bytes};
-use nom::combinator::all_consuming;
-use nom::multi::length_data;
-use nom::number::complete::{be_i32, be_i64, be_u8, be_u16, be_u32, be_u64, be_u128};
-use nom::{IResult, Parser};
 
 use super::{DecompressError, Message, OffsetId, Properties, PropertiesBuf, SysFlag, decompress, name, property};
 use crate::wire::EncodeError;
@@ -201,31 +197,35 @@ impl<'a> Record<'a> {
     }
 
     fn parse_with_crc(input: &'a [u8]) -> Result<(Self, u32, &'a [u8]), RecordError> {
-        let start: IResult<_, _, ()> = (be_u32, be_u32, be_u32).parse_complete(input);
-        let (_, (size, magic, crc)) = start.map_err(|_| RecordError::Truncated)?;
+        let mut start = Cursor(input);
+        let ((size, magic), crc) = start.u32().zip(start.u32()).zip(start.u32()).ok_or(RecordError::Truncated)?;
         if ![Self::MAGIC, Self::LONG_TOPIC_MAGIC].contains(&magic) {
             return Err(RecordError::Magic(magic));
         }
         let (bytes, rest) = input.split_at_checked(size as usize).ok_or(RecordError::Truncated)?;
-        let after_crc = bytes.get(12..).ok_or(RecordError::Malformed)?;
-        let (_, record) = all_consuming(|input| Self::fields(input, magic))
-            .parse_complete(after_crc)
-            .map_err(|_| RecordError::Malformed)?;
-        Ok((record, crc, rest))
+        let record = bytes.get(12..).and_then(|after_crc| Self::fields(Cursor(after_crc), magic));
+        Ok((record.ok_or(RecordError::Malformed)?, crc, rest))
     }
 
-    fn fields(input: &'a [u8], magic: u32) -> IResult<&'a [u8], Self, ()> {
-        let (input, (queue_id, flag, queue_offset, log_offset, sys_flag, born_ms)) =
-            (be_u32, be_i32, be_u64, be_u64, be_i32.map(SysFlag), be_i64).parse_complete(input)?;
-        let born_host = |input| host(input, sys_flag.contains(SysFlag::BORN_HOST_V6));
-        let store_host = |input| host(input, sys_flag.contains(SysFlag::STORE_HOST_V6));
-        let (input, (born_host, store_ms, store_host, reconsume_times, half_log_offset)) =
-            (born_host, be_i64, store_host, be_i32, be_u64).parse_complete(input)?;
-        let topic_length = |input| if magic == Self::MAGIC { be_u8.map(u16::from).parse(input) } else { be_u16(input) };
-        let topic = length_data(topic_length).map_res(str::from_utf8);
-        let (input, (body, topic, properties)) =
-            (length_data(be_u32), topic, length_data(be_u16).map(Properties::new)).parse_complete(input)?;
-        let record = Self {
+    /// Reads the fields after the CRC, which must take all of `input`.
+    #[inline]
+    fn fields(mut input: Cursor<'a>, magic: u32) -> Option<Self> {
+        let queue_id = input.u32()?;
+        let flag = input.u32()?.cast_signed();
+        let queue_offset = input.u64()?;
+        let log_offset = input.u64()?;
+        let sys_flag = SysFlag(input.u32()?.cast_signed());
+        let born_ms = input.u64()?.cast_signed();
+        let born_host = input.host(sys_flag.contains(SysFlag::BORN_HOST_V6))?;
+        let store_ms = input.u64()?.cast_signed();
+        let store_host = input.host(sys_flag.contains(SysFlag::STORE_HOST_V6))?;
+        let reconsume_times = input.u32()?.cast_signed();
+        let half_log_offset = input.u64()?;
+        let body = input.length_prefixed::<4>()?;
+        let topic = if magic == Self::MAGIC { input.length_prefixed::<1>()? } else { input.length_prefixed::<2>()? };
+        let topic = str::from_utf8(topic).ok()?;
+        let properties = Properties::new(input.length_prefixed::<2>()?);
+        input.0.is_empty().then_some(Self {
             topic,
             queue_id,
             queue_offset,
@@ -240,8 +240,40 @@ impl<'a> Record<'a> {
             half_log_offset,
             body,
             properties,
-        };
-        Ok((input, record))
+        })
+    }
+}
+
+/// The bytes of a record that are still to be read. Every consumed message is parsed several times, so this does without
+/// nom's combinators.
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    #[inline]
+    fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    #[inline]
+    fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    #[inline]
+    fn host(&mut self, is_ipv6: bool) -> Option<SocketAddr> {
+        let ip: IpAddr = if is_ipv6 { self.array::<16>()?.into() } else { self.array::<4>()?.into() };
+        Some(SocketAddr::new(ip, self.u32()?.try_into().ok()?))
+    }
+
+    #[inline]
+    fn length_prefixed<const WIDTH: usize>(&mut self) -> Option<&'a [u8]> {
+        let length = self.array::<WIDTH>()?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
+        self.0.split_off(..length)
     }
 }
 
@@ -265,15 +297,6 @@ pub enum RecordError {
 
 fn body_crc(body: &[u8]) -> u32 {
     crc32fast::hash(body) & 0x7FFF_FFFF
-}
-
-fn host(input: &[u8], is_ipv6: bool) -> IResult<&[u8], SocketAddr, ()> {
-    let (input, ip): (_, IpAddr) = if is_ipv6 {
-        be_u128.map(|bits| bits.to_be_bytes().into()).parse_complete(input)?
-    } else {
-        be_u32.map(|bits| bits.to_be_bytes().into()).parse_complete(input)?
-    };
-    be_u32.map_res(u16::try_from).map(|port| SocketAddr::new(ip, port)).parse_complete(input)
 }
 
 fn check_host(name: &str, host: SocketAddr, has_ipv6_bit: bool) -> Result<(), EncodeError> {

@@ -4,17 +4,19 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 
 use super::error::Problem;
+use super::headers::ReceiptFields;
 use super::receipt::{Receipt, SendStatus, Stored};
 use crate::message::{Message, Queue, UnreadOffsetId};
 use crate::route::excerpt;
 use crate::send::QueueChoice;
-use crate::wire::Frame;
-use crate::wire::commands::SendResponse;
+use crate::wire::{Fields, Frame};
 
 /// An answer that says that the messages are stored.
 pub(super) struct Acknowledgement<'a> {
     pub(super) status: SendStatus,
-    pub(super) response: SendResponse<'a>,
+    pub(super) response: ReceiptFields<'a>,
+    /// All of the answer's fields, for a trace.
+    pub(super) fields: &'a Fields,
 }
 
 impl<'a> Acknowledgement<'a> {
@@ -22,7 +24,7 @@ impl<'a> Acknowledgement<'a> {
     pub(super) fn read(frame: &'a Frame) -> Result<Self, Problem> {
         let code = frame.response_code();
         let status = SendStatus::of(code).ok_or_else(|| Problem::Answered { code, remark: excerpt(&frame.remark) })?;
-        Ok(Self { status, response: frame.fields.parse().map_err(Problem::Unreadable)? })
+        Ok(Self { status, response: frame.fields.parse().map_err(Problem::Unreadable)?, fields: &frame.fields })
     }
 
     /// The offset id of each message. The answer to a batch separates them with commas.

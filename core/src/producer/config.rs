@@ -184,7 +184,7 @@ impl ProducerConfig {
     }
 
     /// Gathers single sends to one topic into batches, each of at most `bytes` and sent after `linger` at the latest.
-    /// Off by default.
+    /// Off by default. With a `linger` of zero, a batch takes the sends that are made together and waits for no more.
     ///
     /// Oneway, delayed and compressed sends, and those with a timeout of their own, still go alone. Ordered sends have
     /// [batches of their own](Self::ordered_batch_bytes).

@@ -1,4 +1,4 @@
-//! Writes an attempt's request. The header is built anew each time, and nothing is kept.
+//! Writes an attempt's request. Nothing of it is kept for a retry.
 
 use alloc::format;
 use alloc::string::String;
@@ -8,13 +8,14 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 
 use super::config::ProducerConfig;
+use super::headers::{AttemptFields, TopicFields};
 use super::payload::{Batch, Kind, Payload, PropertyFlags, Single};
 use super::pending::PendingSend;
 use super::ticket::Ticket;
+use super::topics::Topic;
 use crate::Now;
 use crate::message::{BatchEntry, Message, PropertiesBuf, SysFlag, TransactionState, name, property};
-use crate::wire::commands::SendRequest;
-use crate::wire::{RequestCode, ShortKeys, WriteFields};
+use crate::wire::{EncodedFields, RequestCode, ShortKeys, WriteFields};
 
 #[derive(Debug)]
 pub(super) struct Encoder {
@@ -35,12 +36,12 @@ impl Encoder {
         self.client_id = client_id.into();
     }
 
-    /// Hands the code, fields and body of a send's current attempt to `write`. `topic` has the namespace.
+    /// Hands the code, fields and body of a send's current attempt to `write`.
     pub(super) fn encode<T>(
         &mut self,
         now: Now,
         send: &PendingSend,
-        topic: &str,
+        topic: &mut Topic,
         write: impl FnOnce(RequestCode, &dyn WriteFields, &Bytes) -> T,
     ) -> T {
         let batch_body;
@@ -60,31 +61,37 @@ impl Encoder {
         let config = &*self.config;
         let choice = &send.attempt().choice;
         let is_batch = matches!(send.payload(), Payload::Batch(_));
-        let is_retry_topic = topic.starts_with(name::RETRY_PREFIX);
+        let is_retry_topic = topic.wire_name.starts_with(name::RETRY_PREFIX);
         let retry_count = |name| is_retry_topic.then(|| self.properties.view().get(name)?.parse().ok()).flatten();
-        let header = SendRequest {
-            producer_group: &config.group,
-            topic,
-            template_topic: Some(&config.template_topic),
-            template_queue_count: config.template_queue_count.into(),
+        let of_attempt = AttemptFields {
             queue_id: choice.queue_id as i32,
             sys_flag,
             born_ms: now.unix_ms,
             flag,
-            properties: Some(self.properties.as_str()),
+            properties: self.properties.as_str(),
             reconsume_times: retry_count(property::RECONSUME_TIMES),
             unit_mode: config.unit_mode.then_some(true),
             max_reconsume_times: retry_count(property::MAX_RECONSUME_TIMES),
             batch: is_batch.then_some(true),
-            broker_name: Some(&choice.destination.broker),
+            broker_name: &choice.destination.broker,
         };
-        match (is_batch, is_reply, config.short_header) {
-            (true, ..) => write(RequestCode::SEND_BATCH_MESSAGE, &ShortKeys(header), body),
-            (_, false, true) => write(RequestCode::SEND_MESSAGE_V2, &ShortKeys(header), body),
-            (_, false, false) => write(RequestCode::SEND_MESSAGE, &header, body),
-            (_, true, true) => write(RequestCode::SEND_REPLY_MESSAGE_V2, &ShortKeys(header), body),
-            (_, true, false) => write(RequestCode::SEND_REPLY_MESSAGE, &header, body),
+        let of_topic = TopicFields {
+            producer_group: &config.group,
+            topic: &topic.wire_name,
+            template_topic: &config.template_topic,
+            template_queue_count: config.template_queue_count.into(),
+        };
+        if !is_batch && !config.short_header {
+            let code = if is_reply { RequestCode::SEND_REPLY_MESSAGE } else { RequestCode::SEND_MESSAGE };
+            return write(code, &(of_topic, of_attempt), body);
         }
+        let code = match (is_batch, is_reply) {
+            (true, _) => RequestCode::SEND_BATCH_MESSAGE,
+            (false, true) => RequestCode::SEND_REPLY_MESSAGE_V2,
+            (false, false) => RequestCode::SEND_MESSAGE_V2,
+        };
+        let of_topic = topic.short_fields.get_or_insert_with(|| EncodedFields::new(&ShortKeys(of_topic)));
+        write(code, &(&*of_topic, ShortKeys(of_attempt)), body)
     }
 
     /// The request that a reply with this correlation id answers.

@@ -20,6 +20,7 @@ mod encode;
 mod error;
 mod event;
 mod flushes;
+mod headers;
 mod intercept;
 mod latencies;
 mod output;
@@ -386,7 +387,7 @@ impl Machine for Producer {
         self.client.endpoint.poll_transmit_with(now, connection, chunks, |purpose, writer| {
             let Purpose::Attempt(id) = *purpose else { unreachable!("only attempts are deferred") };
             let send = &self.sends[id];
-            let topic = &self.topics[send.topic()].wire_name;
+            let topic = &mut self.topics[send.topic()];
             self.encoder.encode(now, send, topic, |code, fields, body| writer.write(code, fields, body))
         });
         self.advance(now);

@@ -61,6 +61,8 @@ pub(super) struct PropertyFlags {
     pub(super) has_timer: bool,
     pub(super) is_reply: bool,
     pub(super) skips_store_wait: bool,
+    /// Whether a broker treats it the same in a batch as alone.
+    is_same_in_batch: bool,
 }
 
 impl Payload {
@@ -186,27 +188,28 @@ impl Single {
 
     /// What it takes in a batch that the producer gathers. `None` if a batch would change what becomes of it.
     pub(super) fn gathered_bytes(&self, config: &ProducerConfig, mode: Mode) -> Option<usize> {
-        let properties = &self.message.0.properties;
         let is_batchable = self.kind == Kind::Plain
             && mode != Mode::Oneway
             && self.compressed.is_none()
-            && properties.as_str().len() <= MAX_GATHERED_PROPERTIES_BYTES
-            && why_not_batchable(&self.message).is_none()
-            && !properties.iter().any(|(name, _)| HEADER_PROPERTIES.contains(&name));
+            && self.message.0.properties.as_str().len() <= MAX_GATHERED_PROPERTIES_BYTES
+            && self.flags.is_same_in_batch;
         is_batchable.then(|| entry_bytes(config, &self.message))
     }
 }
 
 impl PropertyFlags {
     pub(super) fn of(message: &Message) -> Self {
-        let mut is_reply = false;
-        let properties = message.0.properties.iter().inspect(|&pair| is_reply |= pair == REPLY);
-        let delivery = DeliveryOptions::read(properties);
+        let (mut is_reply, mut needs_header) = (false, false);
+        let delivery = DeliveryOptions::read(message.0.properties.iter().inspect(|&(name, value)| {
+            is_reply |= (name, value) == REPLY;
+            needs_header |= HEADER_PROPERTIES.contains(&name);
+        }));
         Self {
             has_delay_level: delivery.has_delay_level(),
             has_timer: delivery.has_timer(),
             is_reply,
             skips_store_wait: delivery.skips_store_wait,
+            is_same_in_batch: !is_reply && !needs_header && delivery.why_not_batchable(message.topic()).is_none(),
         }
     }
 

@@ -154,7 +154,7 @@ impl Producer {
                 return self.sends.wait(id, Wait::ReplyBrokers, until);
             }
         }
-        let queues = self.topics.queues_mut(topic);
+        let queues = &mut self.topics[topic].queues;
         let replica_sets = self.client.router.replica_sets();
         match self.sends[id].begin_attempt(now.monotonic, &self.config, queues, &self.health, replica_sets) {
             Next::Attempt => self.send_attempt(now, id),
@@ -200,7 +200,7 @@ impl Producer {
         };
         if self.config.intercept_requests {
             let send = &self.sends[id];
-            let request = self.encoder.encode(now, send, &self.topics[send.topic()].wire_name, |code, fields, body| {
+            let request = self.encoder.encode(now, send, &mut self.topics[send.topic()], |code, fields, body| {
                 Request::new(code, fields).with_body(body.clone())
             });
             let request = if is_oneway { request.oneway() } else { request };

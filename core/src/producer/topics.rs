@@ -5,7 +5,7 @@ use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
-use core::ops::Index;
+use core::ops::{Index, IndexMut};
 
 use slab::Slab;
 
@@ -15,6 +15,7 @@ use crate::client::Namespace;
 use crate::message::Queue;
 use crate::route::{ReplicaSets, RouteError, RouteErrorKind, RouteUpdate, Router};
 use crate::send::WritableQueues;
+use crate::wire::EncodedFields;
 use crate::wire::commands::{BrokerData, TopicRoute};
 use crate::{HashMap, Instant};
 
@@ -37,6 +38,8 @@ pub(super) struct Topic {
     broker_names: Vec<Arc<str>>,
     /// Those of its brokers.
     pub(super) clusters: BTreeSet<Arc<str>>,
+    /// What the header of each send to it begins with, once there has been one.
+    pub(super) short_fields: Option<EncodedFields>,
     /// `queues` as a list, once somebody has asked for that.
     listing: Option<Arc<[Queue]>>,
     /// How many have acquired it and not released it.
@@ -101,10 +104,6 @@ impl Topics {
     /// The entry of a topic as the application names it, if it has one.
     pub(super) fn find_by_name(&self, name: &str) -> Option<TopicId> {
         self.by_name.get(name).copied().or_else(|| self.find(&self.namespace.add_to(name)))
-    }
-
-    pub(super) fn queues_mut(&mut self, id: TopicId) -> &mut WritableQueues {
-        &mut self.slots[id.0].queues
     }
 
     /// `None` if too many topics have counters already.
@@ -238,6 +237,12 @@ impl Index<TopicId> for Topics {
 
     fn index(&self, id: TopicId) -> &Topic {
         &self.slots[id.0]
+    }
+}
+
+impl IndexMut<TopicId> for Topics {
+    fn index_mut(&mut self, id: TopicId) -> &mut Topic {
+        &mut self.slots[id.0]
     }
 }
 

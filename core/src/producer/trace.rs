@@ -11,6 +11,7 @@ use super::transaction::{Decision, HalfMessage};
 use crate::message::{Message, Properties, name, property};
 use crate::send::QueueChoice;
 use crate::trace::{DEFAULT_REGION, Tracer};
+use crate::wire::commands::SendResponse;
 use crate::{Instant, Now};
 
 /// Trace messages do not count against the application's limits, so they have their own.
@@ -47,12 +48,13 @@ impl Tracing {
         send: &PendingSend,
         topic: &str,
         choice: &QueueChoice,
-        Acknowledgement { status, response }: &Acknowledgement<'_>,
+        Acknowledgement { status, response, fields }: &Acknowledgement<'_>,
     ) {
-        if response.trace_on == Some(false) {
+        let SendResponse { trace_on, region, .. } = fields.parse().unwrap_or_default();
+        if trace_on == Some(false) {
             return;
         }
-        let region = response.region.unwrap_or(DEFAULT_REGION);
+        let region = region.unwrap_or(DEFAULT_REGION);
         let cost_ms = now.monotonic.duration_since(send.accepted()).as_millis().min(i32::MAX as u128) as i64;
         let mut offset_ids = response.offset_ids.split(',');
         let mut record = |message: &Message, body_bytes: usize, message_type: u8| {

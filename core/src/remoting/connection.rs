@@ -17,6 +17,8 @@ pub(super) struct Connection {
     /// Known once it is open.
     pub(super) addresses: Option<Addresses>,
     pub(super) decoder: Decoder,
+    /// What an unfinished frame takes in a [`FrameReader`](super::FrameReader), if the host uses one in its place.
+    pub(super) reader_bytes: usize,
     pub(super) write_buffer: WriteBuffer,
     /// Requests that are not encoded yet. Some may have ended meanwhile.
     pub(super) queued: VecDeque<RequestId>,
@@ -64,7 +66,8 @@ impl Connection {
             address,
             dialled: addresses.is_none(),
             addresses,
-            decoder: Decoder::new(config.limits.max_frame_bytes, config.limits.max_header_bytes),
+            decoder: config.limits.decoder(),
+            reader_bytes: 0,
             write_buffer: WriteBuffer::new(config.limits.max_frame_bytes, addresses.is_none()),
             queued: VecDeque::new(),
             queued_bytes: 0,
@@ -104,7 +107,7 @@ impl Connection {
 
     /// The memory that is taken by what the peer has yet to finish sending.
     pub(super) fn input_bytes(&self) -> usize {
-        self.decoder.held_bytes() + self.foreign.unwrap_or_default().input_bytes
+        self.decoder.held_bytes() + self.reader_bytes + self.foreign.unwrap_or_default().input_bytes
     }
 
     /// Notes that `request` has joined the queue, or with [`dequeue`](Self::dequeue) that it has left it.

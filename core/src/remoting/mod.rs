@@ -7,6 +7,7 @@ mod connection;
 mod credentials;
 mod endpoint;
 mod exchange;
+mod frame_reader;
 mod limit_closes;
 mod write_buffer;
 
@@ -17,10 +18,12 @@ pub use credentials::Credentials;
 pub(crate) use endpoint::Endpoint;
 pub(crate) use exchange::{Encoded, Request, RequestId, RequestWriter};
 pub use exchange::{IncomingRequest, Responder, Response};
+#[doc(hidden)]
+pub use frame_reader::FrameReader;
 pub use limit_closes::LimitCloses;
 
 use crate::ConnectionId;
-use crate::wire::{DecodeError, Encoding, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};
+use crate::wire::{DecodeError, Decoder, Encoding, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};
 
 /// The limits and habits of an [`Endpoint`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +74,12 @@ pub struct Limits {
     /// The most such bytes on all connections. Past it, the one that has held the most for the longest is closed.
     /// A broker also counts all else that it holds for clients. 1 GiB by default.
     pub max_total_buffered_bytes: usize,
+}
+
+impl Limits {
+    fn decoder(&self) -> Decoder {
+        Decoder::new(self.max_frame_bytes, self.max_header_bytes)
+    }
 }
 
 impl Default for Limits {

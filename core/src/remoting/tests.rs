@@ -344,3 +344,59 @@ fn a_queued_request_is_signed_with_the_credentials_of_the_moment_it_leaves() {
     let frame = rig.frames(connection).remove(0);
     assert!(credentials.has_signed(&frame.fields, &frame.body));
 }
+
+/// A host that decodes each connection's frames itself.
+mod with_a_reader {
+    use super::*;
+
+    fn read(rig: &mut Rig, connection: ConnectionId, reader: &mut FrameReader, bytes: &[u8]) {
+        reader.read(Bytes::copy_from_slice(bytes));
+        rig.endpoint.handle_frames(rig.now, connection, reader);
+    }
+
+    fn accept(rig: &mut Rig) -> (ConnectionId, FrameReader) {
+        (rig.accept(), rig.endpoint.frame_reader())
+    }
+
+    #[test]
+    fn the_frames_before_a_malformed_one_are_served() {
+        let mut rig = Rig::new();
+        let (connection, mut reader) = accept(&mut rig);
+        let frame = long_frame();
+        read(&mut rig, connection, &mut reader, &frame[..9]);
+        read(&mut rig, connection, &mut reader, &[&frame[9..], &frame, &[0; 4], &frame].concat());
+        let malformed = CloseCause::Malformed(DecodeError::TooShort { length: 4 });
+        assert!(matches!(
+            &rig.incoming()[..],
+            [Incoming::Request(_), Incoming::Request(_), Incoming::Closed(closed)] if closed.cause == malformed
+        ));
+    }
+
+    #[test]
+    fn an_unfinished_frame_counts_against_the_limits_on_memory_and_time() {
+        let mut rig = rig_with(|limits| limits.max_buffered_bytes = 800);
+        let [mut large, mut slow, mut finished] = [(); 3].map(|()| accept(&mut rig));
+        let frame = long_frame();
+        read(&mut rig, large.0, &mut large.1, &frame[..401]);
+        read(&mut rig, slow.0, &mut slow.1, &frame[..100]);
+        read(&mut rig, finished.0, &mut finished.1, &frame[..100]);
+        read(&mut rig, finished.0, &mut finished.1, &frame[100..]);
+        assert_eq!(rig.endpoint.buffered_bytes(), 200);
+        rig.wait(60);
+        let too_slow = CloseCause::SlowFrame(Duration::from_secs(60));
+        assert_eq!(close_causes(&mut rig), [(large.0, CloseCause::BufferFull(800)), (slow.0, too_slow)]);
+        assert_eq!(rig.endpoint.buffered_bytes(), 0);
+    }
+
+    #[test]
+    fn nothing_is_served_or_kept_once_the_endpoint_takes_no_more_requests() {
+        let mut rig = Rig::new();
+        let (connection, mut reader) = accept(&mut rig);
+        rig.endpoint.stop_taking_requests(rig.now);
+        let frame = long_frame();
+        read(&mut rig, connection, &mut reader, &[&frame, &frame[..100]].concat());
+        read(&mut rig, connection, &mut reader, &frame[100..200]);
+        assert!(rig.incoming().is_empty());
+        assert_eq!(reader.held_bytes(), 0);
+    }
+}

@@ -156,7 +156,7 @@ impl<S: Backend> Reader<'_, S> {
     }
 
     pub(super) fn find_key(&mut self, query: &KeyQuery) -> Result<Vec<u8>, Error> {
-        let hash = super::stored::key_hash(&query.topic, &query.key);
+        let hash = super::stored::key_hash(query.topic.as_bytes(), query.key.as_bytes());
         // Each candidate may cost a read of the disk, and nearly all match, so a few are tried first.
         let mut limit = query.max_count.saturating_mul(2).min(MAX_KEY_CANDIDATES);
         loop {

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::Entry;
 use crate::message::name::SCHEDULE_TOPIC;
-use crate::message::{Properties, Record, RecordError, SysFlag, extend_java_hash, java_hash, property};
+use crate::message::{Properties, Record, RecordError, SysFlag, extend_java_hash, property};
 use crate::wire::text;
 
 // Where each field starts in a record.
@@ -95,6 +95,7 @@ impl<'a> StoredRecord<'a> {
     pub const PREFIX_SIZE: usize = STORE_TIME_AT + 12 + 8;
 
     /// Reads the record that `bytes` start with, checking only its shape.
+    #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Damage> {
         let size = checked_size(bytes.first_chunk().ok_or(Damage::Lengths)?)?;
         bytes.get(..size).and_then(Self::split).ok_or(Damage::Lengths)
@@ -216,6 +217,7 @@ impl<'a> StoredRecord<'a> {
         found
     }
 
+    #[inline]
     fn split(bytes: &'a [u8]) -> Option<Self> {
         let hosts = ipv6_growth(bytes, SysFlag::BORN_HOST_V6) + ipv6_growth(bytes, SysFlag::STORE_HOST_V6);
         let (body, rest) = length_prefixed(bytes.get(BODY_LENGTH_AT + hosts..)?, 4)?;
@@ -277,20 +279,24 @@ impl Placement {
 impl<'a> IndexedProperties<'a> {
     /// The record's queue entry. `delay_levels` give a delayed record its due time.
     pub fn entry(&self, delay_levels: &[Duration]) -> Entry {
-        let tag_code = self.due_time(delay_levels).unwrap_or_else(|| java_hash(&text(self.tags)).into());
+        let tag_code = self.due_time(delay_levels).unwrap_or_else(|| extend_java_hash(0, self.tags).into());
         Entry { log_offset: self.record.log_offset(), size: self.record.size() as u32, tag_code }
     }
 
     /// The record's `UNIQ_KEY`, then each word of its `KEYS`.
     pub fn keys(&self) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
-        let words = self.keys.split(|&byte| byte == b' ');
-        [self.unique_key].into_iter().chain(words).filter(|key| !key.is_empty()).map(text)
+        self.key_bytes().map(text)
     }
 
     /// The numbers under which Apache's index files hold these keys.
     pub fn key_hashes(&self) -> impl Iterator<Item = u32> + use<'a> {
-        let topic = str::from_utf8(self.record.topic).unwrap_or_default();
-        self.keys().map(move |key| key_hash(topic, &key))
+        let topic = self.record.topic;
+        self.key_bytes().map(move |key| key_hash(topic, key))
+    }
+
+    fn key_bytes(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let words = self.keys.split(|&byte| byte == b' ');
+        [self.unique_key].into_iter().chain(words).filter(|key| !key.is_empty())
     }
 
     fn due_time(&self, delay_levels: &[Duration]) -> Option<i64> {
@@ -303,10 +309,11 @@ impl<'a> IndexedProperties<'a> {
     }
 }
 
-pub(super) fn key_hash(topic: &str, key: &str) -> u32 {
-    [topic, "#", key].into_iter().fold(0, extend_java_hash).checked_abs().unwrap_or(0).cast_unsigned()
+pub(super) fn key_hash(topic: &[u8], key: &[u8]) -> u32 {
+    [topic, b"#", key].into_iter().fold(0, extend_java_hash).checked_abs().unwrap_or(0).cast_unsigned()
 }
 
+#[inline]
 fn checked_size(prefix: &[u8; StoredRecord::PREFIX_SIZE]) -> Result<usize, Damage> {
     if !matches!(u32_at(prefix, MAGIC_AT), Record::MAGIC | Record::LONG_TOPIC_MAGIC) {
         return Err(Damage::Magic);
@@ -322,19 +329,23 @@ fn store_time_at(record: &[u8]) -> usize {
 }
 
 /// How many more bytes the host of `flag` takes for being IPv6.
+#[inline]
 fn ipv6_growth(record: &[u8], flag: SysFlag) -> usize {
     if SysFlag(u32_at(record, SYS_FLAG_AT).cast_signed()).contains(flag) { 12 } else { 0 }
 }
 
+#[inline]
 fn length_prefixed(bytes: &[u8], width: usize) -> Option<(&[u8], &[u8])> {
     let (length, rest) = bytes.split_at_checked(width)?;
     rest.split_at_checked(length.iter().fold(0, |length, &byte| length << 8 | usize::from(byte)))
 }
 
+#[inline]
 fn u32_at(bytes: &[u8], at: usize) -> u32 {
     bytes::Buf::get_u32(&mut &bytes[at..])
 }
 
+#[inline]
 fn u64_at(bytes: &[u8], at: usize) -> u64 {
     bytes::Buf::get_u64(&mut &bytes[at..])
 }

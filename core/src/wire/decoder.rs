@@ -4,9 +4,6 @@ use alloc::vec::Vec;
 use core::mem;
 
 use bytes::{Buf, Bytes, BytesMut};
-use nom::multi::length_data;
-use nom::number::complete::{be_u8, be_u24, be_u32};
-use nom::{IResult, Parser};
 
 use super::{Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES, PREFIX_BYTES, binary_header, json_header, text};
 
@@ -76,17 +73,18 @@ impl Decoder {
         self.partial.capacity()
     }
 
+    #[inline]
     fn frame_length(&self, start: &[u8]) -> Result<Option<usize>, DecodeError> {
-        let Ok((rest, announced)) = be_u32::<_, ()>(start) else { return Ok(None) };
-        let length = u64::from(announced) + LENGTH_BYTES as u64;
+        let Some((announced, rest)) = start.split_first_chunk() else { return Ok(None) };
+        let length = u64::from(u32::from_be_bytes(*announced)) + LENGTH_BYTES as u64;
         if length < PREFIX_BYTES as u64 {
             return Err(DecodeError::TooShort { length });
         }
         if length > self.max_frame_bytes as u64 {
             return Err(DecodeError::TooLong { length, limit: self.max_frame_bytes });
         }
-        let Ok((_, (_, header_length))) = (be_u8::<_, ()>, be_u24).parse_complete(rest) else { return Ok(None) };
-        if header_length as usize > self.max_header_bytes {
+        let Some((_, header_length)) = encoding_and_header_length(rest) else { return Ok(None) };
+        if header_length > self.max_header_bytes {
             return Err(DecodeError::HeaderOverLimit { limit: self.max_header_bytes });
         }
         Ok(Some(length as usize))
@@ -104,8 +102,9 @@ impl Decoder {
     }
 
     fn parse(&mut self, mut bytes: Bytes) -> Result<Frame, DecodeError> {
-        let parts: IResult<_, _, ()> = (be_u8, length_data(be_u24)).parse_complete(&bytes[LENGTH_BYTES..]);
-        let (body, (encoding, header)) = parts.map_err(|_| DecodeError::HeaderTooLong)?;
+        let parts = encoding_and_header_length(&bytes[LENGTH_BYTES..])
+            .and_then(|(encoding, length)| Some((encoding, bytes[PREFIX_BYTES..].split_at_checked(length)?)));
+        let (encoding, (header, body)) = parts.ok_or(DecodeError::HeaderTooLong)?;
         let mut frame = match encoding {
             0 => json_header::read(text(header).as_bytes(), &mut self.arena).ok_or(DecodeError::BadJsonHeader)?,
             1 => binary_header::read(header, &bytes).ok_or(DecodeError::BadBinaryHeader)?,
@@ -117,6 +116,12 @@ impl Decoder {
         }
         Ok(frame)
     }
+}
+
+#[inline]
+fn encoding_and_header_length(after_length: &[u8]) -> Option<(u8, usize)> {
+    let &[encoding, high, middle, low] = after_length.first_chunk()?;
+    Some((encoding, u32::from_be_bytes([0, high, middle, low]) as usize))
 }
 
 impl Default for Decoder {

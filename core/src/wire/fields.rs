@@ -283,6 +283,12 @@ impl<'a> FieldWriter<'a> {
         }
     }
 
+    /// Writes whole fields, which `encoded` gives in this writer's encoding.
+    #[inline]
+    pub(super) fn copy_encoded<'f>(&mut self, encoded: impl FnOnce(Encoding) -> &'f [u8]) {
+        self.out.extend_from_slice(encoded(self.encoding));
+    }
+
     /// Notes that the value of a typed header's field will not be read back.
     pub(super) fn note_unreadable_field(&mut self, key: FieldKey, reason: &'static str) {
         self.note_unreadable(key.long, reason);

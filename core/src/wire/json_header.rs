@@ -9,7 +9,8 @@ use nom::branch::alt;
 use nom::bytes::complete::{tag, take_while1};
 use nom::combinator::value;
 
-use super::json::token::{MALFORMED, Parsed, WORD_BYTES, escape, raw_string, skip_space, skip_value, symbol, unescape};
+use super::json::token::{MALFORMED, Parsed, escape, raw_string, skip_space, skip_value, symbol, unescape};
+use super::search::BLOCK_BYTES;
 use super::value::{FieldValue, leading_integer};
 use super::{EncodeError, Encoding, FieldWriter, Fields, Frame, Head, Language, WriteFields};
 
@@ -20,7 +21,7 @@ const ARENA_BYTES: usize = 4096;
 /// Reads a header into a frame that has no body yet. Absent numbers are 0, as in Java.
 pub(super) fn read(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
     // The member that grows most is `"":0,`, from five bytes to seven.
-    let room = header.len() + header.len() / 2 + WORD_BYTES;
+    let room = header.len() + header.len() / 2 + BLOCK_BYTES;
     if arena.len() < room {
         arena.clear();
         arena.resize(room.max(ARENA_BYTES), 0);
@@ -51,7 +52,7 @@ fn read_usual(header: &[u8], arena: &mut BytesMut) -> Option<Frame> {
     Some(Frame { head, remark: Bytes::new(), fields: Fields(take(arena, fields_length)), body: Bytes::new() })
 }
 
-#[inline]
+#[inline(always)]
 fn usual_integer(input: &[u8]) -> Option<(&[u8], i32)> {
     let (number, rest) = leading_integer(input)?;
     Some((rest, number.try_into().ok()?))
@@ -88,7 +89,6 @@ fn take(arena: &mut BytesMut, length: usize) -> Bytes {
 }
 
 /// Reads an object. `member` is called for each member, and reads from its key to the end of its value.
-#[inline(always)]
 fn object<'a>(input: &'a [u8], mut member: impl FnMut(&'a [u8]) -> Parsed<'a, ()>) -> Parsed<'a, ()> {
     let (mut input, ()) = symbol(b'{', input)?;
     if let Ok(end) = symbol(b'}', input) {
@@ -108,19 +108,26 @@ fn entries<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
     if let Some(rest) = input.strip_prefix(b"null") {
         return Ok((rest, 0));
     }
+    let (mut input, ()) = symbol(b'{', input)?;
     let mut end = 0;
-    let (rest, ()) = object(input, |member| {
+    if let Some(rest) = skip_space(input).strip_prefix(b"}") {
+        return Ok((rest, end));
+    }
+    // With `object` and a closure, each member would cost a call.
+    loop {
         let (prefix, entry) = out[end..].split_first_chunk_mut().ok_or(MALFORMED)?;
-        let (rest, key_length) = unescape(symbol(b'"', member)?.0, entry)?;
+        let (rest, key_length) = unescape(symbol(b'"', input)?.0, entry)?;
         *prefix = i16::try_from(key_length).map_err(|_| MALFORMED)?.to_be_bytes();
 
         let (prefix, value) = entry[key_length..].split_first_chunk_mut().ok_or(MALFORMED)?;
         let (rest, value_length) = text(symbol(b':', rest)?.0, value)?;
         *prefix = (value_length as u32).to_be_bytes();
         end += 2 + key_length + 4 + value_length;
-        Ok((rest, ()))
-    })?;
-    Ok((rest, end))
+        match symbol(b',', rest) {
+            Ok((rest, ())) => input = rest,
+            Err(_) => return Ok((symbol(b'}', rest)?.0, end)),
+        }
+    }
 }
 
 /// Writes a scalar to the start of `out`, and gives its length.
@@ -129,6 +136,10 @@ fn text<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
     if let Ok((inside, ())) = symbol(b'"', input) {
         return unescape(inside, out);
     }
+    bare_text(input, out)
+}
+
+fn bare_text<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
     let (rest, bare) = scalar(skip_space(input))?;
     out[..bare.len()].copy_from_slice(bare);
     Ok((rest, bare.len()))

@@ -62,6 +62,7 @@ impl<'a, T: FieldValue<'a>> FieldValue<'a> for Option<T> {
         }
     }
 
+    #[inline]
     fn read(key: &'static str, value: &'a [u8]) -> Result<Self, FieldError> {
         if value.is_empty() { Ok(None) } else { T::read(key, value).map(Some) }
     }
@@ -167,20 +168,24 @@ impl FieldValue<'_> for TransactionState {
     }
 }
 
-/// The decimal number that `text` starts with, and what follows it. Most are one digit, for which nom's parser is slow.
-#[inline]
+/// The decimal number that `text` starts with, and what follows it. Most are short and have no sign, and need none of
+/// the checks that make nom's parser slow.
+#[inline(always)]
 pub(super) fn leading_integer(text: &[u8]) -> Option<(i64, &[u8])> {
-    let (sign, digits) = match text {
-        [b'-', digits @ ..] => (-1, digits),
-        [b'+', digits @ ..] | digits => (1, digits),
-    };
-    let mut number = 0_i64;
-    let mut rest = digits;
-    while let [digit @ b'0'..=b'9', after @ ..] = rest {
-        number = number.checked_mul(10)?.checked_add(sign * i64::from(digit - b'0'))?;
-        rest = after;
+    /// So many digits cannot overflow.
+    const SAFE_DIGITS: usize = 18;
+
+    let mut number = 0;
+    let mut length = 0;
+    while let Some(digit @ b'0'..=b'9') = text.get(length) {
+        number = i64::wrapping_mul(number, 10).wrapping_add((digit - b'0').into());
+        length += 1;
     }
-    (rest.len() < digits.len()).then_some((number, rest))
+    if (1..=SAFE_DIGITS).contains(&length) { Some((number, &text[length..])) } else { signed_or_long_integer(text) }
+}
+
+fn signed_or_long_integer(text: &[u8]) -> Option<(i64, &[u8])> {
+    nom::character::complete::i64::<_, ()>(text).ok().map(|(rest, number)| (number, rest))
 }
 
 #[cfg(test)]

@@ -47,18 +47,17 @@ pub(super) async fn run_incoming<R: Runtime, H: Hosted>(
     if let Some(tls) = &engine.0.options.tls_server {
         return match engine.accept_tls::<R>(connection, peer, tls, None, stream).await {
             Some(Accepted::Tls(mut stream)) => {
-                if let Some(last_traffic) = socket::serve(&engine, connection, peer, Tls(&mut stream)).await {
+                if let Some(last_traffic) = socket::serve(&engine, connection, peer, Tls(&mut stream), None).await {
                     linger::close::<R, H>(&engine, stream.into_inner().0, last_traffic).await;
                 }
             }
             Some(Accepted::Plain { first_byte, stream }) => {
-                engine.input(|machine, now| machine.handle_bytes(now, connection, vec![first_byte].into()));
-                engine.serve_incoming::<R>(connection, peer, stream).await;
+                engine.serve_incoming::<R>(connection, peer, stream, Some(first_byte)).await;
             }
             None => {}
         };
     }
-    engine.serve_incoming::<R>(connection, peer, stream).await;
+    engine.serve_incoming::<R>(connection, peer, stream, None).await;
 }
 
 impl<H: Hosted> Engine<H> {
@@ -118,8 +117,14 @@ impl<H: Hosted> Engine<H> {
             .await
     }
 
-    async fn serve_incoming<R: Runtime>(&self, id: ConnectionId, peer: SocketAddr, mut stream: R::Stream) {
-        if let Some(last_traffic) = socket::serve(self, id, peer, Tcp::<R>(&mut stream)).await {
+    async fn serve_incoming<R: Runtime>(
+        &self,
+        id: ConnectionId,
+        peer: SocketAddr,
+        mut stream: R::Stream,
+        first_byte: Option<u8>,
+    ) {
+        if let Some(last_traffic) = socket::serve(self, id, peer, Tcp::<R>(&mut stream), first_byte).await {
             linger::close::<R, H>(self, stream, last_traffic).await;
         }
     }
@@ -127,6 +132,6 @@ impl<H: Hosted> Engine<H> {
     async fn serve_outgoing(&self, id: ConnectionId, addresses: Addresses, transport: impl Transport) {
         tracing::debug!(peer = %addresses.peer, "connected");
         self.input(|machine, now| machine.handle_connected(now, id, addresses));
-        socket::serve(self, id, addresses.peer, transport).await;
+        socket::serve(self, id, addresses.peer, transport, None).await;
     }
 }

@@ -34,7 +34,7 @@ use clock::MachineClock;
 pub(crate) use completion::{Completion, SlotId, SlotOwner, Slots};
 pub(crate) use deferred::Deferred;
 use futures_lite::FutureExt;
-use ogive_core::remoting::{CloseCause, Closed};
+use ogive_core::remoting::{CloseCause, Closed, FrameReader};
 use ogive_core::{Action, ConnectionId, Instant, Machine, Now};
 pub use options::SocketOptions;
 pub(crate) use signal::Signal;
@@ -47,6 +47,16 @@ pub(crate) trait Hosted: Send + 'static {
     type Machine: Machine;
 
     fn machine(&mut self) -> &mut Self::Machine;
+
+    /// A reader with which a socket's task decodes outside the mutex, for a machine that serves many connections.
+    fn frame_reader(&self, _: ConnectionId) -> Option<FrameReader> {
+        None
+    }
+
+    /// Gives the machine what a [`frame_reader`](Self::frame_reader) has decoded.
+    fn handle_frames(&mut self, _: Now, _: ConnectionId, _: &mut FrameReader) {
+        unreachable!("this machine gives out no reader");
+    }
 
     /// Takes and acts on all of the machine's events. It runs under the mutex after every input.
     fn handle_events(&mut self, now: Now, deferred: &mut Deferred);

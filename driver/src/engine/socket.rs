@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures_io::AsyncWrite;
 use futures_lite::AsyncWriteExt;
 use futures_lite::future::poll_once;
+use ogive_core::remoting::FrameReader;
 use ogive_core::{ConnectionId, Instant, Machine};
 
 use super::transport::Transport;
@@ -35,16 +36,20 @@ pub(super) struct Control {
 
 /// Serves a connection to its end. If the machine closed it with nothing left to write, this returns the time of its
 /// last traffic.
+///
+/// `first_byte` is one that was already read, to tell a plain connection from one with TLS.
 pub(super) async fn serve<H: Hosted, T: Transport>(
     engine: &Engine<H>,
     connection: ConnectionId,
     peer: SocketAddr,
     transport: T,
+    first_byte: Option<u8>,
 ) -> Option<Instant> {
     let mut socket = Socket {
         engine,
         connection,
         transport,
+        reader: engine.inspect(|hosted| hosted.frame_reader(connection)),
         buffer: BytesMut::zeroed(MIN_READ_BYTES),
         buffer_bytes: MIN_READ_BYTES,
         chunks: Vec::new(),
@@ -53,6 +58,9 @@ pub(super) async fn serve<H: Hosted, T: Transport>(
         yielded: false,
         last_traffic: None,
     };
+    if let Some(byte) = first_byte {
+        socket.give_to_machine(vec![byte].into());
+    }
     match poll_fn(|context| socket.poll(context)).await {
         Ok(()) => {
             // This sends TLS's `close_notify` if the socket takes it at once. A peer that does not read is not waited
@@ -74,6 +82,8 @@ struct Socket<'a, H, T> {
     engine: &'a Engine<H>,
     connection: ConnectionId,
     transport: T,
+    /// `None` if the machine decodes for itself.
+    reader: Option<FrameReader>,
     /// Room for the next reads. Each is split off and handed to the machine without a copy. The runtime may have taken
     /// it while a read is pending.
     buffer: BytesMut,
@@ -158,15 +168,29 @@ impl<H: Hosted, T: Transport> Socket<'_, H, T> {
             self.buffer_bytes = share.min(2 * self.buffer_bytes).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
         }
         let bytes = self.buffer.split_to(count).freeze();
-        self.engine.input(|machine, now| {
-            self.last_traffic = Some(now.monotonic);
-            machine.handle_bytes(now, self.connection, bytes);
-        });
+        self.give_to_machine(bytes);
         if self.buffer.len() < self.buffer_bytes / 4 {
             self.buffer.clear();
             self.buffer.resize(self.buffer_bytes, 0);
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn give_to_machine(&mut self, bytes: Bytes) {
+        let Self { engine, connection, last_traffic, .. } = self;
+        match &mut self.reader {
+            Some(reader) => {
+                reader.read(bytes);
+                engine.update_if_running(|hosted, now| {
+                    *last_traffic = Some(now.monotonic);
+                    hosted.handle_frames(now, *connection, reader);
+                });
+            }
+            None => engine.input(|machine, now| {
+                *last_traffic = Some(now.monotonic);
+                machine.handle_bytes(now, *connection, bytes);
+            }),
+        }
     }
 }
 

@@ -7,8 +7,9 @@ use std::task::Waker;
 
 use blocking::unblock;
 use ogive_core::broker::{Broker, BrokerConfig, Event, GroupLag};
+use ogive_core::remoting::FrameReader;
 use ogive_core::storage::{MemoryStore, Status};
-use ogive_core::{Machine, Now};
+use ogive_core::{ConnectionId, Machine, Now};
 
 use super::exit::Exit;
 use super::{ServerError, broker_log, exposure};
@@ -217,6 +218,14 @@ impl Hosted for HostedBroker {
 
     fn machine(&mut self) -> &mut Broker {
         &mut self.broker
+    }
+
+    fn frame_reader(&self, connection: ConnectionId) -> Option<FrameReader> {
+        self.broker.frame_reader(connection)
+    }
+
+    fn handle_frames(&mut self, now: Now, connection: ConnectionId, reader: &mut FrameReader) {
+        self.broker.handle_frames(now, connection, reader);
     }
 
     fn handle_events(&mut self, now: Now, deferred: &mut Deferred) {

@@ -126,7 +126,7 @@ impl StoreThread {
     /// gives it back. That saves two wake-ups, but blocks for as long as the write to the page cache takes.
     ///
     /// Every batch submitted earlier must have come back.
-    // Hidden because only the driver's one server thread can keep to that condition.
+    // Hidden because only the driver's one task for the store can keep to that condition.
     #[doc(hidden)]
     pub fn try_run(&self, batch: Batch) -> std::result::Result<Completion, Batch> {
         if batch.only_writes().is_none_or(|bytes| bytes > MAX_BYTES_ON_CALLER) {

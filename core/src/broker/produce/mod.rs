@@ -5,6 +5,7 @@
 
 mod acknowledge;
 mod acks;
+mod batch;
 mod end_transaction;
 mod message;
 mod recall;

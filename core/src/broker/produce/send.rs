@@ -1,9 +1,7 @@
-//! The one way in for a new message: the checks, the hooks, and the record or records that it becomes.
+//! The one way in for a new message: the checks, the hooks, and the record that it becomes.
 //!
 //! This is the hot path. A plain send is encoded straight into the store's batch, and allocates nothing.
 
-use alloc::collections::BTreeSet;
-use alloc::vec::Vec;
 use core::mem;
 use core::net::SocketAddr;
 
@@ -20,12 +18,10 @@ use crate::broker::log::Origin;
 use crate::broker::schedule::{Wait, redirected};
 use crate::broker::work::{Ack, AckKind, Pending};
 use crate::message::name::{self, HALF_TOPIC, TIMER_TOPIC};
-use crate::message::{BatchEntry, DeliveryOptions, Properties, PropertiesBuf, Record, property};
+use crate::message::{DeliveryOptions, PropertiesBuf, Record, property};
 use crate::wire::commands::Tagging;
 use crate::wire::{Permissions, SysFlag, TransactionState};
 
-/// The most that a batch may grow to as records, each of which repeats the topic and the batch's properties.
-const MAX_BATCH_RECORD_BYTES: usize = 32 << 20;
 const MAX_OPEN_TRANSACTIONS: usize = 1_000_000;
 
 /// A message that has passed the checks of [`Produce::accept`].
@@ -192,47 +188,6 @@ impl Produce<'_> {
         self.append(ack, |out| Record { properties: properties.view(), ..record }.encode(out))
     }
 
-    fn store_batch(
-        &mut self,
-        to: Option<ReplyTo>,
-        &Accepted { message, record: batch }: &Accepted<'_>,
-        options: &DeliveryOptions<'_>,
-        shared: &PropertiesBuf,
-    ) -> Result<(), Refusal> {
-        if batch.sys_flag.transaction() != TransactionState::None {
-            return Err(Refusal::illegal("a batch cannot be transactional (sysFlag)"));
-        }
-        check_batchable(options, batch.topic)?;
-        let size_limits = SizeLimits::of(&self.env.config);
-        size_limits.check(batch.topic, &[], shared, false)?;
-        // Any entry may be refused, so none goes to the log before all are encoded.
-        let mut records = Vec::with_capacity(2 * batch.body.len());
-        let mut properties = PropertiesBuf::default();
-        let mut message_count = 0;
-        for entry in BatchEntry::parse_all(batch.body) {
-            let BatchEntry { flag, body, properties: own } = entry?;
-            let max_count = self.env.config.max_batch_count;
-            if message_count == max_count || records.len() > MAX_BATCH_RECORD_BYTES {
-                let limits =
-                    format_args!("{max_count} messages (maxBatchCount) and {MAX_BATCH_RECORD_BYTES} bytes as stored");
-                return Err(Refusal::illegal(format_args!("a batch is limited to {limits}")));
-            }
-            let text = own.to_text();
-            let own = Properties::new(&*text);
-            check_batchable(&DeliveryOptions::of(own).without_finished_wait(self.env.now.unix_ms), batch.topic)?;
-            merge_properties(own, shared.view(), &mut properties);
-            self.run_hooks(message, body, &mut properties)?;
-            size_limits.check(batch.topic, body, &properties, false)?;
-            Record { flag, body, properties: properties.view(), ..batch }.encode(&mut records);
-            message_count += 1;
-        }
-        if message_count == 0 {
-            return Err(Refusal::illegal("the batch is empty"));
-        }
-        let ack = Ack { message_count, ..self.new_ack(to, &batch, options) };
-        self.append(ack, |out| out.extend_from_slice(&records))
-    }
-
     /// Checks a send that is to be a half message, and takes from its properties what only the broker may say.
     fn accept_half(&self, is_delayed: bool, properties: &mut PropertiesBuf) -> Result<(), Refusal> {
         if self.env.config.reject_transactions {
@@ -286,22 +241,6 @@ impl Produce<'_> {
 }
 
 /// Whether a property is the broker's to set, whatever the producer says.
-fn is_set_by_broker(name: &str) -> bool {
+pub(super) fn is_set_by_broker(name: &str) -> bool {
     matches!(name, property::CLUSTER | property::REGION | property::TRACE_ON)
-}
-
-/// Fills `merged` with the properties of one entry of a batch. A 5.x client gives the batch a unique key of its own,
-/// which must not hide those of its messages, so the entry's `own` properties win.
-fn merge_properties(own: Properties<'_>, shared: Properties<'_>, merged: &mut PropertiesBuf) {
-    merged.clear();
-    merged.extend(own.iter().filter(|&(name, _)| !is_set_by_broker(name)));
-    let named: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
-    merged.extend(shared.iter().filter(|&(name, _)| is_set_by_broker(name) || !named.contains(name)));
-}
-
-fn check_batchable(options: &DeliveryOptions<'_>, topic: &str) -> Result<(), Refusal> {
-    match options.why_not_batchable(topic) {
-        Some(what) => Err(Refusal::illegal(format_args!("a batch cannot hold {what}; send it alone"))),
-        None => Ok(()),
-    }
 }

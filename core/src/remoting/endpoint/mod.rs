@@ -3,6 +3,7 @@
 mod closing;
 mod foreign;
 mod memory;
+mod reading;
 mod requests;
 mod socket;
 

@@ -4,10 +4,9 @@ use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use bytes::Bytes;
-use hashbrown::hash_map::Entry;
 
-use super::{Endpoint, Pending};
-use crate::remoting::{CloseCause, Encoded, FailureCause, Incoming, IncomingRequest, RequestId, RequestWriter};
+use super::Endpoint;
+use crate::remoting::{CloseCause, Encoded, FailureCause, Incoming, RequestWriter};
 use crate::wire::{Head, RequestCode};
 use crate::{Action, Addresses, ConnectionId, Instant, Now};
 
@@ -39,44 +38,6 @@ impl<T> Endpoint<T> {
     pub(crate) fn handle_closed(&mut self, id: ConnectionId, reason: &str) {
         let cause = if self.addresses(id).is_some() { CloseCause::Lost } else { CloseCause::Unreachable };
         self.forget(id, cause(reason.into()));
-    }
-
-    /// Bytes arrived. A response that no request on this connection waits for is dropped.
-    pub(crate) fn handle_bytes(&mut self, now: Now, id: ConnectionId, mut bytes: Bytes) {
-        let Some(connection) = self.connections.get_mut(&id) else { return };
-        let Some(Addresses { peer, .. }) = connection.addresses else { return };
-        if self.closing_since.is_some() && !connection.dialled {
-            return;
-        }
-        connection.last_traffic = now.monotonic;
-        connection.read_count += 1;
-        self.now = now.monotonic;
-        let all_buffered = connection.decoder.buffered_bytes() + bytes.len();
-        loop {
-            match connection.decoder.decode(&mut bytes) {
-                Ok(Some(frame)) if frame.head.is_response() => {
-                    if let Entry::Occupied(entry) = self.requests.entry(RequestId(frame.head.opaque))
-                        && let Pending { connection: asked_on, sent_at_read: Some(_), oneway: false, .. } = *entry.get()
-                        && asked_on == id
-                    {
-                        if connection.unanswered.front() == Some(entry.key()) {
-                            connection.unanswered.pop_front();
-                        }
-                        self.incoming.push_back(Incoming::Response { token: entry.remove().token, frame });
-                    }
-                }
-                Ok(Some(frame)) => {
-                    self.incoming.push_back(Incoming::Request(IncomingRequest { connection: id, peer, frame }));
-                }
-                Ok(None) => break,
-                Err(error) => return self.close_for(id, CloseCause::Malformed(error)),
-            }
-        }
-        let buffered = connection.decoder.buffered_bytes();
-        let same_frame = connection.frame_started.filter(|_| buffered == all_buffered);
-        connection.frame_started = same_frame.or((buffered > 0).then_some(now.monotonic));
-        self.enforce_limits(id);
-        self.prune_request_deadlines();
     }
 
     /// The socket took `count` more bytes.

@@ -6,10 +6,11 @@ use nom::combinator::verify;
 use nom::sequence::preceded;
 use nom::{IResult, Parser};
 
+use crate::wire::search::{BLOCK_BYTES, length_in_block, length_while};
+
 pub(in crate::wire) type Parsed<'a, T> = IResult<&'a [u8], T, ()>;
 
 pub(in crate::wire) const MALFORMED: nom::Err<()> = nom::Err::Error(());
-pub(in crate::wire) const WORD_BYTES: usize = 8;
 
 #[inline]
 pub(in crate::wire) fn skip_space(input: &[u8]) -> &[u8] {
@@ -20,8 +21,15 @@ pub(in crate::wire) fn skip_space(input: &[u8]) -> &[u8] {
 #[inline(always)]
 pub(in crate::wire) fn symbol(symbol: u8, input: &[u8]) -> Parsed<'_, ()> {
     // No program that we know of writes a space in a header, so it is looked for second.
-    let rest = input.strip_prefix(&[symbol]).or_else(|| skip_space(input).strip_prefix(&[symbol]));
-    rest.map(|rest| (rest, ())).ok_or(MALFORMED)
+    match input {
+        [first, rest @ ..] if *first == symbol => Ok((rest, ())),
+        _ => symbol_after_space(symbol, input).map(|rest| (rest, ())).ok_or(MALFORMED),
+    }
+}
+
+#[cold]
+fn symbol_after_space(symbol: u8, input: &[u8]) -> Option<&[u8]> {
+    skip_space(input).strip_prefix(&[symbol])
 }
 
 /// What stands between a string's quotes, still escaped.
@@ -30,7 +38,7 @@ pub(in crate::wire) fn raw_string(input: &[u8]) -> Parsed<'_, &[u8]> {
     let (text, ()) = symbol(b'"', input)?;
     let mut end = 0;
     loop {
-        end += plain_length(text.get(end..).ok_or(MALFORMED)?);
+        end += length_while(text.get(end..).ok_or(MALFORMED)?, is_plain);
         match text.get(end).ok_or(MALFORMED)? {
             b'"' => return Ok((&text[end + 1..], &text[..end])),
             b'\\' => end += 2,
@@ -40,22 +48,40 @@ pub(in crate::wire) fn raw_string(input: &[u8]) -> Parsed<'_, &[u8]> {
 }
 
 /// Writes a string's text to the start of `out`, unescaped, and gives its length. `input` starts after the opening
-/// quote. `out` must be a word longer than the text.
+/// quote. `out` must be a block longer than the text.
 #[inline(always)]
 pub(in crate::wire) fn unescape<'a>(input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
-    let length = copy_plain(input, out);
-    match &input[length..] {
-        [b'"', rest @ ..] => Ok((rest, length)),
-        special => unescape_from(special, out, length),
+    // In a send, all keys and most numbers are one character.
+    if let [only, b'"', ref rest @ ..] = *input
+        && is_plain(only)
+    {
+        out[0] = only;
+        return Ok((rest, 1));
     }
+    if let Some((block, place)) = input.first_chunk().zip(out.first_chunk_mut())
+        && let length = copy_block(block, place)
+        && block.get(length) == Some(&b'"')
+    {
+        return Ok((&input[length + 1..], length));
+    }
+    unescape_long(input, out)
+}
+
+/// Copies a block, and counts the plain bytes that it starts with.
+///
+/// A header's strings are so short that a call to `memcpy` for each would cost more than parsing them. So whole blocks
+/// are copied, and what comes next overwrites the surplus.
+#[inline(always)]
+fn copy_block(block: &[u8; BLOCK_BYTES], place: &mut [u8; BLOCK_BYTES]) -> usize {
+    *place = *block;
+    length_in_block(block, is_plain)
 }
 
 /// Appends `text` to `out` as the inside of a string.
-#[inline]
 pub(in crate::wire) fn escape(mut text: &[u8], out: &mut BytesMut) {
     let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
     loop {
-        let (plain, rest) = text.split_at(plain_length(text));
+        let (plain, rest) = text.split_at(length_while(text, is_plain));
         out.extend_from_slice(plain);
         let &[special, ref rest @ ..] = rest else { return };
         match special {
@@ -84,75 +110,43 @@ pub(in crate::wire) fn skip_value(mut input: &[u8]) -> Parsed<'_, ()> {
     }
 }
 
-/// Copies the plain bytes at the start of `text` to `out`, and counts them.
-///
-/// A header's strings are so short that a call to `memcpy` for each would cost more than parsing them. So whole words
-/// are copied, and the next string overwrites the surplus.
-#[inline(always)]
-fn copy_plain(text: &[u8], out: &mut [u8]) -> usize {
-    let mut length = 0;
-    for (word, place) in text.as_chunks().0.iter().zip(out.as_chunks_mut().0) {
-        *place = *word;
-        match plain_length_of_word(*word) {
-            WORD_BYTES => length += WORD_BYTES,
-            plain => return length + plain,
-        }
-    }
-    let rest = &text[length..][..plain_length(&text[length..])];
-    out[length..][..rest.len()].copy_from_slice(rest);
-    length + rest.len()
-}
-
-/// How many bytes at the start of `text` are plain.
-#[inline]
-fn plain_length(text: &[u8]) -> usize {
-    let (words, tail) = text.as_chunks();
-    let mut length = 0;
-    for plain in words.iter().copied().map(plain_length_of_word) {
-        length += plain;
-        if plain < WORD_BYTES {
-            return length;
-        }
-    }
-    length + tail.iter().take_while(|&&byte| is_plain(byte)).count()
-}
-
 /// Whether a byte stands for itself in a string.
-#[inline]
+#[inline(always)]
 fn is_plain(byte: u8) -> bool {
-    !matches!(byte, ..0x20 | b'"' | b'\\')
+    (byte >= 0x20) & (byte != b'"') & (byte != b'\\')
 }
 
-/// Applies [`is_plain`] to eight bytes at once, and counts up to the first that is not.
-#[inline]
-fn plain_length_of_word(word: [u8; WORD_BYTES]) -> usize {
-    let each = |byte| u64::from_le_bytes([byte; WORD_BYTES]);
-    // Sets the top bit of the first byte below `limit`. A borrow may set those of later bytes, but of no earlier one.
-    let below = |word: u64, limit| word.wrapping_sub(each(limit)) & !word & each(0x80);
-    let word = u64::from_le_bytes(word);
-    let special = below(word, 0x20) | below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1);
-    special.trailing_zeros() as usize / 8
-}
-
-/// Goes on with a string from a byte that is not plain.
-fn unescape_from<'a>(mut input: &'a [u8], out: &mut [u8], mut length: usize) -> Parsed<'a, usize> {
+/// [`unescape`] for a string that has escapes or fills a block.
+fn unescape_long<'a>(mut input: &'a [u8], out: &mut [u8]) -> Parsed<'a, usize> {
+    let mut length = 0;
     loop {
-        let (rest, character) = match *input {
+        if let Some((block, place)) = input.first_chunk().zip(out[length..].first_chunk_mut()) {
+            let plain = copy_block(block, place);
+            (input, length) = (&input[plain..], length + plain);
+            if plain == BLOCK_BYTES {
+                continue;
+            }
+        }
+        let byte;
+        (byte, input) = match *input {
             [b'"', ref rest @ ..] => return Ok((rest, length)),
             // The separators of properties.
-            [b'\\', b'u', b'0', b'0', b'0', digit @ (b'1' | b'2'), ref rest @ ..] => (rest, char::from(digit - b'0')),
-            [b'\\', ..] => escape_sequence(input)?,
-            // Not JSON, but fastjson takes it.
-            [control, ref rest @ ..] => (rest, char::from(control)),
+            [b'\\', b'u', b'0', b'0', b'0', digit @ (b'1' | b'2'), ref rest @ ..] => (digit - b'0', rest),
+            [b'\\', ..] => {
+                let (rest, character) = escape_sequence(input)?;
+                (input, length) = (rest, length + character.encode_utf8(&mut out[length..]).len());
+                continue;
+            }
+            // One of the last bytes, which fill no block, or a control character. That is not JSON, but fastjson takes it.
+            [byte, ref rest @ ..] => (byte, rest),
             [] => return Err(MALFORMED),
         };
-        length += character.encode_utf8(&mut out[length..]).len();
-        let plain = copy_plain(rest, &mut out[length..]);
-        input = &rest[plain..];
-        length += plain;
+        out[length] = byte;
+        length += 1;
     }
 }
 
+#[cold]
 fn escape_sequence(input: &[u8]) -> Parsed<'_, char> {
     let character = match input.get(1).ok_or(MALFORMED)? {
         b'u' => return utf16_character(input),
@@ -192,17 +186,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    #[test]
-    fn a_word_is_cut_at_its_first_special_byte() {
-        for (position, byte, filler) in (0..WORD_BYTES).flat_map(|position| {
-            (0..=u8::MAX).flat_map(move |byte| [b' ', b'#', b']', 0x80, 0xFF].map(|filler| (position, byte, filler)))
-        }) {
-            let mut word = [filler; WORD_BYTES];
-            word[position] = byte;
-            assert_eq!(plain_length_of_word(word), if is_plain(byte) { WORD_BYTES } else { position }, "{word:?}");
-        }
-    }
 
     proptest! {
         #[test]
