@@ -119,6 +119,10 @@ impl<R> Consumer<R> {
         let shared = Arc::new(Shared { engine, deliveries: Arc::new(deliveries), poll_count: AtomicU32::new(0) });
         Self { shared, listener: None, runtime: PhantomData }
     }
+
+    pub(super) fn deliveries(&self) -> &Arc<Deliveries> {
+        &self.shared.deliveries
+    }
 }
 
 /// Receiving.

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_lock::Semaphore;
@@ -10,8 +10,12 @@ use futures_lite::FutureExt;
 use ogive_core::consumer::{ConsumerError, ReceivedMessage};
 use ogive_core::route::ConfigError;
 
+use super::pending::Deliveries;
 use super::{Consumer, HandlerError, PendingBatch, PendingMessage};
 use crate::Runtime;
+
+/// A handler may never wait, so a task ends after so many messages and lets the sockets' tasks run.
+const MESSAGES_PER_TASK: usize = 32;
 
 impl<R: Runtime> Consumer<R> {
     /// Runs `handler` on each message, in up to `concurrency` tasks at a time, until a clone of this consumer is
@@ -30,7 +34,10 @@ impl<R: Runtime> Consumer<R> {
         E: Display + 'static,
     {
         let handler = Arc::new(handler);
-        self.spawn_each(concurrency, || self.receive(), |received| handle(received.ok(), handler.clone())).await
+        // Only this future holds it, so the tasks can tell when that is dropped.
+        let source = Arc::new(self.deliveries().clone());
+        let work = |first: Result<_, _>| handle_while_ready(first.ok(), Arc::downgrade(&source), handler.clone());
+        self.spawn_each(concurrency, || self.receive(), work).await
     }
 
     /// Like [`run`](Self::run), for the batches of [`receive_batch`](Self::receive_batch). The handler's result counts
@@ -80,8 +87,24 @@ impl<R: Runtime> Consumer<R> {
     }
 }
 
+/// Handles `first`, and goes on with messages that are already here. A task for each would double their cost.
+async fn handle_while_ready<F, E>(
+    first: Option<PendingMessage>,
+    source: Weak<Arc<Deliveries>>,
+    handler: Arc<impl Fn(ReceivedMessage) -> F>,
+) where
+    F: Future<Output = Result<(), E>>,
+    E: Display + 'static,
+{
+    handle(first, &*handler).await;
+    for _ in 1..MESSAGES_PER_TASK {
+        let Some(next) = source.upgrade().and_then(|deliveries| deliveries.try_receive()) else { return };
+        handle(next.ok(), &*handler).await;
+    }
+}
+
 /// There is no message if it was undecodable, which `receive` has logged.
-async fn handle<F, E>(message: Option<PendingMessage>, handler: Arc<impl Fn(ReceivedMessage) -> F>)
+async fn handle<F, E>(message: Option<PendingMessage>, handler: &impl Fn(ReceivedMessage) -> F)
 where
     F: Future<Output = Result<(), E>>,
     E: Display + 'static,

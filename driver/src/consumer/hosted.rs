@@ -60,13 +60,22 @@ impl HostedConsumer {
 
     /// The next message, or `None` once the consumer is closing.
     pub(super) fn next_message(&mut self, now: Now) -> Readiness<Option<Pulled>> {
-        if self.machine.is_closing() || self.closed.is_some() {
+        if self.has_no_more() {
             return Readiness::Ready(None);
         }
         match self.machine.poll_message(now) {
             Some(pulled) => Readiness::Ready(Some(pulled)),
             None => Readiness::Wait(self.changed.listen()),
         }
+    }
+
+    /// Like [`next_message`](Self::next_message), for a caller that does not wait.
+    pub(super) fn try_next_message(&mut self, now: Now) -> Option<Pulled> {
+        if self.has_no_more() { None } else { self.machine.poll_message(now) }
+    }
+
+    fn has_no_more(&self) -> bool {
+        self.machine.is_closing() || self.closed.is_some()
     }
 
     /// The next batch, or `None` once the consumer is closing. With a wait comes the time until a short batch is due.
@@ -76,7 +85,7 @@ impl HostedConsumer {
         max_messages: usize,
         max_wait: Duration,
     ) -> (Readiness<Option<Vec<Pulled>>>, Option<Duration>) {
-        if self.machine.is_closing() || self.closed.is_some() {
+        if self.has_no_more() {
             return (Readiness::Ready(None), None);
         }
         let batch = self.machine.poll_batch(now, max_messages, max_wait);

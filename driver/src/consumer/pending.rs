@@ -40,6 +40,14 @@ pub(super) struct Deliveries {
     pub(super) hooks: Hooks,
 }
 
+impl Deliveries {
+    /// The next message, if one is here.
+    pub(super) fn try_receive(self: &Arc<Self>) -> Option<Result<PendingMessage, Undecodable>> {
+        let pulled = self.engine.update(|hosted, now, _| hosted.try_next_message(now))?;
+        Some(PendingMessage::decode(self, pulled))
+    }
+}
+
 impl PendingMessage {
     /// Says that the message is dealt with. The next commit may pass it.
     pub fn acknowledge(mut self) {

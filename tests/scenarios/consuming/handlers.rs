@@ -20,6 +20,7 @@ on_every_runtime!(
     a_dead_letter_has_the_handlers_reason,
     a_retry_comes_after_the_chosen_delay_each_time,
     hooks_see_every_outcome_and_their_panics_do_no_harm,
+    a_handler_gets_no_more_messages_once_its_run_is_dropped,
 );
 
 async fn a_batch_comes_when_it_is_full_or_its_wait_is_over<R: Runtime>() {
@@ -70,6 +71,25 @@ async fn an_orderly_batch_handler_keeps_the_order_around_a_failure<R: Runtime>()
     assert_eq!(zip(consumer.run_batches(4, 4, HOUR, handler), closing).await, (Ok(()), Ok(())));
     assert_eq!(*batches.lock().unwrap(), [[0, 1, 2, 3], [0, 1, 2, 3], [2, 3, 4, 5], [6, 7, 8, 9]]);
     assert_eq!(setup.cluster.messages("%DLQ%G")[0].message.body(), "1");
+}
+
+async fn a_handler_gets_no_more_messages_once_its_run_is_dropped<R: Runtime>() {
+    let setup = Setup::<R>::new().await;
+    setup.send(0..5).await;
+    let consumer = setup.consumer().await;
+    wait_until::<R>("the pulls", || consumer.stats().pulled == 5).await;
+    // The handler holds a sender, so the channel closes when its last task has ended.
+    let (began, beginnings) = async_channel::unbounded();
+    let (release, released) = async_channel::unbounded::<()>();
+    let handler = move |_| {
+        began.try_send(()).unwrap();
+        let released = released.clone();
+        async move { released.recv().await.or(Ok::<_, HandlerError>(())) }
+    };
+    async { consumer.run(1, handler).await.unwrap() }.or(async { beginnings.recv().await.unwrap() }).await;
+    drop(release);
+    assert!(beginnings.recv().await.is_err());
+    assert_eq!(consumer.stats().acknowledged, 1);
 }
 
 async fn a_dead_letter_has_the_handlers_reason<R: Runtime>() {
