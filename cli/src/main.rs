@@ -40,6 +40,10 @@ use tracing::level_filters::LevelFilter;
 use crate::log::{Delivery, Format, Log};
 use crate::variables::Variables;
 
+/// A busy connection's task is always ready, and tokio looks for other ready sockets only after so many polls. With
+/// its default of 61, a lone request beside that connection waits twice as long.
+const POLLS_PER_SOCKET_CHECK: u32 = 16;
+
 /// A RocketMQ name server, broker and client in one small binary.
 ///
 /// Data goes to standard output, logs to standard error. The exit status is 0 for success, 1 if the operation failed
@@ -138,14 +142,16 @@ impl Command {
         }
     }
 
-    /// A server needs only one thread: its state machine takes one input at a time, and the store has its own threads.
     /// A command that prints as it goes runs its sockets on a second thread, so that a blocked standard output cannot
     /// make requests time out.
     fn runtime(&self) -> io::Result<Runtime> {
-        match self {
-            Self::Serve(_) | Self::Namesrv(_) | Self::Bench(_) => Builder::new_current_thread().enable_all().build(),
-            _ => Builder::new_multi_thread().worker_threads(1).enable_all().build(),
-        }
+        let workers = match self {
+            Self::Serve(args) => Some(args.thread_count()?).filter(|&count| count > 1),
+            Self::Namesrv(_) | Self::Bench(_) => None,
+            _ => Some(1),
+        };
+        let mut builder = if workers.is_some() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+        builder.worker_threads(workers.unwrap_or(1)).event_interval(POLLS_PER_SOCKET_CHECK).enable_all().build()
     }
 
     async fn run(self) -> Result<()> {

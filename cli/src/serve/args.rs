@@ -1,6 +1,7 @@
 //! The flags of `ogive serve`, and the server that they come to with the variables and the file.
 
 use std::path::PathBuf;
+use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 use ogive_tokio::server::{BrokerConfig, FlushMode, NameServerConfig};
@@ -13,6 +14,8 @@ use crate::{broker_conf, namesrv};
 
 /// That of Apache's proxy.
 const DEFAULT_GRPC_PORT: u16 = 8081;
+/// The broker's state takes one input at a time, so more threads would only wait for it.
+const MAX_DEFAULT_THREADS: usize = 8;
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct Args {
@@ -27,6 +30,9 @@ pub(crate) struct Args {
     /// Leave every write to the store's thread: a lone send takes longer, but a stalled disk holds up nothing else
     #[arg(long, conflicts_with = "memory")]
     no_blocking_appends: bool,
+    /// How many threads serve the connections; the store has its own [default: half of the cores, at most 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    threads: Option<u16>,
     /// The broker's port, or 0 for a free one; it also listens on this port minus 2, for VIP channels [default: 10911]
     #[arg(long)]
     port: Option<u16>,
@@ -69,6 +75,14 @@ pub(super) struct Settings {
 }
 
 impl Args {
+    /// By default, half of the cores are left to the store's threads and the kernel.
+    pub(crate) fn thread_count(&self) -> io::Result<usize> {
+        match self.threads {
+            Some(count) => Ok(count.into()),
+            None => Ok((thread::available_parallelism()?.get() / 2).clamp(1, MAX_DEFAULT_THREADS)),
+        }
+    }
+
     /// Adds the flags to the settings that are `given` by their keys, and reads the certificates.
     pub(super) fn resolve(&self, given: &[Setting]) -> Result<(Settings, Certificates)> {
         let broker_conf::Settings { broker, tls } = broker_conf::parse_settings(given)?;

@@ -1,5 +1,6 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::thread;
 
 use ogive_tests::ServerSetup;
 use ogive_tests::apache::{Port, Process, eventually};
@@ -30,6 +31,22 @@ fn it_is_routable_when_ready_and_keeps_its_messages_over_sigterm() {
         assert_eq!(send(&setup.namesrv(), "DefaultCluster"), offset);
         assert!(server.stop().success(), "{}", server.output());
     }
+}
+
+#[test]
+fn several_threads_give_each_send_an_offset_of_its_own() {
+    let setup = ServerSetup::new(ogive);
+    let (mut server, namesrv) = (setup.serve(&["--threads", "4"]), setup.namesrv());
+    let send_many = || {
+        let arguments = ["send", "-n", &namesrv, "-t", "DefaultCluster", "--lines", "-", "--order-key", "k", "--json"];
+        let receipts = run(&arguments, "x\n".repeat(500).as_bytes()).json_lines();
+        Vec::from_iter(receipts.iter().filter_map(|receipt| receipt["queue_offset"].as_u64()))
+    };
+    let mut offsets =
+        thread::scope(|scope| [(); 4].map(|()| scope.spawn(send_many)).map(|it| it.join().unwrap())).concat();
+    offsets.sort_unstable();
+    assert_eq!(offsets, Vec::from_iter(0..2000));
+    assert!(server.stop().success(), "{}", server.output());
 }
 
 #[test]
