@@ -37,7 +37,7 @@ pub(crate) struct Args {
     /// How long to send before measuring
     #[arg(long, value_name = "S", default_value_t = 0)]
     warm_seconds: u32,
-    /// Gather sends into batches of up to 128 KiB, which wait up to 1 ms
+    /// Gather the sends that are ready together into batches of up to 128 KiB
     #[arg(long)]
     batch: bool,
     /// Send every message with one order key

@@ -32,7 +32,7 @@ impl Sender {
     pub(super) async fn start(args: &Args) -> Result<Self> {
         let mut config = ProducerConfig::new(NAME);
         if args.batch {
-            config = config.auto_batch(128 << 10, Duration::from_millis(1));
+            config = config.auto_batch(128 << 10, Duration::ZERO);
         }
         let mut producer = args.client.producer(config).await?;
         if args.ordered {

@@ -6,8 +6,9 @@ use std::future::{pending, poll_fn};
 use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
-use futures_lite::future::or;
+use futures_lite::future::{or, yield_now};
 use ogive_core::{ConnectionId, Instant, Machine};
 
 use super::{Deferred, Hosted, StopOnDrop, establish};
@@ -61,7 +62,11 @@ pub(super) async fn run<R: Runtime, H: Hosted>(stop: StopOnDrop<H>) {
         });
         let timeout = async {
             let Some(deadline) = deadline else { return pending().await };
-            R::sleep(deadline.duration_since(engine.instant())).await;
+            match deadline.duration_since(engine.instant()) {
+                // tokio would round even this up to its next millisecond.
+                Duration::ZERO => yield_now().await,
+                left => R::sleep(left).await,
+            }
             engine.update_inner(|inner, now, _| {
                 inner.timer.deadline = None;
                 if !inner.stopped {
