@@ -7,15 +7,25 @@ use std::time::Duration;
 
 use async_lock::Semaphore;
 use futures_lite::FutureExt;
+use ogive_core::Instant;
 use ogive_core::consumer::{ConsumerError, ReceivedMessage};
 use ogive_core::route::ConfigError;
+use tracing::Span;
 
 use super::pending::Deliveries;
 use super::{Consumer, HandlerError, PendingBatch, PendingMessage};
 use crate::Runtime;
 
-/// A handler may never wait, so a task ends after so many messages and lets the sockets' tasks run.
+/// A handler may never wait, so a task takes no more messages after this time or number, and the sockets get a turn.
+const TIME_PER_TASK: Duration = Duration::from_millis(1);
 const MESSAGES_PER_TASK: usize = 32;
+
+/// Where the tasks of one call of `run` get further messages. Only that call's future keeps it alive.
+struct Source {
+    deliveries: Arc<Deliveries>,
+    /// That of the caller, so that every message's span has the same parent.
+    span: Span,
+}
 
 impl<R: Runtime> Consumer<R> {
     /// Runs `handler` on each message, in up to `concurrency` tasks at a time, until a clone of this consumer is
@@ -34,9 +44,11 @@ impl<R: Runtime> Consumer<R> {
         E: Display + 'static,
     {
         let handler = Arc::new(handler);
-        // Only this future holds it, so the tasks can tell when that is dropped.
-        let source = Arc::new(self.deliveries().clone());
-        let work = |first: Result<_, _>| handle_while_ready(first.ok(), Arc::downgrade(&source), handler.clone());
+        let source = Arc::new(Source { deliveries: self.deliveries().clone(), span: Span::current() });
+        let work = |first: Result<_, _>| {
+            let until = source.deliveries.engine.instant() + TIME_PER_TASK;
+            handle_while_ready(first.ok(), Arc::downgrade(&source), until, handler.clone())
+        };
         self.spawn_each(concurrency, || self.receive(), work).await
     }
 
@@ -87,10 +99,11 @@ impl<R: Runtime> Consumer<R> {
     }
 }
 
-/// Handles `first`, and goes on with messages that are already here. A task for each would double their cost.
+/// Handles `first`, and goes on with messages that are already here. A task for each would cost as much as receiving it.
 async fn handle_while_ready<F, E>(
     first: Option<PendingMessage>,
-    source: Weak<Arc<Deliveries>>,
+    source: Weak<Source>,
+    until: Instant,
     handler: Arc<impl Fn(ReceivedMessage) -> F>,
 ) where
     F: Future<Output = Result<(), E>>,
@@ -98,7 +111,8 @@ async fn handle_while_ready<F, E>(
 {
     handle(first, &*handler).await;
     for _ in 1..MESSAGES_PER_TASK {
-        let Some(next) = source.upgrade().and_then(|deliveries| deliveries.try_receive()) else { return };
+        let try_receive = |source: Arc<Source>| source.span.in_scope(|| source.deliveries.try_receive_before(until));
+        let Some(next) = source.upgrade().and_then(try_receive) else { return };
         handle(next.ok(), &*handler).await;
     }
 }

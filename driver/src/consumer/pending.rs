@@ -6,6 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ogive_core::Instant;
 use ogive_core::consumer::{DeliveryId, Outcome, Pulled, ReceivedMessage, Undecodable};
 use tracing::{Instrument, Span};
 
@@ -41,9 +42,11 @@ pub(super) struct Deliveries {
 }
 
 impl Deliveries {
-    /// The next message, if one is here.
-    pub(super) fn try_receive(self: &Arc<Self>) -> Option<Result<PendingMessage, Undecodable>> {
-        let pulled = self.engine.update(|hosted, now, _| hosted.try_next_message(now))?;
+    /// The next message, if one is here and `until` has not come.
+    pub(super) fn try_receive_before(self: &Arc<Self>, until: Instant) -> Option<Result<PendingMessage, Undecodable>> {
+        let pulled = self
+            .engine
+            .update(|hosted, now, _| if now.monotonic < until { hosted.try_next_message(now) } else { None })?;
         Some(PendingMessage::decode(self, pulled))
     }
 }

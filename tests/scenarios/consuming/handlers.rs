@@ -9,6 +9,7 @@ use ogive_driver::consumer::{ConsumeHook, Consumer, DEAD_LETTER_REASON, HandlerE
 use ogive_driver::testing::TestDelivery;
 use ogive_driver::{Message, Runtime};
 use ogive_tests::on_every_runtime;
+use ogive_tests::runtimes::Tokio;
 
 use super::{Setup, next, number, wait_until};
 
@@ -171,4 +172,23 @@ fn a_batch_error_blames_one_message_if_the_batch_has_it() {
         batch.fail(&HandlerError::retry("why").at(index));
         assert_eq!(Vec::from_iter(deliveries.iter().filter_map(TestDelivery::outcome)), expected);
     }
+}
+
+#[test]
+fn a_handler_that_keeps_its_thread_busy_leaves_other_tasks_a_turn() {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let setup = Setup::<Tokio>::new().await;
+        setup.send(0..5).await;
+        let consumer = setup.consumer().await;
+        wait_until::<Tokio>("the pulls", || consumer.stats().pulled == 5).await;
+        let (began, beginnings) = async_channel::unbounded();
+        let handler = move |_| {
+            began.try_send(()).unwrap();
+            std::thread::sleep(Duration::from_millis(2));
+            async { Ok::<_, HandlerError>(()) }
+        };
+        // The wait for the first call ends before the consumer's loop goes on.
+        async { beginnings.recv().await.unwrap() }.or(async { consumer.run(1, handler).await.unwrap() }).await;
+        assert_eq!(consumer.stats().acknowledged, 1);
+    });
 }
