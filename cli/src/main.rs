@@ -146,7 +146,7 @@ impl Command {
     /// make requests time out.
     fn runtime(&self) -> io::Result<Runtime> {
         let workers = match self {
-            Self::Serve(args) => Some(args.thread_count()?).filter(|&count| count > 1),
+            Self::Serve(args) => Some(args.thread_count()).filter(|&count| count > 1),
             Self::Namesrv(_) | Self::Bench(_) => None,
             _ => Some(1),
         };

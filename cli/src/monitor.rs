@@ -88,6 +88,7 @@ impl Monitor {
 /// The pages that only a running server can give.
 #[derive(Clone, Copy)]
 enum Question {
+    Live,
     Ready,
     Health,
     Metrics,
@@ -96,6 +97,8 @@ enum Question {
 impl Subject<'_> {
     async fn answer(self, question: Question) -> Page {
         match (self, question) {
+            // This takes the broker's mutex, since other threads go on while one is stuck there.
+            (Self::Broker(server), Question::Live) => server.with_broker(|_, _| Page::ok()),
             (Self::Broker(server), Question::Ready) => {
                 server.with_broker(|broker, _| why_not_ready(broker)).map_or_else(Page::ok, Page::unavailable)
             }
@@ -103,7 +106,7 @@ impl Subject<'_> {
                 Ok(status) => status.refusal.map_or_else(Page::ok, |refusal| Page::unavailable(&refusal.to_string())),
                 Err(error) => Page::unavailable(&error.to_string()),
             },
-            (Self::NameServer(_), Question::Ready | Question::Health) => Page::ok(),
+            (Self::NameServer(_), Question::Live | Question::Ready | Question::Health) => Page::ok(),
             (Self::Broker(server), Question::Metrics) => Page::metrics(metrics::of_server(server).await),
             (Self::NameServer(name_server), Question::Metrics) => Page::metrics(metrics::of_name_server(name_server)),
         }
@@ -123,7 +126,7 @@ fn why_not_ready(broker: &Broker) -> Option<&'static str> {
     })
 }
 
-/// The HTTP end of the pages. It runs on the server's thread, so any answer shows that this thread is not stuck.
+/// The HTTP end of the pages. It runs among the server's tasks, so any answer shows that those get their turns.
 struct Site {
     listener: TcpListener,
     questions: mpsc::Sender<(Question, oneshot::Sender<Page>)>,
@@ -162,7 +165,8 @@ impl Site {
     async fn page(&self, path: &str) -> Page {
         let has_started = *self.has_started.borrow();
         let question = match path {
-            "/live" => return Page::ok(),
+            "/live" if !has_started => return Page::ok(),
+            "/live" => return self.ask(Question::Live).await.unwrap_or_else(Page::ok),
             "/ready" if !has_started => return Page::unavailable("starting"),
             "/ready" => Question::Ready,
             "/health" => Question::Health,

@@ -52,7 +52,7 @@ pub(crate) async fn keep_current<S: Send + 'static>(
     }
 }
 
-/// A server has one thread, which a slow disk must not hold up.
+/// A server may have only one thread, which a slow disk must not hold up.
 async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     spawn_blocking(work).await.unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }

@@ -42,6 +42,8 @@ impl ServerSetup {
         command.arg("--config").arg(self.config.save());
         // Servers that run side by side would compete for the default port. `--grpc-port` wins over this.
         command.env("OGIVE_NO_GRPC", "true");
+        // A small machine would otherwise test only a server with one thread.
+        command.env("OGIVE_THREADS", "3");
         command
     }
 

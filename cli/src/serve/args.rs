@@ -1,7 +1,7 @@
 //! The flags of `ogive serve`, and the server that they come to with the variables and the file.
 
 use std::path::PathBuf;
-use std::{io, thread};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use ogive_tokio::server::{BrokerConfig, FlushMode, NameServerConfig};
@@ -76,11 +76,9 @@ pub(super) struct Settings {
 
 impl Args {
     /// By default, half of the cores are left to the store's threads and the kernel.
-    pub(crate) fn thread_count(&self) -> io::Result<usize> {
-        match self.threads {
-            Some(count) => Ok(count.into()),
-            None => Ok((thread::available_parallelism()?.get() / 2).clamp(1, MAX_DEFAULT_THREADS)),
-        }
+    pub(crate) fn thread_count(&self) -> usize {
+        let core_count = thread::available_parallelism().map_or(1, usize::from);
+        self.threads.map_or((core_count / 2).clamp(1, MAX_DEFAULT_THREADS), usize::from)
     }
 
     /// Adds the flags to the settings that are `given` by their keys, and reads the certificates.

@@ -39,3 +39,21 @@ impl MachineClock {
         self.clock.instant().saturating_duration_since(self.started)
     }
 }
+
+/// Moves both clocks of a `reading` forward to `earliest`. Moving only one would look like a jump of the system clock.
+pub(super) fn no_earlier_than(earliest: Instant, reading: Now) -> Now {
+    if reading.monotonic < earliest { reading + earliest.duration_since(reading.monotonic) } else { reading }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reading_that_was_overtaken_is_moved_forward_on_both_clocks() {
+        let earlier = Now::new(Duration::from_secs(1), Duration::from_secs(100));
+        let later = earlier + Duration::from_secs(3);
+        assert_eq!(no_earlier_than(later.monotonic, earlier), later);
+        assert_eq!(no_earlier_than(earlier.monotonic, later), later);
+    }
+}

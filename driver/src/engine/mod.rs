@@ -299,8 +299,9 @@ impl<H> Clone for Engine<H> {
 impl<H: Hosted> Inner<H> {
     /// The time to give the machine for a `reading` of the clock.
     fn machine_time(&mut self, reading: Now, unix_clock_offset: Duration) -> Now {
-        self.latest = self.latest.max(reading.monotonic);
-        Now { monotonic: self.latest, ..reading + unix_clock_offset }
+        let now = clock::no_earlier_than(self.latest, reading);
+        self.latest = now.monotonic;
+        Now { monotonic: self.latest, ..now + unix_clock_offset }
     }
 
     /// Passes the machine's events to the hosted state, and its actions and its next deadline to the tasks.
