@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, hint, io};
+use std::{hint, io};
 
 use ogive_tests::apache::Process;
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -20,7 +20,8 @@ pub(crate) fn raise_descriptor_limit() {
 /// Writes out what earlier runs left dirty, so that the next does not pay for it.
 pub(crate) fn sync_disk() {
     #[cfg(target_os = "linux")]
-    rustix::fs::syncfs(fs::File::open(env::temp_dir()).expect("open the temporary directory")).expect("sync the disk");
+    rustix::fs::syncfs(fs::File::open(std::env::temp_dir()).expect("open the temporary directory"))
+        .expect("sync the disk");
 }
 
 /// Takes the files of a folder out of the page cache. Pages that are dirty stay, so sync first.

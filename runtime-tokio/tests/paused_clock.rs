@@ -25,6 +25,17 @@ async fn healthy_sends_take_no_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batch_with_no_linger_does_not_wait_for_the_timers_next_millisecond() {
+    let cluster = TestCluster::start().await;
+    let config = ProducerConfig::new("P").name_servers(cluster.address()).auto_batch(1024, Duration::ZERO);
+    let producer = Producer::start(config).await.unwrap();
+    tokio::time::advance(Duration::from_micros(500)).await;
+    let started = Instant::now();
+    producer.send(Message::new("T", "at once")).await.unwrap();
+    assert_eq!(started.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_send_to_a_stalled_broker_takes_its_timeout() {
     let mut cluster = TestCluster::start().await;
     let producer = producer(cluster.address()).await;
