@@ -29,7 +29,7 @@ impl Retention {
 
         let is_time = policy.delete_hours.contains(&hour) || contents.must_remove_expired;
         if is_time || usage.is_above(policy.clean_percent) {
-            let unexpired = first_unexpired(contents, last_file, believed_ms)?;
+            let unexpired = first_unexpired(contents, last_file, unix_ms, believed_ms)?;
             if unexpired > start {
                 return Ok(unexpired);
             }
@@ -78,9 +78,12 @@ pub(crate) fn warn_if_partition_is_small(contents: &Contents) {
 ///
 /// A file was finished when a later one got its first record. That time, unlike an mtime, survives a copy. A time that
 /// lies in the future, or before that of an earlier file, came from a wrong clock and is passed over.
-fn first_unexpired(contents: &mut Contents, last_file: u64, unix_ms: i64) -> Result<u64> {
+///
+/// Files expire by `believed_ms`, which lags behind `unix_ms` after a jump. A time between the two is not passed over,
+/// since the jump may have put the clock right.
+fn first_unexpired(contents: &mut Contents, last_file: u64, unix_ms: i64, believed_ms: i64) -> Result<u64> {
     let options = contents.directory.options();
-    let cutoff = unix_ms.saturating_sub(contents.policy.keep_for.as_millis().try_into().unwrap_or(i64::MAX));
+    let cutoff = believed_ms.saturating_sub(contents.policy.keep_for.as_millis().try_into().unwrap_or(i64::MAX));
     let mut unexpired = contents.log.start();
     let mut newest = i64::MIN;
     for start in (contents.log.start()..=last_file).step_by(options.log_file_size as usize) {

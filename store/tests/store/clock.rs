@@ -84,6 +84,18 @@ fn a_clock_that_was_days_behind_does_not_make_young_files_expire() {
 }
 
 #[test]
+fn a_file_that_is_younger_than_the_believed_time_does_not_expire_with_a_later_one() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    send(&mut store, 6, START_MS);
+    idle(&mut store, START_MS - DAY_MS);
+    send(&mut store, 12, START_MS - 5 * DAY_MS);
+    // The clock is right again, and is doubted for an hour.
+    idle(&mut store, START_MS);
+    assert_eq!(log_files(&disk), 3);
+}
+
+#[test]
 fn keys_are_found_by_time_on_both_sides_of_a_jump() {
     for jump in [DAY_MS, -DAY_MS] {
         let disk = FakeDisk::new(0);
