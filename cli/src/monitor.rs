@@ -97,8 +97,11 @@ enum Question {
 impl Subject<'_> {
     async fn answer(self, question: Question) -> Page {
         match (self, question) {
-            // This takes the broker's mutex, since other threads go on while one is stuck there.
-            (Self::Broker(server), Question::Live) => server.with_broker(|_, _| Page::ok()),
+            // This takes the mutex of each machine, since other threads go on while one is stuck there.
+            (Self::Broker(server), Question::Live) => {
+                server.name_server_stats();
+                server.with_broker(|_, _| Page::ok())
+            }
             (Self::Broker(server), Question::Ready) => {
                 server.with_broker(|broker, _| why_not_ready(broker)).map_or_else(Page::ok, Page::unavailable)
             }

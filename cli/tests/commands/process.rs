@@ -21,6 +21,7 @@ use crate::support::ogive;
 fn serve_after(prelude: &str, setup: &ServerSetup, metrics: &Port) -> Process {
     let (ogive, mut shell) = (setup.command(), Command::new("sh"));
     shell.args(["-c", &format!(r#"{prelude} && exec "$@""#), "sh"]).arg(ogive.get_program()).args(ogive.get_args());
+    shell.envs(ogive.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let server = Process::spawn("ogive serve", shell.args(["--metrics", &metrics.address()]).env("OGIVE_LOG", "info"));
     eventually("the name server", || TcpStream::connect(setup.namesrv()).ok());
     eventually("a route", || {
