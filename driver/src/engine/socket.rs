@@ -20,7 +20,8 @@ use super::{Engine, Hosted};
 /// A read buffer starts at this size, so that a quiet connection takes little memory. Each read that fills it doubles
 /// it.
 const MIN_READ_BYTES: usize = 4 * 1024;
-const MAX_READ_BYTES: usize = 256 * 1024;
+/// Brokers cap a pull's messages at about half of this. Only a frame that does not fit into one buffer is copied.
+const MAX_READ_BYTES: usize = 512 * 1024;
 /// A buffer grows to no more than its share of this, because it keeps its size when its connection falls quiet.
 const SHARED_READ_BYTES: usize = 8 << 20;
 
