@@ -55,8 +55,11 @@ impl<R: Runtime> Service for Grpc<R> {
     fn default_tls(&self) -> Option<TlsServer> {
         self.makes_certificate.then(|| {
             tracing::info!("gRPC also takes TLS, with a made-up certificate that no client can verify");
-            let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).expect("ring can make a key");
-            let identity = Identity::from_pem(made.cert.pem().as_bytes(), made.signing_key.serialize_pem().as_bytes());
+            // rcgen's default curve is P-384, which adds milliseconds to each start.
+            let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("ring can make a key");
+            let subject = rcgen::CertificateParams::new(["localhost".to_owned()]).expect("the name is ASCII");
+            let certificate = subject.self_signed(&key).expect("ring can sign");
+            let identity = Identity::from_pem(certificate.pem().as_bytes(), key.serialize_pem().as_bytes());
             let server = identity.and_then(|identity| TlsServer::new(identity, ClientCertificates::Ignored));
             server.expect("the certificate was just made").also_plain()
         })
