@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ogive_core::broker::Hook;
 use ogive_core::message::Record;
-use ogive_core::wire::{Decoder, Encoding, Frame, Head, RequestCode, ResponseCode};
+use ogive_core::wire::{Decoder, RequestCode, ResponseCode};
 use ogive_driver::server::{BrokerConfig, FlushMode, Server, ServerConfig, ServerErrorKind, StoreConfig};
 use ogive_driver::{Message, Runtime, SocketOptions};
 use ogive_tests::apache::eventually;
 use ogive_tests::runtimes::until;
 use ogive_tests::{call, on_every_runtime};
 
-use crate::producer;
+use crate::{producer, send_frame};
 
 on_every_runtime!(
     a_hook_that_panics_stops_the_server_and_loses_nothing_acknowledged,
@@ -93,7 +93,7 @@ async fn every_stored_send_is_answered_to_a_client_that_reads_late_and_keeps_sen
     let server = Server::<R>::start(config().socket_options(sockets)).await.unwrap();
 
     let mut stream = TcpStream::connect(server.broker_address()).unwrap();
-    let (mut writer, sends) = (stream.try_clone().unwrap(), send_frame().repeat(20));
+    let (mut writer, sends) = (stream.try_clone().unwrap(), send_frame("x").repeat(20));
     thread::spawn(move || {
         while writer.write_all(&sends).is_ok() {
             thread::sleep(Duration::from_millis(5));
@@ -125,7 +125,7 @@ async fn a_deadline_ends_the_wait_for_a_client_that_keeps_sending<R: Runtime>() 
     let mut stream = TcpStream::connect(server.broker_address()).unwrap();
     let mut writer = stream.try_clone().unwrap();
     thread::spawn(move || {
-        while writer.write_all(&send_frame()).is_ok() {
+        while writer.write_all(&send_frame("x")).is_ok() {
             thread::sleep(Duration::from_millis(5));
         }
     });
@@ -136,18 +136,4 @@ async fn a_deadline_ends_the_wait_for_a_client_that_keeps_sending<R: Runtime>() 
     let lingering = until::<R, _>("the last answer", || reader.is_finished().then_some(()));
     server.shutdown_with_deadline(lingering).await.unwrap();
     assert!(started.elapsed() < Duration::from_secs(20), "it waited as long as without a deadline");
-}
-
-fn send_frame() -> Bytes {
-    let fields = [
-        ("producerGroup", "P"),
-        ("topic", "T"),
-        ("defaultTopic", "TBW102"),
-        ("defaultTopicQueueNums", "1"),
-        ("queueId", "0"),
-        ("sysFlag", "0"),
-        ("bornTimestamp", "1"),
-        ("flag", "0"),
-    ];
-    Frame::new(Head::request(Encoding::Json, RequestCode::SEND_MESSAGE, 1), &fields).with_body("x").encode()
 }

@@ -24,6 +24,8 @@ const MIN_READ_BYTES: usize = 4 * 1024;
 const MAX_READ_BYTES: usize = 512 * 1024;
 /// A buffer grows to no more than its share of this, because it keeps its size when its connection falls quiet.
 const SHARED_READ_BYTES: usize = 8 << 20;
+/// A task that has read this much lets the others run, even if its socket has more.
+const READ_BYTES_PER_POLL: usize = 64 * 1024;
 
 /// What the machine wants of a socket's task. When this is removed from the engine, the task closes the socket.
 #[derive(Default)]
@@ -96,28 +98,43 @@ struct Socket<'a, H, T> {
     unflushed_bytes: usize,
     /// The machine has bytes to write that this task has not yet asked for.
     transmit: bool,
-    /// The last poll ended by waking this task again, so other tasks have had a turn since.
+    /// A poll ends by waking this task again, so that other tasks have a turn before the next.
     yielded: bool,
     last_traffic: Option<Instant>,
 }
 
+/// What one read has brought.
+struct Read {
+    count: usize,
+    /// The socket probably has more.
+    filled_buffer: bool,
+}
+
 impl<H: Hosted, T: Transport> Socket<'_, H, T> {
-    /// Writes once and reads once, and then lets other tasks run.
+    /// Writes and reads, and then lets other tasks run.
     ///
     /// When the machine has new bytes, this yields before it writes. Each sender wakes this task, and a runtime may run
     /// a woken task next, so it would otherwise write the senders' frames one at a time.
+    ///
+    /// After a read that fills the buffer, it goes on at once. Requests that came together would otherwise be stored
+    /// and answered apart, and a client that sends one for each answer would keep them apart from then on.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let take = |control: &mut Control| (mem::take(&mut control.transmit), control.paused);
-        let Some((transmit, paused)) = self.engine.socket_control(self.connection, context, take) else {
-            return Poll::Ready(Ok(()));
-        };
-        self.transmit |= transmit;
-        if self.yielded || !transmit {
+        let mut read_bytes = 0;
+        while read_bytes < READ_BYTES_PER_POLL {
+            let take = |control: &mut Control| (mem::take(&mut control.transmit), control.paused);
+            let Some((transmit, paused)) = self.engine.socket_control(self.connection, context, take) else {
+                return Poll::Ready(Ok(()));
+            };
+            self.transmit |= transmit;
+            if transmit && !self.yielded {
+                self.yielded = true;
+                break;
+            }
             let wrote = self.poll_write(context)?.is_ready();
-            let read = !paused && self.poll_read(context)?.is_ready();
-            self.yielded = read || (wrote && !self.chunks.is_empty());
-        } else {
-            self.yielded = true;
+            let read = if paused { Poll::Pending } else { self.poll_read(context)? };
+            self.yielded = read.is_ready() || (wrote && !self.chunks.is_empty());
+            let Poll::Ready(Read { count, filled_buffer: true }) = read else { break };
+            read_bytes += count;
         }
         if self.yielded {
             context.waker().wake_by_ref();
@@ -159,12 +176,13 @@ impl<H: Hosted, T: Transport> Socket<'_, H, T> {
         Poll::Ready(if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) })
     }
 
-    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Read>> {
         let count = ready!(self.transport.poll_read(context, &mut self.buffer))?;
         if count == 0 {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "closed by the peer")));
         }
-        if count == self.buffer.len() {
+        let filled_buffer = count == self.buffer.len();
+        if filled_buffer {
             let share = SHARED_READ_BYTES / self.engine.lock().sockets.len().max(1);
             self.buffer_bytes = share.min(2 * self.buffer_bytes).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
         }
@@ -174,7 +192,7 @@ impl<H: Hosted, T: Transport> Socket<'_, H, T> {
             self.buffer.clear();
             self.buffer.resize(self.buffer_bytes, 0);
         }
-        Poll::Ready(Ok(()))
+        Poll::Ready(Ok(Read { count, filled_buffer }))
     }
 
     fn give_to_machine(&mut self, bytes: Bytes) {
