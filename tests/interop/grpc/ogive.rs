@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{fs, thread};
 
-use ogive_tests::apache::{self, Checks, GrpcServer, Java, Version, scratch_dir};
+use ogive_tests::apache::{self, Checks, GrpcServer, Java, Version, eventually, scratch_dir};
 use ogive_tests::certificates::Authority;
 use ogive_tests::runtimes::block_on_tokio;
+use ogive_tokio::admin::{Admin, AdminConfig};
 use ogive_tokio::message::Compression;
 use ogive_tokio::server::BrokerConfig;
 use ogive_tokio::tls::{ClientCertificates, TlsServer};
@@ -58,6 +59,15 @@ fn for_both_sdks(check: impl Fn(&str) + Sync) {
     thread::scope(|scope| {
         scope.spawn(|| check(PYTHON));
         check(JAVA);
+    });
+}
+
+/// Waits until the group that has the topic's name has acknowledged all of its messages.
+fn wait_for_acks(server: &GrpcServer, topic: &str) {
+    let admin = block_on_tokio(Admin::start(AdminConfig::new(&server.namesrv))).unwrap();
+    eventually("the acks", || {
+        let queues = block_on_tokio(admin.lag(topic, Some(topic))).unwrap();
+        (!queues.is_empty() && queues.iter().all(|queue| queue.lag == 0)).then_some(())
     });
 }
 
@@ -139,6 +149,8 @@ fn the_sdks_reach_two_brokers_and_go_on_without_the_one_that_they_were_given() {
         checks.run_beside(|process| {
             process.wait_for_output("stop a broker");
             assert!((0..2).all(|index| !cluster.broker(index).messages(&topic).is_empty()));
+            // Python's SDK tries an ack to a stopped broker again and again, and its shutdown waits for that.
+            wait_for_acks(&server, &topic);
             block_on_tokio(async {
                 cluster.broker(0).stop().await;
                 producer(&server, Compression::Lz4).await.send(Message::new(&*topic, "stopped")).await.unwrap();
