@@ -24,8 +24,8 @@ const MIN_READ_BYTES: usize = 4 * 1024;
 const MAX_READ_BYTES: usize = 512 * 1024;
 /// A buffer grows to no more than its share of this, because it keeps its size when its connection falls quiet.
 const SHARED_READ_BYTES: usize = 8 << 20;
-/// A task that has read this much lets the others run, even if its socket has more.
-const READ_BYTES_PER_POLL: usize = 64 * 1024;
+/// A task that has read this much in one poll lets the others run, even if its socket has more.
+const READ_BYTES_PER_POLL: usize = 32 * 1024;
 
 /// What the machine wants of a socket's task. When this is removed from the engine, the task closes the socket.
 #[derive(Default)]
@@ -55,6 +55,7 @@ pub(super) async fn serve<H: Hosted, T: Transport>(
         reader: engine.inspect(|hosted| hosted.frame_reader(connection)),
         buffer: BytesMut::zeroed(MIN_READ_BYTES),
         buffer_bytes: MIN_READ_BYTES,
+        filled_buffer: false,
         chunks: Vec::new(),
         unflushed_bytes: 0,
         transmit: false,
@@ -92,35 +93,32 @@ struct Socket<'a, H, T> {
     buffer: BytesMut,
     /// The size of the next buffer.
     buffer_bytes: usize,
+    /// The last read filled the buffer, so the socket probably has more.
+    filled_buffer: bool,
     /// What the machine has handed out, and the stream has not yet taken.
     chunks: Vec<Bytes>,
     /// How much the stream has taken, but may still hold in a TLS buffer.
     unflushed_bytes: usize,
     /// The machine has bytes to write that this task has not yet asked for.
     transmit: bool,
-    /// A poll ends by waking this task again, so that other tasks have a turn before the next.
+    /// Whether this poll is to end by waking the task again. As a poll begins, it tells that others have had a turn.
     yielded: bool,
     last_traffic: Option<Instant>,
-}
-
-/// What one read has brought.
-struct Read {
-    count: usize,
-    /// The socket probably has more.
-    filled_buffer: bool,
 }
 
 impl<H: Hosted, T: Transport> Socket<'_, H, T> {
     /// Writes and reads, and then lets other tasks run.
     ///
-    /// When the machine has new bytes, this yields before it writes. Each sender wakes this task, and a runtime may run
-    /// a woken task next, so it would otherwise write the senders' frames one at a time.
+    /// When a poll begins with new bytes from the machine, it yields before it writes. Each sender wakes this task, and
+    /// a runtime may run a woken task next, so it would otherwise write the senders' frames one at a time.
     ///
     /// After a read that fills the buffer, it goes on at once. Requests that came together would otherwise be stored
     /// and answered apart, and a client that sends one for each answer would keep them apart from then on.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut read_bytes = 0;
-        while read_bytes < READ_BYTES_PER_POLL {
+        // A peer that is more than a poll ahead gets one read. With more, many such peers would fill a broker's queue
+        // of sends in one round, and be refused where they could have waited.
+        let mut bytes_left = if self.filled_buffer { 0 } else { READ_BYTES_PER_POLL };
+        loop {
             let take = |control: &mut Control| (mem::take(&mut control.transmit), control.paused);
             let Some((transmit, paused)) = self.engine.socket_control(self.connection, context, take) else {
                 return Poll::Ready(Ok(()));
@@ -133,8 +131,10 @@ impl<H: Hosted, T: Transport> Socket<'_, H, T> {
             let wrote = self.poll_write(context)?.is_ready();
             let read = if paused { Poll::Pending } else { self.poll_read(context)? };
             self.yielded = read.is_ready() || (wrote && !self.chunks.is_empty());
-            let Poll::Ready(Read { count, filled_buffer: true }) = read else { break };
-            read_bytes += count;
+            match read {
+                Poll::Ready(count) if self.filled_buffer && count < bytes_left => bytes_left -= count,
+                _ => break,
+            }
         }
         if self.yielded {
             context.waker().wake_by_ref();
@@ -176,13 +176,14 @@ impl<H: Hosted, T: Transport> Socket<'_, H, T> {
         Poll::Ready(if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) })
     }
 
-    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Read>> {
+    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.filled_buffer = false;
         let count = ready!(self.transport.poll_read(context, &mut self.buffer))?;
         if count == 0 {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "closed by the peer")));
         }
-        let filled_buffer = count == self.buffer.len();
-        if filled_buffer {
+        if count == self.buffer.len() {
+            self.filled_buffer = true;
             let share = SHARED_READ_BYTES / self.engine.lock().sockets.len().max(1);
             self.buffer_bytes = share.min(2 * self.buffer_bytes).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
         }
@@ -192,7 +193,7 @@ impl<H: Hosted, T: Transport> Socket<'_, H, T> {
             self.buffer.clear();
             self.buffer.resize(self.buffer_bytes, 0);
         }
-        Poll::Ready(Ok(Read { count, filled_buffer }))
+        Poll::Ready(Ok(count))
     }
 
     fn give_to_machine(&mut self, bytes: Bytes) {
