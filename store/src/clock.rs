@@ -38,6 +38,11 @@ impl Clock {
         self.log_end = log_end;
     }
 
+    /// Whether it has a time to compare the next reading with.
+    pub(crate) fn is_set(&self) -> bool {
+        self.believed_ms.is_some()
+    }
+
     /// Goes on with a log that has been cut back to `log_end`.
     pub(crate) fn cut(&mut self, log_end: u64) {
         self.log_end = self.log_end.min(log_end);

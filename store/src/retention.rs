@@ -21,6 +21,12 @@ impl Retention {
         let policy = contents.policy.clone();
         let usage = contents.usage;
         let start = contents.log.start();
+        // A new store can take records before its first tick, and the clock can jump in between.
+        if !contents.clock.is_set()
+            && let Some(first_time) = contents.log.store_time_at(start)?
+        {
+            contents.clock.resume(first_time, start);
+        }
         let believed_ms =
             contents.clock.read(unix_ms, directory.options().config.flush_interval, start..contents.log.end());
         let last_file = directory.log().file_start(contents.synced.saturating_sub(1));

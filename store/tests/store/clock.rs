@@ -41,6 +41,16 @@ fn a_clock_that_is_days_ahead_for_a_while_removes_nothing() {
 }
 
 #[test]
+fn a_jump_before_a_new_stores_first_tick_is_not_believed() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    send(&mut store, 23, START_MS);
+    send(&mut store, 1, START_MS + 5 * DAY_MS);
+    idle(&mut store, START_MS + 5 * DAY_MS);
+    assert_eq!(log_files(&disk), 4);
+}
+
+#[test]
 fn a_full_disk_is_no_reason_to_believe_a_jump() {
     let disk = FakeDisk::new(0);
     let mut store = Store::open(options_with(&disk, small_files().with_force_clean(false))).unwrap().0;
