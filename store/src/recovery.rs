@@ -5,7 +5,7 @@ use ogive_core::storage::{Bounds, Damage, QueueName};
 
 use crate::checkpoint::Checkpoint;
 use crate::contents::Contents;
-use crate::directory::{Directory, Unsynced};
+use crate::directory::{Directory, Unsynced, if_exists};
 use crate::error::Result;
 use crate::index::Index;
 use crate::lock::{self, Lock};
@@ -76,6 +76,9 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<Contents> {
     contents.usage = directory.usage()?;
     if log_start > checkpoint.log_start {
         catch_up_with_retention(&mut contents, log_start)?;
+    }
+    if log_start > checkpoint.queued && checkpoint.former.is_none() {
+        take_positions_from_files(&mut contents, log_start)?;
     }
     replay::run(&mut contents, &checkpoint)?;
     contents.clock.resume(contents.newest_time, contents.log.end());
@@ -156,5 +159,22 @@ fn catch_up_with_retention(contents: &mut Contents, log_start: u64) -> Result<()
         contents.queues.get_or_create(&name.topic, name.id).trim(min);
     }
     contents.log.trim(log_start);
+    Ok(())
+}
+
+/// Retention has removed records that no checkpoint covers. If one that failed has written their queue entries, only
+/// those still tell that their positions are taken.
+fn take_positions_from_files(contents: &mut Contents, log_start: u64) -> Result<()> {
+    for name in queues::list(&contents.directory)? {
+        if contents.topics_to_remove.contains(&name.topic) {
+            continue;
+        }
+        let mut files = QueueFiles::new(&contents.directory, &name.topic, name.id);
+        let Some(expired) = if_exists(files.find_bounds(log_start..log_start))? else { continue };
+        let queue = contents.queues.get_or_create(&name.topic, name.id);
+        if expired.max > queue.bounds().max {
+            queue.reset_to(expired.max);
+        }
+    }
     Ok(())
 }

@@ -183,6 +183,27 @@ fn a_queue_keeps_its_position_when_all_its_records_have_expired() {
 }
 
 #[test]
+fn expired_entries_of_a_checkpoint_that_failed_keep_their_positions() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    store.append(message("quiet", 0, "x"));
+    store.close().unwrap();
+    let earlier = read_file(&disk, "ogive/checkpoint.json");
+    let mut store = open(&disk);
+    for topic in ["quiet", "quiet", "new"] {
+        store.append(message(topic, 0, "x"));
+    }
+    store.fill(0..40);
+    store.close().unwrap();
+
+    remove(&disk, "ogive/checkpoint.json");
+    overwrite(&disk, "ogive/checkpoint.json", 0, &earlier);
+    remove(&disk, "commitlog/00000000000000000000");
+    let mut store = open(&disk);
+    assert_eq!(["quiet", "new"].map(|topic| store.append(message(topic, 0, "x")).first().queue_offset()), [3, 1]);
+}
+
+#[test]
 fn a_trim_under_way_spares_a_topic_that_is_made_again_meanwhile() {
     let mut store = running(&FakeDisk::new(0));
     idle_an_hour(&mut store, EXPIRY_MS - 25_000);
