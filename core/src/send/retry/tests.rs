@@ -35,6 +35,17 @@ fn defaults_allow_three_attempts_and_retry_busy() {
 }
 
 #[test]
+fn a_refused_attempt_that_is_taken_back_leaves_every_retry() {
+    let (policy, ready) = (RetryPolicy::default().retries(0), Input::Ready { brokers: 1 });
+    let mut retry = Retry::new(Mode::Awaited, at(3000));
+    retry.step(&policy, ready, at(0));
+    retry.take_back_refused_attempt();
+    assert_eq!(retry.attempts(), 0);
+    assert_eq!(retry.step(&policy, ready, at(0)), Step::Attempt { deadline: at(3000) });
+    assert_eq!(retry.step(&policy, Input::NotSent, at(0)), Step::Fail(Delivery::Refused));
+}
+
+#[test]
 fn a_count_of_retries_holds_for_every_mode_or_for_one() {
     let policy = RetryPolicy::default().retries(5).retries_for(Mode::Pipelined, u32::MAX).same_broker(true);
     assert_eq!([Mode::Awaited, Mode::Pipelined, Mode::Oneway].map(|mode| policy.max_attempts(mode)), [6, u32::MAX, 6]);
