@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The clock has jumped if two readings differ by more than this.
 const JUMP_MS: i64 = 3_600_000;
-/// A clock that has jumped ahead is believed only after this long. Keeping messages an hour longer costs little.
+/// A clock that has jumped is believed only after this long. Keeping messages an hour longer costs little.
 const DOUBT_AFTER_JUMP: Duration = Duration::from_secs(3600);
 
 /// What is known of the clock's past. The checkpoint keeps it, since the records' own times may be the wrong ones.
@@ -16,9 +16,9 @@ pub(crate) struct Clock {
     /// The time that was last believed.
     believed_ms: Option<i64>,
     step_back: Option<StepBack>,
-    /// For how long the clock has been far ahead of what is believed.
+    /// For how long the clock has been far from what is believed.
     #[serde(skip)]
-    ahead_for: Duration,
+    doubted_for: Duration,
     /// Where the log ended at the last reading.
     #[serde(skip)]
     log_end: u64,
@@ -56,16 +56,18 @@ impl Clock {
         let before = self.believed_ms.unwrap_or(unix_ms);
         self.step_back.take_if(|step| step.log_offset < log.start);
         if before.saturating_sub(unix_ms) > JUMP_MS {
-            let first = self.step_back.unwrap_or(StepBack { log_offset: self.log_end, from_ms: before });
-            self.step_back = Some(StepBack { from_ms: first.from_ms.max(before), ..first });
+            // The believed time has run on since the jump.
+            let from_ms = before.saturating_sub(self.doubted_for.as_millis() as i64);
+            let first = self.step_back.unwrap_or(StepBack { log_offset: self.log_end, from_ms });
+            self.step_back = Some(StepBack { from_ms: first.from_ms.max(from_ms), ..first });
         }
         self.log_end = log.end;
 
-        self.ahead_for += elapsed;
-        if unix_ms.saturating_sub(before) > JUMP_MS && self.ahead_for < DOUBT_AFTER_JUMP {
+        self.doubted_for += elapsed;
+        if unix_ms.saturating_sub(before).saturating_abs() > JUMP_MS && self.doubted_for < DOUBT_AFTER_JUMP {
             return *self.believed_ms.insert(before.saturating_add(elapsed.as_millis() as i64));
         }
-        self.ahead_for = Duration::ZERO;
+        self.doubted_for = Duration::ZERO;
         *self.believed_ms.insert(unix_ms)
     }
 

@@ -85,16 +85,17 @@ pub(crate) fn warn_if_partition_is_small(contents: &Contents) {
 /// A file was finished when a later one got its first record. That time, unlike an mtime, survives a copy. A time that
 /// lies in the future, or before that of an earlier file, came from a wrong clock and is passed over.
 ///
-/// Files expire by `believed_ms`, which lags behind `unix_ms` after a jump. A time between the two is not passed over,
-/// since the jump may have put the clock right.
+/// After a jump, `believed_ms` and `unix_ms` differ, and either may be right. So files expire by the earlier, and only a
+/// time beyond the later lies in the future.
 fn first_unexpired(contents: &mut Contents, last_file: u64, unix_ms: i64, believed_ms: i64) -> Result<u64> {
     let options = contents.directory.options();
-    let cutoff = believed_ms.saturating_sub(contents.policy.keep_for.as_millis().try_into().unwrap_or(i64::MAX));
+    let (earlier_ms, later_ms) = (unix_ms.min(believed_ms), unix_ms.max(believed_ms));
+    let cutoff = earlier_ms.saturating_sub(contents.policy.keep_for.as_millis().try_into().unwrap_or(i64::MAX));
     let mut unexpired = contents.log.start();
     let mut newest = i64::MIN;
     for start in (contents.log.start()..=last_file).step_by(options.log_file_size as usize) {
-        let time = contents.log.store_time_at(start)?.map(|time| contents.clock.corrected(start, time, unix_ms));
-        match time.filter(|time| (newest..=unix_ms).contains(time)) {
+        let time = contents.log.store_time_at(start)?.map(|time| contents.clock.corrected(start, time, later_ms));
+        match time.filter(|time| (newest..=later_ms).contains(time)) {
             Some(time) if time >= cutoff => break,
             Some(time) => {
                 unexpired = start;

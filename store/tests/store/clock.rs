@@ -106,6 +106,17 @@ fn a_file_that_is_younger_than_the_believed_time_does_not_expire_with_a_later_on
 }
 
 #[test]
+fn young_files_are_not_taken_for_future_ones_when_the_clock_has_just_gone_back() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    send(&mut store, 12, START_MS);
+    idle(&mut store, START_MS);
+    send(&mut store, 12, START_MS - 5 * DAY_MS);
+    idle(&mut store, START_MS - DAY_MS);
+    assert_eq!(log_files(&disk), 4);
+}
+
+#[test]
 fn keys_are_found_by_time_on_both_sides_of_a_jump() {
     for jump in [DAY_MS, -DAY_MS] {
         let disk = FakeDisk::new(0);
