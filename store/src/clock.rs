@@ -19,6 +19,8 @@ pub(crate) struct Clock {
     /// For how long the clock has been far from what is believed.
     #[serde(skip)]
     doubted_for: Duration,
+    #[serde(skip)]
+    last_reading_ms: Option<i64>,
     /// Where the log ended at the last reading.
     #[serde(skip)]
     log_end: u64,
@@ -53,6 +55,11 @@ impl Clock {
 
     /// Takes a reading, `elapsed` after the last, and gives the time to believe.
     pub(crate) fn read(&mut self, unix_ms: i64, elapsed: Duration, log: Range<u64>) -> i64 {
+        let is_jump_from = |earlier_ms: i64| unix_ms.saturating_sub(earlier_ms).saturating_abs() > JUMP_MS;
+        // A second jump is doubted for as long as the first.
+        if self.last_reading_ms.replace(unix_ms).is_some_and(is_jump_from) {
+            self.doubted_for = Duration::ZERO;
+        }
         let before = self.believed_ms.unwrap_or(unix_ms);
         self.step_back.take_if(|step| step.log_offset < log.start);
         if before.saturating_sub(unix_ms) > JUMP_MS {
@@ -64,7 +71,7 @@ impl Clock {
         self.log_end = log.end;
 
         self.doubted_for += elapsed;
-        if unix_ms.saturating_sub(before).saturating_abs() > JUMP_MS && self.doubted_for < DOUBT_AFTER_JUMP {
+        if is_jump_from(before) && self.doubted_for < DOUBT_AFTER_JUMP {
             return *self.believed_ms.insert(before.saturating_add(elapsed.as_millis() as i64));
         }
         self.doubted_for = Duration::ZERO;

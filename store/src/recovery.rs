@@ -77,8 +77,12 @@ pub(crate) fn recover(directory: &Directory, lock: &Lock) -> Result<Contents> {
     if log_start > checkpoint.log_start {
         catch_up_with_retention(&mut contents, log_start)?;
     }
-    if log_start > checkpoint.queued && checkpoint.former.is_none() {
-        take_positions_from_files(&mut contents, log_start)?;
+    // A rebuild does not trust the queue files. Something foreign among them must not stop the start.
+    if log_start > checkpoint.queued
+        && checkpoint.former.is_none()
+        && let Err(cause) = take_positions_from_files(&mut contents, log_start)
+    {
+        tracing::warn!(%cause, "a queue whose newest messages have expired may give their offsets out again");
     }
     replay::run(&mut contents, &checkpoint)?;
     contents.clock.resume(contents.newest_time, contents.log.end());
@@ -162,8 +166,8 @@ fn catch_up_with_retention(contents: &mut Contents, log_start: u64) -> Result<()
     Ok(())
 }
 
-/// Retention has removed records that no checkpoint covers. If one that failed has written their queue entries, only
-/// those still tell that their positions are taken.
+/// Retention has removed records that no checkpoint covers. A checkpoint that failed may have written their queue
+/// entries, which are then the only sign that those positions are taken.
 fn take_positions_from_files(contents: &mut Contents, log_start: u64) -> Result<()> {
     for name in queues::list(&contents.directory)? {
         if contents.topics_to_remove.contains(&name.topic) {

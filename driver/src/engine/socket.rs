@@ -112,8 +112,8 @@ impl<H: Hosted, T: Transport> Socket<'_, H, T> {
     /// When a poll begins with new bytes from the machine, it yields before it writes. Each sender wakes this task, and
     /// a runtime may run a woken task next, so it would otherwise write the senders' frames one at a time.
     ///
-    /// After a read that fills the buffer, it goes on at once. Requests that came together would otherwise be stored
-    /// and answered apart, and a client that sends one for each answer would keep them apart from then on.
+    /// After a read that fills the buffer, it goes on, up to [`READ_BYTES_PER_POLL`]. Requests that came together would
+    /// otherwise be stored and answered apart, and a client that sends one for each answer would keep them apart.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         // A peer that is more than a poll ahead gets one read. With more, many such peers would fill a broker's queue
         // of sends in one round, and be refused where they could have waited.

@@ -51,6 +51,20 @@ fn a_jump_before_a_new_stores_first_tick_is_not_believed() {
 }
 
 #[test]
+fn a_second_jump_is_doubted_for_a_whole_hour() {
+    let disk = FakeDisk::new(0);
+    let mut store = open(&disk);
+    send(&mut store, 24, START_MS);
+    idle(&mut store, START_MS);
+    for wrong_ms in [START_MS - DAY_MS, START_MS + 5 * DAY_MS] {
+        // Fifty minutes.
+        (0..6000).for_each(|_| store.tick(wrong_ms));
+        idle(&mut store, wrong_ms);
+    }
+    assert_eq!(log_files(&disk), 4);
+}
+
+#[test]
 fn a_full_disk_is_no_reason_to_believe_a_jump() {
     let disk = FakeDisk::new(0);
     let mut store = Store::open(options_with(&disk, small_files().with_force_clean(false))).unwrap().0;
@@ -97,8 +111,8 @@ fn a_clock_that_was_days_behind_does_not_make_young_files_expire() {
 fn a_file_that_is_younger_than_the_believed_time_does_not_expire_with_a_later_one() {
     let disk = FakeDisk::new(0);
     let mut store = open(&disk);
-    send(&mut store, 6, START_MS);
     idle(&mut store, START_MS - DAY_MS);
+    send(&mut store, 6, START_MS);
     send(&mut store, 12, START_MS - 5 * DAY_MS);
     // The clock is right again, and is doubted for an hour.
     idle(&mut store, START_MS);
