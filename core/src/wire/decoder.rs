@@ -180,7 +180,7 @@ mod tests {
         let mut stream = Bytes::from([&996_u32.to_be_bytes()[..], &[0; 996]].concat());
         let capacities = [3, 3, 2, 2, 10, 1, 29, 550, 399].map(|count| {
             assert_eq!(decoder.decode(&mut stream.split_to(count)), Ok(None));
-            decoder.partial.capacity()
+            decoder.held_bytes()
         });
         assert_eq!(capacities, [6, 6, 8, 20, 20, 42, 100, 1000, 1000]);
     }
